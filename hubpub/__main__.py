@@ -1,0 +1,3 @@
+from hubpub.cli.app import main
+
+main()

@@ -1,0 +1,1 @@
+"""Dataset repos: runs, chains and their card."""

@@ -1,0 +1,1 @@
+"""The command line: parse, call the function of the same name, print, choose the exit code."""

@@ -1,0 +1,72 @@
+"""The `hubpub` program: its commands, and the one place where errors become exit codes."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from hubpub import progress
+from hubpub.cli import doctor, init, output, progress_display, push_checkpoint, push_generations, sync, verify
+from hubpub.errors import HubpubError
+from hubpub.version import __version__
+
+app = typer.Typer(
+    name="hubpub",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+app.command("push-generations")(push_generations.command)
+app.command("push-checkpoint")(push_checkpoint.command)
+app.command("verify")(verify.command)
+app.command("doctor")(doctor.command)
+app.command("sync")(sync.command)
+app.command("init")(init.command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        output.say(f"hubpub {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _program(
+    context: typer.Context,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Publish RL post-training output to the Hugging Face Hub.
+
+    \b
+    Examples:
+      hubpub push-generations outputs/ --repo-id lab/grpo-runs
+      hubpub push-checkpoint outputs/run-a --repo-id lab/grpo-model
+      hubpub verify --repo-id lab/grpo-model
+
+    \b
+    Exit codes: 0 done, 1 a check found a fault, 2 bad input, 3 the target failed.
+    """
+    context.with_resource(progress.listening(progress_display.for_stderr()))
+
+
+def main() -> None:
+    try:
+        sys.exit(app(prog_name="hubpub", standalone_mode=False))
+    except HubpubError as error:
+        _fail(str(error), error.exit_code)
+    except typer.TyperException as error:
+        usage = getattr(error, "ctx", None)
+        if usage and not sys.argv[1:]:
+            output.warn(usage.get_help())
+            sys.exit(error.exit_code)
+        _fail(f"{error.format_message()}\nSee `{usage.command_path if usage else 'hubpub'} --help`.", error.exit_code)
+
+
+def _fail(message: str, exit_code: int) -> None:
+    output.warn(f"error: {message}")
+    if "--json" in sys.argv[1:]:
+        output.show_json({"error": message, "exit_code": exit_code})
+    sys.exit(exit_code)

@@ -1,0 +1,15 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+RepoId = Annotated[str | None, Option("--repo-id", metavar="NS/NAME", help="A repo on the Hub.")]
+ToDir = Annotated[
+    Path | None, Option("--to-dir", metavar="DIR", help="Publish to a folder instead: no account, no network.")
+]
+Revision = Annotated[str | None, Option("--revision", metavar="REV", help="The Hub revision. Default: main.")]
+Public = Annotated[bool, Option("--public", help="Make a new repo public. Default: private.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Show what would change, and write nothing.")]
+Json = Annotated[bool, Option("--json", help="Print the result as one JSON document.")]

@@ -1,0 +1,58 @@
+"""Results go to stdout; notes and errors go to stderr. Nothing is printed except through here."""
+
+import dataclasses
+import json
+import re
+import sys
+from collections.abc import Iterable
+from typing import Any, TextIO
+
+from hubpub import secret_scan, strict_json
+from hubpub.results import Changes
+
+LISTED_FILES = 12
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    """Names come from users' files, so they may hold a key or a terminal's control codes."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], secret_scan.mask(text))
+
+
+def say(text: str = "") -> None:
+    _write(sys.stdout, text)
+
+
+def warn(text: str) -> None:
+    _write(sys.stderr, text)
+
+
+def show_notes(notes: Iterable[str]) -> None:
+    for note in notes:
+        warn(f"note: {note}")
+
+
+def show_json(result: Any) -> None:
+    document = result if isinstance(result, dict) else dataclasses.asdict(result)
+    # ASCII, so that the document is valid whatever the encoding of stdout.
+    say(json.dumps(json.loads(strict_json.dumps(document)), indent=2))
+
+
+def show_changes(changes: Changes) -> None:
+    """How every command that writes ends: what changed, and the link."""
+    if not changes.changed:
+        say(f"Nothing to change: {changes.url}")
+        return
+    groups = {"added": changes.added, "updated": changes.updated, "deleted": changes.deleted}
+    for verb, paths in groups.items():
+        for path in paths[:LISTED_FILES]:
+            say(f"  {verb:<8}{path}")
+        if len(paths) > LISTED_FILES:
+            say(f"  {verb:<8}and {len(paths) - LISTED_FILES:,} more")
+    counts = ", ".join(f"{len(paths):,} {verb}" for verb, paths in groups.items() if paths)
+    say(f"{'Dry run, nothing written' if changes.dry_run else 'Published'} ({counts}): {changes.url}")
+
+
+def _write(stream: TextIO, text: str) -> None:
+    encoding = stream.encoding or "utf-8"
+    print(printable(text).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)

@@ -1,0 +1,108 @@
+"""A README.md that we share with its owner: our keys and our block change, and every other line stays."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import yaml
+
+from hubpub.errors import InputError
+from hubpub.targets.base import Snapshot
+
+PATH = "README.md"
+BEGIN = "<!-- hubpub:begin (rewritten by every push; add your own text above or below this block) -->"
+END = "<!-- hubpub:end -->"
+_FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\r?\n(.*?)^---[ \t]*(?:\r?\n|\Z)", re.DOTALL | re.MULTILINE)
+# The begin marker nearest to the end marker, so that a stray one cannot swallow the owner's text.
+_BLOCK = re.compile(rf"<!-- hubpub:begin(?:(?!<!-- hubpub:begin).)*?{END}", re.DOTALL)
+_Loader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+@dataclass(frozen=True)
+class Card:
+    front_matter: str
+    metadata: Mapping[str, Any]
+    body: str
+
+    @classmethod
+    def read(cls, snapshot: Snapshot) -> Self:
+        return cls.parse(snapshot.read(PATH) if PATH in snapshot.files else b"")
+
+    @classmethod
+    def parse(cls, content: bytes) -> Self:
+        text = content.decode("utf-8-sig", "surrogateescape")
+        match = _FRONT_MATTER.match(text)
+        if not match:
+            return cls("", {}, text)
+        try:
+            metadata = yaml.load(match[1], _Loader) or {}
+        except (yaml.YAMLError, ValueError) as error:
+            mark = getattr(error, "problem_mark", None)
+            place = f"{PATH}, line {mark.line + 2}" if mark else PATH
+            raise InputError(f"{place} in the target: the metadata is not valid YAML. Correct it first.") from error
+        if not isinstance(metadata, dict):
+            raise InputError(
+                f"{PATH} in the target: the metadata between the --- lines is no mapping. Correct it first."
+            )
+        return cls(match[1].replace("\r\n", "\n"), metadata, text[match.end() :])
+
+    def updated(self, metadata: Mapping[str, Any], block: str | None = None) -> bytes:
+        """The card with these top-level keys set (None removes one), and with our block replaced if one is given."""
+        changed = {key: value for key, value in metadata.items() if self.metadata.get(key) != value}
+        body = self.body if block is None else self._body_with(f"{BEGIN}\n\n{block.strip()}\n\n{END}")
+        return f"---\n{self._front_matter_with(changed)}---\n{body}".encode("utf-8", "surrogateescape")
+
+    def _body_with(self, block: str) -> str:
+        if match := _BLOCK.search(self.body):
+            return self.body[: match.start()] + block + self.body[match.end() :]
+        gap = "\n" if not self.body or self.body.endswith("\n") else "\n\n"
+        return f"{self.body}{gap}{block}\n"
+
+    def _front_matter_with(self, changed: Mapping[str, Any]) -> str:
+        if not changed:
+            return self.front_matter
+        wanted = {
+            key: value for key, value in {**self.metadata, **changed}.items() if key not in changed or value is not None
+        }
+        edited = self._edited_in_place(changed)
+        try:
+            if ascii(yaml.load(edited, _Loader)) == ascii(wanted):
+                return edited
+        except yaml.YAMLError:
+            pass
+        # Flow style, or an anchor inside a key of ours: the values survive, the comments cannot.
+        return _dump(wanted)
+
+    def _edited_in_place(self, changed: Mapping[str, Any]) -> str:
+        """Loading and dumping would drop the owner's comments and turn `1.10` into `1.1`, so edit by line."""
+        lines = re.findall(r".*\n", self.front_matter)
+        root = yaml.compose(self.front_matter, _Loader)
+        starts = [(key.value, key.start_mark.line) for key, _ in getattr(root, "value", None) or []]
+        stop = len(lines)
+        for key, start in reversed(starts):
+            if key in changed:
+                while stop > start + 1 and lines[stop - 1].lstrip()[:1] in ("", "#"):
+                    stop -= 1
+                lines[start:stop] = [] if changed[key] is None else [_dump({key: changed[key]})]
+            stop = start
+        added = {key: value for key, value in changed.items() if key not in self.metadata and value is not None}
+        return "".join(lines) + (_dump(added) if added else "")
+
+
+class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+def _represent_text(dumper: Any, text: str) -> Any:
+    # The Hub reads YAML 1.2 and `datasets` 1.1; they disagree on bare words such as 1e3, so quote all but plain names.
+    plain = re.fullmatch(r"[A-Za-z_]([\w./*@ -]*[\w*])?", text, re.ASCII) and text.lower() not in ("y", "n")
+    return dumper.represent_scalar("tag:yaml.org,2002:str", text, style=None if plain else '"')
+
+
+_Dumper.add_representer(str, _represent_text)
+
+
+def _dump(metadata: Mapping[str, Any]) -> str:
+    return yaml.dump(dict(metadata), Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**30)

@@ -1,0 +1,55 @@
+"""Jinja templates, and the filters that keep users' text as text."""
+
+import re
+import shlex
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from hubpub import wording
+
+_MARKUP = re.compile(r"[\\`*\[\]|~$#!]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])")
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
+
+
+def render(template: str, /, **values: object) -> str:
+    """Fill in a file of `templates/`. Pass users' text through the `md`, `py` or `sh` filter."""
+    return _environment().get_template(template).render(**values)
+
+
+def markdown_text(value: object) -> str:
+    """Text that shows as itself in a paragraph, a table cell or a link."""
+    text = _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], str(value))
+    return _MARKUP.sub(r"\\\g<0>", text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+
+def python_string(value: object) -> str:
+    """A string literal that cannot close the code fence around it, or pass for one of our markers."""
+    escaped = "".join(_in_python_string(character) for character in str(value))
+    return f'"{escaped}"'
+
+
+def _in_python_string(character: str) -> str:
+    if character in '"`<':
+        return '\\"' if character == '"' else f"\\x{ord(character):02x}"
+    return repr(character)[1:-1]
+
+
+@cache
+def _environment() -> Any:
+    import jinja2
+
+    package = Path(__file__).resolve().parents[1]
+    # A wheel carries the templates inside the package; a checkout has them beside it.
+    folder = package / "templates" if (package / "templates").is_dir() else package.parent / "templates"
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(folder),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters.update(
+        md=markdown_text, py=python_string, sh=shlex.quote, size=wording.size, counted=wording.count
+    )
+    return environment

@@ -1,0 +1,128 @@
+"""What every reader yields, whichever trainer wrote the files."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from msgspec import Struct
+
+from hubpub.errors import InputError
+
+# JSON values as Python's `json` gives them: NaN, huge integers and lone surrogates included.
+Row = dict[str, Any]
+
+
+class Logged(NamedTuple):
+    row: Row
+    file: Path
+    # Counted from 1: the line of a text file, or the row of any other.
+    line: int
+
+
+@dataclass(frozen=True)
+class JsonLines:
+    """A log with one row a line, which is parsed in bulk. Prefer it to `Rows` wherever it is enough."""
+
+    path: Path
+    # Applied to a row that has the old key and lacks the new one.
+    rename: Mapping[str, str] = field(default_factory=dict)
+    # Values for keys that a row lacks.
+    defaults: Row = field(default_factory=dict)
+
+
+# Called again if the rows are needed again, so it starts afresh each time.
+Rows = Callable[[], Iterable[Logged]]
+Log = JsonLines | Rows
+
+
+class Lineage(Struct, frozen=True, omit_defaults=True):
+    """What a run's files, or the user, say about it. None means that nothing was said."""
+
+    run_id: str | None = None
+    parent_run_id: str | None = None
+    resume_step: int | None = None
+    chain_id: str | None = None
+    root_run_id: str | None = None
+    run_sequence_index: int | None = None
+
+    @classmethod
+    def from_logged(cls, facts: Mapping[str, Any]) -> Self:
+        """Logs write "" for no parent, and sometimes a number for a name or text for a number."""
+        known: dict[str, Any] = {}
+        for name in cls.__struct_fields__:
+            value = facts.get(name)
+            if value is None or value == "":
+                continue
+            if name.endswith("_id") and type(value) in (str, int):
+                known[name] = str(value)
+            elif not name.endswith("_id") and re.fullmatch(r"\d{1,18}(\.0)?", str(value)):
+                known[name] = int(str(value).removesuffix(".0"))
+            else:
+                raise ValueError(f"{name} is not {'text' if name.endswith('_id') else 'a whole number'}")
+        return cls(**known)
+
+
+class History(Struct, frozen=True):
+    """Evidence for the parent of a Trainer run, whose log starts with the rows of the run that it resumed."""
+
+    # For each logged step in order, a digest of the whole history up to and including it, inherited rows too.
+    marks: list[tuple[int, str]]
+    # The first step that the run is known to have trained itself.
+    first_own_step: int | None
+    # Steps of the checkpoint folders that it saved and still has.
+    checkpoints: list[int]
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run's logs and facts. Rows carry `global_step` (or `step`) and, where it is known, `mode`."""
+
+    metrics: Sequence[Log] = ()
+    generations: Sequence[Log] = ()
+    lineage: Lineage = field(default_factory=Lineage)
+    history: History | None = None
+    source_model: str | None = None
+    # The run's own summary, which ours keeps.
+    summary: Row = field(default_factory=dict)
+    reward_state: Row | None = None
+    # Columns that the reader worked out, each with a sentence on how.
+    derived: Mapping[str, str] = field(default_factory=dict)
+    # The trainer may write a step again, or start its log afresh on a resume, and still be the same run.
+    rewrites_steps: bool = False
+    # Only some of the run's files were named, so a table that is absent here may still exist.
+    partial: bool = False
+
+
+@dataclass
+class Reading:
+    """The user's options for reading one run, and the remarks that come up on the way."""
+
+    skip_bad_lines: bool = False
+    step_column: str | None = None
+    reward_column: str | None = None
+    notes: dict[str, None] = field(default_factory=dict)
+    skipped: dict[Path, set[int]] = field(default_factory=dict)
+
+    def note(self, text: str) -> None:
+        """Saying the same thing again, on a second reading, adds nothing."""
+        self.notes[text] = None
+
+    def bad_line(self, file: Path, line: int, cause: str) -> None:
+        if not self.skip_bad_lines:
+            raise InputError(f"{file}, line {line}: {cause}. Mend the line, or leave it out with --skip-bad-lines.")
+        self.skipped.setdefault(file, set()).add(line)
+
+
+@dataclass(frozen=True)
+class Source:
+    """A run that was found and not yet read. Finding is cheap, so that an unchanged run costs almost nothing."""
+
+    format: str
+    path: Path
+    # The run id, unless the user or the files give one.
+    name: str
+    # Every file that `read` looks at: if none changed, the run is not read again.
+    files: Sequence[Path]
+    read: Callable[[Reading], Run]

@@ -1,0 +1,1 @@
+"""Rows to Parquet and back, with every value kept."""

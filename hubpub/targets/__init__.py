@@ -1,0 +1,32 @@
+"""The two places to publish to: the Hub and a folder."""
+
+from os import PathLike
+from pathlib import Path
+
+from hubpub.errors import InputError
+from hubpub.scratch import Scratch
+from hubpub.targets.base import RepoType, Target
+
+
+def open_target(
+    repo_type: RepoType,
+    scratch: Scratch,
+    *,
+    repo_id: str | None,
+    folder: str | PathLike[str] | None,
+    revision: str | None = None,
+    public: bool = False,
+    create_pr: bool = False,
+) -> Target:
+    if repo_id is not None and folder is None:
+        from hubpub.targets.hub import HubTarget
+
+        return HubTarget(repo_id, repo_type, scratch, revision=revision, public=public, create_pr=create_pr)
+    if folder is None or repo_id is not None:
+        raise InputError("Give exactly one target: --repo-id NS/NAME for the Hub, or a folder (--to-dir DIR to push).")
+    if revision or create_pr:
+        flag = "--revision" if revision else "--create-pr"
+        raise InputError(f"{flag} needs --repo-id: a folder has no history.")
+    from hubpub.targets.folder import FolderTarget
+
+    return FolderTarget(Path(folder))

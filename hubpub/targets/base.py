@@ -1,0 +1,108 @@
+"""The contract that the Hub and a folder both keep."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO, Literal
+
+from hubpub.plan import Blob, Plan
+
+RepoType = Literal["dataset", "model"]
+
+
+class Conflict(Exception):
+    """Another writer got there first, and nothing of ours landed."""
+
+
+class OutcomeUnknown(Exception):
+    """The reply to a commit was lost: it may have landed or not."""
+
+
+@dataclass(frozen=True)
+class FileInfo:
+    size: int
+    # Set where the target knows it without reading the file: large files on the Hub.
+    sha256: str | None = None
+    git_blob_id: str | None = None
+
+
+@dataclass(frozen=True)
+class Commit:
+    id: str | None
+    url: str
+    notes: tuple[str, ...] = ()
+
+
+class Snapshot(ABC):
+    """A target's files at one commit. A target that does not exist yet has none."""
+
+    commit: str | None
+    files: Mapping[str, FileInfo]
+    exists: bool
+    private: bool = False
+    # A folder in the middle of a commit that was interrupted, seen by a reader that may not put it right.
+    half_written: bool = False
+
+    @abstractmethod
+    def read(self, path: str) -> bytes:
+        """The whole of a small file."""
+
+    @abstractmethod
+    def fetch(self, path: str) -> Path:
+        """A local file with this content, valid until the command ends. Never write to it."""
+
+    @abstractmethod
+    def open(self, path: str) -> BinaryIO:
+        """A seekable file that transfers only the ranges that are read."""
+
+    def sha256(self, path: str) -> str:
+        """The file's hash, reading it only if the target does not know it."""
+        if known := self.files[path].sha256:
+            return known
+        with self.fetch(path).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+    def holds(self, path: str, blob: Blob) -> bool:
+        info = self.files.get(path)
+        return info is not None and info.size == blob.size and self.sha256(path) == blob.sha256
+
+
+class Target(ABC):
+    """Somewhere to publish. Its failures are raised as `TargetError`."""
+
+    # `NS/NAME` or the folder as the user gave it: for messages, never for a published file.
+    name: str
+    url: str
+    repo_id: str | None = None
+    # The branch or revision that was asked for; None for the default one.
+    revision: str | None = None
+
+    @abstractmethod
+    def check_writable(self) -> None:
+        """Fail now, before any long work, if a commit could not be made. Creates nothing."""
+
+    @abstractmethod
+    def snapshot(self, *, writing: bool = False) -> AbstractContextManager[Snapshot]:
+        """The current state, which stays readable and unchanged inside the block.
+
+        With `writing`, a commit may follow inside the block: a folder then keeps other writers out,
+        and first puts an interrupted commit right.
+        """
+
+    @abstractmethod
+    def commit(self, plan: Plan[Any], parent: Snapshot) -> Commit:
+        """Apply all of the plan on top of `parent`, or none of it, creating the target if need be.
+
+        Raises `Conflict` if `parent` is no longer the head, and `OutcomeUnknown` if the reply was lost.
+        """
+
+    @abstractmethod
+    def file_url(self, path: str) -> str:
+        """How the card at the root should link to a file."""
+
+    @abstractmethod
+    def tag(self, name: str, commit: str) -> None:
+        """Pin a commit. A tag that already names another commit is an `InputError`, and is never moved."""

@@ -1,0 +1,26 @@
+"""Counts, sizes and lists as messages and cards spell them."""
+
+import textwrap
+from collections.abc import Iterable
+
+SHOWN_NAMES = 5
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def size(byte_count: int) -> str:
+    for unit, scale in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if byte_count >= scale:
+            return f"{byte_count / scale:.1f} {unit}"
+    return f"{byte_count} B"
+
+
+def some(names: Iterable[object], most: int = SHOWN_NAMES) -> str:
+    """The first few of a list that may be very long."""
+    listed = [str(name) for name in names]
+    shown = ", ".join(
+        name if len(name) <= 100 else textwrap.shorten(name, 100, placeholder="...") for name in listed[:most]
+    )
+    return shown if len(listed) <= most else f"{shown} and {len(listed) - most:,} more"
