@@ -67,12 +67,17 @@ class Lineage(Struct, frozen=True, omit_defaults=True):
 class History(Struct, frozen=True):
     """Evidence for the parent of a Trainer run, whose log starts with the rows of the run that it resumed."""
 
-    # For each logged step in order, a digest of the whole history up to and including it, inherited rows too.
+    # For each row in order, its step and a digest of the whole history up to and including it, inherited rows too.
     marks: list[tuple[int, str]]
-    # The first step that the run is known to have trained itself.
+    # The first step that its events or completions show that it trained itself.
     first_own_step: int | None
-    # Steps of the checkpoint folders that it saved and still has.
+    # Steps at which it saved a state that it still has.
     checkpoints: list[int]
+    # The last step that it must have trained before its events and completions begin: a sign of a resume.
+    last_unseen_step: int | None = None
+    # Index of the first row with a wall-clock timing, which no two runs share by having one seed.
+    first_timed_row: int | None = None
+    save_steps: int | None = None
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,148 @@
+"""Infer which Trainer run resumed which, from the rows that their histories share.
+
+A shared start says that two runs are related, not how: the parent is the one that can show that it trained the
+last shared step. Rows count as inherited only when another run holds them, so a wrong guess never loses one.
+"""
+
+from bisect import bisect_left
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from hubpub.run import History
+from hubpub.wording import some
+
+
+@dataclass(frozen=True)
+class Ancestry:
+    parent_run_id: str | None = None
+    resume_step: int | None = None
+    # Rows up to this step were logged by another run.
+    inherited_through: int | None = None
+    doubt: str | None = None
+    # So were this many of the first rows of the next step, where the run added its own, such as an eval on start.
+    inherited_at_next_step: int = 0
+
+
+@dataclass(frozen=True)
+class _Overlap:
+    """The start that a run shares with another one, which may be its ancestor."""
+
+    other_id: str
+    rows: int
+    last_step: int
+    # How well the other run shows that it trained `last_step`; empty if it cannot.
+    claim: tuple[int, ...]
+    # False if one seed would explain the shared rows as well.
+    is_proof: bool
+    resume_steps: list[int]
+
+
+def family(history: History) -> str:
+    """Equal for any two runs that might be related."""
+    return history.marks[0][1] if history.marks else ""
+
+
+def infer_ancestry(histories: Mapping[str, History]) -> dict[str, Ancestry]:
+    """The ancestry of every run. It depends on the set alone, and not on its order."""
+    return {run_id: _ancestry(run_id, histories) for run_id in histories}
+
+
+def _ancestry(run_id: str, histories: Mapping[str, History]) -> Ancestry:
+    run = histories[run_id]
+    found = (_overlap(run, other_id, histories[other_id]) for other_id in sorted(histories) if other_id != run_id)
+    overlaps = sorted(filter(None, found), key=lambda overlap: (overlap.rows, overlap.claim), reverse=True)
+    ancestors = [o for o in overlaps if o.is_proof and o.claim > _claim(run, o.last_step, run.marks[o.rows][0])]
+    if not ancestors:
+        return Ancestry(doubt=_doubt_without_ancestor(run_id, run, overlaps))
+
+    nearest = ancestors[0]
+    through, extra = _inherited(run, nearest)
+    step = nearest.resume_steps[-1] if nearest.resume_steps else nearest.last_step
+    flag = f"--parent {nearest.other_id}@{step}"
+    rivals = [o.other_id for o in ancestors if (o.rows, o.claim) == (nearest.rows, nearest.claim)]
+    if len(rivals) > 1:
+        doubt = f"{run_id} was resumed from one of {some(rivals)}, whose logs agree. Name it, as in {flag}."
+        return Ancestry(None, None, through, doubt, extra)
+    if (run.last_unseen_step or 0) > step or any(o.is_proof and o.rows > nearest.rows for o in overlaps):
+        doubt = (
+            f"{run_id} descends from {nearest.other_id}, but no run here shows that it trained the steps right after "
+            f"{nearest.last_step}. Push the run between them, or link the two with {flag}."
+        )
+        return Ancestry(None, None, through, doubt, extra)
+    return Ancestry(nearest.other_id, step, through, _doubt_about_link(run_id, run, nearest, step), extra)
+
+
+def _overlap(run: History, other_id: str, other: History) -> _Overlap | None:
+    # Marks are cumulative, so once they differ they stay different.
+    shortest = range(min(len(run.marks), len(other.marks)))
+    rows = bisect_left(shortest, True, key=lambda row: run.marks[row] != other.marks[row])
+    is_timed = run.first_timed_row is not None and run.first_timed_row < rows
+    if not is_timed and run.first_own_step is not None:
+        # Training is repeatable, so without timings the steps that a run did itself may agree as well.
+        rows = next((row for row in range(rows) if run.marks[row][0] >= run.first_own_step), rows)
+    if rows in (0, len(run.marks)):
+        return None
+    last_step, next_step = run.marks[rows - 1][0], run.marks[rows][0]
+    own_claim, claim = _claim(run, last_step, next_step), _claim(other, last_step, next_step)
+    if own_claim > claim or (not is_timed and any(step <= last_step for step in run.checkpoints)):
+        return None
+    is_proof = is_timed or run.last_unseen_step is not None
+    return _Overlap(other_id, rows, last_step, claim, is_proof, _resume_steps(run, other, rows))
+
+
+def _claim(run: History, step: int, next_step: int) -> tuple[int, ...]:
+    """Larger for better evidence that the run trained `step`. A checkpoint is weaker, as it may be a copy."""
+    if run.first_own_step is not None and run.first_own_step <= step:
+        return (2,)
+    earliest = min(run.checkpoints, default=None)
+    if earliest is None:
+        return ()
+    if earliest < step or (run.first_own_step is None and earliest < max(next_step, step + 1)):
+        return (1, -earliest)
+    return ()
+
+
+def _resume_steps(run: History, parent: History, rows: int) -> list[int]:
+    """The parent's saves that fit between the last shared row and the run's own, as the two grids may differ."""
+    last_step = run.marks[rows - 1][0]
+    later = [step for step, _ in run.marks[rows:] if step > last_step][:1]
+    if later and run.last_unseen_step is not None and later[0] < (run.first_own_step or 0):
+        # It may be an eval on start, which is logged at the very step of the checkpoint.
+        later[0] += 1
+    end = min(later + [step for step in run.checkpoints if step > last_step], default=last_step + 1)
+    kept = sorted(step for step in parent.checkpoints if last_step <= step < end)
+    if kept or not parent.save_steps:
+        return kept
+    return list(range(last_step + -last_step % parent.save_steps, end, parent.save_steps))
+
+
+def _inherited(run: History, overlap: _Overlap) -> tuple[int, int]:
+    if run.marks[overlap.rows][0] > overlap.last_step:
+        return overlap.last_step, 0
+    return overlap.last_step - 1, sum(step == overlap.last_step for step, _ in run.marks[: overlap.rows])
+
+
+def _doubt_about_link(run_id: str, run: History, parent: _Overlap, step: int) -> str | None:
+    taken = f"{run_id} is taken to resume {parent.other_id} at step {step}"
+    advice = "If that is wrong, give --parent RUN_ID@STEP."
+    if len(parent.resume_steps) > 1:
+        return f"{taken}, though its logs fit the checkpoints at steps {some(parent.resume_steps)} alike. {advice}"
+    if run.first_own_step is None and run.save_steps and min(run.checkpoints, default=0) > step + run.save_steps:
+        return f"{taken}, though its first checkpoints are gone and another run may lie between them. {advice}"
+    return None
+
+
+def _doubt_without_ancestor(run_id: str, run: History, overlaps: list[_Overlap]) -> str | None:
+    for overlap in overlaps:
+        shared = f"{run_id} and {overlap.other_id} have the same history through step {overlap.last_step}"
+        advice = "All rows are kept. If it has a parent, push that too, or name it with --parent RUN_ID@STEP."
+        if overlap.is_proof:
+            return f"{shared}, but nothing shows that {run_id} was resumed from {overlap.other_id}. {advice}"
+        if overlap.claim and overlap.resume_steps:
+            return f"{shared}, but with no timings logged, one seed explains that as well as a resume. {advice}"
+    if run.last_unseen_step is None or any(step <= run.last_unseen_step for step in run.checkpoints):
+        return None
+    return (
+        f"{run_id} looks resumed, as its own logs begin after step {run.last_unseen_step}, but no run here is known to "
+        "be its parent. All rows are kept. Push the parent too, or name it with --parent RUN_ID@STEP."
+    )
