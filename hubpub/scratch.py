@@ -17,7 +17,7 @@ PREFIX = "hubpub-scratch-"
 LOCK = "lock"
 # A folder that has no locked marker yet may belong to a process that is just starting.
 GRACE_SECONDS = 60
-_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class Scratch:
@@ -41,7 +41,7 @@ def scratch_space() -> Iterator[Scratch]:
             (root / "files").mkdir()
             yield Scratch(root / "files")
     except OSError as error:
-        if error.errno not in _FULL:
+        if error.errno not in DISK_FULL:
             raise
         raise TargetError(
             f"No room for temporary files in {tempfile.gettempdir()}. Free some space, or point TMPDIR elsewhere."

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
 
+from hubpub.errors import InputError
 from hubpub.plan import Blob, Plan
 
 RepoType = Literal["dataset", "model"]
@@ -19,6 +20,25 @@ class Conflict(Exception):
 
 class OutcomeUnknown(Exception):
     """The reply to a commit was lost: it may have landed or not."""
+
+
+class SourceChanged(InputError):
+    """A source file changed or vanished after it was hashed. Nothing landed."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(
+            f"{path} changed or vanished while it was being published. Nothing was written. "
+            "Run the command again once the file is complete."
+        )
+        self.path = path
+
+
+def check_path(path: str) -> None:
+    """Refuse a path that leaves the repo, or that one of the targets could not store."""
+    parts = path.split("/")
+    unstorable = any(char in "\\\0" or "\ud800" <= char <= "\udfff" for char in path)
+    if unstorable or parts[0] == ".cache" or parts[0].startswith(".hubpub-") or {"", ".", "..", ".git"} & set(parts):
+        raise InputError(f"{path!r} cannot be a path in a repo. Nothing was written. Rename it.")
 
 
 @dataclass(frozen=True)
@@ -44,6 +64,7 @@ class Snapshot(ABC):
     exists: bool
     private: bool = False
     # A folder in the middle of a commit that was interrupted, seen by a reader that may not put it right.
+    # `files` then shows the state before that commit, which is what the next writer restores.
     half_written: bool = False
 
     @abstractmethod
@@ -52,7 +73,7 @@ class Snapshot(ABC):
 
     @abstractmethod
     def fetch(self, path: str) -> Path:
-        """A local file with this content, valid until the command ends. Never write to it."""
+        """A local file with this content, valid inside the snapshot's block. Never write to it."""
 
     @abstractmethod
     def open(self, path: str) -> BinaryIO:
