@@ -1,0 +1,81 @@
+"""One panel of the reward figure: its axes, curves and resume lines."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from hubpub.render.curve_math import Floats, Scale, isolated, smoothed, smoothing_window, value_scale, with_gaps
+from hubpub.render.fonts import font
+from hubpub.rewards import Panel, Series
+
+Style = dict[str, Any]
+MUTED = "#555555"
+# Okabe and Ito's colours, which colour-blind readers can tell apart; the markers do the same in greyscale.
+TRAIN_STYLE: Style = {"color": "#0072b2", "linewidth": 1.6}
+RAW_STYLE: Style = {"color": "#9cc8e2", "linewidth": 0.8}
+RESUME_STYLE: Style = {"color": "#777777", "linewidth": 0.8, "linestyle": (0, (4, 3))}
+EVAL_STYLES: list[Style] = [
+    {"color": color, "marker": marker, "linewidth": 1.1, "markersize": 3.8}
+    for color, marker in zip(
+        ("#d55e00", "#009e73", "#cc79a7", "#e69f00", "#000000", "#7b3294", "#8c564b", "#999933"),
+        "os^DvPX*",
+        strict=True,
+    )
+]
+_MOST_MARKERS = 40
+
+
+def draw_panel(axes: Axes, panel: Panel, steps: Scale, eval_styles: Mapping[str, Style], *, large: bool) -> None:
+    """Draw the training curve, and the evaluations that have a style."""
+    evals = [series for series in panel.evals if series.label in eval_styles]
+    drawn = [panel.train, *evals] if panel.train else evals
+    values = value_scale(np.concatenate([np.empty(0), *(series.values for series in drawn)]), 7 if large else 4)
+    _draw_frame(axes, steps, values, 8.5 if large else 7.5)
+    if panel.train:
+        _draw_train(axes, panel.train, values.unit)
+    for series in evals:
+        style = eval_styles[series.label] | ({} if large else {"markersize": 2.8, "linewidth": 0.9})
+        _draw_line(axes, series, with_gaps(series.values) / values.unit, series.label, style)
+    if not values.ticks:
+        note = "no finite values" if drawn else "its evaluation sets are not shown"
+        axes.text(0.5, 0.5, note, transform=axes.transAxes, ha="center", va="center", color=MUTED, font=font(8))
+
+
+def draw_resumes(axes: Axes, steps: Sequence[int]) -> None:
+    if steps:
+        x, y = np.repeat(np.array(steps, float), 3), np.tile([0, 1, np.nan], len(steps))
+        style = RESUME_STYLE | ({"linewidth": 0.5, "color": "#aaaaaa"} if len(steps) > 5 else {})
+        axes.plot(x, y, transform=axes.get_xaxis_transform(), label="resume", zorder=1.8, **style)
+
+
+def _draw_frame(axes: Axes, steps: Scale, values: Scale, size: float) -> None:
+    axes.set_xlim(steps.low, steps.high)
+    axes.set_ylim(values.low, values.high)
+    axes.set_xticks(steps.ticks, steps.labels, fontproperties=font(size))
+    axes.set_yticks(values.ticks, values.labels, fontproperties=font(size))
+    axes.grid(axis="y")
+    # Fixed places spare matplotlib from measuring every tick label to find them.
+    axes.xaxis.set_label_coords(0.5, 0)
+    axes.yaxis.set_label_coords(0, 0.5)
+    axes.set_title("", y=1)
+
+
+def _draw_train(axes: Axes, series: Series, unit: float) -> None:
+    values = with_gaps(series.values) / unit
+    window = smoothing_window(len(values))
+    if window == 1:
+        _draw_line(axes, series, values, "train", TRAIN_STYLE | {"marker": "o", "markersize": 3.5})
+        return
+    _draw_line(axes, series, values, "train", RAW_STYLE)
+    _draw_line(axes, series, smoothed(values, window), "train, smoothed", TRAIN_STYLE)
+
+
+def _draw_line(axes: Axes, series: Series, values: Floats, label: str, style: Style) -> None:
+    marked = isolated(values)
+    if "marker" in style:
+        marked[:: -(-len(values) // _MOST_MARKERS)] = True
+    elif marked.any():
+        style = style | {"marker": "o", "markersize": 2.2}
+    axes.plot(series.steps, values, label=label, markevery=marked, **style)

@@ -1,0 +1,58 @@
+"""matplotlib, kept apart from the user's settings for it."""
+
+import logging
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib import import_module
+
+# matplotlib's settings and font objects are shared by the whole process.
+_LOCK = threading.RLock()
+_STYLE = {
+    "text.parse_math": False,
+    "axes.edgecolor": "#555555",
+    "axes.linewidth": 0.7,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "grid.color": "#e8e8e8",
+    "grid.linewidth": 0.6,
+    "xtick.major.size": 2.5,
+    "ytick.major.size": 0,
+    "agg.path.chunksize": 10_000,
+}
+
+
+def load_matplotlib() -> None:
+    """Import matplotlib, which otherwise fails on a bad MPLBACKEND and logs about rc files and its font cache."""
+    with _LOCK:
+        if "matplotlib.font_manager" in sys.modules:
+            return
+        first_import = "matplotlib" not in sys.modules
+        logger = logging.getLogger("matplotlib")
+        level, backend = logger.level, os.environ.pop("MPLBACKEND", None)
+        logger.setLevel(logging.CRITICAL)
+        try:
+            import_module("matplotlib.font_manager")
+        finally:
+            logger.setLevel(level)
+            if backend is not None:
+                os.environ["MPLBACKEND"] = backend
+        if backend and first_import:
+            # The caller's own plots still get the backend that they asked for.
+            with suppress(ValueError):
+                sys.modules["matplotlib"].rcParams["backend"] = backend
+
+
+@contextmanager
+def house_style() -> Iterator[None]:
+    """Our settings over matplotlib's defaults, with the caller's put back afterwards."""
+    load_matplotlib()
+    import matplotlib
+
+    with _LOCK, matplotlib.rc_context():
+        # The defaults are valid already, and checking them again would resolve the backend.
+        defaults = {key: value for key, value in dict.items(matplotlib.rcParamsDefault) if key != "backend"}
+        dict.update(matplotlib.rcParams, defaults | _STYLE)
+        yield

@@ -1,0 +1,127 @@
+"""What a metric's name says about it: the total reward, one reward term, the loss, or none of these."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+Kind = Literal["total", "term", "loss"]
+TRAIN = "train"
+
+
+@dataclass(frozen=True)
+class Role:
+    kind: Kind
+    name: str
+    split: str | None  # None leaves it to each row's mode.
+    rank: int = 0  # Of several columns for one curve, the lowest is drawn.
+    source: str = ""  # The evaluation set, where the trainer names one.
+    stand_in: bool = False  # A related quantity, which must not be joined to the proper one.
+
+
+# A W&B chart export puts "<run name> - " before each key.
+_PREFIX = re.compile(
+    r"(?:.* - )?(?:(train|training|eval|evaluation|val|valid|validation|test)[/_. ])?(.*)", re.I | re.S
+)
+_TOTALS = (
+    "reward",
+    "critic/score/mean",
+    r"rewards?[/_. ](total|all|overall)([/_. ]mean)?",
+    r"rewards?[/_. ](mean|avg)|rewards",
+    r"((mean|avg|average|total|episode|final|overall)[/_. ])+rewards?([/_. ]mean)?",
+    r"reward/avg_raw_reward|rollout/(raw_reward|reward_mean|ep_rew_mean)|env/reward_mean|objective/scores",
+)
+_TOTAL_STAND_INS = (
+    r"critic/rewards/mean|objective/rlhf_reward|ppo/mean_scores|rollout/rewards?",
+    r"agg/all/(.+/)?reward/mean",
+    r"agg/.+/reward/mean",
+    r"((mean|avg)[_ ])?scores?([/_]mean)?",
+    r"(?!rewards?/).+/reward([/_]mean)?",
+)
+_LOSSES = ("loss", r"loss/(mean|total|policy_avg)|(total|policy|pg)_loss|actor/(pg_)?loss|train_loss")
+_TERMS = (
+    r"rewards?/(.+)/mean",
+    r"rewards/(.+?)(?:_mean)?",
+    r"rewards?_(?:components|terms|breakdown|parts|dict)[/.](.+?)(?:[/_.]mean)?",
+    r"rewards?[/_.](.+?)(?:[/_.]mean)?",
+    r"([^/]+_reward)(?:[/_]mean)?",
+)
+_EVAL_SETS = (
+    r"val-core/(.+)/reward/mean@\d+",
+    r"val-core/(.+)/[^/]+/mean@\d+",
+    r"val/test_score/(.+)",
+    r"eval/(all)/avg_score",
+    r"eval/(.+)/(?:avg_score|avg@\d+|reward/mean|reward)",
+    r"(?:eval/)?eval_(.+)_pass1",
+)
+# NeMo-RL and slime name their evaluation scores so plainly that only the training key beside them tells what they are.
+_EVAL_SETS_BESIDE = {
+    "train/reward": r"validation/(accuracy)",
+    "rollout/raw_reward": r"eval/(?!step$|loss$|.*-(?:truncated_ratio|pass@\d+)$)([^/]+)",
+}
+_SPREAD = r"std|stdev|stddev|var|variance|min|max|median|p\d\d"
+_NOT_A_TERM = re.compile(
+    rf"(.*[/_.])?({_SPREAD})|({_SPREAD})_reward|(.*/)?(count|n|sum|sumsq|time|weights?|scale|coef)|(weights?|extra)/.*",
+    re.I,
+)
+
+
+def assign_roles(names: Iterable[str], chosen: str | None = None) -> dict[str, Role]:
+    """The role of each name that has one. A `chosen` name that is present replaces the usual total."""
+    listed = list(names)
+    eval_sets = _EVAL_SETS + tuple(pattern for key, pattern in _EVAL_SETS_BESIDE.items() if key in listed)
+    roles = {name: role for name in listed if (role := _role(name, eval_sets))}
+    if chosen is None or chosen not in listed:
+        return roles
+    replaced = {("total", "reward")}
+    if chosen in roles:
+        replaced.add((roles[chosen].kind, roles[chosen].name))
+    kept = {name: role for name, role in roles.items() if (role.kind, role.name) not in replaced}
+    return kept | _chosen_roles(listed, chosen)
+
+
+def _chosen_roles(names: list[str], chosen: str) -> dict[str, Role]:
+    """The chosen column, and the same key in the other splits."""
+    chosen_split, chosen_key = _split_and_key(chosen)
+    roles = {}
+    for name in names:
+        split, key = _split_and_key(name)
+        if name == chosen or (key == chosen_key and split != chosen_split):
+            roles[name] = Role("total", chosen_key, split, rank=int(name != chosen))
+    return roles
+
+
+def _split_and_key(name: str) -> tuple[str | None, str]:
+    match = _PREFIX.fullmatch(name)
+    assert match, "every part of the pattern is optional"
+    prefix, key = (match[1] or "").lower(), match[2]
+    # verl logs training and validation in one row, whose mode therefore says nothing.
+    if prefix.startswith(TRAIN) or key.startswith(("critic/", "actor/")):
+        return TRAIN, key
+    if key.startswith("val-"):
+        return "eval", key
+    return prefix or None, key
+
+
+def _role(name: str, eval_sets: tuple[str, ...]) -> Role | None:
+    split, key = _split_and_key(name)
+    if found := _first_match(_TOTALS, key):
+        return Role("total", "reward", split, found[0])
+    if found := _first_match(_LOSSES, key):
+        # The Trainer's `train_loss` is one average over the whole run.
+        return Role("loss", "loss", split, found[0] + (name == "train_loss"), stand_in=True)
+    if found := _first_match(_TERMS, key):
+        rank, term = found[0], found[1][1]
+        return None if rank and _NOT_A_TERM.fullmatch(term) else Role("term", term, split, rank)
+    if found := _first_match(eval_sets, name.rpartition(" - ")[2]):
+        return Role("total", "reward", "eval", len(_TOTALS) + found[0], source=found[1][1], stand_in=True)
+    if found := _first_match(_TOTAL_STAND_INS, key):
+        return Role("total", "reward", split, len(_TOTALS) + len(eval_sets) + found[0], stand_in=True)
+    return None
+
+
+def _first_match(patterns: tuple[str, ...], text: str) -> tuple[int, re.Match[str]] | None:
+    for rank, pattern in enumerate(patterns):
+        if match := re.fullmatch(pattern, text, re.I | re.S):
+            return rank, match
+    return None
