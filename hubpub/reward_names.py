@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 Kind = Literal["total", "term", "loss"]
@@ -20,9 +20,8 @@ class Role:
 
 
 # A W&B chart export puts "<run name> - " before each key.
-_PREFIX = re.compile(
-    r"(?:.* - )?(?:(train|training|eval|evaluation|val|valid|validation|test)[/_. ])?(.*)", re.I | re.S
-)
+_RUN_NAME = re.compile(r"^(?!(\w+[/_])?rewards?/).* - ")
+_SPLIT = re.compile(r"(train|training|eval|evaluation|val|valid|validation|test)[/_. ]", re.I)
 _TOTALS = (
     "reward",
     "critic/score/mean",
@@ -36,7 +35,7 @@ _TOTAL_STAND_INS = (
     r"agg/all/(.+/)?reward/mean",
     r"agg/.+/reward/mean",
     r"((mean|avg)[_ ])?scores?([/_]mean)?",
-    r"(?!rewards?/).+/reward([/_]mean)?",
+    r"(env|env/all|episode|metrics|rl)/reward([/_](mean|total))?",
 )
 _LOSSES = ("loss", r"loss/(mean|total|policy_avg)|(total|policy|pg)_loss|actor/(pg_)?loss|train_loss")
 _TERMS = (
@@ -71,6 +70,7 @@ def assign_roles(names: Iterable[str], chosen: str | None = None) -> dict[str, R
     listed = list(names)
     eval_sets = _EVAL_SETS + tuple(pattern for key, pattern in _EVAL_SETS_BESIDE.items() if key in listed)
     roles = {name: role for name in listed if (role := _role(name, eval_sets))}
+    roles |= _named_set_roles(listed)
     if chosen is None or chosen not in listed:
         return roles
     replaced = {("total", "reward")}
@@ -78,6 +78,20 @@ def assign_roles(names: Iterable[str], chosen: str | None = None) -> dict[str, R
         replaced.add((roles[chosen].kind, roles[chosen].name))
     kept = {name: role for name, role in roles.items() if (role.kind, role.name) not in replaced}
     return kept | _chosen_roles(listed, chosen)
+
+
+def _named_set_roles(names: list[str]) -> dict[str, Role]:
+    """Given several evaluation sets, the Trainer writes `eval_<set>_loss`, `eval_<set>_reward` and so on."""
+    sets = [match[1] for name in names if (match := re.fullmatch(r"eval[/_]([^/]+)_loss", name))]
+    roles = {}
+    for source in sorted(sets, key=len):
+        if f"{source}_loss" in names or f"train/{source}_loss" in names:
+            continue
+        prefixes = (f"eval_{source}_", f"eval/{source}_")
+        for name in names:
+            if name.startswith(prefixes) and (role := _role(name[len(prefixes[0]) :], ())):
+                roles[name] = replace(role, split="eval", source=source)
+    return roles
 
 
 def _chosen_roles(names: list[str], chosen: str) -> dict[str, Role]:
@@ -92,9 +106,9 @@ def _chosen_roles(names: list[str], chosen: str) -> dict[str, Role]:
 
 
 def _split_and_key(name: str) -> tuple[str | None, str]:
-    match = _PREFIX.fullmatch(name)
-    assert match, "every part of the pattern is optional"
-    prefix, key = (match[1] or "").lower(), match[2]
+    prefix, key = "", _RUN_NAME.sub("", name)
+    if match := _SPLIT.match(key):
+        prefix, key = match[1].lower(), key[match.end() :]
     # verl logs training and validation in one row, whose mode therefore says nothing.
     if prefix.startswith(TRAIN) or key.startswith(("critic/", "actor/")):
         return TRAIN, key
@@ -113,7 +127,7 @@ def _role(name: str, eval_sets: tuple[str, ...]) -> Role | None:
     if found := _first_match(_TERMS, key):
         rank, term = found[0], found[1][1]
         return None if rank and _NOT_A_TERM.fullmatch(term) else Role("term", term, split, rank)
-    if found := _first_match(eval_sets, name.rpartition(" - ")[2]):
+    if found := _first_match(eval_sets, _RUN_NAME.sub("", name)):
         return Role("total", "reward", "eval", len(_TOTALS) + found[0], source=found[1][1], stand_in=True)
     if found := _first_match(_TOTAL_STAND_INS, key):
         return Role("total", "reward", split, len(_TOTALS) + len(eval_sets) + found[0], stand_in=True)

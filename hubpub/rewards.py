@@ -56,7 +56,9 @@ class _Column:
 
 def wanted_columns(names: Iterable[str], chosen: str | None = None) -> list[str]:
     """The metric columns that `find_curves` can use, besides `global_step` and `mode`."""
-    return list(assign_roles(names, chosen))
+    listed = list(names)
+    # The usual total is wanted too, for the runs in which the chosen column is empty.
+    return list(assign_roles(listed) | assign_roles(listed, chosen))
 
 
 def find_curves(table: pa.Table, chosen: str | None = None) -> Curves:
@@ -119,7 +121,7 @@ def _panel(name: str, columns: list[_Column], steps: NDArray[np.int64], modes: d
         series = Series(column.name, steps[rows][order], column.values[rows][order], label)
         if label not in curves:
             curves[label] = series
-        elif not column.role.stand_in:
+        elif not column.role.stand_in or column.name == curves[label].column:
             curves[label] = _extended(curves[label], series)
     train = curves.pop(TRAIN, None)
     # Validation comes before a test set, and both before modes that are not known to be evaluations.

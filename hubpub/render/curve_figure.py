@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from hubpub.render import curve_panel
-from hubpub.render.curve_math import Scale, smoothing_window, step_scale
-from hubpub.render.curve_panel import MUTED, Style, draw_panel, draw_resumes
-from hubpub.render.fonts import font, label, width
+from hubpub.render.curve_math import smoothing_window
+from hubpub.render.curve_panel import MUTED, Shared, Style, draw_panel
+from hubpub.render.fonts import font, label, two_lines, width
 from hubpub.rewards import Curves, Panel
 from hubpub.wording import count
 
@@ -21,8 +21,15 @@ WIDTH, LEFT, RIGHT = 9.0, 0.85, 0.25
 INNER = WIDTH - LEFT - RIGHT
 TITLE_HEIGHT, LEGEND_ROW, RESUME_ROW = 0.5, 0.2, 0.18
 MAIN_HEIGHT, MAIN_BELOW = 2.8, 0.55
-TERM_ABOVE, TERM_HEIGHT, TERM_BELOW, TERM_GAP = 0.3, 1.1, 0.28, 0.62
+TERM_ROW, TERM_ABOVE, TERM_HEIGHT, TERM_GAP = 1.7, 0.32, 1.1, 0.62
 _KEY_WIDTH = 0.34
+
+
+class _LegendEntry(NamedTuple):
+    x: float
+    row: int
+    name: str
+    style: Style
 
 
 class _Page:
@@ -54,30 +61,19 @@ def build_figure(curves: Curves, title: str, resumes: Sequence[tuple[int, str]])
     eval_styles = dict(zip(eval_labels, curve_panel.EVAL_STYLES, strict=False))
     resume_steps = sorted({step for step, _ in resumes})
     ends = [int(series.steps[end]) for panel in panels for series in panel.series for end in (0, -1)] + resume_steps
-    legend = _flow(_legend_entries(panels, eval_styles, resumes))
+    shared = Shared(min(ends), max(ends), "Step" if curves.has_steps else "Row", resume_steps, eval_styles)
+    legend = _flow(_legend_entries(panels, shared))
     note = _left_out(len(curves.terms), len(eval_labels))
-    columns = _column_count(len(terms))
 
-    main_top = TITLE_HEIGHT + LEGEND_ROW * (legend[-1][1] + 1) + (RESUME_ROW if resumes and main else 0) + 0.05
+    main_top = TITLE_HEIGHT + LEGEND_ROW * (legend[-1].row + 1) + (RESUME_ROW if resumes and main else 0) + 0.05
     terms_top = main_top + (MAIN_HEIGHT + MAIN_BELOW if main else 0)
-    terms_height = math.ceil(len(terms) / columns) * (TERM_ABOVE + TERM_HEIGHT + TERM_BELOW)
+    terms_height = math.ceil(len(terms) / _column_count(len(terms))) * TERM_ROW
     page = _Page(terms_top + terms_height + (0.25 if terms else 0) + (0.25 if note else 0))
     _draw_heading(page, title, legend)
-
-    x_name = "Step" if curves.has_steps else "Row"
     if main:
-        steps = step_scale(min(ends), max(ends), 10)
-        axes = page.axes(LEFT, main_top, INNER, MAIN_HEIGHT, main.name)
-        draw_panel(axes, main, steps, eval_styles, large=True)
-        y_name = {"reward": "Total reward", "loss": "Loss"}.get(main.name, main.name)
-        y_name = label(y_name, 9.5, MAIN_HEIGHT)
-        page.text(0.18, main_top + MAIN_HEIGHT / 2, y_name, 9.5, rotation=90, ha="center", va="center")
-        page.text(LEFT + INNER / 2, main_top + MAIN_HEIGHT + 0.4, x_name, 9.5, ha="center")
-        _name_resumes(page, resumes, steps, main_top - 0.06)
-    steps = step_scale(min(ends), max(ends), {1: 10, 2: 7, 3: 5, 4: 4}[columns])
-    _draw_terms(page, terms, terms_top, steps, eval_styles, x_name)
-    for axes in page.figure.axes:
-        draw_resumes(axes, resume_steps)
+        axes = _draw_main(page, main, main_top, shared)
+        _name_resumes(page, resumes, axes.get_xlim(), main_top - 0.06)
+    _draw_terms(page, terms, terms_top, shared)
     if note:
         page.text(LEFT, page.height - 0.14, note, 8, color=MUTED)
     return page.figure
@@ -101,9 +97,7 @@ def _left_out(terms: int, eval_sets: int) -> str:
     return f"Showing {' and '.join(cuts)}. The tables hold them all." if cuts else ""
 
 
-def _legend_entries(
-    panels: list[Panel], eval_styles: dict[str, Style], resumes: Sequence[tuple[int, str]]
-) -> list[tuple[str, Style]]:
+def _legend_entries(panels: list[Panel], shared: Shared) -> list[tuple[str, Style]]:
     windows = {smoothing_window(len(panel.train.values)) for panel in panels if panel.train}
     entries = []
     if smoothing := windows - {1}:
@@ -111,25 +105,25 @@ def _legend_entries(
         entries += [("train", curve_panel.RAW_STYLE), (f"train, {detail}", curve_panel.TRAIN_STYLE)]
     elif windows:
         entries.append(("train", curve_panel.TRAIN_STYLE))
-    entries += [(label(name, 8.5, 3.2), style) for name, style in eval_styles.items()]
-    if resumes:
+    entries += [(label(name, 8.5, 3.2), style) for name, style in shared.eval_styles.items()]
+    if shared.resume_steps:
         entries.append(("resume", curve_panel.RESUME_STYLE))
     return entries
 
 
-def _flow(entries: list[tuple[str, Style]]) -> list[tuple[float, int, str, Style]]:
+def _flow(entries: list[tuple[str, Style]]) -> list[_LegendEntry]:
     """Give each legend entry its distance from the left and its row."""
     placed, x, row = [], 0.0, 0
     for name, style in entries:
         needed = _KEY_WIDTH + width(name, 8.5)
         if x + needed > INNER:
             x, row = 0.0, row + 1
-        placed.append((x, row, name, style))
+        placed.append(_LegendEntry(x, row, name, style))
         x += needed + 0.25
     return placed
 
 
-def _draw_heading(page: _Page, title: str, legend: list[tuple[float, int, str, Style]]) -> None:
+def _draw_heading(page: _Page, title: str, legend: list[_LegendEntry]) -> None:
     page.text(LEFT, 0.33, label(title, 12, INNER), 12)
     for x, row, name, style in legend:
         y = TITLE_HEIGHT + LEGEND_ROW * row + 0.06
@@ -137,34 +131,41 @@ def _draw_heading(page: _Page, title: str, legend: list[tuple[float, int, str, S
         page.text(LEFT + x + _KEY_WIDTH, y + 0.04, name, 8.5)
 
 
-def _name_resumes(page: _Page, resumes: Sequence[tuple[int, str]], steps: Scale, y: float) -> None:
+def _name_resumes(page: _Page, resumes: Sequence[tuple[int, str]], limits: tuple[float, float], y: float) -> None:
     """Write each run's name from its line onwards, where there is room before the next."""
     runs: dict[int, list[str]] = {}
     for step, run_id in sorted(resumes):
         runs.setdefault(step, []).append(run_id)
-    places = [LEFT + INNER * (step - steps.low) / (steps.high - steps.low) for step in runs]
+    places = [LEFT + INNER * (step - limits[0]) / (limits[1] - limits[0]) for step in runs]
     taken = LEFT
     for x, limit, run_ids in zip(places, [*places[1:], WIDTH], runs.values(), strict=False):
-        name = ", ".join(run_ids)
+        name = label(", ".join(run_ids), 7.5, INNER / 2)
         room, align = limit - x - 0.08, "left"
         if limit == WIDTH and width(name, 7.5) > room and x - taken > room:
             room, align = x - taken, "right"
         if room >= min(width(name, 7.5), 0.7):
-            name = label(name, 7.5, room)
-            page.text(x, y, name, 7.5, color=MUTED, ha=align)
+            page.text(x, y, label(name, 7.5, room), 7.5, color=MUTED, ha=align)
         taken = x + min(width(name, 7.5), room) + 0.1
 
 
-def _draw_terms(
-    page: _Page, terms: list[Panel], top: float, steps: Scale, eval_styles: dict[str, Style], x_name: str
-) -> None:
+def _draw_main(page: _Page, panel: Panel, top: float, shared: Shared) -> Axes:
+    axes = page.axes(LEFT, top, INNER, MAIN_HEIGHT, panel.name)
+    draw_panel(axes, panel, shared, large=True)
+    name = label({"reward": "Total reward", "loss": "Loss"}.get(panel.name, panel.name), 9.5, MAIN_HEIGHT)
+    page.text(0.18, top + MAIN_HEIGHT / 2, name, 9.5, rotation=90, ha="center", va="center")
+    page.text(LEFT + INNER / 2, top + MAIN_HEIGHT + 0.4, shared.step_name, 9.5, ha="center")
+    return axes
+
+
+def _draw_terms(page: _Page, terms: list[Panel], top: float, shared: Shared) -> None:
     columns = _column_count(len(terms))
     wide = (INNER - TERM_GAP * (columns - 1)) / columns
     for index, term in enumerate(terms):
         row, column = divmod(index, columns)
-        x = LEFT + column * (wide + TERM_GAP)
-        y = top + row * (TERM_ABOVE + TERM_HEIGHT + TERM_BELOW) + TERM_ABOVE
-        draw_panel(page.axes(x, y, wide, TERM_HEIGHT, term.name), term, steps, eval_styles, large=False)
-        page.text(x, y - 0.08, label(term.name, 8.5, wide + RIGHT - 0.05), 8.5)
+        x, y = LEFT + column * (wide + TERM_GAP), top + row * TERM_ROW + TERM_ABOVE
+        draw_panel(page.axes(x, y, wide, TERM_HEIGHT, term.name), term, shared, large=False)
+        lines = two_lines(term.name, 8, wide + RIGHT - 0.05)
+        for height, line in zip((0.08, 0.21), reversed(lines), strict=False):
+            page.text(x, y - height, line, 8)
         if index + columns >= len(terms):
-            page.text(x + wide / 2, y + TERM_HEIGHT + 0.35, x_name, 8, ha="center")
+            page.text(x + wide / 2, y + TERM_HEIGHT + 0.35, shared.step_name, 8, ha="center")

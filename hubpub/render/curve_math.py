@@ -1,6 +1,7 @@
 """The arithmetic behind a plot: smoothing, gaps, ranges and ticks."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,16 +37,23 @@ def smoothing_window(points: int) -> int:
     return 1 if points < FEWEST_TO_SMOOTH else max(5 if points >= 30 else 3, min(points // 20, 1000) | 1)
 
 
-def smoothed(values: Floats, window: int) -> Floats:
-    """A centred moving average, which does not lag behind the raw curve. Gaps stay gaps."""
+def smoothed(values: Floats, window: int, breaks: Sequence[int]) -> Floats:
+    """A centred moving average, which does not lag. Gaps stay gaps, and it starts afresh at each index in `breaks`."""
+    return np.concatenate([_moving_average(part, window) for part in np.split(values, breaks) if len(part)])
+
+
+def _moving_average(values: Floats, window: int) -> Floats:
     finite, kernel = np.isfinite(values), np.ones(window)
-    sums = np.convolve(np.where(finite, values, 0.0), kernel, "same")
-    counts = np.convolve(finite, kernel, "same")
+    centred = slice(window // 2, window // 2 + len(values))
+    sums = np.convolve(np.where(finite, values, 0.0), kernel)[centred]
+    counts = np.convolve(finite, kernel)[centred]
     return np.where(finite, sums / np.maximum(counts, 1), np.nan)
 
 
 def step_scale(first: int, last: int, most_ticks: int) -> Scale:
-    margin = max((last - first) * 0.02, abs(last) * 1e-12) if last > first else max(1, abs(last) * 1e-12)
+    if 0 < first <= last / 10:
+        first = 0
+    margin = max((last - first) * 0.02 or 1, abs(last) * 1e-12)
     while True:
         spacing = max(1, round(_spacing(max(last - first, 1) / most_ticks)))
         ticks = list(range(-(-first // spacing) * spacing, last + 1, spacing)) or [first]
@@ -61,12 +69,14 @@ def value_scale(values: Floats, most_ticks: int) -> Scale:
     if not len(finite):
         return Scale(0, 1, [], [])
     largest = float(np.abs(finite).max())
-    exponent = 0 if largest == 0 or 1e-3 <= largest < 1e5 else max(math.floor(math.log10(largest)), -307)
+    if largest < 1e-300:
+        return Scale(-1, 1, [-1, 0, 1], ["−1", "0", "1"])
+    exponent = 0 if 1e-3 <= largest < 1e5 else math.floor(math.log10(largest))
     unit = 10.0**exponent
     low, high = float(finite.min()) / unit, float(finite.max()) / unit
     size = max(abs(low), abs(high))
     # Values that agree to four digits are drawn as the constant that they are, not as magnified rounding noise.
-    margin = (high - low) * 0.07 if high - low > size * 1e-4 else size * 0.1 or 1
+    margin = (high - low) * 0.07 if high - low > size * 1e-4 else size * 0.1
     low, high = low - margin, high + margin
     spacing = _spacing((high - low) / most_ticks)
     ticks = [index * spacing for index in range(math.ceil(low / spacing), math.floor(high / spacing) + 1)]

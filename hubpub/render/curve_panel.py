@@ -1,12 +1,21 @@
 """One panel of the reward figure: its axes, curves and resume lines."""
 
-from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from hubpub.render.curve_math import Floats, Scale, isolated, smoothed, smoothing_window, value_scale, with_gaps
+from hubpub.render.curve_math import (
+    Floats,
+    Scale,
+    isolated,
+    smoothed,
+    smoothing_window,
+    step_scale,
+    value_scale,
+    with_gaps,
+)
 from hubpub.render.fonts import font
 from hubpub.rewards import Panel, Series
 
@@ -14,7 +23,7 @@ Style = dict[str, Any]
 MUTED = "#555555"
 # Okabe and Ito's colours, which colour-blind readers can tell apart; the markers do the same in greyscale.
 TRAIN_STYLE: Style = {"color": "#0072b2", "linewidth": 1.6}
-RAW_STYLE: Style = {"color": "#9cc8e2", "linewidth": 0.8}
+RAW_STYLE: Style = {"color": "#9cc8e2", "linewidth": 0.8, "zorder": 1.7}
 RESUME_STYLE: Style = {"color": "#777777", "linewidth": 0.8, "linestyle": (0, (4, 3))}
 EVAL_STYLES: list[Style] = [
     {"color": color, "marker": marker, "linewidth": 1.1, "markersize": 3.8}
@@ -27,26 +36,39 @@ EVAL_STYLES: list[Style] = [
 _MOST_MARKERS = 40
 
 
-def draw_panel(axes: Axes, panel: Panel, steps: Scale, eval_styles: Mapping[str, Style], *, large: bool) -> None:
-    """Draw the training curve, and the evaluations that have a style."""
-    evals = [series for series in panel.evals if series.label in eval_styles]
+@dataclass(frozen=True)
+class Shared:
+    """What all the panels of a figure have in common."""
+
+    first_step: int
+    last_step: int
+    step_name: str
+    resume_steps: list[int]
+    eval_styles: dict[str, Style]  # By label; an evaluation without a style is not drawn.
+
+
+def draw_panel(axes: Axes, panel: Panel, shared: Shared, *, large: bool) -> None:
+    inches = axes.bbox.width / axes.figure.dpi
+    steps = step_scale(shared.first_step, shared.last_step, min(10, round(2.5 + 1.3 * inches)))
+    evals = [series for series in panel.evals if series.label in shared.eval_styles]
     drawn = [panel.train, *evals] if panel.train else evals
     values = value_scale(np.concatenate([np.empty(0), *(series.values for series in drawn)]), 7 if large else 4)
     _draw_frame(axes, steps, values, 8.5 if large else 7.5)
     if panel.train:
-        _draw_train(axes, panel.train, values.unit)
+        _draw_train(axes, panel.train, values.unit, shared.resume_steps)
     for series in evals:
-        style = eval_styles[series.label] | ({} if large else {"markersize": 2.8, "linewidth": 0.9})
+        style = shared.eval_styles[series.label] | ({} if large else {"markersize": 2.8, "linewidth": 0.9})
         _draw_line(axes, series, with_gaps(series.values) / values.unit, series.label, style)
+    _draw_resumes(axes, shared.resume_steps)
     if not values.ticks:
         note = "no finite values" if drawn else "its evaluation sets are not shown"
         axes.text(0.5, 0.5, note, transform=axes.transAxes, ha="center", va="center", color=MUTED, font=font(8))
 
 
-def draw_resumes(axes: Axes, steps: Sequence[int]) -> None:
+def _draw_resumes(axes: Axes, steps: list[int]) -> None:
     if steps:
         x, y = np.repeat(np.array(steps, float), 3), np.tile([0, 1, np.nan], len(steps))
-        style = RESUME_STYLE | ({"linewidth": 0.5, "color": "#aaaaaa"} if len(steps) > 5 else {})
+        style: Style = RESUME_STYLE | ({"linewidth": 0.5, "color": "#999999"} if len(steps) > 5 else {})
         axes.plot(x, y, transform=axes.get_xaxis_transform(), label="resume", zorder=1.8, **style)
 
 
@@ -62,14 +84,16 @@ def _draw_frame(axes: Axes, steps: Scale, values: Scale, size: float) -> None:
     axes.set_title("", y=1)
 
 
-def _draw_train(axes: Axes, series: Series, unit: float) -> None:
+def _draw_train(axes: Axes, series: Series, unit: float, resume_steps: list[int]) -> None:
     values = with_gaps(series.values) / unit
     window = smoothing_window(len(values))
     if window == 1:
         _draw_line(axes, series, values, "train", TRAIN_STYLE | {"marker": "o", "markersize": 3.5})
         return
     _draw_line(axes, series, values, "train", RAW_STYLE)
-    _draw_line(axes, series, smoothed(values, window), "train, smoothed", TRAIN_STYLE)
+    # A resumed run may score differently, and averaging over the resume would show that change before it was made.
+    breaks = np.searchsorted(series.steps, resume_steps, side="right").tolist()
+    _draw_line(axes, series, smoothed(values, window, breaks), "train, smoothed", TRAIN_STYLE)
 
 
 def _draw_line(axes: Axes, series: Series, values: Floats, label: str, style: Style) -> None:

@@ -10,7 +10,7 @@ from hubpub.rewards import Curves
 def draw_curves(curves: Curves, title: str, resumes: Sequence[tuple[int, str]]) -> bytes:
     """The same input gives the same bytes. `resumes` holds each resume's step and the run that began there."""
     with house_style():
-        # Only `house_style` may be the first to import matplotlib.
+        # Imported here, once `house_style` has loaded matplotlib safely.
         from matplotlib.backends.backend_agg import FigureCanvasAgg
         from PIL import Image
 

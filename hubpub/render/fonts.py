@@ -31,6 +31,17 @@ def label(text: str, size: float, inches: float) -> str:
     return shown
 
 
+def two_lines(text: str, size: float, inches: float) -> list[str]:
+    """One line if that is enough, else two, broken between words where possible."""
+    # Less than two full lines, because the break falls between characters.
+    shown = label(text, size, 2 * inches - size / 36)
+    if width(shown, size) <= inches:
+        return [shown]
+    fitting = [cut for cut in range(len(shown)) if max(width(shown[:cut], size), width(shown[cut:], size)) <= inches]
+    cut = max(fitting, key=lambda cut: (shown[cut - 1] in " _-/…]", cut), default=len(shown) // 2)
+    return [shown[:cut], shown[cut:]]
+
+
 def width(text: str, size: float) -> float:
     """In inches, without kerning or joining, both of which only narrow a text."""
     return sum(map(_advance, text)) * size / 72
@@ -38,11 +49,15 @@ def width(text: str, size: float) -> float:
 
 @cache
 def _shown(character: str) -> str:
-    """The character, or its code where it is invisible or the font lacks it."""
-    printable = character.isprintable() or character in _JOINERS
-    if printable and get_font(_FONT_FILE).get_char_index(ord(character)):
+    """The character; else its Latin spelling, where the font lacks it; else its code."""
+    code = {"\n": r"\n", "\r": r"\r", "\t": r"\t"}.get(character, f"[U+{ord(character):04X}]")
+    if not character.isprintable() and character not in _JOINERS:
+        return code
+    if get_font(_FONT_FILE).get_char_index(ord(character)):
         return character
-    return {"\n": r"\n", "\r": r"\r", "\t": r"\t"}.get(character, f"[U+{ord(character):04X}]")
+    from anyascii import anyascii
+
+    return anyascii(character) or ("" if unicodedata.category(character).startswith("M") else code)
 
 
 @cache

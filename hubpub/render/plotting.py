@@ -7,10 +7,11 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
+from typing import Any
 
 # matplotlib's settings and font objects are shared by the whole process.
 _LOCK = threading.RLock()
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     "text.parse_math": False,
     "axes.edgecolor": "#555555",
     "axes.linewidth": 0.7,
@@ -27,14 +28,14 @@ _STYLE = {
 def load_matplotlib() -> None:
     """Import matplotlib, which otherwise fails on a bad MPLBACKEND and logs about rc files and its font cache."""
     with _LOCK:
-        if "matplotlib.font_manager" in sys.modules:
+        if "matplotlib.figure" in sys.modules:
             return
         first_import = "matplotlib" not in sys.modules
         logger = logging.getLogger("matplotlib")
         level, backend = logger.level, os.environ.pop("MPLBACKEND", None)
         logger.setLevel(logging.CRITICAL)
         try:
-            import_module("matplotlib.font_manager")
+            import_module("matplotlib.figure")
         finally:
             logger.setLevel(level)
             if backend is not None:
@@ -53,6 +54,8 @@ def house_style() -> Iterator[None]:
 
     with _LOCK, matplotlib.rc_context():
         # The defaults are valid already, and checking them again would resolve the backend.
-        defaults = {key: value for key, value in dict.items(matplotlib.rcParamsDefault) if key != "backend"}
+        defaults: dict[Any, Any] = {
+            key: value for key, value in dict.items(matplotlib.rcParamsDefault) if key != "backend"
+        }
         dict.update(matplotlib.rcParams, defaults | _STYLE)
         yield
