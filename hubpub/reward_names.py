@@ -45,9 +45,11 @@ _TERMS = (
     r"rewards?[/_.](.+?)(?:[/_.]mean)?",
     r"([^/]+_reward)(?:[/_]mean)?",
 )
+# A score over all sets comes first, since the first curve is the one that summaries quote.
 _EVAL_SETS = (
-    r"val-core/(.+)/reward/mean@\d+",
-    r"val-core/(.+)/[^/]+/mean@\d+",
+    r"val-core/(.*(?<![^/])(?:all|total|overall))/(?:acc|reward)/mean@\d+",
+    r"val-core/(.+)/(?:acc|reward)/mean@\d+",
+    r"val-core/(.+)/(?:accuracy|score)/mean@\d+",
     r"val/test_score/(.+)",
     r"eval/(all)/avg_score",
     r"eval/(.+)/(?:avg_score|avg@\d+|reward/mean|reward)",

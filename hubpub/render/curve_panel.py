@@ -16,7 +16,7 @@ from hubpub.render.curve_math import (
     value_scale,
     with_gaps,
 )
-from hubpub.render.fonts import font
+from hubpub.render.fonts import font, width
 from hubpub.rewards import Panel, Series
 
 Style = dict[str, Any]
@@ -34,6 +34,7 @@ EVAL_STYLES: list[Style] = [
     )
 ]
 _MOST_MARKERS = 40
+_VALUE_LABEL_INCHES = 0.52
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,8 @@ def _draw_frame(axes: Axes, steps: Scale, values: Scale, size: float) -> None:
     axes.set_xlim(steps.low, steps.high)
     axes.set_ylim(values.low, values.high)
     axes.set_xticks(steps.ticks, steps.labels, fontproperties=font(size))
-    axes.set_yticks(values.ticks, values.labels, fontproperties=font(size))
+    widest = max([_VALUE_LABEL_INCHES, *(width(text, size) for text in values.labels)])
+    axes.set_yticks(values.ticks, values.labels, fontproperties=font(size * _VALUE_LABEL_INCHES / widest))
     axes.grid(axis="y")
     # Fixed places spare matplotlib from measuring every tick label to find them.
     axes.xaxis.set_label_coords(0.5, 0)

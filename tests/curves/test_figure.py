@@ -124,7 +124,7 @@ def test_long_names_keep_both_ends():
 
 
 @pytest.mark.parametrize(
-    "values", [(0, 0), (-3, -3), (1, 1 + 1e-15), (-1.79e308, 1.79e308), (1e308, 1e308), (1e-9, 3e-9), (0, 5e-324)]
+    "values", [(0, 0), (-3, -3), (1, 1 + 1e-15), (-1.79e308, 1.79e308), (1e308, 1e308), (-1e-9, -1.003e-9), (0, 5e-324)]
 )
 def test_any_values_lie_inside_a_labelled_axis(values):
     (axes,) = drawn({"reward": np.array(values * 10, float)}).axes

@@ -53,6 +53,11 @@ def test_a_real_resumed_trl_run():
             ["val-core/openai/gsm8k/acc/mean@1", "val-core/aime/acc/mean@32"],
             ["critic/rewards/mean", "timing_s/reward", "val-core/aime/acc/best@32/mean", "val-aux/a/reward/mean@1"],
         ),
+        (
+            "critic/score/mean",
+            ["val-core/total/all/acc/mean@8", "val-core/easy/acc/mean@8"],
+            ["val-core/easy/response_tokens/mean@8", "val-core/easy/acc/pass@8/mean"],
+        ),
         ("critic/score/mean", ["val/test_score/openai/gsm8k"], ["critic/score/max"]),
         ("train/reward", ["validation/accuracy"], ["validation/avg_length"]),
         ("reward/avg_raw_reward", ["eval/all/avg_score"], []),
