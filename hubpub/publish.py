@@ -1,42 +1,49 @@
 """The one way to write: take a snapshot, plan against it, commit; if that did not land, plan again."""
 
-import random
-import time
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from hubpub import progress
-from hubpub.errors import TargetError
+from hubpub.errors import InputError, TargetError
 from hubpub.plan import Plan
 from hubpub.results import Changes
-from hubpub.targets.base import Commit, Conflict, OutcomeUnknown, Snapshot, Target
+from hubpub.targets.backoff import Backoff
+from hubpub.targets.base import Commit, Conflict, OutcomeUnknown, Snapshot, Target, check_path
 
 T = TypeVar("T")
-MAX_ATTEMPTS = 40
-MAX_PAUSE_SECONDS = 8.0
+MAX_ATTEMPTS = 100
 
 
 def publish(target: Target, planner: Callable[[Snapshot], Plan[T]], *, dry_run: bool = False) -> tuple[T, Changes]:
     """Commit what `planner` asks for. It may be called several times, so it stages its sources only once."""
+    # A commit with no reply may still land later, so it is looked for on every attempt.
     unconfirmed: tuple[Plan[T], Snapshot] | None = None
-    for attempt in range(MAX_ATTEMPTS):
-        with target.snapshot(writing=not dry_run) as snapshot:
-            head = Commit(snapshot.commit, target.url)
-            if unconfirmed and _has_landed(unconfirmed[0], snapshot):
-                return _report(target, *unconfirmed, head, dry_run)
+    backoff, last_seen = Backoff(), None
+    for _ in range(MAX_ATTEMPTS):
+        with target.preview() if dry_run else target.snapshot(writing=True) as snapshot:
+            if unconfirmed and (landed := target.find_commit(*unconfirmed, snapshot)):
+                return _report(target, *unconfirmed, landed, dry_run)
             plan = _without_no_ops(planner(snapshot), snapshot)
+            _check_paths(plan, snapshot)
             if dry_run or not (plan.writes or plan.deletes):
-                return _report(target, plan, snapshot, head, dry_run)
+                return _report(target, plan, snapshot, target.leave_unchanged(snapshot, dry_run=dry_run), dry_run)
+            if snapshot.files != last_seen:
+                # Losing to writers that do land is a queue, not a fault.
+                backoff.restart_clock()
+                last_seen = snapshot.files
             try:
                 return _report(target, plan, snapshot, target.commit(plan, snapshot), dry_run)
             except Conflict:
-                progress.status(f"{target.name} changed meanwhile; planning again")
-            except OutcomeUnknown:
-                unconfirmed = plan, snapshot
-                progress.status("No reply to the commit; looking whether it landed")
-        time.sleep(random.uniform(0, min(MAX_PAUSE_SECONDS, 0.25 * 2**attempt)))
-    raise TargetError(f"{target.name}: no commit landed in {MAX_ATTEMPTS} attempts. Run the command again later.")
+                cause, step, told = "another commit got there first", "planning again", None
+            except OutcomeUnknown as error:
+                unconfirmed, told = (plan, snapshot), error.wait_seconds
+                cause, step = f"the commit was not confirmed ({error})", "looking whether it landed"
+        if not backoff.pause(f"{target.name}: {cause}; {step}", told=told):
+            break
+    raise TargetError(
+        f"{target.name}: {cause}, and retrying did not help. It holds the whole push or none of it. "
+        "Run the command again later."
+    )
 
 
 def _without_no_ops(plan: Plan[T], snapshot: Snapshot) -> Plan[T]:
@@ -45,8 +52,15 @@ def _without_no_ops(plan: Plan[T], snapshot: Snapshot) -> Plan[T]:
     return replace(plan, writes=writes, deletes=deletes)
 
 
-def _has_landed(plan: Plan[Any], snapshot: Snapshot) -> bool:
-    return plan.deletes.isdisjoint(snapshot.files) and all(snapshot.holds(*write) for write in plan.writes.items())
+def _check_paths(plan: Plan[Any], snapshot: Snapshot) -> None:
+    for path in (*plan.writes, *plan.deletes):
+        check_path(path)
+    files = (snapshot.files.keys() - plan.deletes) | plan.writes.keys()
+    for path in files if plan.writes else ():
+        if clash := next((path[:at] for at, char in enumerate(path) if char == "/" and path[:at] in files), None):
+            raise InputError(
+                f"{clash} would be both a file and the folder of {path}. Nothing was written. Move one of them."
+            )
 
 
 def _report(target: Target, plan: Plan[T], parent: Snapshot, commit: Commit, dry_run: bool) -> tuple[T, Changes]:

@@ -23,6 +23,8 @@ DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 class Scratch:
     def __init__(self, root: Path) -> None:
         self.root = root
+        # When the command began, and so before it hashed any source.
+        self.started = time.time()
         self._numbers = itertools.count()
 
     def path(self, suffix: str = "") -> Path:

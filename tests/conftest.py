@@ -1,4 +1,4 @@
-"""What every test shares: isolation from the user's machine and the network, the CLI, and the sample data.
+"""What every test shares: isolation from the user's machine and the network, the CLI, the Hub and the sample data.
 
 from tests import DATA, check_dataset     # check_dataset.problems(folder), check_dataset.rows(folder, config)
 
@@ -17,7 +17,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from tests import DATA
+from tests import DATA, loopback
 
 # Nothing listens on this port, so a test that forgets the `hub` fixture reaches no Hub at all.
 NO_HUB = "http://127.0.0.1:9"
@@ -80,3 +80,42 @@ def cli(monkeypatch, capfd):
         return Finished(stopped.value.code or 0, *capfd.readouterr())
 
     return run
+
+
+def _point_clients_at(url, xet, monkeypatch):
+    import datasets
+    from huggingface_hub import HfFileSystem, constants, hf_api
+
+    for name, value in loopback.environment(url, xet).items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("HUBPUB_RETRY_SECONDS", "5")
+    monkeypatch.setattr(constants, "ENDPOINT", url)
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", url + "/{repo_id}/resolve/{revision}/{filename}")
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", not xet)
+    monkeypatch.setattr(hf_api.api, "endpoint", url)
+    monkeypatch.setattr(datasets.config, "HF_ENDPOINT", url)
+    monkeypatch.setattr(datasets.config, "HUB_DATASETS_URL", url + "/datasets/{repo_id}/resolve/{revision}/{path}")
+    # Otherwise `datasets` asks the viewer's own host.
+    monkeypatch.setattr(datasets.config, "USE_PARQUET_EXPORT", False)
+    HfFileSystem.clear_instance_cache()
+
+
+@pytest.fixture
+def hub(tmp_path_factory, monkeypatch):
+    """See `tests.loopback`."""
+    folder = tmp_path_factory.mktemp("hub")
+    with loopback.Hub(folder) as server:
+        _point_clients_at(server.url, False, monkeypatch)
+        yield server
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+@pytest.fixture
+def xet_hub(hub, monkeypatch):
+    _point_clients_at(hub.url, True, monkeypatch)
+    return hub
+
+
+@pytest.fixture(params=["hub", "xet_hub"])
+def any_hub(request):
+    return request.getfixturevalue(request.param)

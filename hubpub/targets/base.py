@@ -21,6 +21,10 @@ class Conflict(Exception):
 class OutcomeUnknown(Exception):
     """The reply to a commit was lost: it may have landed or not."""
 
+    def __init__(self, cause: str = "no reply", wait_seconds: float | None = None) -> None:
+        super().__init__(cause)
+        self.wait_seconds = wait_seconds
+
 
 class SourceChanged(InputError):
     """A source file changed or vanished after it was hashed. Nothing landed."""
@@ -57,7 +61,7 @@ class Commit:
 
 
 class Snapshot(ABC):
-    """A target's files at one commit. A target that does not exist yet has none."""
+    """A target's files at one commit. A target, or a revision, that does not exist yet has none."""
 
     commit: str | None
     files: Mapping[str, FileInfo]
@@ -90,6 +94,10 @@ class Snapshot(ABC):
         info = self.files.get(path)
         return info is not None and info.size == blob.size and self.sha256(path) == blob.sha256
 
+    def shows(self, plan: Plan[Any]) -> bool:
+        """Whether everything that the plan asks for is so."""
+        return plan.deletes.isdisjoint(self.files) and all(self.holds(*write) for write in plan.writes.items())
+
 
 class Target(ABC):
     """Somewhere to publish. Its failures are raised as `TargetError`."""
@@ -113,12 +121,24 @@ class Target(ABC):
         and first puts an interrupted commit right.
         """
 
+    def preview(self) -> AbstractContextManager[Snapshot]:
+        """What a writer would plan against, for a dry run."""
+        return self.snapshot()
+
     @abstractmethod
     def commit(self, plan: Plan[Any], parent: Snapshot) -> Commit:
         """Apply all of the plan on top of `parent`, or none of it, creating the target if need be.
 
         Raises `Conflict` if `parent` is no longer the head, and `OutcomeUnknown` if the reply was lost.
         """
+
+    def leave_unchanged(self, head: Snapshot, *, dry_run: bool) -> Commit:
+        """End a push that makes no commit."""
+        return Commit(head.commit, self.url)
+
+    def find_commit(self, plan: Plan[Any], parent: Snapshot, head: Snapshot) -> Commit | None:
+        """The commit whose reply was lost, if it landed."""
+        return Commit(head.commit, self.url) if head.shows(plan) else None
 
     @abstractmethod
     def file_url(self, path: str) -> str:

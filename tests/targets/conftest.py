@@ -1,0 +1,9 @@
+import pytest
+
+from hubpub.scratch import scratch_space
+
+
+@pytest.fixture
+def scratch():
+    with scratch_space() as space:
+        yield space
