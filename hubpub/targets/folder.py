@@ -51,7 +51,7 @@ class FolderSnapshot(Snapshot):
 
     def sha256(self, path: str) -> str:
         if path not in self._hashes:
-            with _failures(self._root, "read"), self.open(path) as file:
+            with _failures(self._root, "read"), self._places[path].open("rb") as file:
                 self._hashes[path] = hashlib.file_digest(file, "sha256").hexdigest()
         return self._hashes[path]
 

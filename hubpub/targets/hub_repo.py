@@ -30,7 +30,8 @@ class HubRepo:
         """None if the repo is there and the revision is not."""
         with self._client.calling() as api:
             try:
-                info = api.repo_info(self._id, repo_type=self._type, revision=revision, expand=["sha", "private"])
+                describe = api.dataset_info if self._type == "dataset" else api.model_info
+                info = describe(self._id, revision=revision, expand=["sha", "private"])
             except RevisionNotFoundError:
                 return None if revision else HubSnapshot(self._downloads, None, {}, exists=True, private=False)
             except HfHubHTTPError as error:

@@ -145,11 +145,9 @@ def files_of(entries: Iterable[object]) -> dict[str, FileInfo]:
 
 def _matches(info: FileInfo, chunks: Iterable[bytes]) -> bool:
     """The Hub gives a large file's SHA-256, and any other file's git blob id."""
-    if info.sha256:
-        digest = hashlib.sha256()
-    else:
-        algorithm = "sha256" if len(info.git_blob_id or "") == 64 else "sha1"
-        digest = hashlib.new(algorithm, b"blob %d\0" % info.size, usedforsecurity=False)
+    expected = info.sha256 or info.git_blob_id or ""
+    prefix = b"" if info.sha256 else b"blob %d\0" % info.size
+    digest = hashlib.new("sha256" if len(expected) == 64 else "sha1", prefix, usedforsecurity=False)
     for chunk in chunks:
         digest.update(chunk)
-    return digest.hexdigest() == (info.sha256 or info.git_blob_id)
+    return digest.hexdigest() == expected

@@ -5,12 +5,12 @@ import threading
 from collections.abc import Callable, Iterable
 from contextvars import copy_context
 from datetime import timedelta
+from importlib.util import find_spec
 from queue import Empty, SimpleQueue
 from typing import Any
 from urllib.parse import quote
 
 from huggingface_hub import constants, lfs
-from huggingface_hub.utils import is_xet_available
 
 from hubpub import parallel, progress, wording
 from hubpub.targets import hub_errors
@@ -40,7 +40,8 @@ class Uploads:
             return
         total = sum(addition.source.blob.size for addition in waiting.values())
         with progress.task(f"Uploading {wording.count(len(waiting), 'large file')}", total) as advance:
-            (self._over_xet if is_xet_available() else self._over_lfs)(waiting, advance)
+            over_xet = not constants.HF_HUB_DISABLE_XET and find_spec("hf_xet")
+            (self._over_xet if over_xet else self._over_lfs)(waiting, advance)
         self._arrived.update(waiting)
 
     def _over_lfs(self, waiting: dict[str, Addition], advance: progress.Advance) -> None:
