@@ -46,6 +46,11 @@ def _isolate_process():
 _isolate_process()
 
 
+def pytest_configure(config):
+    # The Hub client's own use of httpx, on every LFS upload.
+    config.addinivalue_line("filterwarnings", "ignore:Use 'content=:DeprecationWarning")
+
+
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("HUBPUB_CACHE", str(tmp_path_factory.mktemp("cache")))

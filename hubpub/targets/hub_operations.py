@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import BinaryIO, cast
 from urllib.parse import quote
 
@@ -38,7 +38,7 @@ class Addition(CommitOperationAdd):
 
     @contextmanager
     def as_file(self, with_tqdm: bool = False) -> Iterator[BinaryIO]:
-        with self.reader or self.source.open() as file:
+        with nullcontext(self.reader) if self.reader else self.source.open() as file:
             yield cast(BinaryIO, file)
 
 
