@@ -1,0 +1,55 @@
+"""The kinds of file that trainers write, and the set of them that makes one run."""
+
+import re
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from pathlib import Path
+
+from hubpub.errors import InputError
+from hubpub.text_files import utf8_pieces
+
+
+class Kind(Enum):
+    PLAIN = auto()
+    TABLE = auto()
+    EVENTS = auto()
+    TRAINER_STATE = auto()
+    TRL_COMPLETIONS = auto()
+    SWIFT_LOG = auto()
+    SWIFT_COMPLETIONS = auto()
+    VERL_DUMP = auto()
+    VERL_FILE_LOG = auto()
+    VERL_CONSOLE = auto()
+
+
+@dataclass
+class RunFiles:
+    folder: Path
+    name: str
+    kinds: dict[Path, Kind] = field(default_factory=dict)
+    # The user named only a part of the run's folder.
+    partial: bool = True
+
+    def of(self, *kinds: Kind) -> list[Path]:
+        return sorted((path for path, kind in self.kinds.items() if kind in kinds), key=natural_order)
+
+
+def natural_order(path: Path) -> list[str | int]:
+    """Trainers do not pad the numbers in their names, and 10 comes after 9."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", str(path)))]
+
+
+def head(path: Path, size: int = 2**16) -> bytes:
+    """The start of a file, to tell its kind. What keeps it from being read is reported if it is ever read."""
+    try:
+        return next(utf8_pieces(path, size), b"").lstrip()
+    except InputError:
+        return b""
+
+
+def first_line(path: Path) -> bytes:
+    return head(path).partition(b"\n")[0]
+
+
+def unzipped_name(path: Path) -> str:
+    return path.name.removesuffix(".gz")

@@ -1,0 +1,60 @@
+"""Undo what the Trainer's TensorBoard callback does to a row: a scalar for each key, under `train/` or `eval/`."""
+
+import json
+from functools import lru_cache
+from itertools import groupby
+from operator import itemgetter
+
+from hubpub.readers import events
+from hubpub.readers.trainer_state import mode_of
+from hubpub.run import Logged, Reading, Row
+
+_TOKEN_COUNT = "num_input_tokens_seen"
+_TOKEN_SPEED = ("train_runtime", "train_tokens_per_second")
+_ROW_ENDS = ("train/epoch", f"train/{_TOKEN_COUNT}", "train/train_tokens_per_second")
+
+
+def rows(launch: events.EventFile, reading: Reading) -> list[Logged]:
+    """The Trainer ends each row with the epoch, which parts the rows of a step and shows a last row to be whole."""
+    found: list[Logged] = []
+    epoch_ends_rows = False
+    for step, group in groupby(launch.scalars(reading), itemgetter(2)):
+        scalars = list(group)
+        epoch_ends_rows = epoch_ends_rows or scalars[-1][0] in _ROW_ENDS
+        row: Row = {}
+        for tag, value, _, wall_time, record in scalars:
+            key = _key(tag)
+            if not row or key in row or _starts_a_row(key, row, epoch_ends_rows):
+                row = {"global_step": step, "timestamp_utc": events.timestamp(wall_time)}
+                found.append(Logged(row, launch.path, record))
+            row[key] = value
+    is_whole = bool(found) and epoch_ends_rows and "epoch" in found[-1].row
+    if found and not is_whole and (launch.is_cut or (epoch_ends_rows and launch.is_newest)):
+        found.pop()
+        if not launch.is_cut:
+            launch.note_half_written(reading)
+    for logged in found:
+        logged.row["mode"] = mode_of(logged.row)
+    return found
+
+
+def json_text(launch: events.EventFile, name: str) -> Row:
+    """The training arguments (`args`) or the `model_config`, once the rows have been read."""
+    try:
+        content = json.loads(launch.texts.get(f"{name}/text_summary", "{}"))
+    except ValueError:
+        return {}
+    return content if isinstance(content, dict) else {}
+
+
+@lru_cache(maxsize=4096)
+def _key(tag: str) -> str:
+    section, _, name = tag.partition("/")
+    key = {"train": name, "eval": f"eval_{name}", "test": f"test_{name}"}.get(section) or tag
+    return tag if key in ("global_step", "mode", "timestamp_utc") else key
+
+
+def _starts_a_row(key: str, row: Row, epoch_ends_rows: bool) -> bool:
+    if epoch_ends_rows and "epoch" in row:
+        return key != _TOKEN_COUNT and not (key in _TOKEN_SPEED and _TOKEN_COUNT in row)
+    return key.startswith("eval_") and ("loss" in row or "reward" in row)

@@ -1,0 +1,80 @@
+"""TRL and the transformers Trainer: state files, completions and TensorBoard events."""
+
+import re
+from functools import partial
+from pathlib import Path
+
+from hubpub.readers import events, reward_terms, trainer_log, trainer_state, trl_completions
+from hubpub.readers.files import Kind, RunFiles, head, unzipped_name
+from hubpub.readers.side_files import model_name
+from hubpub.run import Reading, Run
+
+FORMAT = "trl"
+LOOKS_FOR = "trainer_state.json (also in checkpoint-N/), completions/completions_N.parquet or TensorBoard events"
+KINDS = (Kind.TRAINER_STATE, Kind.TRL_COMPLETIONS, Kind.EVENTS)
+EVENT_TAGS = re.compile(rb"args/text_summary|train/(epoch|loss|reward)|eval/(loss|runtime)")
+_MODEL_FIELDS = {
+    "adapter_config.json": rb'"base_model_name_or_path":\s*"([^"\n]+)"',
+    "README.md": rb"(?m)^base_model: *['\"]?([^\s'\"\[]+)",
+    "config.json": rb'"_name_or_path":\s*"([^"\n]+)"',
+}
+
+
+def recognise(path: Path, is_named: bool) -> Kind | None:
+    if unzipped_name(path) == trainer_state.NAME:
+        return Kind.TRAINER_STATE
+    if trl_completions.NAME.fullmatch(path.name):
+        return Kind.TRL_COMPLETIONS
+    is_json = is_named and unzipped_name(path).endswith(".json")
+    return Kind.TRAINER_STATE if is_json and re.match(rb'\{[^\[]*"log_history"\s*:', head(path)) else None
+
+
+def assume(path: Path) -> Kind:
+    if path.suffix == ".parquet":
+        return Kind.TRL_COMPLETIONS
+    return Kind.TRAINER_STATE if head(path).startswith(b"{") else Kind.EVENTS
+
+
+def inputs(files: RunFiles) -> list[Path]:
+    states, event_files = _logs(files)
+    return states + event_files + files.of(Kind.TRL_COMPLETIONS) + _model_files(files)
+
+
+def read(files: RunFiles, reading: Reading) -> Run:
+    completions = {path: trl_completions.modified(path) for path in files.of(Kind.TRL_COMPLETIONS)}
+    states, event_files = _logs(files)
+    # A file that was named alone cannot be left for later, as nothing would remain.
+    may_be_live = not files.partial or len(files.kinds) > 1
+    has_metrics = bool(files.of(Kind.TRAINER_STATE, Kind.EVENTS))
+    log = trainer_log.read_log(states, event_files, reading, may_be_live=may_be_live or not has_metrics)
+    steps = [step for step in map(trl_completions.step_of, completions) if step is not None]
+    generations = partial(trl_completions.rows, completions, log, reading, may_be_live=may_be_live)
+    return Run(
+        metrics=[lambda: log.rows] if has_metrics else [],
+        generations=[generations] if completions else [],
+        history=trainer_log.history(log, states, steps) if has_metrics else None,
+        source_model=_source_model(files) or model_name(log.model_config.get("_name_or_path")),
+        derived={"reward": reward_terms.rule([arguments for _, arguments in log.arguments])} if completions else {},
+        rewrites_steps=True,
+    )
+
+
+def _logs(files: RunFiles) -> tuple[list[Path], list[Path]]:
+    """Completions that were named without their metrics still get their modes and weights from them."""
+    states, event_files = files.of(Kind.TRAINER_STATE), files.of(Kind.EVENTS)
+    if states or event_files or not files.partial:
+        return states, event_files
+    folder = files.folder
+    states = [*folder.glob(trainer_state.NAME), *folder.glob(f"checkpoint-*/{trainer_state.NAME}")]
+    return sorted(states), sorted(filter(events.is_event_file, folder.glob("runs/*/*")))
+
+
+def _model_files(files: RunFiles) -> list[Path]:
+    saves = [path.parent for path in files.of(Kind.TRAINER_STATE)[-1:]]
+    folders = dict.fromkeys([files.folder, *saves])
+    return [folder / name for name in _MODEL_FIELDS for folder in folders if (folder / name).is_file()]
+
+
+def _source_model(files: RunFiles) -> str | None:
+    matches = (re.search(_MODEL_FIELDS[path.name], head(path)) for path in _model_files(files))
+    return next(filter(None, (model_name(match[1].decode(errors="replace")) for match in matches if match)), None)
