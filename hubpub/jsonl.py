@@ -16,7 +16,7 @@ BLOCK_BYTES = 2**20
 MAX_LINE_BYTES = 64 * 2**20
 MAX_DEPTH = 100
 _decode = msgspec.json.Decoder().decode
-_TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
+TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
 
 
 class BadLine(ValueError):
@@ -30,7 +30,7 @@ class Block:
     file: Path
     first_line: int
     line_count: int
-    data: bytes | memoryview
+    data: bytes
 
 
 def rows(path: Path, reading: Reading) -> Iterator[Logged]:
@@ -40,7 +40,7 @@ def rows(path: Path, reading: Reading) -> Iterator[Logged]:
 
 
 def block_rows(block: Block, bad_line: Callable[[Path, int, str], None]) -> Iterator[Logged]:
-    for number, line in enumerate(bytes(block.data).split(b"\n"), block.first_line):
+    for number, line in enumerate(block.data.split(b"\n"), block.first_line):
         if line and not line.isspace():
             try:
                 yield Logged(parse_line(line), block.file, number)
@@ -72,7 +72,7 @@ def blocks(path: Path, reading: Reading, on_read: Callable[[int], None] = lambda
     yield from _last_line(path, line, b"".join(unfinished), reading)
 
 
-def count_lines(data: bytes | memoryview) -> int:
+def count_lines(data: bytes) -> int:
     import numpy as np
 
     # Several times faster than `bytes.count`, and it lets the parsing threads run.
@@ -107,11 +107,11 @@ def parse_line(line: bytes) -> Row:
     except (msgspec.MsgspecError, UnicodeError):
         row = _parse_as_python_does(line)
     except RecursionError:
-        raise BadLine(_TOO_DEEP) from None
+        raise BadLine(TOO_DEEP) from None
     if type(row) is not dict:
         raise BadLine("it is not a JSON object")
     if line.count(b"[") + line.count(b"{") > MAX_DEPTH and is_too_deep(row):
-        raise BadLine(_TOO_DEEP)
+        raise BadLine(TOO_DEEP)
     return row
 
 
@@ -135,6 +135,6 @@ def _parse_as_python_does(line: bytes) -> Any:
     except json.JSONDecodeError as error:
         raise BadLine(f"it is not valid JSON ({error.msg.removesuffix(' at')} at column {error.colno})") from None
     except RecursionError:
-        raise BadLine(_TOO_DEEP) from None
+        raise BadLine(TOO_DEEP) from None
     except ValueError:
         raise BadLine("it holds an integer of more than 4,300 digits") from None

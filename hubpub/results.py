@@ -1,6 +1,8 @@
 """What commands return. Field names are the `--json` keys, so they are a promise."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Self
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,6 +19,9 @@ class Changes:
     updated: tuple[str, ...]
     deleted: tuple[str, ...]
     notes: tuple[str, ...]
+
+    def with_notes(self, notes: Iterable[str]) -> Self:
+        return replace(self, notes=(*notes, *self.notes))
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,9 @@ from msgspec import Struct
 
 from hubpub.errors import InputError
 
+METRICS = "metrics"
+GENERATIONS = "generations"
+
 # JSON values as Python's `json` gives them: NaN, huge integers and lone surrogates included.
 Row = dict[str, Any]
 

@@ -1,2 +1,75 @@
-def command() -> None:
-    raise NotImplementedError
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import hubpub
+from hubpub.cli import options, output
+from hubpub.wording import count
+
+
+def command(
+    paths: Annotated[
+        list[Path], Argument(metavar="PATH...", help="Run folders, folders of runs, or single log files.")
+    ],
+    repo_id: options.RepoId = None,
+    to_dir: options.ToDir = None,
+    revision: options.Revision = None,
+    public: options.Public = False,
+    source_model: Annotated[str | None, Option(metavar="ID", help="The model that was trained, for the card.")] = None,
+    run_id: Annotated[str | None, Option(metavar="ID", help="Default: the logged id, else the folder's name.")] = None,
+    chain_id: Annotated[str | None, Option(metavar="ID", help="Default: the id of the chain's root run.")] = None,
+    parent: Annotated[
+        str | None, Option(metavar="RUN_ID[@STEP]", help="The run that this one resumed, and the step.")
+    ] = None,
+    replace: Annotated[bool, Option("--replace", help="Overwrite different data under the same run id.")] = False,
+    format: Annotated[str | None, Option(metavar="NAME", help="The trainer's format. Default: detected.")] = None,
+    step_column: Annotated[str | None, Option(metavar="NAME", help="The column that holds the step.")] = None,
+    reward_column: Annotated[str | None, Option(metavar="NAME", help="The column that holds the total reward.")] = None,
+    skip_bad_lines: Annotated[
+        bool, Option("--skip-bad-lines", help="Leave out broken lines, and record which in the summary.")
+    ] = False,
+    redact_secrets: Annotated[bool, Option("--redact-secrets", help="Mask tokens and keys in logged text.")] = False,
+    allow_secrets: Annotated[bool, Option("--allow-secrets", help="Publish text that looks like a key.")] = False,
+    dry_run: options.DryRun = False,
+    as_json: options.Json = False,
+) -> None:
+    """Publish runs' generations and metrics as a dataset.
+
+    One commit holds the tables, the reward curves and the card. Pushing a run again updates it.
+
+    \b
+    Examples:
+      hubpub push-generations outputs/ --repo-id lab/grpo-runs
+      hubpub push-generations outputs/run-b --parent run-a@800 --repo-id lab/grpo-runs
+      hubpub push-generations export.csv --reward-column score --to-dir preview
+    """
+    result = hubpub.push_generations(
+        paths,
+        repo_id=repo_id,
+        to_dir=to_dir,
+        revision=revision,
+        public=public,
+        source_model=source_model,
+        run_id=run_id,
+        chain_id=chain_id,
+        parent=parent,
+        replace=replace,
+        format=format,
+        step_column=step_column,
+        reward_column=reward_column,
+        skip_bad_lines=skip_bad_lines,
+        redact_secrets=redact_secrets,
+        allow_secrets=allow_secrets,
+        dry_run=dry_run,
+    )
+    output.show_notes(result.notes)
+    if as_json:
+        output.show_json(result)
+        return
+    for run in result.runs:
+        rows = f"{count(run.metrics_rows, 'metric row')}, {count(run.generations_rows, 'generation')}"
+        resumed = f", resumes {run.parent_run_id}" if run.parent_run_id else ""
+        step = "" if run.resume_step is None else f" at step {run.resume_step}"
+        output.say(f"{run.run_id} ({run.format}): {run.status}; {rows}{resumed}{step}")
+    output.show_changes(result)

@@ -1,0 +1,72 @@
+"""A chain's files: the metrics of its main line, each step once, and their curves."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from hubpub.archive import measures, records
+from hubpub.archive.records import RunRecord
+from hubpub.archive.restarts import RowKey, current_rows, row_keys
+from hubpub.archive.state import Entry
+from hubpub.rewards import find_curves
+from hubpub.run import METRICS
+from hubpub.scratch import Scratch
+from hubpub.tables.parts import Table
+from hubpub.tables.schema import MODE, STEP
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """What one run gives to the main line."""
+
+    entry: Entry
+    metrics: Table
+    # The mask of its metrics rows that are in the line.
+    kept: np.ndarray
+    # The last step that a later run built on; None for the last run.
+    until: int | None
+
+    def rows(self, scratch: Scratch) -> Table:
+        return self.metrics.filtered(self.kept, scratch)
+
+
+def signature(line: Sequence[RunRecord]) -> str:
+    return records.digest([(record.content_id, record.place) for record in line])
+
+
+def stretches(line: Sequence[Entry]) -> list[Stretch]:
+    resume_steps = [entry.record.placed.resume_step for entry in line[1:]]
+    covered: set[tuple[int | None, str]] = set()
+    found = []
+    for position, entry in enumerate(line):
+        until = min((step for step in resume_steps[position:] if step is not None), default=None)
+        metrics = entry.table(METRICS)
+        keys = row_keys(metrics)
+        kept = current_rows(keys) & np.array([_is_in_line(key, until, covered) for key in keys], bool)
+        covered.update((key.step, key.mode) for key, is_kept in zip(keys, kept, strict=True) if is_kept)
+        found.append(Stretch(entry, metrics, kept, until))
+    return found
+
+
+def _is_in_line(key: RowKey, until: int | None, covered: set[tuple[int | None, str]]) -> bool:
+    return key.step is None or ((until is None or key.step <= until) and (key.step, key.mode) not in covered)
+
+
+def draw(chain_id: str, line: Sequence[Stretch]) -> bytes:
+    from hubpub.render.curves import draw_curves
+
+    runs = [stretch.entry.record for stretch in line]
+    chosen = next((record.reward_column for record in reversed(runs) if record.reward_column), None)
+    logged = measures.joined(measures.reward_columns(s.metrics, chosen).filter(pa.array(s.kept)) for s in line)
+    curves, title = find_curves(logged, chosen), chain_id
+    if not curves.total and (means := find_curves(measures.joined(map(_means, line)), chosen)).total:
+        curves, title = means, f"{chain_id} (means of the logged generations)"
+    resumes = [(step, record.run_id) for record in runs if (step := record.placed.resume_step) is not None]
+    return draw_curves(curves, title, resumes)
+
+
+def _means(stretch: Stretch) -> pa.Table:
+    means = measures.means_table(stretch.entry.details.step_means or {STEP: [], MODE: []})
+    return means if stretch.until is None else means.filter(pa.array(means[STEP].to_numpy() <= stretch.until))

@@ -1,0 +1,61 @@
+"""Where things are in a dataset repo."""
+
+import re
+
+from hubpub.errors import InputError
+from hubpub.run import GENERATIONS, METRICS
+
+FORMAT_VERSION = 1
+INDEX = "hubpub_index.json"
+CHAIN_METRICS = "chain_metrics"
+TABLES = (GENERATIONS, METRICS)
+# In the card's order: the first that has files is the default.
+CONFIGS = {
+    GENERATIONS: "runs/*/generations.parquet",
+    METRICS: "runs/*/metrics.parquet",
+    CHAIN_METRICS: "chains/*/chain_metrics.parquet",
+}
+MAX_NAME_BYTES = 200
+_DATA_FILE = re.compile("|".join(re.escape(pattern).replace(r"\*", "[^/]+") for pattern in CONFIGS.values()))
+_SUMMARY = re.compile(r"runs/([^/]+)/run_summary\.json")
+
+
+def table_path(run_id: str, table: str) -> str:
+    return f"runs/{run_id}/{table}.parquet"
+
+
+def summary_path(run_id: str) -> str:
+    return f"runs/{run_id}/run_summary.json"
+
+
+def chain_metrics_path(chain_id: str) -> str:
+    return f"chains/{chain_id}/chain_metrics.parquet"
+
+
+def curves_path(chain_id: str) -> str:
+    return f"chains/{chain_id}/chain_reward_curves.png"
+
+
+def is_data_file(path: str) -> bool:
+    """Whether one of our configs would load this file."""
+    return bool(_DATA_FILE.fullmatch(path))
+
+
+def summarised_run(path: str) -> str | None:
+    match = _SUMMARY.fullmatch(path)
+    return match[1] if match else None
+
+
+def check_name(name: str, what: str, flag: str) -> None:
+    """Run and chain ids become folder names, which `datasets` must find by a glob and open by a URL."""
+    if name.startswith((".", "__")):
+        fault = "starts with . or __, and the Hub's file patterns skip such folders"
+    elif not name.isprintable() or re.search(r"[/\\*?\[\]]|::", name):
+        fault = "has a control character, or one of / \\ * ? [ ] ::"
+    elif not name or name != name.strip() or name.endswith("."):
+        fault = "is empty, or has a space or a dot at an end"
+    elif len(name.encode()) > MAX_NAME_BYTES:
+        fault = f"is longer than {MAX_NAME_BYTES} bytes"
+    else:
+        return
+    raise InputError(f"The {what} {name[:MAX_NAME_BYTES]!r} {fault}. Give another with {flag}.")

@@ -1,0 +1,163 @@
+"""Plan one commit for any number of runs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from hubpub.archive import layout, lineage
+from hubpub.archive.files import Files
+from hubpub.archive.inheritance import link_families
+from hubpub.archive.intake import Intake, settle
+from hubpub.archive.records import Index, RunRecord
+from hubpub.archive.request import RunOptions
+from hubpub.archive.state import Entry, changed_by_others, foreign_files, is_intact, load_index
+from hubpub.errors import InputError
+from hubpub.plan import Plan
+from hubpub.run import Source
+from hubpub.scratch import Scratch
+from hubpub.targets.base import Snapshot, Target
+from hubpub.wording import some
+
+ADDED, UPDATED, REPLACED, UNCHANGED, EMPTY, FAILED = "added", "updated", "replaced", "unchanged", "empty", "failed"
+
+
+@dataclass
+class Outcome:
+    """What became of one source."""
+
+    intake: Intake
+    status: str
+    run_id: str | None = None
+    record: RunRecord | None = None
+    error: InputError | None = None
+    notes: list[str] = field(default_factory=list)
+    was_read: bool = True
+
+
+@dataclass(frozen=True)
+class Report:
+    outcomes: list[Outcome]
+    notes: list[str]
+
+    def remember(self) -> None:
+        """Call once the plan has landed, so that the next push need not read unchanged sources."""
+        for outcome in self.outcomes:
+            if outcome.record and outcome.was_read:
+                outcome.intake.remember(outcome.record)
+
+
+class RunsPlanner:
+    """Give `plan` to `publish`. With `tolerant`, a bad source is reported in its outcome and the rest go on."""
+
+    def __init__(
+        self, items: Sequence[tuple[Source, RunOptions]], target: Target, scratch: Scratch, *, tolerant: bool = False
+    ) -> None:
+        self._intakes = [Intake(source, options, scratch, target.url) for source, options in items]
+        self._target = target
+        self._scratch = scratch
+        self._tolerant = tolerant
+
+    def plan(self, snapshot: Snapshot) -> Plan[Report]:
+        index = load_index(snapshot)
+        foreign = foreign_files(snapshot, index)
+        if foreign and not any(intake.options.replace for intake in self._intakes):
+            raise changed_by_others(foreign)
+        entries = _published_entries(index, snapshot)
+        outcomes: list[Outcome] = []
+        for intake in self._intakes:
+            outcomes.append(self._outcome(intake, entries, index, snapshot, outcomes))
+        taken = [outcome for outcome in outcomes if outcome.status not in (EMPTY, FAILED)]
+        if not taken:
+            return Plan("", Report(outcomes, []))
+        replaced = tuple(f"runs/{outcome.run_id}/" for outcome in taken if outcome.intake.options.replace)
+        if left := [path for path in foreign if path.startswith("runs/") and not path.startswith(replaced)]:
+            raise changed_by_others(left)
+
+        notes = link_families(entries, {str(outcome.run_id) for outcome in taken if outcome.was_read}, self._scratch)
+        _settle_and_place(entries)
+        files = Files(entries, index, snapshot, self._scratch)
+        deletes = files.plan(self._target)
+        for outcome in taken:
+            _conclude(outcome, entries, index)
+        report = Report(outcomes, notes + files.notes + _hidden_data(snapshot, index))
+        return Plan(_message(taken), report, files.writes, deletes)
+
+    def _outcome(
+        self, intake: Intake, entries: dict[str, Entry], index: Index, snapshot: Snapshot, earlier: list[Outcome]
+    ) -> Outcome:
+        try:
+            memory = None if intake.options.replace else intake.recall(index.runs)
+            if memory and _is_whole(index.runs[memory.run_id], index, snapshot):
+                _check_first_of_its_id(intake, memory.run_id, earlier)
+                return Outcome(intake, UNCHANGED, memory.run_id, notes=memory.notes, was_read=False)
+            if not intake.staged.tables and intake.run_id not in entries:
+                return Outcome(intake, EMPTY, notes=[*intake.reading.notes, f"{intake.source.path} has no rows yet."])
+            _check_first_of_its_id(intake, intake.run_id, earlier)
+            if intake.options.replace and not intake.staged.tables:
+                raise InputError(f"{intake.source.path} has no rows to replace {intake.run_id} with. Check the path.")
+            entries[intake.run_id] = intake.entry(entries, snapshot)
+            return Outcome(intake, UPDATED, intake.run_id, notes=list(intake.reading.notes))
+        except InputError as error:
+            if not self._tolerant:
+                raise
+            return Outcome(intake, FAILED, error=error)
+
+
+def _published_entries(index: Index, snapshot: Snapshot) -> dict[str, Entry]:
+    """Every run that still has a table, without the tables that the owner deleted."""
+    entries = {}
+    for run_id, record in index.runs.items():
+        tables = {name: t for name, t in record.tables.items() if layout.table_path(run_id, name) in snapshot.files}
+        if tables:
+            entries[run_id] = Entry(replace(record, tables=tables), snapshot)
+    return entries
+
+
+def _is_whole(record: RunRecord, index: Index, snapshot: Snapshot) -> bool:
+    return all(is_intact(snapshot, layout.table_path(record.run_id, name), index.files) for name in record.tables)
+
+
+def _check_first_of_its_id(intake: Intake, run_id: str, earlier: list[Outcome]) -> None:
+    for other in earlier:
+        if other.run_id == run_id:
+            raise InputError(
+                f"{other.intake.source.path} and {intake.source.path} both have the run id {run_id}. "
+                "Push one of them by itself, with --run-id."
+            )
+
+
+def _settle_and_place(entries: dict[str, Entry]) -> None:
+    for entry in entries.values():
+        if entry.loaded_details is not None:
+            settle(entry)
+    for run_id, place in lineage.places({run_id: entry.record for run_id, entry in entries.items()}).items():
+        entries[run_id].record = replace(entries[run_id].record, place=place)
+
+
+def _conclude(outcome: Outcome, entries: dict[str, Entry], index: Index) -> None:
+    record = outcome.record = entries[str(outcome.run_id)].record
+    old, options, place = index.runs.get(record.run_id), outcome.intake.options, record.placed
+    if old is None or old == record:
+        outcome.status = UNCHANGED if old else ADDED
+    else:
+        outcome.status = REPLACED if options.replace else UPDATED
+    if place.parent_run_id and place.parent_run_id not in entries:
+        outcome.notes.append(f"{record.run_id}: its parent {place.parent_run_id} is not in the repo yet.")
+    if options.chain_id and options.chain_id != place.chain_id:
+        outcome.notes.append(
+            f"{record.run_id} is in chain {place.chain_id}, the id that an earlier run of it was given."
+        )
+
+
+def _hidden_data(snapshot: Snapshot, index: Index) -> list[str]:
+    """Once a card declares configs, `datasets` stops looking for other data files."""
+    others = [path for path in snapshot.files if path.endswith((".parquet", ".jsonl", ".csv"))]
+    if index.runs or not (others := [path for path in others if not path.startswith(("runs/", "chains/"))]):
+        return []
+    return [f"The repo has other data ({some(others)}). It stays, and loads only if the card has a config for it."]
+
+
+def _message(taken: list[Outcome]) -> str:
+    changed = [outcome.run_id for outcome in taken if outcome.status != UNCHANGED]
+    return f"Publish {some(changed)}" if changed else "Update the card and the index"

@@ -1,0 +1,60 @@
+"""`read_rows`."""
+
+from collections.abc import Iterator
+from os import PathLike
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from hubpub.archive import layout
+from hubpub.archive.records import Index
+from hubpub.archive.state import load_index
+from hubpub.errors import InputError
+from hubpub.run import GENERATIONS
+from hubpub.scratch import scratch_space
+from hubpub.tables.batch import decode
+from hubpub.tables.conform import restore
+from hubpub.targets import open_target
+from hubpub.wording import some
+
+_ROWS_AT_A_TIME = 1000
+
+
+def read_rows(
+    folder: str | PathLike[str] | None = None,
+    config: str = GENERATIONS,
+    *,
+    repo_id: str | None = None,
+    revision: str | None = None,
+    run_id: str | None = None,
+) -> Iterator[dict[str, Any]]:
+    """Stream a published table's rows as they were logged, with `json_fields` and `other_fields` undone.
+
+    `config` is `generations`, `metrics` or `chain_metrics`. A row has every column of its config, with None for
+    a key that it lacked; spread objects stay as `name/key`; `timestamp_utc` is ISO text.
+    All rows come from one state of the repo, so a push to a folder waits until the iterator ends or is closed.
+    """
+    if config not in layout.CONFIGS:
+        raise InputError(f"There is no config {config!r}. Choose from {some(layout.CONFIGS)}.")
+    with scratch_space() as scratch:
+        target = open_target("dataset", scratch, repo_id=repo_id, folder=folder, revision=revision)
+        with target.snapshot() as snapshot:
+            index = load_index(snapshot)
+            for path in _paths(index, config, run_id, target.name):
+                record = index.runs[path.split("/")[1]].tables[config] if config in layout.TABLES else None
+                with pq.ParquetFile(snapshot.fetch(path)) as file:
+                    for batch in file.iter_batches(_ROWS_AT_A_TIME):
+                        rows = decode(restore(pa.table(batch), record.kinds if record else {}))
+                        yield from (row for row in rows if run_id in (None, row["run_id"]))
+
+
+def _paths(index: Index, config: str, run_id: str | None, repo_name: str) -> list[str]:
+    if not index.runs:
+        raise InputError(f"{repo_name} holds no runs that hubpub published. Check its name.")
+    if run_id is not None and run_id not in index.runs:
+        raise InputError(f"{repo_name} has no run {run_id!r}. It has {some(index.runs)}.")
+    runs = [run for run in index.runs.values() if run_id in (None, run.run_id)]
+    if config == layout.CHAIN_METRICS:
+        return sorted(index.files.keys() & {layout.chain_metrics_path(run.placed.chain_id) for run in runs})
+    return sorted(index.files.keys() & {layout.table_path(run.run_id, config) for run in runs})

@@ -1,0 +1,172 @@
+"""Parse a block with Arrow's reader, or decline wherever the result could differ from the exact path's.
+
+The reader is always given a schema, so it never guesses that text is a date, and refuses a block with other fields.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+
+from hubpub.jsonl import Block
+from hubpub.run import Row
+from hubpub.staging.rules import RUN_DIR, Rules, last_part
+from hubpub.tables import kinds as k
+from hubpub.tables.batch import Batch, cells_by_field, json_text
+from hubpub.tables.fixed_columns import UNKNOWN
+from hubpub.tables.schema import JSON_FIELDS, LINEAGE, MODE, OTHER_FIELDS, STEP, TIMESTAMP, choose_columns
+
+# Arrow holds a cell for every row and column, so a sparse table is cut well before it is large in bytes.
+MAX_CELLS = 4_000_000
+_Columns = dict[str, pa.Array]
+
+
+class _Declined(Exception):
+    pass
+
+
+def shape_of(rows: Sequence[Row], rules: Rules) -> pa.Schema | None:
+    """The schema to parse such rows with, or None if they need JSON text."""
+    try:
+        return None if rules.inherited_runs else pa.schema(_fields(rows, rules, nested=False))
+    except (_Declined, UnicodeEncodeError):
+        return None
+
+
+def parse(block: Block, shape: pa.Schema, rules: Rules) -> tuple[Batch, str | None] | None:
+    """The block's rows, and the JSON text of the lineage fields that they share."""
+    if block.line_count * len(shape) > MAX_CELLS:
+        return None
+    try:
+        table = pyarrow.json.read_json(
+            pa.BufferReader(block.data),
+            pyarrow.json.ReadOptions(use_threads=False, block_size=len(block.data) + 1),
+            pyarrow.json.ParseOptions(explicit_schema=shape, unexpected_field_behavior="error"),
+        )
+        # Arrow lets a line hold two objects, or an object span two lines.
+        _require(len(table) == block.line_count)
+        leaves = list(_leaves(table.column_names, table.combine_chunks().to_batches()[0].columns))
+        _require(len(dict(leaves)) == len(leaves))
+        return _batch(dict(leaves), len(table), rules)
+    except (pa.ArrowInvalid, _Declined):
+        return None
+
+
+def _require(condition: object) -> None:
+    if not condition:
+        raise _Declined
+
+
+def _fields(rows: Sequence[Row], rules: Rules, *, nested: bool) -> Iterator[pa.Field]:
+    for name, cells in cells_by_field(rows).items():
+        values = [value for value in cells.values() if value is not None]
+        if values and (nested or rules.spreads(name)) and all(type(value) is dict and value for value in values):
+            _require(name not in (STEP, MODE, *LINEAGE))
+            yield pa.field(name, pa.struct(_fields(values, rules, nested=True)))
+        else:
+            kind = k.typed_kind(values)
+            _require(kind)
+            yield pa.field(name, pa.null() if kind == k.NULL else k.arrow_type(str(kind)))
+
+
+def _leaves(names: Sequence[str], columns: Sequence[pa.Array]) -> Iterator[tuple[str, pa.Array]]:
+    for name, column in zip(names, columns, strict=True):
+        if not pa.types.is_struct(column.type):
+            yield name, column
+            continue
+        children = column.flatten()
+        if min(child.null_count for child in children) > column.null_count:
+            # An object with no value in it may have been `{}`, which is kept as JSON text.
+            has_value = np.logical_or.reduce([child.is_valid().to_numpy(zero_copy_only=False) for child in children])
+            _require(has_value.sum() == len(column) - column.null_count)
+        yield from _leaves([f"{name}/{child.name}" for child in column.type], children)
+
+
+def _batch(columns: _Columns, size: int, rules: Rules) -> tuple[Batch, str | None]:
+    _apply(rules, columns, size)
+    step, mode = columns.pop(STEP, None), columns.pop(MODE, None)
+    # With no step a line may have been a bare `null`, which Arrow reads as a row.
+    _require(step is not None and pa.types.is_int64(step.type) and not step.null_count)
+    lineage = {name: value for name in LINEAGE if name in columns and (value := _only(columns.pop(name))) is not None}
+    kinds = {name: _kind(column) for name, column in columns.items()}
+    valued = {name: columns[name] for name, kind in kinds.items() if kind != k.NULL}
+    _require(all(kinds[name] == k.TEXT for name in rules.as_text & valued.keys()))
+    if TIMESTAMP in valued:
+        valued[TIMESTAMP], kinds[TIMESTAMP] = _timestamps(valued[TIMESTAMP]), k.TIME
+    if RUN_DIR in valued:
+        run_dir = _only(valued[RUN_DIR])
+        _require(type(run_dir) is str)
+        valued[RUN_DIR] = pa.repeat(last_part(str(run_dir)), size)
+    _require(valued.keys() <= choose_columns(kinds).keys())
+    nulls = pa.nulls(size, pa.string())
+    table = pa.table({STEP: step, MODE: _modes(mode, size, rules), **valued, JSON_FIELDS: nulls, OTHER_FIELDS: nulls})
+    return Batch(table, kinds), json_text(lineage) if lineage else None
+
+
+def _apply(rules: Rules, columns: _Columns, size: int) -> None:
+    """`Rules.flatten` for whole columns, where it does the same in every row."""
+
+    def is_free(name: str) -> bool:
+        nulls = columns[name].null_count if name in columns else size
+        _require(nulls in (0, size))
+        return nulls == size
+
+    for old, new in rules.moves:
+        if old in columns and is_free(new):
+            columns[new] = columns.pop(old)
+    for name, value in rules.defaults.items():
+        if is_free(name):
+            _require(type(value) in (str, int, float, bool))
+            columns[name] = pa.repeat(value, size)
+    if rules.reward_column in columns and is_free("reward"):
+        columns["reward"] = columns[rules.reward_column]
+
+
+def _only(column: pa.Array) -> object:
+    _require(not pa.types.is_list(column.type) and not pa.types.is_floating(column.type))
+    values = pc.unique(column)
+    _require(len(values) == 1)
+    return values[0].as_py()
+
+
+def _modes(column: pa.Array | None, size: int, rules: Rules) -> pa.Array:
+    if column is None or column.null_count:
+        _require(not rules.is_metrics and (column is None or column.null_count == size))
+        return pa.repeat(UNKNOWN, size)
+    _require(pa.types.is_string(column.type) and all(mode.isprintable() for mode in pc.unique(column).to_pylist()))
+    return column
+
+
+def _timestamps(column: pa.Array) -> pa.Array:
+    _require(pa.types.is_string(column.type))
+    # Arrow reads the year 0, which Python cannot give back.
+    ends = pc.min_max(column).as_py()
+    _require("1000" <= ends["min"] <= ends["max"] < "9000")
+    try:
+        return column.cast(k.arrow_type(k.TIME))
+    except pa.ArrowInvalid:
+        return column.cast(pa.timestamp("us")).cast(k.arrow_type(k.TIME))
+
+
+def _kind(column: pa.Array) -> k.Kind:
+    if column.null_count == len(column):
+        return k.NULL
+    if pa.types.is_list(column.type):
+        items = column.flatten()
+        if len(items) and pa.types.is_struct(items.type):
+            _require(not any(child.null_count for child in items.flatten()))
+            return k.MESSAGES
+        # The column's type came from other blocks, so lists that hold no value must not pass for that kind.
+        _require(len(items) > items.null_count or column.type == k.arrow_type(k.EMPTY_LIST))
+        return k.LIST + _kind(items) if len(items) else k.EMPTY_LIST
+    if pa.types.is_string(column.type) or pa.types.is_boolean(column.type):
+        return k.TEXT if pa.types.is_string(column.type) else k.BOOL
+    ends = pc.min_max(column).as_py()
+    largest = max(-ends["min"], ends["max"])
+    if pa.types.is_integer(column.type):
+        return k.INT if largest <= k.LARGEST_EXACT_FLOAT else k.BIG_INT
+    # A float this large may be an integer that was rounded on the way in.
+    _require(largest < k.LARGEST_EXACT_FLOAT)
+    return k.FLOAT

@@ -1,0 +1,86 @@
+"""Cut logs into chunks of work. A chunk ends where a step does, so that in a log written in order none overlap."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from hubpub import jsonl
+from hubpub.jsonl import Block
+from hubpub.run import JsonLines, Log, Logged, Reading
+from hubpub.staging.rules import Rules
+
+CHUNK_BYTES = 12 * 2**20
+_STEP = re.compile(rb'"(?:global_)?step": ?(\d+)')
+
+
+@dataclass(frozen=True)
+class Piece:
+    """About a block's worth of one log: lines still to parse, or a reader's rows."""
+
+    content: Block | Sequence[Logged]
+    size: int
+    rules: Rules
+
+
+def chunks(
+    logs: Iterable[Log], rules: Rules, reading: Reading, on_read: Callable[[int], None]
+) -> Iterator[list[Piece]]:
+    chunk: list[Piece] = []
+    size = 0
+    for piece in _pieces(logs, rules, reading, on_read):
+        if size >= CHUNK_BYTES or size + piece.size > 2 * CHUNK_BYTES:
+            head, tail = _split_at_new_step(chunk[-1], piece) if chunk and size < 2 * CHUNK_BYTES else (None, piece)
+            if tail:
+                if done := [*chunk, *filter(None, [head])]:
+                    yield done
+                chunk, size, piece = [], 0, tail
+        chunk.append(piece)
+        size += piece.size
+    if chunk:
+        yield chunk
+
+
+def _pieces(logs: Iterable[Log], rules: Rules, reading: Reading, on_read: Callable[[int], None]) -> Iterator[Piece]:
+    for log in logs:
+        if isinstance(log, JsonLines):
+            own_rules = replace(rules, rename=log.rename, defaults=log.defaults)
+            yield from (Piece(block, len(block.data), own_rules) for block in jsonl.blocks(log.path, reading, on_read))
+            continue
+        rows: list[Logged] = []
+        size = 0
+        for logged in log():
+            if jsonl.is_too_deep(logged.row):
+                reading.bad_line(logged.file, logged.line, jsonl.TOO_DEEP)
+                continue
+            rows.append(logged)
+            size += sum(8 if type(value) is float else 8 + len(str(value)) for value in logged.row.values())
+            if size >= jsonl.BLOCK_BYTES:
+                yield Piece(rows, size, rules)
+                rows, size = [], 0
+        if rows:
+            yield Piece(rows, size, rules)
+
+
+def _split_at_new_step(previous: Piece, piece: Piece) -> tuple[Piece | None, Piece | None]:
+    """What of `piece` belongs to the step that `previous` ends in, and the rest. A wrong guess only costs time."""
+    step, content = _steps(previous)[-1], piece.content
+    steps = _steps(piece)
+    if step is None or piece.size > CHUNK_BYTES or steps[0] != step:
+        return None, piece
+    at = bisect_left(range(len(steps)), True, key=lambda index: steps[index] != step)
+    if at == len(steps):
+        return piece, None
+    if not isinstance(content, Block):
+        size = piece.size * at // len(steps)
+        return Piece(content[:at], size, piece.rules), Piece(content[at:], piece.size - size, piece.rules)
+    size = len(content.data) - len(content.data.split(b"\n", at)[-1])
+    head = Block(content.file, content.first_line, at, content.data[:size])
+    tail = Block(content.file, content.first_line + at, content.line_count - at, content.data[size:])
+    return Piece(head, size, piece.rules), Piece(tail, piece.size - size, piece.rules)
+
+
+def _steps(piece: Piece) -> list[object]:
+    if isinstance(piece.content, Block):
+        return [match and match[1] for match in map(_STEP.search, piece.content.data.split(b"\n")[:-1])]
+    return [logged.row.get("global_step", logged.row.get("step")) for logged in piece.content]

@@ -1,0 +1,187 @@
+"""Stage one table's logs: parse, scan, sort and compress chunk by chunk, on every core."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hubpub import jsonl
+from hubpub.jsonl import Block
+from hubpub.parallel import ordered_map
+from hubpub.run import Log, Logged, Reading, Row
+from hubpub.scratch import Scratch
+from hubpub.staging import bulk
+from hubpub.staging.chunks import Piece, chunks
+from hubpub.staging.rules import Rules
+from hubpub.staging.secrets import Policy, Redactor, may_hold_secret
+from hubpub.tables import kinds as k
+from hubpub.tables.batch import Batch, encode
+from hubpub.tables.conform import concat
+from hubpub.tables.parts import Part, Table, save_part
+from hubpub.tables.schema import MAX_COLUMNS, choose_columns
+from hubpub.tables.sorting import merged, sorted_rows
+
+# Each worker holds about 60 MB, and one thread reading the file cannot feed many more than this.
+MOST_WORKERS = 8
+MAX_PART_BYTES = 48 * 2**20
+_ROWS_PER_BATCH = bulk.MAX_CELLS // MAX_COLUMNS
+
+
+@dataclass
+class Staged:
+    """What a chunk, or a whole table, came to."""
+
+    parts: list[Part] = field(default_factory=list)
+    kinds: dict[str, k.Kind] = field(default_factory=dict)
+    # The JSON text of each distinct set of lineage fields in the rows, the latest last.
+    lineages: dict[str, None] = field(default_factory=dict)
+    masked: Counter[str] = field(default_factory=Counter)
+    inherited_rows: int = 0
+    # Fields that were held as floats at some point, and fields that may have been logged as integers.
+    floats: set[str] = field(default_factory=set)
+    wholes: set[str] = field(default_factory=set)
+
+    @property
+    def table(self) -> Table:
+        return Table(self.parts, choose_columns(self.kinds))
+
+    @property
+    def blurred(self) -> frozenset[str]:
+        """Text columns in which a logged 12 may have become 12.0 before the text turned up."""
+        return frozenset(name for name in self.floats & self.wholes if self.kinds[name] == k.TEXT)
+
+    def add(self, other: "Staged") -> None:
+        self.parts += other.parts
+        for name, kind in other.kinds.items():
+            self.kinds[name] = k.join(self.kinds.get(name, kind), kind)
+        for lineage in other.lineages:
+            self.saw_lineage(lineage)
+        self.masked += other.masked
+        self.inherited_rows += other.inherited_rows
+        self.floats |= other.floats
+        self.wholes |= other.wholes
+
+    def saw_lineage(self, lineage: str | None) -> None:
+        if lineage:
+            self.lineages.pop(lineage, None)
+            self.lineages[lineage] = None
+
+
+def stage_logs(
+    logs: Sequence[Log],
+    rules: Rules,
+    reading: Reading,
+    secrets: Policy,
+    scratch: Scratch,
+    on_read: Callable[[int], None] = lambda _: None,
+) -> Staged:
+    def stage_chunk(pieces: list[Piece]) -> Staged:
+        return _Chunk(reading, Redactor(secrets)).stage(pieces, scratch)
+
+    staged = Staged()
+    for done in ordered_map(stage_chunk, chunks(logs, rules, reading, on_read), MOST_WORKERS):
+        staged.add(done)
+    if not rules.is_metrics:
+        staged.parts = list(merged(staged.table, scratch).parts)
+    return staged
+
+
+class _Chunk:
+    """A chunk learns from its own rows alone, so its bytes do not depend on threads or on what follows it."""
+
+    def __init__(self, reading: Reading, redactor: Redactor) -> None:
+        self._reading = reading
+        self._redactor = redactor
+        self._staged = Staged(masked=redactor.masked)
+        self._sample: list[Row] = []
+        self._shape: pa.Schema | None = None
+
+    def stage(self, pieces: list[Piece], scratch: Scratch) -> Staged:
+        rules = pieces[0].rules
+        self._sample = [row for piece in pieces if isinstance(piece.content, Block) for row in _ends(piece.content)]
+        self._shape = bulk.shape_of(self._sample, rules) if self._sample else None
+        for group in _packed(self._all_batches(pieces)):
+            batch = concat(group)
+            table = batch.table if rules.is_metrics else sorted_rows(batch.table)
+            self._staged.add(Staged([save_part(table, scratch, batch.stashed)], dict(batch.kinds)))
+        return self._staged
+
+    def _all_batches(self, pieces: list[Piece]) -> Iterator[Batch]:
+        while pieces:
+            # Taken off the list, so that the raw lines are freed as they are parsed.
+            for batch in self._batches(pieces.pop(0)):
+                self._watch_numbers(batch)
+                yield batch
+
+    def _batches(self, piece: Piece) -> Iterator[Batch]:
+        content, rules = piece.content, piece.rules
+        if isinstance(content, Block):
+            parsed = bulk.parse(content, self._shape, rules) if self._shape else None
+            if parsed and not self._is_suspect(parsed[0]):
+                self._staged.saw_lineage(parsed[1])
+                yield parsed[0]
+                return
+            content = list(jsonl.block_rows(content, self._reading.bad_line))
+            if self._shape:
+                self._learn_shape([logged.row for logged in content], rules)
+        for start in range(0, len(content), _ROWS_PER_BATCH):
+            if batch := self._exact(content[start : start + _ROWS_PER_BATCH], rules):
+                yield batch
+
+    def _learn_shape(self, rows: list[Row], rules: Rules) -> None:
+        if (shape := bulk.shape_of(self._sample + rows, rules)) and shape != self._shape:
+            self._sample, self._shape = self._sample + rows, shape
+
+    def _exact(self, rows: Sequence[Logged], rules: Rules) -> Batch | None:
+        flat = list(filter(None, (rules.flatten(logged.row) for logged in rows)))
+        batch = encode([row for row, _ in flat], as_text=rules.as_text)
+        if self._is_suspect(batch):
+            flat = list(filter(None, (rules.flatten(logged.row) for logged in self._redactor.rows(rows))))
+            batch = encode([row for row, _ in flat], as_text=rules.as_text)
+        self._staged.inherited_rows += len(rows) - len(flat)
+        for _, lineage in flat:
+            self._staged.saw_lineage(lineage)
+        return batch if flat else None
+
+    def _is_suspect(self, batch: Batch) -> bool:
+        return self._redactor.policy != "allow" and may_hold_secret(batch)
+
+    def _watch_numbers(self, batch: Batch) -> None:
+        for name, kind in batch.kinds.items():
+            if kind.endswith(k.FLOAT):
+                self._staged.floats.add(name)
+            if name not in self._staged.wholes and _may_have_integers(batch, name, kind):
+                self._staged.wholes.add(name)
+
+
+def _may_have_integers(batch: Batch, name: str, kind: k.Kind) -> bool:
+    if kind != k.FLOAT or batch.table.schema.get_field_index(name) < 0:
+        return kind.endswith((k.INT, k.FLOAT))
+    return bool(pc.any(pc.equal(batch.table[name], pc.floor(batch.table[name]))).as_py())
+
+
+def _ends(block: Block) -> Iterator[Row]:
+    data = block.data
+    for line in (data[: data.find(b"\n")], data[data.rfind(b"\n", 0, -1) + 1 :]):
+        with suppress(jsonl.BadLine):
+            yield jsonl.parse_line(line)
+
+
+def _packed(batches: Iterator[Batch]) -> Iterator[list[Batch]]:
+    """Batches for one row group each: usually all of a chunk, fewer where they are sparse or very large."""
+    group: list[Batch] = []
+    names: set[str] = set()
+    rows = size = 0
+    for batch in batches:
+        names.update(batch.table.column_names)
+        rows, size = rows + len(batch.table), size + batch.table.get_total_buffer_size()
+        if group and (rows * min(len(names), MAX_COLUMNS) > bulk.MAX_CELLS or size > MAX_PART_BYTES):
+            yield group
+            group, names = [], set(batch.table.column_names)
+            rows, size = len(batch.table), batch.table.get_total_buffer_size()
+        group.append(batch)
+    if group:
+        yield group

@@ -1,0 +1,94 @@
+"""How a logged row becomes a flat one: its step, its mode, spread objects, and lineage set aside."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from hubpub.run import Row
+from hubpub.tables.batch import json_text
+from hubpub.tables.fixed_columns import EVAL, TRAIN, UNKNOWN
+from hubpub.tables.schema import LINEAGE, MODE, STEP
+
+RUN_DIR = "run_dir"
+KEPT_PREFIX = "logged_"
+_EVAL_KEY = re.compile(r"(eval|val|validation|test)[_/-]")
+_TRAIN_KEYS = ("loss", "reward", "grad_norm", "critic/score/mean", "train/loss", "train/reward", "train_loss")
+
+
+@dataclass(frozen=True)
+class Rules:
+    is_metrics: bool
+    step_column: str | None = None
+    reward_column: str | None = None
+    rename: Mapping[str, str] = field(default_factory=dict)
+    defaults: Row = field(default_factory=dict)
+    # The last three are learnt from a first reading, where it shows that a second one is needed.
+    as_text: frozenset[str] = frozenset()
+    inherited_runs: frozenset[str] = frozenset()
+    kept_lineage: frozenset[str] = frozenset()
+
+    @cached_property
+    def moves(self) -> list[tuple[str, str]]:
+        """Old and new key, in order. A move happens in a row that has a value for the old and none for the new."""
+        moves = list(self.rename.items())
+        if self.step_column and self.step_column != STEP:
+            moves += [(STEP, KEPT_PREFIX + STEP), (self.step_column, STEP)]
+        return [*moves, ("step", STEP), *((name, KEPT_PREFIX + name) for name in sorted(self.kept_lineage))]
+
+    def spreads(self, key: str) -> bool:
+        return self.is_metrics or key.startswith("reward")
+
+    def flatten(self, logged: Row) -> tuple[Row, str | None] | None:
+        """The flat row and the JSON text of its lineage fields, or None for a row that the run inherited."""
+        if self.inherited_runs and str(logged.get("run_id")) in self.inherited_runs:
+            return None
+        row = self._spread(logged) if dict in map(type, logged.values()) else dict(logged)
+        for old, new in self.moves:
+            if old in row and row.get(new) is None:
+                row[new] = row.pop(old)
+        for key, value in self.defaults.items():
+            if row.get(key) is None:
+                row[key] = value
+        if self.reward_column in row and row.get("reward") is None:
+            row["reward"] = row[self.reward_column]
+        if row.get(MODE) is None:
+            row[MODE] = _mode_by_keys(row) if self.is_metrics else UNKNOWN
+        if type(row.get(RUN_DIR)) is str:
+            row[RUN_DIR] = last_part(row[RUN_DIR])
+        lineage = {name: value for name in LINEAGE if (value := row.pop(name, None)) is not None}
+        return row, json_text(lineage) if lineage else None
+
+    def _spread(self, logged: Row) -> Row:
+        row = dict(logged)
+        for key, value in logged.items():
+            if type(value) is dict and value and self.spreads(key) and key not in _NEVER_SPREAD:
+                leaves = list(_leaves(value, key))
+                flat = dict(leaves)
+                # `a/b` beside `{"a": {"b": ...}}` would lose one of the two, so that object stays whole.
+                if len(flat) == len(leaves) and row.keys().isdisjoint(flat):
+                    del row[key]
+                    row.update(flat)
+        return row
+
+
+_NEVER_SPREAD = {STEP, MODE, *LINEAGE}
+
+
+def last_part(path: str) -> str:
+    return re.split(r"[/\\]", path.rstrip("/\\"))[-1]
+
+
+def _leaves(value: Row, prefix: str) -> Iterator[tuple[str, Any]]:
+    for key, item in value.items():
+        if type(item) is dict and item:
+            yield from _leaves(item, f"{prefix}/{key}")
+        else:
+            yield f"{prefix}/{key}", item
+
+
+def _mode_by_keys(row: Row) -> str:
+    if any(row.get(key) is not None for key in _TRAIN_KEYS):
+        return TRAIN
+    return EVAL if any(value is not None and _EVAL_KEY.match(key) for key, value in row.items()) else TRAIN

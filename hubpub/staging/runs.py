@@ -1,0 +1,131 @@
+"""Stage a whole run: both tables, and what its rows say about its lineage."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import msgspec
+
+from hubpub import progress
+from hubpub.run import GENERATIONS, METRICS, JsonLines, Lineage, Log, Reading, Row, Run, Source
+from hubpub.scratch import Scratch
+from hubpub.staging.logs import Staged, stage_logs
+from hubpub.staging.rules import KEPT_PREFIX, RUN_DIR, Rules, last_part
+from hubpub.staging.secrets import Policy, Redactor
+from hubpub.tables.batch import json_text
+from hubpub.tables.parts import Table
+from hubpub.tables.schema import LINEAGE
+from hubpub.text_files import readable
+from hubpub.wording import count, some
+
+
+@dataclass(frozen=True)
+class StagedRun:
+    # With its lineage completed from the rows, and secrets dealt with.
+    run: Run
+    # Only tables that have rows.
+    tables: Mapping[str, Table]
+    lineage_in_rows: Lineage
+    masked: Mapping[str, int]
+
+
+def stage_run(source: Source, reading: Reading, secrets: Policy, scratch: Scratch) -> StagedRun:
+    run = source.read(reading)
+    logs = {name: found for name, found in ((METRICS, run.metrics), (GENERATIONS, run.generations)) if found}
+
+    def stage(name: str, rules: Rules) -> Staged:
+        with progress.task(f"Reading {source.name}: {name}", _size(logs[name])) as advance:
+            return stage_logs(logs[name], rules, reading, secrets, scratch, advance)
+
+    first_rules = {name: Rules(name == METRICS, reading.step_column, reading.reward_column) for name in logs}
+    staged = {name: stage(name, rules) for name, rules in first_rules.items()}
+    in_rows, inherited, varying = _sort_out_lineage(list(staged.values()), run.lineage)
+    for name, rules in first_rules.items():
+        # Seldom needed, and known only at the end of a log, so a second reading is cheaper than a look ahead.
+        if staged[name].blurred or (staged[name].lineages and (inherited or varying)):
+            learnt = replace(rules, as_text=staged[name].blurred, inherited_runs=inherited, kept_lineage=varying)
+            staged[name] = stage(name, learnt)
+
+    if left_out := sum(table.inherited_rows for table in staged.values()):
+        reading.note(
+            f"{source.name}: {count(left_out, 'row')} inherited from {some(sorted(inherited))} left out. "
+            "Push that run too to publish them."
+        )
+    for name in sorted(varying):
+        reading.note(f"{source.name}: the rows' {name} is not one value for the run, so it is in {KEPT_PREFIX}{name}.")
+
+    redactor = Redactor(secrets, sum((table.masked for table in staged.values()), Counter()))
+    (in_rows,) = _cleaned(redactor, f"{source.path}, lineage fields of the rows", in_rows)
+    tables = {name: table.table for name, table in staged.items() if table.parts}
+    return StagedRun(_clean_facts(run, in_rows, source, redactor), tables, in_rows, redactor.masked)
+
+
+def _size(logs: Sequence[Log]) -> int | None:
+    total = 0
+    for log in logs:
+        if not isinstance(log, JsonLines):
+            return None
+        with readable(log.path):
+            total += log.path.stat().st_size
+    return total
+
+
+def _sort_out_lineage(tables: Sequence[Staged], declared: Lineage) -> tuple[Lineage, frozenset[str], frozenset[str]]:
+    """The lineage that the run's own rows agree on, the ancestors that have rows here, and fields that vary."""
+    logged: list[Row] = [json.loads(text) for table in reversed(tables) for text in table.lineages]
+    parents = {str(facts["run_id"]): str(facts.get("parent_run_id") or "") for facts in logged if "run_id" in facts}
+    own = declared.run_id or next((str(facts["run_id"]) for facts in reversed(logged) if "run_id" in facts), "")
+    ancestors: list[str] = []
+    parent = declared.parent_run_id or parents.get(own)
+    while own in parents and parent and parent != own and parent not in ancestors:
+        ancestors.append(parent)
+        parent = parents.get(parent)
+
+    inherited = frozenset(ancestors) & parents.keys()
+    own_rows = [facts for facts in logged if str(facts.get("run_id")) not in inherited]
+    agreed: Row = {}
+    varying = set()
+    for name in LINEAGE:
+        values = list({json_text(facts[name]): facts[name] for facts in own_rows if name in facts}.values())
+        if len(values) == 1 and _is_lineage(name, values[0]):
+            agreed[name] = values[0]
+        elif values:
+            varying.add(name)
+    return Lineage.from_logged(agreed), frozenset(inherited), frozenset(varying)
+
+
+def _is_lineage(name: str, value: object) -> bool:
+    try:
+        Lineage.from_logged({name: value})
+    except ValueError:
+        return False
+    return True
+
+
+def _cleaned(redactor: Redactor, place: str, lineage: Lineage) -> list[Lineage]:
+    return [Lineage(**facts) for facts in redactor.values([(place, msgspec.structs.asdict(lineage))])]
+
+
+def _clean_facts(run: Run, in_rows: Lineage, source: Source, redactor: Redactor) -> Run:
+    summary, reward_state, source_model = redactor.values(
+        [
+            (str(source.path / "run_summary.json"), _without_run_dirs(run.summary)),
+            (str(source.path / "reward_state.json"), run.reward_state),
+            (f"{source.path}, the source model", run.source_model),
+        ]
+    )
+    (declared,) = _cleaned(redactor, str(source.path / "lineage.json"), run.lineage)
+    lineage = Lineage(**msgspec.to_builtins(in_rows) | msgspec.to_builtins(declared))
+    return replace(run, lineage=lineage, summary=summary, reward_state=reward_state, source_model=source_model)
+
+
+def _without_run_dirs(value: object) -> object:
+    if isinstance(value, list):
+        return list(map(_without_run_dirs, value))
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: last_part(item) if key.endswith(RUN_DIR) and isinstance(item, str) else _without_run_dirs(item)
+        for key, item in value.items()
+    }

@@ -1,0 +1,153 @@
+"""Python rows to Arrow and back, exactly. Every faster path must give what this one gives."""
+
+import json
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Any
+
+import pyarrow as pa
+
+from hubpub.run import Row
+from hubpub.tables import kinds as k
+from hubpub.tables.fixed_columns import FIXED_READERS
+from hubpub.tables.kinds import Kind, Kinds
+from hubpub.tables.schema import JSON_FIELDS, MODE, OTHER_FIELDS, STEP, TIMESTAMP, choose_columns
+
+Cells = dict[int, Any]
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Rows in memory. The table has the fixed columns, and one for each chosen field that has a value."""
+
+    table: pa.Table
+    # Every logged field but the step and the mode, whether it has a column or not.
+    kinds: Kinds
+
+    @property
+    def stashed(self) -> frozenset[str]:
+        """Fields whose values are in `other_fields`, and may get a column in a larger table."""
+        columns = set(self.table.column_names)
+        return frozenset(name for name, kind in self.kinds.items() if kind != k.NULL and name not in columns)
+
+
+def json_text(value: Any) -> str:
+    text = _encode(value)
+    # UTF-8 cannot hold a lone surrogate, and its backslash form is the JSON escape for it.
+    return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
+
+
+@lru_cache(maxsize=1024)
+def json_fields_text(names: tuple[str, ...]) -> str:
+    return json.dumps(sorted(names), ensure_ascii=False)
+
+
+def cells_by_field(rows: Sequence[Row]) -> dict[str, Cells]:
+    fields: dict[str, Cells] = defaultdict(dict)
+    for index, row in enumerate(rows):
+        for name, value in row.items():
+            fields[name][index] = value
+    return dict(fields)
+
+
+def encode(rows: Sequence[Row], *, as_text: Collection[str] = (), placed: Kinds | None = None) -> Batch:
+    """`placed` names the fields to give a column, and their kinds; by default the rows decide."""
+    size = len(rows)
+    fields = cells_by_field(rows)
+    others: dict[int, Row] = defaultdict(dict)
+    marks: dict[int, tuple[str, ...]] = defaultdict(tuple)
+    columns = {name: _fixed_column(name, fields.pop(name, {}), size, others) for name in (STEP, MODE)}
+    kinds = {name: _kind(name, cells, as_text) for name, cells in fields.items()}
+    placed = choose_columns(kinds) if placed is None else placed
+
+    for name, cells in sorted(fields.items()):
+        if kinds[name] == k.NULL:
+            continue
+        if name not in placed:
+            _stash(name, cells, others)
+        elif name == TIMESTAMP:
+            columns[name] = _fixed_column(name, cells, size, others)
+        elif placed[name] == k.TEXT:
+            columns[name] = _text_column(name, cells, size, marks)
+        else:
+            columns[name] = _column(cells, size, placed[name])
+
+    columns[JSON_FIELDS] = _column({index: json_fields_text(names) for index, names in marks.items()}, size, k.TEXT)
+    columns[OTHER_FIELDS] = _column(
+        {i: json_text(dict(sorted(row.items()))) for i, row in others.items()}, size, k.TEXT
+    )
+    return Batch(pa.table(columns), kinds)
+
+
+def decode(table: pa.Table) -> list[Row]:
+    """The rows as they were logged, with a timestamp as ISO text."""
+    rows: list[Row] = table.to_pylist()
+    for row in rows:
+        if isinstance(moment := row.get(TIMESTAMP), datetime):
+            row[TIMESTAMP] = moment.astimezone(UTC).isoformat().replace("+00:00", "Z")
+        for name in json.loads(marked) if (marked := row.pop(JSON_FIELDS)) else ():
+            row[name] = json.loads(row[name])
+        if others := row.pop(OTHER_FIELDS):
+            row.update(json.loads(others))
+    return rows
+
+
+def _kind(name: str, cells: Cells, as_text: Collection[str]) -> Kind:
+    kind = k.typed_kind(cells.values()) or k.TEXT
+    if kind == k.NULL:
+        return kind
+    if name == TIMESTAMP:
+        return k.TIME
+    if name in as_text or (kind in (k.MESSAGES, k.LIST + k.TEXT) and _has_surrogate(list(cells.values()))):
+        return k.TEXT
+    return kind
+
+
+def _has_surrogate(value: Any) -> bool:
+    try:
+        (value if type(value) is str else _encode(value)).encode()
+    except UnicodeEncodeError:
+        return True
+    return False
+
+
+def _column(cells: Mapping[int, Any], size: int, kind: Kind) -> pa.Array:
+    if not cells:
+        return pa.nulls(size, k.arrow_type(kind))
+    return pa.array(list(map(cells.get, range(size))), k.arrow_type(kind))
+
+
+def _text_column(name: str, cells: Cells, size: int, marks: dict[int, tuple[str, ...]]) -> pa.Array:
+    def with_json(odd: list[int]) -> pa.Array:
+        column = _column(cells | {index: json_text(cells[index]) for index in odd}, size, k.TEXT)
+        for index in odd:
+            marks[index] += (name,)
+        return column
+
+    not_text = [index for index, value in cells.items() if type(value) is not str and value is not None]
+    try:
+        return with_json(not_text)
+    except UnicodeEncodeError:
+        return with_json(not_text + [i for i, value in cells.items() if type(value) is str and _has_surrogate(value)])
+
+
+def _fixed_column(name: str, cells: Cells, size: int, others: dict[int, Row]) -> pa.Array:
+    """These columns never change type, so a value that they cannot hold exactly is also kept in `other_fields`."""
+    kind, read = FIXED_READERS[name]
+    stored: Cells = {}
+    for index, value in cells.items():
+        if value is not None:
+            stored[index], is_exact = read(value)
+            if not is_exact:
+                others[index][name] = value
+    return _column(stored, size, kind)
+
+
+def _stash(name: str, cells: Cells, others: dict[int, Row]) -> None:
+    for index, value in cells.items():
+        if value is not None:
+            others[index][name] = value

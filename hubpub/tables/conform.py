@@ -1,0 +1,73 @@
+"""Bring stored rows to other column types, without changing what `decode` gives back."""
+
+import json
+from collections.abc import Collection, Mapping, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hubpub.tables import kinds as k
+from hubpub.tables.batch import Batch, decode, encode, json_fields_text, json_text
+from hubpub.tables.kinds import Kinds
+from hubpub.tables.schema import FIXED, JSON_FIELDS, choose_columns
+
+
+def conform(table: pa.Table, stashed: Collection[str], logged: Kinds, placed: Kinds) -> pa.Table:
+    """The table with no other columns than the fixed and the `placed` ones, which it may lack where all is null.
+
+    `logged` is what the run logged. Going through it makes 12 the JSON text `12`, though it was stored as 12.0.
+    """
+    types = dict(zip(table.column_names, table.schema.types, strict=True))
+    if needs_rows(types, stashed, placed):
+        return encode(decode(restore(table, logged)), placed=placed).table
+    changing = {name: logged[name] for name in types if name not in FIXED and types[name] != k.arrow_type(placed[name])}
+    return _converted(restore(table, changing), placed)
+
+
+def needs_rows(types: Mapping[str, pa.DataType], stashed: Collection[str], placed: Kinds) -> bool:
+    """Whether values move into or out of `other_fields`, or out of JSON text, which is done row by row."""
+    return any(name in placed for name in stashed) or any(
+        name not in placed or (pa.types.is_string(stored) and placed[name] != k.TEXT)
+        for name, stored in types.items()
+        if name not in FIXED
+    )
+
+
+def restore(table: pa.Table, logged: Kinds) -> pa.Table:
+    """Typed columns as the run logged them. JSON text is exact already."""
+    typed = (field.name for field in table.schema if not pa.types.is_string(field.type))
+    return _converted(table, {name: logged[name] for name in typed if name in logged})
+
+
+def concat(batches: Sequence[Batch]) -> Batch:
+    kinds = k.join_all(batch.kinds for batch in batches)
+    placed = choose_columns(kinds)
+    tables = [conform(batch.table, batch.stashed, kinds, placed) for batch in batches]
+    return Batch(pa.concat_tables(tables, promote_options="default"), kinds)
+
+
+def _converted(table: pa.Table, kinds: Kinds) -> pa.Table:
+    for index, field in enumerate(table.schema):
+        if field.name not in kinds or field.type == (wanted := k.arrow_type(kinds[field.name])):
+            continue
+        column = table[index]
+        if pa.types.is_string(wanted):
+            marks = _marked(table[JSON_FIELDS], field.name, column.is_valid())
+            table = table.set_column(table.schema.get_field_index(JSON_FIELDS), JSON_FIELDS, marks)
+        table = table.set_column(index, field.name, _converted_column(column, wanted))
+    return table
+
+
+def _converted_column(column: pa.ChunkedArray, wanted: pa.DataType) -> pa.Array | pa.ChunkedArray:
+    if pa.types.is_string(wanted) and not pa.types.is_integer(column.type):
+        return pa.array([None if value is None else json_text(value) for value in column.to_pylist()], wanted)
+    if k.arrow_type(k.MESSAGES) in (wanted, column.type):
+        # Only empty lists change to or from messages, but Arrow has no such cast.
+        return pa.array(column.to_pylist(), wanted)
+    return column.cast(wanted)
+
+
+def _marked(marks: pa.ChunkedArray, name: str, where: pa.ChunkedArray) -> pa.ChunkedArray:
+    before = pc.unique(marks)
+    after = [json_fields_text((*json.loads(text or "[]"), name)) for text in before.to_pylist()]
+    return pc.if_else(where, pa.array(after, pa.string()).take(pc.index_in(marks, before)), marks)

@@ -1,0 +1,101 @@
+"""What a column holds, and the one rule for how two kinds combine.
+
+`join` is commutative and associative, so a schema does not depend on the order of rows, chunks or pushes.
+"""
+
+from collections.abc import Collection, Iterable, Mapping
+from itertools import chain
+from typing import Any
+
+import pyarrow as pa
+
+Kind = str
+Kinds = Mapping[str, Kind]
+
+NULL = "null"
+BOOL = "bool"
+INT = "int"
+# Fits int64, but a float would round it.
+BIG_INT = "bigint"
+FLOAT = "float"
+# Text, and JSON text for whatever no other kind holds exactly.
+TEXT = "text"
+TIME = "time"
+MESSAGES = "messages"
+LIST = "list:"
+EMPTY_LIST = LIST + "empty"
+
+LARGEST_EXACT_FLOAT = 2**53
+_SCALARS = {BOOL: pa.bool_(), INT: pa.int64(), BIG_INT: pa.int64(), FLOAT: pa.float64(), TEXT: pa.string()}
+_ARROW_TYPES = {
+    **_SCALARS,
+    **{LIST + kind: pa.list_(item) for kind, item in _SCALARS.items()},
+    NULL: pa.string(),
+    LIST + NULL: pa.list_(pa.string()),
+    EMPTY_LIST: pa.list_(pa.string()),
+    TIME: pa.timestamp("us", "UTC"),
+    MESSAGES: pa.list_(pa.struct({"role": pa.string(), "content": pa.string()})),
+}
+_PROMOTIONS = {frozenset((INT, FLOAT)): FLOAT, frozenset((INT, BIG_INT)): BIG_INT}
+
+
+def arrow_type(kind: Kind) -> pa.DataType:
+    return _ARROW_TYPES[kind]
+
+
+def join(one: Kind, other: Kind) -> Kind:
+    if one.startswith(LIST) and other.startswith(LIST) and EMPTY_LIST not in (one, other):
+        item = _join_exactly(one.removeprefix(LIST), other.removeprefix(LIST))
+        return LIST + item if item else TEXT
+    for empty, rest in ((one, other), (other, one)):
+        if empty == EMPTY_LIST and (rest.startswith(LIST) or rest == MESSAGES):
+            return rest
+    return _join_exactly(one, other) or TEXT
+
+
+def join_all(all_kinds: Iterable[Kinds]) -> dict[str, Kind]:
+    joined: dict[str, Kind] = {}
+    for kinds in all_kinds:
+        for name, kind in kinds.items():
+            if (known := joined.setdefault(name, kind)) != kind:
+                joined[name] = join(known, kind)
+    return joined
+
+
+def typed_kind(values: Collection[Any]) -> Kind | None:
+    """The kind that holds all these values as they are, or None if some need JSON text.
+
+    Text is not checked for lone surrogates here: Arrow finds them for free when it builds the column.
+    """
+    types = set(map(type, values)) - {type(None)}
+    if types != {list}:
+        return _scalar_kind(values, types)
+    items = list(chain.from_iterable(filter(None, values)))
+    if not items:
+        return EMPTY_LIST
+    if all(map(_is_message, items)):
+        return MESSAGES
+    item = _scalar_kind(items, set(map(type, items)) - {type(None)})
+    return item and LIST + item
+
+
+def _join_exactly(one: Kind, other: Kind) -> Kind | None:
+    if other in (one, NULL):
+        return one
+    return other if one == NULL else _PROMOTIONS.get(frozenset((one, other)))
+
+
+def _scalar_kind(values: Collection[Any], types: set[type]) -> Kind | None:
+    if not types:
+        return NULL
+    if int in types and types <= {int, float}:
+        whole = [value for value in values if type(value) is int]
+        low, high = min(whole), max(whole)
+        if max(high, -low) <= LARGEST_EXACT_FLOAT:
+            return FLOAT if float in types else INT
+        return BIG_INT if float not in types and -(2**63) <= low <= high < 2**63 else None
+    return {bool: BOOL, float: FLOAT, str: TEXT}.get(next(iter(types))) if len(types) == 1 else None
+
+
+def _is_message(item: Any) -> bool:
+    return type(item) is dict and len(item) == 2 and type(item.get("role")) is type(item.get("content")) is str

@@ -1,0 +1,123 @@
+"""Which fields get a column, in what order and of what type. One `Schema` gives both Arrow's and the card's view."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import pyarrow as pa
+
+from hubpub.tables import kinds as k
+from hubpub.tables.kinds import Kind, Kinds
+
+STEP = "global_step"
+MODE = "mode"
+TIMESTAMP = "timestamp_utc"
+JSON_FIELDS = "json_fields"
+OTHER_FIELDS = "other_fields"
+# In every stored row, whatever was logged.
+FIXED = {STEP: k.INT, MODE: k.TEXT, JSON_FIELDS: k.TEXT, OTHER_FIELDS: k.TEXT}
+# The same in every row of a run, and known only once the run has its place in the repo.
+LINEAGE = {
+    "run_id": k.TEXT,
+    "chain_id": k.TEXT,
+    "root_run_id": k.TEXT,
+    "parent_run_id": k.TEXT,
+    "run_sequence_index": k.INT,
+}
+
+MAX_COLUMNS = 1000
+MAX_NAME_LENGTH = 500
+# The viewer's first page is at most 200 kB, and the list of features alone must fit.
+MAX_FEATURE_BYTES = 180_000
+_BYTES_PER_FEATURE = {k.MESSAGES: 200}
+_USUAL_BYTES_PER_FEATURE = 105
+
+_LEADING = ("run_id", STEP, MODE, "prompt_index", "candidate_index", "prompt", "completion", "reward", "loss")
+_TRAILING = (TIMESTAMP, "chain_id", "root_run_id", "parent_run_id", "run_sequence_index", JSON_FIELDS, OTHER_FIELDS)
+_ESSENTIAL = {*_LEADING, *_TRAILING, "eval_reward", "eval_loss", "critic/score/mean"}
+_RESERVED = {*FIXED, *LINEAGE, "__hf_index_id", "__hf_fts_score"}
+# Control characters and lone surrogates do not survive the card, and polars reads ^...$ as a pattern.
+_UNFIT = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufeff\ufffe\uffff]|^\\^.*\\$$")
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The columns that every file of a config has."""
+
+    kinds: Kinds
+
+    @classmethod
+    def of(cls, logged: Iterable[Kinds], *, all_numbers_are_floats: bool) -> Self:
+        """The schema for runs that logged these kinds, whatever their order."""
+        chosen = choose_columns(k.join_all(logged))
+        stored = {name: _stored(kind, all_numbers_are_floats or _is_reward(name)) for name, kind in chosen.items()}
+        columns = {**stored, **FIXED, **LINEAGE}
+        return cls({name: columns[name] for name in sorted(columns, key=_position)})
+
+    @cached_property
+    def arrow(self) -> pa.Schema:
+        return pa.schema((name, k.arrow_type(kind)) for name, kind in self.kinds.items())
+
+    @property
+    def features(self) -> list[dict[str, Any]]:
+        return [_feature(field) for field in self.arrow]
+
+
+def choose_columns(kinds: Kinds) -> dict[str, Kind]:
+    """The logged fields that get a column. The rest go to `other_fields`."""
+    spread = {name[: slash.start()] for name in kinds if "/" in name for slash in re.finditer("/", name)}
+    # An object that was null in some rows needs no column of its own beside those that it was spread into.
+    names = [name for name, kind in kinds.items() if _fits(name) and not (kind == k.NULL and name in spread)]
+    families = {name: re.sub(r"\d+", "", name.partition("/")[0]) for name in names}
+    sizes = Counter(families.values())
+    # Per-problem metrics come by the thousand, so large families give way first. Lower case wins over upper.
+    names.sort(key=lambda name: (name not in _ESSENTIAL, kinds[name] == k.NULL, sizes[families[name]], name.swapcase()))
+
+    chosen: dict[str, Kind] = {}
+    taken: set[str] = set()
+    room = MAX_FEATURE_BYTES
+    for name in names:
+        cost = len(json.dumps(name)) + _BYTES_PER_FEATURE.get(kinds[name], _USUAL_BYTES_PER_FEATURE)
+        if name.lower() not in taken and cost <= room and len(chosen) < MAX_COLUMNS - len(FIXED) - len(LINEAGE):
+            chosen[name] = kinds[name]
+            taken.add(name.lower())
+            room -= cost
+    return dict(sorted(chosen.items()))
+
+
+def _fits(name: str) -> bool:
+    return 0 < len(name) <= MAX_NAME_LENGTH and name.lower() not in _RESERVED and not _UNFIT.search(name)
+
+
+def _is_reward(name: str) -> bool:
+    return name.startswith(("reward", "eval_reward")) or name in ("score", "advantage")
+
+
+def _stored(kind: Kind, as_float: bool) -> Kind:
+    """A column of nulls gets the type that it is likely to need, since a `null` type cannot be widened in place."""
+    if kind in (k.INT, k.NULL) and as_float:
+        return k.FLOAT
+    if kind in (k.EMPTY_LIST, k.LIST + k.NULL):
+        return k.LIST + k.TEXT
+    return k.TEXT if kind == k.NULL else kind.replace(k.BIG_INT, k.INT)
+
+
+def _position(name: str) -> tuple[int, int, str]:
+    if name in _LEADING:
+        return 0, _LEADING.index(name), name
+    return (2, _TRAILING.index(name), name) if name in _TRAILING else (1, 0, name)
+
+
+def _feature(field: pa.Field) -> dict[str, Any]:
+    if not pa.types.is_list(field.type):
+        return {"name": field.name, "dtype": _dtype(field.type)}
+    item = field.type.value_type
+    return {"name": field.name, "list": list(map(_feature, item)) if pa.types.is_struct(item) else _dtype(item)}
+
+
+def _dtype(arrow_type: pa.DataType) -> str:
+    return "float64" if pa.types.is_floating(arrow_type) else str(arrow_type)
