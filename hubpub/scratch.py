@@ -2,6 +2,7 @@
 
 import errno
 import itertools
+import os
 import shutil
 import tempfile
 import time
@@ -37,8 +38,7 @@ def scratch_space() -> Iterator[Scratch]:
     """A folder for one command. A full disk inside the block becomes a `TargetError`."""
     root = None
     try:
-        _clear_abandoned()
-        root = Path(tempfile.mkdtemp(prefix=PREFIX))
+        root = _new_root()
         with FileLock(root / LOCK):
             (root / "files").mkdir()
             yield Scratch(root / "files")
@@ -53,9 +53,21 @@ def scratch_space() -> Iterator[Scratch]:
             shutil.rmtree(root, ignore_errors=True)
 
 
+def _new_root() -> Path:
+    try:
+        _clear_abandoned()
+        return Path(tempfile.mkdtemp(prefix=PREFIX))
+    except OSError as error:
+        raise TargetError(
+            f"Cannot make a temporary folder: {error.strerror}. Free some space, or point TMPDIR elsewhere."
+        ) from error
+
+
 def _clear_abandoned() -> None:
     for root in Path(tempfile.gettempdir()).glob(f"{PREFIX}*"):
         with suppress(OSError, Timeout):
+            if root.is_symlink() or root.stat().st_uid != os.getuid():
+                continue
             if (root / "files").exists() or time.time() - root.stat().st_mtime > GRACE_SECONDS:
                 with FileLock(root / LOCK, timeout=0):
                     shutil.rmtree(root, ignore_errors=True)

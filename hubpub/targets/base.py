@@ -1,6 +1,7 @@
 """The contract that the Hub and a folder both keep."""
 
 import hashlib
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
@@ -12,6 +13,7 @@ from hubpub.errors import InputError
 from hubpub.plan import Blob, Plan
 
 RepoType = Literal["dataset", "model"]
+_UNSTORABLE = re.compile(r"[\\\x00-\x1f\ud800-\udfff]")
 
 
 class Conflict(Exception):
@@ -40,8 +42,8 @@ class SourceChanged(InputError):
 def check_path(path: str) -> None:
     """Refuse a path that leaves the repo, or that one of the targets could not store."""
     parts = path.split("/")
-    unstorable = any(char in "\\\0" or "\ud800" <= char <= "\udfff" for char in path)
-    if unstorable or parts[0] == ".cache" or parts[0].startswith(".hubpub-") or {"", ".", "..", ".git"} & set(parts):
+    unstorable = _UNSTORABLE.search(path) or parts[0].startswith(".hubpub-")
+    if unstorable or {"", ".", "..", ".git", ".cache"} & set(parts):
         raise InputError(f"{path!r} cannot be a path in a repo. Nothing was written. Rename it.")
 
 

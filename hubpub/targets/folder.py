@@ -17,7 +17,7 @@ from hubpub.targets.base import Commit, Conflict, FileInfo, Snapshot, Target
 from hubpub.targets.folder_journal import WORK_FOLDER, Journal
 from hubpub.targets.folder_lock import LOCK_FILE, locked
 
-NOT_CONTENT = {".cache", WORK_FOLDER, LOCK_FILE}
+NOT_CONTENT = {".git", ".cache", "lost+found", WORK_FOLDER, LOCK_FILE}
 # Smaller files are hashed again rather than given an entry in the cache.
 CACHED_HASH_BYTES = 2**20
 
@@ -97,9 +97,7 @@ class FolderTarget(Target):
                 head = self._locked_snapshot(stack, writing=True)
                 if not head.exists or head.versions != parent.versions:
                     raise Conflict
-            # The lock keeps only hubpub out: an editor may have saved the card meanwhile.
-            if any(_version(self._root / path) != parent.versions.get(path) for path in (*plan.writes, *plan.deletes)):
-                raise Conflict
+            self._check_unchanged([*plan.writes, *plan.deletes], parent)
             Journal(self._root).commit(plan.writes, plan.deletes)
         for path, blob in plan.writes.items():
             if blob.size >= CACHED_HASH_BYTES:
@@ -111,6 +109,15 @@ class FolderTarget(Target):
 
     def tag(self, name: str, commit: str) -> None:
         raise InputError("A tag needs --repo-id: a folder has no history.")
+
+    def _check_unchanged(self, paths: list[str], parent: FolderSnapshot) -> None:
+        """The lock keeps only hubpub out: an editor may have saved the card meanwhile."""
+        for path in paths:
+            if _version(self._root / path) != parent.versions.get(path):
+                if FolderSnapshot(self._root, exists=True).versions != parent.versions:
+                    raise Conflict
+                cause = "it leads to another file, through a symbolic link or a name that differs only by case"
+                raise OSError(errno.EEXIST, cause, str(self._root / path))
 
     def _locked_snapshot(self, stack: ExitStack, *, writing: bool) -> FolderSnapshot:
         try:
@@ -130,7 +137,7 @@ def _walk(folder: Path, prefix: str = "") -> Iterator[tuple[str, Path]]:
     with os.scandir(folder) as entries:
         for entry in entries:
             path = prefix + entry.name
-            if path in NOT_CONTENT or entry.name in (".git", "lost+found"):
+            if entry.name in NOT_CONTENT:
                 continue
             if entry.is_dir(follow_symlinks=False):
                 yield from _walk(Path(entry), f"{path}/")

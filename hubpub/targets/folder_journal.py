@@ -26,8 +26,11 @@ WORK_FOLDER = ".hubpub-commit"
 FORMAT_VERSION = 1
 
 
-class _Record(msgspec.Struct):
+class _Versioned(msgspec.Struct):
     format_version: int
+
+
+class _Record(_Versioned):
     deletes: list[str] = []
     writes: list[str] = []
 
@@ -66,13 +69,18 @@ class Journal:
             for step in steps:
                 self._apply(step)
             self._file.unlink()
-        finally:
+        except BaseException:
             self.roll_back()
+            raise
+        # The commit stands; the next writer clears whatever stays.
+        shutil.rmtree(self._work, ignore_errors=True)
 
     def roll_back(self) -> None:
         """Undo an unfinished commit, if there is one, and clear the work folder."""
         if self._work.is_symlink():
             raise OSError(errno.ELOOP, "it is a symbolic link", str(self._work))
+        if self.interrupted:
+            progress.status("Undoing an unfinished commit")
         for step in reversed(self._recorded_steps()):
             self._undo(step)
         self._file.unlink(missing_ok=True)
@@ -93,13 +101,14 @@ class Journal:
         if not self.interrupted:
             return []
         try:
-            record = msgspec.json.decode(self._file.read_bytes(), type=_Record)
+            text = self._file.read_bytes()
+            if (version := msgspec.json.decode(text, type=_Versioned).format_version) > FORMAT_VERSION:
+                raise newer_format(str(self._file), version, FORMAT_VERSION)
+            record = msgspec.json.decode(text, type=_Record)
         except msgspec.MsgspecError as error:
             raise TargetError(
                 f"{self._file} is damaged ({error}). Delete {self._work}, then run `hubpub verify` on the folder."
             ) from error
-        if record.format_version > FORMAT_VERSION:
-            raise newer_format(str(self._file), record.format_version, FORMAT_VERSION)
         return self._steps(record)
 
     def _steps(self, record: _Record) -> list[_Step]:

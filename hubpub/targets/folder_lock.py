@@ -28,8 +28,14 @@ def locked(folder: Path, *, writing: bool) -> Iterator[None]:
         stack.enter_context(_lock(folder, os.O_RDONLY | os.O_DIRECTORY, fcntl.LOCK_EX if writing else fcntl.LOCK_SH))
         if writing:
             stack.enter_context(_lock(folder / LOCK_FILE, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, fcntl.LOCK_EX))
-            stack.callback((folder / LOCK_FILE).unlink, missing_ok=True)
+            stack.callback(_discard, folder / LOCK_FILE)
         yield
+
+
+def _discard(lock_file: Path) -> None:
+    # One that stays does no harm, and must not make a finished commit look failed.
+    with suppress(OSError):
+        lock_file.unlink()
 
 
 @contextmanager

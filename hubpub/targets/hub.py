@@ -165,7 +165,8 @@ class HubTarget(Target):
         if not head.exists:
             raise self._client.failure(f"the repo exists, and this token cannot see it. {hub_errors.LOG_IN}.")
         # After a 409 it is new all the same: a rival made it just now, or we did and the reply was lost.
-        self._notes.append(self._new_repo_note("was", None if self._created else head.private))
+        if self._created or head.private != self._public:
+            self._notes.append(self._new_repo_note("was"))
         if head.files.keys() - {HUBS_OWN}:
             raise Conflict
         parent.commit, parent.branch_is_missing = head.commit, head.branch_is_missing
@@ -233,8 +234,8 @@ class HubTarget(Target):
             )
         return [(commit, f"{self._home}/discussions/{number}") for number, commit in opened.items()]
 
-    def _new_repo_note(self, verb: str, private: bool | None = None) -> str:
-        if not (not self._public if private is None else private):
+    def _new_repo_note(self, verb: str) -> str:
+        if self._public:
             return f"{self.name} {verb} created as a public repo."
         viewer = " The viewer of a private dataset needs a paid plan." if self._type == "dataset" else ""
         return f"{self.name} {verb} created as a private repo (--public makes a new repo public).{viewer}"

@@ -1,11 +1,16 @@
 """Small pushes, and a view of each target that does not go through the code under test."""
 
 import random
+import subprocess
+import sys
+import textwrap
+from contextlib import nullcontext
 from pathlib import Path
 
 from hubpub.plan import Blob, Plan
 from hubpub.publish import publish
 from hubpub.targets import open_target
+from tests import DATA
 
 REPO = "lab/runs"
 
@@ -47,3 +52,24 @@ def in_folder(folder: Path):
         for path, content in found.items()
         if content is not None or not any(path.iterdir())
     }
+
+
+class Recorder:
+    """A progress listener."""
+
+    def __init__(self):
+        self.statuses, self._amounts = [], {}
+        self.status = self.statuses.append
+
+    def task(self, label, total_bytes):
+        return nullcontext(self._amounts.setdefault(label, []).append)
+
+    @property
+    def done(self):
+        return {label: sum(amounts) for label, amounts in self._amounts.items()}
+
+
+def start_python(code, *arguments, **options):
+    """A real process that has this module's names, `Blob` and `sys.argv[1:] == arguments`."""
+    code = f"import os, sys\nfrom tests.targets.pushing import *\n{textwrap.dedent(code)}"
+    return subprocess.Popen([sys.executable, "-c", code, *map(str, arguments)], cwd=DATA.parent.parent, **options)
