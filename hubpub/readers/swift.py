@@ -72,7 +72,7 @@ def _read_logs(paths: list[Path], reading: Reading) -> tuple[list[Logged], Row]:
     rows: list[Logged] = []
     summary: Row = {}
     for row, path, line in (logged for log in paths for logged in jsonl.rows(log, reading)):
-        key = next((key for key in (reading.step_column, *_STEP_KEYS) if key in row), None)
+        key = next((key for key in _STEP_KEYS if key in row), None)
         is_measurement = key is not None or any(type(value) is float for value in row.values())
         if "log_history" in row or "last_model_checkpoint" in row or not is_measurement:
             summary |= {key: _without_path(value) for key, value in row.items() if key != "log_history"}

@@ -44,7 +44,7 @@ def read(files: RunFiles, reading: Reading) -> Run:
         if not sample:
             continue
         holds_generations = _holds_generations(path, sample)
-        rename = _step_rename(path, sample, reading)
+        rename = _step_rename(path, sample, reading, needs_step=not holds_generations)
         log = JsonLines(path, rename) if is_json_lines else partial(_renamed, rows, rename)
         if holds_generations:
             generations.append(log)
@@ -129,13 +129,13 @@ def _holds_generations(path: Path, sample: list[Row]) -> bool:
     return any(map(csv_rows.TEXT_COLUMN.fullmatch, texts))
 
 
-def _step_rename(path: Path, sample: list[Row], reading: Reading) -> dict[str, str]:
+def _step_rename(path: Path, sample: list[Row], reading: Reading, *, needs_step: bool) -> dict[str, str]:
     columns = dict.fromkeys(key for row in sample for key, value in row.items() if value is not None)
     column = step_columns.step_column(columns, reading.step_column)
-    if column is None:
+    if column is None and (needs_step or reading.step_column):
         wanted = f"`{reading.step_column}`" if reading.step_column else f"step column ({step_columns.LISTED})"
         raise InputError(f"{path} has no {wanted}. Name one of its columns with --step-column: {some(columns, 12)}.")
-    return {} if reading.step_column or column in ("global_step", "step") else {column: "global_step"}
+    return {} if reading.step_column or column in (None, "global_step", "step") else {str(column): "global_step"}
 
 
 def _renamed(rows: Rows, rename: dict[str, str]) -> Iterator[Logged]:

@@ -7,6 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from hubpub import jsonl
+from hubpub.errors import InputError
 from hubpub.readers import tensorboard, verl_console, verl_dumps
 from hubpub.readers.files import Kind, RunFiles, first_line, head, unzipped_name
 from hubpub.readers.merging import merge
@@ -38,7 +39,11 @@ def recognise(path: Path, is_named: bool) -> Kind | None:
             return Kind.VERL_FILE_LOG
     is_table = name.lower().endswith((".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet"))
     may_be_console = _CONSOLE_NAME.fullmatch(name) or (is_named and not is_table)
-    return Kind.VERL_CONSOLE if may_be_console and verl_console.is_console_log(path, search_all=is_named) else None
+    if may_be_console and verl_console.is_console_log(path, search_all=is_named):
+        return Kind.VERL_CONSOLE
+    if is_named and may_be_console and b"'actor_rollout_ref':" in head(path):
+        raise InputError(f"{path} is verl's console log of a job that has logged no step yet. Push it once it has.")
+    return None
 
 
 def assume(path: Path) -> Kind:

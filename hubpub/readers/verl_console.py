@@ -13,7 +13,8 @@ from hubpub.text_files import UnfinishedGzip, utf8_pieces
 _SEARCHED_BYTES = 16 * 2**20
 # Progress bars redraw themselves without ever ending their line.
 _LONGEST_LINE_BYTES = 4 * 2**20
-_STEP_LINE = re.compile(rb"step:[0-9]+ - [^\n:]{0,200}/[^\n:]{1,200}:")
+_STEP_LINE = re.compile(rb"step:[0-9]+(?: - [^\n]{0,500}?)? - [A-Za-z][\w.-]*/[^\n]{1,200}?:[-0-9ni]")
+_SECTION = re.compile(r"[A-Za-z][\w.-]*/")
 _COLOUR = re.compile(r"(?:\x1b|\\x1b|#033|\^\[)\[[0-9;?]*[A-Za-z]")
 _STEP = re.compile(r"(?<![\w/])step:([0-9]{1,18})(?= - )")
 _PAIR = re.compile(
@@ -85,7 +86,7 @@ def _parse(line: str) -> Iterator[tuple[Row, str]]:
             row[pair["key"]] = _number(pair["value"])
             position = pair.end()
         # Every real line has a key such as `actor/lr`, which a printed completion that counts steps has not.
-        if any("/" in key for key in row):
+        if any(map(_SECTION.match, row)):
             yield {"global_step": int(start[1])} | {_column(key): row[key] for key in row}, line[position:].rstrip()
 
 
