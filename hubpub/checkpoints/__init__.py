@@ -1,0 +1,1 @@
+"""Model repos: find checkpoints, inspect them, and publish them with manifests."""

@@ -1,0 +1,56 @@
+"""Check the claims of one `release_manifest.json`."""
+
+from hubpub.checkpoints.collection import inside
+from hubpub.checkpoints.evidence import NEEDS_HEADERS, PAST, Evidence
+from hubpub.checkpoints.manifest import RELEASE, FileEntry, Manifest, holds_optimizer, stored_dtype
+from hubpub.checkpoints.tensor_file import Tensor, dtype_counts
+
+_PAST_KEYS = ("base_model", "source_training_view_sha256", "weight_conversion", "verification")
+_PAST_FILE_KEYS = ("removed_non_inference_keys", "gcs_crc32c_download_verified", "historical_manifest_sha256_checked")
+
+
+def check_manifest(evidence: Evidence, place: str, manifest: Manifest) -> None:
+    name = inside(place, RELEASE)
+    sound = [
+        entry
+        for entry in manifest.files
+        if evidence.expect(inside(place, entry.path), entry.sha256, RELEASE, entry.bytes)
+    ]
+    if manifest.weights:
+        evidence.compare(name, "weight_bytes", manifest.weight_bytes, sum(entry.bytes for entry in manifest.weights))
+    evidence.compare(
+        name, "optimizer_states_included", manifest.optimizer_states_included, holds_optimizer(manifest.files)
+    )
+    if not evidence.reads_weights:
+        evidence.skip("tensors, dtypes and stored_dtype", NEEDS_HEADERS)
+    elif all(entry in sound for entry in manifest.weights):
+        _check_headers(evidence, place, manifest)
+    if manifest.scale:
+        evidence.skip("scale", "is a rounded name")
+    for key in _PAST_KEYS:
+        if getattr(manifest, key) not in (None, "none"):
+            evidence.skip(key, PAST)
+    for entry in manifest.files:
+        for key in _past_claims(entry):
+            evidence.skip(key, PAST)
+
+
+def _past_claims(entry: FileEntry) -> list[str]:
+    rewritten = entry.source_sha256 and entry.source_sha256 != entry.sha256
+    return [key for key in _PAST_FILE_KEYS if getattr(entry, key)] + ["source_sha256"] * bool(rewritten)
+
+
+def _check_headers(evidence: Evidence, place: str, manifest: Manifest) -> None:
+    name = inside(place, RELEASE)
+    tensors: dict[str, Tensor] = {}
+    for entry in manifest.weights:
+        if header := evidence.header(inside(place, entry.path)):
+            tensors |= header.tensors
+            evidence.compare(name, f"tensors of {entry.path}", entry.tensors, len(header.tensors))
+            evidence.compare(
+                name, f"dtypes of {entry.path}", entry.dtypes or None, dtype_counts(header.tensors.values())
+            )
+    if found := stored_dtype(tensors):
+        evidence.compare(name, "stored_dtype", manifest.stored_dtype, found)
+    elif manifest.stored_dtype:
+        evidence.skip("stored_dtype", "cannot be told, as the weights have several dtypes")

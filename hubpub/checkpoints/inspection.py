@@ -1,0 +1,152 @@
+"""Turn a checkpoint into the files and the manifest to publish, or name all that is wrong with it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hubpub import cache, secret_scan
+from hubpub.checkpoints import cleaning, history, raw
+from hubpub.checkpoints.checkpoint import Checkpoint
+from hubpub.checkpoints.findings import Findings
+from hubpub.checkpoints.fingerprint import fingerprint
+from hubpub.checkpoints.folders import json_object
+from hubpub.checkpoints.hub_ids import is_hub_id
+from hubpub.checkpoints.manifest import FORMAT, Checks, FileEntry, Manifest, holds_optimizer, in_manifest_order
+from hubpub.checkpoints.options import Options
+from hubpub.checkpoints.scan import Scanned
+from hubpub.checkpoints.selection import CONFIG, LICENSE, select
+from hubpub.checkpoints.side_files import Edit, SideFile, read_side_file
+from hubpub.checkpoints.tensor_file import changed_while_read, dtype_counts
+from hubpub.checkpoints.weight_files import ADAPTER_CONFIG, INDEX, SINGLE, WeightFiles, locate
+from hubpub.checkpoints.weights import Weights, check_unmerged_adapter, inspect_weights
+from hubpub.errors import InputError
+from hubpub.plan import Blob
+from hubpub.scratch import Scratch
+
+_BASE_KEY = "base_model_name_or_path"
+
+
+@dataclass(frozen=True)
+class Release:
+    files: Mapping[str, Blob]
+    manifest: Manifest
+    left_out: tuple[str, ...]
+
+
+def inspect(checkpoint: Checkpoint, options: Options, scratch: Scratch, findings: Findings) -> Release | None:
+    """None if there are faults, all of which are then in `findings`."""
+    with findings.collecting():
+        if checkpoint.raw:
+            raise InputError(raw.how_to_convert(checkpoint.raw, checkpoint.folder, checkpoint.home))
+        return _inspect(checkpoint, options, scratch, findings)
+    return None
+
+
+def _inspect(checkpoint: Checkpoint, options: Options, scratch: Scratch, findings: Findings) -> Release | None:
+    folder = checkpoint.folder
+    located = locate(folder, findings)
+    selection = select(checkpoint, located, options, findings)
+    sources = [*selection.files.values(), *(folder / name for name in located.names)]
+    if checkpoint.mirror:
+        checkpoint.mirror.fetch([*sources, folder / SINGLE] if located.is_shadowed else sources)
+    stamps = {path: cache.stamp([path]) for path in sources}
+    _check_names([*selection.files, *located.names], folder, findings)
+    check_unmerged_adapter(folder, selection.files, findings)
+    claims = history.earlier_claims(checkpoint, findings)
+    weights = inspect_weights(checkpoint, located, options, scratch, findings, hash_source=bool(claims))
+    base_model = _base_model(checkpoint, located, options, findings)
+    edits = _edits(weights, located, options)
+    side_files: dict[str, SideFile] = {}
+    for name, path in selection.files.items():
+        with findings.collecting():
+            side_files[name] = read_side_file(name, path, edits.get(name), findings)
+    source_hashes = {
+        name: file.source_sha256 for name, file in side_files.items() if selection.files[name] == folder / name
+    }
+    source_hashes |= {name: file.source_sha256 for name, file in weights.files.items() if file.source_sha256}
+    history.check_claims(claims, folder, source_hashes, findings)
+    checks = None if findings.faults else Checks(weights.all_finite, bool(options.compare_to), fingerprint(checkpoint))
+    findings.faults += [changed_while_read(path) for path in stamps if cache.stamp([path]) != stamps[path]]
+    if findings.faults or checks is None:
+        return None
+    claimed = {claim.name for claim in claims}
+    entries = [_side_entry(name, file) for name, file in side_files.items()]
+    entries += [_weights_entry(name, file, checkpoint, name in claimed) for name, file in weights.files.items()]
+    blobs = {name: file.blob for name, file in side_files.items()} | {n: file.blob for n, file in weights.files.items()}
+    return Release(blobs, _manifest(entries, weights, checks, base_model, options), selection.left_out)
+
+
+def _manifest(
+    entries: list[FileEntry], weights: Weights, checks: Checks, base_model: str | None, options: Options
+) -> Manifest:
+    return Manifest(
+        format=FORMAT,
+        files=in_manifest_order(entries),
+        base_model=base_model,
+        optimizer_states_included=holds_optimizer(entries),
+        scale=weights.scale,
+        source_training_view_sha256=options.training_view_sha256,
+        stored_dtype=weights.stored_dtype,
+        verification=checks.sentence(),
+        weight_bytes=sum(entry.bytes for entry in entries if entry.is_weights),
+        weight_conversion=weights.conversion,
+    )
+
+
+def _side_entry(name: str, file: SideFile) -> FileEntry:
+    if name == LICENSE:
+        return FileEntry(name, file.blob.size, file.blob.sha256)
+    return FileEntry(name, file.blob.size, file.blob.sha256, file.source_sha256, list(file.removed_keys))
+
+
+def _weights_entry(name: str, file: Scanned, checkpoint: Checkpoint, was_listed: bool) -> FileEntry:
+    return FileEntry(
+        name,
+        file.blob.size,
+        file.blob.sha256,
+        tensors=len(file.tensors),
+        dtypes=dtype_counts(file.tensors.values()),
+        gcs_crc32c_download_verified=checkpoint.mirror is not None,
+        historical_manifest_sha256_checked=was_listed,
+    )
+
+
+def _check_names(names: list[str], folder: Path, findings: Findings) -> None:
+    for name in names:
+        if not name.isprintable() or "\\" in name or secret_scan.mask(name) != name:
+            findings.faults.append(f"{folder / name}: this name cannot be published. Rename the file.")
+
+
+def _base_model(checkpoint: Checkpoint, located: WeightFiles, options: Options, findings: Findings) -> str | None:
+    if options.base_model:
+        return options.base_model
+    folder = checkpoint.folder
+    path, key = (folder / ADAPTER_CONFIG, _BASE_KEY) if located.has_adapter else (folder / CONFIG, "_name_or_path")
+    config = json_object(path)
+    if isinstance(name := config.get(key), str) and is_hub_id(name, folder):
+        return name
+    if located.has_adapter and config:
+        findings.faults.append(
+            f"{path}: the base model is {config.get(key)!r}, which is no Hub id, so nobody else could load this "
+            "adapter. Name it with --base-model NS/NAME."
+        )
+    return None
+
+
+def _edits(weights: Weights, located: WeightFiles, options: Options) -> dict[str, Edit]:
+    def set_total_size(index: dict[str, Any]) -> None:
+        total = sum(
+            t.size for name in located.model if name in weights.files for t in weights.files[name].tensors.values()
+        )
+        metadata = index.get("metadata")
+        index["metadata"] = (metadata if isinstance(metadata, dict) else {}) | {"total_size": total}
+
+    edits: dict[str, Edit] = {}
+    if base_model := options.base_model:
+        edits[ADAPTER_CONFIG] = lambda config: config.update({_BASE_KEY: base_model})
+    if (dtype := options.dtype) and located.model:
+        edits[CONFIG] = lambda config: cleaning.set_dtype(config, dtype)
+    if weights.conversion != "none":
+        edits[INDEX] = set_total_size
+    return edits
