@@ -1,0 +1,189 @@
+import shutil
+from contextlib import contextmanager
+
+import ml_dtypes
+import numpy as np
+import pytest
+from safetensors.numpy import load_file, save_file
+
+from hubpub import InputError, progress, push_checkpoint
+from hubpub.checkpoints import floats
+from tests.checkpoints.models import (
+    BASE,
+    EMBEDDING,
+    TOKEN,
+    TRL,
+    add_tensors,
+    edit_json,
+    edit_tensors,
+    flip_last_bit,
+    read,
+    shard,
+    tree,
+)
+
+
+def refused(source, out, **flags):
+    with pytest.raises(InputError) as raised:
+        push_checkpoint(source, to_dir=out, **flags)
+    assert not out.exists()
+    return str(raised.value)
+
+
+def test_every_fault_is_named_at_once(sharded, out):
+    (sharded / shard(1)).unlink()
+    (sharded / shard(2)).write_bytes((sharded / shard(2)).read_bytes()[:-10])
+    (sharded / shard(3)).write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n")
+    (sharded / "generation_config.json").write_text('{\n"a": }')
+    (sharded / "chat_template.jinja").write_text(f"hello\n\n{TOKEN}")
+    message = refused(sharded, out)
+    for fault in (
+        f"{shard(1)}: this shard is missing",
+        f"{shard(2)}: cut short",
+        f"{shard(3)}: is a Git LFS pointer",
+        "generation_config.json, line 2: not valid JSON",
+        "chat_template.jinja, line 3: holds a secret",
+    ):
+        assert fault in message
+    assert TOKEN not in message
+
+
+def test_shards_need_their_index_and_must_agree_with_it(sharded, out):
+    shutil.copyfile(sharded / shard(2), sharded / shard(3))
+    assert "that the index puts there" in refused(sharded, out)
+    edit_json(sharded / "model.safetensors.index.json", weight_map={"a": "../model.safetensors"})
+    assert "no safetensors file beside it" in refused(sharded, out)
+    (sharded / "model.safetensors.index.json").unlink()
+    assert "index.json: missing" in refused(sharded, out)
+
+
+def test_a_stale_single_file_beside_shards(sharded, out):
+    shutil.copyfile(BASE / "model.safetensors", sharded / "model.safetensors")
+    assert "stale" in refused(sharded, out)
+    same = {name: value for number in (1, 2, 3) for name, value in load_file(sharded / shard(number)).items()}
+    save_file(same, sharded / "model.safetensors")
+    assert push_checkpoint(sharded, to_dir=out).checkpoints[0].left_out == ("model.safetensors",)
+
+
+WRONG = {
+    "empty weight": lambda old: old | {"model.norm.weight": np.zeros(0, np.float32)},
+    "_orig_mod": lambda old: {f"_orig_mod.{name}": value for name, value in old.items()},
+    "base_model.model": lambda old: {f"base_model.model.{name}": value for name, value in old.items()},
+    "hold 1 layer": lambda old: {name: value for name, value in old.items() if ".layers.1." not in name},
+    "differ": lambda old: old | {"lm_head.weight": old[EMBEDDING] + 1},
+    "NaN or infinite": lambda old: old | {"model.norm.weight": np.full(32, -np.inf, np.float32)},
+}
+
+
+@pytest.mark.parametrize("fault", WRONG)
+def test_models_that_would_load_wrong_are_refused(model, out, fault):
+    edit_tensors(model, WRONG[fault])
+    assert fault in refused(model, out)
+
+
+@pytest.mark.parametrize("fault", ["hold 1 layer", "differ"])
+def test_an_unusual_architecture_gets_a_warning(model, out, fault):
+    edit_tensors(model, WRONG[fault])
+    edit_json(model / "config.json", model_type="looped")
+    assert any(fault in note for note in push_checkpoint(model, to_dir=out).notes)
+
+
+NAN_BITS = np.full(4, np.nan, ml_dtypes.bfloat16)
+SOUND = {
+    "stored tied head": lambda old: old | {"lm_head.weight": old[EMBEDDING].copy()},
+    "empty buffer": lambda old: old | {"model.layers.0.mlp.g_idx": np.zeros(0, np.int32)},
+    "mask": lambda old: old | {"model.causal_mask": np.full((2, 2), -np.inf, np.float32)},
+    "clip bound": lambda old: old | {"audio.input_max": np.array(np.inf, np.float32)},
+    "extra layer": lambda old: old | {"model.layers.2.eh_proj.weight": np.ones(2, np.float32)},
+    "fp8": lambda old: old | {"model.w.weight": np.full(4, 448, ml_dtypes.float8_e4m3fn)},
+    "packed 4-bit": lambda old: old | {"model.w.weight": NAN_BITS, "model.w.weight.absmax": np.ones(1, np.float32)},
+}
+
+
+@pytest.mark.parametrize("kind", SOUND)
+def test_a_sound_model_is_published(model, out, kind):
+    edit_tensors(model, SOUND[kind])
+    assert push_checkpoint(model, to_dir=out).changed
+
+
+def test_layers_of_a_vision_tower_do_not_stand_in_for_the_text_model(model, out):
+    add_tensors(model, {f"visual.blocks.{number}.weight": np.ones(2, np.float32) for number in range(4)})
+    config = read(model / "config.json")
+    (model / "config.json").write_text("{}")
+    edit_json(model / "config.json", model_type="qwen3_vl", text_config=config | {"num_hidden_layers": 3})
+    assert "hold 2 layers" in refused(model, out)
+
+
+def test_a_vocabulary_may_look_like_keys(model, out):
+    tokenizer = read(model / "tokenizer.json")
+    tokenizer["model"]["vocab"] |= {"AKIA" + "A" * 16: 900, "-----BEGIN " + "PRIVATE KEY-----": 901, "/usr/bin": 902}
+    edit_json(model / "tokenizer.json", **tokenizer)
+    assert push_checkpoint(model, to_dir=out).changed
+    assert tree(out)["tokenizer.json"] == tree(model)["tokenizer.json"]
+    edit_json(model / "tokenizer.json", note="AKIA" + "B" * 16)
+    assert "secret" in refused(model, out.with_name("other"))
+
+
+def test_non_finite_weights_may_be_allowed(model, out):
+    add_tensors(model, {"model.norm.weight": np.full(32, np.nan, np.float32)})
+    push_checkpoint(model, to_dir=out, allow_non_finite=True)
+    assert "non-finite values present" in read(out / "release_manifest.json")["verification"]
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("F16", np.float16),
+        ("BF16", ml_dtypes.bfloat16),
+        ("F8_E4M3", ml_dtypes.float8_e4m3fn),
+        ("F8_E5M2", ml_dtypes.float8_e5m2),
+        ("F8_E4M3FNUZ", ml_dtypes.float8_e4m3fnuz),
+        ("F8_E8M0", ml_dtypes.float8_e8m0fnu),
+    ],
+)
+def test_every_bit_pattern_is_classed_as_numpy_does(name, kind):
+    width = np.dtype(kind).itemsize
+    patterns = np.arange(256**width, dtype=f"<u{width}")
+    with np.errstate(invalid="ignore"):
+        finite = np.isfinite(patterns.view(kind))
+    assert not floats.non_finite(patterns[finite], name)
+    assert all(floats.non_finite(pattern.tobytes(), name) for pattern in patterns[~finite])
+
+
+def test_a_file_that_changes_while_it_is_read(model, out):
+    class Meddler:
+        @contextmanager
+        def task(self, label, total_bytes):
+            yield lambda _: flip_last_bit(model / "model.safetensors")
+
+    with progress.listening(Meddler()):
+        assert "changed while it was read" in refused(model, out)
+
+
+def test_a_missing_tokenizer_is_a_warning(model, out):
+    (model / "tokenizer.json").unlink()
+    assert any("no tokenizer" in note for note in push_checkpoint(model, to_dir=out).notes)
+
+
+def test_an_unmerged_lora_adapter(model, out):
+    shutil.copytree(TRL / "trl-lora/checkpoint-4", model / "lora_adapter")
+    assert "merge_and_unload" in refused(model, out)
+    assert "lora_adapter/adapter_model.safetensors" in push_checkpoint(model, to_dir=out, include="lora_adapter").added
+
+
+@pytest.mark.parametrize(
+    ("file", "command"),
+    [
+        ("global_step_5/actor/model_world_size_2_rank_0.pt", "verl.model_merger merge --backend fsdp --local_dir"),
+        ("global_step_5/actor/model/dist_ckpt/__0_0.distcp", "--backend megatron"),
+        ("checkpoint-5/global_step5/mp_rank_00_model_states.pt", "checkpoint-5/zero_to_fp32.py"),
+        ("checkpoint-5/pytorch_model.bin", "save_pretrained"),
+        ("checkpoint-5/adapter_model.bin", "save_file"),
+    ],
+)
+def test_raw_weights_get_their_command(tmp_path, out, file, command):
+    path = tmp_path / "run" / file
+    path.parent.mkdir(parents=True)
+    path.write_bytes(b"raw")
+    for source in (tmp_path / "run", tmp_path / "run" / file.split("/")[0]):
+        assert command in refused(source, out)

@@ -1,0 +1,122 @@
+"""Published models load with the real libraries. Run with `pytest -m torch`.
+
+PRETRAINED_MODEL may name the folder of a downloaded model, such as SmolLM2-135M-Instruct; the default is a tiny one.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from hubpub import InputError, push_checkpoint
+from tests.checkpoints.models import (
+    BASE,
+    RUN_A,
+    RUN_B,
+    TRL,
+    add_tensors,
+    copy,
+)
+
+pytestmark = pytest.mark.torch
+PRETRAINED = os.environ.get("PRETRAINED_MODEL", BASE)
+
+
+def load(name, **where):
+    from transformers import AutoModelForCausalLM
+
+    return AutoModelForCausalLM.from_pretrained(name, **where)
+
+
+def same_logits(first, second):
+    import torch
+
+    ids = torch.arange(5, 25)[None]
+    return torch.equal(first.eval()(ids).logits, second.eval()(ids).logits)
+
+
+def run_snippet(card):
+    names = {}
+    exec(re.search(r"```python\n(.*?)```", card.decode(), re.DOTALL)[1], names)
+    assert names["tokenizer"]("hello")["input_ids"]
+    return names["model"]
+
+
+@pytest.fixture(scope="module")
+def in_shards(tmp_path_factory):
+    from transformers import AutoTokenizer
+
+    folder, model = tmp_path_factory.mktemp("pretrained"), load(PRETRAINED, dtype="float32")
+    model.save_pretrained(folder, max_shard_size=model.num_parameters())
+    AutoTokenizer.from_pretrained(PRETRAINED).save_pretrained(folder)
+    assert len(list(folder.glob("*.safetensors"))) > 1
+    yield folder
+    shutil.rmtree(folder)
+
+
+def test_a_sharded_model_gives_the_same_logits(hub, in_shards):
+    push_checkpoint(in_shards, repo_id="lab/sharded")
+    assert same_logits(run_snippet(hub.repo("lab/sharded").read("README.md")), load(in_shards))
+
+
+def test_a_collection_entry_loads_by_subfolder(hub, out, monkeypatch):
+    push_checkpoint([RUN_A, RUN_B], repo_id="lab/collection")
+    assert same_logits(run_snippet(hub.repo("lab/collection").read("README.md")), load(RUN_B / "checkpoint-16"))
+    push_checkpoint(RUN_A, to_dir=out)
+    monkeypatch.chdir(out)
+    assert same_logits(run_snippet((out / "README.md").read_bytes()), load(RUN_A / "checkpoint-8"))
+
+
+@pytest.mark.parametrize("layout", ["root", "collection"])
+def test_an_adapter_loads_with_peft(hub, layout):
+    from peft import PeftModel
+
+    base, adapter = f"lab/base-{layout}", f"lab/adapter-{layout}"
+    push_checkpoint(BASE, repo_id=base)
+    push_checkpoint(TRL / "trl-lora", repo_id=adapter, base_model=base, layout=layout)
+    published = run_snippet(hub.repo(adapter).read("README.md"))
+    assert same_logits(published, PeftModel.from_pretrained(load(BASE), TRL / "trl-lora"))
+    assert not same_logits(published, load(BASE))
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_conversion_equals_torchs_cast(in_shards, model, tmp_path, dtype):
+    import torch
+    from safetensors.torch import load_file
+
+    generator = torch.Generator().manual_seed(0)
+    patterns = torch.randint(-(2**31), 2**31, (2**21,), generator=generator).int()
+    ties = torch.cat([patterns, patterns & ~0x7FFF, patterns & ~0xFFF]).view(torch.float32)
+    ties = ties[ties.abs() < 65504]
+    add_tensors(model, {"ties": ties.numpy(), "wide": (ties.double() * (1 + 2**-40)).numpy()})
+    for number, source in enumerate((in_shards, model)):
+        push_checkpoint(source, to_dir=tmp_path / str(number), dtype=dtype)
+        for path in source.glob("*.safetensors"):
+            ours = load_file(tmp_path / str(number) / path.name)
+            for name, tensor in load_file(path).items():
+                assert torch.equal(tensor.to(getattr(torch, dtype)).view(torch.int16), ours[name].view(torch.int16))
+    assert load(tmp_path / "0").dtype == getattr(torch, dtype)
+
+
+@pytest.mark.parametrize("fault", ["pickle", "adapter pickle", "unmerged adapter"])
+def test_the_suggested_command_works_as_pasted(model, tmp_path, out, fault):
+    import torch
+    from safetensors.torch import load_file
+
+    source = copy(TRL / "trl-lora/checkpoint-4", model / "lora_adapter") if "adapter" in fault else model
+    if "pickle" in fault:
+        [weights] = source.glob("*.safetensors")
+        torch.save(load_file(weights), source / ("pytorch_model.bin" if source == model else "adapter_model.bin"))
+        weights.unlink()
+    else:
+        source = model
+    with pytest.raises(InputError) as raised:
+        push_checkpoint(source, to_dir=out, base_model="lab/base")
+    command = str(raised.value).splitlines()[-1].replace("python", sys.executable, 1)
+    subprocess.run(command, shell=True, check=True)
+    assert push_checkpoint(
+        source if "pickle" in fault else f"{model}-merged", to_dir=out, base_model="lab/base"
+    ).changed

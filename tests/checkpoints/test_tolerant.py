@@ -1,0 +1,116 @@
+"""The push as a scheduled pass uses it."""
+
+import os
+import shutil
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from hubpub import verify
+from hubpub.checkpoints.batch import Batch
+from hubpub.checkpoints.discovery import discover
+from hubpub.checkpoints.item import Item
+from hubpub.checkpoints.options import make_options
+from hubpub.scratch import scratch_space
+from hubpub.targets import open_target
+from tests.checkpoints.models import (
+    BASE,
+    RUN_A,
+    RUN_B,
+    SHARDED,
+    add_tensors,
+    copy,
+    edit_json,
+    flip_last_bit,
+    raw_verl,
+    shard,
+)
+
+
+@pytest.fixture
+def run(tmp_path):
+    return copy(RUN_A, tmp_path / "run")
+
+
+def one_pass(run, out=None, repo_id=None, prepare=None, **options):
+    with scratch_space() as scratch:
+        target = open_target("model", scratch, repo_id=repo_id, folder=out)
+        items = [Item(one, make_options(**options), prepare) for one in discover([run], scratch).checkpoints]
+        result = Batch(target, scratch, items, layout="collection", tolerant=True).publish()
+    return {one.step: one.status for one in result.checkpoints}
+
+
+def forget():
+    shutil.rmtree(os.environ["HUBPUB_CACHE"])
+
+
+def test_each_checkpoint_has_its_own_outcome(run, out):
+    copy(RUN_B / "checkpoint-12", run / "checkpoint-12")
+    (run / "checkpoint-12/trainer_state.json").write_text('{"global_')
+    (run / "checkpoint-16").mkdir()
+    add_tensors(run / "checkpoint-4", {"model.norm.weight": np.full(32, np.nan, np.float32)})
+    assert one_pass(run, out) == {4: "failed", 8: "published", 12: "skipped", 16: "skipped"}
+    assert verify(out).ok
+
+
+def test_published_weights_are_not_opened_again_even_without_the_cache(run, out, monkeypatch):
+    one_pass(run, out)
+    opened, real_open = [], Path.open
+    monkeypatch.setattr(
+        Path, "open", lambda path, *rest, **more: opened.append(path.suffix) or real_open(path, *rest, **more)
+    )
+    assert one_pass(run, out) == {4: "unchanged", 8: "unchanged"}
+    forget()
+    assert one_pass(run, out) == {4: "unchanged", 8: "unchanged"}
+    assert ".json" in opened and ".safetensors" not in opened
+    assert one_pass(run, out, base_model="lab/base") == {4: "published", 8: "published"}
+
+
+@pytest.mark.parametrize("with_cache", [True, False])
+def test_a_step_that_was_saved_again_is_noticed(run, out, with_cache):
+    one_pass(run, out)
+    flip_last_bit(run / "checkpoint-8/model.safetensors")
+    if not with_cache:
+        edit_json(run / "checkpoint-8/trainer_state.json", total_flos=1.0)
+        forget()
+    assert one_pass(run, out) == {4: "unchanged", 8: "failed"}
+    assert one_pass(run, out, replace=True) == {4: "unchanged", 8: "published"}
+
+
+def test_a_save_in_progress_over_an_old_one_is_skipped(run, out):
+    os.utime(run / "checkpoint-8/trainer_state.json", (time.time() - 100,) * 2)
+    assert one_pass(run, out) == {4: "published", 8: "skipped"}
+
+
+def test_a_checkpoint_deleted_during_the_upload_does_not_hold_back_the_rest(run, hub):
+    hub.fail("preupload", lambda: shutil.rmtree(run / "checkpoint-4"))
+    assert one_pass(run, repo_id="lab/model") == {4: "skipped", 8: "published"}
+    assert verify(repo_id="lab/model").ok
+
+
+def test_raw_checkpoints_are_prepared_once_when_complete(tmp_path, out):
+    run, prepared = tmp_path / "experiment", []
+
+    def prepare(checkpoint):
+        prepared.append(checkpoint.step)
+        return copy(BASE, tmp_path / f"merged{len(prepared)}")
+
+    raw_verl(run, 10)
+    assert one_pass(run, out, prepare=prepare) == {10: "skipped"}
+    (run / "latest_checkpointed_iteration.txt").write_text("10")
+    raw_verl(run, 20)
+    assert one_pass(run, out, prepare=prepare) == {10: "published", 20: "skipped"}
+    forget()
+    assert one_pass(run, out, prepare=prepare) == {10: "unchanged", 20: "skipped"}
+    assert prepared == [10] and (out / "experiment/global_step_10/model.safetensors").exists()
+
+
+def test_an_export_without_a_marker_is_skipped_until_it_is_whole(tmp_path, out):
+    export = copy(SHARDED, tmp_path / "run/global_step5_hf")
+    (export / shard(3)).write_bytes((SHARDED / shard(3)).read_bytes()[:-8])
+    assert one_pass(tmp_path / "run", out) == {5: "skipped"}
+    for path in (export, *export.iterdir()):
+        os.utime(path, (0, 0))
+    assert one_pass(tmp_path / "run", out) == {5: "failed"}
