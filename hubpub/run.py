@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -67,11 +68,11 @@ class Lineage(Struct, frozen=True, omit_defaults=True):
         return cls(**known)
 
 
-class History(Struct, frozen=True):
+class History(Struct, frozen=True, dict=True):
     """Evidence for the parent of a Trainer run, whose log starts with the rows of the run that it resumed."""
 
-    # For each row in order, its step and a digest of the whole history up to and including it, inherited rows too.
-    marks: list[tuple[int, str]]
+    # `step:digest` for each row, with spaces between. As a list it would take four lines a row in a run's summary.
+    trail: str
     # The first step that its events or completions show that it trained itself.
     first_own_step: int | None
     # Steps at which it saved a state that it still has.
@@ -81,6 +82,11 @@ class History(Struct, frozen=True):
     # Index of the first row with a wall-clock timing, which no two runs share by having one seed.
     first_timed_row: int | None = None
     save_steps: int | None = None
+
+    @cached_property
+    def marks(self) -> list[tuple[int, str]]:
+        """For each row in order, its step and a digest of the history up to and including it, inherited rows too."""
+        return [(int(step), digest) for step, _, digest in (mark.partition(":") for mark in self.trail.split())]
 
 
 @dataclass(frozen=True)

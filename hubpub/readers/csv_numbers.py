@@ -5,7 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-_MISSING = frozenset({"na", "n/a", "#n/a", "<na>", "null", "none", "-", "–", "—"})
+_SPREADSHEET_ERRORS = {"#n/a", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!"}
+_MISSING = _SPREADSHEET_ERRORS | {"na", "n/a", "<na>", "null", "none", "-", "–", "—"}
+_TO_ASCII = str.maketrans("０１２３４５６７８９．，－＋−", "0123456789.,-+-")
+_ACCOUNTING_NEGATIVE = re.compile(r"\(([0-9][0-9.,]*)\)|([0-9][0-9.,]*)-")
 _NOT_FINITE = re.compile(r"[-+]?(nan|inf|infinity)", re.IGNORECASE)
 _SPACES = " \u00a0\u202f'’"
 
@@ -71,7 +74,9 @@ def number(cell: str, decimal_mark: str) -> int | float | None:
 
 
 def _tidied(cell: str) -> str:
-    return cell.strip().replace("−", "-")
+    text = cell.strip() if cell.isascii() else cell.strip().translate(_TO_ASCII)
+    negative = text.endswith((")", "-")) and _ACCOUNTING_NEGATIVE.fullmatch(text)
+    return f"-{negative[1] or negative[2]}" if negative else text
 
 
 def _kind(text: str) -> str:

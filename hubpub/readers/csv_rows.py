@@ -102,7 +102,7 @@ def _body(layout: _Layout, reading: Reading) -> Iterator[_Record]:
         if line <= layout.header_line or [cell.strip() for cell in cells] == layout.header:
             continue
         step = cells[step_index].strip() if step_index is not None and step_index < len(cells) else ""
-        if _filled(cells) == 1 and cells[0].startswith("#"):
+        if _filled(cells) == 1 and cells[0].startswith(("#", "```")):
             continue
         if not is_ended and len(cells) < width:
             reading.note(f"{path}, line {line}: the last line is half-written, and is left for the next push.")
@@ -110,7 +110,7 @@ def _body(layout: _Layout, reading: Reading) -> Iterator[_Record]:
             cause = f"it has {len(cells)} cells and the header has {width}, as when a decimal comma is not quoted"
             reading.bad_line(path, line, cause)
         elif step and not is_number(step):
-            reading.bad_line(path, line, f"its {layout.header[step_index or 0]} is not a number, as in a row of totals")
+            reading.bad_line(path, line, f"its {layout.header[step_index or 0]} is not a number, as in a row of units or totals")
         else:
             yield line, cells
 

@@ -60,7 +60,7 @@ def history(log: TrainerLog, state_paths: list[Path], completion_steps: list[int
     saved = {checkpoint_step(path.parent) for path in state_paths} | {state.step for state in log.states}
     timed_keys = set(filter(_TIMING_KEY.search, set().union(*line)))
     return History(
-        marks=_marks(line),
+        trail=_trail(line),
         first_own_step=first_own,
         checkpoints=sorted(step for step in saved if step is not None),
         last_unseen_step=_last_unseen_step(log, line, min(trained + completion_steps, default=0)),
@@ -80,7 +80,7 @@ def _saved_line(log: TrainerLog) -> list[Row]:
     return line
 
 
-def _marks(line: list[Row]) -> list[tuple[int, str]]:
+def _trail(line: list[Row]) -> str:
     """Of the numbers as events hold them, so that a row has one mark wherever it was read."""
     digest = blake2b(digest_size=8)
     marks = []
@@ -88,8 +88,8 @@ def _marks(line: list[Row]) -> list[tuple[int, str]]:
         numbers = (key for key, value in row.items() if isinstance(value, int | float) and abs(value) < 2**127)
         keys = sorted(key for key in numbers if key not in _NOT_IN_MARKS)
         digest.update("\0".join(keys).encode(errors="replace") + array("f", [row[key] for key in keys]).tobytes())
-        marks.append((row["global_step"], digest.hexdigest()))
-    return marks
+        marks.append(f"{row['global_step']}:{digest.hexdigest()}")
+    return " ".join(marks)
 
 
 def _last_unseen_step(log: TrainerLog, line: list[Row], first_seen: int) -> int | None:

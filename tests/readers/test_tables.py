@@ -25,6 +25,7 @@ SAVED_AS = {
     "quoted commas": 'Step,reward,tokens,note\n1,"0,5",1 200,a b\n2,"-1,25",,é\n',
     "title and empty rows": "\ufeffMy run, exported today,,\n,,,\n" + CLEAN.replace("a b\n", "a b\n,,,\n\n"),
     "empty margins": "".join(f",{line},,\n" for line in CLEAN.splitlines()),
+    "accounting": CLEAN.replace("-1.25", "(1.25)").replace("0.5", "０．５"),
     "typed with spaces": CLEAN.replace(",", ", "),
     "header repeated": CLEAN.replace("a b\n", "a b\nStep,reward,tokens,note\n"),
 }
@@ -52,6 +53,11 @@ def test_a_csv_reads_like_the_clean_one(tmp_path, content):
 def test_what_is_ambiguous_is_named(tmp_path, content, message):
     with pytest.raises(InputError, match=message):
         Read(write(tmp_path / "export.csv", content))
+
+
+def test_a_spreadsheet_error_among_numbers_is_null(tmp_path):
+    read = Read(write(tmp_path / "t.csv", "step,reward\n1,0.5\n2,#DIV/0!\n"))
+    assert [row["reward"] for row in read.metrics] == [0.5, None] and "#DIV/0!" in read.notes
 
 
 def test_text_stays_text(tmp_path):
