@@ -54,7 +54,7 @@ class Files:
         lines = lineage.main_lines(self._runs)
         signatures = {chain_id: self._plan_chain(chain_id, line) for chain_id, line in lines.items()}
 
-        written = {path: FileRecord(blob.size, blob.sha256) for path, blob in self.writes.items()}
+        written = {path: FileRecord.of(path, blob) for path, blob in self.writes.items()}
         files = {path: written.get(path) or self.before.files[path] for path in self._paths}
         schemas = {name: dict(schema.kinds) for name, schema in self._schemas.items()}
         index = Index(schemas=schemas, chains=signatures, files=files, runs=self._runs)

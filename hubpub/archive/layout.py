@@ -52,6 +52,8 @@ def check_name(name: str, what: str, flag: str) -> None:
         fault = "starts with . or __, and the Hub's file patterns skip such folders"
     elif not name.isprintable() or re.search(r"[/\\*?\[\]]|::", name):
         fault = "has a control character, or one of / \\ * ? [ ] ::"
+    elif re.search(r"\$[A-Z_{]", name):
+        fault = "looks like an environment variable, which `datasets` would expand"
     elif not name or name != name.strip() or name.endswith("."):
         fault = "is empty, or has a space or a dot at an end"
     elif len(name.encode()) > MAX_NAME_BYTES:

@@ -2,14 +2,16 @@
 
 import hashlib
 import json
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any, Self, TypeVar
 
 import msgspec
 from msgspec import Struct
 
 from hubpub import strict_json
-from hubpub.archive.layout import FORMAT_VERSION
+from hubpub.archive.layout import FORMAT_VERSION, summarised_run
 from hubpub.errors import newer_format
+from hubpub.plan import Blob
 from hubpub.run import History, Lineage
 
 T = TypeVar("T")
@@ -95,9 +97,18 @@ class Details(Struct, frozen=True):
     step_means: dict[str, list[Any]] = {}
 
 
-class FileRecord(Struct, frozen=True):
+class FileRecord(Struct, frozen=True, omit_defaults=True):
     bytes: int
     sha256: str
+    # Of a summary: the only hash that the Hub lists for a small text file.
+    git_blob_id: str | None = None
+
+    @classmethod
+    def of(cls, path: str, blob: Blob) -> Self:
+        if not summarised_run(path) or isinstance(blob.content, Path):
+            return cls(blob.size, blob.sha256)
+        git_blob = b"blob %d\0%b" % (blob.size, blob.content)
+        return cls(blob.size, blob.sha256, hashlib.sha1(git_blob, usedforsecurity=False).hexdigest())
 
 
 class Index(Struct, frozen=True):

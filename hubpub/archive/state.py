@@ -14,6 +14,8 @@ from hubpub.tables.parts import Table
 from hubpub.targets.base import Snapshot
 from hubpub.wording import some
 
+_QUICK_TO_HASH_BYTES = 2**18
+
 
 @dataclass
 class Entry:
@@ -53,7 +55,9 @@ def load_index(snapshot: Snapshot) -> Index:
     present = {run_id for path in snapshot.files if (run_id := layout.summarised_run(path))}
     runs = {run_id: record for run_id, record in index.runs.items() if run_id in present}
     files = {path: record for path, record in index.files.items() if path in snapshot.files}
-    recovered = _recover(snapshot, sorted(present - runs.keys()))
+    # A summary that the index does not vouch for may be a later version's, which reading it refuses.
+    unknown = sorted(run_id for run_id in present if not is_intact(snapshot, layout.summary_path(run_id), files))
+    recovered = {run_id: record for run_id, record in _read_records(snapshot, unknown).items() if run_id not in runs}
     for run_id, record in recovered.items():
         paths = [layout.summary_path(run_id), *(layout.table_path(run_id, name) for name in record.tables)]
         chain_id = record.placed.chain_id
@@ -83,9 +87,15 @@ def foreign_files(snapshot: Snapshot, index: Index) -> list[str]:
 
 
 def is_intact(snapshot: Snapshot, path: str, files: Mapping[str, FileRecord]) -> bool:
-    """As far as can be told without reading the file."""
+    """As far as can be told without a download, or reading a large file."""
     info, written = snapshot.files.get(path), files.get(path)
-    return bool(info and written and info.size == written.bytes and info.sha256 in (None, written.sha256))
+    if not info or not written or info.size != written.bytes:
+        return False
+    if info.sha256:
+        return info.sha256 == written.sha256
+    if info.git_blob_id:
+        return info.git_blob_id == written.git_blob_id or len(info.git_blob_id) != len(written.git_blob_id or "")
+    return info.size > _QUICK_TO_HASH_BYTES or snapshot.sha256(path) == written.sha256
 
 
 def changed_by_others(paths: Iterable[str]) -> InputError:
@@ -95,7 +105,7 @@ def changed_by_others(paths: Iterable[str]) -> InputError:
     )
 
 
-def _recover(snapshot: Snapshot, run_ids: list[str]) -> dict[str, RunRecord]:
+def _read_records(snapshot: Snapshot, run_ids: list[str]) -> dict[str, RunRecord]:
     def read(run_id: str) -> RunRecord | None:
         path = layout.summary_path(run_id)
         return records.decode(snapshot.read(path), RunRecord, path, "record")

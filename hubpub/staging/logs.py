@@ -21,7 +21,7 @@ from hubpub.tables import kinds as k
 from hubpub.tables.batch import Batch, encode
 from hubpub.tables.conform import concat
 from hubpub.tables.parts import Part, Table, save_part
-from hubpub.tables.schema import MAX_COLUMNS, choose_columns
+from hubpub.tables.schema import FIXED, MAX_COLUMNS, choose_columns
 from hubpub.tables.sorting import merged, sorted_rows
 
 # Each worker holds about 60 MB, and one thread reading the file cannot feed many more than this.
@@ -158,7 +158,7 @@ class _Chunk:
 
 
 def _may_have_integers(batch: Batch, name: str, kind: k.Kind) -> bool:
-    if kind != k.FLOAT or batch.table.schema.get_field_index(name) < 0:
+    if kind != k.FLOAT or name in FIXED or batch.table.schema.get_field_index(name) < 0:
         return kind.endswith((k.INT, k.FLOAT))
     return bool(pc.any(pc.equal(batch.table[name], pc.floor(batch.table[name]))).as_py())
 
