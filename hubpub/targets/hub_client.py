@@ -18,7 +18,7 @@ from typing import Any
 
 import httpx2
 from huggingface_hub import HfApi, constants, get_session, get_token
-from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled
+from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled, OIDCError
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, parse_ratelimit_headers
 
 from hubpub import progress
@@ -134,6 +134,8 @@ class HubClient:
             token = get_token()
         except (OSError, UnicodeError) as error:
             raise self.failure(f"cannot read the saved token ({type(error).__name__}). {hub_errors.LOG_IN}.") from error
+        except (OIDCError, httpx2.HTTPError) as error:
+            raise self.failure(f"cannot get a token ({hub_errors.quoted(error)}). {hub_errors.LOG_IN}.") from error
         if token and not (token.isascii() and token.isprintable()):
             raise self.failure(f"the token has characters that no token has. {hub_errors.LOG_IN} again.")
         return token

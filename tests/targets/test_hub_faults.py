@@ -152,12 +152,13 @@ def test_a_failed_part_is_sent_again_alone(hub, scratch):
     assert on_hub(hub) == FILES and hub.uploaded_bytes == 55_000 + 20_000
 
 
-def test_a_failing_xet_store_is_tried_again(xet_hub, scratch, tmp_path, monkeypatch):
+def test_a_failed_xet_batch_is_sent_again_alone(xet_hub, scratch, tmp_path, monkeypatch):
+    monkeypatch.setattr("hubpub.targets.hub_xet.BATCH_BYTES", 1)
     (tmp_path / "file").touch()
-    urls = iter([f"local://{tmp_path}/file/store", xet_hub.xet.new_url()])
+    urls = iter([xet_hub.xet.new_url(), f"local://{tmp_path}/file/store", xet_hub.xet.new_url()])
     monkeypatch.setattr(xet_hub.xet, "new_url", urls.__next__)
     push(hub_target(scratch), FILES)
-    assert on_hub(xet_hub) == FILES and len(xet_hub.seen("xet_token")) == 2
+    assert on_hub(xet_hub) == FILES and len(xet_hub.seen("xet_token")) == 3
 
 
 def test_a_broken_download_goes_on_where_it_stopped(hub, scratch):

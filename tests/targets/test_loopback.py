@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from huggingface_hub import HfApi, snapshot_download
+from huggingface_hub import CommitOperationAdd, HfApi, snapshot_download
 from huggingface_hub.errors import BadRequestError
 
 from tests import DATA
@@ -26,6 +26,17 @@ def test_load_dataset_reads_a_push(any_hub, scratch, tmp_path, streaming):
     assert list(loaded) == [{"reward": 0.5}, {"reward": 1.0}]
 
 
+@pytest.mark.torch
+def test_from_pretrained_reads_a_push(any_hub, scratch, tmp_path):
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    folder = DATA / "trl/tiny-qwen-base"
+    push(hub_target(scratch, "model"), {path.name: path.read_bytes() for path in folder.iterdir()})
+    loaded, local = (AutoModelForCausalLM.from_pretrained(name, cache_dir=tmp_path) for name in (REPO, folder))
+    assert all(ours.equal(theirs) for ours, theirs in zip(loaded.parameters(), local.parameters(), strict=True))
+    assert AutoTokenizer.from_pretrained(REPO, cache_dir=tmp_path)("1 + 1").input_ids
+
+
 def test_the_plain_client_gets_back_what_it_uploads(any_hub, tmp_path):
     any_hub.page_size, any_hub.part_bytes = 2, 100_000
     floats = np.random.default_rng(0).normal(size=100_001).astype("float32").tobytes()[:-1]
@@ -40,8 +51,6 @@ def test_the_plain_client_gets_back_what_it_uploads(any_hub, tmp_path):
 
 
 def test_content_under_a_wrong_hash_is_refused(any_hub):
-    from huggingface_hub import CommitOperationAdd
-
     any_hub.create(REPO, "model")
     addition = CommitOperationAdd("a.bin", b"content")
     addition.upload_info.sha256 = bytes(range(32))
