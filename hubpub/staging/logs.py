@@ -21,7 +21,7 @@ from hubpub.tables import kinds as k
 from hubpub.tables.batch import Batch, encode
 from hubpub.tables.conform import concat
 from hubpub.tables.parts import Part, Table, save_part
-from hubpub.tables.schema import FIXED, MAX_COLUMNS, choose_columns
+from hubpub.tables.schema import MAX_COLUMNS, choose_columns
 from hubpub.tables.sorting import merged, sorted_rows
 
 # Each worker holds about 60 MB, and one thread reading the file cannot feed many more than this.
@@ -150,17 +150,19 @@ class _Chunk:
         return self._redactor.policy != "allow" and may_hold_secret(batch)
 
     def _watch_numbers(self, batch: Batch) -> None:
+        columns = dict(zip(batch.table.column_names, batch.table.columns, strict=True))
         for name, kind in batch.kinds.items():
             if kind.endswith(k.FLOAT):
                 self._staged.floats.add(name)
-            if name not in self._staged.wholes and _may_have_integers(batch, name, kind):
+            is_number = kind.endswith((k.INT, k.FLOAT))
+            if is_number and name not in self._staged.wholes and not _are_all_fractions(columns.get(name)):
                 self._staged.wholes.add(name)
 
 
-def _may_have_integers(batch: Batch, name: str, kind: k.Kind) -> bool:
-    if kind != k.FLOAT or name in FIXED or batch.table.schema.get_field_index(name) < 0:
-        return kind.endswith((k.INT, k.FLOAT))
-    return bool(pc.any(pc.equal(batch.table[name], pc.floor(batch.table[name]))).as_py())
+def _are_all_fractions(column: pa.ChunkedArray | None) -> bool:
+    if column is None or not pa.types.is_floating(column.type):
+        return False
+    return not pc.any(pc.equal(column, pc.floor(column))).as_py()
 
 
 def _ends(block: Block) -> Iterator[Row]:
