@@ -8,6 +8,8 @@ from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from hubpub.run import History
 from hubpub.wording import some
 
@@ -40,6 +42,22 @@ class _Overlap:
 def family(history: History) -> str:
     """Equal for any two runs that might be related."""
     return history.marks[0][1] if history.marks else ""
+
+
+def combined(published: History, partial: History) -> History:
+    """A run's history after a push of one of its files, which adds to the evidence and takes none away."""
+    starts_late = partial.marks[0][0] > published.marks[0][0]
+    is_earlier_save = published.trail.startswith(partial.trail)
+    line = published if starts_late or is_earlier_save else partial
+    with_own_logs = [history for history in (published, partial) if history.first_own_step is not None]
+    earliest = min(with_own_logs, key=lambda history: history.first_own_step or 0, default=line)
+    return replace(
+        line,
+        first_own_step=earliest.first_own_step,
+        last_unseen_step=earliest.last_unseen_step,
+        checkpoints=sorted({*published.checkpoints, *partial.checkpoints}),
+        save_steps=partial.save_steps or published.save_steps,
+    )
 
 
 def infer_ancestry(histories: Mapping[str, History]) -> dict[str, Ancestry]:

@@ -45,6 +45,8 @@ def reader(path: Path, reading: Reading) -> Rows:
     for last_line, cells in _body(layout, reading):
         for column, cell in zip(columns, cells, strict=False):
             column.add(cell, last_line)
+    if not last_line and layout.step_index is None:
+        raise _no_table(path)
     names = _names(layout)
     converters = _converters(layout, dict(zip(names, columns, strict=True)), reading)
 
@@ -78,11 +80,15 @@ def _layout(path: Path, reading: Reading) -> _Layout:
                 step_index = header.index(step) if step else None
                 found.append((rank, _Layout(path, delimiter, line, header, step_index, is_spaced)))
     if not found:
-        raise InputError(
-            f"{path} is no log or table that hubpub knows: it is not JSON or Parquet, and has neither a CSV header "
-            "nor verl's `step:N - key:value` lines. Add a header row, or name the format with --format."
-        )
+        raise _no_table(path)
     return max(found, key=lambda candidate: candidate[0])[1]
+
+
+def _no_table(path: Path) -> InputError:
+    return InputError(
+        f"{path} is no log or table that hubpub knows: it is not JSON or Parquet, and has neither a CSV header with "
+        "rows nor verl's `step:N - key:value` lines. Add a header row, or name the format with --format."
+    )
 
 
 def _filled(cells: list[str]) -> int:
@@ -110,7 +116,9 @@ def _body(layout: _Layout, reading: Reading) -> Iterator[_Record]:
             cause = f"it has {len(cells)} cells and the header has {width}, as when a decimal comma is not quoted"
             reading.bad_line(path, line, cause)
         elif step and not is_number(step):
-            reading.bad_line(path, line, f"its {layout.header[step_index or 0]} is not a number, as in a row of units or totals")
+            reading.bad_line(
+                path, line, f"its {layout.header[step_index or 0]} is not a number, as in a row of units or totals"
+            )
         else:
             yield line, cells
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Protocol
 
 from hubpub.errors import InputError
-from hubpub.readers import events, plain, side_files, swift, table, tensorboard, trl, verl
+from hubpub.readers import events, plain, side_files, swift, table, tensorboard, trainer_events, trl, verl
 from hubpub.readers.files import Kind, RunFiles
 from hubpub.run import Reading, Run, Source
 
@@ -61,7 +61,7 @@ def reader_for(files: RunFiles) -> Reader:
     event_files = files.of(Kind.EVENTS)
     if any(events.mentions(path, verl.EVENT_TAGS) for path in event_files):
         return verl
-    if any(events.mentions(path, trl.EVENT_TAGS) for path in event_files):
+    if any(events.mentions(path, trainer_events.TAGS) for path in event_files):
         return trl
     return tensorboard if event_files else table
 

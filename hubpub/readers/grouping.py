@@ -38,7 +38,7 @@ class Grouping:
             run.kinds[path] = kind
 
     def runs(self) -> list[RunFiles]:
-        runs = {key: run for key, run in self._runs.items() if not _is_empty(run)}
+        runs = {key: run for key, run in self._runs.items() if run.partial or not _is_empty(run)}
         for run in runs.values():
             if run.partial and run.of(Kind.PLAIN) and len(run.of(Kind.PLAIN)) < len(run.kinds):
                 # Named beside a trainer's file, a plain log adds to it and does not hide it.

@@ -44,8 +44,11 @@ def _pairs(exact: Sequence[Logged], rough: Sequence[Logged], tolerance: float) -
 
 
 def _agree(exact: Row, rough: Row, tolerance: float) -> bool:
-    shared = [(exact[key], rough[key]) for key in (exact.keys() & rough.keys()) - _BOOKKEEPING]
-    return bool(shared) and all(one == other or _is_close(one, other, tolerance) for one, other in shared)
+    """Different rows of one step share a counter or two, so most keys of the shorter row must be shared."""
+    fewer, more = sorted((exact.keys() - _BOOKKEEPING, rough.keys() - _BOOKKEEPING), key=len)
+    shared = [(exact[key], rough[key]) for key in fewer & more]
+    is_alike = 2 * len(shared) > len(fewer)
+    return is_alike and all(one == other or _is_close(one, other, tolerance) for one, other in shared)
 
 
 def _is_close(one: object, other: object, tolerance: float) -> bool:

@@ -1,6 +1,7 @@
 """Undo what the Trainer's TensorBoard callback does to a row: a scalar for each key, under `train/` or `eval/`."""
 
 import json
+import re
 from functools import lru_cache
 from itertools import groupby
 from operator import itemgetter
@@ -9,9 +10,10 @@ from hubpub.readers import events
 from hubpub.readers.trainer_state import mode_of
 from hubpub.run import Logged, Reading, Row
 
-_TOKEN_COUNT = "num_input_tokens_seen"
-_TOKEN_SPEED = ("train_runtime", "train_tokens_per_second")
-_ROW_ENDS = ("train/epoch", f"train/{_TOKEN_COUNT}", "train/train_tokens_per_second")
+TAGS = re.compile(rb"args/text_summary|train/(epoch|loss|reward)|eval/(loss|runtime)")
+# Where tokens are counted, these follow the epoch. So does a `train_runtime`, if the speed comes right after it.
+_TOKEN_COUNT, _TOKEN_SPEED = "train/num_input_tokens_seen", "train/train_tokens_per_second"
+_ROW_ENDS = ("train/epoch", _TOKEN_COUNT, _TOKEN_SPEED)
 
 
 def rows(launch: events.EventFile, reading: Reading) -> list[Logged]:
@@ -22,9 +24,14 @@ def rows(launch: events.EventFile, reading: Reading) -> list[Logged]:
         scalars = list(group)
         epoch_ends_rows = epoch_ends_rows or scalars[-1][0] in _ROW_ENDS
         row: Row = {}
-        for tag, value, _, wall_time, record in scalars:
+        next_tags = [scalar[0] for scalar in scalars[1:]] + [""]
+        for (tag, value, _, wall_time, record), next_tag in zip(scalars, next_tags, strict=True):
             key = _key(tag)
-            if not row or key in row or _starts_a_row(key, row, epoch_ends_rows):
+            if epoch_ends_rows and "epoch" in row:
+                starts_a_row = tag != _TOKEN_COUNT and _TOKEN_SPEED not in (tag, next_tag)
+            else:
+                starts_a_row = key.startswith("eval_") and ("loss" in row or "reward" in row)
+            if starts_a_row or not row or key in row:
                 row = {"global_step": step, "timestamp_utc": events.timestamp(wall_time)}
                 found.append(Logged(row, launch.path, record))
             row[key] = value
@@ -52,9 +59,3 @@ def _key(tag: str) -> str:
     section, _, name = tag.partition("/")
     key = {"train": name, "eval": f"eval_{name}", "test": f"test_{name}"}.get(section) or tag
     return tag if key in ("global_step", "mode", "timestamp_utc") else key
-
-
-def _starts_a_row(key: str, row: Row, epoch_ends_rows: bool) -> bool:
-    if epoch_ends_rows and "epoch" in row:
-        return key != _TOKEN_COUNT and not (key in _TOKEN_SPEED and _TOKEN_COUNT in row)
-    return key.startswith("eval_") and ("loss" in row or "reward" in row)

@@ -4,7 +4,15 @@ import re
 from functools import partial
 from pathlib import Path
 
-from hubpub.readers import events, reward_terms, trainer_log, trainer_state, trl_completions
+from hubpub.readers import (
+    events,
+    reward_terms,
+    tensorboard,
+    trainer_events,
+    trainer_log,
+    trainer_state,
+    trl_completions,
+)
 from hubpub.readers.files import Kind, RunFiles, head, unzipped_name
 from hubpub.readers.side_files import model_name
 from hubpub.run import Reading, Run
@@ -12,7 +20,6 @@ from hubpub.run import Reading, Run
 FORMAT = "trl"
 LOOKS_FOR = "trainer_state.json (also in checkpoint-N/), completions/completions_N.parquet or TensorBoard events"
 KINDS = (Kind.TRAINER_STATE, Kind.TRL_COMPLETIONS, Kind.EVENTS)
-EVENT_TAGS = re.compile(rb"args/text_summary|train/(epoch|loss|reward)|eval/(loss|runtime)")
 _MODEL_FIELDS = {
     "adapter_config.json": rb'"base_model_name_or_path":\s*"([^"\n]+)"',
     "README.md": rb"(?m)^base_model: *['\"]?([^\s'\"\[]+)",
@@ -46,11 +53,14 @@ def read(files: RunFiles, reading: Reading) -> Run:
     # A file that was named alone cannot be left for later, as nothing would remain.
     may_be_live = not files.partial or len(files.kinds) > 1
     has_metrics = bool(files.of(Kind.TRAINER_STATE, Kind.EVENTS))
-    log = trainer_log.read_log(states, event_files, reading, may_be_live=may_be_live or not has_metrics)
+    # A callback may have a writer of its own, whose steps are no evidence of a restart or a resume.
+    foreign = [path for path in event_files if not events.mentions(path, trainer_events.TAGS)]
+    launches = [path for path in event_files if path not in foreign]
+    log = trainer_log.read_log(states, launches, reading, may_be_live=may_be_live or not has_metrics)
     steps = [step for step in map(trl_completions.step_of, completions) if step is not None]
     generations = partial(trl_completions.rows, completions, log, reading, may_be_live=may_be_live)
     return Run(
-        metrics=[lambda: log.rows] if has_metrics else [],
+        metrics=[lambda: log.rows, partial(tensorboard.rows, foreign, reading)] if has_metrics else [],
         generations=[generations] if completions else [],
         history=trainer_log.history(log, states, steps) if has_metrics else None,
         source_model=_source_model(files) or model_name(log.model_config.get("_name_or_path")),

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterator
+from itertools import count, groupby
+from operator import itemgetter
 from pathlib import Path
 
 from hubpub.readers import completion_modes as modes
@@ -32,28 +34,27 @@ def rows(files: dict[Path, int], log: TrainerLog, reading: Reading, *, may_be_li
     last_path = next(reversed(files))
     for path, modified_before in files.items():
         # After a restart in the same folder, the file being written is not the one with the highest step.
-        batch = _batch(path, may_be_live and (path == last_path or step_of(path) == latest_step), reading)
-        if not batch:
-            continue
-        step = batch[0].setdefault("step", step_of(path))
-        at_step = metrics.get(step, []) if type(step) is int else []
-        arguments = log.arguments_at(step) if type(step) is int else {}
-        batch = terms.apply(batch, arguments, has_metrics=bool(at_step))
-        if modified(path) == modified_before:
+        file_rows = _read(path, may_be_live and (path == last_path or step_of(path) == latest_step), reading)
+        numbers = count(1)
+        for step, group in groupby(file_rows, itemgetter("step")):
+            at_step = metrics.get(step, []) if type(step) is int else []
+            arguments = log.arguments_at(step) if type(step) is int else {}
+            batch = terms.apply(list(group), arguments, has_metrics=bool(at_step))
             # A script's `evaluate()` after training is in no checkpoint, and only events would show it.
             may_hide_eval = path == last_path and not any(row.get("timestamp_utc") for row in at_step)
             labels = _modes(batch, at_step, arguments, is_latest=step == latest_step, may_hide_eval=may_hide_eval)
-        else:
-            labels = ["unknown"] * len(batch)
-        if not arguments and set(labels) == {"train"}:
-            _check_weights(batch, at_step, reading)
-        for number, (row, mode) in enumerate(zip(batch, labels, strict=True), 1):
-            yield Logged({"step": step, **row, "mode": mode}, path, number)
+            if modified(path) != modified_before:
+                labels = ["unknown"] * len(batch)
+            if not arguments and set(labels) == {"train"}:
+                _check_weights(batch, at_step, reading)
+            for row, mode in zip(batch, labels, strict=True):
+                yield Logged({**row, "mode": mode}, path, next(numbers))
 
 
-def _batch(path: Path, may_be_growing: bool, reading: Reading) -> list[Row]:
+def _read(path: Path, may_be_growing: bool, reading: Reading) -> list[Row]:
     try:
-        return list(parquet_rows.rows(path))
+        named_step = {"step": step_of(path)}
+        return [named_step | row for row in parquet_rows.rows(path)]
     except parquet_rows.BrokenParquet:
         if may_be_growing and parquet_rows.is_cut(path):
             reading.note(f"{path} is half-written, and is left for the next push.")

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from hubpub.archive.ancestry import Ancestry, family, infer_ancestry
+from hubpub.archive.ancestry import Ancestry, combined, family, infer_ancestry
 from tests.readers.logs import Read, Trainer
 
 BARE = {"events": False, "completions": False}
@@ -110,3 +110,13 @@ def test_a_parent_that_is_known_only_by_its_events(run):
     root = run("a", eval_steps=4).train(8)
     child = run("b").train(12, root.checkpoint(8))
     assert infer(root.rotate(4, 8), child)["b"] == Ancestry("a", 8, 8)
+
+
+def test_one_file_takes_no_evidence_away(run):
+    child = run("b").train(16, run("a").train(8).checkpoint(8))
+    whole = Read(child.folder).run.history
+    state, events = (Read(path).run.history for path in (child.checkpoint(16), child.event_file(1)))
+    for part in (state, events, Read(child.checkpoint(12)).run.history):
+        assert combined(whole, part) == whole
+    assert combined(state, events) == combined(events, state)
+    assert combined(state, events).marks == whole.marks

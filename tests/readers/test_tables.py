@@ -47,6 +47,7 @@ def test_a_csv_reads_like_the_clean_one(tmp_path, content):
         ('step,note\n1,"open\n2,b\n', "line 2: its quotes"),
         (b"step,note\n1,a\n2,\xe9\n", "line 3: it is not UTF-8"),
         ("iteration,reward\n1,0.5\n", "--step-column: iteration, reward"),
+        ("Some notes\non this, and that\n", "no log or table"),
         (b"PK\x03\x04", "workbook"),
     ],
 )

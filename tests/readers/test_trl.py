@@ -137,12 +137,24 @@ def test_a_stale_checkpoint_of_an_abandoned_attempt(tmp_path):
 
 
 def test_event_rows_with_token_counts_and_several_eval_sets(tmp_path):
-    train = {"train/loss": 1, "train/epoch": 1, "train/num_input_tokens_seen": 9, "train/train_runtime": 2}
-    evals = [{f"eval/{name}_loss": 1, "eval/reward": 0.5, "train/epoch": 1} for name in ("math", "code")]
-    write_events(tmp_path / "events.out.tfevents.1", [(1, scalars) for scalars in (train, *evals)])
+    end = {"train/epoch": 1, "train/num_input_tokens_seen": 9}
+    train = {"train/loss": 1, **end, "train/train_runtime": 2, "train/train_tokens_per_second": 4}
+    evals = [{f"eval/{name}_loss": 1, "eval/reward": 0.5, **end} for name in ("math", "code")]
+    closing = {"train/train_runtime": 3, "train/train_loss": 1, **end}
+    write_events(tmp_path / "events.out.tfevents.1", [(1, scalars) for scalars in (train, *evals, closing)])
+    saved = {"eval_code_loss": 1, "eval_reward": 0.5, "num_input_tokens_seen": 9, "step": 1}
+    write(tmp_path / "checkpoint-1/trainer_state.json", json.dumps({"log_history": [saved]}))
     rows = Read(tmp_path).metrics
-    assert [row["mode"] for row in rows] == ["train", "eval", "eval"]
-    assert rows[0]["train_runtime"] == 2 and "eval_code_loss" in rows[2]
+    assert [row["mode"] for row in rows] == ["train", "eval", "eval", "train"]
+    assert [row.get("train_runtime") for row in rows] == [2, None, None, 3] and "eval_code_loss" in rows[2]
+
+
+def test_a_callbacks_own_events_are_kept_and_prove_nothing(tmp_path):
+    Trainer(tmp_path).train(6)
+    before = Read(tmp_path).run.history
+    write_events(tmp_path / "runs/gpu/events.out.tfevents.1900000000", [(900, {"gpu/load": 1, "gpu/heat": 2})])
+    read = Read(tmp_path)
+    assert read.run.history == before and read.metrics[-1]["gpu/heat"] == 2
 
 
 def test_old_reward_keys_and_a_diverged_run(tmp_path):
