@@ -218,3 +218,12 @@ def test_other_users_of_the_client_see_no_change(hub, scratch):
     hub.fail("info", 503)
     with pytest.raises(HfHubHTTPError):
         HfApi().dataset_info(REPO)
+
+
+def test_batches_may_share_one_xet_store(xet_hub, scratch, monkeypatch):
+    monkeypatch.setattr("hubpub.targets.hub_xet.BATCH_BYTES", 1)
+    shared = xet_hub.xet.new_url()
+    monkeypatch.setattr(xet_hub.xet, "new_url", lambda: shared)
+    files = {f"{seed}.bin": noise(1000, seed) for seed in range(4)}
+    push(hub_target(scratch), files)
+    assert on_hub(xet_hub) == files and len(xet_hub.seen("xet_token")) == 4
