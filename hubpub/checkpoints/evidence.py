@@ -32,9 +32,14 @@ class Evidence:
         files = self.snapshot.files
         present = sorted(files.keys() & set(paths))
         self.hashes = {path: known for path in present if (known := files[path].sha256) and not self.reads_weights}
-        unknown = [path for path in present if path not in self.hashes]
-        with progress.task("Hashing", sum(files[path].size for path in unknown)) as advance:
-            self.hashes |= zip(unknown, ordered_map(lambda path: self._hash(path, advance), unknown), strict=True)
+        # On the Hub, files with one blob id are one file, and checkpoints share most of theirs.
+        identities = {path: files[path].git_blob_id or path for path in present if path not in self.hashes}
+        distinct = {identity: path for path, identity in identities.items()}
+        with progress.task("Hashing", sum(files[path].size for path in distinct.values())) as advance:
+            hashed = dict(
+                zip(distinct, ordered_map(lambda path: self._hash(path, advance), distinct.values()), strict=True)
+            )
+        self.hashes |= {path: hashed[identity] for path, identity in identities.items()}
 
     def expect(self, path: str, sha256: str, claimant: str, size: int | None = None) -> bool:
         info = self.snapshot.files.get(path)

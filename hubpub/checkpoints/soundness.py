@@ -94,10 +94,11 @@ def check_model(path: Path, config: Config, tensors: Mapping[str, Tensor], value
     plain = plain and "auto_map" not in config and not config.get("is_encoder_decoder")
     _check_layers(path, text, tensors, plain, findings)
     ties = {part["tie_word_embeddings"] is True for part in (config, text) if "tie_word_embeddings" in part}
-    if ties != {False}:
+    # transformers 4 tied by default, and left the key out when it was true.
+    if True in ties or (not ties and str(config.get("transformers_version")).startswith("4.")):
         certain = plain and ties == {True} and "quantization_config" not in config
         _check_tie(path, tensors, values, certain, findings)
-    elif "ForCausalLM" in str(config.get("architectures")) and plain and not embeddings_and_heads(tensors)[1]:
+    elif ties and "ForCausalLM" in str(config.get("architectures")) and plain and not embeddings_and_heads(tensors)[1]:
         findings.notes.append(f"{path}: the embeddings are not tied and no lm_head is stored, so it may load random.")
     for prefix in ("base_model.model.", "module."):
         if all(name.startswith(prefix) for name in tensors):

@@ -45,6 +45,12 @@ def run_snippet(card):
     return names["model"]
 
 
+@pytest.fixture(autouse=True)
+def fresh_client(monkeypatch):
+    """transformers keeps one Hub client, which would go on calling an earlier test's Hub."""
+    monkeypatch.setattr("transformers.utils.hub._hf_api", None)
+
+
 @pytest.fixture(scope="module")
 def in_shards(tmp_path_factory):
     from transformers import AutoTokenizer

@@ -1,9 +1,13 @@
+import subprocess
+import sys
+
 import pytest
 
 from hubpub import push_checkpoint, verify
 from tests.checkpoints.models import (
     BASE,
     RUN_A,
+    RUN_B,
     SHARDED,
     edit_json,
     flip_last_bit,
@@ -75,3 +79,15 @@ def test_a_collection_in_the_original_format_lists_no_files(collection):
 def test_nothing_to_check_is_never_good(cli, tmp_path):
     assert cli("verify", BASE).code == 1
     assert cli("verify", tmp_path / "absent").code == cli("verify").code == 2
+
+
+def test_a_folder_whose_push_was_killed_is_never_good(collection):
+    killed_at_the_summary = (
+        "import os, sys, hubpub\n"
+        "sys.addaudithook(lambda event, args: event == 'os.rename' and 'MANIFEST' in str(args) and os._exit(9))\n"
+        "hubpub.push_checkpoint(sys.argv[1], to_dir=sys.argv[2])"
+    )
+    assert subprocess.run([sys.executable, "-c", killed_at_the_summary, RUN_B, collection], check=False).returncode == 9
+    assert problems(verify(collection)) == {".": "invalid"}
+    push_checkpoint(RUN_B, to_dir=collection)
+    assert verify(collection).ok
