@@ -13,6 +13,9 @@ def digest(state: dict[str, Any]) -> dict[str, Any]:
 
     Accumulators are cleared at each switch between train and eval, so a count of 0 is `NO_DATA`, not a reward of 0.
     """
+    if state.keys() == {"generations", "batches", "reward", "counters", "statistics"}:
+        # A digest already, which is all that is left when a run is adopted again from the repo's own files.
+        return state
     manager = state["manager"] if isinstance(state.get("manager"), dict) else state
     leaves = dict(_leaves(state, ""))
     total = manager.get("reward_total_stats")
