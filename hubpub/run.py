@@ -107,6 +107,8 @@ class Run:
     rewrites_steps: bool = False
     # Only some of the run's files were named, so a table that is absent here may still exist.
     partial: bool = False
+    # Read from the repo's own files by `doctor`, so the run's logs may have fewer tables and no lineage.
+    adopted: bool = False
 
 
 @dataclass

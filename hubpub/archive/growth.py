@@ -49,7 +49,7 @@ def grown_tables(published: Entry, staged: StagedRun, source: Path, scratch: Scr
             if name not in published.record.tables:
                 grown = table
             elif table is None:
-                if not (staged.run.partial or staged.run.rewrites_steps):
+                if not (staged.run.partial or staged.run.rewrites_steps or published.record.adopted):
                     raise _Differs(f"it has {name}, and this one has none")
                 grown = None
             else:

@@ -1,6 +1,5 @@
 """Take one source into the planned repo: stage it once, check it against what is published, describe it."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,7 +11,7 @@ from msgspec.structs import replace
 
 from hubpub import cache, reward_state, secret_scan, strict_json
 from hubpub.archive import layout, lineage, measures, records
-from hubpub.archive.ancestry import family
+from hubpub.archive.ancestry import combined, family
 from hubpub.archive.growth import grown_tables
 from hubpub.archive.records import Details, RunRecord
 from hubpub.archive.request import RunOptions
@@ -22,7 +21,7 @@ from hubpub.errors import InputError
 from hubpub.rewards import find_curves
 from hubpub.run import GENERATIONS, METRICS, Reading, Source
 from hubpub.scratch import Scratch
-from hubpub.staging.rules import last_part
+from hubpub.readers.side_files import model_name
 from hubpub.staging.runs import StagedRun, stage_run
 from hubpub.tables.fixed_columns import UNKNOWN
 from hubpub.targets.base import Snapshot
@@ -95,12 +94,14 @@ class Intake:
         changed = grown_tables(before, self.staged, self.source.path, self.scratch) if before else self.staged.tables
         old = before.record if before else RunRecord(self.run_id, self.source.format)
         details = self._details(before.details if before else Details())
+        keeps_lineage = (run.partial or old.adopted) and not msgspec.to_builtins(run.lineage)
         record = replace(
             old,
             format=old.format if run.partial else self.source.format,
-            source_model=_model_name(self.options.source_model or old.source_model or run.source_model),
+            source_model=model_name(self.options.source_model or old.source_model or run.source_model),
             given=self.options.lineage_over(old.given),
-            declared=old.declared if run.partial and not msgspec.to_builtins(run.lineage) else run.lineage,
+            declared=old.declared if keeps_lineage else run.lineage,
+            adopted=old.adopted or run.adopted,
             family=family(details.history) if details.history else None,
             inherited=None if METRICS in changed else old.inherited,
             reward_column=self.options.reward_column or old.reward_column,
@@ -139,7 +140,7 @@ class Intake:
             redacted_secrets=dict(sorted({**kept.redacted_secrets, **self.staged.masked}.items())),
             logged_summary=run.summary or old.logged_summary,
             lineage_in_rows=self.staged.lineage_in_rows,
-            history=run.history or old.history,
+            history=combined(kept.history, run.history) if kept.history and run.history else run.history or old.history,
         )
 
 
@@ -172,16 +173,6 @@ def _measure_rewards(entry: Entry) -> None:
         means = measures.thinned(all_means) if reward else {}
     entry.record = replace(entry.record, reward=reward)
     entry.loaded_details = replace(entry.details, step_means=means)
-
-
-def _model_name(model: str | None) -> str | None:
-    """A Hub id as it is; of a local path, only the last part."""
-    if not model:
-        return None
-    model = model.encode("utf-8", "backslashreplace").decode()
-    if in_hub_cache := re.search(r"models--([\w.-]+?)--([\w.-]+)", model):
-        return "/".join(in_hub_cache.groups())
-    return model if re.fullmatch(r"[\w-][\w.-]*/[\w.-]+", model) else last_part(model) or None
 
 
 def _relative(file: Path, source: Path) -> str:

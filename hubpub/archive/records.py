@@ -65,6 +65,7 @@ class RunRecord(Struct, frozen=True, omit_defaults=True):
     reward: dict[str, Reward] = {}
     tables: dict[str, TableRecord] = {}
     details_digest: str = ""
+    adopted: bool = False
 
     @property
     def placed(self) -> Place:
