@@ -1,0 +1,1 @@
+"""Find out why a dataset does not load or show, and repair it."""

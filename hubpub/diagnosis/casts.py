@@ -1,0 +1,66 @@
+"""What happens to a Parquet column that is read as another type."""
+
+from enum import Enum, auto
+
+import pyarrow as pa
+from pyarrow import types
+
+from hubpub.diagnosis.arrow_types import holds, is_list, leaf_pairs, plain
+from hubpub.diagnosis.footers import is_number
+from hubpub.diagnosis.repo import Repo
+from hubpub.diagnosis.values import same
+from hubpub.tables.kinds import LARGEST_EXACT_FLOAT
+
+
+class Cast(Enum):
+    EXACT = auto()
+    # Probably exact, but only the values could tell.
+    UNKNOWN = auto()
+    ROUNDS = auto()
+    BECOMES_TEXT = auto()
+    DROPS_FIELD = auto()
+    FAILS = auto()
+
+
+def cast_of(repo: Repo, path: str, column: str, wanted: pa.DataType) -> Cast:
+    source = repo.footer(path).schema.field(column).type
+    if source == wanted or not repo.footer(path).rows:
+        return Cast.EXACT
+    pairs = leaf_pairs(plain(source), plain(wanted))
+    worst = max((_by_types(*pair) for pair in pairs), key=lambda cast: cast.value, default=Cast.EXACT)
+    if worst not in (Cast.UNKNOWN, Cast.ROUNDS):
+        return worst
+    if repo.is_local:
+        return Cast.EXACT if _values_survive(repo, path, column, plain(wanted)) else Cast.ROUNDS
+    spread = repo.footer(path).spreads.get(column)
+    if spread and not spread.count:
+        return Cast.EXACT
+    if spread and types.is_integer(source):
+        return Cast.EXACT if _survives(pa.array([spread.low, spread.high], source), wanted) else Cast.ROUNDS
+    return worst
+
+
+def _by_types(source: pa.DataType, wanted: pa.DataType | None) -> Cast:
+    if wanted is None:
+        return Cast.DROPS_FIELD
+    if types.is_string(wanted) and not (is_list(source) or types.is_struct(source)):
+        return Cast.BECOMES_TEXT
+    if types.is_integer(source) and is_number(wanted):
+        fits = holds(wanted, source) and (types.is_integer(wanted) or 2**source.bit_width <= LARGEST_EXACT_FLOAT)
+        return Cast.EXACT if fits and source != pa.uint64() else Cast.UNKNOWN
+    if holds(wanted, source):
+        return Cast.EXACT
+    is_narrowed = (is_number(source) and is_number(wanted)) or holds(source, wanted)
+    return Cast.ROUNDS if is_narrowed and not types.is_null(wanted) else Cast.FAILS
+
+
+def _values_survive(repo: Repo, path: str, column: str, wanted: pa.DataType) -> bool:
+    return all(_survives(batch.column(column), wanted) for batch in repo.batches(path))
+
+
+def _survives(array: pa.Array, wanted: pa.DataType) -> bool:
+    try:
+        cast = array.cast(wanted)
+        return cast.cast(array.type).equals(array) or same(cast.to_pylist(), array.to_pylist())
+    except pa.ArrowException:
+        return False
