@@ -138,7 +138,7 @@ def _splits(config: Config, written: object) -> list[tuple[object, list[str]]]:
 
 
 def _texts(value: object) -> list[str] | None:
-    listed = value if isinstance(value, list) else [value]
+    listed: list[Any] = value if isinstance(value, list) else [value]
     return listed if all(isinstance(item, str) for item in listed) else None
 
 

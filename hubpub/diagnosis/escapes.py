@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 from datetime import date, time
-from typing import Any
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 
@@ -12,7 +12,7 @@ from hubpub.diagnosis.values import same
 from hubpub.tables.batch import json_fields_text, json_text
 from hubpub.tables.schema import JSON_FIELDS, OTHER_FIELDS
 
-Cells = pa.Array | list[Any]
+Cells: TypeAlias = pa.Array | list[Any]
 _CANNOT_HOLD = (pa.ArrowException, TypeError, ValueError, OverflowError)
 
 

@@ -104,8 +104,9 @@ def _with_side_files(repo: Repo, run_id: str, run: Run) -> Run:
     folder, summary = repo.scratch.path(), layout.summary_path(run_id)
     folder.mkdir()
     paths = [path for name in _SIDE_FILES if (path := f"runs/{run_id}/{name}") in repo.snapshot.files]
-    is_ours = summary in paths and records.decode(repo.snapshot.read(summary), RunRecord, summary, "record")
-    details = records.decode(repo.snapshot.read(summary), Details, summary) if is_ours else None
+    content = repo.snapshot.read(summary) if summary in paths else b""
+    record = records.decode(content, RunRecord, summary, "record")
+    details = records.decode(content, Details, summary) if record else None
     for path in paths:
         if path != summary or not details:
             (folder / Path(path).name).write_bytes(repo.snapshot.read(path))

@@ -54,14 +54,17 @@ class TextCheck:
     def __post_init__(self) -> None:
         self._features: Features | None = self.config.features
         self._origin = "the card's features"
+        self._lone_row: pa.Table | None = None
         self._finding = partial(finding, config=self.config.name)
 
     def rows(self, path: str) -> int | None:
         return self.counts.get(path)
 
     def findings(self) -> Iterator[Finding]:
-        downloaded = 0
+        downloaded, firsts = 0, {files[0] for files in self.splits.values()}
         for path in flat(self.splits):
+            if path in firsts:
+                self._lone_row = None
             downloaded += 0 if self.repo.is_local else self.repo.size(path)
             if downloaded > MOST_DOWNLOADED_BYTES:
                 detail = "These files are past the first 5 GB, and were not downloaded."
@@ -76,6 +79,9 @@ class TextCheck:
                 yield from limits.statistics_findings(self.config.name, self._features, spreads)
 
     def _check(self, path: str) -> list[Finding]:
+        if not self.repo.size(path) and format_of(path) != CSV:
+            self.counts[path] = 0
+            return [self._finding("empty", "A file is empty, and is skipped.", "None is needed.", files=[path])]
         try:
             changes = self._compare(path)
         except ImportError as error:
@@ -111,7 +117,14 @@ class TextCheck:
         for _, table in builder._generate_tables(**split.gen_kwargs):
             if self._features is None:
                 self._features, self._origin = Features.from_arrow_schema(table.schema), f"the first rows of {path}"
+            self._check_lone_row(table)
             yield table_cast(table, self._features.arrow_schema)
+
+    def _check_lone_row(self, table: pa.Table) -> None:
+        """`datasets` joins tables of one row that follow each other before it casts them."""
+        previous, self._lone_row = self._lone_row, table if len(table) == 1 else None
+        if previous is not None and self._lone_row is not None:
+            pa.concat_tables([previous, table])
 
     def _compare(self, path: str) -> dict[str, set[str]]:
         """The columns whose values the loader changes, by the kind of change."""
