@@ -1,3 +1,3 @@
-from hubpub.cli.app import main
+from hubpub.cli.program import run
 
-main()
+run()

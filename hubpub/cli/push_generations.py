@@ -23,7 +23,9 @@ def command(
         str | None, Option(metavar="RUN_ID[@STEP]", help="The run that this one resumed, and the step.")
     ] = None,
     replace: Annotated[bool, Option("--replace", help="Overwrite different data under the same run id.")] = False,
-    format: Annotated[str | None, Option(metavar="NAME", help="The trainer's format. Default: detected.")] = None,
+    format: Annotated[
+        str | None, Option(metavar="NAME", help="plain, trl, ms-swift, verl, tensorboard or table. Default: detected.")
+    ] = None,
     step_column: Annotated[str | None, Option(metavar="NAME", help="The column that holds the step.")] = None,
     reward_column: Annotated[str | None, Option(metavar="NAME", help="The column that holds the total reward.")] = None,
     skip_bad_lines: Annotated[

@@ -50,7 +50,7 @@ def model_name(logged: object) -> str | None:
     """A Hub id as it is. Of a local path only the model's name is kept, or the id that a cache's layout shows."""
     if not isinstance(logged, str) or logged in ("", "None"):
         return None
-    path = logged.replace("\\", "/").rstrip("/")
+    path = logged.replace("\\", "/").rstrip("/").encode(errors="replace").decode()
     if re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", path):
         return path
     cached = re.search(r"models--([\w.-]+?)--([\w.-]+)|modelscope/hub/(?:models/)?([\w.-]+)/([\w.-]+)$", path)

@@ -4,17 +4,20 @@ The reader is always given a schema, so it never guesses that text is a date, an
 """
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from hubpub.jsonl import Block
+from hubpub.jsonl import Block, is_too_deep
 from hubpub.run import Row
+from hubpub.staging import non_finite
 from hubpub.staging.rules import RUN_DIR, Rules, last_part
+from hubpub.staging.shapes import Shape
 from hubpub.tables import kinds as k
-from hubpub.tables.batch import Batch, cells_by_field, json_text
+from hubpub.tables.batch import Batch, encode, json_text
 from hubpub.tables.fixed_columns import UNKNOWN
 from hubpub.tables.schema import JSON_FIELDS, LINEAGE, MODE, OTHER_FIELDS, STEP, TIMESTAMP, choose_columns
 
@@ -27,31 +30,23 @@ class _Declined(Exception):
     pass
 
 
-def shape_of(rows: Sequence[Row], rules: Rules) -> pa.Schema | None:
-    """The schema to parse such rows with, or None if they need JSON text."""
-    try:
-        return None if rules.inherited_runs else pa.schema(_fields(rows, rules, nested=False))
-    except (_Declined, UnicodeEncodeError):
-        return None
-
-
-def parse(block: Block, shape: pa.Schema, rules: Rules) -> tuple[Batch, str | None] | None:
+def parse(block: Block, shape: Shape, rules: Rules) -> tuple[Batch, str | None] | None:
     """The block's rows, and the JSON text of the lineage fields that they share."""
-    if block.line_count * len(shape) > MAX_CELLS:
+    if block.line_count * len(shape.typed) > MAX_CELLS:
         return None
     try:
-        table = pyarrow.json.read_json(
-            pa.BufferReader(block.data),
-            pyarrow.json.ReadOptions(use_threads=False, block_size=len(block.data) + 1),
-            pyarrow.json.ParseOptions(explicit_schema=shape, unexpected_field_behavior="error"),
-        )
-        # Arrow lets a line hold two objects, or an object span two lines.
-        _require(len(table) == block.line_count)
-        leaves = list(_leaves(table.column_names, table.combine_chunks().to_batches()[0].columns))
-        _require(len(dict(leaves)) == len(leaves))
-        return _batch(dict(leaves), len(table), rules)
+        try:
+            columns, odd_rows = _read(block.data, block.line_count, shape)
+        except (pa.ArrowInvalid, _Declined):
+            columns, odd_rows = _read_with_non_finite(block, shape)
+        batch, lineage = _batch(columns, block.line_count, rules)
+        if odd_rows:
+            batch = _with_odd_fields(batch, odd_rows, rules)
+        valued = {name for name, kind in batch.kinds.items() if kind != k.NULL}
+        _require(valued <= _column_names(tuple(batch.kinds.items())))
     except (pa.ArrowInvalid, _Declined):
         return None
+    return batch, lineage
 
 
 def _require(condition: object) -> None:
@@ -59,16 +54,39 @@ def _require(condition: object) -> None:
         raise _Declined
 
 
-def _fields(rows: Sequence[Row], rules: Rules, *, nested: bool) -> Iterator[pa.Field]:
-    for name, cells in cells_by_field(rows).items():
-        values = [value for value in cells.values() if value is not None]
-        if values and (nested or rules.spreads(name)) and all(type(value) is dict and value for value in values):
-            _require(name not in (STEP, MODE, *LINEAGE))
-            yield pa.field(name, pa.struct(_fields(values, rules, nested=True)))
-        else:
-            kind = k.typed_kind(values)
-            _require(kind)
-            yield pa.field(name, pa.null() if kind == k.NULL else k.arrow_type(str(kind)))
+def _read(lines: bytes, line_count: int, shape: Shape) -> tuple[_Columns, list[Row] | None]:
+    odd_rows = shape.odd_cells(lines) if shape.odd else None
+    _require(odd_rows or not shape.odd)
+    table = pyarrow.json.read_json(
+        pa.BufferReader(lines),
+        pyarrow.json.ReadOptions(use_threads=False, block_size=len(lines) + 1),
+        pyarrow.json.ParseOptions(shape.typed, unexpected_field_behavior="ignore" if shape.odd else "error"),
+    )
+    # Arrow lets a line hold two objects, or an object span two lines.
+    _require(len(table) == line_count)
+    leaves = list(_leaves(table.column_names, table.combine_chunks().to_batches()[0].columns))
+    _require(len(dict(leaves)) == len(leaves))
+    return dict(leaves), odd_rows
+
+
+def _read_with_non_finite(block: Block, shape: Shape) -> tuple[_Columns, list[Row] | None]:
+    lines, disguised = non_finite.disguise(block.data)
+    _require(disguised)
+    columns, odd_rows = _read(lines, block.line_count, shape)
+    revealed = {name: non_finite.reveal(column) for name, column in columns.items()}
+    _require(sum(count for _, count in revealed.values()) == disguised)
+    return {name: column for name, (column, _) in revealed.items()}, odd_rows
+
+
+def _with_odd_fields(batch: Batch, rows: list[Row], rules: Rules) -> Batch:
+    for name in filter(rules.spreads, rows[0]):
+        _require(not any(type(row[name]) is dict and row[name] for row in rows))
+    _require(batch.kinds.keys().isdisjoint(rows[0]) and not is_too_deep(rows))
+    odd = encode(rows, as_text=rules.as_text)
+    table = batch.table.drop_columns(JSON_FIELDS)
+    for name in odd.table.drop_columns([STEP, MODE, OTHER_FIELDS]).column_names:
+        table = table.append_column(name, odd.table[name])
+    return Batch(table, {**batch.kinds, **odd.kinds})
 
 
 def _leaves(names: Sequence[str], columns: Sequence[pa.Array]) -> Iterator[tuple[str, pa.Array]]:
@@ -99,10 +117,14 @@ def _batch(columns: _Columns, size: int, rules: Rules) -> tuple[Batch, str | Non
         run_dir = _only(valued[RUN_DIR])
         _require(type(run_dir) is str)
         valued[RUN_DIR] = pa.repeat(last_part(str(run_dir)), size)
-    _require(valued.keys() <= choose_columns(kinds).keys())
     nulls = pa.nulls(size, pa.string())
     table = pa.table({STEP: step, MODE: _modes(mode, size, rules), **valued, JSON_FIELDS: nulls, OTHER_FIELDS: nulls})
     return Batch(table, kinds), json_text(lineage) if lineage else None
+
+
+@lru_cache(maxsize=16)
+def _column_names(kinds: tuple[tuple[str, k.Kind], ...]) -> frozenset[str]:
+    return frozenset(choose_columns(dict(kinds)))
 
 
 def _apply(rules: Rules, columns: _Columns, size: int) -> None:
@@ -113,7 +135,7 @@ def _apply(rules: Rules, columns: _Columns, size: int) -> None:
         _require(nulls in (0, size))
         return nulls == size
 
-    for old, new in rules.moves:
+    for old, new in rules.moves(columns):
         if old in columns and is_free(new):
             columns[new] = columns.pop(old)
     for name, value in rules.defaults.items():
@@ -163,10 +185,10 @@ def _kind(column: pa.Array) -> k.Kind:
         return k.LIST + _kind(items) if len(items) else k.EMPTY_LIST
     if pa.types.is_string(column.type) or pa.types.is_boolean(column.type):
         return k.TEXT if pa.types.is_string(column.type) else k.BOOL
-    ends = pc.min_max(column).as_py()
-    largest = max(-ends["min"], ends["max"])
     if pa.types.is_integer(column.type):
-        return k.INT if largest <= k.LARGEST_EXACT_FLOAT else k.BIG_INT
+        ends = pc.min_max(column).as_py()
+        return k.INT if max(-ends["min"], ends["max"]) <= k.LARGEST_EXACT_FLOAT else k.BIG_INT
+    sizes = np.abs(column.to_numpy(zero_copy_only=False))
     # A float this large may be an integer that was rounded on the way in.
-    _require(largest < k.LARGEST_EXACT_FLOAT)
+    _require(not np.any((sizes >= k.LARGEST_EXACT_FLOAT) & (sizes != np.inf)))
     return k.FLOAT

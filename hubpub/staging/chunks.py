@@ -64,23 +64,30 @@ def _pieces(logs: Iterable[Log], rules: Rules, reading: Reading, on_read: Callab
 
 def _split_at_new_step(previous: Piece, piece: Piece) -> tuple[Piece | None, Piece | None]:
     """What of `piece` belongs to the step that `previous` ends in, and the rest. A wrong guess only costs time."""
-    step, content = _steps(previous)[-1], piece.content
-    steps = _steps(piece)
-    if step is None or piece.size > CHUNK_BYTES or steps[0] != step:
+    step, content, length = _step_at(previous, _length(previous) - 1), piece.content, _length(piece)
+    if step is None or piece.size > CHUNK_BYTES or _step_at(piece, 0) != step:
         return None, piece
-    at = bisect_left(range(len(steps)), True, key=lambda index: steps[index] != step)
-    if at == len(steps):
+    at = bisect_left(range(length), True, key=lambda position: _step_at(piece, position) != step)
+    if at == length:
         return piece, None
     if not isinstance(content, Block):
-        size = piece.size * at // len(steps)
+        size = piece.size * at // length
         return Piece(content[:at], size, piece.rules), Piece(content[at:], piece.size - size, piece.rules)
-    size = len(content.data) - len(content.data.split(b"\n", at)[-1])
-    head = Block(content.file, content.first_line, at, content.data[:size])
-    tail = Block(content.file, content.first_line + at, content.line_count - at, content.data[size:])
-    return Piece(head, size, piece.rules), Piece(tail, piece.size - size, piece.rules)
+    lines = jsonl.count_lines(content.data[:at])
+    head = Block(content.file, content.first_line, lines, content.data[:at])
+    tail = Block(content.file, content.first_line + lines, content.line_count - lines, content.data[at:])
+    return Piece(head, at, piece.rules), Piece(tail, length - at, piece.rules)
 
 
-def _steps(piece: Piece) -> list[object]:
-    if isinstance(piece.content, Block):
-        return [match and match[1] for match in map(_STEP.search, piece.content.data.split(b"\n")[:-1])]
-    return [logged.row.get("global_step", logged.row.get("step")) for logged in piece.content]
+def _length(piece: Piece) -> int:
+    return len(piece.content.data if isinstance(piece.content, Block) else piece.content)
+
+
+def _step_at(piece: Piece, position: int) -> object:
+    """Of a row, or of the line that holds a byte."""
+    if not isinstance(piece.content, Block):
+        row = piece.content[position].row
+        return row.get("global_step", row.get("step"))
+    data = piece.content.data
+    match = _STEP.search(data, data.rfind(b"\n", 0, position) + 1, data.find(b"\n", position))
+    return match and match[1]

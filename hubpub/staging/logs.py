@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from hubpub import jsonl
 from hubpub.jsonl import Block
@@ -17,6 +17,7 @@ from hubpub.staging import bulk
 from hubpub.staging.chunks import Piece, chunks
 from hubpub.staging.rules import Rules
 from hubpub.staging.secrets import Policy, Redactor, may_hold_secret
+from hubpub.staging.shapes import Shape, shape_of
 from hubpub.tables import kinds as k
 from hubpub.tables.batch import Batch, encode
 from hubpub.tables.conform import concat
@@ -97,12 +98,12 @@ class _Chunk:
         self._redactor = redactor
         self._staged = Staged(masked=redactor.masked)
         self._sample: list[Row] = []
-        self._shape: pa.Schema | None = None
+        self._shape: Shape | None = None
 
     def stage(self, pieces: list[Piece], scratch: Scratch) -> Staged:
         rules = pieces[0].rules
         self._sample = [row for piece in pieces if isinstance(piece.content, Block) for row in _ends(piece.content)]
-        self._shape = bulk.shape_of(self._sample, rules) if self._sample else None
+        self._shape = shape_of(self._sample, rules) if self._sample else None
         for group in _packed(self._all_batches(pieces)):
             batch = concat(group)
             table = batch.table if rules.is_metrics else sorted_rows(batch.table)
@@ -132,7 +133,7 @@ class _Chunk:
                 yield batch
 
     def _learn_shape(self, rows: list[Row], rules: Rules) -> None:
-        if (shape := bulk.shape_of(self._sample + rows, rules)) and shape != self._shape:
+        if (shape := shape_of(self._sample + rows, rules)) and shape != self._shape:
             self._sample, self._shape = self._sample + rows, shape
 
     def _exact(self, rows: Sequence[Logged], rules: Rules) -> Batch | None:
@@ -162,7 +163,8 @@ class _Chunk:
 def _are_all_fractions(column: pa.ChunkedArray | None) -> bool:
     if column is None or not pa.types.is_floating(column.type):
         return False
-    return not pc.any(pc.equal(column, pc.floor(column))).as_py()
+    values = column.to_numpy()
+    return not (values == np.floor(values)).any()
 
 
 def _ends(block: Block) -> Iterator[Row]:

@@ -1,18 +1,18 @@
 """How a logged row becomes a flat one: its step, its mode, spread objects, and lineage set aside."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 from hubpub.run import Row
 from hubpub.tables.batch import json_text
 from hubpub.tables.fixed_columns import EVAL, TRAIN, UNKNOWN
-from hubpub.tables.schema import LINEAGE, MODE, STEP
+from hubpub.tables.schema import LINEAGE, MODE, STEP, TIMESTAMP
 
 RUN_DIR = "run_dir"
 KEPT_PREFIX = "logged_"
+_NEVER_SPREAD = {STEP, MODE, *LINEAGE}
 _EVAL_KEY = re.compile(r"(eval|val|validation|test)[_/-]")
 _TRAIN_KEYS = ("loss", "reward", "grad_norm", "critic/score/mean", "train/loss", "train/reward", "train_loss")
 
@@ -29,23 +29,30 @@ class Rules:
     inherited_runs: frozenset[str] = frozenset()
     kept_lineage: frozenset[str] = frozenset()
 
-    @cached_property
-    def moves(self) -> list[tuple[str, str]]:
-        """Old and new key, in order. A move happens in a row that has a value for the old and none for the new."""
-        moves = list(self.rename.items())
-        if self.step_column and self.step_column != STEP:
-            moves += [(STEP, KEPT_PREFIX + STEP), (self.step_column, STEP)]
-        return [*moves, ("step", STEP), *((name, KEPT_PREFIX + name) for name in sorted(self.kept_lineage))]
+    def moves(self, keys: Container[str]) -> Iterator[tuple[str, str]]:
+        """Old and new key, in order. A move happens in a row that has the old key and no value for the new."""
+        yield from self.rename.items()
+        if self.step_column and self.step_column != STEP and self.step_column in keys:
+            yield from ((STEP, KEPT_PREFIX + STEP), (self.step_column, STEP))
+        yield "step", STEP
+        for name in self.kept_lineage:
+            yield name, KEPT_PREFIX + name
 
     def spreads(self, key: str) -> bool:
-        return self.is_metrics or key.startswith("reward")
+        return (self.is_metrics or key.startswith("reward")) and key not in _NEVER_SPREAD
+
+    def touches(self, key: str) -> bool:
+        """Whether a field is anything but copied as it is."""
+        moved = (name for move in self.moves([str(self.step_column)]) for name in move)
+        reward = (self.reward_column, "reward") if self.reward_column else ()
+        return key in {*_NEVER_SPREAD, TIMESTAMP, RUN_DIR, *self.defaults, *moved, *reward}
 
     def flatten(self, logged: Row) -> tuple[Row, str | None] | None:
         """The flat row and the JSON text of its lineage fields, or None for a row that the run inherited."""
         if self.inherited_runs and str(logged.get("run_id")) in self.inherited_runs:
             return None
         row = self._spread(logged) if dict in map(type, logged.values()) else dict(logged)
-        for old, new in self.moves:
+        for old, new in self.moves(row):
             if old in row and row.get(new) is None:
                 row[new] = row.pop(old)
         for key, value in self.defaults.items():
@@ -63,7 +70,7 @@ class Rules:
     def _spread(self, logged: Row) -> Row:
         row = dict(logged)
         for key, value in logged.items():
-            if type(value) is dict and value and self.spreads(key) and key not in _NEVER_SPREAD:
+            if type(value) is dict and value and self.spreads(key):
                 leaves = list(_leaves(value, key))
                 flat = dict(leaves)
                 # `a/b` beside `{"a": {"b": ...}}` would lose one of the two, so that object stays whole.
@@ -71,9 +78,6 @@ class Rules:
                     del row[key]
                     row.update(flat)
         return row
-
-
-_NEVER_SPREAD = {STEP, MODE, *LINEAGE}
 
 
 def last_part(path: str) -> str:

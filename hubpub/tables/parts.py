@@ -141,6 +141,9 @@ def to_parquet(table: pa.Table) -> pa.Buffer:
         and (not pa.types.is_string(column.type) or column.nbytes <= _SHORT_CELL_BYTES * len(table))
     ]
     repetitive = [name for name in short if not pa.types.is_floating(table[name].type)]
+    # A prompt is long too, and stands in several rows running.
+    prose = (name for name in table.column_names if name not in short and pa.types.is_string(table[name].type))
+    repetitive += [name for name in prose if len(table) > 1 and table[name][0] == table[name][1]]
     sink = pa.BufferOutputStream()
     pq.write_table(
         table,

@@ -69,6 +69,18 @@ class HubTarget(Target):
             except HfHubHTTPError as error:
                 if not hub_errors.is_missing_repo(error):
                     raise
+                self._check_may_create()
+
+    def _check_may_create(self) -> None:
+        """Only a read token is sure to fail. Other rights show when the repo is created, still before any upload."""
+        try:
+            account = self._client.request("GET", f"{self._client.endpoint}/api/whoami-v2").json()
+        except (HfHubHTTPError, ValueError):
+            # Mirrors and proxies often lack this route.
+            return
+        match account:
+            case {"auth": {"accessToken": {"role": "read"}}}:
+                raise self._client.failure(hub_errors.refusal(403, "it is a read token"))
 
     def snapshot(self, *, writing: bool = False) -> AbstractContextManager[Snapshot]:
         return self.preview() if writing else nullcontext(self._repo.head(self.revision) or self._repo.nothing())

@@ -199,10 +199,11 @@ def test_wrong_options_exit_2(flags, words, cli, tmp_path, out):
 
 
 @pytest.mark.parametrize("token", ["", "hf_" + "wrong" * 7, "read"])
-def test_a_token_that_cannot_write_fails_before_any_log_is_read(token, cli, hub, tmp_path, monkeypatch):
+@pytest.mark.parametrize("repo_id", ["lab/runs", "lab/new"])
+def test_a_token_that_cannot_write_fails_before_any_log_is_read(token, repo_id, cli, hub, tmp_path, monkeypatch):
     from tests.loopback import READ_TOKEN
 
     hub.create("lab/runs")
     monkeypatch.setenv("HF_TOKEN", READ_TOKEN if token == "read" else token)
-    done = cli("push-generations", log_with(tmp_path / "a", b"broken", 2), "--repo-id", "lab/runs")
+    done = cli("push-generations", log_with(tmp_path / "a", b"broken", 2), "--repo-id", repo_id)
     assert done.code == 3 and "token" in done.err and "Reading" not in done.err

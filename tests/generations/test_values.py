@@ -95,11 +95,26 @@ def test_arrows_reader_and_the_exact_path_agree(seed, tmp_path, out, push, tiny_
         assert json.dumps(fast) == json.dumps(exact)
 
 
-def test_a_clean_log_never_takes_the_exact_path(tmp_path, push, tiny_chunks, monkeypatch):
+def test_text_that_reads_like_a_bare_nan_stays_text(tmp_path, out, push):
+    rows = [{"step": n, "reward": value, "note": "fine"} for n, value in enumerate([0.5, math.nan, -math.inf, 0.5])]
+    rows[2]["note"] = 'it said {"x": NaN, "y": Infinity}'
+    push(write_run(tmp_path / "a", generations=rows))
+    assert same(
+        [list(row) for row in column(out, "generations", "reward", "note")], [[r["reward"], r["note"]] for r in rows]
+    )
+
+
+def test_a_usual_log_never_takes_the_exact_path(tmp_path, push, tiny_chunks, monkeypatch):
     from hubpub.staging import logs
 
     monkeypatch.setattr(logs, "encode", None)
-    extra = {"rewards": {"a": 0.5}, "timestamp_utc": "2026-04-12T22:00:07Z", "run_id": "r", "run_dir": "/a/r"}
+    extra = {
+        "rewards": {"a": math.nan},
+        "info": {"b": [1]},
+        "timestamp_utc": "2026-04-12T22:00:07Z",
+        "run_id": "r",
+        "run_dir": "/a/r",
+    }
     (run,) = push(write_run(tmp_path / "run", generations=completions(range(50), 4, **extra))).runs
     assert (run.run_id, run.generations_rows) == ("r", 200)
 

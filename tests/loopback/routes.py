@@ -56,6 +56,11 @@ def _need_write(request):
         raise Refusal(403, "You don't have the rights to write here")
 
 
+@route("GET", "/api/whoami-v2")
+def whoami(hub, request):
+    return {"name": "lab", "auth": {"accessToken": {"role": "read" if request.token == READ_TOKEN else "write"}}}
+
+
 def _entry(path, file):
     entry = {"type": "file", "path": path, "size": file.size, "oid": file.git_id}
     if file.pointer_size:

@@ -1,0 +1,41 @@
+"""The entry point. It tunes the process as only a program may, and a library must not."""
+
+import gc
+import os
+import sys
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_STAGING_COMMANDS = ("push-generations", "sync")
+
+
+class _NoPandas:
+    """Arrow imports pandas, where it is installed, just to ask whether a list is a Series."""
+
+    def find_spec(self, fullname: str, path: object = None, target: object = None) -> None:
+        if fullname == "pandas":
+            raise ModuleNotFoundError("this command does without pandas", name=fullname)
+
+
+def run() -> None:
+    if sys.argv[1:2] and sys.argv[1] in _STAGING_COMMANDS:
+        _tune_for_staging()
+    from hubpub.cli.app import main
+
+    try:
+        main()
+    finally:
+        # The last collection would walk every imported module, only for the process to end.
+        gc.freeze()
+
+
+def _tune_for_staging() -> None:
+    sys.meta_path.insert(0, _NoPandas())
+    # Parsed rows come by the million and hold no cycles.
+    gc.set_threshold(200_000)
+    if "CS_GNU_LIBC_VERSION" in getattr(os, "confstr_names", ()):
+        import ctypes
+
+        # glibc would hand each block's buffers back to the kernel, and fault them in again for the next block.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 16 * 2**20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 64 * 2**20)

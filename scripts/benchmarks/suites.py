@@ -1,0 +1,175 @@
+"""Each suite runs its commands and yields its goals."""
+
+import itertools
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from scripts.benchmarks.measure import BIN, Command, alternate, remove, run
+from tests.loopback import Hub, environment
+
+PEERS = {
+    "polars": "import polars; polars.scan_ndjson(log, infer_schema_length=None).sink_parquet(out, compression='zstd')",
+    "DuckDB": "import duckdb; duckdb.read_json(log, sample_size=-1).write_parquet(out, compression='zstd')",
+    "pyarrow": "from pyarrow import json, parquet; parquet.write_table(json.read_json(log), out, compression='zstd')",
+}
+OTHER_RUNS = 200
+
+
+@dataclass(frozen=True)
+class Goal:
+    work: str
+    measured: float
+    limit: float
+    unit: str = "×"
+
+
+@dataclass(frozen=True)
+class Bench:
+    folder: Path
+    rows: int
+    rounds: int
+
+    def made(self, name: str, module: str, *arguments: object) -> Path:
+        """An input, made once. `{}` among the arguments stands for its folder."""
+        path, unfinished = self.folder / name, self.folder / "unfinished"
+        if not path.exists():
+            print(f"  making {name}", flush=True)
+            remove(unfinished)
+            filled = [str(unfinished if argument == "{}" else argument) for argument in arguments]
+            subprocess.run([sys.executable, "-m", f"scripts.benchmarks.{module}", *filled], check=True)
+            unfinished.rename(path)
+        return path
+
+    def log(self, name: str, *flags: str, rows: int | None = None) -> Path:
+        return self.made(name, "make_run", "{}", "--rows", rows or self.rows, *flags)
+
+    def hubpub(self, *arguments: str | Path, prepare: Callable[[], object] | None = None, **variables: str) -> Command:
+        cache = self.folder / "cache"
+        clear = prepare or (lambda: remove(cache, self.folder / "out"))
+        return Command([BIN / "hubpub", *arguments], clear, {"HUBPUB_CACHE": str(cache), **variables})
+
+    def to_dir(self, log: Path, prepare: Callable[[], object] | None = None) -> Command:
+        return self.hubpub("push-generations", log, "--to-dir", self.folder / "out", prepare=prepare)
+
+    @contextmanager
+    def hub(self, *, xet: bool = False) -> Iterator[tuple[Hub, dict[str, str]]]:
+        store, home = self.folder / "hub", self.folder / "hf-home"
+        try:
+            with Hub(store) as hub:
+                yield hub, environment(hub.url, xet) | {"HF_HOME": str(home)}
+        finally:
+            remove(store, home)
+
+
+def convert(bench: Bench) -> Iterator[Goal]:
+    clean, messy = bench.log("clean"), bench.log("messy", "--messy")
+    shuffled = bench.made("shuffled", "inputs", "shuffled", "{}", clean)
+    outputs = {name: bench.folder / f"{name}.parquet" for name in PEERS}
+    peers = {
+        name: Command(
+            [sys.executable, "-c", f"import sys; _, log, out = sys.argv; {code}", clean / "generations.jsonl", out],
+            lambda out=out: remove(out),
+        )
+        for (name, code), out in zip(PEERS.items(), outputs.values(), strict=True)
+    }
+    ours = {"messy": bench.to_dir(messy), "shuffled": bench.to_dir(shuffled), "clean": bench.to_dir(clean)}
+    figures = alternate(peers | ours | {"again": bench.to_dir(clean, lambda: None)}, bench.rounds)
+    fastest = min(figures[name].seconds for name in PEERS)
+    size = (bench.folder / "out/runs/clean/generations.parquet").stat().st_size
+    smallest = min(path.stat().st_size for path in outputs.values())
+    print(f"  Parquet: ours {size / 1e6:.0f} MB, the smallest peer's {smallest / 1e6:.0f} MB")
+    remove(*outputs.values())
+
+    yield Goal("Clean log, against the fastest peer", figures["clean"].seconds / fastest, 0.9)
+    yield Goal("Messy log, against that peer on the clean one", figures["messy"].seconds / fastest, 1.5)
+    yield from (Goal(f"Peak memory, {name} log", figures[name].megabytes, 700, " MB") for name in ours)
+    yield Goal("Parquet size, against the smallest peer's", size / smallest, 1.2)
+    yield Goal("Unchanged push, against the first", figures["again"].seconds / figures["clean"].seconds, 0.15)
+
+
+def scale(bench: Bench) -> Iterator[Goal]:
+    clean = bench.log("clean")
+    tenfold = bench.made("tenfold", "inputs", "tenfold", "{}", clean)
+    figures = alternate({"clean": bench.to_dir(clean), "tenfold": bench.to_dir(tenfold)}, bench.rounds)
+    yield Goal("Ten times the rows, time", figures["tenfold"].seconds / figures["clean"].seconds, 11)
+    yield Goal("Ten times the rows, peak memory", figures["tenfold"].megabytes, 1000, " MB")
+
+
+def growth(bench: Bench) -> Iterator[Goal]:
+    live = bench.folder / "live"
+    remove(live)
+    live.mkdir()
+    with bench.hub(xet=True) as (hub, variables), (bench.log("clean") / "generations.jsonl").open("rb") as lines:
+        for name, rows in (("first push", bench.rows * 100 // 101), ("grown by 1%", None)):
+            with (live / "generations.jsonl").open("ab") as log:
+                log.writelines(itertools.islice(lines, rows))
+            before = hub.xet.new_bytes
+            print(f"  {name}: {run(bench.hubpub('push-generations', live, '--repo-id', 'lab/live', **variables))}")
+        size = hub.repo("lab/live").at().files["runs/live/generations.parquet"].size
+        yield Goal("Grown by 1%, new Xet chunks", 100 * (hub.xet.new_bytes - before) / size, 10, "%")
+    remove(live)
+
+
+def crowd(bench: Bench) -> Iterator[Goal]:
+    small, others = bench.log("small", rows=2000), bench.folder / "others"
+    remove(others)
+    for number in range(OTHER_RUNS):
+        shutil.copytree(small, others / f"run-{number:03}", copy_function=os.link)
+    with bench.hub() as (hub, variables):
+        filled = run(bench.hubpub("push-generations", others, "--repo-id", "lab/full", **variables))
+        print(f"  {OTHER_RUNS} runs at once: {filled}")
+        full = hub.repo("lab/full")
+        head = full.branches["main"]
+        hub.forget_requests()
+
+        def reset() -> None:
+            remove(bench.folder / "cache")
+            hub.repos.pop(("dataset", "lab/empty"), None)
+            full.branches["main"] = head
+
+        commands = {
+            name: bench.hubpub("push-generations", small, "--repo-id", f"lab/{name}", prepare=reset, **variables)
+            for name in ("empty", "full")
+        }
+        figures = alternate(commands, bench.rounds)
+        downloads = sum(path.endswith("generations.parquet") for path in hub.downloads())
+    remove(others)
+    yield Goal(f"Into {OTHER_RUNS} runs, against an empty repo", figures["full"].seconds / figures["empty"].seconds, 2)
+    yield Goal(f"Into {OTHER_RUNS} runs, generations downloaded", downloads, 0, " files")
+
+
+def checkpoint(bench: Bench) -> Iterator[Goal]:
+    model = bench.made("checkpoint", "inputs", "checkpoint", "{}")
+    for transport in ("LFS", "Xet"):
+        with bench.hub(xet=transport == "Xet") as (hub, variables):
+
+            def reset(hub: Hub = hub) -> None:
+                hub.repos.clear()
+                remove(*hub.blobs.folder.iterdir(), bench.folder / "hub/xet")
+                remove(bench.folder / "cache", bench.folder / "hf-home", model / ".cache")
+
+            commands = {
+                f"hf upload, {transport}": Command([BIN / "hf", "upload", "lab/model", model], reset, variables),
+                f"hubpub, {transport}": bench.hubpub(
+                    "push-checkpoint", model, "--repo-id", "lab/model", prepare=reset, **variables
+                ),
+            }
+            theirs, ours = alternate(commands, bench.rounds).values()
+        yield Goal(f"2 GB checkpoint over {transport}, against `hf upload`", ours.seconds / theirs.seconds, 1.15)
+        yield Goal(f"2 GB checkpoint over {transport}, peak memory", ours.megabytes, 400, " MB")
+
+
+def start(bench: Bench) -> Iterator[Goal]:
+    offline = environment("http://127.0.0.1:9")
+    commands = {name: Command([BIN / name, "--help"], environment=offline) for name in ("hf", "hubpub")}
+    figures = alternate(commands, 3 * bench.rounds)
+    yield Goal("`hubpub --help`, against `hf --help`", figures["hubpub"].seconds / figures["hf"].seconds, 1.2)
+
+
+SUITES = {suite.__name__: suite for suite in (convert, scale, growth, crowd, checkpoint, start)}
