@@ -34,8 +34,18 @@ from hubpub.wording import count
 _FLOAT32_TOLERANCE = 2**-23
 
 
+class DifferentRun(InputError):
+    """The source does not continue the run that is published under its id."""
+
+
+class ShrunkRun(DifferentRun):
+    """It only lacks published rows, as a log does while it is being written again."""
+
+
 class _Differs(Exception):
-    pass
+    def __init__(self, how: str, *, only_shrunk: bool = False) -> None:
+        super().__init__(how)
+        self.error = ShrunkRun if only_shrunk else DifferentRun
 
 
 def grown_tables(published: Entry, staged: StagedRun, source: Path, scratch: Scratch) -> dict[str, Table]:
@@ -50,7 +60,7 @@ def grown_tables(published: Entry, staged: StagedRun, source: Path, scratch: Scr
                 grown = table
             elif table is None:
                 if not (staged.run.partial or staged.run.rewrites_steps or published.record.adopted):
-                    raise _Differs(f"it has {name}, and this one has none")
+                    raise _Differs(f"it has {name}, and this one has none", only_shrunk=True)
                 grown = None
             else:
                 grown = _Comparison(published, name, table, staged.run, scratch).grown(is_proven)
@@ -58,7 +68,7 @@ def grown_tables(published: Entry, staged: StagedRun, source: Path, scratch: Scr
             if grown:
                 changed[name] = grown
     except _Differs as difference:
-        raise InputError(
+        raise difference.error(
             f"{source}: a different run is already published as {published.record.run_id}: {difference}. "
             "Give this one another id with --run-id, or overwrite the published one with --replace."
         ) from None
@@ -100,7 +110,10 @@ class _Comparison:
     def _appended(self) -> Table | None:
         before = self.published.record.tables[self.name].rows
         if self.new.rows < before:
-            raise _Differs(f"it has {count(before, 'row')} of {self.name}, and this one only {self.new.rows:,}")
+            raise _Differs(
+                f"it has {count(before, 'row')} of {self.name}, and this one only {self.new.rows:,}",
+                only_shrunk=not _missing(_hashes(self._only_new.logged_rows()), _hashes(self._only_old.logged_rows())),
+            )
         old_steps = set(self._only_old.values(STEP))
         parts = (Table([part], self.new.kinds) for part in self._only_new.parts)
         candidates = [part.parts[0] for part in parts if not old_steps.isdisjoint(part.values(STEP))]
@@ -119,7 +132,7 @@ class _Comparison:
         """For a source with nothing new in it."""
         before, now = self.published.record.tables[self.name].last_step, describe(self.new).last_step
         if not self.run.partial and before is not None and now is not None and now < before:
-            raise _Differs(f"its {self.name} reach step {before:,}, and this one's only {now:,}")
+            raise _Differs(f"its {self.name} reach step {before:,}, and this one's only {now:,}", only_shrunk=True)
 
     def _merged_metrics(self) -> Table | None:
         old, new = list(self.published.table(METRICS).logged_rows()), list(self.new.logged_rows())

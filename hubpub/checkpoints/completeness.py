@@ -33,6 +33,11 @@ def why_unfinished(checkpoint: Checkpoint) -> str | None:
     return reason or (None if checkpoint.raw else _missing_part(checkpoint))
 
 
+def has_end_sign(checkpoint: Checkpoint) -> bool:
+    """Whether the trainer says when a save is done, so that the weights themselves need not tell."""
+    return (checkpoint.home / STATE).exists() or any((checkpoint.home.parent / name).is_file() for name in _MARKERS)
+
+
 def _trainer_sign(checkpoint: Checkpoint, step: int) -> str | None:
     state = checkpoint.home / STATE
     if json_object(state).get("global_step") != step:

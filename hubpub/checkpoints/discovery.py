@@ -72,6 +72,13 @@ def discover(
     )
 
 
+def is_worth_searching(folder: Path) -> bool:
+    """For a folder that a glob matched: False for what a search of its parent would pass over."""
+    if not folder.is_dir() or _TRANSIENT.fullmatch(folder.name):
+        return False
+    return not STEP_FOLDER.fullmatch(folder.name) or any(_walk(folder, None, 0, set()))
+
+
 def _pick_steps(checkpoints: list[Checkpoint], steps: Steps) -> list[Checkpoint]:
     """`last` and `best` are each run's own. A run that names no best checkpoint gives none."""
     if steps == "all":
