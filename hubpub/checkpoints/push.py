@@ -84,6 +84,10 @@ def _check_arguments(sources: list[PathArg], layout: str, tag: str | None, to_di
         raise InputError("Give at least one PATH: a checkpoint folder, or a trainer's output folder.")
     if layout not in LAYOUTS:
         raise InputError(f"--layout {layout}: unknown. Give one of {', '.join(LAYOUTS)}.")
+    check_tag(tag, to_dir)
+
+
+def check_tag(tag: str | None, to_dir: PathArg | None) -> None:
     if tag is not None and to_dir is not None:
         raise InputError("--tag needs --repo-id: a folder has no history.")
     if tag is not None and not _TAG.fullmatch(tag):
