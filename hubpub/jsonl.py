@@ -12,7 +12,7 @@ from hubpub.errors import InputError
 from hubpub.run import Logged, Reading, Row
 from hubpub.text_files import UnfinishedGzip, utf8_pieces
 
-BLOCK_BYTES = 2 * 2**20
+BLOCK_BYTES = 4 * 2**20
 MAX_LINE_BYTES = 64 * 2**20
 MAX_DEPTH = 100
 _decode = msgspec.json.Decoder().decode

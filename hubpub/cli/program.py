@@ -39,3 +39,4 @@ def _tune_for_staging() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 16 * 2**20)
         libc.mallopt(_M_TRIM_THRESHOLD, 64 * 2**20)
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")

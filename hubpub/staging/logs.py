@@ -1,7 +1,7 @@
 """Stage one table's logs: parse, scan, sort and compress chunk by chunk, on every core."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -28,6 +28,7 @@ from hubpub.tables.sorting import merged, sorted_rows
 # Each worker holds about 60 MB, and one thread reading the file cannot feed many more than this.
 MOST_WORKERS = 8
 MAX_PART_BYTES = 48 * 2**20
+_SAMPLE_GAPS = 8
 _ROWS_PER_BATCH = bulk.MAX_CELLS // MAX_COLUMNS
 
 
@@ -102,7 +103,8 @@ class _Chunk:
 
     def stage(self, pieces: list[Piece], scratch: Scratch) -> Staged:
         rules = pieces[0].rules
-        self._sample = [row for piece in pieces if isinstance(piece.content, Block) for row in _ends(piece.content)]
+        blocks = (piece.content for piece in pieces if isinstance(piece.content, Block))
+        self._sample = list(_parsed(line for block in blocks for line in _sampled_lines(block.data)))
         self._shape = shape_of(self._sample, rules) if self._sample else None
         for group in _packed(self._all_batches(pieces)):
             batch = concat(group)
@@ -120,21 +122,28 @@ class _Chunk:
     def _batches(self, piece: Piece) -> Iterator[Batch]:
         content, rules = piece.content, piece.rules
         if isinstance(content, Block):
-            parsed = bulk.parse(content, self._shape, rules) if self._shape else None
+            parsed = self._in_bulk(content, rules)
             if parsed and not self._is_suspect(parsed[0]):
                 self._staged.saw_lineage(parsed[1])
                 yield parsed[0]
                 return
             content = list(jsonl.block_rows(content, self._reading.bad_line))
-            if self._shape:
-                self._learn_shape([logged.row for logged in content], rules)
         for start in range(0, len(content), _ROWS_PER_BATCH):
             if batch := self._exact(content[start : start + _ROWS_PER_BATCH], rules):
                 yield batch
 
-    def _learn_shape(self, rows: list[Row], rules: Rules) -> None:
-        if (shape := shape_of(self._sample + rows, rules)) and shape != self._shape:
-            self._sample, self._shape = self._sample + rows, shape
+    def _in_bulk(self, block: Block, rules: Rules) -> tuple[Batch, str | None] | None:
+        """Where the shape fails, learn from the lines that do not fit it, and try once more."""
+        if not self._shape:
+            return None
+        if parsed := bulk.parse(block, self._shape, rules):
+            return parsed
+        sample = self._sample + list(_parsed(self._shape.unfit_lines(block.data)))
+        shape = shape_of(sample, rules)
+        if not shape or shape == self._shape:
+            return None
+        self._sample, self._shape = sample, shape
+        return bulk.parse(block, shape, rules)
 
     def _exact(self, rows: Sequence[Logged], rules: Rules) -> Batch | None:
         flat = list(filter(None, (rules.flatten(logged.row) for logged in rows)))
@@ -167,9 +176,15 @@ def _are_all_fractions(column: pa.ChunkedArray | None) -> bool:
     return not (values == np.floor(values)).any()
 
 
-def _ends(block: Block) -> Iterator[Row]:
-    data = block.data
-    for line in (data[: data.find(b"\n")], data[data.rfind(b"\n", 0, -1) + 1 :]):
+def _sampled_lines(data: bytes) -> Iterator[bytes]:
+    """The first line, the last, and some evenly between."""
+    positions = (number * (len(data) - 1) // _SAMPLE_GAPS for number in range(_SAMPLE_GAPS + 1))
+    for start in sorted({data.rfind(b"\n", 0, position) + 1 for position in positions}):
+        yield data[start : data.find(b"\n", start)]
+
+
+def _parsed(lines: Iterable[bytes]) -> Iterator[Row]:
+    for line in lines:
         with suppress(jsonl.BadLine):
             yield jsonl.parse_line(line)
 

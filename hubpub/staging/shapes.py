@@ -1,6 +1,6 @@
 """What a log's rows look like, learnt from a sample: the fields that Arrow can parse, and the odd ones."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,6 +12,8 @@ from hubpub.run import Row
 from hubpub.staging.rules import Rules
 from hubpub.tables import kinds as k
 from hubpub.tables.batch import cells_by_field
+
+_CHECKED = {pa.null(): None, pa.bool_(): bool | None, pa.int64(): int | None, pa.float64(): float | None}
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,16 @@ class Shape:
         except (msgspec.MsgspecError, ValueError, RecursionError):
             return None
         return [dict(zip(self.odd, msgspec.structs.astuple(struct), strict=False)) for struct in structs]
+
+    def unfit_lines(self, lines: bytes) -> Iterator[bytes]:
+        """Lines with a field that the shape lacks, or a number or null that has become something else."""
+        for line in lines.split(b"\n")[:-1]:
+            try:
+                self._decoder.decode(line)
+            except msgspec.ValidationError:
+                yield line
+            except (msgspec.MsgspecError, ValueError, RecursionError):
+                continue
 
 
 def shape_of(rows: Sequence[Row], rules: Rules) -> Shape | None:
@@ -67,7 +79,9 @@ def _struct(typed: list[pa.Field], odd: Sequence[str] = ()) -> Any:
 
 
 def _skipped(arrow_type: pa.DataType) -> Any:
-    """A type that makes msgspec check an object's keys, and decode nothing."""
+    """A type that makes msgspec check what is cheap to check, and decode no text."""
+    if arrow_type in _CHECKED:
+        return _CHECKED[arrow_type]
     if pa.types.is_struct(arrow_type):
         return _struct(list(arrow_type)) | None
     if arrow_type == k.arrow_type(k.MESSAGES):
