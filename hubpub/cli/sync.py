@@ -1,2 +1,133 @@
-def command() -> None:
-    raise NotImplementedError
+"""`hubpub sync`."""
+
+import dataclasses
+import signal
+import time
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Exit, Option
+
+import hubpub
+from hubpub.cli import options, output
+from hubpub.cli.stopping import Terminated, stopping_on_sigterm
+from hubpub.errors import HubpubError
+from hubpub.schedule.interval import seconds_in
+from hubpub.wording import count
+
+if TYPE_CHECKING:
+    from hubpub.schedule.outcomes import SyncItem, SyncResult
+
+TERMINATED = 128 + signal.SIGTERM
+
+
+def command(
+    config: Annotated[Path, Argument(metavar="CONFIG", help="A TOML file, such as `hubpub init` writes.")],
+    every: Annotated[
+        str | None, Option("--every", metavar="TIME", help="Repeat until SIGTERM, as in 30s, 10m or 1h.")
+    ] = None,
+    dry_run: options.DryRun = False,
+    as_json: options.Json = False,
+) -> None:
+    """Publish the runs and checkpoints that are new or have grown.
+
+    Safe beside a live trainer: what is still being written is left for the next pass. One bad item does not hold back
+    the others, and the exit code is the worst of theirs.
+
+    \b
+    Examples:
+      hubpub sync hubpub.toml --dry-run
+      hubpub sync hubpub.toml
+      hubpub sync hubpub.toml --every 10m
+    """
+    if every is not None:
+        _Loop(config, dry_run, as_json).run(seconds_in(every))
+    with stopping_on_sigterm(lambda: _show_error("Stopped by SIGTERM. Run it again.", as_json), TERMINATED):
+        result = hubpub.sync(config, dry_run=dry_run)
+    _show_remarks(result)
+    if as_json:
+        output.show_json(result)
+    else:
+        _show(result, output.say, every_item=True)
+    raise Exit(result.exit_code)
+
+
+class _Loop:
+    """Passes until a signal. With --json they are reported on stderr, and stdout gets one document at the end."""
+
+    def __init__(self, config: Path, dry_run: bool, as_json: bool) -> None:
+        self._config, self._dry_run, self._as_json = config, dry_run, as_json
+        self._say = output.warn if as_json else output.say
+        self._passes = self._failed = 0
+        self._last: dict[str, Any] | None = None
+
+    def run(self, seconds: float) -> None:
+        with stopping_on_sigterm(self._sum_up, 0):
+            try:
+                while True:
+                    started = time.monotonic()
+                    self._one_pass()
+                    time.sleep(max(started + seconds - time.monotonic(), 0))
+            except KeyboardInterrupt as stop:
+                if not isinstance(stop, Terminated):
+                    self._sum_up()
+                raise
+
+    def _one_pass(self) -> None:
+        self._say(f"Pass {self._passes + 1:,} at {time.strftime('%Y-%m-%d %H:%M:%S %Z')}")
+        try:
+            result = hubpub.sync(self._config, dry_run=self._dry_run)
+        except HubpubError as error:
+            # At the start someone is there to mend the config. Later, it may be in the middle of an edit.
+            if not self._passes:
+                raise
+            self._count({"error": str(error), "exit_code": error.exit_code})
+            output.warn(f"error: {error}")
+        else:
+            self._count(dataclasses.asdict(result))
+            _show_remarks(result)
+            _show(result, self._say, every_item=self._passes == 1)
+
+    def _count(self, document: dict[str, Any]) -> None:
+        self._last = document
+        self._passes += 1
+        self._failed += bool(document["exit_code"])
+
+    def _sum_up(self) -> None:
+        self._say(f"Stopped. Passes: {self._passes:,}, of which {self._failed:,} failed.")
+        if self._as_json:
+            output.show_json({"passes": self._passes, "failed_passes": self._failed, "last_pass": self._last})
+
+
+def _show_error(message: str, as_json: bool) -> None:
+    output.warn(f"error: {message}")
+    if as_json:
+        output.show_json({"error": message, "exit_code": TERMINATED})
+
+
+def _show_remarks(result: "SyncResult") -> None:
+    output.show_notes(result.notes)
+    output.show_notes(f"Skipped {item.source}: {item.reason}." for item in result.items if item.status == "skipped")
+    # A target that fails does so for all of its items.
+    for reason in dict.fromkeys(item.reason for item in result.items if item.status == "failed"):
+        output.warn(f"error: {reason}")
+
+
+def _show(result: "SyncResult", say: Callable[[str], None], *, every_item: bool) -> None:
+    if result.already_running:
+        return
+    for item in result.items:
+        if every_item or item.status != "unchanged":
+            say(f"{_status(item, result):<11}{item.source}{f' -> {item.path}' if item.path else ''}")
+    for changes in result.targets:
+        files = count(len(changes.added + changes.updated + changes.deleted), "file")
+        done = f"Dry run, nothing written ({files})" if result.dry_run else f"Committed {files}"
+        say(f"{done if changes.changed else 'Nothing to change'}: {changes.url}")
+    statuses = Counter(_status(item, result) for item in result.items)
+    say(", ".join(f"{number:,} {status}" for status, number in sorted(statuses.items())) or "Nothing to publish yet")
+
+
+def _status(item: "SyncItem", result: "SyncResult") -> str:
+    return "to publish" if result.dry_run and item.status == "published" else item.status

@@ -1,0 +1,46 @@
+"""Stop on SIGTERM as on Ctrl-C: by unwinding, so that locks, children and temporary files are cleared."""
+
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+# Work in other threads, such as hashing a large file, cannot be interrupted. Leaving it is as safe as a kill.
+GRACE_SECONDS = 5
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM arrived."""
+
+
+@contextmanager
+def stopping_on_sigterm(last_words: Callable[[], None], exit_code: int) -> Iterator[None]:
+    """On SIGTERM, leave the block, call `last_words` once, and exit with the code."""
+    spoken = threading.Lock()
+
+    def speak() -> None:
+        if spoken.acquire(blocking=False):
+            last_words()
+
+    def leave_now() -> None:
+        speak()
+        os._exit(exit_code)
+
+    deadline = threading.Timer(GRACE_SECONDS, leave_now)
+    deadline.daemon = True
+
+    def terminate(*_: object) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        deadline.start()
+        raise Terminated
+
+    before = signal.signal(signal.SIGTERM, terminate)
+    try:
+        yield
+    except Terminated:
+        speak()
+        raise SystemExit(exit_code) from None
+    finally:
+        if not deadline.is_alive():
+            signal.signal(signal.SIGTERM, before)

@@ -1,0 +1,134 @@
+"""The [[checkpoints]] tables of one target, as one commit where there is room."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+
+from hubpub.checkpoints import gcs
+from hubpub.checkpoints.batch import Batch, CheckpointOutcome
+from hubpub.checkpoints.checkpoint import Checkpoint
+from hubpub.checkpoints.completeness import why_unfinished
+from hubpub.checkpoints.discovery import Found, discover, is_worth_searching
+from hubpub.checkpoints.item import Item
+from hubpub.errors import HubpubError, InputError
+from hubpub.schedule.config import Job
+from hubpub.schedule.outcomes import FAILED, PUBLISHED, SKIPPED, SyncItem, Tally, item_of
+from hubpub.schedule.patterns import is_within, off_limits, search_apart
+from hubpub.schedule.prepare import Preparer, as_raw
+from hubpub.schedule.tables import CheckpointsTable
+from hubpub.scratch import Scratch, scratch_space
+from hubpub.text_files import readable
+
+
+@dataclass
+class _Entry:
+    checkpoint: Checkpoint
+    table: CheckpointsTable
+    item: SyncItem
+
+
+def sync_checkpoints(job: Job, target_folders: list[Path], tally: Tally) -> None:
+    with scratch_space() as scratch:
+        waiting = entries = _entries_of(job, target_folders, scratch, tally)
+        try:
+            while waiting:
+                waiting = _commit(job, waiting, tally)
+        except HubpubError as error:
+            for entry in waiting:
+                entry.item = entry.item.failed(error)
+        tally.items += [entry.item for entry in entries]
+        for _, group in groupby(entries, key=lambda entry: id(entry.table)) if not tally.dry_run else ():
+            _tag(job, list(group), scratch, tally)
+
+
+def _entries_of(job: Job, target_folders: list[Path], scratch: Scratch, tally: Tally) -> list[_Entry]:
+    entries, seen = [], set()
+    for table in job.tables:
+        assert isinstance(table, CheckpointsTable)
+        for checkpoint in _checkpoints_of(table, job, off_limits(table.patterns, target_folders), scratch, tally):
+            if (key := (checkpoint.home.resolve(), checkpoint.step)) in seen:
+                continue
+            seen.add(key)
+            item = item_of(job, checkpoint.source, checkpoint.run, checkpoint.step)
+            if checkpoint.step is None:
+                tally.items.append(item.skipped("no step is recorded there; give it a table of its own, with `step`"))
+            else:
+                entries.append(_Entry(checkpoint, table, item))
+    return entries
+
+
+def _checkpoints_of(
+    table: CheckpointsTable, job: Job, excluded: list[Path], scratch: Scratch, tally: Tally
+) -> list[Checkpoint]:
+    def search(paths: list[Path | str]) -> Found:
+        with readable(Path(paths[0] if paths else "")):
+            kept = [path for path in paths if isinstance(path, str) or is_worth_searching(path)]
+            steps = "all" if table.steps == "last" else table.steps
+            return discover(kept, scratch, steps=steps, run_id=table.run_id, step=table.step)
+
+    paths: list[Path | str] = [pattern.text for pattern in table.patterns if gcs.is_url(pattern.text)]
+    paths += [path for pattern in table.patterns for path in pattern.matches() if not is_within(path, excluded)]
+    found = search_apart(search, paths, partial(tally.add_unsearchable, job))
+    checkpoints = [one for one in found.checkpoints if not is_within(one.folder, excluded)]
+    if table.prepare:
+        checkpoints = list(map(as_raw, checkpoints))
+    tally.notes += found.notes if checkpoints else [f"{table.place}: its paths hold no checkpoint to publish yet."]
+    return _from_last_complete(checkpoints) if table.steps == "last" else checkpoints
+
+
+def _from_last_complete(checkpoints: list[Checkpoint]) -> list[Checkpoint]:
+    """Beside a trainer that is nearly always saving, the very last checkpoint would seldom be ready."""
+    kept: list[Checkpoint] = []
+    settled: set[str] = set()
+    for checkpoint in reversed(checkpoints):
+        if checkpoint.run not in settled:
+            kept.append(checkpoint)
+            if not why_unfinished(checkpoint):
+                settled.add(checkpoint.run)
+    return kept[::-1]
+
+
+def _commit(job: Job, entries: list[_Entry], tally: Tally) -> list[_Entry]:
+    """Returns the entries that must wait until this commit's prepared weights are cleared away."""
+    with scratch_space() as scratch:
+        target = job.destination.open(scratch, job.public)
+        if not tally.dry_run:
+            target.check_writable()
+        preparer = Preparer(scratch, dry_run=tally.dry_run)
+        items = [_batch_item(entry, preparer) for entry in entries]
+        result = Batch(target, scratch, items, layout="collection", tolerant=True).publish(dry_run=tally.dry_run)
+    tally.add_changes(result)
+    for entry, outcome in zip(entries, result.checkpoints, strict=True):
+        if entry.checkpoint not in preparer.deferred:
+            entry.item = _concluded(entry.item, outcome)
+    return [entry for entry in entries if entry.checkpoint in preparer.deferred]
+
+
+def _batch_item(entry: _Entry, preparer: Preparer) -> Item:
+    table = entry.table
+    prepare = partial(preparer.prepare, table.prepare, table.config_folder) if table.prepare else None
+    return Item(entry.checkpoint, table.options, prepare)
+
+
+def _concluded(item: SyncItem, outcome: CheckpointOutcome) -> SyncItem:
+    if outcome.status == SKIPPED:
+        return item.skipped(str(outcome.reason))
+    if outcome.status == FAILED:
+        return item.failed(InputError(outcome.reason))
+    return replace(item, status=outcome.status, path=outcome.path)
+
+
+def _tag(job: Job, entries: list[_Entry], scratch: Scratch, tally: Tally) -> None:
+    """A table's tag is made once, when every checkpoint that the table asks for is in the repo."""
+    table = entries[0].table
+    lacking = table.steps - {entry.item.step for entry in entries} if isinstance(table.steps, frozenset) else None
+    if not table.tag or lacking or not all(entry.item.path for entry in entries):
+        return
+    with replace(job.destination, revision=table.tag).open(scratch).snapshot() as snapshot:
+        is_taken = snapshot.exists
+    if not is_taken:
+        job.destination.open(scratch).tag(table.tag, str(tally.targets[-1].commit))
+        tally.notes.append(f"Tagged {table.tag} in {job.destination.name}.")
+    elif any(entry.item.status == PUBLISHED for entry in entries):
+        tally.notes.append(f"The tag {table.tag} stays on an earlier commit: hubpub never moves a tag.")
