@@ -1,7 +1,7 @@
 """Make a repo with `runs/` and `chains/` what pushes of its runs would have made it, and prove that no row is lost."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import xxhash
@@ -11,16 +11,16 @@ from hubpub.archive.files import Files
 from hubpub.archive.planner import RunsPlanner
 from hubpub.archive.state import Entry, load_index
 from hubpub.diagnosis.findings import NeedsDecision
+from hubpub.diagnosis.listing import TABULAR, format_of
 from hubpub.diagnosis.mending import Repair
 from hubpub.diagnosis.overlay import Overlay
-from hubpub.diagnosis.own_layout import Standing
+from hubpub.diagnosis.own_layout import RUN_TABLE, Standing
 from hubpub.diagnosis.repo import Repo, Unreadable
 from hubpub.diagnosis.run_sources import flat_rows, source_of, table_files
 from hubpub.errors import InputError
 from hubpub.plan import Blob
 from hubpub.run import METRICS, Row
 from hubpub.staging.rules import KEPT_PREFIX
-from hubpub.tables.fixed_columns import FIXED_READERS
 from hubpub.tables.schema import LINEAGE, MODE, STEP, TIMESTAMP
 from hubpub.targets.base import Target
 from hubpub.wording import count, some
@@ -42,7 +42,15 @@ def adopt(repo: Repo, standing: Standing, target: Target) -> Repair:
             _check_chain_table(repo, after, path, repair)
     if runs:
         repair.notes.insert(0, f"Adopting {count(len(runs), 'run')}: {some(runs)}.")
+    if others := _other_tables(repo, runs):
+        repair.notes.append(f"The layout has no config for {some(others)}. They stay, and load if the card names them.")
     return repair
+
+
+def _other_tables(repo: Repo, run_ids: Collection[str]) -> list[str]:
+    tables = (path for path in repo.snapshot.files if format_of(path) in TABULAR and not path.endswith(".json"))
+    folders = tuple(f"runs/{run_id}/" for run_id in run_ids)
+    return [path for path in tables if path.startswith(folders) and not RUN_TABLE.fullmatch(path)]
 
 
 def _check_adoptable(repo: Repo, runs: dict[str, dict[str, str]]) -> None:
@@ -102,9 +110,6 @@ def _digest(repo: Repo, path: str, table: str) -> tuple[tuple[int, int], set[str
     """The number of rows with a hash that ignores their order, and the run ids in them."""
     rows, total, run_ids = 0, 0, set()
     for row, lineage in flat_rows(repo, path, table):
-        if row.get(TIMESTAMP) is not None:
-            moment, is_exact = FIXED_READERS[TIMESTAMP][1](row[TIMESTAMP])
-            row[TIMESTAMP] = moment.isoformat() if is_exact else row[TIMESTAMP]
         values = {name: value for name, value in row.items() if value is not None and name not in _MOVED_LINEAGE}
         rows += 1
         total += xxhash.xxh3_64_intdigest(json.dumps(_canonical(values), sort_keys=True).encode())

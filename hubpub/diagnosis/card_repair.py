@@ -54,10 +54,11 @@ def _entry(one: Wanted, listing: Listing, *, is_first: bool) -> dict[str, Any]:
 def _stays_as_written(one: Wanted, listing: Listing) -> bool:
     config, written = one.config, (one.config.entry or {}).get("data_files")
     names = [item["split"] for item in written if isinstance(item, dict)] if isinstance(written, list) else []
+    patterns = [pattern for some in config.patterns.values() for pattern in some] if written else []
     return (
-        written is not None
+        config.entry is not None
         and all(split_name(name) == name for name in names)
-        and all(listing.matches(pattern, config.folder) for some in config.patterns.values() for pattern in some)
+        and all(listing.matches(pattern, config.folder) for pattern in patterns)
         and one.files == {split: listing.all_matches(some, config.folder) for split, some in config.patterns.items()}
     )
 

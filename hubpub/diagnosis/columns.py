@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
@@ -52,7 +53,7 @@ class Columns:
     def features(self) -> Features:
         return Features({name: column.feature for name, column in self.chosen.items()})
 
-    @property
+    @cached_property
     def schema(self) -> pa.Schema:
         types = [(name, column.type) for name, column in self.chosen.items()]
         return pa.schema(types, self.features.arrow_schema.metadata)
@@ -62,6 +63,7 @@ class Columns:
             if len(self.choices.get(name, ())) < 2:
                 raise NeedsDecision(f"{path}: no column can hold the values of {name} exactly. Choose a type for it.")
             del self.choices[name][0]
+        vars(self).pop("schema", None)
 
 
 def plan_columns(files: FileTypes, known: Iterable[Features], *, text_only: Collection[str] = ()) -> Columns:

@@ -73,7 +73,7 @@ def declared_configs(repo: Repo, metadata: dict[str, Any], found: list[Finding])
     infos = _legacy_infos(repo) | {str(info.get("config_name", DEFAULT)): info for info in info_entries(metadata)}
     configs = []
     for entry in _config_entries(metadata):
-        written = DEFAULT if entry is None else entry["config_name"]
+        written = _implicit_name(infos, found) if entry is None else entry["config_name"]
         config = Config(_config_name(written, found), entry, infos.get(str(written), {}))
         _read_patterns(config, repo, found)
         _read_info(config, found)
@@ -96,6 +96,15 @@ def _config_entries(metadata: dict[str, Any]) -> list[Any]:
     if not isinstance(entries, list) or not all(isinstance(one, dict) and "config_name" in one for one in entries):
         raise BadCard(f"{PATH}: configs must be a list whose entries each have a config_name.")
     return entries
+
+
+def _implicit_name(infos: dict[str, Any], found: list[Finding]) -> str:
+    """`datasets` takes the name in a lone `dataset_info` for the default config, and then finds no such config."""
+    name = next(iter(infos)) if len(infos) == 1 else DEFAULT
+    if name != DEFAULT:
+        detail = f"dataset_info describes the config {name!r}, which the card does not declare."
+        found.append(_card_fault("name", detail, "--fix declares it.", name))
+    return name
 
 
 def _config_name(written: object, found: list[Finding]) -> str:

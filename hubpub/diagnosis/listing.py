@@ -10,6 +10,7 @@ import re
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from glob import escape
 from pathlib import Path
 from typing import NamedTuple
@@ -72,7 +73,7 @@ class Listing:
         by_folder = [posixpath.join(escape(posixpath.dirname(path)), f"*{Path(path).suffix}") for path in files]
         by_name = [re.sub(r"(?<![^\W\d_])\d+(.*\d)?", "*", escape(path)) for path in files]
         for patterns in (list(dict.fromkeys(by_name)), list(dict.fromkeys(by_folder))):
-            if len(patterns) < len(files) and self.all_matches(patterns) == list(files):
+            if (len(patterns) < len(files) or _SHARD.fullmatch(files[0])) and self.all_matches(patterns) == list(files):
                 return patterns
         return list(map(escape, files))
 
@@ -88,7 +89,12 @@ def loader_for(files: Iterable[str]) -> Loader | None:
 
 
 def format_of(path: str) -> str | None:
-    loader = loader_for([path])
+    return _format_by_suffixes(posixpath.basename(path).partition(".")[2])
+
+
+@lru_cache(maxsize=1024)
+def _format_by_suffixes(suffixes: str) -> str | None:
+    loader = loader_for([f"file.{suffixes}"])
     return loader.name if loader else None
 
 

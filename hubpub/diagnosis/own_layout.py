@@ -15,7 +15,7 @@ from hubpub.render.card import PATH
 from hubpub.run import METRICS
 from hubpub.tables.schema import Schema
 
-_RUN_TABLE = re.compile(r"runs/([^/]+)/(metrics|generations|all_generations)\.(parquet|jsonl|jsonl\.gz)")
+RUN_TABLE = re.compile(r"runs/([^/]+)/(metrics|generations|all_generations)\.(parquet|jsonl|jsonl\.gz)")
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Standing:
 def standing(repo: Repo, metadata: dict[str, Any]) -> Standing | None:
     snapshot = repo.snapshot
     stored = read_index(snapshot)
-    tables = [match for path in snapshot.files if (match := _RUN_TABLE.fullmatch(path))]
+    tables = [match for path in snapshot.files if (match := RUN_TABLE.fullmatch(path))]
     if not tables:
         return None
     index = load_index(snapshot)

@@ -11,9 +11,9 @@ from datasets import ClassLabel, Features
 
 from hubpub.diagnosis import limits
 from hubpub.diagnosis.arrow_types import plain, type_name
-from hubpub.diagnosis.casts import Cast, cast_of
+from hubpub.diagnosis.casts import Cast, cast_of, loads_as
 from hubpub.diagnosis.declared import Config
-from hubpub.diagnosis.findings import LOADING, ONE_SCHEMA, RESTORE, ROWS, SEARCH, VALUES, Finding, finding
+from hubpub.diagnosis.findings import LOADING, ONE_SCHEMA, RESTORE, ROWS, SEARCH, STATISTICS, VALUES, Finding, finding
 from hubpub.diagnosis.footers import Footer
 from hubpub.diagnosis.repo import Repo, Unreadable
 from hubpub.diagnosis.resolution import Splits, flat
@@ -22,15 +22,18 @@ from hubpub.diagnosis.rich_features import encodes, features_of, unsupported_col
 ADVISED_GROUP_BYTES = 110 * 2**20
 VIEWER_READ_BYTES = 300_000_000
 _REWRITE = "Write them with row groups of 100 MB and write_page_index=True; --fix does so for files that it rewrites."
+_UNSEEN = "(no value was read to confirm this)"
 _LOADED = {
+    Cast.MAY_ROUND: ([LOADING, ROWS, VALUES], f"which is narrower {_UNSEEN}"),
     Cast.ROUNDS: ([LOADING, ROWS, VALUES], "which cannot hold every value"),
-    Cast.BECOMES_TEXT: ([VALUES], "so the values silently become text"),
+    Cast.CONVERTS: ([VALUES], "so the values are silently converted"),
     Cast.DROPS_FIELD: ([LOADING, ROWS], "which lacks one of their fields"),
     Cast.FAILS: ([LOADING, ROWS], "which cannot hold them"),
 }
 _SEARCHED = {
+    Cast.MAY_ROUND: ([SEARCH, VALUES], f"so DuckDB silently rounds the values {_UNSEEN}"),
     Cast.ROUNDS: ([SEARCH, VALUES], "so DuckDB silently rounds the values"),
-    Cast.BECOMES_TEXT: ([SEARCH, VALUES], "so DuckDB silently makes text of the values"),
+    Cast.CONVERTS: ([SEARCH, VALUES], "so DuckDB silently converts the values"),
     Cast.DROPS_FIELD: ([SEARCH, VALUES], "so DuckDB silently drops a field"),
     Cast.FAILS: ([SEARCH], "which cannot hold them"),
 }
@@ -61,10 +64,11 @@ class ParquetCheck:
             return
         first = next(iter(self.footers))
         features = self.config.features or features_of(self._schema(first))
+        wanted = features.arrow_schema
         origin = "the card's features" if self.config.features else first
         for path in self.footers:
             yield from self._layout(path)
-            yield from self._loading(path, features, origin)
+            yield from self._loading(path, features, wanted, origin)
         for files in self.splits.values():
             if readable := [path for path in files if path in self.footers]:
                 yield from self._searching(readable, features)
@@ -110,16 +114,26 @@ class ParquetCheck:
         if not footer.has_page_index:
             yield found("page_index", "There is no page index, so the viewer reads whole row groups.", _REWRITE)
 
-    def _loading(self, path: str, features: Features, origin: str) -> Iterator[Finding]:
-        schema, wanted = self._schema(path), features.arrow_schema
+    def _loading(self, path: str, features: Features, wanted: pa.Schema, origin: str) -> Iterator[Finding]:
+        schema = self._schema(path)
         if extra := [name for name in schema.names if name not in features]:
             detail = f"These files have columns that are not in {origin} (the CastError)."
             yield self._finding("columns", detail, ONE_SCHEMA, breaks=[LOADING, ROWS], files=[path], columns=extra)
         for column in schema:
-            if column.name in features and not encodes(features[column.name], column.type):
-                yield from self._cast(path, column, wanted.field(column.name).type, origin, _LOADED)
+            if column.name not in features or column.type == (kind := wanted.field(column.name).type):
+                continue
+            if not encodes(features[column.name], column.type):
+                yield from self._cast(path, column, kind, origin, _LOADED)
+            yield from self._refusals(path, column.name, features[column.name], origin)
         if any(isinstance(feature, ClassLabel) for feature in features.values()) and not self.config.features:
             yield from self._labels(path, features, origin)
+
+    def _refusals(self, path: str, column: str, feature: Any, origin: str) -> Iterator[Finding]:
+        """Labels and lists of a fixed length take only some values of their type."""
+        is_choosy = isinstance(feature, ClassLabel) or getattr(feature, "length", -1) >= 0
+        if is_choosy and self.repo.is_local and not loads_as(self.repo, path, column, feature):
+            detail = f"These files have labels or list lengths that are not those in {origin}."
+            yield self._finding("types", detail, ONE_SCHEMA, breaks=[LOADING, ROWS], files=[path], columns=[column])
 
     def _labels(self, path: str, features: Features, origin: str) -> Iterator[Finding]:
         for name, own in features_of(self._schema(path)).items():
@@ -135,14 +149,15 @@ class ParquetCheck:
             own = set(schema.names)
             if missing := [name for name in features if name not in own]:
                 detail = "These files lack columns that the config has."
-                yield self._finding("columns", detail, ONE_SCHEMA, breaks=[SEARCH], files=[path], columns=missing)
+                breaks = [SEARCH] + [STATISTICS] * any(hasattr(features[name], "feature") for name in missing)
+                yield self._finding("columns", detail, ONE_SCHEMA, breaks=breaks, files=[path], columns=missing)
             # Where the first file has the config's type, the mismatch has been reported as one of loading.
             for column in schema if self.config.features or files[0] != next(iter(self.footers)) else ():
                 if column.name in first:
                     yield from self._cast(path, column, first[column.name], files[0], _SEARCHED)
 
     def _cast(
-        self, path: str, column: pa.Field, wanted: pa.DataType, origin: str, effects: dict[Cast, Any]
+        self, path: str, column: pa.Field, wanted: pa.DataType, origin: str, effects: dict[Cast, tuple[list[str], str]]
     ) -> Iterator[Finding]:
         if column.type == wanted or plain(column.type) == plain(wanted):
             return
@@ -154,4 +169,6 @@ class ParquetCheck:
             yield found("unchecked", f"{types}. The footers do not show whether every value fits.", remedy)
         elif cast is not Cast.EXACT:
             breaks, effect = effects[cast]
+            if origin in self.footers and SEARCH not in breaks:
+                breaks = [*breaks, SEARCH]
             yield found("types", f"{types}, {effect}.", ONE_SCHEMA, breaks=breaks)

@@ -12,6 +12,7 @@ from hubpub.diagnosis.summaries import summaries_among
 from hubpub.render.card import PATH
 
 Splits = dict[str, list[str]]
+_TASKS = "harbor"
 _ONE_FORMAT = "--fix writes Parquet copies of JSON and CSV tables, and points the card at the tables alone."
 
 
@@ -43,13 +44,24 @@ def resolve(repo: Repo, configs: list[Config], found: list[Finding]) -> list[Res
         repo.read_footers(path for path in files if format_of(path) == PARQUET)
         is_of_tables = (own := loader_for(files)) is not None and (own.name in TABULAR or _is_tabular(loader))
         summaries = summaries_among(repo, files, one.config.options) if is_of_tables else set()
+        summaries |= _documents(files)
         kept = _data_files(one, [path for path in files if path not in summaries])
         one.data = {split: data for split, paths in one.matched.items() if (data := [p for p in paths if p in kept])}
-        if loader and _is_tabular(loader):
+        if loader and (_is_tabular(loader) or (loader.name == _TASKS and one.is_tabular)):
             found += _format_findings(one, loader, summaries)
         elif loader and own and own.name in TABULAR and one.config.entry and one is not resolved[0]:
             found.append(_wrong_format(one, loader, one.files))
+        elif loader and one.config.entry is None:
+            tables = [path for path in files if path not in kept and "metadata." not in path]
+            found += _skipped(one, loader, tables)
     return resolved
+
+
+def _documents(files: list[str]) -> set[str]:
+    """`datasets` takes Markdown and TOML files for agents' tasks, even where there is no task."""
+    if any(path.endswith("task.toml") for path in files) or not any(format_of(path) in TABULAR for path in files):
+        return set()
+    return {path for path in files if format_of(path) == _TASKS}
 
 
 def _is_tabular(loader: Loader | None) -> bool:
@@ -113,7 +125,7 @@ def _format_findings(one: Resolved, loader: Loader, summaries: set[str]) -> Iter
     name, files = one.config.name, flat(one.matched)
     loaded = files if one.config.entry else [path for path in files if format_of(path) == loader.name]
     if swept := [path for path in loaded if path in summaries]:
-        detail = "These JSON files are summaries, not tables, yet they are loaded as data."
+        detail = "These files are summaries or documents, not tables, yet they are loaded as data."
         remedy = "--fix names the data files in the card. These stay in the repo."
         yield finding("swept_in", detail, remedy, breaks=[LOADING], config=name, files=swept)
     has_separator = not one.config.options.keys().isdisjoint(("sep", "delimiter"))
@@ -128,9 +140,15 @@ def _format_findings(one: Resolved, loader: Loader, summaries: set[str]) -> Iter
     if alien:
         yield _wrong_format(one, loader, alien)
     unloaded = set(files) - set(loaded) - summaries
-    if skipped := [path for path in files if path in unloaded and format_of(path) in TABULAR]:
+    yield from _skipped(one, loader, [path for path in files if path in unloaded])
+
+
+def _skipped(one: Resolved, loader: Loader, files: list[str]) -> Iterator[Finding]:
+    if tables := [path for path in files if format_of(path) in TABULAR]:
         detail = f"The repo has several file formats. Only its {loader} files are loaded, and these are left out."
-        yield finding("formats", detail, "If they are data, name them in the card.", config=name, files=skipped)
+        yield finding(
+            "formats", detail, "If they are data, name them in the card.", config=one.config.name, files=tables
+        )
 
 
 def _wrong_format(one: Resolved, loader: Loader, files: list[str]) -> Finding:

@@ -6,7 +6,6 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from hubpub import progress
 from hubpub.diagnosis import csv_cells
 from hubpub.diagnosis.arrow_types import plain
 from hubpub.diagnosis.columns import Columns
@@ -25,14 +24,13 @@ _WRITERS_KEYS = (b"huggingface", b"pandas", b"ARROW:schema", b"content_defined_c
 def rewrite(repo: Repo, path: str, config: Config, columns: Columns) -> Blob:
     """Raises `Inexact` if a column's type changes a value."""
     local = repo.scratch.path(".parquet")
-    with progress.task(f"Rewriting {path}"):
-        schema = columns.schema
-        schema = schema.with_metadata(_owners_metadata(repo, path) | schema.metadata)
-        with pq.ParquetWriter(local, schema, compression="zstd", write_page_index=True) as writer:
-            encoded = (encode(rows, cells, columns) for rows, cells in _source(repo, path, config, columns))
-            for group in _row_groups(encoded):
-                writer.write_table(group.cast(schema), row_group_size=len(group))
-        _check(path, _source(repo, path, config, columns), local, columns)
+    schema = columns.schema
+    schema = schema.with_metadata(_owners_metadata(repo, path) | schema.metadata)
+    with pq.ParquetWriter(local, schema, compression="zstd", write_page_index=True) as writer:
+        encoded = (encode(rows, cells, columns) for rows, cells in _source(repo, path, config, columns))
+        for group in _row_groups(encoded):
+            writer.write_table(group, row_group_size=len(group))
+    _check(path, _source(repo, path, config, columns), local, columns)
     return Blob.of_file(local, ours=True)
 
 

@@ -19,8 +19,8 @@ from hubpub.errors import InputError
 from hubpub.readers import parquet_rows, plain, side_files
 from hubpub.run import GENERATIONS, METRICS, Lineage, Logged, Row, Run, Source
 from hubpub.staging.rules import Rules
-from hubpub.tables.fixed_columns import UNKNOWN
-from hubpub.tables.schema import JSON_FIELDS, MODE, OTHER_FIELDS, STEP
+from hubpub.tables.fixed_columns import FIXED_READERS, UNKNOWN
+from hubpub.tables.schema import JSON_FIELDS, MODE, OTHER_FIELDS, STEP, TIMESTAMP
 
 _LOGS = {METRICS: ("metrics",), GENERATIONS: ("all_generations", "generations")}
 _SIDE_FILES = ("lineage.json", "run_summary.json", "reward_state.json")
@@ -59,6 +59,9 @@ def flat_rows(repo: Repo, path: str, table: str) -> Iterator[tuple[Row, Row]]:
     """Each row as a push would store it, and its lineage fields."""
     rules = Rules(is_metrics=table == METRICS)
     for row, lineage in filter(None, map(rules.flatten, stored_rows(repo, path))):
+        if row.get(TIMESTAMP) is not None:
+            moment, is_exact = FIXED_READERS[TIMESTAMP][1](row[TIMESTAMP])
+            row[TIMESTAMP] = moment.isoformat() if is_exact else row[TIMESTAMP]
         yield row, {name: value for name, value in json.loads(lineage or "{}").items() if value != ""}
 
 

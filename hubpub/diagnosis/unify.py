@@ -8,6 +8,7 @@ from functools import cached_property
 import pyarrow as pa
 from datasets import Features
 
+from hubpub import progress
 from hubpub.diagnosis.arrow_types import plain
 from hubpub.diagnosis.columns import Columns, plan_columns
 from hubpub.diagnosis.declared import Config
@@ -20,6 +21,7 @@ from hubpub.diagnosis.rewrite import rewrite
 from hubpub.diagnosis.rich_features import features_of
 from hubpub.diagnosis.text_types import Survey, survey
 from hubpub.plan import Blob
+from hubpub.wording import count
 
 COPIES = "parquet"
 
@@ -53,15 +55,17 @@ class Family:
 
     def rewrite_files(self, copies: Mapping[str, str]) -> None:
         """`copies` gives the path of the Parquet copy of each JSON or CSV file that gets one."""
-        while True:
-            self.writes = {}
-            try:
-                for path in self._stale(copies):
-                    blob = rewrite(self.repo, path, self.configs_by_file[path], self.columns)
-                    self.writes[copies.get(path, path)] = blob
-                return
-            except Inexact as error:
-                self.columns.give_way(error.args, path)
+        while stale := self._stale(copies):
+            with progress.task(f"Rewriting {count(len(stale), 'file')}", sum(map(self.repo.size, stale))) as advance:
+                try:
+                    for path in stale:
+                        blob = rewrite(self.repo, path, self.configs_by_file[path], self.columns)
+                        self.writes[copies.get(path, path)] = blob
+                        advance(self.repo.size(path))
+                    return
+                except Inexact as error:
+                    self.writes.clear()
+                    self.columns.give_way(error.args, path)
 
     def _survey(self, path: str, config: Config) -> Survey:
         if not self.repo.size(path):

@@ -90,6 +90,11 @@ def test_a_chain_table_with_values_of_its_own_is_kept(tmp_path):
     assert before["chains/one/chain_metrics.parquet"] in contents(tmp_path).values()
 
 
+def test_a_table_that_the_layout_has_no_place_for_is_pointed_out(tmp_path):
+    notes = fix(foreign(tmp_path, **{"runs/one/evals.csv": "a\n1\n"})).changes.notes
+    assert any("runs/one/evals.csv" in note for note in notes)
+
+
 def test_a_secret_is_reported_and_kept(tmp_path):
     token = "hf_" + "a1" * 17
     result = fix(foreign(tmp_path, **{"runs/two/generations.parquet": {"global_step": [3], "text": [token]}}))

@@ -55,6 +55,8 @@ CASES = {
         "en",
         "train",
     ),
+    "info of an undeclared config": ({FIRST: TABLE}, {"dataset_info": {"config_name": "en"}}, "name", None, "train"),
+    "documents outnumber the data": ({"x.parquet": TABLE, "A.md": "a", "B.md": "b"}, {}, "swept_in", None, "train"),
     "summary beside logs": ({"rows.jsonl": ROWS, "summary.json": SUMMARY}, {}, "swept_in", None, "train"),
     "summary under a pattern": (
         {FIRST: TABLE, "data/summary.json": SUMMARY},
@@ -84,6 +86,17 @@ def test_fault_and_repair(tmp_path, name):
     assert contents(tmp_path) == before
     fix(tmp_path)
     assert rows(tmp_path, config_name, split) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("values", "feature"),
+    [(["x", "z"], {"dtype": {"class_label": {"names": ["x", "y"]}}}), ([[1], [1, 2]], {"list": "int64", "length": 2})],
+)
+def test_values_that_the_feature_refuses(tmp_path, values, feature):
+    build(tmp_path, {FIRST: {"a": values}}, dataset_info={"features": [{"name": "a", **feature}]})
+    assert not loads(tmp_path) and not hubpub.doctor(tmp_path).ok
+    fix(tmp_path)
+    assert [row["a"] for row in rows(tmp_path)] == values
 
 
 def test_a_fault_of_the_card_rewrites_no_data(tmp_path):

@@ -57,15 +57,18 @@ def test_what_push_to_hub_writes_is_sound(hub):
             "pair": datasets.List(datasets.Value("float32"), length=2),
             "grid": datasets.Array2D((1, 1), "int32"),
             "any": datasets.Json(),
+            "at": datasets.Value("timestamp[s]"),
+            "day": datasets.Value("date64"),
         }
     )
     columns = {"label": [0, 1], "pair": [[0.1, 2]] * 2, "grid": [[[1]]] * 2, "any": [{"a": 1}, [2]]}
+    columns |= {"at": [1, 5], "day": [0, 86_400_000]}
     data = datasets.Dataset.from_dict(columns, features)
     datasets.DatasetDict(train=data, test=data).push_to_hub("lab/data", num_shards={"train": 2, "test": 1})
     data.select_columns(["label"]).push_to_hub("lab/data", "labels")
     result = hubpub.doctor(repo_id="lab/data", fix=True)
     assert result.ok and not result.changes.changed
-    assert {finding.kind for finding in result.findings} <= {"private", "statistics"}
+    assert {finding.kind for finding in result.findings} <= {"private", "statistics", "unchecked"}
 
 
 def test_nothing_to_examine_is_bad_input(cli, hub, tmp_path):
