@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hubpub import cache
-from hubpub.checkpoints import fingerprint, placement
+from hubpub.checkpoints import fingerprint, placement, rotation
 from hubpub.checkpoints.checkpoint import Checkpoint
 from hubpub.checkpoints.completeness import why_unfinished
 from hubpub.checkpoints.findings import Findings
@@ -52,6 +52,9 @@ class Candidate:
         member, options = repo.members.get(place), self.item.options
         if not self._tolerant or self.release or member is None or not placement.satisfies(member, options, repo):
             return None
+        # What a rotation has left so far must not take the place of the whole.
+        if rotation.lost_files_lately(self.item.checkpoint):
+            return Placed(member, {}, frozenset())
         # The cache can only raise a doubt: the files were touched since this machine last saw them published.
         if not self.item.checkpoint.mirror and cache.recall(self._key(place), "", str) not in (None, self._stamp):
             return None
@@ -105,6 +108,8 @@ class Candidate:
         checkpoint = self.item.checkpoint
         if self._tolerant and (reason := why_unfinished(checkpoint)):
             raise Skipped(reason)
+        if self._tolerant and rotation.is_losing_files(checkpoint):
+            raise Skipped("it is being deleted")
         return checkpoint.prepared_in(self.item.prepare(checkpoint)) if self.item.prepare else checkpoint
 
     def _key(self, place: str) -> str:
