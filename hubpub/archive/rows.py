@@ -1,16 +1,19 @@
 """`read_rows`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from hubpub import cache
 from hubpub.archive import layout
 from hubpub.archive.records import Index
 from hubpub.archive.state import load_index
-from hubpub.errors import InputError
+from hubpub.errors import InputError, TargetError
 from hubpub.run import GENERATIONS
 from hubpub.scratch import scratch_space
 from hubpub.tables.batch import decode
@@ -33,20 +36,34 @@ def read_rows(
 
     `config` is `generations`, `metrics` or `chain_metrics`. A row has every column of its config, with None for
     a key that it lacked; spread objects stay as `name/key`; `timestamp_utc` is ISO text.
-    All rows come from one state of the repo, so a push to a folder waits until the iterator ends or is closed.
+    All rows come from one state of the repo: if a push changes a folder meanwhile, `TargetError` is raised.
     """
     if config not in layout.CONFIGS:
         raise InputError(f"There is no config {config!r}. Choose from {some(layout.CONFIGS)}.")
-    with scratch_space() as scratch:
+    with scratch_space() as scratch, ExitStack() as held:
         target = open_target("dataset", scratch, repo_id=repo_id, folder=folder, revision=revision)
-        with target.snapshot() as snapshot:
-            index = load_index(snapshot)
-            for path in _paths(index, config, run_id, target.name):
-                record = index.runs[path.split("/")[1]].tables[config] if config in layout.TABLES else None
-                with pq.ParquetFile(snapshot.fetch(path)) as file:
-                    for batch in file.iter_batches(_ROWS_AT_A_TIME):
-                        rows = decode(restore(pa.table(batch), record.kinds if record else {}))
-                        yield from (row for row in rows if run_id in (None, row["run_id"]))
+        snapshot = held.enter_context(target.snapshot())
+        index = load_index(snapshot)
+        paths = _paths(index, config, run_id, target.name)
+        files: Iterable[Path] = map(snapshot.fetch, paths)
+        if folder is not None:
+            # A folder's snapshot keeps writers out, and the caller may take its time, or be the writer.
+            files = _unchanged({file: cache.stamp([file]) for file in files})
+            held.close()
+        for path, file in zip(paths, files, strict=True):
+            kinds = index.runs[path.split("/")[1]].tables[config].kinds if config in layout.TABLES else {}
+            with pq.ParquetFile(file) as table:
+                for batch in table.iter_batches(_ROWS_AT_A_TIME):
+                    yield from (
+                        row for row in decode(restore(pa.table(batch), kinds)) if run_id in (None, row["run_id"])
+                    )
+
+
+def _unchanged(stamps: dict[Path, str]) -> Iterator[Path]:
+    for file, stamp in stamps.items():
+        if cache.stamp([file]) != stamp:
+            raise TargetError(f"{file} changed while the rows were being read. Read them again.")
+        yield file
 
 
 def _paths(index: Index, config: str, run_id: str | None, repo_name: str) -> list[str]:

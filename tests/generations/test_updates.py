@@ -206,3 +206,12 @@ def test_a_dry_run_reports_the_plan_and_creates_nothing(cli, hub, tmp_path, out)
         assert planned["dry_run"] and not out.exists() and not hub.seen("commit", "create")
         assert cli("push-generations", run, *target, "--json").json["added"] == planned["added"]
         shutil.rmtree(out, ignore_errors=True)
+
+
+def test_a_reader_does_not_hold_up_a_push_and_never_mixes_two_states(tmp_path, out, push):
+    push(write_run(tmp_path / "a", train([1])), write_run(tmp_path / "b", train([1])))
+    rows = hubpub.read_rows(out, "metrics")
+    assert next(rows)["run_id"] == "a"
+    push(write_run(tmp_path / "c", train([1], kl=1)))
+    with pytest.raises(hubpub.TargetError, match="changed while"):
+        next(rows)
