@@ -38,9 +38,9 @@ def stopping_on_sigterm(last_words: Callable[[], None], exit_code: int) -> Itera
     before = signal.signal(signal.SIGTERM, terminate)
     try:
         yield
-    except Terminated:
-        speak()
-        raise SystemExit(exit_code) from None
     finally:
-        if not deadline.is_alive():
-            signal.signal(signal.SIGTERM, before)
+        # Not by the exception's type: an extension that is being imported turns it into an ImportError.
+        if deadline.is_alive():
+            speak()
+            raise SystemExit(exit_code)
+        signal.signal(signal.SIGTERM, before)
