@@ -3,13 +3,7 @@
 from hubpub.checkpoints.audit_collection import check_collection
 from hubpub.checkpoints.audit_release import check_manifest
 from hubpub.checkpoints.checksums import SUMS, parse_sums
-from hubpub.checkpoints.collection import (
-    ARTIFACT_TYPE,
-    COLLECTION,
-    ROOT,
-    Collection,
-    inside,
-)
+from hubpub.checkpoints.collection import ARTIFACT_TYPE, COLLECTION, ROOT, Collection, inside
 from hubpub.checkpoints.evidence import Evidence
 from hubpub.checkpoints.manifest import RELEASE, BrokenManifest, Manifest
 from hubpub.errors import InputError
@@ -26,19 +20,16 @@ def audit(snapshot: Snapshot, name: str, deep: bool) -> VerifyResult:
     collection = _read_collection(evidence)
     places = [entry.relative_path for entry in collection.checkpoints] if collection else []
     manifests = {place: found for place in [ROOT, *places] if (found := _read_manifest(evidence, place))}
-    listed = {inside(place, path) for place, manifest in manifests.items() for path in manifest.hashes} | sums.keys()
-    # The original collection format lists no files: a checkpoint is whatever its folder holds.
-    unlisted = [place for place in places if not any(path.startswith(f"{place}/") for path in listed)]
-    listed |= {path for path in snapshot.files if path.startswith(tuple(f"{place}/" for place in unlisted))}
+    listed = _listed_files(snapshot, places, manifests, sums)
     evidence.hash_files(listed)
     for place, manifest in manifests.items():
         check_manifest(evidence, place, manifest)
     for path, sha256 in sums.items():
         evidence.expect(path, sha256, SUMS)
     if collection:
-        check_collection(evidence, collection, manifests, listed)
+        check_collection(evidence, collection, manifests, sums, listed)
     if snapshot.files.keys().isdisjoint(MANIFESTS):
-        evidence.report(RELEASE, "missing", f"there is no manifest: neither this file nor {COLLECTION} nor {SUMS}")
+        evidence.report(RELEASE, "missing", f"nothing to check against, as {COLLECTION} and {SUMS} are absent too")
     elif not evidence.has_unreadable_list:
         allowed = _NEVER_LISTED | {inside(place, RELEASE) for place in places}
         if collection and collection.artifact_type != ARTIFACT_TYPE:
@@ -46,6 +37,15 @@ def audit(snapshot: Snapshot, name: str, deep: bool) -> VerifyResult:
         for path in snapshot.files.keys() - listed - allowed:
             evidence.report(path, "extra", "no manifest lists it")
     return evidence.result(name)
+
+
+def _listed_files(
+    snapshot: Snapshot, places: list[str], manifests: dict[str, Manifest], sums: dict[str, str]
+) -> set[str]:
+    listed = {inside(place, path) for place, manifest in manifests.items() for path in manifest.hashes} | sums.keys()
+    # The original collection format lists no files: a checkpoint is whatever its folder holds.
+    unlisted = tuple(f"{place}/" for place in places if not any(path.startswith(f"{place}/") for path in listed))
+    return listed | {path for path in snapshot.files if path.startswith(unlisted)}
 
 
 def _read_sums(evidence: Evidence) -> dict[str, str]:

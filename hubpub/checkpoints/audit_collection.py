@@ -12,22 +12,18 @@ from hubpub.checkpoints.collection import (
     layout_of,
     place_of,
 )
-from hubpub.checkpoints.evidence import NEEDS_HEADERS, PAST, Evidence
+from hubpub.checkpoints.evidence import NEEDS_DEEP, PAST, Evidence
 from hubpub.checkpoints.manifest import RELEASE, Manifest
 from hubpub.checkpoints.weight_files import ADAPTER, INDEX, SINGLE
 from hubpub.wording import some
 
 
 def check_collection(
-    evidence: Evidence, collection: Collection, manifests: dict[str, Manifest], listed: set[str]
+    evidence: Evidence, collection: Collection, manifests: dict[str, Manifest], sums: dict[str, str], listed: set[str]
 ) -> None:
     entries = collection.checkpoints
     if collection.artifact_type == ARTIFACT_TYPE:
-        for path in {
-            SUMS,
-            *(inside(entry.relative_path, RELEASE) for entry in entries),
-        } - evidence.snapshot.files.keys():
-            evidence.report(path, "missing", f"{COLLECTION} needs it")
+        _check_own_lists(evidence, [entry.relative_path for entry in entries], manifests, sums)
     if not entries:
         evidence.report(COLLECTION, "invalid", "it lists no checkpoints")
     evidence.compare(COLLECTION, "checksum_algorithm", collection.checksum_algorithm, "sha256")
@@ -43,9 +39,21 @@ def check_collection(
     checkable = {"required_json_files", "model_layout", "safetensors_open", "tensor_count_per_checkpoint"}
     for key, claim in collection.validation.items():
         if claim and key not in checkable:
-            evidence.skip(f"validation.{key}", PAST)
+            evidence.skip(f"validation.{key}", because=PAST)
     for key in collection.common_files.keys() - COMMON_FILES.keys():
-        evidence.skip(f"common_files.{key}", "names no file that hubpub knows")
+        evidence.skip(f"common_files.{key}", because="not a file that hubpub knows")
+
+
+def _check_own_lists(
+    evidence: Evidence, places: list[str], manifests: dict[str, Manifest], sums: dict[str, str]
+) -> None:
+    """Only SHA256SUMS vouches for the manifests, and `sha256sum -c` says nothing of a line that is gone."""
+    needed = {COLLECTION, *(inside(place, RELEASE) for place in places)}
+    for path in (needed | {SUMS}) - evidence.snapshot.files.keys():
+        evidence.report(path, "missing", f"{COLLECTION} needs it")
+    needed |= {inside(place, name) for place in manifests.keys() & places for name in manifests[place].hashes}
+    if omitted := sorted(needed - sums.keys()):
+        evidence.report(SUMS, "altered", f"it no longer lists {some(omitted)}")
 
 
 def _check_entry(
@@ -81,13 +89,13 @@ def _check_validation(evidence: Evidence, collection: Collection, paths: dict[st
     if claims.get("model_layout") in (None, *MODEL_LAYOUTS.values()):
         evidence.compare(COLLECTION, "validation.model_layout", claims.get("model_layout"), layout_of(paths))
     else:
-        evidence.skip("validation.model_layout", "names a layout that hubpub does not know")
+        evidence.skip("validation.model_layout", because="not a layout that hubpub knows")
     if claims.get("required_json_files"):
         for name, path in paths.items():
             if name.endswith(".json"):
                 evidence.check_json(path)
     if not evidence.reads_weights:
-        evidence.skip("validation.safetensors_open and tensor_count_per_checkpoint", NEEDS_HEADERS)
+        evidence.skip("validation.safetensors_open", "validation.tensor_count_per_checkpoint", because=NEEDS_DEEP)
         return
     headers = [evidence.header(paths[name]) for name in weights]
     tensors = sum(len(header.tensors) for header in headers if header)

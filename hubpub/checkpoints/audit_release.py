@@ -1,8 +1,9 @@
 """Check the claims of one `release_manifest.json`."""
 
 from hubpub.checkpoints.collection import inside
-from hubpub.checkpoints.evidence import NEEDS_HEADERS, PAST, Evidence
-from hubpub.checkpoints.manifest import RELEASE, FileEntry, Manifest, holds_optimizer, stored_dtype
+from hubpub.checkpoints.evidence import NEEDS_DEEP, PAST, Evidence
+from hubpub.checkpoints.manifest import FORMAT, RELEASE, FileEntry, Manifest, holds_optimizer, scale, stored_dtype
+from hubpub.checkpoints.soundness import tied_pair
 from hubpub.checkpoints.tensor_file import Tensor, dtype_counts
 
 _PAST_KEYS = ("base_model", "source_training_view_sha256", "weight_conversion", "verification")
@@ -22,17 +23,11 @@ def check_manifest(evidence: Evidence, place: str, manifest: Manifest) -> None:
         name, "optimizer_states_included", manifest.optimizer_states_included, holds_optimizer(manifest.files)
     )
     if not evidence.reads_weights:
-        evidence.skip("tensors, dtypes and stored_dtype", NEEDS_HEADERS)
+        evidence.skip("tensors", "dtypes", "stored_dtype", "scale", because=NEEDS_DEEP)
     elif all(entry in sound for entry in manifest.weights):
         _check_headers(evidence, place, manifest)
-    if manifest.scale:
-        evidence.skip("scale", "is a rounded name")
-    for key in _PAST_KEYS:
-        if getattr(manifest, key) not in (None, "none"):
-            evidence.skip(key, PAST)
-    for entry in manifest.files:
-        for key in _past_claims(entry):
-            evidence.skip(key, PAST)
+    evidence.skip(*(key for key in _PAST_KEYS if getattr(manifest, key) not in (None, "none")), because=PAST)
+    evidence.skip(*(key for entry in manifest.files for key in _past_claims(entry)), because=PAST)
 
 
 def _past_claims(entry: FileEntry) -> list[str]:
@@ -53,4 +48,17 @@ def _check_headers(evidence: Evidence, place: str, manifest: Manifest) -> None:
     if found := stored_dtype(tensors):
         evidence.compare(name, "stored_dtype", manifest.stored_dtype, found)
     elif manifest.stored_dtype:
-        evidence.skip("stored_dtype", "cannot be told, as the weights have several dtypes")
+        evidence.skip("stored_dtype", because="the weights have no single dtype")
+    _check_scale(evidence, name, manifest, tensors)
+
+
+def _check_scale(evidence: Evidence, name: str, manifest: Manifest, tensors: dict[str, Tensor]) -> None:
+    stored = sum(tensor.elements for tensor in tensors.values())
+    # A head that repeats the embedding counts once, and the headers do not show whether it does.
+    head = sum(tensors[tensor].elements for tensor in tied_pair(tensors)[1:])
+    if manifest.scale is None or manifest.scale.lower() in (scale(stored), scale(stored - head)):
+        return
+    if manifest.format == FORMAT:
+        evidence.compare(name, "scale", manifest.scale, scale(stored))
+    else:
+        evidence.skip("scale", because=f"writers round it in their own ways; the headers give {scale(stored)}")

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from hubpub.checkpoints.findings import Findings
 from hubpub.checkpoints.hub_ids import is_hub_id
 
 _DTYPE_KEYS = ("dtype", "torch_dtype")
@@ -14,7 +15,12 @@ _ANY_PATH = re.compile(rf"{_ROOTED}.+")
 _DEEP_PATH = re.compile(rf"{_ROOTED}[\w.@+=-][\w .@+=-]*[/\\][^\n]*")
 _PATH_KEY = re.compile(r"(^|_)(paths?|files?|dir|directory|folder|checkpoint)$")
 # What these hold is the model's own text, however much it looks like a path.
-_TEXT_KEY = re.compile(r"tokens?$|tokens_decoder|template|prompt|label|stop_|pattern|regex|_modules$|weight_map")
+_VERBATIM_KEY = re.compile(r"tokens?$|tokens_decoder|2label|label2|stop_|pattern|regex|_modules$|weight_map")
+# A prompt may speak of a path, so under these only a value that is nothing but a user's path goes.
+_PROSE_KEY = re.compile(r"template|prompt|label|message|instruction")
+_USERS_PATH = re.compile(
+    r"(?<![\w./-])(?:/(?:home|Users|root|scratch|fsx|lustre|gpfs|nfs)/|/mnt/(?!data\b)|[A-Za-z]:\\+Users\\+)\w\S*"
+)
 
 
 def clean(name: str, document: Any, folder: Path) -> list[str]:
@@ -26,6 +32,12 @@ def clean(name: str, document: Any, folder: Path) -> list[str]:
             del (document[outer[0]] if outer else document)[last]
             removed.append(key)
     return sorted(removed)
+
+
+def warn_of_paths(text: str, place: object, findings: Findings) -> None:
+    """For what cannot be cleaned without changing the model, or the bytes of its weights."""
+    if _USERS_PATH.search(text):
+        findings.notes.append(f"{place}: seems to hold a local path, which is published as it is.")
 
 
 def set_dtype(config: dict[str, Any], dtype: str) -> None:
@@ -68,19 +80,23 @@ def _remove_paths(value: Any, prefix: str, folder: Path) -> Iterator[str]:
         for index, item in enumerate(value):
             yield from _remove_paths(item, f"{prefix}{index}.", folder)
     elif isinstance(value, dict):
-        for key in [key for key in value if not _TEXT_KEY.search(key) or _PATH_KEY.search(key)]:
-            if _is_local(key, value[key], folder) or _DEEP_PATH.fullmatch(key):
+        for key in [key for key in value if not _VERBATIM_KEY.search(key) or _PATH_KEY.search(key)]:
+            if _is_local(prefix, key, value[key], folder) or _DEEP_PATH.fullmatch(key):
                 del value[key]
                 yield prefix + ("<path>" if _DEEP_PATH.fullmatch(key) else key)
             else:
                 yield from _remove_paths(value[key], f"{prefix}{key}.", folder)
 
 
-def _is_local(key: str, value: Any, folder: Path) -> bool:
+def _is_local(prefix: str, key: str, value: Any, folder: Path) -> bool:
     if isinstance(value, list):
-        return any(_is_local(key, item, folder) for item in value)
+        return any(_is_local(prefix, key, item, folder) for item in value)
     if not isinstance(value, str) or not value:
         return False
     if key.endswith("name_or_path"):
         return not is_hub_id(value, folder)
-    return bool((_ANY_PATH if _PATH_KEY.search(key) else _DEEP_PATH).fullmatch(value))
+    if _PATH_KEY.search(key) and _ANY_PATH.fullmatch(value):
+        return True
+    if _PROSE_KEY.search(prefix + key):
+        return bool(_USERS_PATH.fullmatch(value))
+    return bool(_DEEP_PATH.fullmatch(value) or _USERS_PATH.search(value))

@@ -43,10 +43,12 @@ def discover(
     run_id: str | None = None,
     step: int | None = None,
     final_model: bool = False,
+    to_dir: PathArg | None = None,
 ) -> Found:
     """The checkpoints, raw and unfinished ones too, by run and step. There may be none.
 
     With `final_model`, a trainer's output folder stands for the model saved at its top, if it has one.
+    `to_dir` is not searched: it may lie inside a path, and hold what earlier pushes released.
     """
     notes: list[str] = []
     found: list[Checkpoint] = []
@@ -59,7 +61,8 @@ def discover(
             if (final_model and holds_weights(folder)) or _is_checkpoint(folder):
                 found.append(_checkpoint_in(folder, mirror))
             else:
-                inner = list(_walk(folder, mirror, _DEEPEST_RUN, set()))
+                passed_over = {Path(to_dir or folder).resolve()} - {folder.resolve()}
+                inner = list(_walk(folder, mirror, _DEEPEST_RUN, passed_over))
                 single = False
                 empty += [] if inner else [str(path)]
                 found += _with_steps(inner, step, notes)

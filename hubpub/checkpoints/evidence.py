@@ -11,8 +11,8 @@ from hubpub.parallel import ordered_map
 from hubpub.results import Problem, VerifyResult
 from hubpub.targets.base import Snapshot
 
-PAST = "describes the source or the push, which the published files cannot show"
-NEEDS_HEADERS = "needs the weights' headers; add --deep"
+PAST = "records of the source or the push, which the files cannot show"
+NEEDS_DEEP = "add --deep to read the large files"
 # Each read from the Hub is a request, so they are large.
 _READ_BYTES = 2**25
 
@@ -65,7 +65,7 @@ class Evidence:
 
     def check_json(self, path: str) -> None:
         if self.snapshot.files[path].sha256 and not self.reads_weights:
-            self.skip("validation.required_json_files", "needs the large JSON files; add --deep")
+            self.skip("validation.required_json_files", because=NEEDS_DEEP)
         elif self.hashes[path] not in self._parsed:
             try:
                 json_parts(path, self.snapshot.read(path))
@@ -85,8 +85,9 @@ class Evidence:
         self.has_unreadable_list = True
         self.report(path, "invalid", detail)
 
-    def skip(self, claim: str, reason: str) -> None:
-        self._unchecked.setdefault(reason, {})[claim] = None
+    def skip(self, *claims: str, because: str) -> None:
+        for claim in claims:
+            self._unchecked.setdefault(because, {})[claim] = None
 
     def result(self, name: str) -> VerifyResult:
         return VerifyResult(
@@ -96,7 +97,7 @@ class Evidence:
             ok=not self._problems,
             files_checked=len(self.hashes),
             problems=tuple(sorted(self._problems.values(), key=lambda problem: problem.path)),
-            unchecked=tuple(f"{', '.join(claims)}: {reason}" for reason, claims in self._unchecked.items()),
+            unchecked=tuple(f"{', '.join(claims)} ({reason})" for reason, claims in self._unchecked.items()),
         )
 
     def _hash(self, path: str, advance: progress.Advance) -> str:

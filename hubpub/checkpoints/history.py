@@ -36,12 +36,22 @@ def earlier_claims(checkpoint: Checkpoint, findings: Findings) -> list[Claim]:
         for path in filter(os.path.isfile, (base / name for name in (SUMS, f"{SUMS}.txt", RELEASE, COLLECTION))):
             # Above the checkpoint, a file of such a name may be about something else.
             with suppress(InputError) if prefix else findings.collecting():
+                listed = list(_listed(path, findings if not prefix else Findings()))
+                start = prefix or _own_prefix([name for name, _ in listed], folder)
                 claims += [
-                    Claim(name.removeprefix(prefix), sha256.lower(), path)
-                    for name, sha256 in _listed(path, findings if not prefix else Findings())
-                    if name.startswith(prefix)
+                    Claim(name.removeprefix(start), sha256.lower(), path)
+                    for name, sha256 in listed
+                    if name.startswith(start)
                 ]
     return claims
+
+
+def _own_prefix(names: list[str], folder: Path) -> str:
+    """A list made by `sha256sum some/folder/* > some/folder/SHA256SUMS` has that folder before every name."""
+    folders = {name[: name.rfind("/") + 1] for name in names}
+    shared = min(folders, key=len, default="")
+    is_this_folder = Path(shared).is_absolute() or (Path(shared).name == folder.name and not (folder / shared).exists())
+    return shared if is_this_folder and all(name.startswith(shared) for name in names) else ""
 
 
 def check_claims(claims: list[Claim], folder: Path, source_hashes: Mapping[str, str], findings: Findings) -> None:

@@ -10,17 +10,16 @@ from hubpub.checkpoints import cleaning, history, raw
 from hubpub.checkpoints.checkpoint import Checkpoint
 from hubpub.checkpoints.findings import Findings
 from hubpub.checkpoints.fingerprint import fingerprint
-from hubpub.checkpoints.folders import json_object
+from hubpub.checkpoints.folders import json_object, names_in
 from hubpub.checkpoints.hub_ids import is_hub_id
 from hubpub.checkpoints.manifest import FORMAT, Checks, FileEntry, Manifest, holds_optimizer, in_manifest_order
 from hubpub.checkpoints.options import Options
 from hubpub.checkpoints.scan import Scanned
-from hubpub.checkpoints.selection import CONFIG, LICENSE, select
+from hubpub.checkpoints.selection import CONFIG, LICENSE, is_needed, select
 from hubpub.checkpoints.side_files import Edit, SideFile, read_side_file
 from hubpub.checkpoints.tensor_file import changed_while_read, dtype_counts
 from hubpub.checkpoints.weight_files import ADAPTER_CONFIG, INDEX, SINGLE, WeightFiles, locate
-from hubpub.checkpoints.weights import Weights, check_unmerged_adapter, inspect_weights
-from hubpub.errors import InputError
+from hubpub.checkpoints.weights import Weights, check_unmerged_adapter, inspect_included, inspect_weights
 from hubpub.plan import Blob
 from hubpub.scratch import Scratch
 
@@ -37,9 +36,9 @@ class Release:
 def inspect(checkpoint: Checkpoint, options: Options, scratch: Scratch, findings: Findings) -> Release | None:
     """None if there are faults, all of which are then in `findings`."""
     with findings.collecting():
-        if checkpoint.raw:
-            raise InputError(raw.how_to_convert(checkpoint.raw, checkpoint.folder, checkpoint.home))
-        return _inspect(checkpoint, options, scratch, findings)
+        if not checkpoint.raw:
+            return _inspect(checkpoint, options, scratch, findings)
+        _refuse_raw(checkpoint, checkpoint.raw, options, scratch, findings)
     return None
 
 
@@ -57,16 +56,14 @@ def _inspect(checkpoint: Checkpoint, options: Options, scratch: Scratch, finding
     weights = inspect_weights(checkpoint, located, options, scratch, findings, hash_source=bool(claims))
     base_model = _base_model(checkpoint, located, options, findings)
     edits = _edits(weights, located, options)
-    side_files: dict[str, SideFile] = {}
-    for name, path in selection.files.items():
-        with findings.collecting():
-            side_files[name] = read_side_file(name, path, edits.get(name), findings)
+    side_files, included_finite = _read_side_files(selection.files, edits, options, scratch, findings)
     source_hashes = {
         name: file.source_sha256 for name, file in side_files.items() if selection.files[name] == folder / name
     }
     source_hashes |= {name: file.source_sha256 for name, file in weights.files.items() if file.source_sha256}
     history.check_claims(claims, folder, source_hashes, findings)
-    checks = None if findings.faults else Checks(weights.all_finite, bool(options.compare_to), fingerprint(checkpoint))
+    finite = weights.all_finite and included_finite
+    checks = None if findings.faults else Checks(finite, bool(options.compare_to), fingerprint(checkpoint))
     findings.faults += [changed_while_read(path) for path in stamps if cache.stamp([path]) != stamps[path]]
     if findings.faults or checks is None:
         return None
@@ -75,6 +72,31 @@ def _inspect(checkpoint: Checkpoint, options: Options, scratch: Scratch, finding
     entries += [_weights_entry(name, file, checkpoint, name in claimed) for name, file in weights.files.items()]
     blobs = {name: file.blob for name, file in side_files.items()} | {n: file.blob for n, file in weights.files.items()}
     return Release(blobs, _manifest(entries, weights, checks, base_model, options), selection.left_out)
+
+
+def _read_side_files(
+    files: Mapping[str, Path], edits: Mapping[str, Edit], options: Options, scratch: Scratch, findings: Findings
+) -> tuple[dict[str, SideFile], bool]:
+    """The sound files, and whether all tensors among them are finite."""
+    side_files, all_finite = {}, True
+    for name, path in files.items():
+        with findings.collecting():
+            if name.endswith(".safetensors"):
+                blob, is_finite = inspect_included(path, options, scratch, findings)
+                side_files[name] = SideFile(blob, blob.sha256)
+                all_finite &= is_finite
+            else:
+                side_files[name] = read_side_file(name, path, edits.get(name), findings)
+    return side_files, all_finite
+
+
+def _refuse_raw(checkpoint: Checkpoint, kind: str, options: Options, scratch: Scratch, findings: Findings) -> None:
+    """A fault in the other files would outlast the conversion, so it is named now."""
+    folder = checkpoint.folder
+    findings.faults.append(raw.how_to_convert(kind, folder, checkpoint.home))
+    if not checkpoint.mirror:
+        files = {name: folder / name for name in names_in(folder) if is_needed(name) and (folder / name).is_file()}
+        _read_side_files(files, {}, options, scratch, findings)
 
 
 def _manifest(

@@ -70,7 +70,7 @@ def push_checkpoint(
         if not dry_run:
             target.check_writable()
         at_root = layout == "root" and wanted == "all"
-        found = discover(sources, scratch, steps=wanted, run_id=run_id, step=step, final_model=at_root)
+        found = discover(sources, scratch, steps=wanted, run_id=run_id, step=step, final_model=at_root, to_dir=to_dir)
         _check_found(found, sources, wanted, to_dir)
         items = [Item(checkpoint, options) for checkpoint in found.checkpoints]
         batch = Batch(target, scratch, items, layout=_layout(layout, found))

@@ -8,8 +8,11 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from hubpub.checkpoints.checkpoint import Checkpoint
+from hubpub.checkpoints.checksums import SUMS
+from hubpub.checkpoints.collection import COLLECTION
 from hubpub.checkpoints.findings import Findings
 from hubpub.checkpoints.folders import files_under, json_object
+from hubpub.checkpoints.manifest import RELEASE
 from hubpub.checkpoints.options import Options
 from hubpub.checkpoints.weight_files import ADAPTER_CONFIG, INDEX, LOADABLE, WeightFiles
 from hubpub.text_files import readable
@@ -86,12 +89,15 @@ def _included(checkpoint: Checkpoint, pattern: str, present: list[str], findings
     if not found:
         findings.faults.append(f"--include {pattern}: matches no file in {folder}. Check the pattern.")
     # A pattern never brings in a pickle, a hidden file or stale weights: those must be named.
+    # Nor does it bring in an earlier release, which --to-dir may have put inside the source.
+    releases = tuple(name.removesuffix(RELEASE) for name in present if name.endswith(f"/{RELEASE}"))
     plain = [
         name
         for name in found
         if not (name.lower() in _OURS or name.endswith(_PICKLE_SUFFIXES) or LOADABLE.fullmatch(name))
         and not Path(name).name.startswith(".")
-        and Path(name).name != "README.md"
+        and Path(name).name not in ("README.md", COLLECTION, SUMS)
+        and not name.startswith(releases)
     ]
     if checkpoint.mirror:
         checkpoint.mirror.fetch(folder / name for name in plain)

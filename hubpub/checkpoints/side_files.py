@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from hubpub import secret_scan, strict_json
-from hubpub.checkpoints.cleaning import clean
+from hubpub.checkpoints.cleaning import clean, warn_of_paths
 from hubpub.checkpoints.findings import Findings
 from hubpub.checkpoints.selection import TOKEN_LISTS, VOCABULARY, is_needed, starts_as_pickle
 from hubpub.checkpoints.tensor_file import LFS_POINTER, SLICE_BYTES
@@ -51,14 +51,18 @@ def read_side_file(name: str, path: Path, edit: Edit | None, findings: Findings)
     if is_vocabulary:
         parts = json_parts(path, content)
         for key in sorted(parts.keys() - _WORD_PIECE_KEYS) if name == "tokenizer.json" and not secrets else ():
-            refuse_secrets(bytes(parts[key]).decode("utf-8", "replace"), f"{path}, under {key}")
+            check_fixed_text(bytes(parts[key]).decode("utf-8", "replace"), f"{path}, under {key}", findings)
         return unchanged
-    return _checked_json(name, path, content, unchanged, edit)
+    checked = _checked_json(name, path, content, unchanged, edit)
+    published = checked.blob.content if isinstance(checked.blob.content, bytes) else content
+    warn_of_paths(published.decode(), path, findings)
+    return checked
 
 
-def refuse_secrets(text: str, place: object) -> None:
-    for kind, _ in secret_scan.find(text):
-        raise InputError(_secret_fault(place, kind))
+def check_fixed_text(text: str, place: str, findings: Findings) -> None:
+    """Check text inside a file that is never rewritten."""
+    findings.faults += [_secret_fault(place, kind) for kind, _ in secret_scan.find(text)]
+    warn_of_paths(text, place, findings)
 
 
 def _checked_json(name: str, path: Path, content: bytes, unchanged: SideFile, edit: Edit | None) -> SideFile:

@@ -20,9 +20,14 @@ _PLAIN_FAMILY = re.compile(
     r"(llama|mistral|ministral|mixtral|qwen|gemma|phi|phimoe|gpt2|gptj|gpt_neox?|gpt_oss|gpt_bigcode|olmoe?|smollm"
     r"|deepseek|glm|granite|falcon|opt|bloom|starcoder|cohere|stablelm|bert|roberta)([\d_].*)?"
 )
+# Of those, the ones whose layers all hold the same tensors.
+_UNIFORM_FAMILIES = ("llama", "mistral", "qwen2", "qwen3", "gemma", "gemma2", "gemma3_text", "phi3", "olmo2", "smollm3")
 _LAYER_COUNTS = ("num_hidden_layers", "n_layer", "n_layers", "num_layers")
 _SHARED_LAYERS = re.compile(r"num_hidden_groups|(?!.*(kv|expert))(.*shar.*layer|.*layer.*shar|.*recur|.*loop).*")
 _BLOCK = re.compile(r"(?P<stack>.*?)(?:^|\.)(?P<number>[0-9]{1,9})\.")
+_LAYER_WEIGHT = re.compile(
+    r"(?P<layer>model\.layers\.\d+\.)(?P<part>((self_attn|mlp)\.\w+_proj|\w+_layernorm)\.weight)"
+)
 _OTHER_TOWER = re.compile(r"vision|visual|image|audio|speech|projector|mtp")
 _WRAPPER = re.compile(r"(?:^|\.)(_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\.")
 _MATRIX = re.compile(r"weight$|lora_(embedding_)?[AB]$|_proj$")
@@ -93,10 +98,12 @@ def check_model(path: Path, config: Config, tensors: Mapping[str, Tensor], value
     plain = bool(_PLAIN_FAMILY.fullmatch(str(text.get("model_type") or config.get("model_type"))))
     plain = plain and "auto_map" not in config and not config.get("is_encoder_decoder")
     _check_layers(path, text, tensors, plain, findings)
+    if plain and not config.get("quantization_config"):
+        _check_holes(path, text, tensors, findings)
     ties = {part["tie_word_embeddings"] is True for part in (config, text) if "tie_word_embeddings" in part}
     # transformers 4 tied by default, and left the key out when it was true.
     if True in ties or (not ties and str(config.get("transformers_version")).startswith("4.")):
-        certain = plain and ties == {True} and "quantization_config" not in config
+        certain = plain and ties == {True} and not config.get("quantization_config")
         _check_tie(path, tensors, values, certain, findings)
     elif ties and "ForCausalLM" in str(config.get("architectures")) and plain and not embeddings_and_heads(tensors)[1]:
         findings.notes.append(f"{path}: the embeddings are not tied and no lm_head is stored, so it may load random.")
@@ -124,6 +131,33 @@ def _check_layers(path: Path, config: Config, tensors: Mapping[str, Tensor], pla
             f"{path}: {key} is {config[key]}, but the weights hold {count(stored, 'layer')}. Unless layers are shared, "
             "the rest would load with random values. Save the whole model, or correct the config.",
             certain=plain and not shares,
+        )
+    elif plain and (most := max(map(len, own), default=0)) > config[key] + _prediction_layers(config):
+        findings.notes.append(f"{path}: {key} is {config[key]}, but the weights hold {most}. Loaders drop the rest.")
+
+
+def _prediction_layers(config: Config) -> int:
+    """DeepSeek and GLM store their multi-token prediction layers after the declared ones."""
+    extra = config.get("num_nextn_predict_layers")
+    return extra if isinstance(extra, int) else 0
+
+
+def _check_holes(path: Path, config: Config, tensors: Mapping[str, Tensor], findings: Findings) -> None:
+    """Without an index, only the other layers tell which tensors a save has lost."""
+    if config.get("model_type") not in _UNIFORM_FAMILIES:
+        return
+    layers: dict[str, set[str]] = {}
+    for match in filter(None, map(_LAYER_WEIGHT.fullmatch, tensors)):
+        layers.setdefault(match["layer"], set()).add(match["part"])
+    parts = set().union(*layers.values())
+    lost = [layer + part for layer, own in layers.items() for part in sorted(parts - own)]
+    embeddings, heads = embeddings_and_heads(tensors)
+    # Of a tied pair, safetensors may keep either name.
+    if layers and not embeddings and not (heads and config.get("tie_word_embeddings", True)):
+        lost.insert(0, "embed_tokens.weight")
+    if lost:
+        findings.faults.append(
+            f"{path}: the weights lack {some(lost)}, which would load with random values. Save the whole model."
         )
 
 

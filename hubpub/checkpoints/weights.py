@@ -13,11 +13,12 @@ from hubpub.checkpoints.floats import CASTABLE
 from hubpub.checkpoints.folders import json_object
 from hubpub.checkpoints.options import DTYPES, Options
 from hubpub.checkpoints.scan import Scanned, Scanner, Values
-from hubpub.checkpoints.side_files import refuse_secrets
+from hubpub.checkpoints.side_files import check_fixed_text
 from hubpub.checkpoints.tensor_file import Header, Tensor, read_header
 from hubpub.checkpoints.weight_files import ADAPTER, SINGLE, WeightFiles, read_headers
 from hubpub.errors import InputError
 from hubpub.parallel import ordered_map
+from hubpub.plan import Blob
 from hubpub.scratch import Scratch
 
 _MERGE_CODE = (
@@ -50,7 +51,7 @@ def inspect_weights(
     config = json_object(folder / "config.json")
     headers = read_headers(folder, files, findings)
     tensors = {name: tensor for header in headers.values() for name, tensor in header.tensors.items()}
-    is_packed = "quantization_config" in config or manifest.is_packed(tensors.values())
+    is_packed = bool(config.get("quantization_config")) or manifest.is_packed(tensors.values())
     if options.dtype and is_packed and files.model:
         findings.faults.append(f"{folder}: is quantised, and --dtype would spoil its scales. Leave --dtype out.")
     digested = tensors if options.compare_to or files.is_shadowed else soundness.tied_pair(tensors)
@@ -76,6 +77,16 @@ def inspect_weights(
         stored_dtype=manifest.stored_dtype({name: t for file in scanned.values() for name, t in file.tensors.items()}),
         all_finite=not (scanner.values.non_finite or scanner.values.overflowed),
     )
+
+
+def inspect_included(path: Path, options: Options, scratch: Scratch, findings: Findings) -> tuple[Blob, bool]:
+    """A safetensors file from --include, and whether it is all finite. The manifest's claims cover it too."""
+    header = read_header(path)
+    with progress.task(f"Checking {path.name}", header.file_size - header.length) as advance:
+        scanner = Scanner(scratch, advance)
+        scanned = scanner.scan(path, header)
+    _check_file(path, header, scanner.values, options, findings)
+    return scanned.blob, not scanner.values.non_finite
 
 
 def check_unmerged_adapter(folder: Path, published: Mapping[str, Path], findings: Findings) -> None:
@@ -108,8 +119,7 @@ def _scan_all(scanner: Scanner, folder: Path, headers: Mapping[str, Header], fin
 def _check_file(path: Path, header: Header, values: Values, options: Options, findings: Findings) -> None:
     soundness.check_tensors(path, header.tensors, findings)
     soundness.check_values(path, header.tensors, values, options.allow_non_finite, findings)
-    with findings.collecting():
-        refuse_secrets(str(header.metadata), f"{path}, in its metadata")
+    check_fixed_text(str(header.metadata), f"{path}, in its metadata", findings)
 
 
 def _check_shadow(

@@ -1,5 +1,6 @@
 """`hubpub push-checkpoint`."""
 
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,6 +13,7 @@ from hubpub.wording import some
 if TYPE_CHECKING:
     from hubpub.checkpoints.batch import CheckpointResult
 
+_FOLDER_FILES_SHOWN = 3
 _LEFT_OUT_SHOWN = 20
 
 
@@ -112,11 +114,19 @@ def command(
         _show(result)
 
 
+def _by_folder(names: list[str]) -> list[str]:
+    """Files at the top come first, and a folder of many is shown as `folder/*`."""
+    top_of = {name: name.partition("/")[0] for name in names}
+    tops = Counter(top_of.values())
+    shown = {name if tops[top] <= _FOLDER_FILES_SHOWN else f"{top}/*" for name, top in top_of.items()}
+    return sorted(shown, key=lambda name: ("/" in name, name))
+
+
 def _show(result: "CheckpointResult") -> None:
     for one in result.checkpoints:
         remark = " (unchanged)" if one.status == "unchanged" else ""
         output.say(f"{one.source} -> {one.path or 'the root'}{remark}\n  tree_sha256 {one.tree_sha256}")
-    if left_out := sorted({name for one in result.checkpoints for name in one.left_out}, key=lambda n: ("/" in n, n)):
+    if left_out := _by_folder([name for one in result.checkpoints for name in one.left_out]):
         output.say(f"Left out (add files with --include): {some(left_out, _LEFT_OUT_SHOWN)}")
     output.show_changes(result)
     if result.tag:

@@ -47,8 +47,8 @@ def command(
 def _show(result: VerifyResult) -> None:
     for problem in result.problems:
         output.say(f"  {problem.kind:<8}{problem.path}: {problem.detail}")
-    for claim in result.unchecked:
-        output.say(f"  not checked: {claim}")
     where = f"{result.target} ({result.repo_type}{f', commit {result.commit}' if result.commit else ''})"
     verdict = "OK" if result.ok else f"FAILED, {count(len(result.problems), 'problem')}"
     output.say(f"{verdict}: {count(result.files_checked, 'file')} checked in {where}")
+    for claims in result.unchecked:
+        output.say(f"  Not checked: {claims}")

@@ -187,3 +187,46 @@ def test_raw_weights_get_their_command(tmp_path, out, file, command):
     path.write_bytes(b"raw")
     for source in (tmp_path / "run", tmp_path / "run" / file.split("/")[0]):
         assert command in refused(source, out)
+
+
+@pytest.mark.parametrize("lost", ["embed_tokens.weight", "layers.1.mlp.up_proj.weight"])
+def test_a_single_file_that_lost_a_weight(model, out, lost):
+    edit_tensors(model, lambda tensors: {name: value for name, value in tensors.items() if lost not in name})
+    assert lost in refused(model, out)
+
+
+def test_a_tied_embedding_may_be_stored_as_the_head(model, out):
+    edit_tensors(model, lambda tensors: {name.replace(EMBEDDING, "lm_head.weight"): v for name, v in tensors.items()})
+    assert push_checkpoint(model, to_dir=out).changed
+
+
+def test_more_layers_than_declared_is_a_warning(model, out):
+    edit_json(model / "config.json", num_hidden_layers=1)
+    assert "the weights hold 2" in " ".join(push_checkpoint(model, to_dir=out).notes)
+
+
+def test_a_null_quantization_config_is_no_quantisation(model, out):
+    edit_json(model / "config.json", quantization_config=None)
+    assert push_checkpoint(model, to_dir=out, dtype="bfloat16").changed
+
+
+def test_included_weights_are_checked_too(model, out):
+    save_file({"v_head.weight": np.array([np.nan], np.float32)}, model / "value_head.safetensors")
+    (model / "short.safetensors").write_bytes((model / "model.safetensors").read_bytes()[:-1])
+    message = refused(model, out, include="*.safetensors")
+    assert "value_head.safetensors: NaN" in message and "short.safetensors: cut short" in message
+    push_checkpoint(model, to_dir=out, include="value_head.safetensors", allow_non_finite=True)
+    assert "non-finite values present" in read(out / "release_manifest.json")["verification"]
+
+
+def test_faults_beside_bin_weights_are_named_with_them(model, out):
+    (model / "model.safetensors").rename(model / "pytorch_model.bin")
+    (model / "chat_template.jinja").write_text(TOKEN)
+    message = refused(model, out)
+    assert "save_pretrained" in message and "holds a secret" in message
+
+
+@pytest.mark.parametrize("prefix", ["model/", "/elsewhere/run/model/"])
+def test_sums_made_from_another_folder_are_checked(model, out, prefix):
+    (model / "SHA256SUMS").write_text(f"{'0' * 64}  {prefix}model.safetensors\n")
+    assert "model.safetensors: its SHA-256 is not the one" in refused(model, out)

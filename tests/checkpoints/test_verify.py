@@ -91,3 +91,21 @@ def test_a_folder_whose_push_was_killed_is_never_good(collection):
     assert problems(verify(collection)) == {".": "invalid"}
     push_checkpoint(RUN_B, to_dir=collection)
     assert verify(collection).ok
+
+
+def test_a_line_taken_out_of_the_sums_fails(collection):
+    edit_json(collection / STEP_4 / "release_manifest.json", base_model="someone/else")
+    lines = (collection / "SHA256SUMS").read_text().splitlines(keepends=True)
+    (collection / "SHA256SUMS").write_text("".join(line for line in lines if f"{STEP_4}/release_" not in line))
+    assert problems(verify(collection)) == {"SHA256SUMS": "altered"}
+
+
+def test_scale_is_checked_and_another_writers_rounding_is_no_fault(cli, out):
+    push_checkpoint(SHARDED, to_dir=out)
+    shown = cli("verify", out).out
+    assert shown.startswith("OK") and "scale" not in shown.partition("\n")[2]
+    edit_json(out / "release_manifest.json", scale="30k")
+    assert problems(verify(out)) == {"release_manifest.json": "invalid"}
+    edit_json(out / "release_manifest.json", format="another_team_v1")
+    result = verify(out)
+    assert result.ok and "the headers give 32k" in " ".join(result.unchecked)
