@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 def command(
     folder: Annotated[
-        Path, Argument(metavar="[FOLDER]", help="The trainer's output folder, or a folder of them.")
+        Path, Argument(metavar="FOLDER", help="The trainer's output folder, or a folder of them.")
     ] = Path(),
     repo_id: Annotated[
         str | None, Option("--repo-id", metavar="NS/NAME", help="Publish to the dataset and the model of this name.")

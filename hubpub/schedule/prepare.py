@@ -35,8 +35,11 @@ def as_raw(checkpoint: Checkpoint) -> Checkpoint:
     kind, folder = find_raw(checkpoint.home, 3) or ("", checkpoint.folder)
     if kind.startswith("verl-"):
         return replace(checkpoint, raw=kind, folder=folder)
-    is_own_format = not holds_weights(checkpoint.folder) and has_end_sign(checkpoint)
-    return replace(checkpoint, raw="unknown") if is_own_format else checkpoint
+    if holds_weights(checkpoint.folder) or not has_end_sign(checkpoint):
+        return checkpoint
+    # A format of the user's own, or verl's folder at a moment when it has no shards.
+    actor = checkpoint.home / "actor"
+    return replace(checkpoint, raw="unknown", folder=actor if actor.is_dir() else checkpoint.folder)
 
 
 class Preparer:

@@ -69,3 +69,11 @@ def test_prepared_weights_are_committed_and_cleared_before_they_pile_up(sync, ve
     result = sync(table("checkpoints", prepare=python(count)))
     assert set(statuses(result).values()) == {"published"} and len(result.targets) == 3
     assert (home / "held.txt").read_text().split() == ["1", "2", "1", "2", "1"]
+
+
+def test_a_checkpoint_that_was_found_half_rotated_and_then_went_is_skipped(sync, verl):
+    verl(10)
+    (actor,) = verl(10, run="z")
+    (actor / "model_world_size_1_rank_0.pt").unlink()
+    result = sync(table("checkpoints", prepare=python(f"shutil.rmtree({str(actor)!r}); merge()")))
+    assert statuses(result) == {"verl@10": "published", "z@10": "skipped"}
