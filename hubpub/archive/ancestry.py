@@ -1,9 +1,10 @@
 """Infer which Trainer run resumed which, from the rows that their histories share.
 
 A shared start says that two runs are related, not how: the parent is the one that can show that it trained the
-last shared step. Rows count as inherited only when another run holds them, so a wrong guess never loses one.
+last shared step. Rows count as inherited here only when another run holds them, so a wrong guess never loses one.
 """
 
+import math
 from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -58,6 +59,16 @@ def combined(published: History, partial: History) -> History:
         checkpoints=sorted({*published.checkpoints, *partial.checkpoints}),
         save_steps=partial.save_steps or published.save_steps,
     )
+
+
+def continued(published: History, now: History) -> History:
+    """A run that has since lost its first events or checkpoints looks resumed, and its earlier push knows better."""
+    has_lost_files = family(published) == family(now) and _first_own_file(published) < _first_own_file(now)
+    return combined(published, now) if has_lost_files else now
+
+
+def _first_own_file(run: History) -> float:
+    return min([*run.checkpoints, math.inf if run.first_own_step is None else run.first_own_step])
 
 
 def infer_ancestry(histories: Mapping[str, History]) -> dict[str, Ancestry]:
@@ -153,7 +164,7 @@ def _doubt_about_link(run_id: str, run: History, parent: _Overlap, step: int) ->
 def _doubt_without_ancestor(run_id: str, run: History, overlaps: list[_Overlap]) -> str | None:
     for overlap in overlaps:
         shared = f"{run_id} and {overlap.other_id} have the same history through step {overlap.last_step}"
-        advice = "All rows are kept. If it has a parent, push that too, or name it with --parent RUN_ID@STEP."
+        advice = "If it has a parent, push that too, or name it with --parent RUN_ID@STEP."
         if overlap.is_proof:
             return f"{shared}, but nothing shows that {run_id} was resumed from {overlap.other_id}. {advice}"
         if overlap.claim and overlap.resume_steps:
@@ -162,5 +173,5 @@ def _doubt_without_ancestor(run_id: str, run: History, overlaps: list[_Overlap])
         return None
     return (
         f"{run_id} looks resumed, as its own logs begin after step {run.last_unseen_step}, but no run here is known to "
-        "be its parent. All rows are kept. Push the parent too, or name it with --parent RUN_ID@STEP."
+        "be its parent. Push the parent too, or name it with --parent RUN_ID@STEP."
     )

@@ -123,10 +123,17 @@ class _Comparison:
         return self.new if self.new.rows > before else None
 
     def _starts_afresh(self) -> bool:
-        """A log that was truncated on a resume begins after the published one. A Trainer's never does."""
+        """A log that was truncated on a resume begins after the published one."""
         before, now = self.published.record.tables[self.name].first_train_step, describe(self.new)
         first = now.first_step if now.first_train_step is None else now.first_train_step - 1
-        return self.run.history is None and before is not None and first is not None and first >= before
+        return self._may_start_late() and before is not None and first is not None and first >= before
+
+    def _may_start_late(self) -> bool:
+        """A Trainer's log never does, but the events of a later launch do, with no gap, when they are named alone."""
+        history, last_step = self.run.history, self.published.record.tables[self.name].last_step
+        if history is None:
+            return True
+        return self.run.partial and not history.checkpoints and 0 < (history.last_unseen_step or 0) <= (last_step or 0)
 
     def _check_not_shrunk(self) -> None:
         """For a source with nothing new in it."""

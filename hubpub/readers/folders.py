@@ -14,6 +14,8 @@ _TRAIN_WORDS = {"train", "training", "rollout", "rollouts"}
 _EVAL_WORDS = {"val", "valid", "validation", "validations", "eval", "evals", "evaluation", "test"}
 _DUMP_WORDS = {"dump", "dumps", "generation", "generations", "rollout", "rollouts", "validation"}
 _FILLER_WORDS = {"data", "dir", "log", "logs", "output", "outputs", "results", "samples", "gen", "gens"}
+_LOG_WORDS = {"metric", "metrics", "log", "logs", "logger"}
+_LOG_FILLER_WORDS = {"verl", "file", "train", "training"}
 
 
 def run_folder(folder: Path, *, holds_dumps: bool = False) -> Path:
@@ -27,6 +29,12 @@ def run_folder(folder: Path, *, holds_dumps: bool = False) -> Path:
 def checkpoint_step(folder: Path) -> int | None:
     match = CHECKPOINT.fullmatch(_with_name(folder).name)
     return int(match[1]) if match else None
+
+
+def names_no_run(name: str) -> bool:
+    """Such as `metrics` or `verl_file_logger`, which every experiment has one of."""
+    words = _words(Path(name))
+    return bool(words & _LOG_WORDS) and words <= _LOG_WORDS | _LOG_FILLER_WORDS
 
 
 def dump_mode(folder: Path) -> str | None:

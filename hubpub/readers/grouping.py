@@ -9,7 +9,6 @@ from hubpub.readers.formats import reader_for
 
 # How many folders below a run's own its loggers may write, as in tensorboard_log/<project>/<experiment>.
 _LOGGER_DEPTH = 3
-_NAMELESS_LOGS = ("metrics", "log", "logs")
 
 
 class Grouping:
@@ -28,8 +27,11 @@ class Grouping:
             self._places[path.parent, kind] = folder, folder.resolve(), path.parent.resolve()
         folder, key, real_parent = self._places[path.parent, kind]
         stem = Path(unzipped_name(path)).stem
-        if kind is Kind.VERL_FILE_LOG and stem not in _NAMELESS_LOGS:
+        if kind is Kind.VERL_FILE_LOG and not folders.names_no_run(stem):
             key = real_parent / stem
+        elif kind is Kind.VERL_FILE_LOG and folders.names_no_run(key.name):
+            folder = folders.run_folder(key.parent)
+            key = folder.resolve()
         run = self._runs.setdefault(key, RunFiles(folder, key.name))
         if run.partial and root.is_dir() and (key.is_relative_to(root) or not real_parent.is_relative_to(root)):
             run.partial = False

@@ -20,6 +20,8 @@ LOOKS_FOR = "a JSONL, JSON, Parquet or CSV table, if the file itself is the PATH
 KINDS = (Kind.TABLE,)
 _SUFFIXES = (".jsonl", ".ndjson", ".json", ".parquet", ".csv", ".tsv")
 _SAMPLED_ROWS = 200
+_RUN_LIST_COLUMNS = {"State", "Created", "Runtime", "End Time", "Sweep", "Hostname", "Notes", "Tags"}
+_CHART_COLUMN = re.compile(r"(.+) - .+__MIN")
 _FOREIGN_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x80\x02", b"\x80\x04", b"\x80\x05")
 
 
@@ -44,12 +46,15 @@ def read(files: RunFiles, reading: Reading) -> Run:
         if not sample:
             continue
         holds_generations = _holds_generations(path, sample)
+        if not holds_generations and not reading.step_column:
+            _check_no_run_list(path, sample)
         rename = _step_rename(path, sample, reading, needs_step=not holds_generations)
         log = JsonLines(path, rename) if is_json_lines else partial(_renamed, rows, rename)
         if holds_generations:
             generations.append(log)
         else:
             metrics[path] = log
+            _note_several_runs(path, sample, reading)
     if len(metrics) > 1:
         raise InputError(
             f"{some(metrics)} are all tables of metrics, and their folder makes them one run, {files.name}. "
@@ -127,6 +132,27 @@ def _holds_generations(path: Path, sample: list[Row]) -> bool:
         return "generations" in name
     texts = {key for row in sample for key, value in row.items() if isinstance(value, str | list) and value}
     return any(map(csv_rows.TEXT_COLUMN.fullmatch, texts))
+
+
+def _check_no_run_list(path: Path, sample: list[Row]) -> None:
+    """W&B's other export has a row for each run, often with its last step, its host and its paths."""
+    columns = set().union(*sample)
+    if len({str(row.get("Name")) for row in sample}) > 1 and len(columns & _RUN_LIST_COLUMNS) > 1:
+        raise InputError(
+            f"{path} is W&B's list of runs, with a row for each run and not for each step. "
+            "Export a chart or the history of one run instead."
+        )
+
+
+def _note_several_runs(path: Path, sample: list[Row], reading: Reading) -> None:
+    """A W&B chart is exported with a `<run> - <metric>` column for each run in it."""
+    charted = (_CHART_COLUMN.fullmatch(key) for row in sample for key in row)
+    runs = dict.fromkeys(match[1] for match in charted if match)
+    if len(runs) > 1:
+        reading.note(
+            f"{path} has columns of {len(runs)} W&B runs ({some(runs)}), and is published as one. "
+            "Export them one at a time to keep them apart, or choose the one to plot with --reward-column."
+        )
 
 
 def _step_rename(path: Path, sample: list[Row], reading: Reading, *, needs_step: bool) -> dict[str, str]:

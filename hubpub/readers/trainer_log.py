@@ -4,6 +4,7 @@ import re
 from array import array
 from dataclasses import dataclass, field
 from hashlib import blake2b
+from itertools import pairwise
 from pathlib import Path
 
 from hubpub.readers import events, trainer_events, trainer_state
@@ -47,6 +48,13 @@ def read_log(state_paths: list[Path], event_paths: list[Path], reading: Reading,
 def is_training_row(row: Row) -> bool:
     """Not an eval, the closing row or a callback's extra row, which all share a step with one."""
     return row["mode"] == "train" and ("loss" in row or "reward" in row)
+
+
+def started_over(log: TrainerLog) -> bool:
+    """Whether a later launch kept nothing of an earlier one, as when two experiments share a folder."""
+    steps = [logged.row["global_step"] for logged in log.rows if is_training_row(logged.row)]
+    is_from_start = bool(steps) and _last_unseen_step(log, [], steps[0]) is None
+    return is_from_start and any(later <= steps[0] < earlier for earlier, later in pairwise(steps))
 
 
 def history(log: TrainerLog, state_paths: list[Path], completion_steps: list[int]) -> History | None:

@@ -20,6 +20,7 @@ from hubpub.run import Reading, Run
 FORMAT = "trl"
 LOOKS_FOR = "trainer_state.json (also in checkpoint-N/), completions/completions_N.parquet or TensorBoard events"
 KINDS = (Kind.TRAINER_STATE, Kind.TRL_COMPLETIONS, Kind.EVENTS)
+_SAVES = f"checkpoint-*/{trainer_state.NAME}"
 _MODEL_FIELDS = {
     "adapter_config.json": rb'"base_model_name_or_path":\s*"([^"\n]+)"',
     "README.md": rb"(?m)^base_model: *['\"]?([^\s'\"\[]+)",
@@ -57,12 +58,17 @@ def read(files: RunFiles, reading: Reading) -> Run:
     foreign = [path for path in event_files if not events.mentions(path, trainer_events.TAGS)]
     launches = [path for path in event_files if path not in foreign]
     log = trainer_log.read_log(states, launches, reading, may_be_live=may_be_live or not has_metrics)
+    if trainer_log.started_over(log):
+        reading.note(
+            f"{files.name} was trained from its first step more than once in the same folder. runs/ keeps every "
+            "attempt that its files still hold, and the chain the last. Give each experiment an output_dir of its own."
+        )
     steps = [step for step in map(trl_completions.step_of, completions) if step is not None]
     generations = partial(trl_completions.rows, completions, log, reading, may_be_live=may_be_live)
     return Run(
         metrics=[lambda: log.rows, partial(tensorboard.rows, foreign, reading)] if has_metrics else [],
         generations=[generations] if completions else [],
-        history=trainer_log.history(log, states, steps) if has_metrics else None,
+        history=trainer_log.history(log, states + _saves_beside(files, event_files), steps) if has_metrics else None,
         source_model=_source_model(files) or model_name(log.model_config.get("_name_or_path")),
         derived={"reward": reward_terms.rule([arguments for _, arguments in log.arguments])} if completions else {},
         rewrites_steps=True,
@@ -74,9 +80,13 @@ def _logs(files: RunFiles) -> tuple[list[Path], list[Path]]:
     states, event_files = files.of(Kind.TRAINER_STATE), files.of(Kind.EVENTS)
     if states or event_files or not files.partial:
         return states, event_files
-    folder = files.folder
-    states = [*folder.glob(trainer_state.NAME), *folder.glob(f"checkpoint-*/{trainer_state.NAME}")]
-    return sorted(states), sorted(filter(events.is_event_file, folder.glob("runs/*/*")))
+    states = [*files.folder.glob(trainer_state.NAME), *files.folder.glob(_SAVES)]
+    return sorted(states), sorted(filter(events.is_event_file, files.folder.glob("runs/*/*")))
+
+
+def _saves_beside(files: RunFiles, event_files: list[Path]) -> list[Path]:
+    """Named with only its later events, a run that was resumed in place would seem to have inherited its start."""
+    return list(files.folder.glob(_SAVES)) if files.partial and event_files and files.of(Kind.TRAINER_STATE) else []
 
 
 def _model_files(files: RunFiles) -> list[Path]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import islice
+from itertools import combinations, islice
 from pathlib import Path
 
 from hubpub import jsonl
@@ -110,6 +110,7 @@ def _console_rows(paths: list[Path], reading: Reading) -> Iterator[Logged]:
     """Several logs are the launches of one run, or copies of each other, as `tee` and a scheduler leave them."""
     if len(paths) > 1:
         paths = sorted(paths, key=_first_step)
+        _check_one_experiment([path for path in paths if _first_step(path) == 1])
         reading.note(
             f"{some(path.name for path in paths)} are read, in this order, as launches of one run. "
             "If they are separate runs, push each file with a --run-id of its own."
@@ -123,6 +124,26 @@ def _console_rows(paths: list[Path], reading: Reading) -> Iterator[Logged]:
             if fingerprint not in earlier:
                 yield logged
         earlier |= here
+
+
+def _check_one_experiment(fresh_starts: list[Path]) -> None:
+    """A job that died early starts over too, under the same experiment name. Its log has another number or date."""
+    names = [verl_console.experiment(path) for path in fresh_starts]
+    if not all(names):
+        names = [re.sub(r"[\W\d_]+", "", Path(unzipped_name(path)).stem) for path in fresh_starts]
+    starts = [_first_training_row(path) for path in fresh_starts]
+    logs = combinations(zip(fresh_starts, names, starts, strict=True), 2)
+    for (one, name, start), (other, other_name, other_start) in logs:
+        if name != other_name and start and other_start and start != other_start:
+            raise InputError(
+                f"{one} and {other.name} both train from step 1, and look like separate experiments. "
+                "Push each file by itself, with a --run-id of its own."
+            )
+
+
+def _first_training_row(path: Path) -> str | None:
+    rows = (logged.row for logged in verl_console.rows(path, Reading()))
+    return next((repr(row) for row in rows if row["global_step"]), None)
 
 
 def _first_step(path: Path) -> int:

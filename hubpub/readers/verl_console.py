@@ -26,6 +26,7 @@ _MODEL = re.compile(
     rb"actor_rollout_ref\.model\.path=['\"]?([^\s'\",]+)|'actor_rollout_ref':.*?'model': \{.*?'path': '([^'\n]+)'",
     re.DOTALL,
 )
+_EXPERIMENT = re.compile(rb"""(?:trainer\.experiment_name=|'experiment_name': )['"]?([^\s'",$]+)""")
 
 
 def is_console_log(path: Path, *, search_all: bool) -> bool:
@@ -47,6 +48,12 @@ def source_model(path: Path) -> str | None:
     start = head(path, 2**18)
     match = _MODEL.search(start) if start.count(b"'model': {") < 100 else None
     return model_name((match[1] or match[2]).decode(errors="replace")) if match else None
+
+
+def experiment(path: Path) -> str | None:
+    """From the same start-up output."""
+    match = _EXPERIMENT.search(head(path, 2**18))
+    return match[1].decode(errors="replace") if match else None
 
 
 def rows(path: Path, reading: Reading) -> Iterator[Logged]:

@@ -100,3 +100,11 @@ def test_verls_file_logger_starts_afresh_on_a_resume(push, repo, tmp_path):
 def test_columns_named_by_flags(push, repo, tmp_path):
     push(write(tmp_path / "exp/a.csv", "it;points\n3;0,5\n"), "--step-column", "it", "--reward-column", "points")
     assert [(row["global_step"], row["reward"]) for row in table(repo / "runs/exp/metrics.parquet")] == [(3, 0.5)]
+
+
+def test_the_event_files_of_a_resume_in_place_one_by_one(push, repo, tmp_path):
+    launches = sorted(DATA.glob("trl/trl-inplace/runs/*/*"))
+    for launch in launches:
+        push(launch)
+    push(*launches, to=tmp_path / "at-once")
+    assert len(launches) == 2 and tables(repo) == tables(tmp_path / "at-once")

@@ -119,3 +119,17 @@ def test_two_tables_of_one_run(tmp_path):
     assert (len(read.metrics), len(read.generations), read.run.partial) == (2, 1, True)
     with pytest.raises(InputError, match="--run-id"):
         Read(metrics, write(tmp_path / "other.csv", CLEAN))
+
+
+def test_a_chart_of_several_runs_gets_a_note(tmp_path):
+    one = "Step,a - reward,a - reward__MIN\n1,0.5,0.5\n"
+    assert not Read(write(tmp_path / "one.csv", one)).notes
+    two = "Step,a - reward,a - reward__MIN,b - reward,b - reward__MIN\n1,0.5,0.5,,\n2,,,1,1\n"
+    assert "2 W&B runs (a, b)" in Read(write(tmp_path / "two.csv", two)).notes
+
+
+def test_a_list_of_runs_is_no_run(tmp_path):
+    export = "Name,State,Runtime,_step,reward\na,finished,300,50,0.5\nb,crashed,20,3,0.1\n"
+    with pytest.raises(InputError, match="list of runs"):
+        Read(write(tmp_path / "export.csv", export))
+    assert steps(Read(write(tmp_path / "export.csv", export.replace("\nb,", "\na,"))).metrics) == [50, 3]

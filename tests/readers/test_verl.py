@@ -92,3 +92,30 @@ def test_dumps_that_share_a_folder(tmp_path):
     assert steps(Read(path).generations, "unknown") == [1]
     dump(tmp_path / "dumps/2.jsonl", reward=1.0)
     assert [row["mode"] for row in Read(tmp_path).generations] == ["train", "eval"]
+
+
+@pytest.mark.parametrize("name", ["metrics/verl_file_logger.jsonl", "logs/train_metrics.jsonl", "metrics/log.jsonl"])
+def test_a_file_log_without_a_name_of_its_own(tmp_path, name):
+    logs = [file_log(tmp_path / experiment / name, [1]) for experiment in ("dapo", "grpo")]
+    dump(tmp_path / "dapo/rollout_data/1.jsonl")
+    for paths in ([tmp_path], logs):
+        assert [source.name for source in find_sources(paths)] == ["dapo", "grpo"]
+
+
+@pytest.mark.parametrize(
+    ("logs", "is_one_run"),
+    [
+        ({"grpo.log": "", "ppo.log": ""}, False),
+        ({"slurm-1.out": "trainer.experiment_name=a", "slurm-2.out": " 'experiment_name': 'b',"}, False),
+        ({"slurm-1.out": "", "slurm-2.out": ""}, True),
+        ({"first.log": "trainer.experiment_name=a", "retry.log": " 'experiment_name': 'a',"}, True),
+    ],
+)
+def test_console_logs_that_both_start_from_scratch(tmp_path, logs, is_one_run):
+    for score, (name, start) in enumerate(logs.items()):
+        write(tmp_path / name, f"{start}\nstep:0 - {VALIDATION}:0.5\nstep:1 - {SCORE}:{score}\n")
+    if is_one_run:
+        assert steps(Read(tmp_path).metrics, "train") == [1, 1]
+    else:
+        with pytest.raises(InputError, match="separate experiments"):
+            Read(tmp_path)
