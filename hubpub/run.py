@@ -57,7 +57,7 @@ class Lineage(Struct, frozen=True, omit_defaults=True):
         known: dict[str, Any] = {}
         for name in cls.__struct_fields__:
             value = facts.get(name)
-            if value is None or value == "":
+            if value in (None, "", "None", "null"):
                 continue
             if name.endswith("_id") and type(value) in (str, int):
                 known[name] = str(value)

@@ -6,8 +6,13 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
-# A key starts a word. Inside JSON text or a URL, an escape such as \n or %20 also ends the word before it.
-_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrtbf])|(?<=\\u[0-9a-fA-F]{4})|(?<=%[0-9A-F]{2}))"
+# A key starts a word. An escape such as \n or %20, or a terminal's colour code, also ends the word before it.
+_START = (
+    r"(?:(?<![A-Za-z0-9])|(?<=\\[nrtbf])|(?<=\\x[0-9a-fA-F]{2})|(?<=\\u[0-9a-fA-F]{4})"
+    r"|(?<=%[0-9a-fA-F]{2})|(?<=[\[;\d][mK]))"
+)
+# Glued to a word, only a real token's length and capitals tell it from a name such as rlhf_<hash>.
+_GLUED = r"(?=[a-z0-9]*[A-Z])[A-Za-z0-9]{34,40}(?![A-Za-z0-9])"
 _KEY_BODY = r"(?:[A-Za-z0-9+/=\s]|\\[nr]|(?:Proc-Type|DEK-Info): [A-Z0-9,-]+)*"
 
 
@@ -23,18 +28,20 @@ def _rule(kind: str, clues: str, pattern: str) -> _Rule:
 
 
 _RULES = (
-    _rule("Hugging Face token", "hf_|api_org_", _START + r"(?:hf_(?:oauth_|jwt_)?|api_org_)[A-Za-z0-9]{30,}"),
+    _rule(
+        "Hugging Face token", "hf_|api_org_", _START + r"(?:hf_(?:oauth_|jwt_)?|api_org_)[A-Za-z0-9]{30,}|hf_" + _GLUED
+    ),
     _rule("AWS access key", "AKIA|ASIA", _START + r"(?:AKIA|ASIA)[A-Z0-9]{16}(?![A-Za-z0-9])"),
     _rule(
         "AWS secret key",
-        "_access_key|_ACCESS_KEY|AccessKey",
-        r"(?:secret_access_key|SECRET_ACCESS_KEY|[sS]ecretAccessKey)"
-        r"[\\\"' ]*[=:][\\\"' ]*(?P<value>[A-Za-z0-9/+]{40,})",
+        "_access_key|_ACCESS_KEY|AccessKey|aws_secret|AWS_SECRET",
+        r"(?:secret_access_key|SECRET_ACCESS_KEY|[sS]ecretAccessKey|aws_secret(?:_key)?|AWS_SECRET(?:_KEY)?)"
+        r"(?:\\t|[\\\"'\s])*[=:](?:\\t|[\\\"'\s])*(?P<value>[A-Za-z0-9/+]{40,})",
     ),
     _rule(
         "GitHub token",
         "ghp_|gho_|ghu_|ghs_|ghr_|github_pat_",
-        _START + r"(?:gh[pousr]_[A-Za-z0-9]{30,}|github_pat_[A-Za-z0-9_]{40,})",
+        _START + r"(?:gh[pousr]_[A-Za-z0-9]{30,})|github_pat_[A-Za-z0-9_]{40,}|gh[pousr]_" + _GLUED,
     ),
     # One long unbroken run, or mixed case with digits, tells a key from a hyphenated name such as sk-learn-....
     _rule(

@@ -17,6 +17,7 @@ OPEN_RUNS = 25
 LISTED_RUNS = 600
 SHOWN_CURVES = 5
 SHOWN_MODELS = 5
+_DESCRIPTIVE_FIELDS = ("description", "citation", "homepage", "license", "version")
 
 
 def dataset_card(card: Card, index: Index, target: Target) -> bytes:
@@ -24,7 +25,10 @@ def dataset_card(card: Card, index: Index, target: Target) -> bytes:
     metadata: dict[str, Any] = {
         "configs": _configs(card, list(schemas)),
         "dataset_info": [
-            *({"config_name": name, "features": schema.features} for name, schema in schemas.items()),
+            *(
+                {"config_name": name, "features": schema.features, **_additions(card, "dataset_info", name)}
+                for name, schema in schemas.items()
+            ),
             *_owners(card, "dataset_info"),
         ],
     }
@@ -49,17 +53,24 @@ def _configs(card: Card, names: list[str]) -> list[dict[str, Any]]:
     # `datasets` refuses a card with two defaults.
     if not any(config.get("default") or config.get("config_name") == "default" for config in owners):
         ours[0]["default"] = True
-    return ours + owners
+    return [config | _additions(card, "configs", config["config_name"]) for config in ours] + owners
+
+
+def _additions(card: Card, key: str, name: str) -> dict[str, Any]:
+    """What the owner wrote into one of our entries, unless it would change or contradict the data."""
+    entry = next((entry for entry in _entries(card, key) if entry.get("config_name") == name), {})
+    return {field: value for field, value in entry.items() if field in _DESCRIPTIVE_FIELDS}
 
 
 def _owners(card: Card, key: str) -> list[dict[str, Any]]:
+    return [entry for entry in _entries(card, key) if entry.get("config_name") not in tuple(layout.CONFIGS)]
+
+
+def _entries(card: Card, key: str) -> list[dict[str, Any]]:
     value = card.metadata.get(key)
     # `push_to_hub` writes the info of a lone config without a list, and without its name.
     entries = [{"config_name": "default", **value}] if isinstance(value, dict) else value
-    listed = entries if isinstance(entries, list) else []
-    return [
-        entry for entry in listed if isinstance(entry, dict) and entry.get("config_name") not in tuple(layout.CONFIGS)
-    ]
+    return [entry for entry in entries if isinstance(entry, dict)] if isinstance(entries, list) else []
 
 
 def _block(card: Card, index: Index, configs: list[str], target: Target) -> str:

@@ -1,6 +1,6 @@
 """A chain's files: the metrics of its main line, each step once, and their curves."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +15,7 @@ from hubpub.run import METRICS
 from hubpub.scratch import Scratch
 from hubpub.tables.parts import Table
 from hubpub.tables.schema import MODE, STEP
+from hubpub.wording import count
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,20 @@ class Stretch:
     kept: np.ndarray
     # The last step that a later run built on; None for the last run.
     until: int | None
+    superseded_rows: int
+
+    def remarks(self) -> Iterator[str]:
+        run_id, chain_id = self.entry.record.run_id, self.entry.record.placed.chain_id
+        if self.superseded_rows:
+            yield (
+                f"{run_id} did steps again, so {count(self.superseded_rows, 'earlier metrics row')} "
+                "went into runs/ but not into the chain."
+            )
+        if self.metrics.rows and not self.kept.any():
+            yield (
+                f"{run_id} gives no row to chain {chain_id}, as the runs beside it cover its steps. "
+                "If that is wrong, push the resumed run with --parent RUN_ID@STEP."
+            )
 
     def rows(self, scratch: Scratch) -> Table:
         return self.metrics.filtered(self.kept, scratch)
@@ -44,9 +59,10 @@ def stretches(line: Sequence[Entry]) -> list[Stretch]:
         until = min((step for step in resume_steps[position:] if step is not None), default=None)
         metrics = entry.table(METRICS)
         keys = row_keys(metrics)
-        kept = current_rows(keys) & np.array([_is_in_line(key, until, covered) for key in keys], bool)
+        current = current_rows(keys)
+        kept = current & np.array([_is_in_line(key, until, covered) for key in keys], bool)
         covered.update((key.step, key.mode) for key, is_kept in zip(keys, kept, strict=True) if is_kept)
-        found.append(Stretch(entry, metrics, kept, until))
+        found.append(Stretch(entry, metrics, kept, until, int((~current).sum())))
     return found
 
 

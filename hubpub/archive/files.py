@@ -86,6 +86,8 @@ class Files:
         needs_table = has_metrics and self._keep_or_write(table_path, is_stale or METRICS in self._reshaped)
         needs_curves = self._keep_or_write(curves_path, is_stale)
         stretches = chains.stretches([self.entries[run_id] for run_id in line]) if needs_table or needs_curves else []
+        if is_stale:
+            self.notes += (remark for stretch in stretches for remark in stretch.remarks())
         if needs_table and any(stretch.kept.any() for stretch in stretches):
             sections = [(stretch.rows(self.scratch), _lineage_columns(stretch.entry.record)) for stretch in stretches]
             self.writes[table_path], _ = assemble(sections, self._schemas[METRICS], self.scratch.path(".parquet"))

@@ -12,18 +12,19 @@ from msgspec.structs import replace
 from hubpub import cache, reward_state, secret_scan, strict_json
 from hubpub.archive import layout, lineage, measures, records
 from hubpub.archive.ancestry import combined, family
-from hubpub.archive.growth import grown_tables
+from hubpub.archive.growth import DifferentRun, grown_tables
 from hubpub.archive.records import Details, RunRecord
 from hubpub.archive.request import RunOptions
 from hubpub.archive.restarts import current_rows, row_keys
 from hubpub.archive.state import Entry
 from hubpub.errors import InputError
+from hubpub.readers.side_files import model_name
 from hubpub.rewards import find_curves
 from hubpub.run import GENERATIONS, METRICS, Reading, Source
 from hubpub.scratch import Scratch
-from hubpub.readers.side_files import model_name
-from hubpub.staging.runs import StagedRun, stage_run
+from hubpub.staging.runs import StagedRun, stage_run, without_paths
 from hubpub.tables.fixed_columns import UNKNOWN
+from hubpub.tables.parts import Table
 from hubpub.targets.base import Snapshot
 from hubpub.wording import count, some
 
@@ -80,7 +81,7 @@ class Intake:
         if unknown := facts.rows_by_mode.get(UNKNOWN):
             self.reading.note(f"{name}: the mode of {count(unknown, 'row')} of {table} cannot be told, and is unknown.")
         if facts.first_step is None:
-            self.reading.note(f"{name}: no row of {table} has a step. Name its column with --step-column.")
+            self.reading.note(f"{name}: no row of {table} has a step. Push it with --step-column NAME --replace.")
 
     @property
     def run_id(self) -> str:
@@ -91,7 +92,7 @@ class Intake:
         self._check_names(entries)
         run = self.staged.run
         before = None if self.options.replace else entries.get(self.run_id)
-        changed = grown_tables(before, self.staged, self.source.path, self.scratch) if before else self.staged.tables
+        changed = self._grown(before) if before else self.staged.tables
         old = before.record if before else RunRecord(self.run_id, self.source.format)
         details = self._details(before.details if before else Details())
         keeps_lineage = (run.partial or old.adopted) and not msgspec.to_builtins(run.lineage)
@@ -100,14 +101,29 @@ class Intake:
             format=old.format if run.partial else self.source.format,
             source_model=model_name(self.options.source_model or old.source_model or run.source_model),
             given=self.options.lineage_over(old.given),
-            declared=old.declared if keeps_lineage else run.lineage,
+            declared=old.declared if keeps_lineage else without_paths(run.lineage),
             adopted=old.adopted or run.adopted,
             family=family(details.history) if details.history else None,
             inherited=None if METRICS in changed else old.inherited,
             reward_column=self.options.reward_column or old.reward_column,
+            step_column=self.options.step_column or old.step_column,
         )
         lineage.check_no_cycle(record, {run_id: entry.record for run_id, entry in entries.items()})
         return Entry(record, snapshot, dict(changed), details)
+
+    def _grown(self, before: Entry) -> Mapping[str, Table]:
+        try:
+            return grown_tables(before, self.staged, self.source.path, self.scratch)
+        except DifferentRun as error:
+            old, new = before.record, self.options
+            changed_flags = {
+                "--step-column": old.step_column != new.step_column,
+                "--reward-column": old.reward_column != new.reward_column,
+                "--redact-secrets": bool(before.details.redacted_secrets) != bool(self.staged.masked),
+            }
+            if flags := [flag for flag, differs in changed_flags.items() if differs]:
+                error.args = (f"{error} The two pushes also differ in {some(flags)}, which changes the rows.",)
+            raise
 
     def _check_names(self, entries: Mapping[str, Entry]) -> None:
         declared, given = self.staged.run.lineage, self.options.lineage_over(self.staged.run.lineage)
@@ -121,12 +137,9 @@ class Intake:
                 layout.check_name(name, what, flag)
                 if self.options.secrets != "allow" and any(secret_scan.find(name)):
                     raise InputError(f"The {what} of {self.source.path} looks like a secret. Give another with {flag}.")
-        for other in entries:
-            if other != self.run_id and other.casefold() == self.run_id.casefold():
-                raise InputError(
-                    f"The run id {self.run_id} differs from {other} only by case, so they would share a folder "
-                    "on macOS and Windows. Give another with --run-id."
-                )
+        chain_ids = [entry.record.place.chain_id for entry in entries.values() if entry.record.place]
+        layout.check_case(self.run_id, entries, "--run-id")
+        layout.check_case(given.chain_id or "", chain_ids, "--chain-id")
 
     def _details(self, old: Details) -> Details:
         run = self.staged.run
@@ -139,7 +152,7 @@ class Intake:
             skipped_lines=dict(sorted({**kept.skipped_lines, **skipped}.items())),
             redacted_secrets=dict(sorted({**kept.redacted_secrets, **self.staged.masked}.items())),
             logged_summary=run.summary or old.logged_summary,
-            lineage_in_rows=self.staged.lineage_in_rows,
+            lineage_in_rows=without_paths(self.staged.lineage_in_rows),
             history=combined(kept.history, run.history) if kept.history and run.history else run.history or old.history,
         )
 

@@ -1,6 +1,7 @@
 """Where things are in a dataset repo."""
 
 import re
+from collections.abc import Iterable
 
 from hubpub.errors import InputError
 from hubpub.run import GENERATIONS, METRICS
@@ -61,3 +62,12 @@ def check_name(name: str, what: str, flag: str) -> None:
     else:
         return
     raise InputError(f"The {what} {name[:MAX_NAME_BYTES]!r} {fault}. Give another with {flag}.")
+
+
+def check_case(name: str, others: Iterable[str], flag: str) -> None:
+    for other in others:
+        if other != name and other.casefold() == name.casefold():
+            raise InputError(
+                f"The id {name} differs from {other} only by case, so they would share a folder on macOS and Windows. "
+                f"Give another with {flag}."
+            )

@@ -63,11 +63,25 @@ def _reach(record: RunRecord) -> tuple[int, int, str]:
 def _parents(runs: Runs) -> dict[str, str | None]:
     parents = {run_id: stated_parent(record) for run_id, record in runs.items()}
     for run_id, record in sorted(runs.items()):
-        guess = record.inferred.parent_run_id
+        guess = record.inferred.parent_run_id or _previous_in_sequence(record, runs)
         # What was stated wins, even where it says the opposite of what was inferred.
         if guess in runs and guess and not parents[run_id] and run_id not in _line(guess, parents):
             parents[run_id] = guess
     return parents
+
+
+def _previous_in_sequence(record: RunRecord, runs: Runs) -> str | None:
+    """For a log that numbers the runs of its chain and names no parent."""
+    index, chain = record.declared.run_sequence_index, record.declared.root_run_id or record.declared.chain_id
+    if not index or not chain or stated_parent(record):
+        return None
+    previous = [
+        run_id
+        for run_id, other in runs.items()
+        if chain in (other.declared.root_run_id, other.declared.chain_id, run_id)
+        and (other.declared.run_sequence_index or 0) == index - 1
+    ]
+    return previous[0] if len(previous) == 1 else None
 
 
 def _line(run_id: str, parents: Mapping[str, str | None]) -> list[str]:

@@ -11,8 +11,9 @@ import pyarrow.compute as pc
 
 from hubpub.archive import records
 from hubpub.archive.records import Reward, TableRecord
+from hubpub.archive.restarts import STEP_MARKERS
 from hubpub.rewards import Curves, Series, wanted_columns
-from hubpub.tables.fixed_columns import EVAL, TRAIN
+from hubpub.tables.fixed_columns import EVAL, TRAIN, is_training
 from hubpub.tables.parts import Table
 from hubpub.tables.schema import MODE, STEP
 
@@ -23,20 +24,26 @@ _NUMBER = r"^(-?\d+(\.\d+)?([eE][-+]?\d+)?|NaN|-?Infinity)$"
 
 def describe(table: Table) -> TableRecord:
     modes: Counter[str] = Counter()
-    ends: list[int | None] = []
-    train_starts: list[int | None] = []
+    ends: list[Any] = []
+    train_starts: list[Any] = []
+    step_starts: list[Any] = []
     for part in table.parts:
-        rows = part.read([STEP, MODE])
+        rows = part.read([STEP, MODE, *STEP_MARKERS])
         modes.update({entry["values"]: entry["counts"] for entry in pc.value_counts(rows[MODE]).to_pylist()})
         ends += pc.min_max(rows[STEP]).as_py().values()
-        train_starts.append(pc.min(rows[STEP].filter(pc.equal(rows[MODE], TRAIN))).as_py())
-    steps = [step for step in ends if step is not None]
+        train = rows.filter(pc.is_in(rows[MODE], pa.array(filter(is_training, modes), pa.string())))
+        train_starts.append(pc.min(train[STEP]).as_py())
+        for marker in set(STEP_MARKERS) & set(train.column_names):
+            step_starts.append(pc.min(train[STEP].filter(train[marker].is_valid())).as_py())
+    steps, step_starts, train_starts = (
+        [s for s in found if s is not None] for found in (ends, step_starts, train_starts)
+    )
     return TableRecord(
         rows=table.rows,
         rows_by_mode=dict(sorted(modes.items())),
         first_step=min(steps, default=None),
         last_step=max(steps, default=None),
-        first_train_step=min((step for step in train_starts if step is not None), default=None),
+        first_train_step=min(step_starts or train_starts, default=None),
         kinds=dict(table.kinds),
         digest=records.digest([part.digest for part in table.parts]),
     )

@@ -78,6 +78,8 @@ class RunsPlanner:
         _settle_and_place(entries)
         files = Files(entries, index, snapshot, self._scratch)
         deletes = files.plan(self._target)
+        if lost := [path for path in foreign if path in deletes and not path.startswith(replaced)]:
+            raise changed_by_others(lost)
         for outcome in taken:
             _conclude(outcome, entries, index)
         report = Report(outcomes, notes + files.notes + _hidden_data(snapshot, index))
@@ -144,6 +146,12 @@ def _conclude(outcome: Outcome, entries: dict[str, Entry], index: Index) -> None
         outcome.status = REPLACED if options.replace else UPDATED
     if place.parent_run_id and place.parent_run_id not in entries:
         outcome.notes.append(f"{record.run_id}: its parent {place.parent_run_id} is not in the repo yet.")
+    roots = {e.record.placed.root_run_id for e in entries.values() if e.record.placed.chain_id == place.chain_id}
+    if outcome.status == ADDED and len(roots) > 1:
+        outcome.notes.append(
+            f"Chain {place.chain_id} has unrelated roots ({some(sorted(roots))}), and follows only the one that got "
+            "furthest. Link its runs with --parent."
+        )
     if options.chain_id and options.chain_id != place.chain_id:
         outcome.notes.append(
             f"{record.run_id} is in chain {place.chain_id}, the id that an earlier run of it was given."
@@ -155,7 +163,10 @@ def _hidden_data(snapshot: Snapshot, index: Index) -> list[str]:
     others = [path for path in snapshot.files if path.endswith((".parquet", ".jsonl", ".csv"))]
     if index.runs or not (others := [path for path in others if not path.startswith(("runs/", "chains/"))]):
         return []
-    return [f"The repo has other data ({some(others)}). It stays, and loads only if the card has a config for it."]
+    return [
+        f"The repo has other data ({some(others)}). It stays, and loads only through a config in the card "
+        f"that has another name than {some(layout.CONFIGS)}."
+    ]
 
 
 def _message(taken: list[Outcome]) -> str:

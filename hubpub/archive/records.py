@@ -61,6 +61,7 @@ class RunRecord(Struct, frozen=True, omit_defaults=True):
     family: str | None = None
     # Metrics rows that were left out as inherited: all through a step, and so many of the next.
     inherited: tuple[int, int] | None = None
+    step_column: str | None = None
     reward_column: str | None = None
     reward: dict[str, Reward] = {}
     tables: dict[str, TableRecord] = {}

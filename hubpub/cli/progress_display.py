@@ -39,12 +39,21 @@ class Bars:
     def __init__(self) -> None:
         from rich import progress
         from rich.console import Console
+        from rich.text import Text
+
+        class BytesIfCounted(progress.DownloadColumn):
+            def render(self, task: progress.Task) -> Text:
+                return super().render(task) if task.total or task.completed else Text()
+
+        class SpeedIfKnown(progress.TransferSpeedColumn):
+            def render(self, task: progress.Task) -> Text:
+                return super().render(task) if task.speed else Text()
 
         self._bars = progress.Progress(
             progress.TextColumn("{task.description}", markup=False),
             progress.BarColumn(),
-            progress.DownloadColumn(),
-            progress.TransferSpeedColumn(),
+            BytesIfCounted(),
+            SpeedIfKnown(),
             progress.TimeRemainingColumn(),
             console=Console(stderr=True),
             transient=True,

@@ -65,7 +65,9 @@ def _checkpoints_of(
         with readable(Path(paths[0] if paths else "")):
             kept = [path for path in paths if isinstance(path, str) or is_worth_searching(path)]
             steps = "all" if table.steps == "last" else table.steps
-            return discover(kept, scratch, steps=steps, run_id=table.run_id, step=table.step)
+            return discover(
+                kept, scratch, steps=steps, run_id=table.run_id, step=table.step, to_dir=job.destination.folder
+            )
 
     paths: list[Path | str] = [pattern.text for pattern in table.patterns if gcs.is_url(pattern.text)]
     paths += [path for pattern in table.patterns for path in pattern.matches() if not is_within(path, excluded)]

@@ -38,8 +38,9 @@ class Staged:
 
     parts: list[Part] = field(default_factory=list)
     kinds: dict[str, k.Kind] = field(default_factory=dict)
-    # The JSON text of each distinct set of lineage fields in the rows, the latest last.
+    # The JSON text of each distinct set of lineage fields in the rows, as they first came; and the last row's.
     lineages: dict[str, None] = field(default_factory=dict)
+    last_lineage: str | None = None
     masked: Counter[str] = field(default_factory=Counter)
     inherited_rows: int = 0
     # Fields that were held as floats at some point, and fields that may have been logged as integers.
@@ -59,8 +60,8 @@ class Staged:
         self.parts += other.parts
         for name, kind in other.kinds.items():
             self.kinds[name] = k.join(self.kinds.get(name, kind), kind)
-        for lineage in other.lineages:
-            self.saw_lineage(lineage)
+        self.lineages |= other.lineages
+        self.saw_lineage(other.last_lineage)
         self.masked += other.masked
         self.inherited_rows += other.inherited_rows
         self.floats |= other.floats
@@ -68,8 +69,7 @@ class Staged:
 
     def saw_lineage(self, lineage: str | None) -> None:
         if lineage:
-            self.lineages.pop(lineage, None)
-            self.lineages[lineage] = None
+            self.lineages[lineage], self.last_lineage = None, lineage
 
 
 def stage_logs(

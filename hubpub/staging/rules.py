@@ -24,10 +24,16 @@ class Rules:
     reward_column: str | None = None
     rename: Mapping[str, str] = field(default_factory=dict)
     defaults: Row = field(default_factory=dict)
-    # The last three are learnt from a first reading, where it shows that a second one is needed.
+    # The rest are learnt from a first reading, where it shows that a second one is needed.
     as_text: frozenset[str] = frozenset()
     inherited_runs: frozenset[str] = frozenset()
     kept_lineage: frozenset[str] = frozenset()
+    # Where the rows have several run ids, only the others are kept, so that rows published earlier stay as they are.
+    first_run_id: str | None = None
+
+    @property
+    def picks_rows(self) -> bool:
+        return bool(self.inherited_runs or self.first_run_id)
 
     def moves(self, keys: Container[str]) -> Iterator[tuple[str, str]]:
         """Old and new key, in order. A move happens in a row that has the old key and no value for the new."""
@@ -52,6 +58,8 @@ class Rules:
         if self.inherited_runs and str(logged.get("run_id")) in self.inherited_runs:
             return None
         row = self._spread(logged) if dict in map(type, logged.values()) else dict(logged)
+        if self.first_run_id and str(row.get("run_id")) == self.first_run_id:
+            del row["run_id"]
         for old, new in self.moves(row):
             if old in row and row.get(new) is None:
                 row[new] = row.pop(old)
@@ -93,6 +101,8 @@ def _leaves(value: Row, prefix: str) -> Iterator[tuple[str, Any]]:
 
 
 def _mode_by_keys(row: Row) -> str:
+    if any(type(label := row.get(key)) is str and _EVAL_KEY.match(f"{label.lower()}/") for key in ("split", "phase")):
+        return EVAL
     if any(row.get(key) is not None for key in _TRAIN_KEYS):
         return TRAIN
     return EVAL if any(value is not None and _EVAL_KEY.match(key) for key, value in row.items()) else TRAIN

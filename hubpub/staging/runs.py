@@ -1,6 +1,7 @@
 """Stage a whole run: both tables, and what its rows say about its lineage."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,6 +9,8 @@ from dataclasses import dataclass, replace
 import msgspec
 
 from hubpub import progress
+from hubpub.errors import InputError
+from hubpub.jsonl import TOO_DEEP, is_too_deep
 from hubpub.run import GENERATIONS, METRICS, JsonLines, Lineage, Log, Reading, Row, Run, Source
 from hubpub.scratch import Scratch
 from hubpub.staging.logs import Staged, stage_logs
@@ -18,6 +21,8 @@ from hubpub.tables.parts import Table
 from hubpub.tables.schema import LINEAGE
 from hubpub.text_files import readable
 from hubpub.wording import count, some
+
+_ABSOLUTE_PATH = re.compile(r"(?<![^\s=\"'])(?:~?/[\w.-]+/|[A-Za-z]:\\)[^\s\"']+")
 
 
 @dataclass(frozen=True)
@@ -45,7 +50,8 @@ def stage_run(source: Source, reading: Reading, secrets: Policy, scratch: Scratc
         # Seldom needed, and known only at the end of a log, so a second reading is cheaper than a look ahead.
         if staged[name].blurred or (staged[name].lineages and (inherited or varying)):
             learnt = replace(rules, as_text=staged[name].blurred, inherited_runs=inherited, kept_lineage=varying)
-            staged[name] = stage(name, learnt)
+            first_run_id = in_rows.run_id if "run_id" in varying else None
+            staged[name] = stage(name, replace(learnt, first_run_id=first_run_id))
 
     if left_out := sum(table.inherited_rows for table in staged.values()):
         reading.note(
@@ -53,7 +59,7 @@ def stage_run(source: Source, reading: Reading, secrets: Policy, scratch: Scratc
             "Push that run too to publish them."
         )
     for name in sorted(varying):
-        reading.note(f"{source.name}: the rows' {name} is not one value for the run, so it is in {KEPT_PREFIX}{name}.")
+        reading.note(f"{source.name}: the rows' {name} is not one value for the run; see {KEPT_PREFIX}{name}.")
 
     redactor = Redactor(secrets, sum((table.masked for table in staged.values()), Counter()))
     (in_rows,) = _cleaned(redactor, f"{source.path}, lineage fields of the rows", in_rows)
@@ -73,9 +79,10 @@ def _size(logs: Sequence[Log]) -> int | None:
 
 def _sort_out_lineage(tables: Sequence[Staged], declared: Lineage) -> tuple[Lineage, frozenset[str], frozenset[str]]:
     """The lineage that the run's own rows agree on, the ancestors that have rows here, and fields that vary."""
-    logged: list[Row] = [json.loads(text) for table in reversed(tables) for text in table.lineages]
+    logged: list[Row] = [json.loads(text) for table in tables for text in table.lineages]
+    latest = (json.loads(table.last_lineage or "{}").get("run_id") for table in tables)
     parents = {str(facts["run_id"]): str(facts.get("parent_run_id") or "") for facts in logged if "run_id" in facts}
-    own = declared.run_id or next((str(facts["run_id"]) for facts in reversed(logged) if "run_id" in facts), "")
+    own = declared.run_id or str(next(filter(None, latest), ""))
     ancestors: list[str] = []
     parent = declared.parent_run_id or parents.get(own)
     while own in parents and parent and parent != own and parent not in ancestors:
@@ -88,9 +95,10 @@ def _sort_out_lineage(tables: Sequence[Staged], declared: Lineage) -> tuple[Line
     varying = set()
     for name in LINEAGE:
         values = list({json_text(facts[name]): facts[name] for facts in own_rows if name in facts}.values())
-        if len(values) == 1 and _is_lineage(name, values[0]):
+        # A tracker may give a new run id at each restart, and the run must keep the one that it was published under.
+        if values and _is_lineage(name, values[0]) and (len(values) == 1 or name == "run_id"):
             agreed[name] = values[0]
-        elif values:
+        if len(values) > 1 or (values and name not in agreed):
             varying.add(name)
     return Lineage.from_logged(agreed), frozenset(inherited), frozenset(varying)
 
@@ -108,9 +116,12 @@ def _cleaned(redactor: Redactor, place: str, lineage: Lineage) -> list[Lineage]:
 
 
 def _clean_facts(run: Run, in_rows: Lineage, source: Source, redactor: Redactor) -> Run:
+    for name, content in (("run_summary.json", run.summary), ("reward_state.json", run.reward_state or {})):
+        if is_too_deep(content):
+            raise InputError(f"{source.path / name}: {TOO_DEEP}. Mend or remove the file.")
     summary, reward_state, source_model = redactor.values(
         [
-            (str(source.path / "run_summary.json"), _without_run_dirs(run.summary)),
+            (str(source.path / "run_summary.json"), _without_local_paths(run.summary)),
             (str(source.path / "reward_state.json"), run.reward_state),
             (f"{source.path}, the source model", run.source_model),
         ]
@@ -120,12 +131,16 @@ def _clean_facts(run: Run, in_rows: Lineage, source: Source, redactor: Redactor)
     return replace(run, lineage=lineage, summary=summary, reward_state=reward_state, source_model=source_model)
 
 
-def _without_run_dirs(value: object) -> object:
+def _without_local_paths(value: object, key: str = "") -> object:
     if isinstance(value, list):
-        return list(map(_without_run_dirs, value))
-    if not isinstance(value, dict):
+        return [_without_local_paths(item, key) for item in value]
+    if isinstance(value, dict):
+        return {name: _without_local_paths(item, name) for name, item in value.items()}
+    if not isinstance(value, str):
         return value
-    return {
-        key: last_part(item) if key.endswith(RUN_DIR) and isinstance(item, str) else _without_run_dirs(item)
-        for key, item in value.items()
-    }
+    return last_part(value) if key.endswith(RUN_DIR) else _ABSOLUTE_PATH.sub(lambda path: last_part(path[0]), value)
+
+
+def without_paths(lineage: Lineage) -> Lineage:
+    """For the record: a logged id may be a path, where a flag gave the run another."""
+    return msgspec.convert(_without_local_paths(msgspec.to_builtins(lineage)), Lineage)

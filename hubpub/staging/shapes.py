@@ -57,7 +57,7 @@ def shape_of(rows: Sequence[Row], rules: Rules) -> Shape | None:
                 typed.append(pa.field(name, arrow_type))
     except UnicodeEncodeError:
         return None
-    if not typed or rules.inherited_runs or any(map(rules.touches, odd)):
+    if not typed or rules.picks_rows or any(map(rules.touches, odd)):
         return None
     return Shape(pa.schema(typed), tuple(odd))
 

@@ -15,6 +15,11 @@ UNKNOWN = "unknown"
 _LARGEST_SECONDS = 1e11
 
 
+def is_training(mode: str) -> bool:
+    """Logs also say `Train` and `training`."""
+    return mode.lower().startswith(TRAIN) and EVAL not in mode.lower()
+
+
 def _step(value: Any) -> tuple[int | None, bool]:
     if (type(value) is int or (type(value) is float and value.is_integer())) and abs(value) < 2**63:
         return int(value), True

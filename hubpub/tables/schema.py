@@ -39,7 +39,16 @@ _USUAL_BYTES_PER_FEATURE = 105
 _LEADING = ("run_id", STEP, MODE, "prompt_index", "candidate_index", "prompt", "completion", "reward", "loss")
 _TRAILING = (TIMESTAMP, "chain_id", "root_run_id", "parent_run_id", "run_sequence_index", JSON_FIELDS, OTHER_FIELDS)
 _ESSENTIAL = {*_LEADING, *_TRAILING, "eval_reward", "eval_loss", "critic/score/mean"}
-_RESERVED = {*FIXED, *LINEAGE, "__hf_index_id", "__hf_fts_score"}
+# The viewer adds the first two to a table, and Arrow's dataset reader the rest.
+_READERS_OWN = (
+    "__hf_index_id",
+    "__hf_fts_score",
+    "__filename",
+    "__fragment_index",
+    "__batch_index",
+    "__last_in_fragment",
+)
+_RESERVED = {*FIXED, *LINEAGE, *_READERS_OWN}
 # Control characters and lone surrogates do not survive the card, and polars reads ^...$ as a pattern.
 _UNFIT = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufeff\ufffe\uffff]|^\\^.*\\$$")
 

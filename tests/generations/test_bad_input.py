@@ -207,3 +207,26 @@ def test_a_token_that_cannot_write_fails_before_any_log_is_read(token, repo_id, 
     monkeypatch.setenv("HF_TOKEN", READ_TOKEN if token == "read" else token)
     done = cli("push-generations", log_with(tmp_path / "a", b"broken", 2), "--repo-id", repo_id)
     assert done.code == 3 and "token" in done.err and "Reading" not in done.err
+
+
+@pytest.mark.parametrize("before", ["\x1b[32m", "\\u001b[1;31m", "%3a", "\\n", "="])
+@pytest.mark.parametrize("kind", SECRETS)
+def test_a_secret_is_found_whatever_ends_the_word_before_it(kind, before):
+    assert secret_scan.mask(f"key{before}{SECRETS[kind]}") == f"key{before}[redacted {kind}]"
+
+
+def test_a_token_glued_to_a_word_is_told_from_a_run_name():
+    assert any(secret_scan.find("Bearer" + TOKEN)) and not any(secret_scan.find("rlhf_" + "0a" * 17))
+
+
+def test_a_refusal_names_the_flag_that_changed_the_rows(tmp_path, push):
+    run = write_run(tmp_path / "a", [{"step": 1, "score": 0.5}])
+    push(run, reward_column="score")
+    with pytest.raises(hubpub.InputError, match="differ in --reward-column"):
+        push(run)
+
+
+def test_a_summary_nested_too_deeply_is_refused(tmp_path, push):
+    run = write_run(tmp_path / "a", train([1]), run_summary={"x": json.loads("[" * 500 + "]" * 500)})
+    with pytest.raises(hubpub.InputError, match=r"run_summary\.json: it is nested"):
+        push(run)

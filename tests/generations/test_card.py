@@ -69,7 +69,10 @@ def test_the_snippet_works_as_pasted(hub, tmp_path, out, push, monkeypatch):
 def test_users_text_stays_text_and_no_local_path_is_published(tmp_path, out, push):
     name = "<img src=x> `a` | _b_ <!-- hubpub:end --> $x$ {{ 1 }}"
     run = write_run(
-        tmp_path / "a", train([1], run_dir=str(tmp_path / "a")), run_summary={"run_dir": str(tmp_path / "a")}
+        tmp_path / "a",
+        train([1], run_dir=str(tmp_path / "a")),
+        run_summary={"command": f"train --out={tmp_path}/a"},
+        lineage={"run_id": str(tmp_path / "a")},
     )
     push(run, run_id=name, source_model=str(tmp_path / "base-model"))
     html = MarkdownIt("gfm-like", {"linkify": False}).render(Card.parse(card_of(out).encode()).body)
@@ -117,3 +120,11 @@ def test_the_summary_has_the_runs_figures_and_what_its_own_files_said(tmp_path, 
         "max": 3,
     }
     assert "| not finite | 0.9 (step 2) | 0.4 | 0.4 (step 3) |" in card_of(out)
+
+
+def test_a_description_inside_our_config_survives(tmp_path, out, push):
+    push(write_run(tmp_path / "a", train([1])))
+    described = card_of(out).replace("- config_name: metrics\n", "- config_name: metrics\n  description: Mine\n")
+    (out / "README.md").write_text(described)
+    push(write_run(tmp_path / "b", train([1], kl=1)))
+    assert card_of(out).count("description: Mine") == 2 and not list(check_dataset.problems(out))

@@ -68,6 +68,11 @@ def test_a_given_step_cuts_the_parent_and_an_eval_on_resuming_counts_once(tmp_pa
     [
         (train([1, 2, 3, 4]) + evaluation(4) + train([3, 4, 5]), "a1 a2 a3 a4 a5"),
         (train([1, 2, 3, 4, 2]), "a1 a2"),
+        (train([1, 2, 3, 2, 3], mode="Training"), "a1 a2 a3"),
+        (train([1, 2, 4, 3, 5]), "a1 a2 a4 a3 a5"),
+        (train([1, 2, 3, 0]), "a1 a2 a3 a0"),
+        ([*train([1, 2, 3]), {"step": 2, "reward": 1, "split": "val"}], "a1 a2 a3 a2e"),
+        ([*(row for n in (1, 2, 3) for row in evaluation(n, set="x")), *evaluation(3, set="y")], "a1e a2e a3e a3e"),
         (train([1, 2, 3, 3, 4]), "a1 a2 a3 a4"),
         (
             train([1, 2]) + evaluation(2) + train([3]) + evaluation(2) + train([3, 4]) + evaluation(4),
@@ -82,6 +87,11 @@ def test_a_given_step_cuts_the_parent_and_an_eval_on_resuming_counts_once(tmp_pa
     ids=[
         "restart",
         "under way",
+        "spelling",
+        "out of order",
+        "stray",
+        "split",
+        "extra set",
         "one step",
         "eval again",
         "late eval",
@@ -137,3 +147,27 @@ def test_a_run_without_metrics_gets_curves_and_rewards_from_its_generations(tmp_
     assert (reward["table"], reward["last"], reward["best_step"]) == ("generations", 0.375, 2)
     assert [path.name for path in (out / "chains/a").iterdir()] == ["chain_reward_curves.png"]
     assert (out / "chains/a/chain_reward_curves.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_header_row_is_not_the_first_train_step(tmp_path, out, push):
+    push(write_run(tmp_path / "a", train([1, 2, 3])))
+    (run,) = push(write_run(tmp_path / "b", [{"step": 0, "n_params": 5}, *train([3])]), parent="a").runs
+    assert run.resume_step == 2
+
+
+def test_numbered_runs_of_one_chain_need_no_parent(tmp_path, out, push):
+    for index in (2, 0, 1):
+        push(write_run(tmp_path / f"r{index}", train([index + 1], chain_id="c", run_sequence_index=index)))
+    assert chain_of(out) == "r01 r12 r23"
+
+
+def test_rows_that_the_chain_leaves_out_are_remarked_on(tmp_path, push):
+    assert "2 earlier metrics rows" in push(write_run(tmp_path / "a", train([1, 2, 3, 2, 3]))).notes[0]
+    assert "b gives no row" in str(push(write_run(tmp_path / "b", train([1, 2])), parent="a@3").notes)
+    assert "unrelated roots" in str(push(write_run(tmp_path / "c", train([1])), chain_id="a").notes)
+
+
+def test_a_run_keeps_its_id_when_its_tracker_starts_another(tmp_path, out, push):
+    push(write_run(tmp_path / "a", train([1], run_id="x1")))
+    push(write_run(tmp_path / "a", train([1], run_id="x1") + train([2], run_id="x2")))
+    assert column(out, "metrics", "run_id", "logged_run_id") == [("x1", None), ("x1", "x2")]

@@ -36,7 +36,7 @@ MAKERS = [
     lambda r: {"x": r.choice(MAKERS)(r), "deep": {"y": r.choice(MAKERS[:7])(r)}},
 ]
 NAMES = ["a", "A", "a.b", "b", "reward", "rewards", "rewards/x", "prompt", "prompt_index", "json_fields"]
-NAMES += ["other_fields", "Mode", "", "é $ '\"", "^x$", "1e3", "no", "x---", "\ud83d", "list", "element"]
+NAMES += ["other_fields", "Mode", "", "é $ '\"", "^x$", "1e3", "no", "x---", "\ud83d", "list", "element", "__filename"]
 
 
 def random_rows(r, run):
