@@ -1,0 +1,55 @@
+"""The package as it is installed and imported."""
+
+import ast
+import os
+import subprocess
+import sys
+import zipfile
+from graphlib import TopologicalSorter
+from pathlib import Path
+
+import hubpub
+from tests import DATA
+
+ROOT = Path(__file__).parents[2]
+
+
+def python(*arguments, **options):
+    return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, check=True, **options)
+
+
+def test_a_built_wheel_works_from_another_folder(tmp_path):
+    python("-m", "hatchling", "build", "--target", "wheel", "--directory", tmp_path, cwd=ROOT)
+    (wheel,) = tmp_path.glob("*.whl")
+    zipfile.ZipFile(wheel).extractall(tmp_path / "site")
+    elsewhere = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(tmp_path / "site")}}
+    assert str(tmp_path) in python("-c", "import hubpub; print(hubpub.__file__)", **elsewhere).stdout
+    python("-m", "hubpub", "init", DATA / "trl/trl-chain/run-a", "--to-dir", "out", "--scheduler", "cron", **elsewhere)
+    python("-m", "hubpub", "sync", "hubpub.toml", **elsewhere)
+    assert hubpub.verify(tmp_path / "out/generations").ok and hubpub.verify(tmp_path / "out/checkpoints").ok
+
+
+def test_help_imports_nothing_heavy():
+    imported = {
+        line.split("|")[-1].strip() for line in python("-X", "importtime", "-m", "hubpub", "--help").stderr.splitlines()
+    }
+    assert "typer" in imported and not imported & {"pyarrow", "numpy", "huggingface_hub", "datasets", "matplotlib"}
+
+
+def test_version_completion_and_usage_errors(cli):
+    assert cli("--version").out == f"hubpub {hubpub.__version__}\n"
+    asking = {"_HUBPUB_COMPLETE": "complete_bash", "COMP_WORDS": "hubpub push-g", "COMP_CWORD": "1"}
+    assert python("-m", "hubpub", env=os.environ | asking).stdout.split() == ["push-generations"]
+    assert cli("verify", "--jason", "--json").json["exit_code"] == 2
+
+
+def test_imports_go_one_way():
+    uses = {}
+    for path in (ROOT / "hubpub").rglob("*.py"):
+        user = path.relative_to(ROOT).parts[1].removesuffix(".py")
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.ImportFrom) and node.module.partition(".")[0] == "hubpub":
+                used = node.module.split(".")[1:2] or [alias.name for alias in node.names]
+                uses.setdefault(user, set()).update(set(used) - {user})
+    order = list(TopologicalSorter(uses).static_order())
+    assert order.index("tables") < order.index("archive") < order.index("schedule") < order.index("cli")
