@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +20,14 @@ from hubpub.archive.layout import TABLES
 from hubpub.archive.measures import describe
 from hubpub.archive.state import Entry
 from hubpub.errors import InputError
+from hubpub.readers import verl
 from hubpub.run import METRICS, Logged, Reading, Row, Run
 from hubpub.scratch import Scratch
 from hubpub.staging.logs import stage_logs
 from hubpub.staging.rules import Rules
 from hubpub.staging.runs import StagedRun
 from hubpub.tables import kinds as k
-from hubpub.tables.fixed_columns import EVAL
+from hubpub.tables.fixed_columns import EVAL, TRAIN, UNKNOWN
 from hubpub.tables.parts import Table
 from hubpub.tables.schema import MODE, STEP, TIMESTAMP, choose_columns
 from hubpub.tables.sorting import merged
@@ -168,10 +170,8 @@ class _Comparison:
     def _rewritten_generations(self, is_proven: bool) -> Table | None:
         if not is_proven and not self._starts_afresh():
             self._check_same_first_generations()
-        # One file holds one mode of a step, and says nothing of the other.
-        names = [STEP, MODE] if self.run.partial else [STEP]
-        rewritten = {key for part in self.new.parts for key in _keys(Table([part]), names)}
-        gone = np.array([key not in rewritten for key in _keys(self._only_old, names)], bool)
+        rewritten = self._rewritten_keys()
+        gone = np.array([key not in rewritten for key in _keys(self._only_old)], bool)
         kept = self._only_old.filtered(gone, self.scratch)
         if self._only_old.rows == kept.rows + self._only_new.rows:
             replaced = self._only_old.filtered(~gone, self.scratch)
@@ -182,6 +182,17 @@ class _Comparison:
             return self.new
         kinds = choose_columns(k.join_all([kept.kinds, self.new.kinds]))
         return merged(Table([*kept.parts, *self.new.parts], kinds), self.scratch)
+
+    def _rewritten_keys(self) -> set[tuple[int | None, str]]:
+        """The steps and modes of the published generations that the new ones take the place of."""
+        keys = set(_keys(self.new))
+        has_file_per_mode = self.published.record.format == verl.FORMAT
+        if not self.run.partial and not has_file_per_mode:
+            return set(product({step for step, _ in keys}, set(self._only_old.values(MODE))))
+        # A file says nothing of the step's other mode, but either push may have been unable to tell its own.
+        doubtful = ((step, mode) for step, mode in keys if mode != EVAL or not has_file_per_mode)
+        relabelled = {(step, TRAIN if mode == UNKNOWN else UNKNOWN) for step, mode in doubtful}
+        return keys | relabelled | (set() if self.run.partial else _overwritten_by_validation(keys))
 
     def _check_same_first_generations(self) -> None:
         record = self.published.record.tables[self.name]
@@ -203,8 +214,16 @@ def _unmatched(digests: list[str], others: Iterable[str]) -> list[int]:
     return unmatched
 
 
-def _keys(table: Table, names: list[str]) -> Iterable[tuple[Any, ...]]:
-    return zip(*map(table.values, names), strict=True)
+def _keys(table: Table) -> Iterable[tuple[int | None, str]]:
+    for part in table.parts:
+        yield from zip(Table([part]).values(STEP), Table([part]).values(MODE), strict=True)
+
+
+def _overwritten_by_validation(keys: set[tuple[int | None, str]]) -> set[tuple[int | None, str]]:
+    """In a folder that verl's two dumps share. Rollouts before the first that remains were only deleted."""
+    first_rollout = min((step for step, mode in keys if step is not None and mode != EVAL), default=math.inf)
+    steps = {step for step, mode in keys if mode == EVAL and step is not None and step > first_rollout}
+    return set(product(steps, (TRAIN, UNKNOWN)))
 
 
 def _texts_at(table: Table, step: int | None) -> set[str]:

@@ -58,15 +58,22 @@ def _join_loggers(runs: dict[Path, RunFiles]) -> None:
     """Events and verl's logs may lie in folders of their own inside the run's."""
     below: defaultdict[Path, list[Path]] = defaultdict(list)
     for key in runs:
-        owner = next((parent for parent in key.parents[:_LOGGER_DEPTH] if parent in runs), None)
-        if owner and _may_belong(runs[key], key.relative_to(owner), runs[owner]):
+        if owner := next((parent for parent in key.parents[:_LOGGER_DEPTH] if parent in runs), None):
             below[owner].append(key)
-    for owner in sorted(below, reverse=True):
-        members = [runs[key] for key in below[owner]]
+    parts = {owner: _parts_below(owner, keys, runs) for owner, keys in below.items()}
+    for owner in sorted(parts, reverse=True):
+        members = [runs[key] for key in parts[owner]]
         # Two file logs under one folder are two experiments.
         if not _is_verl(runs[owner]) or _are_distinct([runs[owner], *members]):
-            for key in below[owner]:
+            for key in parts[owner]:
                 runs[owner].kinds.update(runs.pop(key).kinds)
+
+
+def _parts_below(owner: Path, keys: list[Path], runs: dict[Path, RunFiles]) -> list[Path]:
+    """With a verl experiment's logs go its dumps, as under checkpoints/<project>/<experiment>."""
+    loggers = {key for key in keys if _may_belong(runs[key], key.relative_to(owner), runs[owner])}
+    names = {key.name for key in loggers} if _is_verl(runs[owner]) else set()
+    return [key for key in keys if key in loggers or (key.name in names and _is_verl(runs[key]))]
 
 
 def _may_belong(run: RunFiles, inside: Path, owner: RunFiles) -> bool:

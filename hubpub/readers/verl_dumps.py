@@ -42,8 +42,8 @@ def _folder_logs(folder: Path, dumps: list[Path]) -> list[JsonLines]:
     logs = []
     for path in dumps:
         name = NAME.fullmatch(unzipped_name(path))
-        defaults: Row = {"step": int(name[1])} if name else {}
-        if defaults.get("step") == 0 or (has_reward.get(path) and (is_shared or named_mode is None)):
+        defaults: Row = {"global_step": int(name[1])} if name else {}
+        if defaults.get("global_step") == 0 or (has_reward.get(path) and (is_shared or named_mode is None)):
             defaults["mode"] = "eval"
         else:
             defaults["mode"] = named_mode or ("train" if is_shared and path in has_reward else "unknown")

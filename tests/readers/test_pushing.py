@@ -108,3 +108,29 @@ def test_the_event_files_of_a_resume_in_place_one_by_one(push, repo, tmp_path):
         push(launch)
     push(*launches, to=tmp_path / "at-once")
     assert len(launches) == 2 and tables(repo) == tables(tmp_path / "at-once")
+
+
+def test_a_dump_that_is_emptied_or_deleted_takes_no_row_away(push, repo, tmp_path):
+    row = {"input": "q", "output": "a", "score": 1}
+    write_lines(tmp_path / "exp/rollout_data/1.jsonl", [row])
+    validation = write_lines(tmp_path / "exp/validation_data/1.jsonl", [row])
+    push(tmp_path / "exp")
+    write(validation, "")
+    write_lines(tmp_path / "exp/rollout_data/2.jsonl", [row])
+    push(tmp_path / "exp")
+    rows = table(repo / "runs/exp/generations.parquet")
+    assert (steps(rows, "train"), steps(rows, "eval")) == ([1, 2], [1])
+
+    write_lines(validation, [row])
+    (tmp_path / "exp/rollout_data/1.jsonl").unlink()
+    push(tmp_path / "exp")
+    assert table(repo / "runs/exp/generations.parquet") == rows
+
+
+def test_a_file_whose_mode_becomes_known_is_not_doubled(push, repo, tmp_path):
+    trainer = Trainer(tmp_path / "run", events=False, eval_steps=3).train(3)
+    push(trainer.folder / "completions")
+    assert {row["mode"] for row in table(repo / "runs/run/generations.parquet")} == {"unknown"}
+    push(trainer.train(4).folder / "completions")
+    push(trainer.folder / "completions", to=tmp_path / "at-once")
+    assert tables(repo) == tables(tmp_path / "at-once")

@@ -79,7 +79,7 @@ def test_dumps_get_their_mode_from_their_folder(tmp_path):
         dump(tmp_path / f"rollout_data/{step}.jsonl")
     dump(tmp_path / "val_generations/10.jsonl", reward=0.5, acc=True)
     rows = Read(tmp_path).generations
-    assert rows[0] == {"prompt": "q", "completion": "a", "reward": 1.0, "step": 2, "mode": "train"}
+    assert rows[0] == {"prompt": "q", "completion": "a", "reward": 1.0, "step": 2, "global_step": 2, "mode": "train"}
     assert steps(rows, "train") == [2, 10] and (rows[2]["mode"], rows[2]["reward"], rows[2]["score"]) == (
         "eval",
         0.5,
@@ -119,3 +119,11 @@ def test_console_logs_that_both_start_from_scratch(tmp_path, logs, is_one_run):
     else:
         with pytest.raises(InputError, match="separate experiments"):
             Read(tmp_path)
+
+
+def test_the_folder_that_verl_ran_in_is_one_run(tmp_path):
+    write(tmp_path / "job/verl_demo.log", f"step:1 - {SCORE}:{1 / 7}\n")
+    file_log(tmp_path / "job/project/exp.jsonl", [1])
+    dump(tmp_path / "job/checkpoints/project/exp/rollout_data/1.jsonl")
+    read = Read(tmp_path / "job")
+    assert (read.source.name, steps(read.metrics), steps(read.generations)) == ("job", [1], [1])
