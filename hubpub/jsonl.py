@@ -15,6 +15,7 @@ from hubpub.text_files import UnfinishedGzip, utf8_pieces
 BLOCK_BYTES = 4 * 2**20
 MAX_LINE_BYTES = 64 * 2**20
 MAX_DEPTH = 100
+_FITS_IN_CACHE = 2**19
 _decode = msgspec.json.Decoder().decode
 TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
 
@@ -76,7 +77,9 @@ def count_lines(data: bytes) -> int:
     import numpy as np
 
     # Several times faster than `bytes.count`, and it lets the parsing threads run.
-    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
+    everything = np.frombuffer(data, np.uint8)
+    slices = (everything[start : start + _FITS_IN_CACHE] for start in range(0, len(data), _FITS_IN_CACHE))
+    return sum(int(np.count_nonzero(piece == ord("\n"))) for piece in slices)
 
 
 def _last_line(path: Path, line: int, data: bytes, reading: Reading) -> Iterator[Block]:

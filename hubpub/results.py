@@ -21,7 +21,7 @@ class Changes:
     notes: tuple[str, ...]
 
     def with_notes(self, notes: Iterable[str]) -> Self:
-        return replace(self, notes=(*notes, *self.notes))
+        return replace(self, notes=tuple(dict.fromkeys([*notes, *self.notes])))
 
 
 @dataclass(frozen=True)

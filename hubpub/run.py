@@ -105,6 +105,8 @@ class Run:
     derived: Mapping[str, str] = field(default_factory=dict)
     # The trainer may write a step again, or start its log afresh on a resume, and still be the same run.
     rewrites_steps: bool = False
+    # It writes a step's train and eval generations to separate files, so one does not take the other's place.
+    has_file_per_mode: bool = False
     # Only some of the run's files were named, so a table that is absent here may still exist.
     partial: bool = False
     # Read from the repo's own files by `doctor`, so the run's logs may have fewer tables and no lineage.

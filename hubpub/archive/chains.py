@@ -1,7 +1,8 @@
 """A chain's files: the metrics of its main line, each step once, and their curves."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -70,7 +71,8 @@ def _is_in_line(key: RowKey, until: int | None, covered: set[tuple[int | None, s
     return key.step is None or ((until is None or key.step <= until) and (key.step, key.mode) not in covered)
 
 
-def draw(chain_id: str, line: Sequence[Stretch]) -> bytes:
+def drawing(chain_id: str, line: Sequence[Stretch]) -> Callable[[], bytes]:
+    """The job of drawing a chain's curves, which reads no file."""
     from hubpub.render.curves import draw_curves
 
     runs = [stretch.entry.record for stretch in line]
@@ -80,7 +82,7 @@ def draw(chain_id: str, line: Sequence[Stretch]) -> bytes:
     if not curves.total and (means := find_curves(measures.joined(map(_means, line)), chosen)).total:
         curves, title = means, f"{chain_id} (means of the logged generations)"
     resumes = [(step, record.run_id) for record in runs if (step := record.placed.resume_step) is not None]
-    return draw_curves(curves, title, resumes)
+    return partial(draw_curves, curves, title, resumes)
 
 
 def _means(stretch: Stretch) -> pa.Table:

@@ -1,13 +1,13 @@
 """The files that must change for the repo to hold a given set of runs."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
 
-from hubpub import progress
+from hubpub import forking, progress
 from hubpub.archive import chains, layout, lineage, records
 from hubpub.archive.card import dataset_card
 from hubpub.archive.records import FileRecord, Index, RunRecord
@@ -36,6 +36,7 @@ class Files:
     def __post_init__(self) -> None:
         self._runs = {run_id: entry.record for run_id, entry in sorted(self.entries.items())}
         self._paths: set[str] = set()
+        self._drawings: dict[str, Callable[[], bytes]] = {}
         self._schemas = {
             name: Schema.of(logged, all_numbers_are_floats=name == METRICS)
             for name in layout.TABLES
@@ -49,10 +50,12 @@ class Files:
 
     def plan(self, target: Target) -> frozenset[str]:
         """Fill `writes`, and return the paths to delete."""
-        for entry in self.entries.values():
-            self._plan_run(entry)
         lines = lineage.main_lines(self._runs)
         signatures = {chain_id: self._plan_chain(chain_id, line) for chain_id, line in lines.items()}
+        with forking.started(list(self._drawings.values())) as pictures:
+            for entry in self.entries.values():
+                self._plan_run(entry)
+            self.writes |= zip(self._drawings, map(Blob.of_bytes, pictures()), strict=True)
 
         written = {path: FileRecord.of(path, blob) for path, blob in self.writes.items()}
         files = {path: written.get(path) or self.before.files[path] for path in self._paths}
@@ -94,7 +97,7 @@ class Files:
         elif needs_table:
             self._paths.remove(table_path)
         if needs_curves:
-            self.writes[curves_path] = Blob.of_bytes(chains.draw(chain_id, stretches))
+            self._drawings[curves_path] = chains.drawing(chain_id, stretches)
         return signature
 
     def _keep_or_write(self, path: str, is_stale: bool) -> bool:

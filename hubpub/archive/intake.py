@@ -23,7 +23,6 @@ from hubpub.rewards import find_curves
 from hubpub.run import GENERATIONS, METRICS, Reading, Source
 from hubpub.scratch import Scratch
 from hubpub.staging.runs import StagedRun, stage_run, without_paths
-from hubpub.tables.fixed_columns import UNKNOWN
 from hubpub.tables.parts import Table
 from hubpub.targets.base import Snapshot
 from hubpub.wording import count, some
@@ -69,19 +68,10 @@ class Intake:
         if staged.masked:
             kinds = ", ".join(f"{kind}: {number}" for kind, number in sorted(staged.masked.items()))
             self.reading.note(f"{name}: redacted {count(sum(staged.masked.values()), 'secret')} ({kinds}).")
-        for table, rows in staged.tables.items():
-            self._remark_on(table, measures.describe(rows))
         chosen = self.options.reward_column
         if chosen and staged.tables and not any(chosen in table.kinds for table in staged.tables.values()):
             raise InputError(f"{self.source.path} has no column {chosen!r}. Check --reward-column.")
         return staged
-
-    def _remark_on(self, table: str, facts: records.TableRecord) -> None:
-        name = self.source.name
-        if unknown := facts.rows_by_mode.get(UNKNOWN):
-            self.reading.note(f"{name}: the mode of {count(unknown, 'row')} of {table} cannot be told, and is unknown.")
-        if facts.first_step is None:
-            self.reading.note(f"{name}: no row of {table} has a step. Push it with --step-column NAME --replace.")
 
     @property
     def run_id(self) -> str:

@@ -1,6 +1,6 @@
 """Plan one commit for any number of runs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -16,8 +16,9 @@ from hubpub.errors import InputError
 from hubpub.plan import Plan
 from hubpub.run import Source
 from hubpub.scratch import Scratch
+from hubpub.tables.fixed_columns import UNKNOWN
 from hubpub.targets.base import Snapshot, Target
-from hubpub.wording import some
+from hubpub.wording import count, some
 
 ADDED, UPDATED, REPLACED, UNCHANGED, EMPTY, FAILED = "added", "updated", "replaced", "unchanged", "empty", "failed"
 
@@ -139,23 +140,31 @@ def _settle_and_place(entries: dict[str, Entry]) -> None:
 
 def _conclude(outcome: Outcome, entries: dict[str, Entry], index: Index) -> None:
     record = outcome.record = entries[str(outcome.run_id)].record
-    old, options, place = index.runs.get(record.run_id), outcome.intake.options, record.placed
+    old, options = index.runs.get(record.run_id), outcome.intake.options
     if old is None or old == record:
         outcome.status = UNCHANGED if old else ADDED
     else:
         outcome.status = REPLACED if options.replace else UPDATED
+    outcome.notes += _remarks(record, entries, options.chain_id)
+
+
+def _remarks(record: RunRecord, entries: dict[str, Entry], asked_chain_id: str | None) -> Iterator[str]:
+    run_id, place = record.run_id, record.placed
+    for name, table in record.tables.items():
+        if unknown := table.rows_by_mode.get(UNKNOWN):
+            yield f"{run_id}: the mode of {count(unknown, 'row')} of {name} cannot be told, and is unknown."
+        if table.first_step is None:
+            yield f"{run_id}: no row of {name} has a step. Push it with --step-column NAME --replace."
     if place.parent_run_id and place.parent_run_id not in entries:
-        outcome.notes.append(f"{record.run_id}: its parent {place.parent_run_id} is not in the repo yet.")
-    roots = {e.record.placed.root_run_id for e in entries.values() if e.record.placed.chain_id == place.chain_id}
-    if outcome.status == ADDED and len(roots) > 1:
-        outcome.notes.append(
+        yield f"{run_id}: its parent {place.parent_run_id} is not in the repo yet."
+    places = (entry.record.placed for entry in entries.values())
+    if len(roots := {other.root_run_id for other in places if other.chain_id == place.chain_id}) > 1:
+        yield (
             f"Chain {place.chain_id} has unrelated roots ({some(sorted(roots))}), and follows only the one that got "
             "furthest. Link its runs with --parent."
         )
-    if options.chain_id and options.chain_id != place.chain_id:
-        outcome.notes.append(
-            f"{record.run_id} is in chain {place.chain_id}, the id that an earlier run of it was given."
-        )
+    if asked_chain_id not in (None, place.chain_id):
+        yield f"{run_id} is in chain {place.chain_id}, the id that an earlier run of it was given."
 
 
 def _hidden_data(snapshot: Snapshot, index: Index) -> list[str]:

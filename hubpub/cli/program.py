@@ -29,9 +29,14 @@ def run() -> None:
 
 
 def _tune_for_staging() -> None:
+    from hubpub import forking
+
+    forking.allow()
     sys.meta_path.insert(0, _NoPandas())
     # Parsed rows come by the million and hold no cycles.
     gc.set_threshold(200_000)
+    # A thread that comes back from Arrow would otherwise wait up to 5 ms for the GIL, with its core idle.
+    sys.setswitchinterval(0.0005)
     if "CS_GNU_LIBC_VERSION" in getattr(os, "confstr_names", ()):
         import ctypes
 

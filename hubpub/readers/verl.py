@@ -64,6 +64,7 @@ def read(files: RunFiles, reading: Reading) -> Run:
         generations=verl_dumps.logs(files.of(Kind.VERL_DUMP)),
         source_model=next(filter(None, map(verl_console.source_model, files.of(Kind.VERL_CONSOLE))), None),
         rewrites_steps=True,
+        has_file_per_mode=True,
     )
 
 
