@@ -150,7 +150,11 @@ class Intake:
 def settle(entry: Entry) -> None:
     """Bring a run's record and details in line with its tables."""
     record, details = entry.record, entry.details
-    described = {name: measures.describe(table) for name, table in entry.changed.items() if table.parts}
+    described = {
+        name: measures.describe(table, is_metrics=name == METRICS)
+        for name, table in entry.changed.items()
+        if table.parts
+    }
     tables = {name: table for name, table in record.tables.items() if name not in entry.changed} | described
     if tables != record.tables:
         row_groups = details.row_groups | {

@@ -22,18 +22,19 @@ _MOST_MEAN_COLUMNS = 32
 _NUMBER = r"^(-?\d+(\.\d+)?([eE][-+]?\d+)?|NaN|-?Infinity)$"
 
 
-def describe(table: Table) -> TableRecord:
+def describe(table: Table, *, is_metrics: bool) -> TableRecord:
+    markers = STEP_MARKERS if is_metrics else ()
     modes: Counter[str] = Counter()
     ends: list[Any] = []
     train_starts: list[Any] = []
     step_starts: list[Any] = []
     for part in table.parts:
-        rows = part.read([STEP, MODE, *STEP_MARKERS])
+        rows = part.read([STEP, MODE, *markers])
         modes.update({entry["values"]: entry["counts"] for entry in pc.value_counts(rows[MODE]).to_pylist()})
         ends += pc.min_max(rows[STEP]).as_py().values()
         train = rows.filter(pc.is_in(rows[MODE], pa.array(filter(is_training, modes), pa.string())))
         train_starts.append(pc.min(train[STEP]).as_py())
-        for marker in set(STEP_MARKERS) & set(train.column_names):
+        for marker in set(markers) & set(train.column_names):
             step_starts.append(pc.min(train[STEP].filter(train[marker].is_valid())).as_py())
     steps, step_starts, train_starts = (
         [s for s in found if s is not None] for found in (ends, step_starts, train_starts)

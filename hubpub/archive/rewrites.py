@@ -27,7 +27,10 @@ class Rewriting(Comparison):
 
     def _starts_afresh(self) -> bool:
         """A log that was truncated on a resume begins after the published one."""
-        before, now = self.published.record.tables[self.name].first_train_step, describe(self.new)
+        before, now = (
+            self.published.record.tables[self.name].first_train_step,
+            describe(self.new, is_metrics=self.name == METRICS),
+        )
         first = now.first_step if now.first_train_step is None else now.first_train_step - 1
         return self._may_start_late() and before is not None and first is not None and first >= before
 
@@ -40,7 +43,10 @@ class Rewriting(Comparison):
 
     def _check_not_shrunk(self) -> None:
         """For a source with nothing new in it."""
-        before, now = self.published.record.tables[self.name].last_step, describe(self.new).last_step
+        before, now = (
+            self.published.record.tables[self.name].last_step,
+            describe(self.new, is_metrics=self.name == METRICS).last_step,
+        )
         if not self.run.partial and before is not None and now is not None and now < before:
             raise Differs(f"its {self.name} reach step {before:,}, and this one's only {now:,}", only_shrunk=True)
 

@@ -7,8 +7,10 @@ The numbers below are field ids from parquet.thrift.
 
 import hashlib
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -57,34 +59,51 @@ def column_chunks(file: pa.NativeFile, group: Struct, names: Iterable[str]) -> l
 def splice(path: Path, schema: pa.Schema, groups: Iterable[tuple[int, Sequence[ColumnChunk]]]) -> Blob:
     """Write row groups, each given as its row count and the chunks of all the schema's columns, in any order."""
     position = {name: index for index, name in enumerate(schema.names)}
-    digest = hashlib.sha256()
     written_groups: list[Struct] = []
     indexes: dict[int, list[tuple[Struct, bytes]]] = {_CHUNK_COLUMN_INDEX: [], _CHUNK_OFFSET_INDEX: []}
-    with path.open("wb") as file:
-
-        def write(data: bytes | bytearray | pa.Buffer) -> int:
-            digest.update(data)
-            return file.write(data)
-
-        offset = write(_MAGIC)
+    with path.open("wb") as file, ThreadPoolExecutor(1) as hashing:
+        out = _Output(file, hashing)
+        out.append(_MAGIC)
         for rows, chunks in groups:
-            start, columns = offset, []
+            start, columns = out.size, []
             for chunk in sorted(chunks, key=lambda chunk: position[chunk.column]):
-                fields, offset_index = _moved(chunk, offset - chunk.start)
+                fields, offset_index = _moved(chunk, out.size - chunk.start)
                 indexes[_CHUNK_COLUMN_INDEX].append((fields, chunk.column_index))
                 indexes[_CHUNK_OFFSET_INDEX].append((fields, offset_index))
                 columns.append(fields)
-                offset += write(chunk.pages)
-            written_groups.append(_row_group(columns, rows, start, offset))
+                out.append(chunk.pages)
+            written_groups.append(_row_group(columns, rows, start, out.size))
+            out.flush()
 
         # Readers fetch all page indexes in one range, so they go together at the end.
         for field, entries in indexes.items():
             for fields, index in filter(lambda entry: entry[1], entries):
-                fields[field], fields[field + 1] = (I64, offset), (I32, len(index))
-                offset += write(index)
+                fields[field], fields[field + 1] = (I64, out.size), (I32, len(index))
+                out.append(index)
         footer = _footer_for(schema, written_groups)
-        offset += write(footer + len(footer).to_bytes(4, "little") + _MAGIC)
-    return Blob(path, offset, digest.hexdigest(), ours=True)
+        out.append(footer + len(footer).to_bytes(4, "little") + _MAGIC)
+        out.flush()
+    return Blob(path, out.size, out.digest.hexdigest(), ours=True)
+
+
+class _Output:
+    """Hashes on one thread what it writes on another, since each takes about as long."""
+
+    def __init__(self, file: BinaryIO, hashing: ThreadPoolExecutor) -> None:
+        self._file, self._hashing = file, hashing
+        self._pending: list[bytes | bytearray | pa.Buffer] = []
+        self.digest = hashlib.sha256()
+        self.size = 0
+
+    def append(self, data: bytes | bytearray | pa.Buffer) -> None:
+        self._pending.append(data)
+        self.size += len(data)
+
+    def flush(self) -> None:
+        data, self._pending = b"".join(self._pending), []
+        hashed = self._hashing.submit(self.digest.update, data)
+        self._file.write(data)
+        hashed.result()
 
 
 def _footer(file: pa.NativeFile) -> Struct:

@@ -1,7 +1,4 @@
-"""Make one input: `python -m scripts.benchmarks.inputs KIND FOLDER [SOURCE]`.
-
-A process of its own, because a child's peak memory is never reported as less than its parent's.
-"""
+"""Make one input: `python -m scripts.benchmarks.inputs KIND FOLDER [SOURCE]`."""
 
 import json
 import mmap

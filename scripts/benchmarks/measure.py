@@ -5,13 +5,20 @@ import shutil
 import statistics
 import subprocess
 import sys
-import tempfile
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 BIN = Path(sys.executable).parent
+# A process's peak memory is never reported as less than its parent's, so a small one starts each command.
+_LAUNCHER = """
+import os, sys, time
+started = time.perf_counter()
+process = os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ, file_actions=[(os.POSIX_SPAWN_DUP2, 2, 1)])
+_, status, usage = os.wait4(process, 0)
+print(time.perf_counter() - started, usage.ru_maxrss)
+sys.exit(status != 0)
+"""
 
 
 @dataclass(frozen=True)
@@ -35,18 +42,12 @@ def run(command: Command) -> Figures:
     command.prepare()
     # Otherwise one command would pay for writing out the files of the one before.
     os.sync()
-    with tempfile.TemporaryFile() as output:
-        started = time.perf_counter()
-        process = subprocess.Popen(
-            command.arguments, stdout=output, stderr=output, env={**os.environ, **command.environment}
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - started
-        process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode:
-            output.seek(0)
-            sys.exit(f"{command.arguments} failed:\n{output.read().decode()[-2000:]}")
-    return Figures(seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6)
+    launcher = [sys.executable, "-S", "-c", _LAUNCHER, *command.arguments]
+    done = subprocess.run(launcher, capture_output=True, text=True, env={**os.environ, **command.environment})
+    if done.returncode:
+        sys.exit(f"{command.arguments} failed:\n{done.stderr[-2000:]}")
+    seconds, peak = map(float, done.stdout.split())
+    return Figures(seconds, peak * (1 if sys.platform == "darwin" else 1024) / 1e6)
 
 
 def alternate(commands: Mapping[str, Command], rounds: int) -> dict[str, Figures]:
