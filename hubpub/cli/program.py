@@ -4,7 +4,7 @@ import gc
 import os
 import sys
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _STAGING_COMMANDS = ("push-generations", "sync")
 
 
@@ -19,6 +19,9 @@ class _NoPandas:
 def run() -> None:
     if sys.argv[1:2] and sys.argv[1] in _STAGING_COMMANDS:
         _tune_for_staging()
+    elif sys.argv[1:2] == ["push-checkpoint"]:
+        # Xet frees large buffers on many threads, and glibc would keep a pool of them for each.
+        _tune_glibc({_M_MMAP_THRESHOLD: 4 * 2**20, _M_TRIM_THRESHOLD: 8 * 2**20, _M_ARENA_MAX: 1})
     from hubpub.cli.app import main
 
     try:
@@ -37,11 +40,15 @@ def _tune_for_staging() -> None:
     gc.set_threshold(200_000)
     # A thread that comes back from Arrow would otherwise wait up to 5 ms for the GIL, with its core idle.
     sys.setswitchinterval(0.0005)
-    if "CS_GNU_LIBC_VERSION" in getattr(os, "confstr_names", ()):
-        import ctypes
-
-        # glibc would hand each block's buffers back to the kernel, and fault them in again for the next block.
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 16 * 2**20)
-        libc.mallopt(_M_TRIM_THRESHOLD, 64 * 2**20)
+    # glibc would hand each block's buffers back to the kernel, and fault them in again for the next block.
+    if _tune_glibc({_M_MMAP_THRESHOLD: 16 * 2**20, _M_TRIM_THRESHOLD: 64 * 2**20}):
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+
+
+def _tune_glibc(settings: dict[int, int]) -> bool:
+    if "CS_GNU_LIBC_VERSION" not in getattr(os, "confstr_names", ()):
+        return False
+    import ctypes
+
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
+    return bool(mallopt and all(mallopt(*setting) for setting in settings.items()))
