@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from hubpub.ordering import natural_order
 from hubpub.reward_names import TRAIN, Kind, Role, assign_roles
 
 Mask = NDArray[np.bool_]
@@ -83,7 +84,8 @@ def find_curves(table: pa.Table, chosen: str | None = None) -> Curves:
         panel = _panel(name, columns, steps, modes)
         if panel.series:
             panels[kind].append(panel)
-    return Curves(next(iter(panels["total"]), None), panels["term"], next(iter(panels["loss"]), None), has_steps)
+    terms = sorted(panels["term"], key=lambda panel: natural_order(panel.name))
+    return Curves(next(iter(panels["total"]), None), terms, next(iter(panels["loss"]), None), has_steps)
 
 
 def _numbers(column: pa.ChunkedArray, arrow_type: pa.DataType) -> tuple[NDArray[Any], Mask]:

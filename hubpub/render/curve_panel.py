@@ -34,6 +34,8 @@ EVAL_STYLES: list[Style] = [
     )
 ]
 _MOST_MARKERS = 40
+_MOST_RESUME_LINES_AN_INCH = 6
+_RESUME_MARK_BOTTOM = 0.96
 _VALUE_LABEL_INCHES = 0.52
 
 
@@ -60,15 +62,17 @@ def draw_panel(axes: Axes, panel: Panel, shared: Shared, *, large: bool) -> None
     for series in evals:
         style = shared.eval_styles[series.label] | ({} if large else {"markersize": 2.8, "linewidth": 0.9})
         _draw_line(axes, series, with_gaps(series.values) / values.unit, series.label, style)
-    _draw_resumes(axes, shared.resume_steps)
+    _draw_resumes(axes, shared.resume_steps, inches)
     if not values.ticks:
         note = "no finite values" if drawn else "its evaluation sets are not shown"
         axes.text(0.5, 0.5, note, transform=axes.transAxes, ha="center", va="center", color=MUTED, font=font(8))
 
 
-def _draw_resumes(axes: Axes, steps: list[int]) -> None:
+def _draw_resumes(axes: Axes, steps: list[int], inches: float) -> None:
     if steps:
-        x, y = np.repeat(np.array(steps, float), 3), np.tile([0, 1, np.nan], len(steps))
+        # Crowded lines would turn the panel grey, so they become marks along its top.
+        bottom = _RESUME_MARK_BOTTOM if len(steps) > _MOST_RESUME_LINES_AN_INCH * inches else 0
+        x, y = np.repeat(np.array(steps, float), 3), np.tile([bottom, 1, np.nan], len(steps))
         style: Style = RESUME_STYLE | ({"linewidth": 0.5, "color": "#999999"} if len(steps) > 5 else {})
         axes.plot(x, y, transform=axes.get_xaxis_transform(), label="resume", zorder=1.8, **style)
 

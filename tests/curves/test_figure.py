@@ -84,6 +84,19 @@ def test_a_long_run_with_many_resumes_keeps_its_one_spike():
     assert len(set(lines(axes)["resume"].get_xdata())) == 20
 
 
+def test_hundreds_of_resumes_are_marks_that_leave_the_curve_clear():
+    resumes = [(step, f"run-{step}") for step in range(5, 2000, 5)]
+    for axes in drawn({"reward": np.zeros(2000), "rewards/a": np.zeros(2000)}, resumes=resumes).axes:
+        marks = lines(axes)["resume"]
+        assert len(set(marks.get_xdata())) == len(resumes)
+        assert np.nanmin(marks.get_ydata()) > 0.9
+
+
+def test_terms_are_in_natural_order():
+    figure = drawn({f"rewards/{name}": [0.0, 1.0] for name in ("t1", "t10", "t2", "format")})
+    assert [axes.get_label() for axes in figure.axes] == ["format", "t1", "t2", "t10"]
+
+
 def test_terms_past_the_limit_are_counted():
     figure = drawn({f"rewards/t{index}": [0.0, 1.0] for index in range(300)})
     assert [axes.get_label() for axes in figure.axes] == [f"t{index}" for index in range(MOST_TERMS)]
