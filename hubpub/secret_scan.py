@@ -67,6 +67,10 @@ def find(text: str) -> Iterator[tuple[str, int]]:
         yield from ((rule.kind, match.start()) for match in rule.pattern.finditer(text))
 
 
+def holds_secret(text: str) -> bool:
+    return any(find(text))
+
+
 def mask(text: str) -> str:
     for rule in _rules_for(text):
         text = _mask(rule, text)
@@ -76,6 +80,12 @@ def mask(text: str) -> str:
 def clue_offsets(data: bytes | memoryview) -> list[int]:
     """Where UTF-8 text might hold a secret: a search at memory speed, for `find` to confirm."""
     return [start for _, start, _ in _searcher(_rules()).find_matches_as_indexes(data)]
+
+
+def rough_pattern() -> str:
+    """For RE2, which has no look-behind: it matches every text with a secret, and little else."""
+    clues = ((re.escape(clue), rule) for rule in _rules() for clue in rule.clues)
+    return "|".join(clue + r"[\w-]{16}" * rule.pattern.pattern.startswith(_START) for clue, rule in clues)
 
 
 def _mask(rule: _Rule, text: str) -> str:

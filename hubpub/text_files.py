@@ -45,6 +45,15 @@ def read_json(path: Path) -> Any:
         raise InputError(f"{path}: {cause}. Mend or remove the file.") from None
 
 
+def object_or_empty(content: str | bytes) -> dict[str, Any]:
+    """For JSON that only gives hints: empty if it is broken, or no object."""
+    try:
+        document = json.loads(content)
+    except ValueError:
+        return {}
+    return document if isinstance(document, dict) else {}
+
+
 @contextmanager
 def readable(path: Path) -> Iterator[None]:
     """Turn a failure to read a source into the error that names it."""

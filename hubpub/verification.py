@@ -2,8 +2,8 @@
 
 import re
 from dataclasses import replace
-from os import PathLike
 
+from hubpub.arguments import PathArg
 from hubpub.errors import InputError
 from hubpub.results import Problem, VerifyResult
 from hubpub.scratch import scratch_space
@@ -15,7 +15,7 @@ _DATASET_SIGN = re.compile(r"hubpub_index\.json|runs/[^/]+/run_summary\.json")
 
 
 def verify(
-    folder: str | PathLike[str] | None = None,
+    folder: PathArg | None = None,
     *,
     repo_id: str | None = None,
     repo_type: str | None = None,

@@ -1,6 +1,5 @@
 """`verify` for a dataset repo: its files are the ones that were pushed, and agree with the card."""
 
-import hashlib
 from collections.abc import Iterator
 
 import pyarrow as pa
@@ -11,6 +10,7 @@ from hubpub.archive.card import declared_schemas
 from hubpub.archive.records import FileRecord, Index
 from hubpub.archive.state import read_index
 from hubpub.errors import InputError
+from hubpub.plan import Blob
 from hubpub.render import card
 from hubpub.results import Problem, VerifyResult
 from hubpub.tables.schema import Schema
@@ -25,8 +25,6 @@ def audit(snapshot: Snapshot, name: str, deep: bool) -> VerifyResult:
     else:
         kind = "invalid" if layout.INDEX in snapshot.files else "missing"
         problems = [Problem(layout.INDEX, kind, "nothing records what was pushed; `hubpub doctor` checks any dataset")]
-    if snapshot.half_written:
-        problems.insert(0, Problem(".", "invalid", "a push was interrupted; the next one puts the folder right"))
     return VerifyResult(
         target=name,
         repo_type="dataset",
@@ -54,10 +52,8 @@ def _file_problems(snapshot: Snapshot, index: Index, deep: bool) -> Iterator[Pro
 def _matches(snapshot: Snapshot, path: str, written: FileRecord, deep: bool) -> bool:
     if snapshot.files[path].size != written.bytes:
         return False
-    if not deep:
-        return snapshot.sha256(path) == written.sha256
-    with snapshot.fetch(path).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest() == written.sha256
+    found = Blob.of_file(snapshot.fetch(path)).sha256 if deep else snapshot.sha256(path)
+    return found == written.sha256
 
 
 def _card_problems(snapshot: Snapshot, index: Index) -> Iterator[Problem]:

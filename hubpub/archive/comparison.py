@@ -4,7 +4,7 @@ Row groups with equal digests are known to be equal, so only the others are fetc
 """
 
 import json
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from hubpub.archive.records import TableRecord
 from hubpub.archive.state import Entry
 from hubpub.run import Row, Run
 from hubpub.scratch import Scratch
@@ -36,6 +37,10 @@ class Comparison:
     scratch: Scratch
 
     @property
+    def old_record(self) -> TableRecord:
+        return self.published.record.tables[self.name]
+
+    @property
     def old_digests(self) -> list[str]:
         return self.published.details.row_groups[self.name]
 
@@ -52,9 +57,7 @@ class Comparison:
 
 
 def _unmatched(digests: list[str], others: Iterable[str]) -> list[int]:
-    spare: dict[str, int] = defaultdict(int)
-    for digest in others:
-        spare[digest] += 1
+    spare = Counter(others)
     unmatched = []
     for index, digest in enumerate(digests):
         spare[digest] -= 1

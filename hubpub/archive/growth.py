@@ -53,12 +53,12 @@ def _grown(both: Rewriting, is_proven: bool) -> Table | None:
     """The table to publish, or None if the published one holds it all."""
     if both.old_digests == [part.digest for part in both.new.parts]:
         # Columns of nothing but nulls are in no row group.
-        return None if both.new.kinds == both.published.record.tables[both.name].kinds else both.new
+        return None if both.new.kinds == both.old_record.kinds else both.new
     return both.grown(is_proven) if both.run.rewrites_steps else _appended(both)
 
 
 def _appended(both: Comparison) -> Table | None:
-    before = both.published.record.tables[both.name].rows
+    before = both.old_record.rows
     if both.new.rows < before:
         raise Differs(
             f"it has {count(before, 'row')} of {both.name}, and this one only {both.new.rows:,}",

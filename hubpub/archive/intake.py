@@ -15,7 +15,7 @@ from hubpub.archive.ancestry import combined, family
 from hubpub.archive.growth import DifferentRun, grown_tables
 from hubpub.archive.records import Details, RunRecord
 from hubpub.archive.request import RunOptions
-from hubpub.archive.restarts import current_rows, row_keys
+from hubpub.archive.restarts import current_rows
 from hubpub.archive.state import Entry
 from hubpub.errors import InputError
 from hubpub.readers.side_files import model_name
@@ -125,7 +125,7 @@ class Intake:
             # A logged chain id that repeats the logged run id is replaced with it.
             if name is not None and (flag != "--chain-id" or name != declared.run_id):
                 layout.check_name(name, what, flag)
-                if self.options.secrets != "allow" and any(secret_scan.find(name)):
+                if self.options.secrets != "allow" and secret_scan.holds_secret(name):
                     raise InputError(f"The {what} of {self.source.path} looks like a secret. Give another with {flag}.")
         chain_ids = [entry.record.place.chain_id for entry in entries.values() if entry.record.place]
         layout.check_case(self.run_id, entries, "--run-id")
@@ -172,7 +172,7 @@ def settle(entry: Entry) -> None:
 
 def _measure_rewards(entry: Entry) -> None:
     chosen, metrics = entry.record.reward_column, entry.table(METRICS)
-    current = measures.reward_columns(metrics, chosen).filter(pa.array(current_rows(row_keys(metrics))))
+    current = measures.reward_columns(metrics, chosen).filter(pa.array(current_rows(metrics)))
     reward, means = measures.last_and_best(find_curves(current, chosen), METRICS), {}
     if not reward and GENERATIONS in entry.record.tables:
         all_means = measures.step_means(entry.table(GENERATIONS), chosen)

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hubpub import strict_json
 from hubpub.archive import records
 from hubpub.archive.records import Reward, TableRecord
 from hubpub.archive.restarts import STEP_MARKERS
@@ -98,7 +99,7 @@ def thinned(means: pa.Table) -> dict[str, list[Any]]:
     by_mode = (np.flatnonzero(modes == mode) for mode in set(modes))
     picks = {int(rows[at]) for rows in by_mode for at in np.linspace(0, len(rows) - 1, MOST_STORED_MEANS).astype(int)}
     columns = means.take(pa.array(sorted(picks), pa.int64())).to_pydict()
-    return {name: [_finite(cell) if type(cell) is float else cell for cell in cells] for name, cells in columns.items()}
+    return strict_json.finite(columns)
 
 
 def last_and_best(curves: Curves, table: str) -> dict[str, Reward]:
@@ -114,15 +115,11 @@ def _reward(series: Series, table: str) -> Reward:
     return Reward(
         table=table,
         column=series.column,
-        last=_finite(float(series.values[-1])),
+        last=strict_json.finite(float(series.values[-1])),
         last_step=int(series.steps[-1]),
         best=None if best is None else float(series.values[best]),
         best_step=None if best is None else int(series.steps[best]),
     )
-
-
-def _finite(value: float) -> float | None:
-    return value if math.isfinite(value) else None
 
 
 def _as_numbers(rows: pa.Table) -> pa.Table:

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from os import PathLike
 from pathlib import Path
 
 from hubpub.archive.planner import Outcome, RunsPlanner
 from hubpub.archive.request import RunOptions
+from hubpub.arguments import PathArg, several
 from hubpub.errors import InputError
 from hubpub.publish import publish
 from hubpub.readers import find_sources
@@ -35,10 +35,10 @@ class GenerationsResult(Changes):
 
 
 def push_generations(
-    paths: str | PathLike[str] | Iterable[str | PathLike[str]],
+    paths: PathArg | Iterable[PathArg],
     *,
     repo_id: str | None = None,
-    to_dir: str | PathLike[str] | None = None,
+    to_dir: PathArg | None = None,
     revision: str | None = None,
     public: bool = False,
     source_model: str | None = None,
@@ -70,7 +70,7 @@ def push_generations(
         redact_secrets=redact_secrets,
         allow_secrets=allow_secrets,
     )
-    given = [Path(paths)] if isinstance(paths, str | PathLike) else list(map(Path, paths))
+    given = list(map(Path, several(paths)))
     with scratch_space() as scratch:
         target = open_target("dataset", scratch, repo_id=repo_id, folder=to_dir, revision=revision, public=public)
         sources = find_sources(given, format)
@@ -88,7 +88,7 @@ def push_generations(
     return GenerationsResult(**vars(changes.with_notes([*notes, *report.notes])), runs=runs)
 
 
-def check_apart(sources: Iterable[Source], to_dir: str | PathLike[str] | None) -> None:
+def check_apart(sources: Iterable[Source], to_dir: PathArg | None) -> None:
     for source in sources:
         if to_dir is not None and Path(to_dir).resolve() == source.path.resolve():
             raise InputError(f"{source.path} is both a source and the target. Give --to-dir a folder of its own.")

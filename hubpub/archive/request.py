@@ -28,7 +28,7 @@ class RunOptions:
     def __post_init__(self) -> None:
         if self.redact_secrets and self.allow_secrets:
             raise InputError("Give --redact-secrets or --allow-secrets, not both.")
-        if any(secret_scan.find(self.source_model or "")):
+        if secret_scan.holds_secret(self.source_model or ""):
             raise InputError("--source-model holds what looks like a secret. Give the model's id, such as NS/NAME.")
         given = self.lineage_over(Lineage())
         names = {"--run-id": self.run_id, "--chain-id": given.chain_id, "--parent": given.parent_run_id}

@@ -10,6 +10,7 @@ import numpy as np
 from hubpub.archive.comparison import Comparison, Differs, count_missing, row_hashes
 from hubpub.archive.measures import describe
 from hubpub.archive.metric_rows import interleaved, paired
+from hubpub.archive.records import TableRecord
 from hubpub.run import METRICS, Logged, Reading, Row
 from hubpub.staging.logs import stage_logs
 from hubpub.staging.rules import Rules
@@ -25,28 +26,25 @@ class Rewriting(Comparison):
         """`is_proven` says that the metrics have shown it to be the same run."""
         return self._merged_metrics() if self.name == METRICS else self._rewritten_generations(is_proven)
 
+    def _new_record(self) -> TableRecord:
+        return describe(self.new, is_metrics=self.name == METRICS)
+
     def _starts_afresh(self) -> bool:
         """A log that was truncated on a resume begins after the published one."""
-        before, now = (
-            self.published.record.tables[self.name].first_train_step,
-            describe(self.new, is_metrics=self.name == METRICS),
-        )
+        before, now = self.old_record.first_train_step, self._new_record()
         first = now.first_step if now.first_train_step is None else now.first_train_step - 1
         return self._may_start_late() and before is not None and first is not None and first >= before
 
     def _may_start_late(self) -> bool:
         """A Trainer's log never does, but the events of a later launch do, with no gap, when they are named alone."""
-        history, last_step = self.run.history, self.published.record.tables[self.name].last_step
+        history, last_step = self.run.history, self.old_record.last_step
         if history is None:
             return True
         return self.run.partial and not history.checkpoints and 0 < (history.last_unseen_step or 0) <= (last_step or 0)
 
     def _check_not_shrunk(self) -> None:
         """For a source with nothing new in it."""
-        before, now = (
-            self.published.record.tables[self.name].last_step,
-            describe(self.new, is_metrics=self.name == METRICS).last_step,
-        )
+        before, now = self.old_record.last_step, self._new_record().last_step
         if not self.run.partial and before is not None and now is not None and now < before:
             raise Differs(f"its {self.name} reach step {before:,}, and this one's only {now:,}", only_shrunk=True)
 
@@ -102,7 +100,7 @@ class Rewriting(Comparison):
         return keys | relabelled | (set() if self.run.partial else _overwritten_by_validation(keys))
 
     def _check_same_first_generations(self) -> None:
-        record = self.published.record.tables[self.name]
+        record = self.old_record
         step = record.first_step if record.first_train_step is None else record.first_train_step
         old, new = (_texts_at(table, step) for table in (self.only_old, self.new))
         if old and new and old.isdisjoint(new):

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from hubpub import cache
 from hubpub.archive import layout
 from hubpub.archive.records import Index
 from hubpub.archive.state import load_index
+from hubpub.arguments import PathArg
 from hubpub.errors import InputError, TargetError
 from hubpub.run import GENERATIONS
 from hubpub.scratch import scratch_space
@@ -25,7 +25,7 @@ _ROWS_AT_A_TIME = 1000
 
 
 def read_rows(
-    folder: str | PathLike[str] | None = None,
+    folder: PathArg | None = None,
     config: str = GENERATIONS,
     *,
     repo_id: str | None = None,

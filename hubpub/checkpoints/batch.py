@@ -138,8 +138,8 @@ class Batch:
         outcomes = tuple(_outcome(candidate, decided, touched) for candidate in self._candidates)
         for candidate, placed in () if changes.dry_run else decided.placed.items():
             candidate.remember_published(placed.member.place)
-        notes = [*(note for candidate in decided.placed for note in candidate.notes), *decided.notes, *changes.notes]
-        return CheckpointResult(**vars(replace(changes, notes=tuple(dict.fromkeys(notes)))), checkpoints=outcomes)
+        notes = [*(note for candidate in decided.placed for note in candidate.notes), *decided.notes]
+        return CheckpointResult(**vars(changes.with_notes(notes)), checkpoints=outcomes)
 
 
 def _outcome(candidate: Candidate, decided: _Round, touched: set[str]) -> CheckpointOutcome:

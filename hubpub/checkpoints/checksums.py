@@ -1,14 +1,22 @@
-"""The `sha256sum` format, and the tree hash that is built on it."""
+"""A source file's hash, the `sha256sum` format, and the tree hash that is built on it."""
 
 import hashlib
 import re
 from collections.abc import Mapping
+from pathlib import Path
 
 from hubpub.errors import InputError
+from hubpub.plan import Blob
+from hubpub.text_files import readable
 
 SUMS = "SHA256SUMS"
 _LINE = re.compile(r"(?P<sha256>[0-9a-fA-F]{64}) [ *]?(?P<path>.+)")
 _BSD_LINE = re.compile(r"SHA256 \((?P<path>.+)\) = (?P<sha256>[0-9a-fA-F]{64})")
+
+
+def file_sha256(source: Path) -> str:
+    with readable(source):
+        return Blob.of_file(source).sha256
 
 
 def format_sums(hashes: Mapping[str, str]) -> bytes:

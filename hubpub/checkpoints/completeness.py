@@ -10,7 +10,7 @@ from hubpub.checkpoints.findings import Findings
 from hubpub.checkpoints.fingerprint import source_files
 from hubpub.checkpoints.folders import json_object
 from hubpub.checkpoints.tensor_file import CutShort, read_header
-from hubpub.checkpoints.weight_files import ADAPTER_CONFIG, LOADABLE, locate
+from hubpub.checkpoints.weight_files import ADAPTER_CONFIG, CONFIG, LOADABLE, locate
 from hubpub.errors import InputError
 
 # verl and slime, SkyRL, and DeepSpeed each write the number of the newest finished step beside the step folders.
@@ -46,7 +46,7 @@ def _trainer_sign(checkpoint: Checkpoint, step: int) -> str | None:
         return None
     # A resume in place writes the config and then the weights, while the state of the earlier save is still there.
     files = source_files(checkpoint)
-    config = _newest([path for path in files if path.name in ("config.json", ADAPTER_CONFIG)])
+    config = _newest([path for path in files if path.name in (CONFIG, ADAPTER_CONFIG)])
     weights = _newest([path for path in files if LOADABLE.fullmatch(path.name) and path.suffix != ".json"])
     if min(config, weights) > _newest([state]) + _CLOCK_SLACK_SECONDS and time.time() - weights < _REWRITE_SECONDS:
         return f"it is being saved again: the weights are newer than its {STATE}"
@@ -81,7 +81,7 @@ def _missing_part(checkpoint: Checkpoint) -> str | None:
             return f"{name} is shorter than its header says"
         except InputError:
             return None
-    config = "config.json" if weights.model else ADAPTER_CONFIG
+    config = CONFIG if weights.model else ADAPTER_CONFIG
     has_end_marker = (checkpoint.home / STATE).exists()
     return None if has_end_marker or json_object(folder / config) else f"its {config} is not complete yet"
 

@@ -5,12 +5,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from hubpub.arguments import PathArg
 from hubpub.checkpoints import gcs
 from hubpub.checkpoints.checkpoint import STATE, STEP_FOLDER, Checkpoint, named
 from hubpub.checkpoints.folders import json_object, names_in, subfolders
-from hubpub.checkpoints.options import PathArg, Steps
+from hubpub.checkpoints.options import Steps
 from hubpub.checkpoints.raw import find_raw
-from hubpub.checkpoints.weight_files import holds_weights
+from hubpub.checkpoints.weight_files import ADAPTER_CONFIG, CONFIG, holds_weights
 from hubpub.errors import InputError
 from hubpub.scratch import Scratch
 from hubpub.text_files import readable
@@ -116,16 +117,21 @@ def _existing_folder(path: Path) -> Path:
     return path
 
 
+def _is_step_folder(folder: Path) -> bool:
+    """By its own name, or by that of the folder that it links to."""
+    return any(STEP_FOLDER.fullmatch(name) for name in (folder.resolve().name, folder.name))
+
+
 def _is_checkpoint(folder: Path) -> bool:
     """A single checkpoint, as opposed to a folder of them."""
-    if STEP_FOLDER.fullmatch(folder.resolve().name) or STEP_FOLDER.fullmatch(folder.name):
+    if _is_step_folder(folder):
         return True
     inner = subfolders(folder)
     if any(STEP_FOLDER.fullmatch(child.name) for child in inner):
         return False
     if holds_weights(folder) or find_raw(folder, 0) or any(child.name in ("actor", "dist_ckpt") for child in inner):
         return True
-    has_config = not {"config.json", "adapter_config.json"}.isdisjoint(names_in(folder))
+    has_config = not {CONFIG, ADAPTER_CONFIG}.isdisjoint(names_in(folder))
     in_step = STEP_FOLDER.fullmatch(folder.absolute().parent.name)
     return bool(in_step or (has_config and not any(_walk_inside(folder, None, 2, set()))))
 
@@ -134,7 +140,7 @@ def _walk(folder: Path, mirror: gcs.Mirror | None, depth: int, seen: set[Path]) 
     if folder.resolve() in seen:
         return
     seen.add(folder.resolve())
-    if STEP_FOLDER.fullmatch(folder.resolve().name) or STEP_FOLDER.fullmatch(folder.name):
+    if _is_step_folder(folder):
         # verl keeps global_step_N/data.pt after it deletes the weights, and some trainers name log folders by step.
         checkpoint = _checkpoint_in(folder, mirror)
         if checkpoint.raw or holds_weights(checkpoint.folder) or _is_begun(folder):
@@ -154,7 +160,7 @@ def _walk_inside(folder: Path, mirror: gcs.Mirror | None, depth: int, seen: set[
 
 
 def _is_begun(folder: Path) -> bool:
-    return folder.name.startswith("checkpoint") or not {"actor", "config.json"}.isdisjoint(names_in(folder))
+    return folder.name.startswith("checkpoint") or not {"actor", CONFIG}.isdisjoint(names_in(folder))
 
 
 def _checkpoint_in(folder: Path, mirror: gcs.Mirror | None) -> Checkpoint:

@@ -15,10 +15,10 @@ from hubpub.checkpoints.hub_ids import is_hub_id
 from hubpub.checkpoints.manifest import FORMAT, Checks, FileEntry, Manifest, holds_optimizer, in_manifest_order
 from hubpub.checkpoints.options import Options
 from hubpub.checkpoints.scan import Scanned
-from hubpub.checkpoints.selection import CONFIG, LICENSE, is_needed, select
+from hubpub.checkpoints.selection import LICENSE, is_needed, select
 from hubpub.checkpoints.side_files import Edit, SideFile, read_side_file
 from hubpub.checkpoints.tensor_file import changed_while_read, dtype_counts
-from hubpub.checkpoints.weight_files import ADAPTER_CONFIG, INDEX, SINGLE, WeightFiles, locate
+from hubpub.checkpoints.weight_files import ADAPTER_CONFIG, CONFIG, INDEX, SINGLE, WeightFiles, locate
 from hubpub.checkpoints.weights import Weights, check_unmerged_adapter, inspect_included, inspect_weights
 from hubpub.plan import Blob
 from hubpub.scratch import Scratch
@@ -136,7 +136,7 @@ def _weights_entry(name: str, file: Scanned, checkpoint: Checkpoint, was_listed:
 
 def _check_names(names: list[str], folder: Path, findings: Findings) -> None:
     for name in names:
-        if not name.isprintable() or "\\" in name or secret_scan.mask(name) != name:
+        if not name.isprintable() or "\\" in name or secret_scan.holds_secret(name):
             findings.faults.append(f"{folder / name}: this name cannot be published. Rename the file.")
 
 

@@ -1,6 +1,5 @@
 """The model card: its metadata, and our block with the checkpoints and how to load them."""
 
-import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,13 +9,14 @@ from hubpub import reward_state
 from hubpub.checkpoints.collection import ROOT, Member, inside
 from hubpub.checkpoints.options import Options
 from hubpub.checkpoints.repo import read_small
-from hubpub.checkpoints.selection import CONFIG, REWARD_STATE, VOCABULARY
-from hubpub.checkpoints.weight_files import ADAPTER, ADAPTER_CONFIG
+from hubpub.checkpoints.selection import REWARD_STATE, VOCABULARY
+from hubpub.checkpoints.weight_files import ADAPTER, ADAPTER_CONFIG, CONFIG
 from hubpub.plan import Blob
 from hubpub.render.card import Card
 from hubpub.render.templates import render
 from hubpub.targets.base import Snapshot, Target
 from hubpub.targets.sources import reading
+from hubpub.text_files import object_or_empty
 
 _KEYS = ("base_model", "datasets", "library_name", "license")
 _PEFT_CLASSES = {
@@ -110,7 +110,7 @@ def _loading(member: Member, read_json: ReadJson) -> _Loading:
 
 def _model_class(config: Mapping[str, Any]) -> str:
     auto_map = config.get("auto_map")
-    offered = [name for name in _listed(list(auto_map) if isinstance(auto_map, dict) else None) if "AutoModel" in name]
+    offered = [name for name in auto_map if "AutoModel" in name] if isinstance(auto_map, dict) else []
     names = sorted(offered, key=lambda name: (name != "AutoModelForCausalLM", name == "AutoModel"))
     name = next(iter(names or _listed(config.get("architectures"))), "AutoModelForCausalLM")
     is_causal = name.endswith(("ForCausalLM", "LMHeadModel"))
@@ -128,8 +128,4 @@ def _document(path: str, writes: Mapping[str, Blob], snapshot: Snapshot) -> dict
     if isinstance(content, Path):
         with reading(content):
             content = content.read_bytes()
-    try:
-        document = json.loads(content)
-    except ValueError:
-        return {}
-    return document if isinstance(document, dict) else {}
+    return object_or_empty(content)

@@ -1,23 +1,21 @@
 """The options of a push, checked before any long work."""
 
-import hashlib
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from os import PathLike
 from pathlib import Path
 from typing import Literal
 
 from hubpub import secret_scan
+from hubpub.arguments import PathArg, several
+from hubpub.checkpoints.checksums import file_sha256
 from hubpub.checkpoints.hub_ids import is_well_formed
 from hubpub.errors import InputError
 from hubpub.text_files import readable
 
-PathArg = str | PathLike[str]
 Steps = Literal["all", "last", "best"] | frozenset[int]
 DTYPES = {"bfloat16": "BF16", "float16": "F16"}
-LAYOUTS = ("auto", "root", "collection")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +37,7 @@ class Options:
     def __post_init__(self) -> None:
         ids = [("--base-model", self.base_model), *(("--dataset", name) for name in self.datasets)]
         for flag, text in [*ids, ("--label", self.label), ("--license", self.license)]:
-            if text and secret_scan.mask(text) != text:
+            if text and secret_scan.holds_secret(text):
                 raise InputError(f"{flag} holds a secret, and would be published. Give another value.")
         for flag, text in ids:
             if text is not None and not is_well_formed(text):
@@ -80,10 +78,10 @@ def make_options(
         base_model=base_model,
         license=license and license.lower(),
         license_file=None if license_file is None else Path(license_file),
-        datasets=_several(dataset),
+        datasets=tuple(map(str, several(dataset))),
         label=label,
         dtype=dtype,
-        include=_several(include),
+        include=tuple(map(str, several(include))),
         compare_to=None if compare_to is None else Path(compare_to),
         training_view=None if training_view is None else Path(training_view),
         allow_non_finite=allow_non_finite,
@@ -99,12 +97,3 @@ def parse_steps(steps: str | int | Iterable[int]) -> Steps:
     if not parts or not all(re.fullmatch(r"[0-9]{1,18}", part) for part in parts):
         raise InputError(f"--steps {steps}: give all, last, best, or a list such as 100,200.")
     return frozenset(map(int, parts))
-
-
-def file_sha256(path: Path) -> str:
-    with readable(path), path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _several(values: str | Iterable[str]) -> tuple[str, ...]:
-    return (str(values),) if isinstance(values, str | PathLike) else tuple(map(str, values))

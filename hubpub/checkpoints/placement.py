@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from hubpub import secret_scan
 from hubpub.checkpoints.checkpoint import Checkpoint
-from hubpub.checkpoints.checksums import SUMS
+from hubpub.checkpoints.checksums import SUMS, file_sha256
 from hubpub.checkpoints.collection import COLLECTION, Member, inside, place_of
 from hubpub.checkpoints.inspection import Release
 from hubpub.checkpoints.manifest import RELEASE, Manifest, holds_optimizer, in_manifest_order
-from hubpub.checkpoints.options import Options, file_sha256
+from hubpub.checkpoints.options import Options
 from hubpub.checkpoints.repo import Repo
 from hubpub.checkpoints.selection import LICENCES, LICENSE, is_needed, matches
 from hubpub.checkpoints.weight_files import LOADABLE
@@ -41,7 +41,7 @@ def place_in_collection(checkpoint: Checkpoint) -> str:
     is_plain = run.isprintable() and run == run.strip() and not set(run) & set("/\\") and not run.startswith(".")
     if not (run and is_plain) or len(run.encode()) > _LONGEST_NAME_BYTES or run.lower() in _RESERVED:
         raise InputError(f"{checkpoint.source}: {run!r} cannot name a run's folder. Give a name with --run-id.")
-    if secret_scan.mask(run) != run:
+    if secret_scan.holds_secret(run):
         raise InputError(f"{checkpoint.source}: the run's name holds a secret. Give another with --run-id.")
     return place_of(run, checkpoint.step)
 

@@ -3,20 +3,21 @@
 import re
 from collections.abc import Iterable
 from dataclasses import replace
-from os import PathLike
 from pathlib import Path
-from typing import cast
+from typing import cast, get_args
 
+from hubpub.arguments import PathArg, several
 from hubpub.checkpoints.batch import Batch, CheckpointResult, Layout
 from hubpub.checkpoints.discovery import Found, discover
 from hubpub.checkpoints.item import Item
-from hubpub.checkpoints.options import LAYOUTS, PathArg, Steps, make_options, parse_steps
+from hubpub.checkpoints.options import Steps, make_options, parse_steps
 from hubpub.errors import InputError
 from hubpub.scratch import scratch_space
 from hubpub.targets import open_target
 from hubpub.targets.base import Target
 from hubpub.wording import count, some
 
+_LAYOUTS = get_args(Layout)
 _TAG = re.compile(r"(?!.*(\.\.|//|\.lock$))\w([\w./+-]*\w)?")
 
 
@@ -49,7 +50,7 @@ def push_checkpoint(
 
     Raises `InputError` naming every fault found, with nothing published, and `TargetError` if the target fails.
     """
-    sources = [paths] if isinstance(paths, str | PathLike) else list(paths)
+    sources = several(paths)
     options = make_options(
         base_model=base_model,
         license=license,
@@ -82,8 +83,8 @@ def push_checkpoint(
 def _check_arguments(sources: list[PathArg], layout: str, tag: str | None, to_dir: PathArg | None) -> None:
     if not sources:
         raise InputError("Give at least one PATH: a checkpoint folder, or a trainer's output folder.")
-    if layout not in LAYOUTS:
-        raise InputError(f"--layout {layout}: unknown. Give one of {', '.join(LAYOUTS)}.")
+    if layout not in _LAYOUTS:
+        raise InputError(f"--layout {layout}: unknown. Give one of {', '.join(_LAYOUTS)}.")
     check_tag(tag, to_dir)
 
 

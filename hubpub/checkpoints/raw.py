@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 
 from hubpub.checkpoints.folders import files_under, json_object
+from hubpub.checkpoints.weight_files import CONFIG
 
 # Each pattern matches a path inside the folder that the converter takes.
 _SIGNS = {
@@ -50,7 +51,7 @@ _ADAPTER_CODE = (
 
 
 def _model_code(folder: Path) -> str:
-    config = json_object(folder / "config.json")
+    config = json_object(folder / CONFIG)
     listed = config.get("architectures")
     name = str(listed[0]) if isinstance(listed, list) and listed else ""
     model = name if name.isidentifier() and "auto_map" not in config else "AutoModelForCausalLM"

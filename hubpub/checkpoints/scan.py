@@ -11,7 +11,7 @@ from typing import BinaryIO
 import xxhash
 
 from hubpub.checkpoints import floats
-from hubpub.checkpoints.options import file_sha256
+from hubpub.checkpoints.checksums import file_sha256
 from hubpub.checkpoints.tensor_file import SLICE_BYTES, Header, Tensor, encode_header, slices
 from hubpub.plan import Blob
 from hubpub.progress import Advance

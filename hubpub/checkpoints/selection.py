@@ -14,10 +14,9 @@ from hubpub.checkpoints.findings import Findings
 from hubpub.checkpoints.folders import files_under, json_object
 from hubpub.checkpoints.manifest import RELEASE
 from hubpub.checkpoints.options import Options
-from hubpub.checkpoints.weight_files import ADAPTER_CONFIG, INDEX, LOADABLE, WeightFiles
+from hubpub.checkpoints.weight_files import ADAPTER_CONFIG, CONFIG, INDEX, LOADABLE, WeightFiles
 from hubpub.text_files import readable
 
-CONFIG = "config.json"
 REWARD_STATE = "reward_state.json"
 LICENSE = "LICENSE"
 SETTINGS = re.compile(
@@ -30,7 +29,7 @@ VOCABULARY = re.compile(
 )
 TOKEN_LISTS = re.compile(r"(added_tokens|special_tokens_map|chat_template|normalizer)\.json")
 LICENCES = re.compile(r"(LICEN[CS]E|NOTICE|COPYING|USE_POLICY)([-_][\w-]+)?(\.(txt|md|rst))?", re.IGNORECASE)
-_OURS = ("readme.md", "release_manifest.json", "manifest.json", "sha256sums", ".gitattributes", ".gitignore")
+_OURS = {name.lower() for name in ("README.md", RELEASE, COLLECTION, SUMS, ".gitattributes", ".gitignore")}
 _PICKLE_SUFFIXES = (".bin", ".pt", ".pth", ".pkl", ".pickle", ".ckpt", ".joblib", ".dill", ".npy", ".npz", ".distcp")
 _PICKLE_START = re.compile(rb"\x80[\x02-\x05]|PK\x03\x04.*data\.pkl", re.DOTALL)
 _RELATIVE_IMPORT = re.compile(r"^\s*from\s+\.([\w.]*)\s+import\s+\(?([\w\s,]*)", re.MULTILINE)

@@ -12,6 +12,7 @@ from hubpub.errors import InputError
 from hubpub.text_files import read_json
 from hubpub.wording import count, some
 
+CONFIG = "config.json"
 SINGLE = "model.safetensors"
 INDEX = "model.safetensors.index.json"
 ADAPTER = "adapter_model.safetensors"

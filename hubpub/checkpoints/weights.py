@@ -15,7 +15,7 @@ from hubpub.checkpoints.options import DTYPES, Options
 from hubpub.checkpoints.scan import Scanned, Scanner, Values
 from hubpub.checkpoints.side_files import check_fixed_text
 from hubpub.checkpoints.tensor_file import Header, Tensor, read_header
-from hubpub.checkpoints.weight_files import ADAPTER, SINGLE, WeightFiles, read_headers
+from hubpub.checkpoints.weight_files import ADAPTER, CONFIG, SINGLE, WeightFiles, read_headers
 from hubpub.errors import InputError
 from hubpub.parallel import ordered_map
 from hubpub.plan import Blob
@@ -48,7 +48,7 @@ def inspect_weights(
     hash_source: bool,
 ) -> Weights:
     folder = checkpoint.folder
-    config = json_object(folder / "config.json")
+    config = json_object(folder / CONFIG)
     headers = read_headers(folder, files, findings)
     tensors = {name: tensor for header in headers.values() for name, tensor in header.tensors.items()}
     is_packed = bool(config.get("quantization_config")) or manifest.is_packed(tensors.values())
@@ -64,7 +64,7 @@ def inspect_weights(
     if headers and scanned.keys() == {*files.names, *files.weight_map.values()}:
         if files.model:
             own = {name: tensor for file in files.model for name, tensor in headers[file].tensors.items()}
-            soundness.check_model(folder / "config.json", config, own, scanner.values, findings)
+            soundness.check_model(folder / CONFIG, config, own, scanner.values, findings)
         if files.is_shadowed:
             _check_shadow(folder / SINGLE, tensors, scanner.values, scratch, findings)
         if options.compare_to:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from hubpub.errors import InputError
-from hubpub.readers.files import natural_order
+from hubpub.ordering import natural_order
 from hubpub.run import Reading
 from hubpub.text_files import readable
 

@@ -1,11 +1,11 @@
 """The kinds of file that trainers write, and the set of them that makes one run."""
 
-import re
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
 
 from hubpub.errors import InputError
+from hubpub.ordering import natural_order
 from hubpub.text_files import utf8_pieces
 
 
@@ -32,11 +32,6 @@ class RunFiles:
 
     def of(self, *kinds: Kind) -> list[Path]:
         return sorted((path for path, kind in self.kinds.items() if kind in kinds), key=natural_order)
-
-
-def natural_order(path: Path) -> list[str | int]:
-    """Trainers do not pad the numbers in their names, and 10 comes after 9."""
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", str(path)))]
 
 
 def head(path: Path, size: int = 2**16) -> bytes:

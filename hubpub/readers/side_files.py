@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec import structs
 
 from hubpub.errors import InputError
-from hubpub.readers.files import natural_order
+from hubpub.ordering import natural_order
 from hubpub.run import Lineage, Row, Run
 from hubpub.text_files import read_json
 

@@ -1,6 +1,5 @@
 """Undo what the Trainer's TensorBoard callback does to a row: a scalar for each key, under `train/` or `eval/`."""
 
-import json
 import re
 from functools import lru_cache
 from itertools import groupby
@@ -9,6 +8,7 @@ from operator import itemgetter
 from hubpub.readers import events
 from hubpub.readers.trainer_state import mode_of
 from hubpub.run import Logged, Reading, Row
+from hubpub.text_files import object_or_empty
 
 TAGS = re.compile(rb"args/text_summary|train/(epoch|loss|reward)|eval/(loss|runtime)")
 # Where tokens are counted, these follow the epoch. So does a `train_runtime`, if the speed comes right after it.
@@ -47,11 +47,7 @@ def rows(launch: events.EventFile, reading: Reading) -> list[Logged]:
 
 def json_text(launch: events.EventFile, name: str) -> Row:
     """The training arguments (`args`) or the `model_config`, once the rows have been read."""
-    try:
-        content = json.loads(launch.texts.get(f"{name}/text_summary", "{}"))
-    except ValueError:
-        return {}
-    return content if isinstance(content, dict) else {}
+    return object_or_empty(launch.texts.get(f"{name}/text_summary", "{}"))
 
 
 @lru_cache(maxsize=4096)

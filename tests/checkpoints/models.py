@@ -48,10 +48,6 @@ def flip_last_bit(path):
     path.write_bytes(content)
 
 
-def tree(folder):
-    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
 def entry(folder, name):
     return next(file for file in read(folder / "release_manifest.json")["files"] if file["path"] == name)
 

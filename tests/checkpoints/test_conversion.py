@@ -14,8 +14,8 @@ from tests.checkpoints.models import (
     edit_tensors,
     read,
     shard,
-    tree,
 )
+from tests.folders import contents
 
 
 def test_a_tensor_of_several_slices_is_converted_and_integers_stay(model, out):
@@ -40,7 +40,7 @@ def test_the_index_is_updated(sharded, out):
 def test_weights_of_that_dtype_keep_their_bytes(out):
     push_checkpoint(SHARDED, to_dir=out, dtype="bfloat16")
     assert read(out / "release_manifest.json")["weight_conversion"] == "none"
-    assert all(tree(out)[name] == tree(SHARDED)[name] for name in (shard(1), "config.json"))
+    assert all(contents(out)[name] == contents(SHARDED)[name] for name in (shard(1), "config.json"))
 
 
 def test_an_overflow_is_refused(model, out):

@@ -19,8 +19,8 @@ from tests.checkpoints.models import (
     flip_last_bit,
     read,
     shard,
-    tree,
 )
+from tests.folders import contents
 
 
 def refused(source, out, **flags):
@@ -119,7 +119,7 @@ def test_a_vocabulary_may_look_like_keys(model, out):
     tokenizer["model"]["vocab"] |= {"AKIA" + "A" * 16: 900, "-----BEGIN " + "PRIVATE KEY-----": 901, "/usr/bin": 902}
     edit_json(model / "tokenizer.json", **tokenizer)
     assert push_checkpoint(model, to_dir=out).changed
-    assert tree(out)["tokenizer.json"] == tree(model)["tokenizer.json"]
+    assert contents(out)["tokenizer.json"] == contents(model)["tokenizer.json"]
     edit_json(model / "tokenizer.json", note="AKIA" + "B" * 16)
     assert "secret" in refused(model, out.with_name("other"))
 

@@ -9,8 +9,8 @@ from hubpub import InputError, push_checkpoint, verify
 from tests.checkpoints.models import (
     RUN_A,
     entry,
-    tree,
 )
+from tests.folders import contents
 
 
 @pytest.fixture
@@ -20,7 +20,7 @@ def bucket(monkeypatch):
     monkeypatch.setenv("STORAGE_EMULATOR_HOST", f"http://127.0.0.1:{port}")
     with server.create_server("127.0.0.1", port, in_memory=True, default_bucket="lab"):
         bucket = Client(project=None).bucket("lab")
-        for name, content in tree(RUN_A).items():
+        for name, content in contents(RUN_A).items():
             if name.startswith("checkpoint"):
                 bucket.blob(f"out/run-a/{name}").upload_from_string(content)
         bucket.blob("out/run-a/checkpoint-8/optimizer.pt").upload_from_string(b"large")

@@ -5,8 +5,8 @@ from tests.checkpoints.models import (
     RUN_B,
     SHARDED,
     read,
-    tree,
 )
+from tests.folders import contents
 
 REPO = "lab/model"
 
@@ -38,7 +38,7 @@ def test_a_tag_pins_the_release_and_is_never_moved(cli, hub):
 def test_another_writer_gets_in_first(hub, tmp_path):
     push_checkpoint([RUN_A / "checkpoint-4"], repo_id=REPO, layout="collection")
     push_checkpoint(RUN_A, to_dir=tmp_path / "theirs")
-    hub.fail("commit", lambda: hub.repo(REPO).commit(tree(tmp_path / "theirs")))
+    hub.fail("commit", lambda: hub.repo(REPO).commit(contents(tmp_path / "theirs")))
     push_checkpoint(RUN_B, repo_id=REPO)
     copy_of_repo = hub.repo(REPO).materialise(tmp_path / "copy")
     assert [one["step"] for one in read(copy_of_repo / "MANIFEST.json")["checkpoints"]] == [4, 8, 12, 16]

@@ -4,7 +4,8 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from hubpub import push_checkpoint
-from tests.checkpoints.models import RUN_A, copy, edit_json, entry, read, tree
+from tests.checkpoints.models import RUN_A, copy, edit_json, entry, read
+from tests.folders import contents
 
 PATH = "/home/someone/run"
 
@@ -14,7 +15,7 @@ def test_a_path_goes_wherever_it_stands(model, out):
     edit_json(model / "config.json", labels={"source": PATH}, **leftovers)
     (model / "reward_state.json").write_text(json.dumps({"prompts": {"run_dir": PATH}}))
     push_checkpoint(model, to_dir=out)
-    assert [name for name, content in tree(out).items() if PATH.encode() in content] == []
+    assert [name for name, content in contents(out).items() if PATH.encode() in content] == []
     assert entry(out, "config.json")["removed_non_inference_keys"] == sorted([*leftovers, "labels.source"])
 
 

@@ -22,8 +22,8 @@ from tests.checkpoints.models import (
     flip_last_bit,
     read,
     shard,
-    tree,
 )
+from tests.folders import contents
 
 RELEASE_KEYS = {
     *("base_model", "files", "format", "optimizer_states_included", "scale", "source_training_view_sha256"),
@@ -39,23 +39,23 @@ def test_one_checkpoint_goes_to_the_root_with_only_what_inference_needs(tmp_path
     source = copy(RUN_A / "checkpoint-4", tmp_path / "checkpoint-4")
     (source / "training_args.bin").write_bytes(pickle.dumps({"hub_token": TOKEN}))
     (tmp_path / "view").write_text("rows")
-    before = tree(source)
+    before = contents(source)
     result = push_checkpoint(
         source, to_dir=out, license="MIT", license_file=tmp_path / "view", training_view=tmp_path / "view"
     )
     manifest = read(out / "release_manifest.json")
     assert result.checkpoints[0].left_out == ("trainer_state.json", "training_args.bin")
     assert manifest.keys() == RELEASE_KEYS
-    assert {file["path"] for file in manifest["files"]} == tree(out).keys() - {"README.md", "release_manifest.json"}
-    assert all(hashlib.sha256(tree(out)[file["path"]]).hexdigest() == file["sha256"] for file in manifest["files"])
+    assert {file["path"] for file in manifest["files"]} == contents(out).keys() - {"README.md", "release_manifest.json"}
+    assert all(hashlib.sha256(contents(out)[file["path"]]).hexdigest() == file["sha256"] for file in manifest["files"])
     assert manifest["source_training_view_sha256"] == entry(out, "LICENSE")["sha256"]
     assert entry(out, "config.json")["removed_non_inference_keys"] == ["use_cache"]
     assert entry(out, "config.json")["source_sha256"] == hashlib.sha256(before["config.json"]).hexdigest()
     assert entry(out, "model.safetensors")["dtypes"] == {"F32": 24}
     assert "padding_side" not in read(out / "tokenizer_config.json")
-    assert tree(out)["generation_config.json"] == before["generation_config.json"]
+    assert contents(out)["generation_config.json"] == before["generation_config.json"]
     assert metadata(out) == {"library_name": "transformers", "license": "mit"}
-    assert tree(source) == before
+    assert contents(source) == before
 
 
 def test_two_runs_give_one_collection_in_any_order(tmp_path, out):
@@ -63,7 +63,7 @@ def test_two_runs_give_one_collection_in_any_order(tmp_path, out):
     push_checkpoint(RUN_B, to_dir=out, base_model="lab/base")
     push_checkpoint(RUN_B, to_dir=tmp_path / "other", base_model="lab/base")
     push_checkpoint(RUN_A, to_dir=tmp_path / "other", license="mit")
-    assert tree(out) == tree(tmp_path / "other")
+    assert contents(out) == contents(tmp_path / "other")
     collection = read(out / "MANIFEST.json")
     assert [one["step"] for one in collection["checkpoints"]] == [4, 8, 12, 16]
     assert (collection["file_count"], collection["validation"]["source_tensor_comparison"]) == (24, None)
@@ -179,7 +179,7 @@ def test_a_hub_cache_snapshot_is_followed(tmp_path, out):
     for path in SHARDED.iterdir():
         (snapshot / path.name).symlink_to(os.path.relpath(path, snapshot))
     push_checkpoint(snapshot, to_dir=out)
-    assert tree(out)[shard(2)] == (SHARDED / shard(2)).read_bytes() and not (out / shard(2)).is_symlink()
+    assert contents(out)[shard(2)] == (SHARDED / shard(2)).read_bytes() and not (out / shard(2)).is_symlink()
 
 
 def test_checksums_that_came_with_the_source_are_checked(model, out, tmp_path):

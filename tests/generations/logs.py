@@ -3,11 +3,8 @@
 import json
 
 import hubpub
-
-
-def write_log(path, rows):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+from tests.folders import contents as contents
+from tests.folders import write_lines as write_log
 
 
 def write_run(folder, metrics=None, generations=None, **side_files):
@@ -38,10 +35,6 @@ def column(folder, config, *names):
 
 def summary(folder, run_id):
     return json.loads((folder / "runs" / run_id / "run_summary.json").read_text())
-
-
-def contents(folder):
-    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def same(want, got):

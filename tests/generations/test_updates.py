@@ -147,6 +147,14 @@ def test_a_newer_format_is_refused(path, hub, tmp_path, out, push):
     assert contents(out) == before
 
 
+def test_verify_names_an_interrupted_push_once(tmp_path, out, push):
+    push(write_run(tmp_path / "a", train([1])))
+    (out / ".hubpub-commit").mkdir()
+    (out / ".hubpub-commit/journal.json").write_text('{"format_version": 1}')
+    (problem,) = hubpub.verify(out).problems
+    assert "interrupted" in problem.detail
+
+
 def test_verify_names_every_fault_of_a_dataset(cli, tmp_path, out, push):
     push(write_run(tmp_path / "a", train([1]), completions([1])))
     assert cli("verify", out).code == 0

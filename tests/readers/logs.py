@@ -15,16 +15,7 @@ from tensorboard.compat.proto.event_pb2 import Event
 from hubpub import jsonl
 from hubpub.readers import find_sources
 from hubpub.run import JsonLines, Reading
-
-
-def write(path, content):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return path
-
-
-def write_lines(path, rows):
-    return write(path, "".join(json.dumps(row) + "\n" for row in rows))
+from tests.folders import write
 
 
 def _record(event):

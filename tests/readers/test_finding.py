@@ -7,7 +7,8 @@ import pytest
 from hubpub.errors import InputError
 from hubpub.readers import FORMATS, find_sources
 from tests import DATA
-from tests.readers.logs import Read, Trainer, write, write_events, write_lines
+from tests.folders import write, write_lines
+from tests.readers.logs import Read, Trainer, write_events
 
 ROW = {"step": 1, "reward": 0.5}
 

@@ -7,7 +7,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests import DATA, check_dataset
-from tests.readers.logs import Trainer, steps, write, write_lines
+from tests.folders import write, write_lines
+from tests.readers.logs import Trainer, steps
 
 CHAIN = DATA / "trl/trl-chain"
 

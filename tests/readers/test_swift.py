@@ -4,7 +4,8 @@ import pytest
 
 from hubpub.errors import InputError
 from hubpub.run import Lineage
-from tests.readers.logs import Read, Trainer, steps, write, write_lines
+from tests.folders import write, write_lines
+from tests.readers.logs import Read, Trainer, steps
 
 
 def metrics(step, **values):

@@ -8,7 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from hubpub.errors import InputError
-from tests.readers.logs import Read, steps, write, write_lines
+from tests.folders import write, write_lines
+from tests.readers.logs import Read, steps
 
 CLEAN = "Step,reward,tokens,note\n1,0.5,1200,a b\n2,-1.25,,é\n"
 ROWS = [

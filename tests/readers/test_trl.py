@@ -7,7 +7,8 @@ import pytest
 
 from hubpub.errors import InputError
 from tests import DATA
-from tests.readers.logs import Read, Trainer, steps, write, write_events
+from tests.folders import write
+from tests.readers.logs import Read, Trainer, steps, write_events
 
 
 @pytest.fixture

@@ -4,7 +4,8 @@ import pytest
 
 from hubpub.errors import InputError
 from hubpub.readers import find_sources
-from tests.readers.logs import Read, steps, write, write_events, write_lines
+from tests.folders import write, write_lines
+from tests.readers.logs import Read, steps, write_events
 
 SCORE, VALIDATION = "critic/score/mean", "val-core/openai/gsm8k/acc/mean@1"
 RAY = "\x1b[36m(TaskRunner pid=7)\x1b[0m "
