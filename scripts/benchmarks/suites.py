@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import pyarrow.parquet as pq
+
 from scripts.benchmarks.measure import BIN, Command, alternate, remove, run
 from tests.loopback import Hub, environment
 
@@ -67,6 +69,12 @@ class Bench:
             remove(store, home)
 
 
+def require(holds: bool, otherwise: str) -> None:
+    """A command that did less than its work would meet its goal."""
+    if not holds:
+        sys.exit(f"The measurement is void: {otherwise}.")
+
+
 def convert(bench: Bench) -> Iterator[Goal]:
     clean, messy = bench.log("clean"), bench.log("messy", "--messy")
     shuffled = bench.made("shuffled", "inputs", "shuffled", "{}", clean)
@@ -81,7 +89,10 @@ def convert(bench: Bench) -> Iterator[Goal]:
     ours = {"messy": bench.to_dir(messy), "shuffled": bench.to_dir(shuffled), "clean": bench.to_dir(clean)}
     figures = alternate(peers | ours | {"again": bench.to_dir(clean, lambda: None)}, bench.rounds)
     fastest = min(figures[name].seconds for name in PEERS)
-    size = (bench.folder / "out/runs/clean/generations.parquet").stat().st_size
+    published = bench.folder / "out/runs/clean/generations.parquet"
+    for table in (published, *outputs.values()):
+        require(pq.read_metadata(table).num_rows == bench.rows, f"{table} does not hold every row")
+    size = published.stat().st_size
     smallest = min(path.stat().st_size for path in outputs.values())
     print(f"  Parquet: ours {size / 1e6:.0f} MB, the smallest peer's {smallest / 1e6:.0f} MB")
     remove(*outputs.values())
@@ -111,6 +122,7 @@ def growth(bench: Bench) -> Iterator[Goal]:
                 log.writelines(itertools.islice(lines, rows))
             before = hub.xet.new_bytes
             print(f"  {name}: {run(bench.hubpub('push-generations', live, '--repo-id', 'lab/live', **variables))}")
+            require(hub.xet.new_bytes > before, "the push sent nothing over Xet")
         size = hub.repo("lab/live").at().files["runs/live/generations.parquet"].size
         yield Goal("Grown by 1%, new Xet chunks", 100 * (hub.xet.new_bytes - before) / size, 10, "%")
     remove(live)
@@ -138,6 +150,7 @@ def crowd(bench: Bench) -> Iterator[Goal]:
             for name in ("empty", "full")
         }
         figures = alternate(commands, bench.rounds)
+        require(bool(hub.downloads()), "the Hub recorded no download, not even of the index")
         downloads = sum(path.endswith("generations.parquet") for path in hub.downloads())
     remove(others)
     yield Goal(f"Into {OTHER_RUNS} runs, against an empty repo", figures["full"].seconds / figures["empty"].seconds, 2)
@@ -166,9 +179,9 @@ def checkpoint(bench: Bench) -> Iterator[Goal]:
 
 
 def start(bench: Bench) -> Iterator[Goal]:
-    offline = environment("http://127.0.0.1:9")
-    commands = {name: Command([BIN / name, "--help"], environment=offline) for name in ("hf", "hubpub")}
-    figures = alternate(commands, 3 * bench.rounds)
+    with bench.hub() as (_, variables):
+        commands = {name: Command([BIN / name, "--help"], environment=variables) for name in ("hf", "hubpub")}
+        figures = alternate(commands, 3 * bench.rounds)
     yield Goal("`hubpub --help`, against `hf --help`", figures["hubpub"].seconds / figures["hf"].seconds, 1.2)
 
 
