@@ -21,6 +21,9 @@ _is_allowed = False
 def allow() -> None:
     global _is_allowed
     _is_allowed = sys.platform == "linux"
+    if _is_allowed:
+        # A launcher may have left this ignored, and then no child can be waited for.
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
 
 
 @contextmanager

@@ -65,17 +65,23 @@ def _checkpoints_of(
         with readable(Path(paths[0] if paths else "")):
             kept = [path for path in paths if isinstance(path, str) or is_worth_searching(path)]
             steps = "all" if table.steps == "last" else table.steps
-            return discover(
+            found = discover(
                 kept, scratch, steps=steps, run_id=table.run_id, step=table.step, to_dir=job.destination.folder
             )
+            return replace(found, checkpoints=tuple(_wanted(found, table, excluded)))
 
     paths: list[Path | str] = [pattern.text for pattern in table.patterns if gcs.is_url(pattern.text)]
     paths += [path for pattern in table.patterns for path in pattern.matches() if not is_within(path, excluded)]
     found = search_apart(search, paths, partial(tally.add_unsearchable, job))
+    nothing_yet = [f"{table.place}: its paths hold no checkpoint to publish yet."]
+    tally.notes += found.notes if found.checkpoints else nothing_yet
+    return list(found.checkpoints)
+
+
+def _wanted(found: Found, table: CheckpointsTable, excluded: list[Path]) -> list[Checkpoint]:
     checkpoints = [one for one in found.checkpoints if not is_within(one.folder, excluded)]
     if table.prepare:
         checkpoints = list(map(as_raw, checkpoints))
-    tally.notes += found.notes if checkpoints else [f"{table.place}: its paths hold no checkpoint to publish yet."]
     return _from_last_complete(checkpoints) if table.steps == "last" else checkpoints
 
 

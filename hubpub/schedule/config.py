@@ -13,6 +13,11 @@ from hubpub.schedule.tables import Destination, Table, expanded, make_table
 from hubpub.text_files import utf8_pieces
 
 FORMAT_VERSION = 1
+# A flag, and its value if that cannot be the sentence's next word: NAME, NS/NAME, bfloat16, apache-2.0.
+_FLAG = re.compile(
+    r"(?<![\w/-])--(?P<name>[a-z]+(?:-[a-z]+)*)(?![\w/=-])"
+    r"(?: (?P<value>[A-Z][A-Z/_]*|[a-z-]*\d+(?:\.\d+)?)(?![\w@\[-]))?"
+)
 
 
 @dataclass(frozen=True)
@@ -51,11 +56,18 @@ def as_keys(message: str) -> str:
     """The commands' messages name flags, which a config spells as keys."""
 
     def respell(flag: re.Match[str]) -> str:
-        key = flag[1].replace("-", "_")
+        key, value = flag["name"].replace("-", "_"), flag["value"]
         kind = next((table[key] for table in keys.KEYS.values() if key in table), None)
-        return flag[0] if kind is None else f"`{key} = true`" if kind is keys.SWITCH else f"`{key}`"
+        # A table has no choice of layout, so that advice is for push-checkpoint.
+        if kind is None or key == "layout":
+            return flag[0]
+        if kind is keys.SWITCH:
+            return f"`{key} = true`" + (f" {value}" if value else "")
+        if not value:
+            return f"`{key}`"
+        return f"`{key} = {value}`" if kind is keys.STEP else f'`{key} = "{value}"`'
 
-    return re.sub(r"(?<![\w/-])--([a-z]+(?:-[a-z]+)*)(?![\w/=-])", respell, message)
+    return _FLAG.sub(respell, message)
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import glob
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
@@ -14,6 +15,8 @@ from hubpub.errors import HubpubError
 P = TypeVar("P")
 T = TypeVar("T")
 _WILDCARD = re.compile(r"[*?]")
+# Trackers keep copies of a run's logs, and only root may read a volume's lost+found.
+_NEVER_MEANT = frozenset({"wandb", "swanlog", "mlruns", "lost+found"})
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,9 @@ class Pattern:
         # The folder that the glob starts from is no pattern, whatever its name.
         start, rest = self._split()
         names = {rest, *glob.glob(rest, root_dir=start, recursive=True)}  # noqa: PTH207 (leaves out hidden names)
-        return sorted(path for path in {start / name for name in names} if os.path.exists(path))  # noqa: PTH110
+        unmeant = _NEVER_MEANT.difference(Path(rest).parts) if self.takes_any_file else frozenset()
+        paths = {start / name for name in names if unmeant.isdisjoint(Path(name).parts)}
+        return _without_aliases(filter(os.path.exists, paths))
 
     def starts_in(self, folder: Path) -> bool:
         start, rest = self._split()
@@ -47,6 +52,18 @@ class Pattern:
         return (self.config_folder, self.text) if home == first else (Path(home), rest)
 
 
+def _without_aliases(paths: Iterable[Path]) -> list[Path]:
+    """A link such as `latest` would publish a run's checkpoints a second time, under its own name."""
+    kept = []
+    fewest_links: dict[Path, int] = {}
+    for links, path in sorted((sum(map(os.path.islink, (path, *path.parents))), path) for path in paths):
+        real = Path(os.path.realpath(path))
+        if all(fewest_links.get(place, links) == links for place in (real, *real.parents)):
+            fewest_links[real] = links
+            kept.append(path)
+    return sorted(kept)
+
+
 def is_within(path: Path, folders: Iterable[Path]) -> bool:
     return any(Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder)) for folder in folders)
 
@@ -56,16 +73,29 @@ def off_limits(patterns: Sequence[Pattern], target_folders: Iterable[Path]) -> l
     return [folder for folder in target_folders if not any(pattern.starts_in(folder) for pattern in patterns)]
 
 
-def search_apart(search: Callable[[list[P]], T], paths: list[P], set_aside: Callable[[P, HubpubError], None]) -> T:
-    """Search all paths at once, since several may make up one run, but without those that fail by themselves."""
-    try:
-        return search(paths)
-    except HubpubError:
-        sound = []
-    for path in paths:
+def search_apart(
+    search: Callable[[list[P]], T],
+    paths: list[P],
+    set_aside: Callable[[P, HubpubError], None],
+    split: Callable[[P], list[P]] = lambda _: [],
+) -> T:
+    """Search all paths at once, since several may make up one run, but without those that fail by themselves.
+
+    Where the fault lies in some of the parts that `split` gives for a path, only those are set aside.
+    """
+
+    def sound_parts(path: P) -> list[P]:
         try:
             search([path])
-            sound.append(path)
         except HubpubError as error:
+            parts = split(path)
+            sound = [kept for part in parts for kept in sound_parts(part)]
+            if sound != parts:
+                return sound
             set_aside(path, error)
-    return search(sound)
+            return []
+        return [path]
+
+    with suppress(HubpubError):
+        return search(paths)
+    return search([kept for path in paths for kept in sound_parts(path)])

@@ -1,5 +1,6 @@
 """The [[generations]] tables of one target, as one commit."""
 
+import os
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -16,7 +17,7 @@ from hubpub.run import Reading, Run, Source
 from hubpub.schedule.config import Job
 from hubpub.schedule.live_files import Watch
 from hubpub.schedule.outcomes import PUBLISHED, UNCHANGED, SyncItem, Tally, item_of
-from hubpub.schedule.patterns import is_within, off_limits, search_apart
+from hubpub.schedule.patterns import Pattern, is_within, off_limits, search_apart
 from hubpub.schedule.tables import RunsTable
 from hubpub.scratch import Scratch, scratch_space
 from hubpub.targets.base import Snapshot, Target
@@ -82,7 +83,7 @@ def _sources_of(table: RunsTable, job: Job, excluded: list[Path], tally: Tally) 
     }
 
     def may_hold_run(path: Path) -> bool:
-        if is_named[path] or path.is_dir():
+        if is_named.get(path) or path.is_dir():
             return path.exists()
         try:
             return path.is_file() and formats.kind_of(path, chosen, is_named=False) is not None
@@ -93,9 +94,22 @@ def _sources_of(table: RunsTable, job: Job, excluded: list[Path], tally: Tally) 
         with readable(paths[0] if paths else Path()):
             return find_sources(filter(may_hold_run, paths), table.format, allow_none=True)
 
-    found = search_apart(search, list(is_named), partial(tally.add_unsearchable, job))
-    sources = [source for source in found if not is_within(source.path, excluded)]
-    if not sources:
+    def split(path: Path) -> list[Path]:
+        # Links inside a match are not opened, since they may lead in a circle.
+        may_open = path in is_named or not os.path.islink(path)  # noqa: PTH114 (never raises)
+        return [part for part in Pattern("*", path).matches() if not is_within(part, excluded)] if may_open else []
+
+    def set_aside(path: Path, error: HubpubError) -> None:
+        incomplete.update(map(os.path.realpath, path.parents))
+        tally.add_unsearchable(job, path, error)
+
+    # A run that has a part set aside would be published without that part's rows.
+    incomplete: set[str] = set()
+    found = search_apart(search, list(is_named), set_aside, split)
+    sources = [
+        one for one in found if not is_within(one.path, excluded) and os.path.realpath(one.path) not in incomplete
+    ]
+    if not sources and not incomplete:
         tally.notes.append(f"{table.place}: its paths hold no run yet.")
     return sources
 

@@ -41,7 +41,7 @@ def test_a_table_takes_every_option_of_its_command_and_the_docs_name_it(kind, co
         (table("generations", revision="v1"), "`revision` needs `repo_id`"),
         (table("checkpoints", step=True), "whole number"),
         (table("checkpoints", steps="first"), "give all, last, best"),
-        (table("checkpoints", dtype="int4"), "`dtype` int4"),
+        (table("checkpoints", dtype="int4"), '`dtype = "int4"`'),
         (table("checkpoints", layout="root"), "collection layout"),
         (table("checkpoints", license_file="absent"), "no such file"),
         (table("checkpoints", prepare="merge {source} {target}"), "no shell runs it"),

@@ -63,3 +63,12 @@ def test_sigterm_ends_a_pass_that_waits_for_the_hub(config, start, hub, outputs,
     process.terminate()
     assert json.loads(process.communicate(timeout=PATIENCE_SECONDS)[0])["passes"] == 0
     assert process.returncode == 0 and not any(temporary.iterdir()) and not hub.repo("lab/runs").pushes()
+
+
+def test_children_are_waited_for_though_the_scheduler_ignores_their_signal(start, config, outputs, verl):
+    write_run(outputs / "run", train([1, 2]))
+    verl(1)
+    tables = table("generations"), table("checkpoints", prepare=python("merge(); sys.exit(7)"))
+    process = start("sync", config(*tables), preexec_fn=lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN))
+    out, err = process.communicate()
+    assert "exited with code 7" in err and out.splitlines()[-1] == "1 failed, 1 published"
