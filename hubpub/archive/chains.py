@@ -1,5 +1,6 @@
 """A chain's files: the metrics of its main line, each step once, and their curves."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -9,7 +10,7 @@ import pyarrow as pa
 
 from hubpub.archive import measures, records
 from hubpub.archive.records import RunRecord
-from hubpub.archive.restarts import RowKey, current_rows, row_keys
+from hubpub.archive.restarts import current_rows, steps_by_mode
 from hubpub.archive.state import Entry
 from hubpub.rewards import find_curves
 from hubpub.run import METRICS
@@ -54,21 +55,18 @@ def signature(line: Sequence[RunRecord]) -> str:
 
 def stretches(line: Sequence[Entry]) -> list[Stretch]:
     resume_steps = [entry.record.placed.resume_step for entry in line[1:]]
-    covered: set[tuple[int | None, str]] = set()
+    covered: dict[str, np.ndarray] = defaultdict(lambda: np.empty(0, np.int64))
     found = []
     for position, entry in enumerate(line):
         until = min((step for step in resume_steps[position:] if step is not None), default=None)
         metrics = entry.table(METRICS)
-        keys = row_keys(metrics)
-        current = current_rows(keys)
-        kept = current & np.array([_is_in_line(key, until, covered) for key in keys], bool)
-        covered.update((key.step, key.mode) for key, is_kept in zip(keys, kept, strict=True) if is_kept)
+        current = current_rows(metrics)
+        kept = current.copy()
+        for mode, rows, steps in steps_by_mode(metrics):
+            kept[rows] &= ~np.isin(steps, covered[mode]) & (until is None or steps <= until)
+            covered[mode] = np.concatenate([covered[mode], steps[kept[rows]]])
         found.append(Stretch(entry, metrics, kept, until, int((~current).sum())))
     return found
-
-
-def _is_in_line(key: RowKey, until: int | None, covered: set[tuple[int | None, str]]) -> bool:
-    return key.step is None or ((until is None or key.step <= until) and (key.step, key.mode) not in covered)
 
 
 def drawing(chain_id: str, line: Sequence[Stretch]) -> Callable[[], bytes]:

@@ -4,11 +4,13 @@ A row is left out only on evidence that its step was done again, since logs are 
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from itertools import compress, pairwise
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from hubpub.tables import kinds as k
 from hubpub.tables.fixed_columns import is_training
@@ -31,7 +33,17 @@ class RowKey(NamedTuple):
     labels: tuple[str | None, ...]
 
 
-def row_keys(table: Table) -> list[RowKey]:
+def steps_by_mode(table: Table) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """For each mode, the positions and the steps of its rows that have one."""
+    if not table.parts:
+        return
+    rows = pa.concat_tables(part.read([STEP, MODE]) for part in table.parts)
+    for mode in pc.unique(rows[MODE]).to_pylist():
+        chosen = pc.and_(pc.equal(rows[MODE], mode), rows[STEP].is_valid())
+        yield mode, np.flatnonzero(chosen.to_numpy()), rows[STEP].filter(chosen).to_numpy()
+
+
+def _row_keys(table: Table) -> list[RowKey]:
     fields: list[frozenset[str]] = []
     texts: dict[str, list[str | None]] = {name: [] for name, kind in table.kinds.items() if kind == k.TEXT}
     for part in table.parts:
@@ -51,9 +63,12 @@ def row_keys(table: Table) -> list[RowKey]:
     return [RowKey(step, mode, names, tuple(values)) for step, mode, names, *values in keys]
 
 
-def current_rows(keys: list[RowKey]) -> np.ndarray:
+def current_rows(table: Table) -> np.ndarray:
     """A mask of the rows that no later attempt superseded."""
-    keep = np.ones(len(keys), bool)
+    keep = np.ones(table.rows, bool)
+    if all(len(np.unique(steps)) == len(steps) for _, _, steps in steps_by_mode(table)):
+        return keep
+    keys = _row_keys(table)
     restarts = _restarts(keys)
     redone_from = None
     for index in reversed(range(len(keys))):

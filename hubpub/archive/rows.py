@@ -18,6 +18,7 @@ from hubpub.run import GENERATIONS
 from hubpub.scratch import scratch_space
 from hubpub.tables.batch import decode
 from hubpub.tables.conform import restore
+from hubpub.tables.kinds import Kinds
 from hubpub.targets import open_target
 from hubpub.wording import some
 
@@ -34,12 +35,16 @@ def read_rows(
 ) -> Iterator[dict[str, Any]]:
     """Stream a published table's rows as they were logged, with `json_fields` and `other_fields` undone.
 
+    `folder` may also be one table's Parquet file.
     `config` is `generations`, `metrics` or `chain_metrics`. A row has every column of its config, with None for
     a key that it lacked; spread objects stay as `name/key`; `timestamp_utc` is ISO text.
     All rows come from one state of the repo: if a push changes a folder meanwhile, `TargetError` is raised.
     """
     if config not in layout.CONFIGS:
         raise InputError(f"There is no config {config!r}. Choose from {some(layout.CONFIGS)}.")
+    if folder is not None and repo_id is None and Path(folder).is_file():
+        yield from _rows_of(Path(folder), {}, run_id)
+        return
     with scratch_space() as scratch, ExitStack() as held:
         target = open_target("dataset", scratch, repo_id=repo_id, folder=folder, revision=revision)
         snapshot = held.enter_context(target.snapshot())
@@ -52,11 +57,17 @@ def read_rows(
             held.close()
         for path, file in zip(paths, files, strict=True):
             kinds = index.runs[path.split("/")[1]].tables[config].kinds if config in layout.TABLES else {}
-            with pq.ParquetFile(file) as table:
-                for batch in table.iter_batches(_ROWS_AT_A_TIME):
-                    yield from (
-                        row for row in decode(restore(pa.table(batch), kinds)) if run_id in (None, row["run_id"])
-                    )
+            yield from _rows_of(file, kinds, run_id)
+
+
+def _rows_of(file: Path, kinds: Kinds, run_id: str | None) -> Iterator[dict[str, Any]]:
+    try:
+        table = pq.ParquetFile(file)
+    except pa.ArrowInvalid:
+        raise InputError(f"{file} is not a Parquet file. Give a published table, or the dataset's folder.") from None
+    with table:
+        for batch in table.iter_batches(_ROWS_AT_A_TIME):
+            yield from (row for row in decode(restore(pa.table(batch), kinds)) if run_id in (None, row.get("run_id")))
 
 
 def _unchanged(stamps: dict[Path, str]) -> Iterator[Path]:

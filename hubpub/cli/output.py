@@ -2,12 +2,14 @@
 
 import dataclasses
 import json
+import os
 import re
 import sys
 from collections.abc import Iterable
 from typing import Any, TextIO
 
 from hubpub import secret_scan, strict_json
+from hubpub.errors import TargetError
 from hubpub.results import Changes
 
 LISTED_FILES = 12
@@ -55,4 +57,10 @@ def show_changes(changes: Changes) -> None:
 
 def _write(stream: TextIO, text: str) -> None:
     encoding = stream.encoding or "utf-8"
-    print(printable(text).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+    try:
+        print(printable(text).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+    except OSError as error:
+        # A closed pipe or a log on a full disk must not stop a push. What is still buffered goes nowhere.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        if stream is sys.stdout and not isinstance(error, BrokenPipeError):
+            raise TargetError(f"The work is done, but its result could not be printed: {error.strerror}.") from error

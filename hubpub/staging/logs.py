@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -29,6 +30,7 @@ from hubpub.tables.sorting import merged, sorted_rows
 MOST_WORKERS = 8
 MAX_PART_BYTES = 48 * 2**20
 _SAMPLE_GAPS = 8
+_MOST_UNFIT_LINES = 1000
 _ROWS_PER_BATCH = bulk.MAX_CELLS // MAX_COLUMNS
 
 
@@ -138,7 +140,7 @@ class _Chunk:
             return None
         if parsed := bulk.parse(block, self._shape, rules):
             return parsed
-        sample = self._sample + list(_parsed(self._shape.unfit_lines(block.data)))
+        sample = self._sample + list(_parsed(islice(self._shape.unfit_lines(block.data), _MOST_UNFIT_LINES)))
         shape = shape_of(sample, rules)
         if not shape or shape == self._shape:
             return None

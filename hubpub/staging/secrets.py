@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from hubpub import secret_scan
 from hubpub.errors import InputError
@@ -38,7 +39,9 @@ def _holds_secret(array: pa.Array) -> bool:
         return False
     starts = np.frombuffer(offsets, np.int32, len(array), 4 * array.offset)
     cells = array.take(np.unique(np.searchsorted(starts, clues, "right") - 1).clip(0))
-    return any(any(secret_scan.find(cell)) for cell in cells.drop_null().to_pylist())
+    # Words such as "task-specific" hold a clue, and may be in every row.
+    likely = cells.filter(pc.match_substring_regex(cells, secret_scan.rough_pattern()))
+    return any(any(secret_scan.find(cell)) for cell in likely.to_pylist())
 
 
 @dataclass

@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from hubpub.run import Row
 from hubpub.tables import kinds as k
@@ -85,13 +86,26 @@ def encode(rows: Sequence[Row], *, as_text: Collection[str] = (), placed: Kinds 
 
 def decode(table: pa.Table) -> list[Row]:
     """The rows as they were logged, with a timestamp as ISO text."""
-    rows: list[Row] = table.to_pylist()
+    return _undo_escapes(table.to_pylist())
+
+
+def decode_without_nulls(table: pa.Table) -> list[Row]:
+    """Costs by the value and not by the cell, which matters in a table of a thousand sparse columns."""
+    rows: list[Row] = [{} for _ in range(len(table))]
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        filled = pc.indices_nonzero(column.is_valid()).to_pylist() if column.null_count else range(len(table))
+        for index, value in zip(filled, column.drop_null().to_pylist(), strict=True):
+            rows[index][name] = value
+    return _undo_escapes(rows)
+
+
+def _undo_escapes(rows: list[Row]) -> list[Row]:
     for row in rows:
         if isinstance(moment := row.get(TIMESTAMP), datetime):
             row[TIMESTAMP] = moment.astimezone(UTC).isoformat().replace("+00:00", "Z")
-        for name in json.loads(marked) if (marked := row.pop(JSON_FIELDS)) else ():
+        for name in json.loads(marked) if (marked := row.pop(JSON_FIELDS, None)) else ():
             row[name] = json.loads(row[name])
-        if others := row.pop(OTHER_FIELDS):
+        if others := row.pop(OTHER_FIELDS, None):
             row.update(json.loads(others))
     return rows
 
@@ -118,7 +132,10 @@ def _has_surrogate(value: Any) -> bool:
 def _column(cells: Mapping[int, Any], size: int, kind: Kind) -> pa.Array:
     if not cells:
         return pa.nulls(size, k.arrow_type(kind))
-    return pa.array(list(map(cells.get, range(size))), k.arrow_type(kind))
+    values = [None] * size
+    for index, value in cells.items():
+        values[index] = value
+    return pa.array(values, k.arrow_type(kind))
 
 
 def _text_column(name: str, cells: Cells, size: int, marks: dict[int, tuple[str, ...]]) -> pa.Array:

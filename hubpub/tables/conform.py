@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hubpub.tables import kinds as k
-from hubpub.tables.batch import Batch, decode, encode, json_fields_text, json_text
+from hubpub.tables.batch import Batch, decode_without_nulls, encode, json_fields_text, json_text
 from hubpub.tables.kinds import Kinds
 from hubpub.tables.schema import FIXED, JSON_FIELDS, choose_columns
 
@@ -19,7 +19,7 @@ def conform(table: pa.Table, stashed: Collection[str], logged: Kinds, placed: Ki
     """
     types = dict(zip(table.column_names, table.schema.types, strict=True))
     if needs_rows(types, stashed, placed):
-        return encode(decode(restore(table, logged)), placed=placed).table
+        return encode(decode_without_nulls(restore(table, logged)), placed=placed).table
     changing = {name: logged[name] for name in types if name not in FIXED and types[name] != k.arrow_type(placed[name])}
     return _converted(restore(table, changing), placed)
 

@@ -15,7 +15,7 @@ from hubpub.run import Row
 from hubpub.scratch import Scratch
 from hubpub.tables import kinds as k
 from hubpub.tables import splice
-from hubpub.tables.batch import decode
+from hubpub.tables.batch import decode_without_nulls
 from hubpub.tables.conform import conform
 from hubpub.tables.kinds import Kinds
 from hubpub.tables.schema import FIXED
@@ -27,16 +27,26 @@ _SHORT_CELL_BYTES = 64
 
 @dataclass(frozen=True)
 class ParquetFile:
-    """A local file whose footer is parsed once, however many parts and threads read it."""
+    """A local file. A footer that many parts share is parsed once; a staged part's own is not worth its memory."""
 
     path: Path
+    is_shared: bool = False
+
+    def metadata(self) -> pq.FileMetaData | None:
+        return self._metadata if self.is_shared else None
+
+    def raw_groups(self) -> list[Struct]:
+        return self._raw_groups if self.is_shared else self._read_raw_groups()
 
     @cached_property
-    def metadata(self) -> pq.FileMetaData:
+    def _metadata(self) -> pq.FileMetaData:
         return pq.read_metadata(self.path)
 
     @cached_property
-    def raw_groups(self) -> list[Struct]:
+    def _raw_groups(self) -> list[Struct]:
+        return self._read_raw_groups()
+
+    def _read_raw_groups(self) -> list[Struct]:
         with pa.OSFile(str(self.path)) as file:
             return splice.row_groups(file)
 
@@ -55,12 +65,12 @@ class Part:
     digest: str
 
     def read(self, names: Iterable[str] | None = None) -> pa.Table:
-        with pq.ParquetFile(self.file.path, metadata=self.file.metadata) as file:
+        with pq.ParquetFile(self.file.path, metadata=self.file.metadata()) as file:
             return read_group(file, self.group, [name for name in names or self.types if name in self.types])
 
     def column_chunks(self, names: Iterable[str]) -> list[splice.ColumnChunk]:
         with pa.OSFile(str(self.file.path)) as file:
-            return splice.column_chunks(file, self.file.raw_groups[self.group], names)
+            return splice.column_chunks(file, self.file.raw_groups()[self.group], names)
 
 
 @dataclass(frozen=True)
@@ -73,9 +83,9 @@ class Table:
 
     @classmethod
     def published(cls, path: Path, kinds: Kinds, digests: Sequence[str]) -> Self:
-        file = ParquetFile(path)
-        types, stashed = _own_columns(file.metadata.schema.to_arrow_schema(), kinds)
-        sizes = (file.metadata.row_group(group).num_rows for group in range(file.metadata.num_row_groups))
+        file, metadata = ParquetFile(path, is_shared=True), pq.read_metadata(path)
+        types, stashed = _own_columns(metadata.schema.to_arrow_schema(), kinds)
+        sizes = (metadata.row_group(group).num_rows for group in range(metadata.num_row_groups))
         groups = enumerate(zip(sizes, digests, strict=True))
         return cls([Part(file, group, rows, types, stashed, digest) for group, (rows, digest) in groups], kinds)
 
@@ -99,7 +109,7 @@ class Table:
         """The rows without their nulls, since a null and a missing key are stored alike."""
         for part in self.parts:
             for batch in self.read(part).to_batches(max_chunksize=2000):
-                yield from ({name: value for name, value in row.items() if value is not None} for row in decode(batch))
+                yield from decode_without_nulls(batch)
 
     def filtered(self, keep: np.ndarray, scratch: Scratch) -> Self:
         parts, start = [], 0

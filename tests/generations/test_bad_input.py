@@ -15,6 +15,9 @@ SECRETS = {
     "AWS access key": "AKIA" + "A1B2" * 4,
     "GitHub token": "ghp_" + "aB3" * 12,
     "OpenAI-style API key": "sk-proj-" + "aB3_-" * 12,
+    "AWS secret key": "AWS_SECRET_KEY=" + "aB3/" * 10,
+    "Google API key": "AIza" + "aB3_-" * 7,
+    "Slack token": "xoxb-" + "1234567-" * 2 + "aB3" * 8,
     "private key": "-----BEGIN RSA PRIVATE" + " KEY-----\nMIIEowIBAAKC\n-----END RSA PRIVATE" + " KEY-----",
 }
 TOKEN = SECRETS["Hugging Face token"]
@@ -212,7 +215,8 @@ def test_a_token_that_cannot_write_fails_before_any_log_is_read(token, repo_id, 
 @pytest.mark.parametrize("before", ["\x1b[32m", "\\u001b[1;31m", "%3a", "\\n", "="])
 @pytest.mark.parametrize("kind", SECRETS)
 def test_a_secret_is_found_whatever_ends_the_word_before_it(kind, before):
-    assert secret_scan.mask(f"key{before}{SECRETS[kind]}") == f"key{before}[redacted {kind}]"
+    label = "AWS_SECRET_KEY=" * (kind == "AWS secret key")
+    assert secret_scan.mask(f"key{before}{SECRETS[kind]}") == f"key{before}{label}[redacted {kind}]"
 
 
 def test_a_token_glued_to_a_word_is_told_from_a_run_name():
@@ -230,3 +234,9 @@ def test_a_summary_nested_too_deeply_is_refused(tmp_path, push):
     run = write_run(tmp_path / "a", train([1]), run_summary={"x": json.loads("[" * 500 + "]" * 500)})
     with pytest.raises(hubpub.InputError, match=r"run_summary\.json: it is nested"):
         push(run)
+
+
+def test_the_token_in_use_is_a_secret_whatever_it_looks_like(tmp_path, push, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "my (own) token+é~1")
+    with pytest.raises(hubpub.InputError, match="line 1: Hugging Face token"):
+        push(write_run(tmp_path / "a", generations=completions([1], completion="it is my (own) token+é~1")))

@@ -188,6 +188,7 @@ def test_fields_move_between_columns_and_other_fields_as_runs_come_and_go(tmp_pa
     result = push(write_run(tmp_path / "b", metrics=train([1], kl=0.25)))
     assert any("runs/a/metrics.parquet: other_fields" in note and "KL" in note for note in result.notes)
     assert column(out, "metrics", "KL", "kl") == [(1.5, None), (None, 0.25)]
+    assert [row["KL"] for row in hubpub.read_rows(out / "runs/a/metrics.parquet")] == [1.5]
     push(write_run(tmp_path / "b", metrics=train([1])), replace=True)
     assert pq.read_table(out / "runs/a/metrics.parquet")["KL"].to_pylist() == [1.5]
 

@@ -53,3 +53,11 @@ def test_imports_go_one_way():
                 uses.setdefault(user, set()).update(set(used) - {user})
     order = list(TopologicalSorter(uses).static_order())
     assert order.index("tables") < order.index("archive") < order.index("schedule") < order.index("cli")
+
+
+def test_output_that_cannot_be_written_does_not_stop_a_push(tmp_path):
+    push = [sys.executable, "-m", "hubpub", "push-generations", DATA / "cases/control-clean", "--to-dir", tmp_path]
+    with Path("/dev/full").open("w") as full:
+        assert subprocess.run(push, stdout=subprocess.DEVNULL, stderr=full).returncode == 0
+        done = subprocess.run(push, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert hubpub.verify(tmp_path).ok and done.returncode == 3 and "Traceback" not in done.stderr

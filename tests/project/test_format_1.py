@@ -1,0 +1,60 @@
+"""Repos as version 0.1.0 wrote them. Every later version must verify them, read them and push onto them.
+
+They were made from the TRL samples and `format-1/plain-run`, and are never made again.
+"""
+
+import json
+import shutil
+
+import pytest
+
+import hubpub
+from tests import DATA, check_dataset
+from tests.generations.logs import holds, train, write_run
+
+FORMAT_1, CHAIN = DATA / "format-1", DATA / "trl/trl-chain"
+
+
+@pytest.fixture
+def repos(tmp_path):
+    return shutil.copytree(FORMAT_1, tmp_path / "repos")
+
+
+def assert_plain_run_is_whole(dataset):
+    logged = map(json.loads, (FORMAT_1 / "plain-run/generations.jsonl").read_text().splitlines())
+    for row, back in zip(logged, hubpub.read_rows(dataset, run_id="plain-run"), strict=True):
+        assert all(holds(back, name, value) for name, value in row.items())
+
+
+@pytest.mark.parametrize("name", ["dataset", "model", "collection"])
+def test_they_verify(name):
+    result = hubpub.verify(FORMAT_1 / name)
+    assert result.ok and result.files_checked >= 6
+
+
+def test_the_dataset_opens_whole():
+    assert not list(check_dataset.problems(FORMAT_1 / "dataset")) and hubpub.doctor(FORMAT_1 / "dataset").ok
+    assert_plain_run_is_whole(FORMAT_1 / "dataset")
+
+
+def test_the_same_sources_are_still_the_same_runs_and_weights(repos):
+    runs = hubpub.push_generations([CHAIN / "run-a", FORMAT_1 / "plain-run"], to_dir=repos / "dataset").runs
+    assert [run.status for run in runs] == ["unchanged", "unchanged"]
+    for source, name in (("run-a/checkpoint-8", "model"), ("run-a/checkpoint-4", "collection")):
+        assert hubpub.push_checkpoint(CHAIN / source, to_dir=repos / name).checkpoints[0].status == "unchanged"
+
+
+def test_the_dataset_takes_a_child_and_a_wider_schema(repos, tmp_path):
+    wider = write_run(tmp_path / "wider", train([1], loss="n/a"), train([1], tokens="many"))
+    runs = hubpub.push_generations([CHAIN / "run-b", wider], to_dir=repos / "dataset").runs
+    assert (runs[0].parent_run_id, runs[0].resume_step) == ("run-a", 8)
+    assert hubpub.verify(repos / "dataset").ok and not list(check_dataset.problems(repos / "dataset"))
+    assert_plain_run_is_whole(repos / "dataset")
+
+
+def test_the_model_repos_take_more(repos):
+    hubpub.push_checkpoint(CHAIN / "run-b", to_dir=repos / "collection")
+    hubpub.push_checkpoint(CHAIN / "run-b/checkpoint-16", to_dir=repos / "model", replace=True)
+    listed = json.loads((repos / "collection/MANIFEST.json").read_text())["checkpoints"]
+    assert [checkpoint["step"] for checkpoint in listed] == [4, 12, 16]
+    assert hubpub.verify(repos / "collection").ok and hubpub.verify(repos / "model").ok
