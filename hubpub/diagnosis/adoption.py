@@ -33,7 +33,7 @@ def adopt(repo: Repo, standing: Standing, target: Target) -> Repair:
     _check_adoptable(repo, runs)
     runs = {run_id: tables for run_id, tables in runs.items() if tables}
     repair = _plan(repo, standing, runs, target)
-    after = Repo(Overlay(repo.snapshot, repo.scratch, repair.writes), repo.scratch)
+    after = repo.after(repair.writes)
     for path in [path for path in repair.writes if layout.is_data_file(path)]:
         kind, name, table = path.removesuffix(".parquet").split("/")
         if kind == "runs":

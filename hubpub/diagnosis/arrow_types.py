@@ -1,5 +1,6 @@
 """How the types of a column in two files relate. Unlike a run's tables, anyone's files may hold any Arrow type."""
 
+import re
 from collections.abc import Iterable, Sequence
 from functools import reduce
 from itertools import chain
@@ -11,6 +12,7 @@ from pyarrow import types
 from hubpub.diagnosis.footers import is_number
 
 _SCALARS = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
+_FLOATS = {"halffloat": "float16", "float": "float32", "double": "float64"}
 _LONGEST_NAME = 60
 
 
@@ -92,7 +94,8 @@ def type_of(values: Sequence[Any], *, pad: bool = False) -> pa.DataType | None:
 
 
 def type_name(kind: pa.DataType) -> str:
-    text = str(plain(kind)).replace("double", "float64").replace("item: ", "")
+    text = re.sub(r"\b(halffloat|float|double)\b(?!:)", lambda name: _FLOATS[name[0]], str(plain(kind)))
+    text = text.replace("item: ", "")
     return text if len(text) <= _LONGEST_NAME else text[:_LONGEST_NAME] + "..."
 
 

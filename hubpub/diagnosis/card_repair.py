@@ -79,9 +79,8 @@ def _info(one: Wanted) -> dict[str, Any]:
         info = {"config_name": one.config.name, **info, "features": one.features._to_yaml_list()}
     if "config_name" in info:
         info["config_name"] = one.config.name
-    if one.config.row_counts is not None:
-        written = {split_name(split["name"]): split for split in info["splits"]}
-        counts = one.rows or one.config.row_counts
+    if (written := one.config.counted_splits) is not None:
+        counts = one.rows or one.config.row_counts or {}
         info["splits"] = [
             {**written.get(split, {"name": split, "num_bytes": 0}), "name": split, "num_examples": counts.get(split)}
             for split in one.files

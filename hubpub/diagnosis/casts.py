@@ -82,5 +82,5 @@ def _survives(array: pa.Array, wanted: pa.DataType) -> bool:
     try:
         cast = array.cast(wanted)
         return cast.cast(array.type).equals(array) or same(cast.to_pylist(), array.to_pylist())
-    except pa.ArrowException:
+    except (pa.ArrowException, OverflowError):
         return False

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
-from datasets import Features, Json, Value
+from datasets import ClassLabel, Features, Json, Value
 
 from hubpub.diagnosis.arrow_types import holds, join_all
 from hubpub.diagnosis.findings import NeedsDecision
@@ -66,7 +66,9 @@ class Columns:
         vars(self).pop("schema", None)
 
 
-def plan_columns(files: FileTypes, known: Iterable[Features], *, text_only: Collection[str] = ()) -> Columns:
+def plan_columns(
+    files: FileTypes, known: Iterable[Features], *, text_only: Collection[str], reserved: Collection[str]
+) -> Columns:
     """`known` are features that the card or the files give, which are kept where they suit the values."""
     observed: dict[str, list[pa.DataType | None]] = {}
     for types in files.values():
@@ -80,7 +82,10 @@ def plan_columns(files: FileTypes, known: Iterable[Features], *, text_only: Coll
     # The card's order, where there is one.
     names = [name for name in offered | observed if name in observed]
     choices = {name: _choices(join_all(observed[name]), offered.get(name, []), name in text_only) for name in names}
-    kept = _within_limits(choices)
+    for name in names:
+        _check_labels_stay(name, offered.get(name, []), observed[name], choices[name][0])
+    allowed = {name: options for name, options in choices.items() if name not in reserved}
+    kept = _within_limits(allowed, needs_escapes=len(allowed) < len(choices))
     return Columns({name: choices[name] for name in names if name in kept}, [n for n in names if n not in kept])
 
 
@@ -99,11 +104,21 @@ def _choices(kind: pa.DataType | None, offered: list[Any], text_only: bool) -> l
     return [*(choice for at, choice in enumerate(choices) if choice not in choices[:at]), last]
 
 
-def _within_limits(choices: Mapping[str, list[Column]]) -> set[str]:
+def _check_labels_stay(name: str, offered: list[Any], kinds: list[pa.DataType | None], chosen: Column) -> None:
+    """Without its list of labels, a label's number means nothing."""
+    has_numbers = any(kind is not None and pa.types.is_integer(kind) for kind in kinds)
+    if has_numbers and chosen.is_mixed and any(isinstance(feature, ClassLabel) for feature in offered):
+        raise NeedsDecision(
+            f"The class labels in {name} are numbers in some files and not in others. Write them all in one way."
+        )
+
+
+def _within_limits(choices: Mapping[str, list[Column]], *, needs_escapes: bool) -> set[str]:
     described = Features({name: options[0].feature for name, options in choices.items()}).to_dict()
     sizes = {name: feature_bytes(name, description) for name, description in described.items()}
     everything = _first_that_fit(sizes, MAX_COLUMNS, MAX_FEATURE_BYTES)
-    if len(everything) == len(sizes) and not any(options[0].is_mixed for options in choices.values()):
+    needs_escapes = needs_escapes or any(options[0].is_mixed for options in choices.values())
+    if len(everything) == len(sizes) and not needs_escapes:
         return everything
     rest = {name: size for name, size in sizes.items() if name.lower() not in _ESCAPES}
     room = MAX_FEATURE_BYTES - sum(feature_bytes(name, {"dtype": "string", "_type": "Value"}) for name in _ESCAPES)

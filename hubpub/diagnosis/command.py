@@ -58,7 +58,7 @@ def doctor(
 def _diagnose(target: Target, scratch: Scratch) -> DoctorResult:
     with target.snapshot() as snapshot:
         _check_exists(target, snapshot)
-        found = examine(Repo(snapshot, scratch)).findings
+        found = examine(Repo(snapshot, scratch, target.name)).findings
     return DoctorResult(
         target=target.name, commit=snapshot.commit, ok=not faults(found), findings=found, remaining=found
     )
@@ -72,7 +72,7 @@ def _fix(target: Target, scratch: Scratch, *, dry_run: bool, create_pr: bool) ->
         target.check_writable()
 
     def plan(head: Snapshot) -> Plan[Treatment]:
-        return plan_repair(Repo(head, scratch), target)
+        return plan_repair(Repo(head, scratch, target.name), target)
 
     treatment, changes = publish(target, plan, dry_run=dry_run)
     result = DoctorResult(

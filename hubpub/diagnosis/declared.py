@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import yaml
-from datasets import DatasetInfo, Features
+from datasets import DatasetInfo, Features, Version
 from datasets.naming import INVALID_WINDOWS_CHARACTERS_IN_PATH, _split_re
 
 from hubpub.diagnosis.findings import LOADING, ROWS, Finding, finding, first_line
@@ -35,7 +35,13 @@ class Config:
     info: dict[str, Any]
     patterns: dict[str, list[str]] = field(default_factory=dict)
     features: Features | None = None
-    row_counts: dict[str, Any] | None = None
+    # The entries of `splits` in its `dataset_info`, by their legal names. `datasets` checks even incomplete ones.
+    counted_splits: dict[str, dict[str, Any]] | None = None
+
+    @property
+    def row_counts(self) -> dict[str, Any] | None:
+        splits = self.counted_splits
+        return None if splits is None else {name: split.get("num_examples", 0) for name, split in splits.items()}
 
     @property
     def options(self) -> dict[str, Any]:
@@ -49,8 +55,13 @@ class Config:
 
 
 def read_metadata(repo: Repo) -> dict[str, Any]:
+    content = repo.snapshot.read(PATH) if PATH in repo.snapshot.files else b""
     try:
-        metadata = dict(Card.read(repo.snapshot).metadata)
+        content.decode()
+        metadata = dict(Card.parse(content).metadata)
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise BadCard(f"{PATH}, line {line}: the text is not UTF-8.") from error
     except InputError as error:
         raise BadCard(str(error).replace(" in the target", "").removesuffix(" Correct it first.")) from error
     if _STANDALONE in repo.snapshot.files:
@@ -76,7 +87,9 @@ def declared_configs(repo: Repo, metadata: dict[str, Any], found: list[Finding])
         written = _implicit_name(infos, found) if entry is None else entry["config_name"]
         config = Config(_config_name(written, found), entry, infos.get(str(written), {}))
         _read_patterns(config, repo, found)
-        _read_info(config, found)
+        _read_features(config, found)
+        _read_info(config)
+        _check_version(config)
         configs.append(config)
     _check_together(configs, found)
     return configs
@@ -126,7 +139,7 @@ def _read_patterns(config: Config, repo: Repo, found: list[Finding]) -> None:
         if outside := [pattern for pattern in (*patterns, config.folder) if leaves_repo(pattern)]:
             raise BadCard(f"{PATH}: config {config.name} names {some(outside)}, which is not a path inside the repo.")
         if name != split:
-            detail = f"The split name {split!r} is illegal: it must be letters, digits and _, and not 'all'."
+            detail = f"The split name {split!r} is illegal: it must be text of letters, digits and _, and not 'all'."
             found.append(_card_fault("name", detail, f"--fix renames it to {name!r}.", config.name))
         seen[name], config.patterns[name] = split, patterns
 
@@ -151,7 +164,7 @@ def _texts(value: object) -> list[str] | None:
     return listed if all(isinstance(item, str) for item in listed) else None
 
 
-def _read_info(config: Config, found: list[Finding]) -> None:
+def _read_features(config: Config, found: list[Finding]) -> None:
     for entry in (config.entry or {}, config.info):
         if entry.get("features") is not None:
             try:
@@ -159,11 +172,24 @@ def _read_info(config: Config, found: list[Finding]) -> None:
             except _BAD_FEATURES as error:
                 detail = f"The card's features cannot be read ({first_line(error)})."
                 found.append(_card_fault("features", detail, "--fix declares those of the files.", config.name))
-    splits = config.info.get("splits")
-    # `datasets` ignores the whole list unless every entry is complete.
-    needed = {"name", "num_examples", "num_bytes"}
-    if splits and isinstance(splits, list) and all(isinstance(one, dict) and needed <= one.keys() for one in splits):
-        config.row_counts = {split_name(split["name"]): split["num_examples"] for split in splits}
+
+
+def _read_info(config: Config) -> None:
+    try:
+        DatasetInfo._from_yaml_dict({key: value for key, value in config.info.items() if key != "features"})
+        if (splits := config.info.get("splits")) is not None:
+            entries = splits.values() if isinstance(splits, dict) else splits
+            config.counted_splits = {split_name(split.get("name")): split for split in entries}
+    except _BAD_FEATURES as error:
+        raise BadCard(f"{PATH}: the dataset_info of {config.name} cannot be read ({first_line(error)}).") from error
+
+
+def _check_version(config: Config) -> None:
+    version = (config.entry or {}).get("version", "0.0.0")
+    try:
+        Version.from_dict(version if isinstance(version, dict) else {"version_str": version})
+    except _BAD_FEATURES as error:
+        raise BadCard(f"{PATH}: the version of config {config.name} must have the form 1.0.0.") from error
 
 
 def _check_together(configs: list[Config], found: list[Finding]) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from hubpub import progress
 from hubpub.archive import layout
@@ -14,7 +15,7 @@ from hubpub.diagnosis.repo import Repo
 from hubpub.diagnosis.resolution import Resolved, Splits, resolve
 from hubpub.diagnosis.text_checks import TextCheck
 from hubpub.render.card import PATH
-from hubpub.wording import count
+from hubpub.wording import count, some
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ def examine(repo: Repo) -> Examination:
     if repo.snapshot.private:
         detail = "The repo is private, and the viewer of a private dataset needs a paid plan."
         found.append(finding("private", detail, "Make it public, or keep it under a paid account."))
+    found += _refusals(repo)
     try:
         metadata = read_metadata(repo)
     except BadCard as error:
@@ -51,8 +53,19 @@ def examine(repo: Repo) -> Examination:
     return Examination(repo, grouped(found), configs, own)
 
 
+def _refusals(repo: Repo) -> Iterator[Finding]:
+    """Files at whose sight `datasets` gives up."""
+    script = f"{Path(repo.name).absolute().name}.py"
+    causes = {script: "`datasets` takes this file for a loading script, and no longer runs those."}
+    if repo.is_local:
+        causes["state.json"] = "`datasets` takes a folder with this file for the output of save_to_disk."
+    for path, detail in causes.items():
+        if path in repo.snapshot.files:
+            yield finding("refused", detail, "Rename or remove it.", breaks=[LOADING], files=[path])
+
+
 def _bad_card(error: BadCard) -> Finding:
-    return finding("card", str(error), "Correct the metadata.", breaks=[LOADING], files=[PATH])
+    return finding("card", str(error), "Correct the card.", breaks=[LOADING], files=[PATH])
 
 
 def _config_findings(repo: Repo, one: Resolved) -> Iterator[Finding]:
@@ -73,7 +86,7 @@ def _count_findings(one: Resolved, rows_of: Callable[[str], int | None]) -> Iter
     name, declared = one.config.name, one.config.row_counts
     remedy = "--fix writes the true splits and counts."
     if declared is not None and one.data and declared.keys() != one.matched.keys():
-        detail = f"The card counts rows for {', '.join(declared)}, and the splits are {', '.join(one.matched)}."
+        detail = f"The card counts rows for {some(declared) or 'no split'}, and the splits are {some(one.matched)}."
         yield finding("row_counts", detail, remedy, breaks=[LOADING], config=name, files=[PATH])
     for split, files in one.data.items():
         counts = list(map(rows_of, files))
@@ -85,7 +98,7 @@ def _count_findings(one: Resolved, rows_of: Callable[[str], int | None]) -> Iter
             yield finding("empty", detail, step, breaks=[LOADING], config=name, files=files)
         elif declared and declared.get(split, rows) != rows:
             detail = (
-                f"The card's num_examples for {split} is {declared[split]}, and the files have {count(rows, 'row')}."
+                f"The card's num_examples for {split} is {declared[split]!r}, and the files have {count(rows, 'row')}."
             )
             yield finding("row_counts", detail, remedy, breaks=[LOADING], config=name, files=[PATH])
 

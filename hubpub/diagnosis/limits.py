@@ -14,7 +14,9 @@ from hubpub.diagnosis.footers import Spread, is_number
 from hubpub.tables.schema import MAX_COLUMNS, MAX_NAME_LENGTH
 
 MAX_FEATURE_BYTES = 200_000
-_TO_OTHER_FIELDS = "--fix moves the values that can have no column into other_fields."
+# Arrow's Parquet scanner adds columns of these names to every file.
+SCANNER_COLUMNS = ("__filename", "__fragment_index", "__batch_index", "__last_in_fragment")
+TO_OTHER_FIELDS = "--fix moves the values that can have no column into other_fields."
 _HARMLESS = "None is needed: the data is sound, and only the viewer's charts are missing."
 
 
@@ -29,7 +31,7 @@ def column_findings(config: str, features: Features, files: Mapping[str, Sequenc
 
     def fault(kind: str, detail: str, breaks: list[str], columns: list[str]) -> Finding:
         holders = [path for path, names in files.items() if not set(columns).isdisjoint(names)]
-        return finding(kind, detail, _TO_OTHER_FIELDS, breaks=breaks, config=config, files=holders, columns=columns)
+        return finding(kind, detail, TO_OTHER_FIELDS, breaks=breaks, config=config, files=holders, columns=columns)
 
     names = list(features)
     if len(names) > MAX_COLUMNS:

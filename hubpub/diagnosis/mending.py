@@ -39,7 +39,7 @@ def mend(examined: Examination, *, convert: bool) -> Repair:
     disputed = {name for fault in found if fault.kind in ("types", "values") for name in fault.columns}
     wanted = {one.config.name: Wanted(one.config, one.data) for one in configs}
     taken: list[str] = []
-    for family in families(repo, tables, disputed):
+    for family in families(repo, tables, disputed, convert=convert):
         texts = [path for path in family.configs_by_file if format_of(path) != PARQUET]
         kinds = {fault.kind for fault in found for one in family.members if one.config.name in fault.configs}
         if not kinds and not (convert and texts):
@@ -111,6 +111,9 @@ def _left_out(examined: Examination, wanted: dict[str, Wanted]) -> list[str]:
         name, kept = one.config.name, wanted[one.config.name].files
         if gone := [split for split in one.matched if split not in kept]:
             notes.append(f"{name}: the card leaves out {count(len(gone), 'split')} with no data: {some(gone)}.")
+        features = wanted[name].features
+        if features and (lost := [column for column in one.config.features or () if column not in features]):
+            notes.append(f"{name}: these features leave the card, since no file has such a column: {some(lost)}.")
         if files := sorted(set(flat(one.matched)) - set(one.files)):
             notes.append(f"{name}: these files stay in the repo, and are not loaded: {some(files)}.")
     return notes

@@ -17,7 +17,7 @@ from hubpub.diagnosis.findings import LOADING, ONE_SCHEMA, RESTORE, ROWS, SEARCH
 from hubpub.diagnosis.footers import Footer
 from hubpub.diagnosis.repo import Repo, Unreadable
 from hubpub.diagnosis.resolution import Splits, flat
-from hubpub.diagnosis.rich_features import encodes, features_of, unsupported_columns
+from hubpub.diagnosis.rich_features import encodes, feature_for, features_of, has_fixed_length, unsupported_columns
 
 ADVISED_GROUP_BYTES = 110 * 2**20
 VIEWER_READ_BYTES = 300_000_000
@@ -69,6 +69,8 @@ class ParquetCheck:
         for path in self.footers:
             yield from self._layout(path)
             yield from self._loading(path, features, wanted, origin)
+        for name in (name for name, feature in features.items() if isinstance(feature, ClassLabel)):
+            yield from self._labels(name, features[name].names)
         for files in self.splits.values():
             if readable := [path for path in files if path in self.footers]:
                 yield from self._searching(readable, features)
@@ -97,6 +99,12 @@ class ParquetCheck:
             yield fault("unreadable", "Two columns have the same name.", "Rename one of them.", columns=repeated)
             return
         self.footers[path] = footer
+        if taken := [name for name in footer.schema.names if name in limits.SCANNER_COLUMNS]:
+            detail = "A column has a name that the Parquet loader keeps for itself."
+            yield fault("column_name", detail, limits.TO_OTHER_FIELDS, columns=taken)
+        if absent := [name for name in self.config.options.get("columns") or () if name not in footer.schema.names]:
+            detail = "These files lack columns that the card's `columns` option selects."
+            yield fault("columns", detail, "Correct the option, or add the columns.", columns=map(str, absent))
         if unsupported := unsupported_columns(self._schema(path)):
             detail = "A column has a type that `datasets` does not know."
             yield fault("types", detail, "--fix stores its values as JSON text.", columns=unsupported)
@@ -122,25 +130,28 @@ class ParquetCheck:
         for column in schema:
             if column.name not in features or column.type == (kind := wanted.field(column.name).type):
                 continue
+            if feature_for(column.type) is None:
+                continue
             if not encodes(features[column.name], column.type):
                 yield from self._cast(path, column, kind, origin, _LOADED)
             yield from self._refusals(path, column.name, features[column.name], origin)
-        if any(isinstance(feature, ClassLabel) for feature in features.values()) and not self.config.features:
-            yield from self._labels(path, features, origin)
 
     def _refusals(self, path: str, column: str, feature: Any, origin: str) -> Iterator[Finding]:
         """Labels and lists of a fixed length take only some values of their type."""
-        is_choosy = isinstance(feature, ClassLabel) or getattr(feature, "length", -1) >= 0
+        is_choosy = isinstance(feature, ClassLabel) or has_fixed_length(feature)
         if is_choosy and self.repo.is_local and not loads_as(self.repo, path, column, feature):
             detail = f"These files have labels or list lengths that are not those in {origin}."
             yield self._finding("types", detail, ONE_SCHEMA, breaks=[LOADING, ROWS], files=[path], columns=[column])
 
-    def _labels(self, path: str, features: Features, origin: str) -> Iterator[Finding]:
-        for name, own in features_of(self._schema(path)).items():
-            if isinstance(own, ClassLabel) and isinstance(features.get(name), ClassLabel) and own != features[name]:
-                detail = f"These files number their class labels differently from {origin}."
-                remedy = "Choose one list of labels, and write the files again with it."
-                yield self._finding("labels", detail, remedy, breaks=[VALUES], files=[path], columns=[name])
+    def _labels(self, column: str, wanted: list[str]) -> Iterator[Finding]:
+        """A card may rename the labels of files that agree, and its list may go on where a file's ends."""
+        features = {path: features_of(self._schema(path)).get(column) for path in self.footers}
+        labels = {path: tuple(own.names) for path, own in features.items() if isinstance(own, ClassLabel)}
+        odd = [path for path, names in labels.items() if list(names) != wanted[: len(names)]]
+        if odd and len(set(labels.values())) > 1:
+            detail = "These files number their class labels differently from the rest of the config."
+            remedy = "Choose one list of labels, and write the files again with it."
+            yield self._finding("labels", detail, remedy, breaks=[VALUES], files=odd, columns=[column])
 
     def _searching(self, files: list[str], features: Features) -> Iterator[Finding]:
         first = {column.name: column.type for column in self._schema(files[0])}

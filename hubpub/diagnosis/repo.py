@@ -1,6 +1,6 @@
 """One state of the examined repo, with what has been learnt of its files."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 
 import pyarrow as pa
@@ -9,7 +9,9 @@ import pyarrow.parquet as pq
 from hubpub.diagnosis.findings import first_line
 from hubpub.diagnosis.footers import READ_ERRORS, Footer, read_footer
 from hubpub.diagnosis.listing import Listing
+from hubpub.diagnosis.overlay import Overlay
 from hubpub.parallel import ordered_map
+from hubpub.plan import Blob
 from hubpub.scratch import Scratch
 from hubpub.targets.base import Snapshot
 
@@ -22,8 +24,8 @@ class Unreadable(Exception):
 
 
 class Repo:
-    def __init__(self, snapshot: Snapshot, scratch: Scratch) -> None:
-        self.snapshot, self.scratch = snapshot, scratch
+    def __init__(self, snapshot: Snapshot, scratch: Scratch, name: str) -> None:
+        self.snapshot, self.scratch, self.name = snapshot, scratch, name
         # On the Hub, a diagnosis reads nothing of a Parquet file but its footer.
         self.is_local = snapshot.commit is None
         self._footers: dict[str, Footer | str] = {}
@@ -31,6 +33,9 @@ class Repo:
     @cached_property
     def listing(self) -> Listing:
         return Listing(self.scratch.path(), self.snapshot.files)
+
+    def after(self, writes: Mapping[str, Blob]) -> "Repo":
+        return Repo(Overlay(self.snapshot, self.scratch, writes), self.scratch, self.name)
 
     def size(self, path: str) -> int:
         return self.snapshot.files[path].size
@@ -54,7 +59,10 @@ class Repo:
                 for index in range(file.num_row_groups):
                     group = file.metadata.row_group(index)
                     rows = min(_MOST_BATCH_ROWS, BATCH_BYTES * group.num_rows // (group.total_byte_size + 1) + 1)
-                    yield from file.iter_batches(rows, row_groups=[index])
+                    for batch in file.iter_batches(rows, row_groups=[index]):
+                        # The reader itself lets text through that is not UTF-8.
+                        batch.validate(full=True)
+                        yield batch
         except READ_ERRORS as error:
             raise Unreadable(f"{path}: its Parquet pages are damaged ({first_line(error)})") from error
 

@@ -11,7 +11,7 @@ from hubpub.diagnosis.arrow_types import plain
 from hubpub.diagnosis.columns import Columns
 from hubpub.diagnosis.declared import Config
 from hubpub.diagnosis.escapes import Cells, Inexact, changed_columns, encode
-from hubpub.diagnosis.findings import NeedsDecision
+from hubpub.diagnosis.findings import RESTORE, NeedsDecision
 from hubpub.diagnosis.listing import CSV, PARQUET, format_of
 from hubpub.diagnosis.repo import Repo
 from hubpub.diagnosis.text_types import text_batches
@@ -79,5 +79,7 @@ def _check(path: str, source: Iterator[tuple[int, dict[str, Cells]]], written: P
             if len(unread) >= rows and (changed := list(changed_columns(cells, unread.slice(0, rows), columns))):
                 raise Inexact(*changed)
             unread = unread.slice(rows)
+        if expected and not columns.chosen:
+            raise NeedsDecision(f"{path}: its rows have no fields. {RESTORE}")
         if expected != file.metadata.num_rows:
             raise NeedsDecision(f"{path} changed while it was being read. Run the command again once it is complete.")

@@ -33,6 +33,10 @@ def arrow_type_of(feature: Any) -> pa.DataType:
     return Features({"column": feature}).type.field(0).type
 
 
+def has_fixed_length(feature: Any) -> bool:
+    return bool(getattr(feature, "length", -1) >= 0)
+
+
 def encodes(feature: Any, stored: pa.DataType | None) -> bool:
     """Whether the feature makes its values from this type, as a label from its name or an image from its path."""
     if stored is None:

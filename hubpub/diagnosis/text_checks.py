@@ -29,7 +29,7 @@ from hubpub.diagnosis.listing import CSV, format_of, loader_for
 from hubpub.diagnosis.repo import Repo, Unreadable
 from hubpub.diagnosis.resolution import Splits, flat
 from hubpub.diagnosis.rich_features import encodes
-from hubpub.diagnosis.text_rows import text_rows
+from hubpub.diagnosis.text_rows import ShiftedCells, text_rows
 from hubpub.diagnosis.text_types import survey
 from hubpub.diagnosis.values import same
 
@@ -38,6 +38,7 @@ MOST_DOWNLOADED_BYTES = 5 * 10**9
 _COMPARED_ROWS = 1000
 _LOADER_ERRORS = (ValueError, TypeError, LookupError, ArithmeticError, OSError, EOFError, pa.ArrowException)
 _COPIES = "--fix declares the features, or writes exact Parquet copies where that is not enough."
+_LEFT_OUT = "--fix leaves it out of the config. It stays in the repo."
 _UTC_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d)?(Z|\+00:00)?")
 _AS_TIME, _AS_MISSING = "Text that spells a time is loaded as that time.", "Text such as NA is loaded as null."
 _CHANGED = "The loader silently changes values: it rounds numbers, or takes text for a number or a date."
@@ -82,12 +83,20 @@ class TextCheck:
         if not self.repo.size(path) and format_of(path) != CSV:
             self.counts[path] = 0
             return [self._finding("empty", "A file is empty, and is skipped.", "None is needed.", files=[path])]
+        sets_features = self._features is None
         try:
             changes = self._compare(path)
+        except ShiftedCells as error:
+            detail, remedy = f"{error}, so values load under the wrong names.", "Give every cell a name in the header."
+            return [self._finding("unreadable", detail, remedy, breaks=[VALUES], files=[path])]
         except ImportError as error:
             return [self._finding("unchecked", f"The loader needs more: {error}", "Install it.", files=[path])]
         except (*_LOADER_ERRORS, RuntimeError) as error:
             return list(self._why_it_fails(path, error))
+        if sets_features and self._features is not None and not self.counts[path]:
+            self._features = None
+            detail = "The first file has no rows, so the loader takes every column for null."
+            return [self._finding("empty", detail, _LEFT_OUT, breaks=[LOADING, ROWS], files=[path])]
         return [
             self._finding("values", effect, _COPIES, breaks=[VALUES], files=[path], columns=sorted(columns))
             if effect == _CHANGED
@@ -162,7 +171,7 @@ class TextCheck:
             return
         if not own.rows:
             self.counts[path] = 0
-            yield fault("empty", "A file has no rows.", "--fix leaves it out of the config. It stays in the repo.")
+            yield fault("empty", "A file has no rows.", _LEFT_OUT)
             return
         features = self._features or Features()
         wanted = {column.name: column.type for column in features.arrow_schema}
@@ -185,6 +194,8 @@ def _rows_while_readable(repo: Repo, path: str, options: dict[str, Any]) -> Iter
     """Whether a file is damaged is for the loader to show, since it takes some forms that we do not."""
     try:
         yield from text_rows(repo, path, options)
+    except ShiftedCells:
+        raise
     except Unreadable:
         return
 

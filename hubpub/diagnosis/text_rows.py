@@ -26,6 +26,10 @@ _CSV_OPTIONS = inspect.signature(pd.read_csv).parameters.keys() - {"dtype", "na_
 _SPACE = re.compile(r"\s*")
 
 
+class ShiftedCells(Unreadable):
+    """pandas takes the first cells of such a CSV file for row names, and gives the rest to the wrong columns."""
+
+
 def text_rows(repo: Repo, path: str, options: Mapping[str, Any]) -> Iterator[Row]:
     """`options` are the loader's, from the card. The cells of a CSV file are text."""
     with _opened(repo, path) as file:
@@ -99,7 +103,8 @@ def _csv_rows(file: IO[bytes], path: str, options: Mapping[str, Any]) -> Iterato
     try:
         for frame in pd.read_csv(file, dtype=object, na_filter=False, chunksize=_CSV_ROWS, **given):
             if not isinstance(frame.index, pd.RangeIndex):
-                raise Unreadable(f"{path}, line 2: it has more cells than the header")
+                kind = Unreadable if "index_col" in given else ShiftedCells
+                raise kind(f"{path}, line 2: it has more cells than the header")
             names = list(map(str, frame.columns))
             yield from (dict(zip(names, cells, strict=True)) for cells in frame.to_numpy().tolist())
     except pd.errors.EmptyDataError:

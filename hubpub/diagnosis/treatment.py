@@ -10,7 +10,6 @@ from hubpub.diagnosis.arrow_types import plain
 from hubpub.diagnosis.examination import Examination, examine
 from hubpub.diagnosis.findings import RESTORE, Finding, NeedsDecision, faults
 from hubpub.diagnosis.mending import Repair, has_text_tables, mend
-from hubpub.diagnosis.overlay import Overlay
 from hubpub.diagnosis.repo import Repo, Unreadable
 from hubpub.plan import Blob, Plan
 from hubpub.staging.secrets import may_hold_secret
@@ -19,7 +18,7 @@ from hubpub.targets.base import Target
 from hubpub.wording import some
 
 MESSAGE = "Repair the dataset's configs, features and schemas"
-_FOR_THE_OWNER = ("unreadable", "card", "labels", "limit")
+_FOR_THE_OWNER = ("unreadable", "card", "labels", "limit", "refused")
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,7 @@ def _repaired(examined: Examination, target: Target) -> tuple[Repair, Examinatio
     repair = Repair()
     if examined.standing and examined.standing.needs_repair:
         repair = adopt(examined.repo, examined.standing, target)
-        examined = _examine_after(examined, repair)
+        examined = examine(examined.repo.after(repair.writes))
     if not (found := faults(examined.findings)):
         return repair, examined
     if blocking := [fault for fault in found if fault.kind in _FOR_THE_OWNER]:
@@ -53,15 +52,10 @@ def _repaired(examined: Examination, target: Target) -> tuple[Repair, Examinatio
     # JSON and CSV files stay the data if declaring their features is enough.
     for convert in (False, True) if has_text_tables(examined) else (False,):
         mended = mend(examined, convert=convert)
-        after = _examine_after(examined, mended)
+        after = examine(examined.repo.after(mended.writes))
         if not faults(after.findings):
             return Repair(repair.writes | mended.writes, repair.notes + mended.notes), after
     raise NeedsDecision(*map(_decision, faults(after.findings)))
-
-
-def _examine_after(examined: Examination, repair: Repair) -> Examination:
-    repo = examined.repo
-    return examine(Repo(Overlay(repo.snapshot, repo.scratch, repair.writes), repo.scratch))
 
 
 def _decision(fault: Finding) -> str:

@@ -13,12 +13,14 @@ from hubpub.diagnosis.arrow_types import plain
 from hubpub.diagnosis.columns import Columns, plan_columns
 from hubpub.diagnosis.declared import Config
 from hubpub.diagnosis.escapes import Inexact
+from hubpub.diagnosis.findings import NeedsDecision
+from hubpub.diagnosis.limits import SCANNER_COLUMNS
 from hubpub.diagnosis.listing import CSV, PARQUET, format_of
 from hubpub.diagnosis.parquet_checks import too_large_to_show
 from hubpub.diagnosis.repo import Repo
 from hubpub.diagnosis.resolution import Resolved
 from hubpub.diagnosis.rewrite import rewrite
-from hubpub.diagnosis.rich_features import features_of
+from hubpub.diagnosis.rich_features import features_of, has_fixed_length
 from hubpub.diagnosis.text_types import Survey, survey
 from hubpub.plan import Blob
 from hubpub.wording import count
@@ -34,6 +36,8 @@ class Family:
     members: list[Resolved]
     # Columns whose declared feature does not suit a file.
     disputed: Collection[str]
+    # Whether its JSON and CSV files get Parquet copies.
+    convert: bool
     writes: dict[str, Blob] = field(default_factory=dict)
 
     @cached_property
@@ -51,7 +55,8 @@ class Family:
         known += [features_of(self.repo.footer(path).schema) for path in types if format_of(path) == PARQUET]
         from_csv = {name for path in types if format_of(path) == CSV for name in types[path]}
         typed = {name for path in types if format_of(path) != CSV for name in types[path]}
-        return plan_columns(types, known, text_only=from_csv - typed)
+        reserved = SCANNER_COLUMNS if self.convert or PARQUET in map(format_of, types) else ()
+        return plan_columns(types, map(self._of_any_length, known), text_only=from_csv - typed, reserved=reserved)
 
     def rewrite_files(self, copies: Mapping[str, str]) -> None:
         """`copies` gives the path of the Parquet copy of each JSON or CSV file that gets one."""
@@ -63,6 +68,8 @@ class Family:
                         self.writes[copies.get(path, path)] = blob
                         advance(self.repo.size(path))
                     return
+                except OverflowError as error:
+                    raise NeedsDecision(f"{path}: a date is outside the years 1 to 9999. Correct it.") from error
                 except Inexact as error:
                     self.writes.clear()
                     self.columns.give_way(error.args, path)
@@ -80,6 +87,10 @@ class Family:
         filled = [found.types for found in self.surveys.values() if found.rows]
         agreed = {name for name in self.disputed if len({types.get(name, pa.null()) for types in filled}) == 1}
         return Features({name: feature for name, feature in features.items() if name not in agreed})
+
+    def _of_any_length(self, features: Features) -> Features:
+        unfit = {name for name, feature in features.items() if name in self.disputed and has_fixed_length(feature)}
+        return Features({name: feature for name, feature in features.items() if name not in unfit})
 
     def _stale(self, copies: Mapping[str, str]) -> list[str]:
         copied = [path for path in self.surveys if path in copies]
@@ -105,7 +116,7 @@ def _shape(types: Mapping[str, pa.DataType]) -> frozenset[tuple[str, pa.DataType
     return frozenset((name, plain(kind)) for name, kind in types.items())
 
 
-def families(repo: Repo, configs: list[Resolved], disputed: Collection[str]) -> list[Family]:
+def families(repo: Repo, configs: list[Resolved], disputed: Collection[str], *, convert: bool) -> list[Family]:
     groups: list[tuple[set[str], list[Resolved]]] = []
     for one in configs:
         files, members = set(one.files), [one]
@@ -113,7 +124,7 @@ def families(repo: Repo, configs: list[Resolved], disputed: Collection[str]) -> 
             groups.remove(group)
             files, members = files | group[0], group[1] + members
         groups.append((files, members))
-    return [Family(repo, members, disputed) for _, members in groups]
+    return [Family(repo, members, disputed, convert) for _, members in groups]
 
 
 def copy_paths(repo: Repo, files: list[str], planned: Collection[str]) -> dict[str, str]:
