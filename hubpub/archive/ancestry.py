@@ -67,6 +67,14 @@ def continued(published: History, now: History) -> History:
     return combined(published, now) if has_lost_files else now
 
 
+def has_only_lost_checkpoints(published: History | None, now: History | None) -> bool:
+    """A trainer's rotation is no news, and is not worth a commit."""
+    if published is None or now is None:
+        return False
+    is_same_otherwise = replace(now, checkpoints=published.checkpoints) == published
+    return is_same_otherwise and set(now.checkpoints) <= set(published.checkpoints)
+
+
 def _first_own_file(run: History) -> float:
     return min([*run.checkpoints, math.inf if run.first_own_step is None else run.first_own_step])
 

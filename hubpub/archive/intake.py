@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from hubpub import cache, reward_state, secret_scan, strict_json
 from hubpub.archive import layout, lineage, measures, records
-from hubpub.archive.ancestry import combined, family
+from hubpub.archive.ancestry import combined, family, has_only_lost_checkpoints
 from hubpub.archive.growth import DifferentRun, grown_tables
 from hubpub.archive.records import Details, RunRecord
 from hubpub.archive.request import RunOptions
@@ -85,6 +85,8 @@ class Intake:
         changed = self._grown(before) if before else self.staged.tables
         old = before.record if before else RunRecord(self.run_id, self.source.format)
         details = self._details(before.details if before else Details())
+        if before and not changed and has_only_lost_checkpoints(before.details.history, details.history):
+            details = replace(details, history=before.details.history)
         keeps_lineage = (run.partial or old.adopted) and not msgspec.to_builtins(run.lineage)
         record = replace(
             old,

@@ -25,6 +25,10 @@ def is_url(path: object) -> bool:
     return isinstance(path, str) and path.startswith(SCHEME)
 
 
+class EmptyPrefix(InputError):
+    """The bucket has no object under the prefix."""
+
+
 class Mirror:
     """The objects under a prefix, each pinned to the generation that the listing saw."""
 
@@ -37,7 +41,7 @@ class Mirror:
         self._fetched: set[Path] = set()
         self._objects = {self._root / bucket / blob.name: blob for blob in _list(url, bucket, prefix)}
         if not self._objects:
-            raise InputError(f"{url}: no object has this prefix. Check the bucket and the folder.")
+            raise EmptyPrefix(f"{url}: no object has this prefix. Check the bucket and the folder.")
         folders = {parent for path in self._objects for parent in path.parents}
         for path in self._objects.keys() - folders:
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,8 +1,8 @@
 """`doctor`."""
 
 from dataclasses import dataclass, replace
-from os import PathLike
 
+from hubpub.arguments import PathArg
 from hubpub.diagnosis.examination import examine
 from hubpub.diagnosis.findings import Finding, faults
 from hubpub.diagnosis.listing import quiet_libraries
@@ -33,7 +33,7 @@ class DoctorResult:
 
 
 def doctor(
-    folder: str | PathLike[str] | None = None,
+    folder: PathArg | None = None,
     *,
     repo_id: str | None = None,
     revision: str | None = None,

@@ -15,7 +15,7 @@ from hubpub.text_files import readable
 MAX_DEPTH = 6
 _TARGET_INDEX = "hubpub_index.json"
 # `wandb` holds copies of the console output.
-_NEVER_RUNS = ("wandb", "swanlog", "mlruns", "node_modules", "site-packages", "__pycache__", "lost+found")
+NEVER_RUNS = frozenset({"wandb", "swanlog", "mlruns", "node_modules", "site-packages", "__pycache__", "lost+found"})
 
 
 def run_files(root: Path, chosen: Reader | None) -> Iterator[tuple[Path, Kind]]:
@@ -56,4 +56,4 @@ def _listing(folder: Path) -> tuple[list[Path], list[Path]]:
     paths = [(Path(entry.path), entry) for entry in entries if not entry.name.startswith((".", "tmp-checkpoint-"))]
     files = [path for path, entry in paths if (path.is_file() if entry.is_symlink() else entry.is_file())]
     folders = [path for path, entry in paths if (path.is_dir() if entry.is_symlink() else entry.is_dir())]
-    return files, [path for path in folders if path.name not in _NEVER_RUNS]
+    return files, [path for path in folders if path.name not in NEVER_RUNS]

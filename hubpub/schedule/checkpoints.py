@@ -70,9 +70,14 @@ def _checkpoints_of(
             )
             return replace(found, checkpoints=tuple(_wanted(found, table, excluded)))
 
+    def set_aside(path: Path | str, error: HubpubError) -> None:
+        # Like a glob with no match, it may be filled later.
+        if not isinstance(error, gcs.EmptyPrefix):
+            tally.add_unsearchable(job, path, error)
+
     paths: list[Path | str] = [pattern.text for pattern in table.patterns if gcs.is_url(pattern.text)]
     paths += [path for pattern in table.patterns for path in pattern.matches() if not is_within(path, excluded)]
-    found = search_apart(search, paths, partial(tally.add_unsearchable, job))
+    found = search_apart(search, paths, set_aside)
     nothing_yet = [f"{table.place}: its paths hold no checkpoint to publish yet."]
     tally.notes += found.notes if found.checkpoints else nothing_yet
     return list(found.checkpoints)

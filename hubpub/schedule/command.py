@@ -1,9 +1,9 @@
 """`sync`: one pass over a config."""
 
 from contextlib import nullcontext
-from os import PathLike
 from pathlib import Path
 
+from hubpub.arguments import PathArg
 from hubpub.errors import HubpubError, InputError
 from hubpub.schedule.checkpoints import sync_checkpoints
 from hubpub.schedule.config import read_config
@@ -14,7 +14,7 @@ from hubpub.schedule.runs import sync_runs
 from hubpub.text_files import readable
 
 
-def sync(config: str | PathLike[str], *, dry_run: bool = False) -> SyncResult:
+def sync(config: PathArg, *, dry_run: bool = False) -> SyncResult:
     """Publish what is new or has grown, by the tables of a TOML file, in one pass.
 
     Raises `InputError` for a bad config. Any other failure is in the result's items and its `exit_code`.

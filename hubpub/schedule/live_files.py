@@ -9,6 +9,7 @@ from pathlib import Path
 
 from hubpub.archive.growth import DifferentRun, ShrunkRun
 from hubpub.errors import InputError
+from hubpub.readers import parquet_rows
 from hubpub.run import Source
 
 # A file that has been left like this for so long is not being written.
@@ -70,13 +71,11 @@ def _was_rewritten(path: Path, before: os.stat_result | None) -> bool:
 
 
 def _is_cut(path: Path) -> bool:
-    with suppress(OSError), path.open("rb") as file:
+    with suppress(OSError, InputError), path.open("rb") as file:
         if path.suffix == ".json":
             return _is_start_of_json(file.read().decode(errors="replace").rstrip("\0\r\n\t "))
-        if path.suffix == ".parquet" and b"PAR1".startswith(file.read(4)):
-            size = file.seek(0, os.SEEK_END)
-            file.seek(max(size - 4, 0))
-            return size <= 4 or file.read() != b"PAR1"
+        if path.suffix == ".parquet" and parquet_rows.MAGIC.startswith(file.read(len(parquet_rows.MAGIC))):
+            return parquet_rows.is_cut(path)
     return False
 
 

@@ -11,12 +11,11 @@ from pathlib import Path
 from typing import TypeVar
 
 from hubpub.errors import HubpubError
+from hubpub.readers.walk import NEVER_RUNS
 
 P = TypeVar("P")
 T = TypeVar("T")
 _WILDCARD = re.compile(r"[*?]")
-# Trackers keep copies of a run's logs, and only root may read a volume's lost+found.
-_NEVER_MEANT = frozenset({"wandb", "swanlog", "mlruns", "lost+found"})
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,7 @@ class Pattern:
         # The folder that the glob starts from is no pattern, whatever its name.
         start, rest = self._split()
         names = {rest, *glob.glob(rest, root_dir=start, recursive=True)}  # noqa: PTH207 (leaves out hidden names)
-        unmeant = _NEVER_MEANT.difference(Path(rest).parts) if self.takes_any_file else frozenset()
+        unmeant = NEVER_RUNS.difference(Path(rest).parts) if self.takes_any_file else frozenset()
         paths = {start / name for name in names if unmeant.isdisjoint(Path(name).parts)}
         return _without_aliases(filter(os.path.exists, paths))
 

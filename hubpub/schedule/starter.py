@@ -2,10 +2,10 @@
 
 import os
 from dataclasses import dataclass
-from os import PathLike
 from pathlib import Path
 
 from hubpub import secret_scan
+from hubpub.arguments import PathArg
 from hubpub.errors import InputError, TargetError
 from hubpub.schedule.config import parse_config, read_config
 from hubpub.schedule.interval import seconds_in
@@ -39,11 +39,11 @@ class InitResult:
 
 
 def init(
-    folder: str | PathLike[str] = ".",
+    folder: PathArg = ".",
     *,
     repo_id: str | None = None,
-    to_dir: str | PathLike[str] | None = None,
-    config: str | PathLike[str] = "hubpub.toml",
+    to_dir: PathArg | None = None,
+    config: PathArg = "hubpub.toml",
     scheduler: str | None = None,
     every: str = "10m",
     force: bool = False,
@@ -80,7 +80,7 @@ def init(
     )
 
 
-def _absolute(path: str | PathLike[str]) -> Path:
+def _absolute(path: PathArg) -> Path:
     return Path(os.path.abspath(os.path.expanduser(path)))  # noqa: PTH100, PTH111 (keeps links, and never raises)
 
 

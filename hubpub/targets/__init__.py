@@ -1,8 +1,8 @@
 """The two places to publish to: the Hub and a folder."""
 
-from os import PathLike
 from pathlib import Path
 
+from hubpub.arguments import PathArg
 from hubpub.errors import InputError
 from hubpub.scratch import Scratch
 from hubpub.targets.base import RepoType, Target
@@ -13,7 +13,7 @@ def open_target(
     scratch: Scratch,
     *,
     repo_id: str | None,
-    folder: str | PathLike[str] | None,
+    folder: PathArg | None,
     revision: str | None = None,
     public: bool = False,
     create_pr: bool = False,

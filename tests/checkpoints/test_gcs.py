@@ -5,7 +5,7 @@ import pytest
 from gcp_storage_emulator import server, storage
 from google.cloud.storage import Client
 
-from hubpub import InputError, push_checkpoint, verify
+from hubpub import InputError, push_checkpoint, sync, verify
 from tests.checkpoints.models import (
     RUN_A,
     entry,
@@ -60,3 +60,9 @@ def test_an_object_corrupted_on_the_way_is_refused(bucket, out, monkeypatch):
 def test_a_wrong_prefix_is_bad_input(bucket, cli, out, url):
     done = cli("push-checkpoint", url, "--to-dir", out)
     assert done.code == 2 and url in done.err
+
+
+def test_sync_waits_for_a_prefix_that_has_no_object_yet(bucket, tmp_path):
+    config = tmp_path / "sync.toml"
+    config.write_text('[[checkpoints]]\npaths = ["gs://lab/out/later", "gs://lab/out/run-a"]\nto_dir = "published"\n')
+    assert [item.status for item in sync(config).items] == ["published", "published"]

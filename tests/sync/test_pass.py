@@ -188,3 +188,11 @@ def test_a_run_deleted_after_it_was_found_is_skipped(sync, outputs, monkeypatch)
     publish = runs.publish
     monkeypatch.setattr(runs, "publish", lambda *given, **more: shutil.rmtree(outputs / "a") or publish(*given, **more))
     assert statuses(sync(table("generations"))) == {"a": "skipped", "b": "published"}
+
+
+def test_a_rotation_alone_makes_no_commit(sync, outputs):
+    copy(RUN_A, outputs / "run-a")
+    tables = table("generations"), table("checkpoints")
+    sync(*tables)
+    shutil.rmtree(outputs / "run-a/checkpoint-4")
+    assert not sync(*tables).changed
