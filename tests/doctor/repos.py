@@ -11,6 +11,7 @@ import yaml
 
 import hubpub
 from tests import check_dataset
+from tests.folders import contents
 
 OWNERS_TEXT = "# My data\n\nA paragraph that the owner wrote.\n"
 FIRST, SECOND = "data/train-00000-of-00002.parquet", "data/train-00001-of-00002.parquet"
@@ -29,10 +30,6 @@ def build(folder, files, **metadata):
         else:
             place.write_bytes(content if isinstance(content, bytes) else content.encode())
     return folder
-
-
-def contents(folder):
-    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def load(folder, config=None, split="train"):

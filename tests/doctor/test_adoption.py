@@ -9,7 +9,8 @@ import pytest
 
 import hubpub
 from tests import DATA, check_dataset
-from tests.doctor.repos import build, contents, decision, faults, fix, loads
+from tests.doctor.repos import build, decision, faults, fix, loads
+from tests.folders import contents
 
 
 def metrics(run_id, steps, **more):

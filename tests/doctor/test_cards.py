@@ -7,7 +7,8 @@ import pytest
 from PIL import Image
 
 import hubpub
-from tests.doctor.repos import FIRST, build, contents, decision, faults, fix, loads, rows
+from tests.doctor.repos import FIRST, build, decision, faults, fix, loads, rows
+from tests.folders import contents
 
 TABLE, ROWS = {"a": [1, 5]}, [{"a": 1}, {"a": 5}]
 SUMMARY = json.dumps({"rows": 2, "model": "m"}, indent=2)

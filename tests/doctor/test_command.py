@@ -9,7 +9,8 @@ import datasets
 import pytest
 
 import hubpub
-from tests.doctor.repos import FIRST, SECOND, build, contents, rows
+from tests.doctor.repos import FIRST, SECOND, build, rows
+from tests.folders import contents
 
 
 @pytest.fixture

@@ -16,7 +16,6 @@ from tests.doctor.repos import (
     SECOND,
     bare,
     build,
-    contents,
     decision,
     faults,
     fix,
@@ -25,6 +24,7 @@ from tests.doctor.repos import (
     rows,
     searched_rows,
 )
+from tests.folders import contents
 
 BIG = 2**53 + 1
 A, AB = {"a": "int64"}, {"a": "int64", "b": "string"}

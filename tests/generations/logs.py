@@ -3,7 +3,6 @@
 import json
 
 import hubpub
-from tests.folders import contents as contents
 from tests.folders import write_lines as write_log
 
 

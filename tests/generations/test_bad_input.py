@@ -8,7 +8,8 @@ import pytest
 import hubpub
 from hubpub import jsonl, secret_scan
 from tests import check_dataset
-from tests.generations.logs import column, completions, contents, summary, train, write_run
+from tests.folders import contents
+from tests.generations.logs import column, completions, summary, train, write_run
 
 SECRETS = {
     "Hugging Face token": "hf_" + "aB3" * 11 + "x",

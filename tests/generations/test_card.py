@@ -9,7 +9,8 @@ from markdown_it import MarkdownIt
 
 from hubpub.render.card import Card
 from tests import check_dataset
-from tests.generations.logs import completions, contents, train, write_run
+from tests.folders import contents
+from tests.generations.logs import completions, train, write_run
 
 OWNERS_CARD = """---
 # Agreed with the co-authors.

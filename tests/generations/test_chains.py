@@ -6,7 +6,8 @@ import pytest
 
 import hubpub
 from tests import check_dataset
-from tests.generations.logs import column, completions, contents, summary, train, write_run
+from tests.folders import contents
+from tests.generations.logs import column, completions, summary, train, write_run
 
 LINEAGE = ("run_id", "chain_id", "root_run_id", "parent_run_id", "run_sequence_index")
 

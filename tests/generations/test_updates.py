@@ -13,7 +13,8 @@ from hubpub.archive import intake
 from hubpub.cache import cache_dir
 from hubpub.run import JsonLines, Run, Source
 from tests import check_dataset
-from tests.generations.logs import column, completions, contents, train, write_log, write_run
+from tests.folders import contents
+from tests.generations.logs import column, completions, train, write_log, write_run
 
 
 def test_the_same_push_changes_no_byte_with_or_without_the_cache(tmp_path, out, push, monkeypatch):

@@ -12,7 +12,8 @@ import pytest
 import hubpub
 from hubpub.staging import bulk
 from tests import DATA, check_dataset
-from tests.generations.logs import column, completions, contents, holds, same, train, write_run
+from tests.folders import contents
+from tests.generations.logs import column, completions, holds, same, train, write_run
 
 MAKERS = [
     lambda r: None,

@@ -8,7 +8,8 @@ import pytest
 import hubpub
 from tests import check_dataset
 from tests.checkpoints.models import RUN_A, copy
-from tests.generations.logs import completions, contents, train, write_run
+from tests.folders import contents
+from tests.generations.logs import completions, train, write_run
 from tests.loopback import DROP, LOSE_REPLY, STALL
 from tests.sync.jobs import PATIENCE_SECONDS, statuses, table, wait_until
 

@@ -9,7 +9,8 @@ import yaml
 
 import hubpub
 from tests.checkpoints.models import RUN_A, TOKEN, copy
-from tests.generations.logs import contents, train, write_run
+from tests.folders import contents
+from tests.generations.logs import train, write_run
 from tests.sync.jobs import statuses
 
 ODD = "a b%n 'c' \"d\" $(HOME) \\%e \\\\ [é]"

@@ -9,7 +9,8 @@ import hubpub
 from hubpub.schedule import runs
 from tests import check_dataset
 from tests.checkpoints.models import BASE, RUN_A, RUN_B, copy
-from tests.generations.logs import column, completions, contents, train, write_log, write_run
+from tests.folders import contents
+from tests.generations.logs import column, completions, train, write_log, write_run
 from tests.sync.jobs import statuses, table
 
 TO_HUB = table("generations", repo_id="lab/runs"), table("checkpoints", repo_id="lab/model")
