@@ -67,8 +67,7 @@ def _appended(both: Comparison) -> Table | None:
             ),
         )
     old_steps = set(both.only_old.values(STEP))
-    parts = (Table([part], both.new.kinds) for part in both.only_new.parts)
-    candidates = [part.parts[0] for part in parts if not old_steps.isdisjoint(part.values(STEP))]
+    candidates = [part for part in both.only_new.parts if not old_steps.isdisjoint(part.values(STEP))]
     new_rows = Table(candidates, both.new.kinds).logged_rows()
     if missing := count_missing(row_hashes(both.only_old.logged_rows()), row_hashes(new_rows)):
         raise Differs(f"this one lacks {missing:,} of its rows of {both.name}, or has other values in them")

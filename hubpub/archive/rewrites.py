@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from functools import cached_property
 from itertools import product
 from pathlib import Path
 
@@ -26,12 +27,13 @@ class Rewriting(Comparison):
         """`is_proven` says that the metrics have shown it to be the same run."""
         return self._merged_metrics() if self.name == METRICS else self._rewritten_generations(is_proven)
 
+    @cached_property
     def _new_record(self) -> TableRecord:
         return describe(self.new, is_metrics=self.name == METRICS)
 
     def _starts_afresh(self) -> bool:
         """A log that was truncated on a resume begins after the published one."""
-        before, now = self.old_record.first_train_step, self._new_record()
+        before, now = self.old_record.first_train_step, self._new_record
         first = now.first_step if now.first_train_step is None else now.first_train_step - 1
         return self._may_start_late() and before is not None and first is not None and first >= before
 
@@ -44,7 +46,7 @@ class Rewriting(Comparison):
 
     def _check_not_shrunk(self) -> None:
         """For a source with nothing new in it."""
-        before, now = self.old_record.last_step, self._new_record().last_step
+        before, now = self.old_record.last_step, self._new_record.last_step
         if not self.run.partial and before is not None and now is not None and now < before:
             raise Differs(f"its {self.name} reach step {before:,}, and this one's only {now:,}", only_shrunk=True)
 
@@ -54,10 +56,11 @@ class Rewriting(Comparison):
         if not self._starts_afresh():
             self._check_same_start(old, new, pairs)
         rows = interleaved(old, new, pairs)
-        if np.array_equal(row_hashes(rows), row_hashes(old)):
+        hashes = row_hashes(rows)
+        if np.array_equal(hashes, row_hashes(old)):
             self._check_not_shrunk()
             return None
-        if np.array_equal(row_hashes(rows), row_hashes(new)):
+        if np.array_equal(hashes, row_hashes(new)):
             return self.new
         logs = [lambda: (Logged(row, Path(METRICS), line) for line, row in enumerate(rows, 1))]
         return stage_logs(logs, Rules(is_metrics=True), Reading(), "allow", self.scratch).table
@@ -109,7 +112,7 @@ class Rewriting(Comparison):
 
 def _keys(table: Table) -> Iterable[tuple[int | None, str]]:
     for part in table.parts:
-        yield from zip(Table([part]).values(STEP), Table([part]).values(MODE), strict=True)
+        yield from zip(part.values(STEP), part.values(MODE), strict=True)
 
 
 def _overwritten_by_validation(keys: set[tuple[int | None, str]]) -> set[tuple[int | None, str]]:
@@ -120,6 +123,6 @@ def _overwritten_by_validation(keys: set[tuple[int | None, str]]) -> set[tuple[i
 
 
 def _texts_at(table: Table, step: int | None) -> set[str]:
-    parts = [part for part in table.parts if step in Table([part]).values(STEP)]
+    parts = [part for part in table.parts if step in part.values(STEP)]
     rows = Table(parts, table.kinds).logged_rows()
     return {repr((row.get("prompt"), row.get("completion"))) for row in rows if row.get(STEP) == step}

@@ -62,7 +62,7 @@ def stage_run(source: Source, reading: Reading, secrets: Policy, scratch: Scratc
         reading.note(f"{source.name}: the rows' {name} is not one value for the run; see {KEPT_PREFIX}{name}.")
 
     redactor = Redactor(secrets, sum((table.masked for table in staged.values()), Counter()))
-    (in_rows,) = _cleaned(redactor, f"{source.path}, lineage fields of the rows", in_rows)
+    in_rows = _cleaned(redactor, f"{source.path}, lineage fields of the rows", in_rows)
     tables = {name: table.table for name, table in staged.items() if table.parts}
     return StagedRun(_clean_facts(run, in_rows, source, redactor), tables, in_rows, redactor.masked)
 
@@ -111,8 +111,9 @@ def _is_lineage(name: str, value: object) -> bool:
     return True
 
 
-def _cleaned(redactor: Redactor, place: str, lineage: Lineage) -> list[Lineage]:
-    return [Lineage(**facts) for facts in redactor.values([(place, msgspec.structs.asdict(lineage))])]
+def _cleaned(redactor: Redactor, place: str, lineage: Lineage) -> Lineage:
+    (facts,) = redactor.values([(place, msgspec.structs.asdict(lineage))])
+    return Lineage(**facts)
 
 
 def _clean_facts(run: Run, in_rows: Lineage, source: Source, redactor: Redactor) -> Run:
@@ -126,7 +127,7 @@ def _clean_facts(run: Run, in_rows: Lineage, source: Source, redactor: Redactor)
             (f"{source.path}, the source model", run.source_model),
         ]
     )
-    (declared,) = _cleaned(redactor, str(source.path / "lineage.json"), run.lineage)
+    declared = _cleaned(redactor, str(source.path / "lineage.json"), run.lineage)
     lineage = Lineage(**msgspec.to_builtins(in_rows) | msgspec.to_builtins(declared))
     return replace(run, lineage=lineage, summary=summary, reward_state=reward_state, source_model=source_model)
 

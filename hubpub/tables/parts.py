@@ -32,14 +32,14 @@ class ParquetFile:
     path: Path
     is_shared: bool = False
 
-    def metadata(self) -> pq.FileMetaData | None:
-        return self._metadata if self.is_shared else None
+    def open(self) -> pq.ParquetFile:
+        return pq.ParquetFile(self.path, metadata=self.metadata if self.is_shared else None)
 
     def raw_groups(self) -> list[Struct]:
         return self._raw_groups if self.is_shared else self._read_raw_groups()
 
     @cached_property
-    def _metadata(self) -> pq.FileMetaData:
+    def metadata(self) -> pq.FileMetaData:
         return pq.read_metadata(self.path)
 
     @cached_property
@@ -65,8 +65,12 @@ class Part:
     digest: str
 
     def read(self, names: Iterable[str] | None = None) -> pa.Table:
-        with pq.ParquetFile(self.file.path, metadata=self.file.metadata()) as file:
+        with self.file.open() as file:
             return read_group(file, self.group, [name for name in names or self.types if name in self.types])
+
+    def values(self, name: str) -> list[Any]:
+        """All of one of the fixed columns."""
+        return self.read([name])[name].to_pylist()
 
     def column_chunks(self, names: Iterable[str]) -> list[splice.ColumnChunk]:
         with pa.OSFile(str(self.file.path)) as file:
@@ -83,7 +87,8 @@ class Table:
 
     @classmethod
     def published(cls, path: Path, kinds: Kinds, digests: Sequence[str]) -> Self:
-        file, metadata = ParquetFile(path, is_shared=True), pq.read_metadata(path)
+        file = ParquetFile(path, is_shared=True)
+        metadata = file.metadata
         types, stashed = _own_columns(metadata.schema.to_arrow_schema(), kinds)
         sizes = (metadata.row_group(group).num_rows for group in range(metadata.num_row_groups))
         groups = enumerate(zip(sizes, digests, strict=True))
@@ -122,8 +127,7 @@ class Table:
         return type(self)(parts, self.kinds)
 
     def values(self, name: str) -> list[Any]:
-        """All of one of the fixed columns."""
-        return [value for part in self.parts for value in part.read([name])[name].to_pylist()]
+        return [value for part in self.parts for value in part.values(name)]
 
 
 def read_group(file: pq.ParquetFile, group: int, names: Sequence[str]) -> pa.Table:

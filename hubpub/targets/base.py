@@ -1,6 +1,5 @@
 """The contract that the Hub and a folder both keep."""
 
-import hashlib
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -89,8 +88,7 @@ class Snapshot(ABC):
         """The file's hash, reading it only if the target does not know it."""
         if known := self.files[path].sha256:
             return known
-        with self.fetch(path).open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return Blob.of_file(self.fetch(path)).sha256
 
     def holds(self, path: str, blob: Blob) -> bool:
         info = self.files.get(path)

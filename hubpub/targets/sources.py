@@ -1,7 +1,6 @@
 """Reading the files of a plan, whose failures are the source's and not the target's."""
 
 import errno
-import hashlib
 import io
 import os
 import stat
@@ -44,7 +43,7 @@ class Source:
             with reading(path):
                 self._version = _version(path.stat())
                 trusted = blob.ours or not _touched_since(path, hashed_after - CLOCK_MARGIN_SECONDS)
-                if path.stat().st_size != blob.size or not (trusted or _sha256(path) == blob.sha256):
+                if path.stat().st_size != blob.size or not (trusted or Blob.of_file(path).sha256 == blob.sha256):
                     raise SourceChanged(path)
 
     def open(self, advance: Advance = lambda _: None) -> io.BufferedIOBase:
@@ -87,11 +86,6 @@ class _Reader(io.BufferedIOBase):
 
 def _version(status: os.stat_result) -> tuple[int, ...]:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _touched_since(path: Path, moment: float) -> bool:
