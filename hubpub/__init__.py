@@ -11,13 +11,13 @@ from hubpub.errors import HubpubError, InputError, TargetError
 from hubpub.version import __version__
 
 if TYPE_CHECKING:
-    from hubpub.archive.push import push_generations
-    from hubpub.archive.rows import read_rows
-    from hubpub.checkpoints.push import push_checkpoint
-    from hubpub.diagnosis.command import doctor
-    from hubpub.schedule.command import sync
-    from hubpub.schedule.starter import init
-    from hubpub.verification import verify
+    from hubpub.commands.doctor.command import doctor
+    from hubpub.commands.init.command import init
+    from hubpub.commands.push_checkpoint import push_checkpoint
+    from hubpub.commands.push_generations import push_generations
+    from hubpub.commands.read_rows import read_rows
+    from hubpub.commands.sync.command import sync
+    from hubpub.commands.verify import verify
 
 __all__ = [
     "HubpubError",
@@ -35,20 +35,20 @@ __all__ = [
 
 # Loaded on first use, so that `hubpub --help` does not wait for Arrow or the Hub client.
 _HOMES = {
-    "doctor": "diagnosis.command",
-    "init": "schedule.starter",
-    "push_checkpoint": "checkpoints.push",
-    "push_generations": "archive.push",
-    "read_rows": "archive.rows",
-    "sync": "schedule.command",
-    "verify": "verification",
+    "doctor": "doctor.command",
+    "init": "init.command",
+    "push_checkpoint": "push_checkpoint",
+    "push_generations": "push_generations",
+    "read_rows": "read_rows",
+    "sync": "sync.command",
+    "verify": "verify",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'hubpub' has no attribute {name!r}")
-    return getattr(import_module(f"hubpub.{_HOMES[name]}"), name)
+    return getattr(import_module(f"hubpub.commands.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

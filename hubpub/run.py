@@ -14,6 +14,10 @@ from hubpub.errors import InputError
 METRICS = "metrics"
 GENERATIONS = "generations"
 
+# The columns that hubpub gives a meaning, and the usual values of `mode`.
+STEP, MODE, TIMESTAMP = "global_step", "mode", "timestamp_utc"
+TRAIN, EVAL, UNKNOWN = "train", "eval", "unknown"
+
 # JSON values as Python's `json` gives them: NaN, huge integers and lone surrogates included.
 Row = dict[str, Any]
 

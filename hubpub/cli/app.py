@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from hubpub import progress
 from hubpub.cli import doctor, init, output, progress_display, push_checkpoint, push_generations, sync, verify
 from hubpub.errors import HubpubError
+from hubpub.runtime import progress
 from hubpub.version import __version__
 
 app = typer.Typer(

@@ -11,8 +11,8 @@ from hubpub.cli import options, output
 from hubpub.wording import count, some
 
 if TYPE_CHECKING:
-    from hubpub.diagnosis.command import DoctorResult
-    from hubpub.diagnosis.findings import Finding
+    from hubpub.commands.doctor.command import DoctorResult
+    from hubpub.commands.doctor.findings import Finding
 
 SHOWN_OF_A_KIND = 5
 SHOWN_FILES = 8

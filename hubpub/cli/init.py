@@ -11,7 +11,7 @@ from hubpub.cli import options, output
 from hubpub.wording import count
 
 if TYPE_CHECKING:
-    from hubpub.schedule.starter import InitResult
+    from hubpub.commands.init.command import InitResult
 
 
 def command(

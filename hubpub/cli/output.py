@@ -8,8 +8,9 @@ import sys
 from collections.abc import Iterable
 from typing import Any, TextIO
 
-from hubpub import secret_scan, strict_json
 from hubpub.errors import TargetError
+from hubpub.formats import strict_json
+from hubpub.privacy import secret_scan
 from hubpub.results import Changes
 
 LISTED_FILES = 12

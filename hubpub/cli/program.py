@@ -32,7 +32,7 @@ def run() -> None:
 
 
 def _tune_for_staging() -> None:
-    from hubpub import forking
+    from hubpub.runtime import forking
 
     forking.allow()
     sys.meta_path.insert(0, _NoPandas())

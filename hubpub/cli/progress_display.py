@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from hubpub.cli.output import printable, warn
-from hubpub.progress import Advance, Listener
+from hubpub.runtime.progress import Advance, Listener
 from hubpub.wording import size
 
 LINE_EVERY_SECONDS = 30

@@ -11,7 +11,7 @@ from hubpub.cli import options, output
 from hubpub.wording import some
 
 if TYPE_CHECKING:
-    from hubpub.checkpoints.batch import CheckpointResult
+    from hubpub.models.planner import CheckpointResult
 
 _FOLDER_FILES_SHOWN = 3
 _LEFT_OUT_SHOWN = 20

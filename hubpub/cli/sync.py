@@ -14,11 +14,11 @@ import hubpub
 from hubpub.cli import options, output
 from hubpub.cli.stopping import Terminated, stopping_on_sigterm
 from hubpub.errors import HubpubError
-from hubpub.schedule.interval import seconds_in
+from hubpub.runtime.interval import seconds_in
 from hubpub.wording import count
 
 if TYPE_CHECKING:
-    from hubpub.schedule.outcomes import SyncItem, SyncResult
+    from hubpub.commands.sync.outcomes import SyncItem, SyncResult
 
 TERMINATED = 128 + signal.SIGTERM
 

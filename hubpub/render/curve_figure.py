@@ -8,11 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from hubpub.metrics.curves import Curves, Panel
 from hubpub.render import curve_panel
 from hubpub.render.curve_math import smoothing_window
 from hubpub.render.curve_panel import MUTED, Shared, Style, draw_panel
 from hubpub.render.fonts import font, label, two_lines, width
-from hubpub.rewards import Curves, Panel
 from hubpub.wording import count
 
 MOST_TERMS = 36

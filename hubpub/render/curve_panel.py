@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from hubpub.metrics.curves import Panel, Series
 from hubpub.render.curve_math import (
     Floats,
     Scale,
@@ -17,7 +18,6 @@ from hubpub.render.curve_math import (
     with_gaps,
 )
 from hubpub.render.fonts import font, width
-from hubpub.rewards import Panel, Series
 
 Style = dict[str, Any]
 MUTED = "#555555"

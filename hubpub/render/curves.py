@@ -3,8 +3,8 @@
 import io
 from collections.abc import Sequence
 
+from hubpub.metrics.curves import Curves
 from hubpub.render.plotting import house_style
-from hubpub.rewards import Curves
 
 
 def draw_curves(curves: Curves, title: str, resumes: Sequence[tuple[int, str]]) -> bytes:

@@ -11,19 +11,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from hubpub.jsonl import Block, is_too_deep
-from hubpub.run import Row
+from hubpub.formats.jsonl import Block, is_too_deep
+from hubpub.run import MODE, STEP, TIMESTAMP, UNKNOWN, Row
 from hubpub.staging import non_finite
 from hubpub.staging.rules import RUN_DIR, Rules, last_part
 from hubpub.staging.shapes import Shape
 from hubpub.tables import kinds as k
 from hubpub.tables.batch import Batch, encode, json_text
-from hubpub.tables.fixed_columns import UNKNOWN
-from hubpub.tables.schema import JSON_FIELDS, LINEAGE, MODE, OTHER_FIELDS, STEP, TIMESTAMP, choose_columns
+from hubpub.tables.schema import JSON_FIELDS, LINEAGE, OTHER_FIELDS, choose_columns
 
 # Arrow holds a cell for every row and column, so a sparse table is cut well before it is large in bytes.
 MAX_CELLS = 4_000_000
-_Columns = dict[str, pa.Array]
+_Arrays = dict[str, pa.Array]
 
 
 class _Declined(Exception):
@@ -54,7 +53,7 @@ def _require(condition: object) -> None:
         raise _Declined
 
 
-def _read(lines: bytes, line_count: int, shape: Shape) -> tuple[_Columns, list[Row] | None]:
+def _read(lines: bytes, line_count: int, shape: Shape) -> tuple[_Arrays, list[Row] | None]:
     odd_rows = shape.odd_cells(lines) if shape.odd else None
     _require(odd_rows or not shape.odd)
     table = pyarrow.json.read_json(
@@ -69,7 +68,7 @@ def _read(lines: bytes, line_count: int, shape: Shape) -> tuple[_Columns, list[R
     return dict(leaves), odd_rows
 
 
-def _read_with_non_finite(block: Block, shape: Shape) -> tuple[_Columns, list[Row] | None]:
+def _read_with_non_finite(block: Block, shape: Shape) -> tuple[_Arrays, list[Row] | None]:
     lines, disguised = non_finite.disguise(block.data)
     _require(disguised)
     columns, odd_rows = _read(lines, block.line_count, shape)
@@ -102,7 +101,7 @@ def _leaves(names: Sequence[str], columns: Sequence[pa.Array]) -> Iterator[tuple
         yield from _leaves([f"{name}/{child.name}" for child in column.type], children)
 
 
-def _batch(columns: _Columns, size: int, rules: Rules) -> tuple[Batch, str | None]:
+def _batch(columns: _Arrays, size: int, rules: Rules) -> tuple[Batch, str | None]:
     _apply(rules, columns, size)
     step, mode = columns.pop(STEP, None), columns.pop(MODE, None)
     # With no step a line may have been a bare `null`, which Arrow reads as a row.
@@ -127,7 +126,7 @@ def _column_names(kinds: tuple[tuple[str, k.Kind], ...]) -> frozenset[str]:
     return frozenset(choose_columns(dict(kinds)))
 
 
-def _apply(rules: Rules, columns: _Columns, size: int) -> None:
+def _apply(rules: Rules, columns: _Arrays, size: int) -> None:
     """`Rules.flatten` for whole columns, where it does the same in every row."""
 
     def is_free(name: str) -> bool:

@@ -5,8 +5,8 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from hubpub import jsonl
-from hubpub.jsonl import Block
+from hubpub.formats import jsonl
+from hubpub.formats.jsonl import Block
 from hubpub.run import JsonLines, Log, Logged, Reading
 from hubpub.staging.rules import Rules
 

@@ -9,11 +9,11 @@ from itertools import islice
 import numpy as np
 import pyarrow as pa
 
-from hubpub import jsonl
-from hubpub.jsonl import Block
-from hubpub.parallel import ordered_map
+from hubpub.formats import jsonl
+from hubpub.formats.jsonl import Block
 from hubpub.run import Log, Logged, Reading, Row
-from hubpub.scratch import Scratch
+from hubpub.runtime.parallel import ordered_map
+from hubpub.runtime.scratch import Scratch
 from hubpub.staging import bulk
 from hubpub.staging.chunks import Piece, chunks
 from hubpub.staging.rules import Rules

@@ -5,10 +5,9 @@ from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from hubpub.run import Row
+from hubpub.run import EVAL, MODE, STEP, TIMESTAMP, TRAIN, UNKNOWN, Row
 from hubpub.tables.batch import json_text
-from hubpub.tables.fixed_columns import EVAL, TRAIN, UNKNOWN
-from hubpub.tables.schema import LINEAGE, MODE, STEP, TIMESTAMP
+from hubpub.tables.schema import LINEAGE
 
 RUN_DIR = "run_dir"
 KEPT_PREFIX = "logged_"

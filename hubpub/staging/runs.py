@@ -8,18 +8,18 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
-from hubpub import progress
 from hubpub.errors import InputError
-from hubpub.jsonl import TOO_DEEP, is_too_deep
+from hubpub.formats.jsonl import TOO_DEEP, is_too_deep
+from hubpub.formats.text import readable
 from hubpub.run import GENERATIONS, METRICS, JsonLines, Lineage, Log, Reading, Row, Run, Source
-from hubpub.scratch import Scratch
+from hubpub.runtime import progress
+from hubpub.runtime.scratch import Scratch
 from hubpub.staging.logs import Staged, stage_logs
 from hubpub.staging.rules import KEPT_PREFIX, RUN_DIR, Rules, last_part
 from hubpub.staging.secrets import Policy, Redactor
 from hubpub.tables.batch import json_text
 from hubpub.tables.parts import Table
 from hubpub.tables.schema import LINEAGE
-from hubpub.text_files import readable
 from hubpub.wording import count, some
 
 _ABSOLUTE_PATH = re.compile(r"(?<![^\s=\"'])(?:~?/[\w.-]+/|[A-Za-z]:\\)[^\s\"']+")

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hubpub import secret_scan
 from hubpub.errors import InputError
+from hubpub.privacy import secret_scan
 from hubpub.run import Logged
 from hubpub.tables.batch import Batch
 

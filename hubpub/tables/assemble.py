@@ -10,8 +10,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hubpub.parallel import ordered_map
-from hubpub.plan import Blob
+from hubpub.runtime.blob import Blob
+from hubpub.runtime.parallel import ordered_map
 from hubpub.tables import splice
 from hubpub.tables.conform import conform, needs_rows
 from hubpub.tables.parts import Part, Table, to_parquet

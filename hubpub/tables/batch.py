@@ -11,11 +11,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hubpub.run import Row
+from hubpub.run import MODE, STEP, TIMESTAMP, Row
 from hubpub.tables import kinds as k
 from hubpub.tables.fixed_columns import FIXED_READERS
 from hubpub.tables.kinds import Kind, Kinds
-from hubpub.tables.schema import JSON_FIELDS, MODE, OTHER_FIELDS, STEP, TIMESTAMP, choose_columns
+from hubpub.tables.schema import JSON_FIELDS, OTHER_FIELDS, choose_columns
 
 Cells = dict[int, Any]
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode

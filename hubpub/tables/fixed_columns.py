@@ -5,12 +5,9 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
+from hubpub.run import EVAL, MODE, STEP, TIMESTAMP, TRAIN, UNKNOWN
 from hubpub.tables import kinds as k
-from hubpub.tables.schema import MODE, STEP, TIMESTAMP
 
-TRAIN = "train"
-EVAL = "eval"
-UNKNOWN = "unknown"
 # Seconds since 1970 reach this in the year 5138, so a larger number counts something finer.
 _LARGEST_SECONDS = 1e11
 

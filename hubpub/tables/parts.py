@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import xxhash
 
 from hubpub.run import Row
-from hubpub.scratch import Scratch
+from hubpub.runtime.scratch import Scratch
 from hubpub.tables import kinds as k
 from hubpub.tables import splice
 from hubpub.tables.batch import decode_without_nulls

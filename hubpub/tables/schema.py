@@ -10,12 +10,10 @@ from typing import Any, Self
 
 import pyarrow as pa
 
+from hubpub.run import MODE, STEP, TIMESTAMP
 from hubpub.tables import kinds as k
 from hubpub.tables.kinds import Kind, Kinds
 
-STEP = "global_step"
-MODE = "mode"
-TIMESTAMP = "timestamp_utc"
 JSON_FIELDS = "json_fields"
 OTHER_FIELDS = "other_fields"
 # In every stored row, whatever was logged.

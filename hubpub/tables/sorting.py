@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hubpub.parallel import ordered_map
-from hubpub.scratch import Scratch
+from hubpub.run import MODE, STEP
+from hubpub.runtime.parallel import ordered_map
+from hubpub.runtime.scratch import Scratch
 from hubpub.tables.parts import Part, Table, save_part
-from hubpub.tables.schema import MODE, STEP
 
 BUCKET_BYTES = 16 * 2**20
 _INDEXES = ("prompt_index", "candidate_index")

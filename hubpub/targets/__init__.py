@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from hubpub.arguments import PathArg
 from hubpub.errors import InputError
-from hubpub.scratch import Scratch
+from hubpub.runtime.arguments import PathArg
+from hubpub.runtime.scratch import Scratch
 from hubpub.targets.base import RepoType, Target
 
 
@@ -19,7 +19,7 @@ def open_target(
     create_pr: bool = False,
 ) -> Target:
     if repo_id is not None and folder is None:
-        from hubpub.targets.hub import HubTarget
+        from hubpub.targets.hub.target import HubTarget
 
         return HubTarget(repo_id, repo_type, scratch, revision=revision, public=public, create_pr=create_pr)
     if folder is None or repo_id is not None:
@@ -27,6 +27,6 @@ def open_target(
     if revision or create_pr:
         flag = "--revision" if revision else "--create-pr"
         raise InputError(f"{flag} needs --repo-id: a folder has no history.")
-    from hubpub.targets.folder import FolderTarget
+    from hubpub.targets.folder.target import FolderTarget
 
     return FolderTarget(Path(folder))

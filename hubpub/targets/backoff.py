@@ -5,8 +5,8 @@ import os
 import random
 import time
 
-from hubpub import progress
 from hubpub.errors import InputError
+from hubpub.runtime import progress
 
 RETRY_SECONDS = 90.0
 # The Hub's rate limits run in windows of five minutes.

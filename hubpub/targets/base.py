@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any, BinaryIO, Literal
 
 from hubpub.errors import InputError
-from hubpub.plan import Blob, Plan
+from hubpub.runtime.blob import Blob
+from hubpub.targets.plan import Plan
 
 RepoType = Literal["dataset", "model"]
 _UNSTORABLE = re.compile(r"[\\\x00-\x1f\ud800-\udfff]")

@@ -1,7 +1,7 @@
 import pytest
 
-from hubpub.checkpoints.discovery import discover
-from hubpub.scratch import scratch_space
+from hubpub.runtime.scratch import scratch_space
+from hubpub.sources.checkpoints.discovery import discover
 from tests.checkpoints.models import (
     BASE,
     RUN_A,

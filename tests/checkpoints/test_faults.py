@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from hubpub import InputError, progress, push_checkpoint
-from hubpub.checkpoints import floats
+from hubpub import InputError, push_checkpoint
+from hubpub.formats import floats
+from hubpub.runtime import progress
 from tests.checkpoints.models import (
     BASE,
     EMBEDDING,

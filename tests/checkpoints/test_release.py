@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from hubpub import InputError, push_checkpoint, verify
-from hubpub.checkpoints.manifest import scale
+from hubpub.models.manifests.release import scale
 from tests.checkpoints.models import (
     BASE,
     RUN_A,

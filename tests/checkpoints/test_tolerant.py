@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 from hubpub import verify
-from hubpub.checkpoints.batch import Batch
-from hubpub.checkpoints.discovery import discover
-from hubpub.checkpoints.item import Item
-from hubpub.checkpoints.options import make_options
-from hubpub.scratch import scratch_space
+from hubpub.models.incoming import Item
+from hubpub.models.options import make_options
+from hubpub.models.planner import CheckpointsPlanner
+from hubpub.runtime.scratch import scratch_space
+from hubpub.sources.checkpoints.discovery import discover
 from hubpub.targets import open_target
 from tests.checkpoints.models import (
     BASE,
@@ -38,7 +38,7 @@ def one_pass(run, out=None, repo_id=None, prepare=None, **options):
     with scratch_space() as scratch:
         target = open_target("model", scratch, repo_id=repo_id, folder=out)
         items = [Item(one, make_options(**options), prepare) for one in discover([run], scratch).checkpoints]
-        result = Batch(target, scratch, items, layout="collection", tolerant=True).publish()
+        result = CheckpointsPlanner(target, scratch, items, layout="collection", tolerant=True).publish()
     return {one.step: one.status for one in result.checkpoints}
 
 

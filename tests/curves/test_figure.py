@@ -11,10 +11,10 @@ import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from PIL import Image
 
+from hubpub.metrics.curves import find_curves
 from hubpub.render.curve_figure import MOST_TERMS, build_figure
 from hubpub.render.curves import draw_curves
 from hubpub.render.plotting import house_style
-from hubpub.rewards import find_curves
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -173,7 +173,7 @@ def test_a_broken_matplotlib_setup_gives_the_same_bytes_in_silence(tmp_path):
     script = """
 import os, sys, pyarrow as pa
 from hubpub.render.curves import draw_curves
-from hubpub.rewards import find_curves
+from hubpub.metrics.curves import find_curves
 table = pa.table({"global_step": [1, 2], "mode": ["train"] * 2, "reward": [1.0, 2.0]})
 sys.stdout.buffer.write(draw_curves(find_curves(table), "\\u51c6", []))
 assert "matplotlib.pyplot" not in sys.modules and os.environ["MPLBACKEND"] == "nonsense"

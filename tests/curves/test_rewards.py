@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
-from hubpub.rewards import find_curves, wanted_columns
+from hubpub.metrics.curves import find_curves, wanted_columns
 
 STATE = Path(__file__).parents[1] / "data/trl/trl-chain/run-b/checkpoint-16/trainer_state.json"
 
@@ -166,7 +166,7 @@ def test_sliced_and_chunked_tables():
 def test_neither_pandas_nor_matplotlib_is_imported():
     script = """
 import io, sys, pyarrow.json
-from hubpub.rewards import find_curves
+from hubpub.metrics.curves import find_curves
 table = pyarrow.json.read_json(io.BytesIO(b'{"global_step": 1, "mode": "train", "reward": 0.5}'))
 print(find_curves(table).total.train.values, {"pandas", "matplotlib"} & set(sys.modules))
 """

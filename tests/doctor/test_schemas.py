@@ -10,7 +10,8 @@ import pytest
 from PIL import Image
 
 import hubpub
-from hubpub.diagnosis import parquet_checks, rewrite
+from hubpub.commands.doctor.checks import parquet
+from hubpub.commands.doctor.repairs import rewrite
 from tests.doctor.repos import (
     FIRST,
     SECOND,
@@ -123,7 +124,7 @@ def test_columns_past_the_limit_move_to_other_fields(tmp_path):
 
 
 def test_an_oversized_row_group_is_split_in_order(tmp_path, monkeypatch):
-    monkeypatch.setattr(parquet_checks, "VIEWER_READ_BYTES", 100_000)
+    monkeypatch.setattr(parquet, "VIEWER_READ_BYTES", 100_000)
     monkeypatch.setattr(rewrite, "GROUP_BYTES", 50_000)
     table = pa.table({"a": range(30_000, 0, -1)})
     assert [fault.kind for fault in faults(hubpub.doctor(build(tmp_path, {FIRST: table})))] == ["row_groups"]

@@ -3,7 +3,7 @@ import hashlib
 import pytest
 
 import hubpub
-from hubpub import jsonl
+from hubpub.formats import jsonl
 from hubpub.render import curves
 from hubpub.staging import chunks
 from hubpub.tables import sorting

@@ -6,7 +6,8 @@ import json
 import pytest
 
 import hubpub
-from hubpub import jsonl, secret_scan
+from hubpub.formats import jsonl
+from hubpub.privacy import secret_scan
 from tests import check_dataset
 from tests.folders import contents
 from tests.generations.logs import column, completions, summary, train, write_run

@@ -9,9 +9,9 @@ import datasets
 import pytest
 
 import hubpub
-from hubpub.archive import intake
-from hubpub.cache import cache_dir
+from hubpub.dataset import incoming
 from hubpub.run import JsonLines, Run, Source
+from hubpub.runtime.cache import cache_dir
 from tests import check_dataset
 from tests.folders import contents
 from tests.generations.logs import column, completions, train, write_log, write_run
@@ -22,7 +22,7 @@ def test_the_same_push_changes_no_byte_with_or_without_the_cache(tmp_path, out, 
     push(run)
     before = contents(out)
     with monkeypatch.context() as patch:
-        patch.setattr(intake, "stage_run", None)
+        patch.setattr(incoming, "stage_run", None)
         assert not push(run).changed
     shutil.rmtree(cache_dir())
     assert not push(run).changed and not push(run, replace=True).changed and contents(out) == before
@@ -85,7 +85,7 @@ class TestATrainerThatRewritesSteps:
                 write_log(logs[name], rows)
             run = Run(**{name: [JsonLines(path)] for name, path in logs.items()}, rewrites_steps=True)
             source = Source("verl", tmp_path, "a", list(logs.values()), lambda _: run)
-            monkeypatch.setattr("hubpub.archive.push.find_sources", lambda *_: [source])
+            monkeypatch.setattr("hubpub.commands.push_generations.find_sources", lambda *_: [source])
             return push(tmp_path)
 
         return push_logs
@@ -195,7 +195,7 @@ def test_on_the_hub_each_push_is_one_commit_that_loads(cli, any_hub, tmp_path, o
 
 
 def test_a_push_downloads_neither_other_runs_nor_most_of_its_own(hub, tmp_path, monkeypatch):
-    monkeypatch.setattr("hubpub.jsonl.BLOCK_BYTES", 2**16)
+    monkeypatch.setattr("hubpub.formats.jsonl.BLOCK_BYTES", 2**16)
     monkeypatch.setattr("hubpub.staging.chunks.CHUNK_BYTES", 2**18)
     noise = random.Random(0)
     rows = [row | {"completion": noise.randbytes(2000).hex()} for row in completions(range(1000))]

@@ -251,6 +251,6 @@ def test_row_groups_are_cut_by_size_when_late_rows_are_large(tmp_path, out, push
 def test_the_bytes_do_not_depend_on_the_number_of_cores(tmp_path, out, push, tiny_chunks, monkeypatch):
     run = write_run(tmp_path / "a", generations=random_rows(random.Random(5), 0) + completions(range(80), 3))
     push(run)
-    monkeypatch.setattr("hubpub.parallel.allowed_cores", lambda: 1)
+    monkeypatch.setattr("hubpub.runtime.parallel.allowed_cores", lambda: 1)
     push(run, to_dir=tmp_path / "one-core")
     assert contents(out) == contents(tmp_path / "one-core")

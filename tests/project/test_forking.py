@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from hubpub import forking
+from hubpub.runtime import forking
 
 
 @pytest.fixture(autouse=True)

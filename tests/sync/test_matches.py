@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from hubpub.schedule.config import as_keys
+from hubpub.commands.sync.config import as_keys
 from tests.checkpoints.models import RUN_A, RUN_B, copy
 from tests.generations.logs import train, write_run
 from tests.sync.jobs import statuses, table

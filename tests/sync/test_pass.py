@@ -6,7 +6,7 @@ import time
 import pytest
 
 import hubpub
-from hubpub.schedule import runs
+from hubpub.commands.sync import runs
 from tests import check_dataset
 from tests.checkpoints.models import BASE, RUN_A, RUN_B, copy
 from tests.folders import contents

@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 import hubpub
-from hubpub.schedule import prepare
+from hubpub.commands.sync import prepare
 from tests.checkpoints.models import TOKEN
 from tests.sync.jobs import python, statuses, table
 

@@ -1,6 +1,6 @@
 import pytest
 
-from hubpub.scratch import scratch_space
+from hubpub.runtime.scratch import scratch_space
 
 
 @pytest.fixture

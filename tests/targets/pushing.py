@@ -7,9 +7,10 @@ import textwrap
 from contextlib import nullcontext
 from pathlib import Path
 
-from hubpub.plan import Blob, Plan
-from hubpub.publish import publish
+from hubpub.runtime.blob import Blob
 from hubpub.targets import open_target
+from hubpub.targets.plan import Plan
+from hubpub.targets.publish import publish
 from tests import DATA
 
 REPO = "lab/runs"

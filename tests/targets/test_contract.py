@@ -9,10 +9,10 @@ from threading import Barrier
 import pytest
 
 from hubpub.errors import InputError
-from hubpub.plan import Blob
-from hubpub.publish import publish
+from hubpub.runtime.blob import Blob
 from hubpub.targets.base import Conflict, SourceChanged
-from hubpub.targets.folder import FolderTarget
+from hubpub.targets.folder.target import FolderTarget
+from hubpub.targets.publish import publish
 from tests.targets.pushing import hub_target, in_folder, noise, on_hub, plan_of, push
 
 FILES = {"README.md": b"# Runs\n", "runs/a/x.parquet": noise(300_000), "runs/é #1?%20/s.json": b"{}", "empty.bin": b""}
@@ -138,7 +138,7 @@ def test_an_older_folder_moved_over_the_source_is_noticed(place, scratch, tmp_pa
         (tmp_path / name).mkdir()
         (tmp_path / name / "w.bin").write_bytes(noise(5000, seed))
     # The files predate the command; the pauses only outlast the file system's clock tick.
-    monkeypatch.setattr("hubpub.targets.sources.CLOCK_MARGIN_SECONDS", 0)
+    monkeypatch.setattr("hubpub.targets.blob_reading.CLOCK_MARGIN_SECONDS", 0)
     time.sleep(0.03)
     scratch.started, blob = time.time(), Blob.of_file(tmp_path / "step/w.bin")
     time.sleep(0.03)

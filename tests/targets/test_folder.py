@@ -12,11 +12,11 @@ from pathlib import Path
 
 import pytest
 
-from hubpub import progress
 from hubpub.errors import InputError, TargetError
-from hubpub.plan import Blob
-from hubpub.publish import publish
-from hubpub.targets.folder import FolderTarget
+from hubpub.runtime import progress
+from hubpub.runtime.blob import Blob
+from hubpub.targets.folder.target import FolderTarget
+from hubpub.targets.publish import publish
 from tests.targets.pushing import Recorder, in_folder, noise, plan_of, push, start_python
 
 OLD = {"README.md": b"old", "gone/deep/file": b"1", "turns": b"file", "theirs": b"2"}
@@ -39,7 +39,7 @@ def seen_by_reader(folder):
 FAULTY_PUSHES = f"""
     import errno, itertools
     from hubpub.errors import TargetError
-    from hubpub.targets.folder import FolderTarget
+    from hubpub.targets.folder.target import FolderTarget
 
     def strike(event, arguments):
         changes = event in ("os.rename", "os.remove", "os.mkdir", "os.rmdir")
@@ -136,7 +136,7 @@ def test_a_disk_that_fills_leaves_the_old_state_or_nothing(folder, tmp_path):
     code = """
         import resource
         from hubpub.errors import TargetError
-        from hubpub.targets.folder import FolderTarget
+        from hubpub.targets.folder.target import FolderTarget
         resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
         for folder in sys.argv[1:]:
             try:
@@ -151,7 +151,7 @@ def test_a_disk_that_fills_leaves_the_old_state_or_nothing(folder, tmp_path):
 
 def test_eight_processes_take_turns(tmp_path):
     code = """
-        from hubpub.targets.folder import FolderTarget
+        from hubpub.targets.folder.target import FolderTarget
 
         def planner(head):
             count = int(head.read("a")) if head.files else 0
@@ -283,7 +283,7 @@ def test_a_file_in_the_way_fails_early(folder, name):
 def test_without_the_right_to_write_a_folder_can_still_be_read(folder):
     code = """
         from hubpub.errors import TargetError
-        from hubpub.targets.folder import FolderTarget
+        from hubpub.targets.folder.target import FolderTarget
         if os.getuid() == 0:
             os.setuid(65534)
         target = FolderTarget(Path(sys.argv[1]))

@@ -7,9 +7,9 @@ import pytest
 from huggingface_hub import HfApi, constants
 from huggingface_hub.errors import HfHubHTTPError
 
-from hubpub import progress
 from hubpub.errors import InputError, TargetError
-from hubpub.plan import Blob
+from hubpub.runtime import progress
+from hubpub.runtime.blob import Blob
 from hubpub.targets import open_target
 from tests.loopback import READ_TOKEN
 from tests.targets.pushing import REPO, Recorder, hub_target, noise, on_hub, push
@@ -81,7 +81,7 @@ def test_a_stranger_reads_public_repos_only(hub, scratch, monkeypatch):
 
 
 def test_an_endpoint_that_never_answered_gets_little_patience(scratch, monkeypatch):
-    monkeypatch.setattr("hubpub.targets.hub_client.FIRST_CONTACT_SECONDS", 0.2)
+    monkeypatch.setattr("hubpub.targets.hub.client.FIRST_CONTACT_SECONDS", 0.2)
     monkeypatch.setenv("HF_TOKEN", READ_TOKEN)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -195,7 +195,7 @@ def test_a_source_from_before_the_command_is_not_hashed_again(any_hub, scratch, 
 
 
 def test_the_commit_itself_stays_small(any_hub, scratch, monkeypatch):
-    monkeypatch.setattr("hubpub.targets.hub_operations.MAX_INLINE_BYTES", 150_000)
+    monkeypatch.setattr("hubpub.targets.hub.client_internals.MAX_INLINE_BYTES", 150_000)
     files = {f"{seed}/tokenizer.json": noise(100_000, seed) for seed in range(4)}
     push(hub_target(scratch), files)
     assert on_hub(any_hub) == files and any_hub.seen("commit")[0].received < 200_000
@@ -221,7 +221,7 @@ def test_other_users_of_the_client_see_no_change(hub, scratch):
 
 
 def test_batches_may_share_one_xet_store(xet_hub, scratch, monkeypatch):
-    monkeypatch.setattr("hubpub.targets.hub_xet.BATCH_BYTES", 1)
+    monkeypatch.setattr("hubpub.targets.hub.xet.BATCH_BYTES", 1)
     shared = xet_hub.xet.new_url()
     monkeypatch.setattr(xet_hub.xet, "new_url", lambda: shared)
     files = {f"{seed}.bin": noise(1000, seed) for seed in range(4)}

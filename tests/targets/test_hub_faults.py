@@ -9,9 +9,9 @@ from email.utils import formatdate
 import pytest
 
 from hubpub.errors import TargetError
-from hubpub.plan import Blob
-from hubpub.publish import publish
+from hubpub.runtime.blob import Blob
 from hubpub.targets.base import SourceChanged
+from hubpub.targets.publish import publish
 from tests.loopback import CUT_REPLY, DROP, LOSE_REPLY, STALL, WRITE_TOKEN
 from tests.targets.pushing import REPO, hub_target, noise, on_hub, plan_of, push, start_python
 
@@ -153,7 +153,7 @@ def test_a_failed_part_is_sent_again_alone(hub, scratch):
 
 
 def test_a_failed_xet_batch_is_sent_again_alone(xet_hub, scratch, tmp_path, monkeypatch):
-    monkeypatch.setattr("hubpub.targets.hub_xet.BATCH_BYTES", 1)
+    monkeypatch.setattr("hubpub.targets.hub.xet.BATCH_BYTES", 1)
     (tmp_path / "file").touch()
     urls = iter([xet_hub.xet.new_url(), f"local://{tmp_path}/file/store", xet_hub.xet.new_url()])
     monkeypatch.setattr(xet_hub.xet, "new_url", urls.__next__)
@@ -202,7 +202,7 @@ def test_a_source_that_changes_during_the_push_never_arrives(any_hub, scratch, t
 
 
 PUSH = """
-    from hubpub.scratch import scratch_space
+    from hubpub.runtime.scratch import scratch_space
     with scratch_space() as scratch:
         push(hub_target(scratch), {"README.md": b"new", "a.bin": noise(5000)})
 """

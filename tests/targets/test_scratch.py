@@ -3,7 +3,7 @@ import errno
 import pytest
 
 from hubpub.errors import TargetError
-from hubpub.scratch import scratch_space
+from hubpub.runtime.scratch import scratch_space
 
 
 @pytest.fixture(autouse=True)

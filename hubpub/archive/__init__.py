@@ -1,1 +1,0 @@
-"""Dataset repos: runs, chains and their card."""

@@ -1,1 +1,0 @@
-"""Model repos: find checkpoints, inspect them, and publish them with manifests."""

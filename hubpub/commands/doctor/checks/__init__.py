@@ -1,0 +1,1 @@
+"""Find the faults of a dataset. `examine` runs them all."""

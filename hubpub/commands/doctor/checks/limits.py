@@ -1,0 +1,80 @@
+"""The viewer's limits on columns, and the values that its statistics trip over."""
+
+import json
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+import pyarrow as pa
+from datasets import Features, Value
+
+from hubpub.commands.doctor.files.footers import Spread, is_number
+from hubpub.commands.doctor.findings import ROWS, SEARCH, STATISTICS, VALUES, Finding, finding
+from hubpub.tables.schema import MAX_COLUMNS, MAX_NAME_LENGTH
+
+MAX_FEATURE_BYTES = 200_000
+# Arrow's Parquet scanner adds columns of these names to every file.
+SCANNER_COLUMNS = ("__filename", "__fragment_index", "__batch_index", "__last_in_fragment")
+TO_OTHER_FIELDS = "--fix moves the values that can have no column into other_fields."
+_HARMLESS = "None is needed: the data is sound, and only the viewer's charts are missing."
+
+
+def feature_bytes(name: str, description: object) -> int:
+    """What a column takes of the viewer's first page."""
+    entry = {"feature_idx": 999, "name": name, "type": description}
+    return len(json.dumps(entry, separators=(",", ":"), ensure_ascii=False).encode("utf-8", "replace")) + 1
+
+
+def column_findings(config: str, features: Features, files: Mapping[str, Sequence[str]]) -> Iterator[Finding]:
+    """`files` gives the column names of each file."""
+
+    def fault(kind: str, detail: str, breaks: list[str], columns: list[str]) -> Finding:
+        holders = [path for path, names in files.items() if not set(columns).isdisjoint(names)]
+        return finding(kind, detail, TO_OTHER_FIELDS, breaks=breaks, config=config, files=holders, columns=columns)
+
+    names = list(features)
+    if len(names) > MAX_COLUMNS:
+        detail = f"There are {len(names):,} columns, and the viewer takes {MAX_COLUMNS:,}."
+        yield fault("too_many_columns", detail, [ROWS], names[MAX_COLUMNS:])
+    elif sum(feature_bytes(*column) for column in features.to_dict().items()) > MAX_FEATURE_BYTES:
+        yield fault("too_many_columns", "The list of features is over the viewer's 200 kB.", [ROWS], names)
+    if long := [name for name in names if len(name) > MAX_NAME_LENGTH]:
+        yield fault("column_name", f"A column name is over {MAX_NAME_LENGTH} characters.", [ROWS], long)
+    spellings = defaultdict(list)
+    for name in names:
+        spellings[name.lower()].append(name)
+    if twins := [name for group in spellings.values() if len(group) > 1 for name in group]:
+        detail = "Column names differ only by case, and DuckDB shows the first one's values for both."
+        yield fault("column_name", detail, [SEARCH, VALUES], twins)
+
+
+def statistics_findings(
+    config: str, features: Features, spreads: Mapping[str, Mapping[str, Spread]]
+) -> Iterator[Finding]:
+    """`spreads` is for the files of one split."""
+    for name, feature in features.items():
+        if not isinstance(feature, Value):
+            continue
+        known = {path: columns[name] for path, columns in spreads.items() if name in columns}
+        total = sum(known.values(), Spread()) if len(known) == len(spreads) else Spread()
+        if infinite := [path for path, one in known.items() if math.inf in (abs(one.low or 0), abs(one.high or 0))]:
+            yield _note("A column holds an infinity, which the viewer shows as null.", config, infinite, name)
+        elif cause := _cause(name, feature.pa_type, total):
+            yield _note(cause, config, list(spreads), name)
+
+
+def _cause(name: str, kind: pa.DataType, spread: Spread) -> str | None:
+    if re.fullmatch(r"\^.*\$", name) or (name == "name" and is_number(kind)):
+        return "The viewer's statistics cannot take a column of this name."
+    if name == "count" and pa.types.is_string(kind):
+        return "The viewer's statistics cannot take a column of labels named count."
+    if is_number(kind) and spread.count == 1:
+        return "A numeric column has exactly one value."
+    if pa.types.is_integer(kind) and spread.low is not None and spread.high == spread.low + 1:
+        return "An integer column has only two neighbouring values, such as 0 and 1."
+    return None
+
+
+def _note(detail: str, config: str, files: list[str], column: str) -> Finding:
+    return finding("statistics", detail, _HARMLESS, breaks=[STATISTICS], config=config, files=files, columns=[column])

@@ -1,0 +1,201 @@
+"""The Parquet files of one config. `datasets` reads each as the features, and DuckDB as the first of its split."""
+
+from collections import Counter, deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+from datasets import ClassLabel, Features
+
+from hubpub.commands.doctor.checks import limits
+from hubpub.commands.doctor.checks.casts import Cast, cast_of, loads_as
+from hubpub.commands.doctor.checks.declared import Config
+from hubpub.commands.doctor.checks.resolution import Splits, flat
+from hubpub.commands.doctor.files.arrow_types import plain, type_name
+from hubpub.commands.doctor.files.footers import Footer
+from hubpub.commands.doctor.files.rich_features import (
+    encodes,
+    feature_for,
+    features_of,
+    has_fixed_length,
+    unsupported_columns,
+)
+from hubpub.commands.doctor.findings import (
+    LOADING,
+    ONE_SCHEMA,
+    RESTORE,
+    ROWS,
+    SEARCH,
+    STATISTICS,
+    VALUES,
+    Finding,
+    finding,
+)
+from hubpub.commands.doctor.repo import ExaminedRepo, Unreadable
+
+ADVISED_GROUP_BYTES = 110 * 2**20
+VIEWER_READ_BYTES = 300_000_000
+_REWRITE = "Write them with row groups of 100 MB and write_page_index=True; --fix does so for files that it rewrites."
+_UNSEEN = "(no value was read to confirm this)"
+_LOADED = {
+    Cast.MAY_ROUND: ([LOADING, ROWS, VALUES], f"which is narrower {_UNSEEN}"),
+    Cast.ROUNDS: ([LOADING, ROWS, VALUES], "which cannot hold every value"),
+    Cast.CONVERTS: ([VALUES], "so the values are silently converted"),
+    Cast.DROPS_FIELD: ([LOADING, ROWS], "which lacks one of their fields"),
+    Cast.FAILS: ([LOADING, ROWS], "which cannot hold them"),
+}
+_SEARCHED = {
+    Cast.MAY_ROUND: ([SEARCH, VALUES], f"so DuckDB silently rounds the values {_UNSEEN}"),
+    Cast.ROUNDS: ([SEARCH, VALUES], "so DuckDB silently rounds the values"),
+    Cast.CONVERTS: ([SEARCH, VALUES], "so DuckDB silently converts the values"),
+    Cast.DROPS_FIELD: ([SEARCH, VALUES], "so DuckDB silently drops a field"),
+    Cast.FAILS: ([SEARCH], "which cannot hold them"),
+}
+
+
+def too_large_to_show(footer: Footer) -> bool:
+    return footer.largest_group_bytes > VIEWER_READ_BYTES and not footer.has_page_index
+
+
+@dataclass
+class ParquetCheck:
+    repo: ExaminedRepo
+    config: Config
+    splits: Splits
+    # Of the files that can be read.
+    footers: dict[str, Footer] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._finding = partial(finding, config=self.config.name)
+
+    def rows(self, path: str) -> int | None:
+        return self.footers[path].rows if path in self.footers and "filters" not in self.config.options else None
+
+    def findings(self) -> Iterator[Finding]:
+        for path in flat(self.splits):
+            yield from self._read(path)
+        if not self.footers:
+            return
+        first = next(iter(self.footers))
+        features = self.config.features or features_of(self._schema(first))
+        wanted = features.arrow_schema
+        origin = "the card's features" if self.config.features else first
+        for path in self.footers:
+            yield from self._layout(path)
+            yield from self._loading(path, features, wanted, origin)
+        for name in (name for name, feature in features.items() if isinstance(feature, ClassLabel)):
+            yield from self._labels(name, features[name].names)
+        for files in self.splits.values():
+            if readable := [path for path in files if path in self.footers]:
+                yield from self._searching(readable, features)
+                spreads = {path: self.footers[path].spreads for path in readable}
+                yield from limits.statistics_findings(self.config.name, features, spreads)
+        names = {path: footer.schema.names for path, footer in self.footers.items()}
+        yield from limits.column_findings(self.config.name, features, names)
+
+    def _schema(self, path: str) -> pa.Schema:
+        schema, chosen = self.footers[path].schema, self.config.options.get("columns")
+        return pa.schema([one for one in schema if one.name in chosen], schema.metadata) if chosen else schema
+
+    def _read(self, path: str) -> Iterator[Finding]:
+        fault = partial(self._finding, breaks=[LOADING, ROWS], files=[path])
+        if not self.repo.size(path):
+            yield fault("empty", "A file has no bytes.", "--fix makes it a valid file with no rows.")
+            return
+        try:
+            footer = self.repo.footer(path)
+            if self.repo.is_local:
+                deque(self.repo.batches(path), maxlen=0)
+        except Unreadable as error:
+            yield fault("unreadable", f"A file cannot be read: {str(error).removeprefix(path + ': ')}.", RESTORE)
+            return
+        if repeated := [name for name, times in Counter(footer.schema.names).items() if times > 1]:
+            yield fault("unreadable", "Two columns have the same name.", "Rename one of them.", columns=repeated)
+            return
+        self.footers[path] = footer
+        if taken := [name for name in footer.schema.names if name in limits.SCANNER_COLUMNS]:
+            detail = "A column has a name that the Parquet loader keeps for itself."
+            yield fault("column_name", detail, limits.TO_OTHER_FIELDS, columns=taken)
+        if absent := [name for name in self.config.options.get("columns") or () if name not in footer.schema.names]:
+            detail = "These files lack columns that the card's `columns` option selects."
+            yield fault("columns", detail, "Correct the option, or add the columns.", columns=map(str, absent))
+        if unsupported := unsupported_columns(self._schema(path)):
+            detail = "A column has a type that `datasets` does not know."
+            yield fault("types", detail, "--fix stores its values as JSON text.", columns=unsupported)
+
+    def _layout(self, path: str) -> Iterator[Finding]:
+        footer, found = self.footers[path], partial(self._finding, files=[path])
+        if footer.starts_with_empty_group:
+            detail = "A file starts with an empty row group, as a table with no rows does."
+            yield found("empty", detail, "--fix writes it without that row group.", breaks=[LOADING])
+        if too_large_to_show(footer):
+            detail = "A row group is over the 300 MB that the viewer reads at once, and there is no page index."
+            yield found("row_groups", detail, "--fix writes smaller row groups, with an index.", breaks=[ROWS])
+        elif footer.largest_group_bytes > ADVISED_GROUP_BYTES:
+            yield found("row_groups", "A row group is over 100 MB, which makes the viewer slow.", _REWRITE)
+        if not footer.has_page_index:
+            yield found("page_index", "There is no page index, so the viewer reads whole row groups.", _REWRITE)
+
+    def _loading(self, path: str, features: Features, wanted: pa.Schema, origin: str) -> Iterator[Finding]:
+        schema = self._schema(path)
+        if extra := [name for name in schema.names if name not in features]:
+            detail = f"These files have columns that are not in {origin} (the CastError)."
+            yield self._finding("columns", detail, ONE_SCHEMA, breaks=[LOADING, ROWS], files=[path], columns=extra)
+        for column in schema:
+            if column.name not in features or column.type == (kind := wanted.field(column.name).type):
+                continue
+            if feature_for(column.type) is None:
+                continue
+            if not encodes(features[column.name], column.type):
+                yield from self._cast(path, column, kind, origin, _LOADED)
+            yield from self._refusals(path, column.name, features[column.name], origin)
+
+    def _refusals(self, path: str, column: str, feature: Any, origin: str) -> Iterator[Finding]:
+        """Labels and lists of a fixed length take only some values of their type."""
+        is_choosy = isinstance(feature, ClassLabel) or has_fixed_length(feature)
+        if is_choosy and self.repo.is_local and not loads_as(self.repo, path, column, feature):
+            detail = f"These files have labels or list lengths that are not those in {origin}."
+            yield self._finding("types", detail, ONE_SCHEMA, breaks=[LOADING, ROWS], files=[path], columns=[column])
+
+    def _labels(self, column: str, wanted: list[str]) -> Iterator[Finding]:
+        """A card may rename the labels of files that agree, and its list may go on where a file's ends."""
+        features = {path: features_of(self._schema(path)).get(column) for path in self.footers}
+        labels = {path: tuple(own.names) for path, own in features.items() if isinstance(own, ClassLabel)}
+        odd = [path for path, names in labels.items() if list(names) != wanted[: len(names)]]
+        if odd and len(set(labels.values())) > 1:
+            detail = "These files number their class labels differently from the rest of the config."
+            remedy = "Choose one list of labels, and write the files again with it."
+            yield self._finding("labels", detail, remedy, breaks=[VALUES], files=odd, columns=[column])
+
+    def _searching(self, files: list[str], features: Features) -> Iterator[Finding]:
+        first = {column.name: column.type for column in self._schema(files[0])}
+        for path in files:
+            schema = self._schema(path)
+            own = set(schema.names)
+            if missing := [name for name in features if name not in own]:
+                detail = "These files lack columns that the config has."
+                breaks = [SEARCH] + [STATISTICS] * any(hasattr(features[name], "feature") for name in missing)
+                yield self._finding("columns", detail, ONE_SCHEMA, breaks=breaks, files=[path], columns=missing)
+            # Where the first file has the config's type, the mismatch has been reported as one of loading.
+            for column in schema if self.config.features or files[0] != next(iter(self.footers)) else ():
+                if column.name in first:
+                    yield from self._cast(path, column, first[column.name], files[0], _SEARCHED)
+
+    def _cast(
+        self, path: str, column: pa.Field, wanted: pa.DataType, origin: str, effects: dict[Cast, tuple[list[str], str]]
+    ) -> Iterator[Finding]:
+        if column.type == wanted or plain(column.type) == plain(wanted):
+            return
+        found = partial(self._finding, files=[path], columns=[column.name])
+        types = f"These files have {type_name(column.type)}, against {type_name(wanted)} in {origin}"
+        cast = cast_of(self.repo, path, column.name, wanted)
+        if cast is Cast.UNKNOWN:
+            remedy = "Run doctor on a downloaded copy, where it reads the values."
+            yield found("unchecked", f"{types}. The footers do not show whether every value fits.", remedy)
+        elif cast is not Cast.EXACT:
+            breaks, effect = effects[cast]
+            if origin in self.footers and SEARCH not in breaks:
+                breaks = [*breaks, SEARCH]
+            yield found("types", f"{types}, {effect}.", ONE_SCHEMA, breaks=breaks)

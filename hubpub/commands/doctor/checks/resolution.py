@@ -1,0 +1,156 @@
+"""The files of each config: those that `datasets` loads, and those that it was meant to."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from glob import has_magic
+
+from hubpub.commands.doctor.checks.declared import Config
+from hubpub.commands.doctor.checks.summaries import summaries_among
+from hubpub.commands.doctor.files.listing import CSV, PARQUET, TABULAR, Loader, format_of, loader_for
+from hubpub.commands.doctor.findings import LOADING, Finding, finding
+from hubpub.commands.doctor.repo import ExaminedRepo
+from hubpub.render.card import PATH
+
+Splits = dict[str, list[str]]
+_TASKS = "harbor"
+_ONE_FORMAT = "--fix writes Parquet copies of JSON and CSV tables, and points the card at the tables alone."
+
+
+@dataclass
+class Resolved:
+    config: Config
+    matched: Splits
+    # Without summaries and other files that are no tables, and without the splits that this leaves empty.
+    data: Splits = field(default_factory=dict)
+
+    @property
+    def files(self) -> list[str]:
+        return flat(self.data)
+
+    @property
+    def is_tabular(self) -> bool:
+        return bool(self.files) and all(format_of(path) in TABULAR for path in self.files)
+
+
+def flat(splits: Splits) -> list[str]:
+    return list(dict.fromkeys(path for files in splits.values() for path in files))
+
+
+def resolve(repo: ExaminedRepo, configs: list[Config], found: list[Finding]) -> list[Resolved]:
+    resolved = [Resolved(config, _matched(repo, config, config is configs[0], found)) for config in configs]
+    loader = _loader(repo, resolved, found)
+    for one in resolved:
+        files = flat(one.matched)
+        repo.read_footers(path for path in files if format_of(path) == PARQUET)
+        is_of_tables = (own := loader_for(files)) is not None and (own.name in TABULAR or _is_tabular(loader))
+        summaries = summaries_among(repo, files, one.config.options) if is_of_tables else set()
+        summaries |= _documents(files)
+        kept = _data_files(one, [path for path in files if path not in summaries])
+        one.data = {split: data for split, paths in one.matched.items() if (data := [p for p in paths if p in kept])}
+        if loader and (_is_tabular(loader) or (loader.name == _TASKS and one.is_tabular)):
+            found += _format_findings(one, loader, summaries)
+        elif loader and own and own.name in TABULAR and one.config.entry and one is not resolved[0]:
+            found.append(_wrong_format(one, loader, one.files))
+        elif loader and one.config.entry is None:
+            tables = [path for path in files if path not in kept and "metadata." not in path]
+            found += _skipped(one, loader, tables)
+    return resolved
+
+
+def _documents(files: list[str]) -> set[str]:
+    """`datasets` takes Markdown and TOML files for agents' tasks, even where there is no task."""
+    if any(path.endswith("task.toml") for path in files) or not any(format_of(path) in TABULAR for path in files):
+        return set()
+    return {path for path in files if format_of(path) == _TASKS}
+
+
+def _is_tabular(loader: Loader | None) -> bool:
+    return loader is not None and loader.name in TABULAR
+
+
+def _matched(repo: ExaminedRepo, config: Config, is_first: bool, found: list[Finding]) -> Splits:
+    is_written = "data_files" in (config.entry or {})
+    matched: Splits = {}
+    for split, patterns in config.patterns.items():
+        hits = {pattern: repo.listing.matches(pattern, config.folder) for pattern in patterns}
+        matched[split] = [path for pattern in patterns for path in hits[pattern]]
+        for pattern in (pattern for pattern, files in hits.items() if is_written and not files):
+            is_fatal = not matched[split] or not has_magic(pattern)
+            reach = " This is the first config, so every config fails." if is_first and is_fatal else ""
+            remedy = f"Correct the pattern{', or let --fix take it out of the card' if is_fatal else ''}."
+            detail = f"The pattern {pattern!r} matches no data file.{reach}"
+            found.append(
+                finding("pattern", detail, remedy, breaks=[LOADING] * is_fatal, config=config.name, files=[PATH])
+            )
+    if not flat(matched) and not (is_written and any(config.patterns.values())):
+        remedy = "Add data files, or name them under configs in the card."
+        found.append(finding("pattern", "There are no data files.", remedy, breaks=[LOADING], config=config.name))
+    return matched
+
+
+def _loader(repo: ExaminedRepo, resolved: list[Resolved], found: list[Finding]) -> Loader | None:
+    """The first config picks the loader for all, and is resolved for that without its data_dir."""
+    config, splits = resolved[0].config, resolved[0].matched
+    if config.folder:
+        patterns = config.patterns if "data_files" in (config.entry or {}) else repo.listing.default_patterns()
+        splits = {split: repo.listing.all_matches(some) for split, some in patterns.items()}
+        if not all(splits.values()) and all(resolved[0].matched.values()):
+            detail = "The first config's data_files are looked for outside its data_dir, so every config fails."
+            remedy = "--fix writes the paths from the root."
+            found.append(finding("data_dir", detail, remedy, breaks=[LOADING], config=config.name, files=[PATH]))
+    loaders = {split: loader for split, files in splits.items() if (loader := loader_for(files))}
+    if len(set(loaders.values())) > 1:
+        detail = f"The splits have different formats ({', '.join(f'{s}: {kind}' for s, kind in loaders.items())})."
+        files = [splits[split][0] for split in loaders]
+        found.append(finding("formats", detail, _ONE_FORMAT, breaks=[LOADING], config=config.name, files=files))
+    return next(iter(loaders.values()), None) or loader_for(path for one in resolved for path in flat(one.matched))
+
+
+def _data_files(one: Resolved, files: list[str]) -> set[str]:
+    if one.config.entry is None:
+        # With no configs in the card, `datasets` skips the files that a split's loader is not for.
+        kept: set[str] = set()
+        for paths in one.matched.values():
+            own = set(paths).intersection(files)
+            loader = loader_for(own)
+            kept |= {path for path in own if not loader or format_of(path) in (loader.name, None)}
+        return kept
+    main = loader_for(files)
+    if not main or main.name not in TABULAR:
+        return set(files)
+    return {path for path in files if format_of(path) in (*TABULAR, "arrow", None)}
+
+
+def _format_findings(one: Resolved, loader: Loader, summaries: set[str]) -> Iterator[Finding]:
+    name, files = one.config.name, flat(one.matched)
+    loaded = files if one.config.entry else [path for path in files if format_of(path) == loader.name]
+    if swept := [path for path in loaded if path in summaries]:
+        detail = "These files are summaries or documents, not tables, yet they are loaded as data."
+        remedy = "--fix names the data files in the card. These stay in the repo."
+        yield finding("swept_in", detail, remedy, breaks=[LOADING], config=name, files=swept)
+    has_separator = not one.config.options.keys().isdisjoint(("sep", "delimiter"))
+    alien = [
+        path
+        for path in loaded
+        if path not in summaries
+        and (own := loader_for([path]))
+        and own != loader
+        and not (own.name == loader.name == CSV and has_separator)
+    ]
+    if alien:
+        yield _wrong_format(one, loader, alien)
+    unloaded = set(files) - set(loaded) - summaries
+    yield from _skipped(one, loader, [path for path in files if path in unloaded])
+
+
+def _skipped(one: Resolved, loader: Loader, files: list[str]) -> Iterator[Finding]:
+    if tables := [path for path in files if format_of(path) in TABULAR]:
+        detail = f"The repo has several file formats. Only its {loader} files are loaded, and these are left out."
+        yield finding(
+            "formats", detail, "If they are data, name them in the card.", config=one.config.name, files=tables
+        )
+
+
+def _wrong_format(one: Resolved, loader: Loader, files: list[str]) -> Finding:
+    detail = f"A repo has one file format, here {loader}, so these files are read as {loader} too."
+    return finding("formats", detail, _ONE_FORMAT, breaks=[LOADING], config=one.config.name, files=files)

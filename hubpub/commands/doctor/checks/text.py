@@ -1,0 +1,226 @@
+"""The JSON or CSV files of one config: run the loader of `datasets` on each, and compare its rows with the file's."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import partial
+from pathlib import PurePosixPath
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from datasets import DatasetInfo, Features, StreamingDownloadManager
+from datasets.data_files import DataFilesDict, DataFilesList
+from datasets.features.features import require_storage_cast
+from datasets.packaged_modules.csv.csv import Csv
+from datasets.packaged_modules.json.json import Json
+from datasets.table import table_cast
+from datasets.utils.json import get_json_field_paths_from_feature
+
+from hubpub.commands.doctor.checks import limits
+from hubpub.commands.doctor.checks.declared import Config
+from hubpub.commands.doctor.checks.resolution import Splits, flat
+from hubpub.commands.doctor.files import csv_cells
+from hubpub.commands.doctor.files.arrow_types import holds, type_name
+from hubpub.commands.doctor.files.footers import Spread, is_number
+from hubpub.commands.doctor.files.listing import CSV, format_of, loader_for
+from hubpub.commands.doctor.files.rich_features import encodes
+from hubpub.commands.doctor.files.text_rows import ShiftedCells, text_rows
+from hubpub.commands.doctor.files.text_types import survey
+from hubpub.commands.doctor.files.values import same
+from hubpub.commands.doctor.findings import LOADING, ONE_SCHEMA, RESTORE, ROWS, VALUES, Finding, finding, first_line
+from hubpub.commands.doctor.repo import ExaminedRepo, Unreadable
+
+# The viewer converts no more than this of a config.
+MOST_DOWNLOADED_BYTES = 5 * 10**9
+_COMPARED_ROWS = 1000
+_LOADER_ERRORS = (ValueError, TypeError, LookupError, ArithmeticError, OSError, EOFError, pa.ArrowException)
+_COPIES = "--fix declares the features, or writes exact Parquet copies where that is not enough."
+_LEFT_OUT = "--fix leaves it out of the config. It stays in the repo."
+_UTC_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d)?(Z|\+00:00)?")
+_AS_TIME, _AS_MISSING = "Text that spells a time is loaded as that time.", "Text such as NA is loaded as null."
+_CHANGED = "The loader silently changes values: it rounds numbers, or takes text for a number or a date."
+
+
+@dataclass
+class TextCheck:
+    repo: ExaminedRepo
+    config: Config
+    splits: Splits
+    counts: dict[str, int] = field(default_factory=dict)
+    spreads: dict[str, dict[str, Spread]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._features: Features | None = self.config.features
+        self._origin = "the card's features"
+        self._lone_row: pa.Table | None = None
+        self._finding = partial(finding, config=self.config.name)
+
+    def rows(self, path: str) -> int | None:
+        return self.counts.get(path)
+
+    def findings(self) -> Iterator[Finding]:
+        downloaded, firsts = 0, {files[0] for files in self.splits.values()}
+        for path in flat(self.splits):
+            if path in firsts:
+                self._lone_row = None
+            downloaded += 0 if self.repo.is_local else self.repo.size(path)
+            if downloaded > MOST_DOWNLOADED_BYTES:
+                detail = "These files are past the first 5 GB, and were not downloaded."
+                yield self._finding("unchecked", detail, "Run doctor on a downloaded copy.", files=[path])
+            else:
+                yield from self._check(path)
+        if self._features is not None:
+            names = dict.fromkeys(self.counts, tuple(self._features))
+            yield from limits.column_findings(self.config.name, self._features, names)
+            for files in self.splits.values():
+                spreads = {path: self.spreads.get(path, {}) for path in files}
+                yield from limits.statistics_findings(self.config.name, self._features, spreads)
+
+    def _check(self, path: str) -> list[Finding]:
+        if not self.repo.size(path) and format_of(path) != CSV:
+            self.counts[path] = 0
+            return [self._finding("empty", "A file is empty, and is skipped.", "None is needed.", files=[path])]
+        sets_features = self._features is None
+        try:
+            changes = self._compare(path)
+        except ShiftedCells as error:
+            detail, remedy = f"{error}, so values load under the wrong names.", "Give every cell a name in the header."
+            return [self._finding("unreadable", detail, remedy, breaks=[VALUES], files=[path])]
+        except ImportError as error:
+            return [self._finding("unchecked", f"The loader needs more: {error}", "Install it.", files=[path])]
+        except (*_LOADER_ERRORS, RuntimeError) as error:
+            return list(self._why_it_fails(path, error))
+        if sets_features and self._features is not None and not self.counts[path]:
+            self._features = None
+            detail = "The first file has no rows, so the loader takes every column for null."
+            return [self._finding("empty", detail, _LEFT_OUT, breaks=[LOADING, ROWS], files=[path])]
+        return [
+            self._finding("values", effect, _COPIES, breaks=[VALUES], files=[path], columns=sorted(columns))
+            if effect == _CHANGED
+            else self._finding(
+                "values", effect, "Use Parquet to keep it as text.", files=[path], columns=sorted(columns)
+            )
+            for effect, columns in changes.items()
+        ]
+
+    def _tables(self, path: str) -> Iterator[pa.Table]:
+        # Under a plain name, which the loader cannot take for a pattern or a URL.
+        link = self.repo.scratch.path("".join(re.findall(r"\.\w+", PurePosixPath(path).name)[-2:]))
+        link.symlink_to(self.repo.snapshot.fetch(path))
+        loader = loader_for([path])
+        assert loader
+        kind = Csv if loader.name == CSV else Json
+        options = ({"sep": loader.separator} if loader.separator else {}) | self.config.options
+        if (self.config.entry or {}).get("features"):
+            options["features"] = self.config.features
+        builder = kind(
+            cache_dir=str(self.repo.scratch.root / "datasets"),
+            data_files=DataFilesDict(train=DataFilesList([str(link)], [()])),
+            info=DatasetInfo(features=self._features),
+            **{key: value for key, value in options.items() if hasattr(kind.BUILDER_CONFIG_CLASS, key)},
+        )
+        (split,) = builder._split_generators(StreamingDownloadManager())
+        for _, table in builder._generate_tables(**split.gen_kwargs):
+            if self._features is None:
+                self._features, self._origin = Features.from_arrow_schema(table.schema), f"the first rows of {path}"
+            self._check_lone_row(table)
+            yield table_cast(table, self._features.arrow_schema)
+
+    def _check_lone_row(self, table: pa.Table) -> None:
+        """`datasets` joins tables of one row that follow each other before it casts them."""
+        previous, self._lone_row = self._lone_row, table if len(table) == 1 else None
+        if previous is not None and self._lone_row is not None:
+            pa.concat_tables([previous, table])
+
+    def _compare(self, path: str) -> dict[str, set[str]]:
+        """The columns whose values the loader changes, by the kind of change."""
+        changes: dict[str, set[str]] = defaultdict(set)
+        written = _rows_while_readable(self.repo, path, self.config.options)
+        judge = _csv_change if format_of(path) == CSV else _json_change
+        count, spreads = 0, defaultdict[str, Spread](Spread)
+        for table in self._tables(path):
+            count += len(table)
+            for name in (column.name for column in table.schema if is_number(column.type)):
+                spreads[name] += Spread(pc.count(table[name]).as_py(), *pc.min_max(table[name]).as_py().values())
+            for batch in table.to_batches(_COMPARED_ROWS):
+                rows = [row for _, row in zip(range(len(batch)), written, strict=False)]
+                for name, loaded in self._comparable_columns(batch):
+                    for effect in set(map(judge, (row.get(name) for row in rows), loaded)):
+                        if effect:
+                            changes[effect].add(name)
+        self.counts[path], self.spreads[path] = count, spreads
+        return changes
+
+    def _comparable_columns(self, batch: pa.RecordBatch) -> Iterator[tuple[str, list[Any]]]:
+        assert self._features is not None
+        for name, feature in self._features.items():
+            if get_json_field_paths_from_feature(feature):
+                yield name, self._features.decode_column(batch[name].to_pylist(), name)
+            elif not require_storage_cast(feature):
+                yield name, batch[name].to_pylist()
+
+    def _why_it_fails(self, path: str, error: Exception) -> Iterator[Finding]:
+        fault = partial(self._finding, breaks=[LOADING, ROWS], files=[path])
+        try:
+            own = survey(self.repo, path, self.config)
+        except Unreadable as cause:
+            yield fault("unreadable", f"{cause}.", RESTORE)
+            return
+        if not own.rows:
+            self.counts[path] = 0
+            yield fault("empty", "A file has no rows.", _LEFT_OUT)
+            return
+        features = self._features or Features()
+        wanted = {column.name: column.type for column in features.arrow_schema}
+        if extra := [name for name in own.types if wanted and name not in wanted]:
+            detail = f"These files have columns that are not in {self._origin} (the CastError)."
+            yield fault("columns", detail, ONE_SCHEMA, columns=extra)
+        unfit = {
+            name: "mixed values" if kind is None else type_name(kind)
+            for name, kind in own.types.items()
+            if name in wanted and not holds(wanted[name], kind) and not encodes(features[name], kind)
+        }
+        for name, held in unfit.items():
+            detail = f"These files have {held}, against {type_name(wanted[name])} in {self._origin}."
+            yield fault("types", detail, _COPIES, columns=[name])
+        if not extra and not unfit:
+            yield fault("types", f"The loader fails on these files ({first_line(error)}).", _COPIES)
+
+
+def _rows_while_readable(repo: ExaminedRepo, path: str, options: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Whether a file is damaged is for the loader to show, since it takes some forms that we do not."""
+    try:
+        yield from text_rows(repo, path, options)
+    except ShiftedCells:
+        raise
+    except Unreadable:
+        return
+
+
+def _json_change(written: Any, loaded: Any) -> str | None:
+    if same(written, loaded):
+        return None
+    if isinstance(written, dict) and isinstance(loaded, dict):
+        effects = {_json_change(value, loaded.get(key)) for key, value in written.items()}
+    elif isinstance(written, list) and isinstance(loaded, list):
+        effects = set(map(_json_change, written, loaded))
+    else:
+        return _AS_TIME if isinstance(loaded, datetime) and _UTC_TIME.fullmatch(str(written)) else _CHANGED
+    return _AS_TIME if effects - {None} == {_AS_TIME} else _CHANGED
+
+
+def _csv_change(cell: str | None, loaded: Any) -> str | None:
+    if cell == loaded or not cell:
+        return None
+    value = csv_cells.typed(cell)
+    if loaded is None:
+        return _AS_MISSING
+    if isinstance(loaded, datetime):
+        return _AS_TIME
+    # pandas' fast parser is off in the last digits of most floats.
+    is_near = type(value) is type(loaded) is float and math.isclose(value, loaded, rel_tol=1e-9)
+    return None if is_near or same(value, loaded) else _CHANGED

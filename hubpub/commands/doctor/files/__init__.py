@@ -1,0 +1,1 @@
+"""Read anyone's data files, and describe their types."""

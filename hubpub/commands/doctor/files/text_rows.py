@@ -1,0 +1,115 @@
+"""The rows that a JSON or CSV file really holds, to set against what a loader makes of it."""
+
+import inspect
+import io
+import json
+import lzma
+import re
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from itertools import chain
+from typing import IO, Any
+
+import pandas as pd
+from fsspec.compression import compr
+from fsspec.utils import infer_compression
+
+from hubpub.commands.doctor.files.listing import CSV, format_of, loader_for
+from hubpub.commands.doctor.findings import first_line
+from hubpub.commands.doctor.repo import ExaminedRepo, Unreadable
+from hubpub.formats import jsonl
+from hubpub.run import Row
+
+_CSV_ROWS = 2000
+_CSV_OPTIONS = inspect.signature(pd.read_csv).parameters.keys() - {"dtype", "na_filter", "chunksize", "iterator"}
+_SPACE = re.compile(r"\s*")
+
+
+class ShiftedCells(Unreadable):
+    """pandas takes the first cells of such a CSV file for row names, and gives the rest to the wrong columns."""
+
+
+def text_rows(repo: ExaminedRepo, path: str, options: Mapping[str, Any]) -> Iterator[Row]:
+    """`options` are the loader's, from the card. The cells of a CSV file are text."""
+    with _opened(repo, path) as file:
+        yield from _csv_rows(file, path, options) if format_of(path) == CSV else _json_rows(file, path, options)
+
+
+@contextmanager
+def _opened(repo: ExaminedRepo, path: str) -> Iterator[IO[bytes]]:
+    with repo.snapshot.fetch(path).open("rb") as file:
+        try:
+            yield compr[infer_compression(path)](file, mode="rb")
+        except UnicodeError as error:
+            raise Unreadable(f"{path}: its text is not valid in its encoding") from error
+        except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+            raise Unreadable(f"{path}: it cannot be unpacked ({first_line(error)})") from error
+
+
+def _json_rows(file: IO[bytes], path: str, options: Mapping[str, Any]) -> Iterator[Row]:
+    encoding = str(options.get("encoding", "utf-8"))
+    text = io.TextIOWrapper(file, "utf-8-sig" if encoding == "utf-8" else encoding, newline="\n")
+    lines = ((number, line) for number, line in enumerate(text, 1) if line.strip())
+    if (first := next(lines, None)) is None:
+        return
+    if "field" in options or not _is_object(first[1]):
+        yield from _document_rows("\n" * (first[0] - 1) + first[1] + text.read(), path, options.get("field"))
+        return
+    for number, line in chain([first], lines):
+        try:
+            yield jsonl.parse_line(line.encode())
+        except jsonl.BadLine as error:
+            raise Unreadable(f"{path}, line {number}: {error}") from None
+
+
+def _is_object(line: str) -> bool:
+    try:
+        return line.lstrip().startswith("{") and jsonl.parse_line(line.encode()) is not None
+    except jsonl.BadLine:
+        return False
+
+
+def _document_rows(text: str, path: str, key: str | None) -> Iterator[Row]:
+    for document in _documents(text, path):
+        if key is not None:
+            if not isinstance(document, dict) or not isinstance(document.get(key), list):
+                raise Unreadable(f"{path}: it has no list under {key!r}, the field that the card names")
+            document = document[key]
+        if not isinstance(document, list | dict):
+            raise Unreadable(f"{path}: it holds neither objects nor a list")
+        for item in document if isinstance(document, list) else [document]:
+            yield item if isinstance(item, dict) else {"text": item}
+
+
+def _documents(text: str, path: str) -> Iterator[Any]:
+    position = 0
+    while (space := _SPACE.match(text, position)) and space.end() < len(text):
+        try:
+            document, position = json.JSONDecoder().raw_decode(text, space.end())
+        except json.JSONDecodeError as error:
+            raise Unreadable(f"{path}, line {error.lineno}: it is not valid JSON ({error.msg})") from None
+        except (ValueError, RecursionError):
+            raise Unreadable(f"{path}: it is nested too deeply, or a number is too long") from None
+        yield document
+
+
+def _csv_rows(file: IO[bytes], path: str, options: Mapping[str, Any]) -> Iterator[Row]:
+    given = {key: value for key, value in options.items() if key in _CSV_OPTIONS}
+    if "column_names" in options:
+        given["names"] = options["column_names"]
+    if (loader := loader_for([path])) and loader.separator and "delimiter" not in given:
+        given.setdefault("sep", loader.separator)
+    try:
+        for frame in pd.read_csv(file, dtype=object, na_filter=False, chunksize=_CSV_ROWS, **given):
+            if not isinstance(frame.index, pd.RangeIndex):
+                kind = Unreadable if "index_col" in given else ShiftedCells
+                raise kind(f"{path}, line 2: it has more cells than the header")
+            names = list(map(str, frame.columns))
+            yield from (dict(zip(names, cells, strict=True)) for cells in frame.to_numpy().tolist())
+    except pd.errors.EmptyDataError:
+        return
+    except UnicodeError:
+        raise
+    except (ValueError, TypeError) as error:
+        raise Unreadable(f"{path}: {str(error).strip().rpartition('C error: ')[2]}") from None

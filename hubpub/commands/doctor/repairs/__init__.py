@@ -1,0 +1,1 @@
+"""Turn faults into one commit. `plan` chooses the repair."""

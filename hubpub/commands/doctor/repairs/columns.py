@@ -1,0 +1,135 @@
+"""The one schema for a set of files, by the same value rules as a push."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+from datasets import ClassLabel, Features, Json, Value
+
+from hubpub.commands.doctor.checks.limits import MAX_FEATURE_BYTES, feature_bytes
+from hubpub.commands.doctor.files.arrow_types import holds, join_all
+from hubpub.commands.doctor.files.rich_features import arrow_type_of, encodes, feature_for
+from hubpub.commands.doctor.findings import NeedsDecision
+from hubpub.tables.schema import JSON_FIELDS, MAX_COLUMNS, MAX_NAME_LENGTH, OTHER_FIELDS
+
+# For each file, the type of each column. None where only JSON text can hold it.
+FileTypes = Mapping[str, Mapping[str, pa.DataType | None]]
+_ESCAPES = (JSON_FIELDS, OTHER_FIELDS)
+
+
+@dataclass(frozen=True)
+class Column:
+    type: pa.DataType
+    feature: Any
+    # Text cells stay as they are, and every other cell holds JSON text.
+    is_mixed: bool = False
+
+
+TEXT = Column(pa.string(), Value("string"))
+MIXED = Column(pa.string(), Value("string"), is_mixed=True)
+
+
+@dataclass
+class Columns:
+    # For each column, the ways to store it, best first. Those that prove inexact are dropped.
+    choices: dict[str, list[Column]]
+    # Fields that can have no column, and go into `other_fields`.
+    stashed: list[str] = field(default_factory=list)
+
+    @property
+    def chosen(self) -> dict[str, Column]:
+        chosen = {name: choices[0] for name, choices in self.choices.items()}
+        if self.mixed:
+            chosen[JSON_FIELDS] = TEXT
+        return chosen | ({OTHER_FIELDS: TEXT} if self.stashed else {})
+
+    @property
+    def mixed(self) -> list[str]:
+        return [name for name, choices in self.choices.items() if choices[0].is_mixed]
+
+    @property
+    def features(self) -> Features:
+        return Features({name: column.feature for name, column in self.chosen.items()})
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        types = [(name, column.type) for name, column in self.chosen.items()]
+        return pa.schema(types, self.features.arrow_schema.metadata)
+
+    def give_way(self, names: Iterable[str], path: str) -> None:
+        for name in names:
+            if len(self.choices.get(name, ())) < 2:
+                raise NeedsDecision(f"{path}: no column can hold the values of {name} exactly. Choose a type for it.")
+            del self.choices[name][0]
+        vars(self).pop("schema", None)
+
+
+def plan_columns(
+    files: FileTypes, known: Iterable[Features], *, text_only: Collection[str], reserved: Collection[str]
+) -> Columns:
+    """`known` are features that the card or the files give, which are kept where they suit the values."""
+    observed: dict[str, list[pa.DataType | None]] = {}
+    for types in files.values():
+        for name, kind in types.items():
+            observed.setdefault(name, []).append(kind)
+    offered: dict[str, list[Any]] = {}
+    for features in known:
+        for name, feature in features.items():
+            if feature not in offered.setdefault(name, []):
+                offered[name].append(feature)
+    # The card's order, where there is one.
+    names = [name for name in offered | observed if name in observed]
+    choices = {name: _choices(join_all(observed[name]), offered.get(name, []), name in text_only) for name in names}
+    for name in names:
+        _check_labels_stay(name, offered.get(name, []), observed[name], choices[name][0])
+    allowed = {name: options for name, options in choices.items() if name not in reserved}
+    kept = _within_limits(allowed, needs_escapes=len(allowed) < len(choices))
+    return Columns({name: choices[name] for name in names if name in kept}, [n for n in names if n not in kept])
+
+
+def _choices(kind: pa.DataType | None, offered: list[Any], text_only: bool) -> list[Column]:
+    last = TEXT if text_only else MIXED
+    if kind is None:
+        return [last]
+    choices = []
+    for feature in offered:
+        if encodes(feature, kind):
+            choices.append(Column(kind, feature))
+        elif holds(stored := arrow_type_of(feature), kind) and (stored == kind or not isinstance(feature, Json)):
+            choices.append(Column(stored, feature))
+    if (own := feature_for(kind)) is not None:
+        choices.append(Column(arrow_type_of(own), own))
+    return [*(choice for at, choice in enumerate(choices) if choice not in choices[:at]), last]
+
+
+def _check_labels_stay(name: str, offered: list[Any], kinds: list[pa.DataType | None], chosen: Column) -> None:
+    """Without its list of labels, a label's number means nothing."""
+    has_numbers = any(kind is not None and pa.types.is_integer(kind) for kind in kinds)
+    if has_numbers and chosen.is_mixed and any(isinstance(feature, ClassLabel) for feature in offered):
+        raise NeedsDecision(
+            f"The class labels in {name} are numbers in some files and not in others. Write them all in one way."
+        )
+
+
+def _within_limits(choices: Mapping[str, list[Column]], *, needs_escapes: bool) -> set[str]:
+    described = Features({name: options[0].feature for name, options in choices.items()}).to_dict()
+    sizes = {name: feature_bytes(name, description) for name, description in described.items()}
+    everything = _first_that_fit(sizes, MAX_COLUMNS, MAX_FEATURE_BYTES)
+    needs_escapes = needs_escapes or any(options[0].is_mixed for options in choices.values())
+    if len(everything) == len(sizes) and not needs_escapes:
+        return everything
+    rest = {name: size for name, size in sizes.items() if name.lower() not in _ESCAPES}
+    room = MAX_FEATURE_BYTES - sum(feature_bytes(name, {"dtype": "string", "_type": "Value"}) for name in _ESCAPES)
+    return _first_that_fit(rest, MAX_COLUMNS - len(_ESCAPES), room) | (sizes.keys() & _ESCAPES)
+
+
+def _first_that_fit(sizes: Mapping[str, int], most: int, room: int) -> set[str]:
+    kept: dict[str, str] = {}
+    for name, size in sizes.items():
+        is_fit = len(name) <= MAX_NAME_LENGTH and name.encode(errors="replace").decode() == name
+        if is_fit and name.lower() not in kept and size <= room and len(kept) < most:
+            kept[name.lower()] = name
+            room -= size
+    return set(kept.values())

@@ -1,0 +1,119 @@
+"""The repair of anyone's repo: true configs and features in the card, and one schema for each config's files."""
+
+from dataclasses import dataclass, field, replace
+
+from hubpub.commands.doctor.checks.examine import Examination
+from hubpub.commands.doctor.checks.resolution import Resolved, flat
+from hubpub.commands.doctor.checks.summaries import summaries_among
+from hubpub.commands.doctor.files.listing import PARQUET, TABULAR, Listing, format_of, loader_for
+from hubpub.commands.doctor.findings import NeedsDecision, faults
+from hubpub.commands.doctor.repairs.card import Wanted, mended_card
+from hubpub.commands.doctor.repairs.twins import without_twins
+from hubpub.commands.doctor.repairs.unify import Family, copy_paths, families
+from hubpub.dataset import layout
+from hubpub.render import card
+from hubpub.runtime.blob import Blob
+from hubpub.wording import count, some
+
+_OF_THE_CARD_ALONE = ("name", "pattern", "row_counts", "data_dir", "swept_in")
+
+
+@dataclass
+class Repair:
+    writes: dict[str, Blob] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+def has_text_tables(examined: Examination) -> bool:
+    return any(format_of(path) != PARQUET for one in examined.configs if one.is_tabular for path in one.files)
+
+
+def mend(examined: Examination, *, convert: bool) -> Repair:
+    """With `convert`, JSON and CSV files get Parquet copies, which the card then names in their place."""
+    repo, repair = examined.repo, Repair()
+    _check_nothing_is_orphaned(examined)
+    configs = [without_twins(repo, one) if one.is_tabular else one for one in examined.configs]
+    tables = [one for one in configs if one.is_tabular]
+    convert = convert or len({loader_for([path]) for one in tables for path in one.files}) > 1
+    found = faults(examined.findings)
+    disputed = {name for fault in found if fault.kind in ("types", "values") for name in fault.columns}
+    wanted = {one.config.name: Wanted(one.config, one.data) for one in configs}
+    taken: list[str] = []
+    for family in families(repo, tables, disputed, convert=convert):
+        texts = [path for path in family.configs_by_file if format_of(path) != PARQUET]
+        kinds = {fault.kind for fault in found for one in family.members if one.config.name in fault.configs}
+        if not kinds and not (convert and texts):
+            continue
+        copies = copy_paths(repo, [path for path in texts if convert and family.surveys[path].rows], taken)
+        taken += copies.values()
+        reshapes = bool(copies or kinds.difference(_OF_THE_CARD_ALONE))
+        if reshapes:
+            family.rewrite_files(copies)
+            _record(family, copies, repair, examined)
+        for one in family.members:
+            wanted[one.config.name] = _wanted(one, family, copies, declare=reshapes or not one.config.features)
+    repair.notes += _left_out(examined, wanted)
+    listing = Listing(repo.scratch.path(), repo.snapshot.files.keys() | repair.writes.keys())
+    repair.writes[card.PATH] = Blob.of_bytes(mended_card(card.Card.read(repo.snapshot), [*wanted.values()], listing))
+    return repair
+
+
+def _wanted(one: Resolved, family: Family, copies: dict[str, str], *, declare: bool) -> Wanted:
+    rows = {split: sum(family.surveys[path].rows for path in paths) for split, paths in one.data.items()}
+    files = {
+        split: [copies.get(path, path) for path in paths if family.surveys[path].rows or format_of(path) == PARQUET]
+        for split, paths in one.data.items()
+        if rows[split]
+    }
+    wanted = Wanted(one.config, files, None, rows, is_converted=not copies.keys().isdisjoint(one.files))
+    if not one.config.options.keys().isdisjoint(("columns", "filters")):
+        # The config shows only a part of its files, which their footers do not describe.
+        return replace(wanted, rows=None)
+    return replace(wanted, features=family.columns.features) if declare else wanted
+
+
+def _record(family: Family, copies: dict[str, str], repair: Repair, examined: Examination) -> None:
+    names = some(one.config.name for one in family.members)
+    if examined.standing and (ours := list(filter(layout.is_data_file, family.writes))):
+        raise NeedsDecision(f"The configs {names} load {some(ours)} with other tables. Narrow or remove the patterns.")
+    repair.writes |= family.writes
+    if copies:
+        repair.notes.append(
+            f"{names}: the card names Parquet copies of {some(copies)}. The originals stay, and are no longer loaded."
+        )
+    if family.writes and (mixed := family.columns.mixed):
+        repair.notes.append(f"{names}: cells of {some(mixed)} hold JSON text; each row's json_fields names its own.")
+    if family.writes and (stashed := family.columns.stashed):
+        repair.notes.append(f"{names}: other_fields holds the values of {some(stashed)}, which no column can.")
+
+
+def _check_nothing_is_orphaned(examined: Examination) -> None:
+    """A split with no files may be a leftover, or a slip in the pattern for files that nothing else loads."""
+    empty = [(one.config.name, split) for one in examined.configs for split, files in one.matched.items() if not files]
+    if not any(one.files for one in examined.configs):
+        raise NeedsDecision("No config has a data file. Add some, or correct the patterns in the card.")
+    if not empty:
+        return
+    repo = examined.repo
+    tables = [path for path in repo.listing.matches("**") if format_of(path) in TABULAR]
+    loaded = {path for one in examined.configs for path in flat(one.matched)}
+    if not examined.standing and (unused := set(tables) - loaded - summaries_among(repo, tables, {})):
+        places = some(f"{split} of {name}" for name, split in empty)
+        raise NeedsDecision(
+            f"The split {places} has no files, and no config loads {some(sorted(unused))}. "
+            "Correct the pattern if it was meant for those, or else take it out of the card."
+        )
+
+
+def _left_out(examined: Examination, wanted: dict[str, Wanted]) -> list[str]:
+    notes = []
+    for one in examined.configs:
+        name, kept = one.config.name, wanted[one.config.name].files
+        if gone := [split for split in one.matched if split not in kept]:
+            notes.append(f"{name}: the card leaves out {count(len(gone), 'split')} with no data: {some(gone)}.")
+        features = wanted[name].features
+        if features and (lost := [column for column in one.config.features or () if column not in features]):
+            notes.append(f"{name}: these features leave the card, since no file has such a column: {some(lost)}.")
+        if files := sorted(set(flat(one.matched)) - set(one.files)):
+            notes.append(f"{name}: these files stay in the repo, and are not loaded: {some(files)}.")
+    return notes

@@ -1,0 +1,83 @@
+"""Plan the repair of one state of a repo. It is committed only if the repo that it gives is sound."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from hubpub.commands.doctor.checks.examine import Examination, examine
+from hubpub.commands.doctor.files.arrow_types import plain
+from hubpub.commands.doctor.findings import RESTORE, Finding, NeedsDecision, faults
+from hubpub.commands.doctor.repairs.adoption import adopt
+from hubpub.commands.doctor.repairs.configs import Repair, has_text_tables, mend
+from hubpub.commands.doctor.repo import ExaminedRepo, Unreadable
+from hubpub.runtime.blob import Blob
+from hubpub.staging.secrets import may_hold_secret
+from hubpub.tables.batch import Batch
+from hubpub.targets.base import Target
+from hubpub.targets.plan import Plan
+from hubpub.wording import some
+
+MESSAGE = "Repair the dataset's configs, features and schemas"
+_FOR_THE_OWNER = ("unreadable", "card", "labels", "limit", "refused")
+
+
+@dataclass(frozen=True)
+class RepairOutcome:
+    before: tuple[Finding, ...]
+    after: tuple[Finding, ...]
+    decisions: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+def plan_repair(repo: ExaminedRepo, target: Target) -> Plan[RepairOutcome]:
+    before = examine(repo)
+    try:
+        repair, after = _repaired(before, target)
+    except (NeedsDecision, Unreadable) as error:
+        decisions = (f"{error}. {RESTORE}",) if isinstance(error, Unreadable) else error.args
+        return Plan(MESSAGE, RepairOutcome(before.findings, before.findings, decisions))
+    notes = (*repair.notes, *_secret_warnings(after.repo, repair.writes))
+    return Plan(MESSAGE, RepairOutcome(before.findings, after.findings, notes=notes), repair.writes)
+
+
+def _repaired(examined: Examination, target: Target) -> tuple[Repair, Examination]:
+    repair = Repair()
+    if examined.standing and examined.standing.needs_repair:
+        repair = adopt(examined.repo, examined.standing, target)
+        examined = examine(examined.repo.after(repair.writes))
+    if not (found := faults(examined.findings)):
+        return repair, examined
+    if blocking := [fault for fault in found if fault.kind in _FOR_THE_OWNER]:
+        raise NeedsDecision(*map(_decision, blocking))
+    # JSON and CSV files stay the data if declaring their features is enough.
+    for convert in (False, True) if has_text_tables(examined) else (False,):
+        mended = mend(examined, convert=convert)
+        after = examine(examined.repo.after(mended.writes))
+        if not faults(after.findings):
+            return Repair(repair.writes | mended.writes, repair.notes + mended.notes), after
+    raise NeedsDecision(*map(_decision, faults(after.findings)))
+
+
+def _decision(fault: Finding) -> str:
+    unnamed = [path for path in fault.files if path not in fault.detail]
+    place = f"{some(unnamed)}{f' ({some(fault.columns)})' if fault.columns else ''}: " if unnamed else ""
+    step = "No safe repair is known: change this by hand." if "--fix" in fault.remedy else fault.remedy
+    return f"{place}{fault.detail} {step}"
+
+
+def _secret_warnings(repo: ExaminedRepo, writes: Mapping[str, Blob]) -> Iterator[str]:
+    if leaky := [path for path in writes if path.endswith(".parquet") and _holds_secret(repo, path)]:
+        yield f"{some(leaky)}: some text looks like a secret. It was in the repo already, and stays. Revoke it."
+
+
+def _holds_secret(repo: ExaminedRepo, path: str) -> bool:
+    try:
+        for batch in repo.batches(path):
+            texts = [column.cast(plain(column.type)) for column in batch.columns if "string" in str(column.type)]
+            if may_hold_secret(Batch(pa.table(texts, list(map(str, range(len(texts))))), {})):
+                return True
+    except Unreadable:
+        # The kept copy of a damaged file.
+        return False
+    return False

@@ -1,0 +1,127 @@
+"""A run that is already in the repo, as a source for the planner of pushes."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from hubpub.commands.doctor.files.text_rows import text_rows
+from hubpub.commands.doctor.findings import NeedsDecision
+from hubpub.commands.doctor.repairs.twins import covers, disagreement
+from hubpub.commands.doctor.repo import ExaminedRepo, Unreadable
+from hubpub.dataset import layout, records
+from hubpub.dataset.options import RunOptions
+from hubpub.dataset.records import Details, RunRecord
+from hubpub.errors import InputError
+from hubpub.formats import parquet
+from hubpub.run import GENERATIONS, METRICS, MODE, STEP, TIMESTAMP, UNKNOWN, Lineage, Logged, Row, Run, Source
+from hubpub.sources import side_files
+from hubpub.sources.trainers import plain
+from hubpub.staging.rules import Rules
+from hubpub.tables.fixed_columns import FIXED_READERS
+from hubpub.tables.schema import JSON_FIELDS, OTHER_FIELDS
+
+_LOGS = {METRICS: ("metrics",), GENERATIONS: ("all_generations", "generations")}
+_SIDE_FILES = ("lineage.json", "run_summary.json", "reward_state.json")
+
+
+def table_files(repo: ExaminedRepo, run_id: str, *, is_known: bool) -> dict[str, str]:
+    """For each table of a run, the file that has all of it."""
+    chosen = {}
+    for table, stems in _LOGS.items():
+        logs = [f"runs/{run_id}/{stem}{suffix}" for stem in stems for suffix in (".jsonl", ".jsonl.gz")]
+        stored = [f"runs/{run_id}/{stem}.parquet" for stem in stems]
+        # Once a run is ours, pushes add to its Parquet file and the logs beside it fall behind.
+        is_current = is_known and stored[-1] in repo.snapshot.files
+        paths = [path for path in (stored[-1:] if is_current else logs + stored) if path in repo.snapshot.files]
+        if filled := [path for path in paths if repo.size(path) and next(stored_rows(repo, path), None) is not None]:
+            chosen[table] = _fullest(repo, table, filled)
+    return chosen
+
+
+def stored_rows(repo: ExaminedRepo, path: str) -> Iterator[Row]:
+    if not path.endswith(".parquet"):
+        yield from text_rows(repo, path, {})
+        return
+    schema = repo.footer(path).schema
+    if binary := [column.name for column in schema if "binary" in str(column.type)]:
+        raise NeedsDecision(f"{path}: a run's table cannot hold the bytes in {binary[0]}. Move them to another file.")
+    is_escaped = {JSON_FIELDS, OTHER_FIELDS} <= set(schema.names)
+    try:
+        for row in parquet.rows(repo.snapshot.fetch(path)):
+            yield _unescaped(row) if is_escaped else row
+    except (InputError, ValueError, TypeError, KeyError) as error:
+        raise Unreadable(f"{path}: its rows cannot be read") from error
+
+
+def flat_rows(repo: ExaminedRepo, path: str, table: str) -> Iterator[tuple[Row, Row]]:
+    """Each row as a push would store it, and its lineage fields."""
+    rules = Rules(is_metrics=table == METRICS)
+    for row, lineage in filter(None, map(rules.flatten, stored_rows(repo, path))):
+        if row.get(TIMESTAMP) is not None:
+            moment, is_exact = FIXED_READERS[TIMESTAMP][1](row[TIMESTAMP])
+            row[TIMESTAMP] = moment.isoformat() if is_exact else row[TIMESTAMP]
+        yield row, {name: value for name, value in json.loads(lineage or "{}").items() if value != ""}
+
+
+def source_of(
+    repo: ExaminedRepo, run_id: str, tables: dict[str, str], record: RunRecord | None
+) -> tuple[Source, RunOptions]:
+    # The secrets are in the repo already, so they are reported and do not stop the repair.
+    options = RunOptions(run_id=run_id, replace=True, allow_secrets=True)
+    logs = {table: [partial(_logged, repo, path, record is not None)] for table, path in tables.items()}
+    run = _with_side_files(repo, run_id, Run(metrics=logs.get(METRICS, ()), generations=logs.get(GENERATIONS, ())))
+    run = replace(run, adopted=record is None or record.adopted)
+    if record:
+        lineage = Lineage(run_id=run_id, **msgspec.structs.asdict(record.placed))
+        run = replace(run, lineage=lineage, source_model=record.source_model)
+        options = replace(options, chain_id=record.given.chain_id, reward_column=record.reward_column)
+    return Source(record.format if record else plain.FORMAT, Path("runs", run_id), run_id, (), lambda _: run), options
+
+
+def _fullest(repo: ExaminedRepo, table: str, paths: list[str]) -> str:
+    def rows(path: str) -> Iterator[Row]:
+        for row, lineage in flat_rows(repo, path, table):
+            yield row | lineage | ({MODE: None} if row[MODE] == UNKNOWN else {})
+
+    for path in paths:
+        if all(other == path or covers(rows(path), rows(other)) for other in paths):
+            return path
+    raise disagreement(paths)
+
+
+def _unescaped(row: Row) -> Row:
+    for name in json.loads(row.pop(JSON_FIELDS) or "[]"):
+        row[name] = json.loads(row[name])
+    others = json.loads(row.pop(OTHER_FIELDS) or "{}")
+    return row | others
+
+
+def _logged(repo: ExaminedRepo, path: str, is_known: bool) -> Iterator[Logged]:
+    for number, row in enumerate(stored_rows(repo, path), 1):
+        # A table of ours has null columns for what only other runs logged.
+        own = {name: value for name, value in row.items() if value is not None or name == STEP} if is_known else row
+        yield Logged(own, Path(path), number)
+
+
+def _with_side_files(repo: ExaminedRepo, run_id: str, run: Run) -> Run:
+    folder, summary = repo.scratch.path(), layout.summary_path(run_id)
+    folder.mkdir()
+    paths = [path for name in _SIDE_FILES if (path := f"runs/{run_id}/{name}") in repo.snapshot.files]
+    content = repo.snapshot.read(summary) if summary in paths else b""
+    record = records.decode(content, RunRecord, summary, "record")
+    details = records.decode(content, Details, summary) if record else None
+    for path in paths:
+        if path != summary or not details:
+            (folder / Path(path).name).write_bytes(repo.snapshot.read(path))
+    try:
+        run = side_files.add_to(run, sorted(folder.iterdir()))
+    except InputError as error:
+        raise NeedsDecision(str(error).replace(str(folder), f"runs/{run_id}")) from error
+    if not details:
+        return run
+    run = replace(run, summary=details.logged_summary, history=details.history, derived=details.derived_columns)
+    return replace(run, reward_state=run.reward_state or details.reward_state)

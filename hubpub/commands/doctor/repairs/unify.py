@@ -1,0 +1,142 @@
+"""Bring the files of some configs to one schema. Configs that share a file have to share the schema."""
+
+import posixpath
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import pyarrow as pa
+from datasets import Features
+
+from hubpub.commands.doctor.checks.declared import Config
+from hubpub.commands.doctor.checks.limits import SCANNER_COLUMNS
+from hubpub.commands.doctor.checks.parquet import too_large_to_show
+from hubpub.commands.doctor.checks.resolution import Resolved
+from hubpub.commands.doctor.files.arrow_types import plain
+from hubpub.commands.doctor.files.listing import CSV, PARQUET, format_of
+from hubpub.commands.doctor.files.rich_features import features_of, has_fixed_length
+from hubpub.commands.doctor.files.text_types import FileSurvey, survey
+from hubpub.commands.doctor.findings import NeedsDecision
+from hubpub.commands.doctor.repairs.columns import Columns, plan_columns
+from hubpub.commands.doctor.repairs.escapes import Inexact
+from hubpub.commands.doctor.repairs.rewrite import rewrite
+from hubpub.commands.doctor.repo import ExaminedRepo
+from hubpub.runtime import progress
+from hubpub.runtime.blob import Blob
+from hubpub.wording import count
+
+COPIES = "parquet"
+
+
+@dataclass
+class Family:
+    """Configs that share files."""
+
+    repo: ExaminedRepo
+    members: list[Resolved]
+    # Columns whose declared feature does not suit a file.
+    disputed: Collection[str]
+    # Whether its JSON and CSV files get Parquet copies.
+    convert: bool
+    writes: dict[str, Blob] = field(default_factory=dict)
+
+    @cached_property
+    def configs_by_file(self) -> dict[str, Config]:
+        return {path: one.config for one in self.members for path in one.files}
+
+    @cached_property
+    def surveys(self) -> dict[str, FileSurvey]:
+        return {path: self._survey(path, config) for path, config in self.configs_by_file.items()}
+
+    @cached_property
+    def columns(self) -> Columns:
+        types = {path: found.types for path, found in self.surveys.items() if found.rows}
+        known = [self._undisputed(one.config.features) for one in self.members if one.config.features]
+        known += [features_of(self.repo.footer(path).schema) for path in types if format_of(path) == PARQUET]
+        from_csv = {name for path in types if format_of(path) == CSV for name in types[path]}
+        typed = {name for path in types if format_of(path) != CSV for name in types[path]}
+        reserved = SCANNER_COLUMNS if self.convert or PARQUET in map(format_of, types) else ()
+        return plan_columns(types, map(self._of_any_length, known), text_only=from_csv - typed, reserved=reserved)
+
+    def rewrite_files(self, copies: Mapping[str, str]) -> None:
+        """`copies` gives the path of the Parquet copy of each JSON or CSV file that gets one."""
+        while stale := self._stale(copies):
+            with progress.task(f"Rewriting {count(len(stale), 'file')}", sum(map(self.repo.size, stale))) as advance:
+                try:
+                    for path in stale:
+                        blob = rewrite(self.repo, path, self.configs_by_file[path], self.columns)
+                        self.writes[copies.get(path, path)] = blob
+                        advance(self.repo.size(path))
+                    return
+                except OverflowError as error:
+                    raise NeedsDecision(f"{path}: a date is outside the years 1 to 9999. Correct it.") from error
+                except Inexact as error:
+                    self.writes.clear()
+                    self.columns.give_way(error.args, path)
+
+    def _survey(self, path: str, config: Config) -> FileSurvey:
+        if not self.repo.size(path):
+            return FileSurvey()
+        if format_of(path) != PARQUET:
+            return survey(self.repo, path, config)
+        footer = self.repo.footer(path)
+        return FileSurvey(footer.rows, {column.name: column.type for column in footer.schema})
+
+    def _undisputed(self, features: Features) -> Features:
+        """Where all files agree on a column, it is the card that is wrong."""
+        filled = [found.types for found in self.surveys.values() if found.rows]
+        agreed = {name for name in self.disputed if len({types.get(name, pa.null()) for types in filled}) == 1}
+        return Features({name: feature for name, feature in features.items() if name not in agreed})
+
+    def _of_any_length(self, features: Features) -> Features:
+        unfit = {name for name, feature in features.items() if name in self.disputed and has_fixed_length(feature)}
+        return Features({name: feature for name, feature in features.items() if name not in unfit})
+
+    def _stale(self, copies: Mapping[str, str]) -> list[str]:
+        copied = [path for path in self.surveys if path in copies]
+        stored = [path for path in self.surveys if format_of(path) == PARQUET]
+        shapes = {_shape(self.surveys[path].types) for path in stored}
+        is_broken = {path for path in stored if self._is_broken(path)}
+        needs_escapes = self.columns.mixed or self.columns.stashed
+        if not (copied or is_broken or needs_escapes or len(shapes) > 1):
+            return []
+        schema = self.columns.schema
+        return copied + [path for path in stored if path in is_broken or not self._is_right(path, schema)]
+
+    def _is_broken(self, path: str) -> bool:
+        if not self.repo.size(path):
+            return True
+        return self.repo.footer(path).starts_with_empty_group or too_large_to_show(self.repo.footer(path))
+
+    def _is_right(self, path: str, schema: pa.Schema) -> bool:
+        return self.repo.footer(path).has_page_index and self.repo.footer(path).schema.equals(schema)
+
+
+def _shape(types: Mapping[str, pa.DataType]) -> frozenset[tuple[str, pa.DataType]]:
+    return frozenset((name, plain(kind)) for name, kind in types.items())
+
+
+def families(repo: ExaminedRepo, configs: list[Resolved], disputed: Collection[str], *, convert: bool) -> list[Family]:
+    groups: list[tuple[set[str], list[Resolved]]] = []
+    for one in configs:
+        files, members = set(one.files), [one]
+        for group in [group for group in groups if not files.isdisjoint(group[0])]:
+            groups.remove(group)
+            files, members = files | group[0], group[1] + members
+        groups.append((files, members))
+    return [Family(repo, members, disputed, convert) for _, members in groups]
+
+
+def copy_paths(repo: ExaminedRepo, files: list[str], planned: Collection[str]) -> dict[str, str]:
+    """Where the Parquet copies go. No file is ever overwritten by one."""
+    taken, copies = {*repo.snapshot.files, *planned}, {}
+    for path in files:
+        folder, name = posixpath.split(path)
+        stem = posixpath.join(COPIES, folder, name.partition(".json")[0].partition(".csv")[0].partition(".tsv")[0])
+        copy, number = f"{stem}.parquet", 1
+        while copy in taken:
+            number += 1
+            copy = f"{stem}-{number}.parquet"
+        taken.add(copy)
+        copies[path] = copy
+    return copies

@@ -1,0 +1,1 @@
+"""`init`: write a config for `sync`, and a scheduler's files."""

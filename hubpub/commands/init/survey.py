@@ -1,0 +1,97 @@
+"""What an output folder holds, and the config that publishes it."""
+
+import glob
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from hubpub.commands.sync.config import FORMAT_VERSION
+from hubpub.commands.sync.keys import CHECKPOINTS, GENERATIONS
+from hubpub.commands.sync.patterns import is_within
+from hubpub.render.templates import render
+from hubpub.run import Source
+from hubpub.runtime.scratch import scratch_space
+from hubpub.sources.checkpoints.checkpoint import Checkpoint
+from hubpub.sources.checkpoints.discovery import discover
+from hubpub.sources.find import find_sources
+from hubpub.wording import some
+
+
+@dataclass(frozen=True)
+class FolderSurvey:
+    folder: Path
+    runs: list[Source]
+    checkpoints: list[Checkpoint]
+
+    @property
+    def notes(self) -> list[str]:
+        notes = []
+        if not self.runs and not self.checkpoints:
+            notes.append(f"{self.folder} holds no run or checkpoint yet. The config covers those that appear.")
+        if any(map(_merger_for, self.checkpoints)):
+            notes.append("The config's `prepare` merges verl's shards, so its `python` must have verl installed.")
+        if unmerged := [one.source for one in self.checkpoints if one.raw and not _merger_for(one)]:
+            notes.append(f"These are not safetensors, and need a `prepare` command in the config: {some(unmerged)}.")
+        return notes
+
+    def config_text(self, config_folder: Path, repo_id: str | None, to_dir: Path) -> str:
+        def target(kind: str) -> str:
+            folder = _toml(_spelt(to_dir / kind, config_folder))
+            return f"to_dir = {folder}" if repo_id is None else f"repo_id = {_toml(repo_id)}"
+
+        everything = glob.escape(_spelt(self.folder, config_folder)) + ("/*" if self._holds_only_runs() else "")
+        tables = [
+            (_toml([glob.escape(_spelt(run, config_folder)) for run in runs] or [everything]), backend)
+            for backend, runs in self._checkpoint_tables().items()
+        ]
+        return render(
+            "sync.toml.jinja",
+            format_version=FORMAT_VERSION,
+            paths=_toml([everything]),
+            checkpoint_tables=tables,
+            runs_target=target(GENERATIONS),
+            checkpoints_target=target(CHECKPOINTS),
+            to_hub=repo_id is not None,
+        )
+
+    def _holds_only_runs(self) -> bool:
+        """As opposed to being a run itself, or holding loose logs."""
+        homes = [run.path if run.path.is_dir() else run.path.parent for run in self.runs]
+        homes += [one.home.parent if one.run != self.folder.name else self.folder for one in self.checkpoints]
+        return bool(homes) and all(home.resolve() != self.folder.resolve() for home in homes)
+
+    def _checkpoint_tables(self) -> dict[str | None, list[Path]]:
+        """The run folders for each of verl's backends. The last table has none, and takes all that is left."""
+        kinds = {_merger_for(one) for one in self.checkpoints if one.raw or one.step is not None}
+        if len(kinds) < 2:
+            return {next(iter(kinds), None): []}
+        tables: dict[str | None, list[Path]] = {
+            backend: sorted({one.home.parent for one in self.checkpoints if _merger_for(one) == backend})
+            for backend in sorted(filter(None, kinds))
+        }
+        return tables | {None: []}
+
+
+def survey(folder: Path, published: Path) -> FolderSurvey:
+    excluded = [published / GENERATIONS, published / CHECKPOINTS]
+    with scratch_space() as scratch:
+        checkpoints = discover([folder], scratch).checkpoints
+    return FolderSurvey(
+        folder,
+        [run for run in find_sources([folder], allow_none=True) if not is_within(run.path, excluded)],
+        [one for one in checkpoints if not is_within(one.folder, excluded)],
+    )
+
+
+def _merger_for(checkpoint: Checkpoint) -> str | None:
+    return checkpoint.raw.removeprefix("verl-") if checkpoint.raw and checkpoint.raw.startswith("verl-") else None
+
+
+def _spelt(path: Path, config_folder: Path) -> str:
+    """Relative where the two can move together."""
+    text = str(path.relative_to(config_folder) if path.is_relative_to(config_folder) else path)
+    return f"./{text}" if text.startswith("~") else text
+
+
+def _toml(value: str | list[str]) -> str:
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

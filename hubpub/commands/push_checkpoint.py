@@ -1,0 +1,147 @@
+"""`push_checkpoint`: release checkpoints with their manifests."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import cast, get_args
+
+from hubpub.errors import InputError
+from hubpub.models.incoming import Item
+from hubpub.models.options import Steps, make_options, parse_steps
+from hubpub.models.planner import CheckpointResult, CheckpointsPlanner, Layout
+from hubpub.runtime.arguments import PathArg, several
+from hubpub.runtime.scratch import scratch_space
+from hubpub.sources.checkpoints.discovery import Found, discover
+from hubpub.targets import open_target
+from hubpub.targets.base import Target
+from hubpub.wording import count, some
+
+_LAYOUTS = get_args(Layout)
+_TAG = re.compile(r"(?!.*(\.\.|//|\.lock$))\w([\w./+-]*\w)?")
+
+
+def push_checkpoint(
+    paths: PathArg | Iterable[PathArg],
+    *,
+    repo_id: str | None = None,
+    to_dir: PathArg | None = None,
+    steps: str | int | Iterable[int] = "all",
+    run_id: str | None = None,
+    step: int | None = None,
+    label: str | None = None,
+    layout: str = "auto",
+    base_model: str | None = None,
+    license: str | None = None,
+    license_file: PathArg | None = None,
+    dataset: str | Iterable[str] = (),
+    dtype: str | None = None,
+    include: str | Iterable[str] = (),
+    compare_to: PathArg | None = None,
+    training_view: PathArg | None = None,
+    allow_non_finite: bool = False,
+    replace: bool = False,
+    tag: str | None = None,
+    revision: str | None = None,
+    public: bool = False,
+    dry_run: bool = False,
+) -> CheckpointResult:
+    """Check checkpoints and publish them in one commit. The arguments are the flags of `hubpub push-checkpoint`.
+
+    Raises `InputError` naming every fault found, with nothing published, and `TargetError` if the target fails.
+    """
+    sources = several(paths)
+    options = make_options(
+        base_model=base_model,
+        license=license,
+        license_file=license_file,
+        dataset=dataset,
+        label=label,
+        dtype=dtype,
+        include=include,
+        compare_to=compare_to,
+        training_view=training_view,
+        allow_non_finite=allow_non_finite,
+        replace=replace,
+    )
+    wanted = parse_steps(steps)
+    _check_arguments(sources, layout, tag, to_dir)
+    with scratch_space() as scratch:
+        target = open_target("model", scratch, repo_id=repo_id, folder=to_dir, revision=revision, public=public)
+        if not dry_run:
+            target.check_writable()
+        at_root = layout == "root" and wanted == "all"
+        found = discover(sources, scratch, steps=wanted, run_id=run_id, step=step, final_model=at_root, to_dir=to_dir)
+        _check_found(found, sources, wanted, to_dir)
+        items = [Item(checkpoint, options) for checkpoint in found.checkpoints]
+        batch = CheckpointsPlanner(target, scratch, items, layout=_layout(layout, found))
+        if tag:
+            _check_tag_is_free(tag, batch, open_target("model", scratch, repo_id=repo_id, folder=None, revision=tag))
+        return _finish(batch.publish(dry_run=dry_run), found, target, tag)
+
+
+def _check_arguments(sources: list[PathArg], layout: str, tag: str | None, to_dir: PathArg | None) -> None:
+    if not sources:
+        raise InputError("Give at least one PATH: a checkpoint folder, or a trainer's output folder.")
+    if layout not in _LAYOUTS:
+        raise InputError(f"--layout {layout}: unknown. Give one of {', '.join(_LAYOUTS)}.")
+    check_tag(tag, to_dir)
+
+
+def check_tag(tag: str | None, to_dir: PathArg | None) -> None:
+    if tag is not None and to_dir is not None:
+        raise InputError("--tag needs --repo-id: a folder has no history.")
+    if tag is not None and not _TAG.fullmatch(tag):
+        raise InputError(f"--tag {tag}: not a name that git accepts. Use letters, digits, dots and dashes, as in v1.0.")
+
+
+def _check_found(found: Found, sources: list[PathArg], steps: Steps, to_dir: PathArg | None) -> None:
+    where = some(sources)
+    if found.empty:
+        raise InputError(
+            f"{some(found.empty)}: no checkpoint found. Looked for safetensors weights there, and in folders below it "
+            "such as checkpoint-N and global_step_N. Check the path."
+        )
+    there = some(sorted({step for step in found.steps if step is not None}), 20) or "none that is recorded"
+    if isinstance(steps, frozenset) and (absent := sorted(steps.difference(found.steps))):
+        raise InputError(f"{where}: no checkpoint has step {some(absent)}. The steps there are: {there}.")
+    if not found.checkpoints:
+        raise InputError(
+            f"{where}: no `best` link or trainer state names a best checkpoint that is still there. "
+            f"Give --steps last, or one of the steps: {there}."
+        )
+    for checkpoint in found.checkpoints if to_dir is not None else ():
+        folder, target = checkpoint.folder.resolve(), Path(to_dir or "").resolve()
+        if folder == target or folder == target / f"{checkpoint.run}/global_step_{checkpoint.step}":
+            raise InputError(
+                f"--to-dir {to_dir}: would write over the source {checkpoint.source}. Give another folder."
+            )
+
+
+def _layout(asked: str, found: Found) -> Layout:
+    if asked == "root" and len(found.checkpoints) > 1:
+        raise InputError(
+            f"--layout root takes one checkpoint, and {count(len(found.checkpoints), 'checkpoint')} were found. "
+            "Pick one with --steps."
+        )
+    return "collection" if asked == "auto" and not found.single else cast(Layout, asked)
+
+
+def _check_tag_is_free(tag: str, batch: CheckpointsPlanner, tagged: Target) -> None:
+    """Before the commit, so that a refused tag leaves nothing published. Repeating a tagged push is fine."""
+    with tagged.snapshot() as snapshot:
+        commit = snapshot.commit if snapshot.exists else None
+    if commit and ((preview := batch.publish(dry_run=True)).changed or preview.commit != commit):
+        raise InputError(
+            f"--tag {tag}: already names commit {commit}, and hubpub never moves a tag. "
+            "Nothing was published. Choose another name."
+        )
+
+
+def _finish(result: CheckpointResult, found: Found, target: Target, tag: str | None) -> CheckpointResult:
+    if tag and result.commit and not result.dry_run:
+        try:
+            target.tag(tag, result.commit)
+        except InputError as error:
+            raise InputError(f"The release is published as commit {result.commit}, but not tagged. {error}") from error
+    return replace(result, notes=(*found.notes, *result.notes), tag=tag)

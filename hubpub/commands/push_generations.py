@@ -1,0 +1,110 @@
+"""`push_generations`."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from hubpub.dataset.options import RunOptions
+from hubpub.dataset.planner import Outcome, RunsPlanner
+from hubpub.errors import InputError
+from hubpub.results import Changes
+from hubpub.run import GENERATIONS, METRICS, Source
+from hubpub.runtime.arguments import PathArg, several
+from hubpub.runtime.scratch import scratch_space
+from hubpub.sources.find import find_sources
+from hubpub.targets import open_target
+from hubpub.targets.publish import publish
+
+
+@dataclass(frozen=True, kw_only=True)
+class PushedRun:
+    run_id: str
+    # added, updated, replaced or unchanged
+    status: str
+    format: str
+    chain_id: str
+    parent_run_id: str | None
+    resume_step: int | None
+    metrics_rows: int
+    generations_rows: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class GenerationsResult(Changes):
+    runs: tuple[PushedRun, ...]
+
+
+def push_generations(
+    paths: PathArg | Iterable[PathArg],
+    *,
+    repo_id: str | None = None,
+    to_dir: PathArg | None = None,
+    revision: str | None = None,
+    public: bool = False,
+    source_model: str | None = None,
+    run_id: str | None = None,
+    chain_id: str | None = None,
+    parent: str | None = None,
+    replace: bool = False,
+    format: str | None = None,
+    step_column: str | None = None,
+    reward_column: str | None = None,
+    skip_bad_lines: bool = False,
+    redact_secrets: bool = False,
+    allow_secrets: bool = False,
+    dry_run: bool = False,
+) -> GenerationsResult:
+    """Publish runs' generations and metrics as a dataset, in one commit. The arguments are the command's flags.
+
+    Raises `InputError` if a source or an option is wrong, and `TargetError` if the target fails.
+    """
+    options = RunOptions(
+        source_model=source_model,
+        run_id=run_id,
+        chain_id=chain_id,
+        parent=parent,
+        replace=replace,
+        step_column=step_column,
+        reward_column=reward_column,
+        skip_bad_lines=skip_bad_lines,
+        redact_secrets=redact_secrets,
+        allow_secrets=allow_secrets,
+    )
+    given = list(map(Path, several(paths)))
+    with scratch_space() as scratch:
+        target = open_target("dataset", scratch, repo_id=repo_id, folder=to_dir, revision=revision, public=public)
+        sources = find_sources(given, format)
+        options.check_fits(len(sources))
+        check_apart(sources, to_dir)
+        if not dry_run:
+            target.check_writable()
+        planner = RunsPlanner([(source, options) for source in sources], target, scratch)
+        report, changes = publish(target, planner.plan, dry_run=dry_run)
+
+    notes = [note for outcome in report.outcomes for note in outcome.notes]
+    runs = tuple(filter(None, map(_pushed_run, report.outcomes)))
+    if not dry_run:
+        report.remember()
+    return GenerationsResult(**vars(changes.with_notes([*notes, *report.notes])), runs=runs)
+
+
+def check_apart(sources: Iterable[Source], to_dir: PathArg | None) -> None:
+    for source in sources:
+        if to_dir is not None and Path(to_dir).resolve() == source.path.resolve():
+            raise InputError(f"{source.path} is both a source and the target. Give --to-dir a folder of its own.")
+
+
+def _pushed_run(outcome: Outcome) -> PushedRun | None:
+    if not (record := outcome.record):
+        return None
+    rows = {name: table.rows for name, table in record.tables.items()}
+    return PushedRun(
+        run_id=record.run_id,
+        status=outcome.status,
+        format=outcome.intake.source.format,
+        chain_id=record.placed.chain_id,
+        parent_run_id=record.placed.parent_run_id,
+        resume_step=record.placed.resume_step,
+        metrics_rows=rows.get(METRICS, 0),
+        generations_rows=rows.get(GENERATIONS, 0),
+    )

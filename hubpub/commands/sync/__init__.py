@@ -1,0 +1,1 @@
+"""`sync`: a config file, and one pass over it."""

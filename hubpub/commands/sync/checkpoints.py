@@ -1,0 +1,149 @@
+"""The [[checkpoints]] tables of one target, as one commit where there is room."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+
+from hubpub.commands.sync.config import Job
+from hubpub.commands.sync.outcomes import FAILED, PUBLISHED, SKIPPED, SyncItem, Tally, item_of
+from hubpub.commands.sync.patterns import is_within, off_limits, search_apart
+from hubpub.commands.sync.prepare import Preparer, as_raw
+from hubpub.commands.sync.tables import CheckpointsTable
+from hubpub.errors import HubpubError, InputError
+from hubpub.formats.text import readable
+from hubpub.models.incoming import Item
+from hubpub.models.planner import CheckpointOutcome, CheckpointsPlanner
+from hubpub.runtime.scratch import Scratch, scratch_space
+from hubpub.sources.checkpoints import gcs
+from hubpub.sources.checkpoints.checkpoint import Checkpoint
+from hubpub.sources.checkpoints.completeness import why_unfinished
+from hubpub.sources.checkpoints.discovery import Found, discover, is_worth_searching
+
+
+@dataclass
+class _FoundCheckpoint:
+    checkpoint: Checkpoint
+    table: CheckpointsTable
+    item: SyncItem
+
+
+def sync_checkpoints(job: Job, target_folders: list[Path], tally: Tally) -> None:
+    with scratch_space() as scratch:
+        waiting = entries = _entries_of(job, target_folders, scratch, tally)
+        try:
+            while waiting:
+                waiting = _commit(job, waiting, tally)
+        except HubpubError as error:
+            for entry in waiting:
+                entry.item = entry.item.failed(error)
+        tally.items += [entry.item for entry in entries]
+        for _, group in groupby(entries, key=lambda entry: id(entry.table)) if not tally.dry_run else ():
+            _tag(job, list(group), scratch, tally)
+
+
+def _entries_of(job: Job, target_folders: list[Path], scratch: Scratch, tally: Tally) -> list[_FoundCheckpoint]:
+    entries, seen = [], set()
+    for table in job.tables:
+        assert isinstance(table, CheckpointsTable)
+        for checkpoint in _checkpoints_of(table, job, off_limits(table.patterns, target_folders), scratch, tally):
+            if (key := (checkpoint.home.resolve(), checkpoint.step)) in seen:
+                continue
+            seen.add(key)
+            item = item_of(job, checkpoint.source, checkpoint.run, checkpoint.step)
+            if checkpoint.step is None:
+                tally.items.append(item.skipped("no step is recorded there; give it a table of its own, with `step`"))
+            else:
+                entries.append(_FoundCheckpoint(checkpoint, table, item))
+    return entries
+
+
+def _checkpoints_of(
+    table: CheckpointsTable, job: Job, excluded: list[Path], scratch: Scratch, tally: Tally
+) -> list[Checkpoint]:
+    def search(paths: list[Path | str]) -> Found:
+        with readable(Path(paths[0] if paths else "")):
+            kept = [path for path in paths if isinstance(path, str) or is_worth_searching(path)]
+            steps = "all" if table.steps == "last" else table.steps
+            found = discover(
+                kept, scratch, steps=steps, run_id=table.run_id, step=table.step, to_dir=job.destination.folder
+            )
+            return replace(found, checkpoints=tuple(_wanted(found, table, excluded)))
+
+    def set_aside(path: Path | str, error: HubpubError) -> None:
+        # Like a glob with no match, it may be filled later.
+        if not isinstance(error, gcs.EmptyPrefix):
+            tally.add_unsearchable(job, path, error)
+
+    paths: list[Path | str] = [pattern.text for pattern in table.patterns if gcs.is_url(pattern.text)]
+    paths += [path for pattern in table.patterns for path in pattern.matches() if not is_within(path, excluded)]
+    found = search_apart(search, paths, set_aside)
+    nothing_yet = [f"{table.place}: its paths hold no checkpoint to publish yet."]
+    tally.notes += found.notes if found.checkpoints else nothing_yet
+    return list(found.checkpoints)
+
+
+def _wanted(found: Found, table: CheckpointsTable, excluded: list[Path]) -> list[Checkpoint]:
+    checkpoints = [one for one in found.checkpoints if not is_within(one.folder, excluded)]
+    if table.prepare:
+        checkpoints = list(map(as_raw, checkpoints))
+    return _from_last_complete(checkpoints) if table.steps == "last" else checkpoints
+
+
+def _from_last_complete(checkpoints: list[Checkpoint]) -> list[Checkpoint]:
+    """Beside a trainer that is nearly always saving, the very last checkpoint would seldom be ready."""
+    kept: list[Checkpoint] = []
+    settled: set[str] = set()
+    for checkpoint in reversed(checkpoints):
+        if checkpoint.run not in settled:
+            kept.append(checkpoint)
+            if not why_unfinished(checkpoint):
+                settled.add(checkpoint.run)
+    return kept[::-1]
+
+
+def _commit(job: Job, entries: list[_FoundCheckpoint], tally: Tally) -> list[_FoundCheckpoint]:
+    """Returns the entries that must wait until this commit's prepared weights are cleared away."""
+    with scratch_space() as scratch:
+        target = job.destination.open(scratch, job.public)
+        if not tally.dry_run:
+            target.check_writable()
+        preparer = Preparer(scratch, dry_run=tally.dry_run)
+        items = [_batch_item(entry, preparer) for entry in entries]
+        result = CheckpointsPlanner(target, scratch, items, layout="collection", tolerant=True).publish(
+            dry_run=tally.dry_run
+        )
+    tally.add_changes(result)
+    for entry, outcome in zip(entries, result.checkpoints, strict=True):
+        if entry.checkpoint not in preparer.deferred:
+            entry.item = _concluded(entry.item, outcome)
+    return [entry for entry in entries if entry.checkpoint in preparer.deferred]
+
+
+def _batch_item(entry: _FoundCheckpoint, preparer: Preparer) -> Item:
+    table = entry.table
+    prepare = partial(preparer.prepare, table.prepare, table.config_folder) if table.prepare else None
+    return Item(entry.checkpoint, table.options, prepare)
+
+
+def _concluded(item: SyncItem, outcome: CheckpointOutcome) -> SyncItem:
+    if outcome.status == SKIPPED:
+        return item.skipped(str(outcome.reason))
+    if outcome.status == FAILED:
+        return item.failed(InputError(outcome.reason))
+    return replace(item, status=outcome.status, path=outcome.path)
+
+
+def _tag(job: Job, entries: list[_FoundCheckpoint], scratch: Scratch, tally: Tally) -> None:
+    """A table's tag is made once, when every checkpoint that the table asks for is in the repo."""
+    table = entries[0].table
+    lacking = table.steps - {entry.item.step for entry in entries} if isinstance(table.steps, frozenset) else None
+    if not table.tag or lacking or not all(entry.item.path for entry in entries):
+        return
+    with replace(job.destination, revision=table.tag).open(scratch).snapshot() as snapshot:
+        is_taken = snapshot.exists
+    if not is_taken:
+        job.destination.open(scratch).tag(table.tag, str(tally.targets[-1].commit))
+        tally.notes.append(f"Tagged {table.tag} in {job.destination.name}.")
+    elif any(entry.item.status == PUBLISHED for entry in entries):
+        tally.notes.append(f"The tag {table.tag} stays on an earlier commit: hubpub never moves a tag.")

@@ -1,0 +1,39 @@
+"""`sync`: one pass over a config."""
+
+from contextlib import nullcontext
+from pathlib import Path
+
+from hubpub.commands.sync.checkpoints import sync_checkpoints
+from hubpub.commands.sync.config import read_config
+from hubpub.commands.sync.keys import GENERATIONS
+from hubpub.commands.sync.outcomes import SyncResult, Tally, item_of
+from hubpub.commands.sync.pass_lock import only_pass
+from hubpub.commands.sync.runs import sync_runs
+from hubpub.errors import HubpubError, InputError
+from hubpub.formats.text import readable
+from hubpub.runtime.arguments import PathArg
+
+
+def sync(config: PathArg, *, dry_run: bool = False) -> SyncResult:
+    """Publish what is new or has grown, by the tables of a TOML file, in one pass.
+
+    Raises `InputError` for a bad config. Any other failure is in the result's items and its `exit_code`.
+    """
+    path, tally = Path(config), Tally(dry_run)
+    with readable(path):
+        if not path.is_file():
+            raise InputError(f"{path}: no such file. Give a TOML config; `hubpub init FOLDER` writes one.")
+    jobs = read_config(path)
+    target_folders = [job.destination.folder for job in jobs if job.destination.folder]
+    # A dry run must not make a real pass stand down.
+    with nullcontext(True) if dry_run else only_pass(path) as is_ours:
+        if not is_ours:
+            tally.notes.append(f"Another pass over {path} is already running, so this one did nothing.")
+            return tally.result(already_running=True)
+        for job in jobs:
+            sync_job = sync_runs if job.destination.kind == GENERATIONS else sync_checkpoints
+            try:
+                sync_job(job, target_folders, tally)
+            except HubpubError as error:
+                tally.items.append(item_of(job, job.tables[0].place).failed(error))
+    return tally.result()

@@ -1,0 +1,166 @@
+"""Read a config, and refuse a bad one before any work."""
+
+import re
+import tomllib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hubpub.commands.sync import keys
+from hubpub.commands.sync.tables import ConfigTable, Destination, expanded, make_table
+from hubpub.errors import InputError, newer_format
+from hubpub.formats.text import utf8_pieces
+
+FORMAT_VERSION = 1
+# A flag, and its value if that cannot be the sentence's next word: NAME, NS/NAME, bfloat16, apache-2.0.
+_FLAG = re.compile(
+    r"(?<![\w/-])--(?P<name>[a-z]+(?:-[a-z]+)*)(?![\w/=-])"
+    r"(?: (?P<value>[A-Z][A-Z/_]*|[a-z-]*\d+(?:\.\d+)?)(?![\w@\[-]))?"
+)
+
+
+@dataclass(frozen=True)
+class Job:
+    """The tables that name one repo or folder, and so share a commit."""
+
+    destination: Destination
+    tables: list[ConfigTable]
+    public: bool
+
+
+def read_config(path: Path) -> list[Job]:
+    text = b"".join(utf8_pieces(path)).decode(errors="surrogateescape")
+    return parse_config(text, path)
+
+
+def parse_config(text: str, path: Path) -> list[Job]:
+    """Raises `InputError` naming every fault. Datasets come first, as they are quick."""
+    document, lines = _document(text, path), _Positions(path, text.split("\n"))
+    faults, tables = list(_top_faults(document, lines)), []
+    for kind in keys.KEYS:
+        for index, given in enumerate(_tables_in(document.get(kind)) or []):
+            found = list(_key_faults(kind, index, given, lines))
+            faults += found
+            try:
+                if not found:
+                    tables.append(_table(kind, given, lines.place(kind, index), path.absolute().parent))
+            except InputError as error:
+                faults.append(f"{lines.place(kind, index)}: {as_keys(str(error))}")
+    if faults or not tables:
+        raise InputError("\n".join(faults) or f"{path}: has no [[generations]] or [[checkpoints]] table. Add one.")
+    return _jobs(tables)
+
+
+def as_keys(message: str) -> str:
+    """The commands' messages name flags, which a config spells as keys."""
+
+    def respell(flag: re.Match[str]) -> str:
+        key, value = flag["name"].replace("-", "_"), flag["value"]
+        kind = next((table[key] for table in keys.KEYS.values() if key in table), None)
+        # A table has no choice of layout, so that advice is for push-checkpoint.
+        if kind is None or key == "layout":
+            return flag[0]
+        if kind is keys.SWITCH:
+            return f"`{key} = true`" + (f" {value}" if value else "")
+        if not value:
+            return f"`{key}`"
+        return f"`{key} = {value}`" if kind is keys.STEP else f'`{key} = "{value}"`'
+
+    return _FLAG.sub(respell, message)
+
+
+@dataclass(frozen=True)
+class _Positions:
+    """tomllib keeps no positions, so they are looked up in the text."""
+
+    path: Path
+    lines: list[str]
+
+    def place(self, kind: str, index: int = 0, key: str | None = None) -> str:
+        headers = self._matching(rf"\[\[?\s*[\"']?{re.escape(kind)}[\"']?\s*\]") or self._assigning(kind)
+        if not headers:
+            return str(self.path)
+        start = headers[min(index, len(headers) - 1)]
+        later = (number for number in self._assigning(key) if number >= start) if key else iter(())
+        return f"{self.path}, line {next(later, start)}"
+
+    def _assigning(self, key: str) -> list[int]:
+        return self._matching(rf"[\"']?{re.escape(key)}[\"']?\s*[=.]")
+
+    def _matching(self, pattern: str) -> list[int]:
+        return [number for number, line in enumerate(self.lines, 1) if re.match(pattern, line.lstrip())]
+
+
+def _document(text: str, path: Path) -> dict[str, Any]:
+    try:
+        text.encode()
+        document = tomllib.loads(text)
+    except UnicodeError:
+        raise InputError(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path}: not valid TOML: {error}. Mend the file.") from None
+    version = document.pop("format_version", FORMAT_VERSION)
+    if type(version) is not int or version < 1:
+        raise InputError(f"{path}: `format_version` must be a whole number. Write {FORMAT_VERSION}, or leave it out.")
+    if version > FORMAT_VERSION:
+        raise newer_format(str(path), version, FORMAT_VERSION)
+    return document
+
+
+def _tables_in(value: object) -> list[dict[str, Any]] | None:
+    """`[generations]` with single brackets is one table."""
+    listed: list[Any] = value if isinstance(value, list) else [value]
+    return listed if all(isinstance(table, dict) for table in listed) else None
+
+
+def _top_faults(document: dict[str, Any], lines: _Positions) -> Iterator[str]:
+    for name, value in document.items():
+        is_table = _tables_in(value) is not None
+        if name in keys.KEYS and not is_table:
+            yield f"{lines.place(name)}: `{name}` must be a table. Write [[{name}]] on a line, and its keys below."
+        elif name not in keys.KEYS and is_table:
+            yield f"{lines.place(name)}: unknown table `{name}`. {keys.nearest(name, keys.KEYS)}"
+        elif name not in keys.KEYS:
+            yield f"{lines.place(name)}: unknown key `{name}`. {keys.advice_on_key(name.replace('-', '_'), None)}"
+
+
+def _key_faults(kind: str, index: int, given: dict[str, Any], lines: _Positions) -> Iterator[str]:
+    seen = set()
+    for spelt, value in given.items():
+        key, place = spelt.replace("-", "_"), lines.place(kind, index, spelt)
+        if key not in keys.KEYS[kind]:
+            yield f"{place}: unknown key `{spelt}` in [[{kind}]]. {keys.advice_on_key(key, kind)}"
+        elif key in seen:
+            yield f"{place}: `{key}` is given twice. Remove one."
+        elif not keys.KEYS[kind][key].fits(value):
+            yield f"{place}: `{spelt}` must be {keys.KEYS[kind][key].described}."
+        seen.add(key)
+
+
+def _table(kind: str, given: dict[str, Any], place: str, folder: Path) -> ConfigTable:
+    values = {key.replace("-", "_"): value for key, value in given.items()}
+    for key, value in values.items():
+        if keys.KEYS[kind][key] is keys.PATH:
+            values[key] = expanded(value, folder)
+        elif keys.KEYS[kind][key] is keys.TEXTS and isinstance(value, str):
+            values[key] = [value]
+    return make_table(kind, values, place, folder)
+
+
+def _jobs(tables: list[ConfigTable]) -> list[Job]:
+    groups: dict[tuple[object, ...], list[ConfigTable]] = {}
+    for table in tables:
+        groups.setdefault(table.destination.identity, []).append(table)
+    jobs = []
+    for group in groups.values():
+        first = group[0]
+        if other := next((table for table in group if table.destination.kind != first.destination.kind), None):
+            raise InputError(f"{other.place}: runs and checkpoints cannot share a folder. Give another `to_dir`.")
+        stated = {table.public: table.place for table in group if table.public is not None}
+        if len(stated) > 1:
+            raise InputError(f"{stated[True]}: `public` is true here, and false at {stated[False]}. Make them agree.")
+        # A source goes with the first table that finds it, and one that names it outright gets the first look.
+        group.sort(key=lambda table: any(pattern.has_wildcard for pattern in table.patterns))
+        jobs.append(Job(first.destination, group, True in stated))
+    return jobs

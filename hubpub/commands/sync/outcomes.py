@@ -1,0 +1,92 @@
+"""What a pass returns. Field names are the `--json` keys."""
+
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+from hubpub.commands.sync.config import Job, as_keys
+from hubpub.errors import HubpubError
+from hubpub.privacy import secret_scan
+from hubpub.results import Changes
+
+PUBLISHED, UNCHANGED, SKIPPED, FAILED = "published", "unchanged", "skipped", "failed"
+
+
+@dataclass(frozen=True, kw_only=True)
+class SyncItem:
+    """A run, a checkpoint, or a path that could not be searched."""
+
+    # generations or checkpoints
+    table: str
+    target: str
+    source: str
+    # published, unchanged, skipped or failed
+    status: str
+    run_id: str | None = None
+    step: int | None = None
+    # Its folder in the target, if it is there.
+    path: str | None = None
+    # Why it was skipped or failed.
+    reason: str | None = None
+    exit_code: int = 0
+
+    def skipped(self, reason: str) -> Self:
+        return replace(self, status=SKIPPED, reason=_worded(reason))
+
+    def failed(self, error: HubpubError) -> Self:
+        return replace(self, status=FAILED, reason=_worded(str(error)), exit_code=error.exit_code)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SyncResult:
+    # The worst of the items' codes.
+    exit_code: int
+    changed: bool
+    dry_run: bool
+    # Another pass had the config, so this one did nothing.
+    already_running: bool
+    items: tuple[SyncItem, ...]
+    # One for each commit, and for each target that was reached and needed none.
+    targets: tuple[Changes, ...]
+    notes: tuple[str, ...]
+
+
+@dataclass
+class Tally:
+    """A result while it is being gathered."""
+
+    dry_run: bool
+    items: list[SyncItem] = field(default_factory=list)
+    targets: list[Changes] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def add_changes(self, changes: Changes) -> None:
+        self.notes += changes.notes
+        own = {name: getattr(changes, name) for name in Changes.__dataclass_fields__}
+        self.targets.append(replace(Changes(**own), notes=tuple(map(_worded, changes.notes))))
+
+    def add_unsearchable(self, job: Job, path: object, error: HubpubError) -> None:
+        item = item_of(job, path)
+        has_vanished = isinstance(error.__cause__, FileNotFoundError)
+        self.items.append(item.skipped("it changed while it was searched") if has_vanished else item.failed(error))
+
+    def result(self, *, already_running: bool = False) -> SyncResult:
+        return SyncResult(
+            exit_code=max((item.exit_code for item in self.items), default=0),
+            changed=any(changes.changed for changes in self.targets),
+            dry_run=self.dry_run,
+            already_running=already_running,
+            items=tuple(self.items),
+            targets=tuple(self.targets),
+            notes=tuple(dict.fromkeys(map(_worded, self.notes))),
+        )
+
+
+def item_of(job: Job, source: object, run_id: str | None = None, step: int | None = None) -> SyncItem:
+    to = job.destination
+    return SyncItem(table=to.kind, target=to.name, source=str(source), status=UNCHANGED, run_id=run_id, step=step)
+
+
+def _worded(message: str) -> str:
+    """Indented lines quote a command or its output, and keep their flags."""
+    lines = secret_scan.mask(message).split("\n")
+    return "\n".join(line if line.startswith("    ") else as_keys(line) for line in lines)

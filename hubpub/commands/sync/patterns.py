@@ -1,0 +1,100 @@
+"""The `paths` of a table: what they match, and a search in which one bad match does not hide the rest."""
+
+import glob
+import os
+import re
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import Path
+from typing import TypeVar
+
+from hubpub.errors import HubpubError
+from hubpub.sources.walk import NEVER_RUNS
+
+P = TypeVar("P")
+T = TypeVar("T")
+_WILDCARD = re.compile(r"[*?]")
+
+
+@dataclass(frozen=True)
+class Pattern:
+    text: str
+    config_folder: Path
+
+    @property
+    def has_wildcard(self) -> bool:
+        return bool(_WILDCARD.search(self.text))
+
+    @property
+    def takes_any_file(self) -> bool:
+        """`outputs/*` meets notes and job logs too, where `exports/*.csv` means each file that it matches."""
+        return self.text.endswith("*")
+
+    def matches(self) -> list[Path]:
+        # The folder that the glob starts from is no pattern, whatever its name.
+        start, rest = self._split()
+        names = {rest, *glob.glob(rest, root_dir=start, recursive=True)}  # noqa: PTH207 (leaves out hidden names)
+        unmeant = NEVER_RUNS.difference(Path(rest).parts) if self.takes_any_file else frozenset()
+        paths = {start / name for name in names if unmeant.isdisjoint(Path(name).parts)}
+        return _without_aliases(filter(os.path.exists, paths))
+
+    def starts_in(self, folder: Path) -> bool:
+        start, rest = self._split()
+        fixed = takewhile(lambda part: not _WILDCARD.search(part), Path(rest).parts)
+        return is_within(start.joinpath(*fixed), [folder])
+
+    def _split(self) -> tuple[Path, str]:
+        first, _, rest = self.text.partition("/")
+        home = os.path.expanduser(first)  # noqa: PTH111 (never raises)
+        return (self.config_folder, self.text) if home == first else (Path(home), rest)
+
+
+def _without_aliases(paths: Iterable[Path]) -> list[Path]:
+    """A link such as `latest` would publish a run's checkpoints a second time, under its own name."""
+    kept = []
+    fewest_links: dict[Path, int] = {}
+    for links, path in sorted((sum(map(os.path.islink, (path, *path.parents))), path) for path in paths):
+        real = Path(os.path.realpath(path))
+        if all(fewest_links.get(place, links) == links for place in (real, *real.parents)):
+            fewest_links[real] = links
+            kept.append(path)
+    return sorted(kept)
+
+
+def is_within(path: Path, folders: Iterable[Path]) -> bool:
+    return any(Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder)) for folder in folders)
+
+
+def off_limits(patterns: Sequence[Pattern], target_folders: Iterable[Path]) -> list[Path]:
+    """What hubpub has published is no source, unless a pattern starts inside it."""
+    return [folder for folder in target_folders if not any(pattern.starts_in(folder) for pattern in patterns)]
+
+
+def search_apart(
+    search: Callable[[list[P]], T],
+    paths: list[P],
+    set_aside: Callable[[P, HubpubError], None],
+    split: Callable[[P], list[P]] = lambda _: [],
+) -> T:
+    """Search all paths at once, since several may make up one run, but without those that fail by themselves.
+
+    Where the fault lies in some of the parts that `split` gives for a path, only those are set aside.
+    """
+
+    def sound_parts(path: P) -> list[P]:
+        try:
+            search([path])
+        except HubpubError as error:
+            parts = split(path)
+            sound = [kept for part in parts for kept in sound_parts(part)]
+            if sound != parts:
+                return sound
+            set_aside(path, error)
+            return []
+        return [path]
+
+    with suppress(HubpubError):
+        return search(paths)
+    return search([kept for path in paths for kept in sound_parts(path)])

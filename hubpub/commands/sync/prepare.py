@@ -1,0 +1,115 @@
+"""A table's `prepare` command, which makes publishable weights from a raw checkpoint."""
+
+import os
+import re
+import shlex
+import shutil
+import textwrap
+from dataclasses import replace
+from pathlib import Path
+
+from hubpub.commands.sync.child import run_guarded
+from hubpub.errors import InputError
+from hubpub.formats.text import readable
+from hubpub.models.incoming import Skipped
+from hubpub.privacy import secret_scan
+from hubpub.runtime import progress
+from hubpub.runtime.scratch import Scratch
+from hubpub.sources.checkpoints.checkpoint import Checkpoint
+from hubpub.sources.checkpoints.completeness import has_end_sign
+from hubpub.sources.checkpoints.converters import find_raw
+from hubpub.sources.checkpoints.model_files import REWARD_STATE
+from hubpub.sources.checkpoints.weight_files import holds_weights
+
+# Prepared weights wait in scratch space for their commit. Past this, or half the free space, they get one at once.
+MOST_HELD_BYTES = 50 * 10**9
+TAIL_LINES = 20
+_TAIL_BYTES = 2**16
+_LONGEST_LINE = 300
+
+
+def as_raw(checkpoint: Checkpoint) -> Checkpoint:
+    """The checkpoint as a `prepare` command takes it."""
+    if checkpoint.raw:
+        return checkpoint
+    # verl may keep loadable weights inside the folder that its merger reads.
+    kind, folder = find_raw(checkpoint.home, 3) or ("", checkpoint.folder)
+    if kind.startswith("verl-"):
+        return replace(checkpoint, raw=kind, folder=folder)
+    if holds_weights(checkpoint.folder) or not has_end_sign(checkpoint):
+        return checkpoint
+    # A format of the user's own, or verl's folder at a moment when it has no shards.
+    actor = checkpoint.home / "actor"
+    return replace(checkpoint, raw="unknown", folder=actor if actor.is_dir() else checkpoint.folder)
+
+
+class Preparer:
+    """Prepares checkpoints for one commit, and defers those that there is no room for."""
+
+    def __init__(self, scratch: Scratch, *, dry_run: bool) -> None:
+        self.deferred: set[Checkpoint] = set()
+        self._scratch, self._dry_run = scratch, dry_run
+        self._sizes: list[int] = []
+
+    def prepare(self, template: list[str], config_folder: Path, checkpoint: Checkpoint) -> Path:
+        if self._dry_run:
+            raise Skipped("a dry run does not run `prepare`; a real pass would, and would publish the result")
+        if self._is_full():
+            self.deferred.add(checkpoint)
+            raise Skipped("it waits for the next commit")
+        target = self._scratch.path("-prepared")
+        target.mkdir()
+        try:
+            with progress.task(f"Preparing {checkpoint.source}"):
+                self._run(_filled(template, checkpoint.folder, target), config_folder, checkpoint, target)
+        except InputError:
+            shutil.rmtree(target, ignore_errors=True)
+            raise
+        self._sizes.append(sum(path.lstat().st_size for path in target.rglob("*")))
+        return target
+
+    def _is_full(self) -> bool:
+        held, free = sum(self._sizes), shutil.disk_usage(self._scratch.root).free
+        return bool(self._sizes) and held + max(self._sizes) > min(MOST_HELD_BYTES, (held + free) // 2)
+
+    def _run(self, command: list[str], folder: Path, checkpoint: Checkpoint, target: Path) -> None:
+        log = self._scratch.path(".log")
+        with log.open("wb") as output:
+            try:
+                code = run_guarded(command, folder, output)
+            except OSError as error:
+                raise InputError(
+                    f"{checkpoint.source}: `prepare` cannot start {command[0]} ({error.strerror}). "
+                    "Check the name, and the PATH of the scheduled job."
+                ) from error
+        if code or not holds_weights(target):
+            ending = f"exited with code {code}" if code > 0 else f"was ended by signal {-code}"
+            cause = ending if code else "wrote no safetensors weights into {target}"
+            quoted = textwrap.indent("\n".join([f"$ {shlex.join(command)}", *_tail(log)]), "    ")
+            raise InputError(f"{checkpoint.source}: `prepare` {cause}. Mend it; the next pass tries again.\n{quoted}")
+        _bring_reward_state(checkpoint, target)
+
+
+def _filled(template: list[str], source: Path, target: Path) -> list[str]:
+    """Other braces stay as they are, since an argument may be code or JSON."""
+    values = {"{source}": str(source), "{target}": str(target)}
+    expanded = (os.path.expanduser(word) if word.startswith("~/") else word for word in template)  # noqa: PTH111
+    return [re.sub(r"\{(source|target)\}", lambda name: values[name[0]], word) for word in expanded]
+
+
+def _tail(log: Path) -> list[str]:
+    with log.open("rb") as file:
+        start = file.seek(max(log.stat().st_size - _TAIL_BYTES, 0))
+        text = file.read().decode(errors="replace")
+    # Half a secret would escape the mask, so a word that the start cuts is dropped, and lines are cut afterwards.
+    lines = secret_scan.mask(re.sub(r"^\S*", "", text) if start else text).splitlines()
+    return [line[:_LONGEST_LINE] for line in lines if line.strip()][-TAIL_LINES:]
+
+
+def _bring_reward_state(checkpoint: Checkpoint, target: Path) -> None:
+    """A release has the reward's state, which no merger copies."""
+    state = checkpoint.home / REWARD_STATE
+    if state.is_file() and not (target / REWARD_STATE).exists():
+        with readable(state):
+            content = state.read_bytes()
+        (target / REWARD_STATE).write_bytes(content)

@@ -1,0 +1,1 @@
+"""Dataset repos: plan the files for runs, chains and their card."""

@@ -1,0 +1,119 @@
+"""The dataset card: configs and features for `datasets`, and a block for the reader."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from hubpub.dataset import layout
+from hubpub.dataset.lineage import placement
+from hubpub.dataset.records import Index, Reward, RunRecord
+from hubpub.render.card import Card
+from hubpub.render.templates import render
+from hubpub.run import EVAL, GENERATIONS, METRICS, TRAIN
+from hubpub.tables.schema import Schema
+from hubpub.targets.base import Target
+
+OPEN_RUNS = 25
+LISTED_RUNS = 600
+SHOWN_CURVES = 5
+SHOWN_MODELS = 5
+_DESCRIPTIVE_FIELDS = ("description", "citation", "homepage", "license", "version")
+
+
+def dataset_card(card: Card, index: Index, target: Target) -> bytes:
+    schemas = declared_schemas(index)
+    metadata: dict[str, Any] = {
+        "configs": _configs(card, list(schemas)),
+        "dataset_info": [
+            *(
+                {"config_name": name, "features": schema.features, **_additions(card, "dataset_info", name)}
+                for name, schema in schemas.items()
+            ),
+            *_owners(card, "dataset_info"),
+        ],
+    }
+    if "tags" not in card.metadata and "hubpub:begin" not in card.body:
+        metadata = {"tags": ["reinforcement-learning", "hubpub"], **metadata}
+    return card.updated(metadata, _block(card, index, list(schemas), target))
+
+
+def declared_schemas(index: Index) -> dict[str, Schema]:
+    """For each config that has files."""
+    schemas = {name: Schema(index.schemas[name]) for name in layout.TABLES if name in index.schemas}
+    if any(layout.chain_metrics_path(chain_id) in index.files for chain_id in index.chains):
+        schemas[layout.CHAIN_METRICS] = schemas[METRICS]
+    return schemas
+
+
+def _configs(card: Card, names: list[str]) -> list[dict[str, Any]]:
+    ours: list[dict[str, Any]] = [
+        {"config_name": name, "data_files": [{"split": "train", "path": layout.CONFIGS[name]}]} for name in names
+    ]
+    owners = _owners(card, "configs")
+    # `datasets` refuses a card with two defaults.
+    if not any(config.get("default") or config.get("config_name") == "default" for config in owners):
+        ours[0]["default"] = True
+    return [config | _additions(card, "configs", config["config_name"]) for config in ours] + owners
+
+
+def _additions(card: Card, key: str, name: str) -> dict[str, Any]:
+    """What the owner wrote into one of our entries, unless it would change or contradict the data."""
+    entry = next((entry for entry in _entries(card, key) if entry.get("config_name") == name), {})
+    return {field: value for field, value in entry.items() if field in _DESCRIPTIVE_FIELDS}
+
+
+def _owners(card: Card, key: str) -> list[dict[str, Any]]:
+    return [entry for entry in _entries(card, key) if entry.get("config_name") not in tuple(layout.CONFIGS)]
+
+
+def _entries(card: Card, key: str) -> list[dict[str, Any]]:
+    value = card.metadata.get(key)
+    # `push_to_hub` writes the info of a lone config without a list, and without its name.
+    entries = [{"config_name": "default", **value}] if isinstance(value, dict) else value
+    return [entry for entry in entries if isinstance(entry, dict)] if isinstance(entries, list) else []
+
+
+def _block(card: Card, index: Index, configs: list[str], target: Target) -> str:
+    runs = sorted(index.runs.values(), key=lambda run: (run.placed.chain_id, run.placed.run_sequence_index, run.run_id))
+    lines = placement.main_lines(index.runs)
+    chains = sorted(lines, key=lambda chain_id: -(index.runs[lines[chain_id][-1]].steps or (0, 0))[1])
+    models = sorted({run.source_model for run in runs if run.source_model})
+    owners_text = card.body.partition("<!-- hubpub:begin")[0]
+    return render(
+        "dataset_card.md.jinja",
+        title=None if re.search(r"^# ", owners_text, re.MULTILINE) else "RL post-training runs",
+        repo_id=target.repo_id,
+        revision=target.revision,
+        configs=configs,
+        patterns=layout.CONFIGS,
+        models=[(model, bool(re.fullmatch(r"[\w.-]+/[\w.-]+", model, re.ASCII))) for model in models[:SHOWN_MODELS]],
+        more_models=len(models[SHOWN_MODELS:]),
+        totals={name: sum(run.tables[name].rows for run in runs if name in run.tables) for name in layout.TABLES},
+        run_count=len(runs),
+        chain_count=len(chains),
+        open_runs=[_row(run) for run in runs[:OPEN_RUNS]],
+        folded_runs=[_row(run) for run in runs[OPEN_RUNS:LISTED_RUNS]],
+        has_eval=any(EVAL in run.reward for run in runs),
+        curves=[(chain_id, target.file_url(layout.curves_path(chain_id))) for chain_id in chains[:SHOWN_CURVES]],
+        index_name=layout.INDEX,
+    )
+
+
+def _row(run: RunRecord) -> dict[str, Any]:
+    first, last = run.steps or (None, None)
+    return {
+        "run_id": run.run_id,
+        "parent": run.placed.parent_run_id,
+        "resume_step": run.placed.resume_step,
+        "steps": "" if first is None else f"{first:,}" if first == last else f"{first:,}–{last:,}",
+        "rows": [f"{run.tables[name].rows:,}" if name in run.tables else "0" for name in (METRICS, GENERATIONS)],
+        "train": _last_and_best(run.reward, TRAIN),
+        "eval": _last_and_best(run.reward, EVAL),
+    }
+
+
+def _last_and_best(rewards: Mapping[str, Reward], mode: str) -> tuple[str, str]:
+    if not (reward := rewards.get(mode)):
+        return "", ""
+    last = "not finite" if reward.last is None else f"{reward.last:.4g}"
+    return last, "" if reward.best is None else f"{reward.best:.4g} (step {reward.best_step:,})"

@@ -1,0 +1,115 @@
+"""Link Trainer runs to their parents, and leave out the rows that they inherited."""
+
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from hubpub.dataset import layout, records
+from hubpub.dataset.lineage.infer_parent import Ancestry, continued, infer_ancestry
+from hubpub.dataset.lineage.placement import stated_parent
+from hubpub.dataset.state import RunState
+from hubpub.run import EVAL, METRICS, MODE, STEP, TIMESTAMP, History, Lineage
+from hubpub.runtime.scratch import Scratch
+
+
+class _Cut(NamedTuple):
+    """The inherited rows: all through a step, and so many of the next, where the run added its own."""
+
+    through: int
+    extra: int = 0
+
+    @classmethod
+    def after(cls, inherited_steps: list[int], next_step: int | None) -> "_Cut":
+        last = inherited_steps[-1]
+        return cls(last) if next_step is not None and next_step > last else cls(last - 1, inherited_steps.count(last))
+
+    @property
+    def last_step(self) -> int:
+        return self.through + bool(self.extra)
+
+
+def link_families(entries: Mapping[str, RunState], pushed: Collection[str], scratch: Scratch) -> list[str]:
+    """Update the pushed runs and their relatives, and return notes about them."""
+    notes = []
+    for run_id in pushed:
+        _keep_published_evidence(entries[run_id])
+    for family in sorted({entries[run_id].record.family or "" for run_id in pushed} - {""}):
+        members = {run_id: entry for run_id, entry in entries.items() if entry.record.family == family}
+        histories = {run_id: history for run_id, entry in members.items() if (history := entry.details.history)}
+        for run_id, ancestry in infer_ancestry(histories).items():
+            entry, history = members[run_id], histories[run_id]
+            entry.record = replace(entry.record, inferred=Lineage(None, ancestry.parent_run_id, ancestry.resume_step))
+            held, proven = _held_by_others(entry, ancestry, histories), _proven_by_own_files(entry, history)
+            if held or proven:
+                _leave_out(entry, max(filter(None, (held, proven))), history, scratch)
+            if ancestry.doubt and run_id in pushed and not stated_parent(entry.record):
+                notes.append(ancestry.doubt if entry.record.inherited else f"{ancestry.doubt} All rows are kept.")
+            if proven and (held is None or proven.last_step > held.last_step):
+                notes.append(_unpublished(run_id, history, held, proven))
+    return notes
+
+
+def _keep_published_evidence(entry: RunState) -> None:
+    now, path = entry.details.history, layout.summary_path(entry.record.run_id)
+    if now is None or now.last_unseen_step is None or path not in entry.snapshot.files:
+        return
+    published = records.decode(entry.snapshot.read(path), records.Details, path)
+    if published and published.history:
+        entry.loaded_details = replace(entry.details, history=continued(published.history, now))
+
+
+def _held_by_others(entry: RunState, ancestry: Ancestry, histories: Mapping[str, History]) -> _Cut | None:
+    record, through = entry.record, ancestry.inherited_through
+    found = [] if through is None else [_Cut(through, ancestry.inherited_at_next_step)]
+    parent = stated_parent(record)
+    if parent and parent in histories and parent != ancestry.parent_run_id:
+        limit = record.given.resume_step if record.given.parent_run_id else record.declared.resume_step
+        pairs = zip(histories[record.run_id].marks, histories[parent].marks, strict=False)
+        shared = [own[0] for own, its in pairs if own == its and (limit is None or own[0] <= limit)]
+        found += [_Cut.after(shared, None)] if shared else []
+    return max(found, default=None)
+
+
+def _proven_by_own_files(entry: RunState, history: History) -> _Cut | None:
+    """The rows before the run's events, completions and checkpoints begin. Only events give a row a time."""
+    table, unseen = entry.changed.get(METRICS), history.last_unseen_step
+    if table is None or unseen is None or TIMESTAMP not in table.kinds:
+        return None
+    rows = [(row[STEP], row[MODE], TIMESTAMP in row) for row in table.logged_rows()]
+    first_own = next((index for index, (_, _, is_timed) in enumerate(rows) if is_timed), 0)
+    own_step, own_mode, _ = rows[first_own]
+    eval_on_start = own_step if own_mode == EVAL else None
+    earlier = rows[:first_own]
+    if any(mode != EVAL and step > unseen and step != eval_on_start for step, mode, _ in earlier):
+        # Its completions begin before its events do, so the later of these rows are its own.
+        earlier = [row for row in earlier if row[0] <= unseen]
+    steps = [step for step, _, _ in earlier]
+    if not steps or any(saved <= steps[-1] for saved in history.checkpoints):
+        return None
+    return _Cut.after(steps, rows[len(steps)][0])
+
+
+def _unpublished(run_id: str, history: History, held: _Cut | None, proven: _Cut) -> str:
+    first = next(step for step, _ in history.marks if held is None or step > held.last_step)
+    steps = f"step {first}" if first == proven.last_step else f"steps {first} to {proven.last_step}"
+    return (
+        f"{run_id}: the metrics of {steps} are left out, as it inherited them from the run that it resumed. "
+        "Pushing that parent publishes them."
+    )
+
+
+def _leave_out(entry: RunState, cut: _Cut, history: History, scratch: Scratch) -> None:
+    already = entry.record.inherited
+    if METRICS not in {*entry.changed, *entry.record.tables} or (already and already >= cut):
+        return
+    table = entry.table(METRICS)
+    steps = table.values(STEP)
+    keep = np.array([step is None or step > cut.through for step in steps], bool)
+    # An earlier push may have taken the inherited rows of this step, and the rest are the run's own.
+    at_next_step = [index for index, step in enumerate(steps) if step == cut.through + 1]
+    own = sum(step == cut.through + 1 for step, _ in history.marks) - cut.extra
+    keep[at_next_step[: max(0, min(cut.extra, len(at_next_step) - own))]] = False
+    entry.changed[METRICS] = table.filtered(keep, scratch)
+    entry.record = replace(entry.record, inherited=(cut.through, cut.extra))

@@ -1,0 +1,87 @@
+"""A chain's files: the metrics of its main line, each step once, and their curves."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from hubpub.dataset import measures, records
+from hubpub.dataset.lineage.repeated_steps import current_rows, steps_by_mode
+from hubpub.dataset.records import RunRecord
+from hubpub.dataset.state import RunState
+from hubpub.metrics.curves import find_curves
+from hubpub.run import METRICS, MODE, STEP
+from hubpub.runtime.scratch import Scratch
+from hubpub.tables.parts import Table
+from hubpub.wording import count
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """What one run gives to the main line."""
+
+    entry: RunState
+    metrics: Table
+    # The mask of its metrics rows that are in the line.
+    kept: np.ndarray
+    # The last step that a later run built on; None for the last run.
+    until: int | None
+    superseded_rows: int
+
+    def remarks(self) -> Iterator[str]:
+        run_id, chain_id = self.entry.record.run_id, self.entry.record.placed.chain_id
+        if self.superseded_rows:
+            yield (
+                f"{run_id} did steps again, so {count(self.superseded_rows, 'earlier metrics row')} "
+                "went into runs/ but not into the chain."
+            )
+        if self.metrics.rows and not self.kept.any():
+            yield (
+                f"{run_id} gives no row to chain {chain_id}, as the runs beside it cover its steps. "
+                "If that is wrong, push the resumed run with --parent RUN_ID@STEP."
+            )
+
+    def rows(self, scratch: Scratch) -> Table:
+        return self.metrics.filtered(self.kept, scratch)
+
+
+def signature(line: Sequence[RunRecord]) -> str:
+    return records.digest([(record.content_id, record.place) for record in line])
+
+
+def stretches(line: Sequence[RunState]) -> list[Stretch]:
+    resume_steps = [entry.record.placed.resume_step for entry in line[1:]]
+    covered: dict[str, np.ndarray] = defaultdict(lambda: np.empty(0, np.int64))
+    found = []
+    for position, entry in enumerate(line):
+        until = min((step for step in resume_steps[position:] if step is not None), default=None)
+        metrics = entry.table(METRICS)
+        current = current_rows(metrics)
+        kept = current.copy()
+        for mode, rows, steps in steps_by_mode(metrics):
+            kept[rows] &= ~np.isin(steps, covered[mode]) & (until is None or steps <= until)
+            covered[mode] = np.concatenate([covered[mode], steps[kept[rows]]])
+        found.append(Stretch(entry, metrics, kept, until, int((~current).sum())))
+    return found
+
+
+def drawing(chain_id: str, line: Sequence[Stretch]) -> Callable[[], bytes]:
+    """The job of drawing a chain's curves, which reads no file."""
+    from hubpub.render.curves import draw_curves
+
+    runs = [stretch.entry.record for stretch in line]
+    chosen = next((record.reward_column for record in reversed(runs) if record.reward_column), None)
+    logged = measures.joined(measures.reward_columns(s.metrics, chosen).filter(pa.array(s.kept)) for s in line)
+    curves, title = find_curves(logged, chosen), chain_id
+    if not curves.total and (means := find_curves(measures.joined(map(_means, line)), chosen)).total:
+        curves, title = means, f"{chain_id} (means of the logged generations)"
+    resumes = [(step, record.run_id) for record in runs if (step := record.placed.resume_step) is not None]
+    return partial(draw_curves, curves, title, resumes)
+
+
+def _means(stretch: Stretch) -> pa.Table:
+    means = measures.means_table(stretch.entry.details.step_means or {STEP: [], MODE: []})
+    return means if stretch.until is None else means.filter(pa.array(means[STEP].to_numpy() <= stretch.until))

@@ -1,0 +1,56 @@
+"""The options that apply to each run of a push, checked before any work."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from msgspec.structs import replace
+
+from hubpub.dataset import layout
+from hubpub.errors import InputError
+from hubpub.privacy import secret_scan
+from hubpub.run import Lineage
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    source_model: str | None = None
+    run_id: str | None = None
+    chain_id: str | None = None
+    parent: str | None = None
+    replace: bool = False
+    step_column: str | None = None
+    reward_column: str | None = None
+    skip_bad_lines: bool = False
+    redact_secrets: bool = False
+    allow_secrets: bool = False
+
+    def __post_init__(self) -> None:
+        if self.redact_secrets and self.allow_secrets:
+            raise InputError("Give --redact-secrets or --allow-secrets, not both.")
+        if secret_scan.holds_secret(self.source_model or ""):
+            raise InputError("--source-model holds what looks like a secret. Give the model's id, such as NS/NAME.")
+        given = self.lineage_over(Lineage())
+        names = {"--run-id": self.run_id, "--chain-id": given.chain_id, "--parent": given.parent_run_id}
+        for flag, name in names.items():
+            if name is not None:
+                layout.check_name(name, "id", flag)
+
+    @property
+    def secrets(self) -> Literal["refuse", "redact", "allow"]:
+        return "redact" if self.redact_secrets else "allow" if self.allow_secrets else "refuse"
+
+    def lineage_over(self, earlier: Lineage) -> Lineage:
+        """What was said before still holds, unless it is said again."""
+        if self.parent is not None:
+            with_step = re.fullmatch(r"(.+)@([0-9]{1,18})", self.parent)
+            if not with_step and re.search(r"@(-?[\d.]*|(checkpoint|step|global_step)\S*)$", self.parent):
+                raise InputError(f"--parent {self.parent}: write RUN_ID or RUN_ID@STEP, with a whole number as STEP.")
+            parent, step = (with_step[1], int(with_step[2])) if with_step else (self.parent, None)
+            earlier = replace(earlier, parent_run_id=parent, resume_step=step)
+        return earlier if self.chain_id is None else replace(earlier, chain_id=self.chain_id)
+
+    def check_fits(self, runs: int) -> None:
+        for flag, value in (("--run-id", self.run_id), ("--parent", self.parent)):
+            if value is not None and runs > 1:
+                raise InputError(f"{flag} is for one run, and {runs} were found. Push that run by itself.")

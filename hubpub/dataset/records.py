@@ -1,0 +1,166 @@
+"""What the repo records about itself: `hubpub_index.json` and each `run_summary.json`. See docs/dataset-format.md."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from hubpub.dataset.layout import FORMAT_VERSION, summarised_run
+from hubpub.errors import newer_format
+from hubpub.formats import strict_json
+from hubpub.run import History, Lineage
+from hubpub.runtime.blob import Blob
+
+T = TypeVar("T")
+
+
+class Place(Struct, frozen=True):
+    """A run's lineage, worked out from all the runs in the repo."""
+
+    chain_id: str
+    root_run_id: str
+    parent_run_id: str | None
+    run_sequence_index: int
+    resume_step: int | None
+
+
+class TableRecord(Struct, frozen=True):
+    rows: int
+    rows_by_mode: dict[str, int]
+    first_step: int | None
+    last_step: int | None
+    first_train_step: int | None
+    # The kind of each field as this run logged it. The repo's schema is the join of these.
+    kinds: dict[str, str]
+    digest: str
+
+
+class Reward(Struct, frozen=True):
+    table: str
+    column: str
+    last: float | None
+    last_step: int
+    best: float | None
+    best_step: int | None
+
+
+class RunRecord(Struct, frozen=True, omit_defaults=True):
+    """All that planning needs of a run that is not being pushed."""
+
+    run_id: str
+    format: str
+    place: Place | None = None
+    source_model: str | None = None
+    # Lineage from the command line, from the run's files and from shared history, in order of precedence.
+    given: Lineage = Lineage()
+    declared: Lineage = Lineage()
+    inferred: Lineage = Lineage()
+    family: str | None = None
+    # Metrics rows that were left out as inherited: all through a step, and so many of the next.
+    inherited: tuple[int, int] | None = None
+    step_column: str | None = None
+    reward_column: str | None = None
+    reward: dict[str, Reward] = {}
+    tables: dict[str, TableRecord] = {}
+    details_digest: str = ""
+    adopted: bool = False
+
+    @property
+    def placed(self) -> Place:
+        assert self.place, "a run is placed before it is written"
+        return self.place
+
+    @property
+    def steps(self) -> tuple[int, int] | None:
+        ends = [end for table in self.tables.values() for end in (table.first_step, table.last_step) if end is not None]
+        return (min(ends), max(ends)) if ends else None
+
+    @property
+    def content_id(self) -> str:
+        """Changes with what was pushed for this run, and not with the runs around it."""
+        return digest(msgspec.structs.replace(self, place=None))
+
+
+class Details(Struct, frozen=True):
+    """The rest of a summary, which is fetched only when its run or its chain changes."""
+
+    reward_state: dict[str, Any] | None = None
+    derived_columns: dict[str, str] = {}
+    skipped_lines: dict[str, list[int]] = {}
+    redacted_secrets: dict[str, int] = {}
+    logged_summary: dict[str, Any] = {}
+    lineage_in_rows: Lineage = Lineage()
+    row_groups: dict[str, list[str]] = {}
+    history: History | None = None
+    # Mean rewards of the generations by step, as columns, for a run whose metrics have no reward.
+    step_means: dict[str, list[Any]] = {}
+
+
+class FileRecord(Struct, frozen=True, omit_defaults=True):
+    bytes: int
+    sha256: str
+    # Of a summary: the only hash that the Hub lists for a small text file.
+    git_blob_id: str | None = None
+
+    @classmethod
+    def of(cls, path: str, blob: Blob) -> Self:
+        if not summarised_run(path) or isinstance(blob.content, Path):
+            return cls(blob.size, blob.sha256)
+        git_blob = b"blob %d\0%b" % (blob.size, blob.content)
+        return cls(blob.size, blob.sha256, hashlib.sha1(git_blob, usedforsecurity=False).hexdigest())
+
+
+class Index(Struct, frozen=True):
+    format_version: int = FORMAT_VERSION
+    # For each table, the kind of each column, in order.
+    schemas: dict[str, dict[str, str]] = {}
+    # For each chain, a digest of all that its files are made from.
+    chains: dict[str, str] = {}
+    files: dict[str, FileRecord] = {}
+    runs: dict[str, RunRecord] = {}
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(msgspec.to_builtins(value), sort_keys=True).encode()).hexdigest()[:16]
+
+
+def encode_index(index: Index) -> bytes:
+    """One entry a line, so that a commit's diff shows which runs it touched."""
+    sections = []
+    for name in ("schemas", "chains", "files", "runs"):
+        entries = sorted(getattr(index, name).items())
+        lines = (b"    %b: %b" % (msgspec.json.encode(key), msgspec.json.encode(value)) for key, value in entries)
+        sections.append(b'  "%b": {\n%b\n  }' % (name.encode(), b",\n".join(lines)))
+    return b'{\n  "format_version": %d,\n%b\n}\n' % (index.format_version, b",\n".join(sections))
+
+
+def encode_summary(record: RunRecord, details: Details) -> bytes:
+    first_step, last_step = record.steps or (None, None)
+    summary = {
+        "format_version": FORMAT_VERSION,
+        "run_id": record.run_id,
+        **msgspec.structs.asdict(record.placed),
+        "source_model": record.source_model,
+        "first_step": first_step,
+        "last_step": last_step,
+        "rows": {name: table.rows for name, table in record.tables.items()},
+        "reward": record.reward,
+        **msgspec.structs.asdict(details),
+        "record": record,
+    }
+    return strict_json.dumps(msgspec.to_builtins(summary))
+
+
+def decode(content: bytes, kind: type[T], path: str, key: str | None = None) -> T | None:
+    """A file of ours, or its `key`. None if hubpub did not write it so; an error if a later hubpub did."""
+    try:
+        document = json.loads(content)
+        version = document["format_version"]
+        if version > FORMAT_VERSION:
+            raise newer_format(path, version, FORMAT_VERSION)
+        return msgspec.convert(document[key] if key else document, kind)
+    except (ValueError, LookupError, TypeError, RecursionError, msgspec.ValidationError):
+        return None

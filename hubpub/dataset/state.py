@@ -1,0 +1,114 @@
+"""A dataset repo at one commit, as planning sees it. Only the index is read until more is needed."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from hubpub.dataset import layout, records
+from hubpub.dataset.records import Details, FileRecord, Index, RunRecord
+from hubpub.errors import InputError
+from hubpub.runtime.parallel import ordered_map
+from hubpub.runtime.scratch import Scratch
+from hubpub.tables.parts import Table
+from hubpub.targets.base import Snapshot
+from hubpub.wording import some
+
+_QUICK_TO_HASH_BYTES = 2**18
+
+
+@dataclass
+class RunState:
+    """A run in the repo that is being planned: as published, until its fields are replaced."""
+
+    record: RunRecord
+    snapshot: Snapshot
+    # Tables whose rows differ from the published ones.
+    changed: dict[str, Table] = field(default_factory=dict)
+    loaded_details: Details | None = None
+
+    @property
+    def details(self) -> Details:
+        if self.loaded_details is None:
+            path = layout.summary_path(self.record.run_id)
+            self.loaded_details = records.decode(self.snapshot.read(path), Details, path)
+        if self.loaded_details is None:
+            raise changed_by_others([layout.summary_path(self.record.run_id)])
+        return self.loaded_details
+
+    def table(self, name: str) -> Table:
+        if name in self.changed:
+            return self.changed[name]
+        if name not in self.record.tables:
+            return Table()
+        path = self.snapshot.fetch(layout.table_path(self.record.run_id, name))
+        return Table.published(path, self.record.tables[name].kinds, self.details.row_groups[name])
+
+    def excerpt(self, name: str, groups: Iterable[int], scratch: Scratch) -> Table:
+        with self.snapshot.open(layout.table_path(self.record.run_id, name)) as file:
+            return Table.excerpt(file, groups, self.record.tables[name].kinds, scratch)
+
+
+def load_index(snapshot: Snapshot) -> Index:
+    """The index, brought in line with the files: the owner may have deleted some, the index among them."""
+    index = read_index(snapshot) or Index()
+    present = {run_id for path in snapshot.files if (run_id := layout.summarised_run(path))}
+    runs = {run_id: record for run_id, record in index.runs.items() if run_id in present}
+    files = {path: record for path, record in index.files.items() if path in snapshot.files}
+    # A summary that the index does not vouch for may be a later version's, which reading it refuses.
+    unknown = sorted(run_id for run_id in present if not is_intact(snapshot, layout.summary_path(run_id), files))
+    recovered = {run_id: record for run_id, record in _read_records(snapshot, unknown).items() if run_id not in runs}
+    for run_id, record in recovered.items():
+        paths = [layout.summary_path(run_id), *(layout.table_path(run_id, name) for name in record.tables)]
+        chain_id = record.placed.chain_id
+        for path in snapshot.files.keys() & {*paths, layout.chain_metrics_path(chain_id), layout.curves_path(chain_id)}:
+            files[path] = FileRecord(snapshot.files[path].size, snapshot.sha256(path))
+    # Nothing is known of the schema that recovered files have, so all are written again.
+    return replace(index, runs=runs | recovered, files=files, schemas={} if recovered else index.schemas)
+
+
+def read_index(snapshot: Snapshot) -> Index | None:
+    return records.decode(snapshot.read(layout.INDEX), Index, layout.INDEX) if layout.INDEX in snapshot.files else None
+
+
+def foreign_files(snapshot: Snapshot, index: Index) -> list[str]:
+    """Files that our configs would load, or that we would overwrite, and that are not as we wrote them."""
+    tables = {layout.table_path(run_id, name) for run_id, record in index.runs.items() for name in record.tables}
+    return [
+        path
+        for path in sorted(snapshot.files)
+        if (layout.is_data_file(path) or layout.summarised_run(path))
+        and (
+            path not in index.files
+            or (path.startswith("runs/") and layout.is_data_file(path) and path not in tables)
+            or (path.startswith("runs/") and not is_intact(snapshot, path, index.files))
+        )
+    ]
+
+
+def is_intact(snapshot: Snapshot, path: str, files: Mapping[str, FileRecord]) -> bool:
+    """As far as can be told without a download, or reading a large file."""
+    info, written = snapshot.files.get(path), files.get(path)
+    if not info or not written or info.size != written.bytes:
+        return False
+    if info.sha256:
+        return info.sha256 == written.sha256
+    if info.git_blob_id:
+        return info.git_blob_id == written.git_blob_id or len(info.git_blob_id) != len(written.git_blob_id or "")
+    return info.size > _QUICK_TO_HASH_BYTES or snapshot.sha256(path) == written.sha256
+
+
+def changed_by_others(paths: Iterable[str]) -> InputError:
+    return InputError(
+        f"The target has files in hubpub's layout that hubpub did not write as they are: {some(paths)}. "
+        "Nothing was changed. Run `hubpub doctor --fix` on it to adopt them, or push their runs with --replace."
+    )
+
+
+def _read_records(snapshot: Snapshot, run_ids: list[str]) -> dict[str, RunRecord]:
+    def read(run_id: str) -> RunRecord | None:
+        path = layout.summary_path(run_id)
+        return records.decode(snapshot.read(path), RunRecord, path, "record")
+
+    found = zip(run_ids, ordered_map(read, run_ids), strict=True)
+    return {run_id: record for run_id, record in found if record and record.run_id == run_id and record.place}

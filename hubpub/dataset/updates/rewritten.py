@@ -1,0 +1,127 @@
+"""Growth of a run whose trainer may write a step again, or start its log afresh on a resume."""
+
+import math
+from collections.abc import Iterable
+from functools import cached_property
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+
+from hubpub.dataset.measures import describe
+from hubpub.dataset.records import TableRecord
+from hubpub.dataset.updates.comparison import Comparison, Differs, count_missing, row_hashes
+from hubpub.metrics.matching import interleaved, paired
+from hubpub.run import EVAL, METRICS, MODE, STEP, TRAIN, UNKNOWN, Logged, Reading, Row
+from hubpub.staging.logs import stage_logs
+from hubpub.staging.rules import Rules
+from hubpub.tables import kinds as k
+from hubpub.tables.parts import Table
+from hubpub.tables.schema import choose_columns
+from hubpub.tables.sorting import merged
+
+
+class Rewriting(Comparison):
+    def grown(self, is_proven: bool) -> Table | None:
+        """`is_proven` says that the metrics have shown it to be the same run."""
+        return self._merged_metrics() if self.name == METRICS else self._rewritten_generations(is_proven)
+
+    @cached_property
+    def _new_record(self) -> TableRecord:
+        return describe(self.new, is_metrics=self.name == METRICS)
+
+    def _starts_afresh(self) -> bool:
+        """A log that was truncated on a resume begins after the published one."""
+        before, now = self.old_record.first_train_step, self._new_record
+        first = now.first_step if now.first_train_step is None else now.first_train_step - 1
+        return self._may_start_late() and before is not None and first is not None and first >= before
+
+    def _may_start_late(self) -> bool:
+        """A Trainer's log never does, but the events of a later launch do, with no gap, when they are named alone."""
+        history, last_step = self.run.history, self.old_record.last_step
+        if history is None:
+            return True
+        return self.run.partial and not history.checkpoints and 0 < (history.last_unseen_step or 0) <= (last_step or 0)
+
+    def _check_not_shrunk(self) -> None:
+        """For a source with nothing new in it."""
+        before, now = self.old_record.last_step, self._new_record.last_step
+        if not self.run.partial and before is not None and now is not None and now < before:
+            raise Differs(f"its {self.name} reach step {before:,}, and this one's only {now:,}", only_shrunk=True)
+
+    def _merged_metrics(self) -> Table | None:
+        old, new = list(self.published.table(METRICS).logged_rows()), list(self.new.logged_rows())
+        pairs = paired(old, new)
+        if not self._starts_afresh():
+            self._check_same_start(old, new, pairs)
+        rows = interleaved(old, new, pairs)
+        hashes = row_hashes(rows)
+        if np.array_equal(hashes, row_hashes(old)):
+            self._check_not_shrunk()
+            return None
+        if np.array_equal(hashes, row_hashes(new)):
+            return self.new
+        logs = [lambda: (Logged(row, Path(METRICS), line) for line, row in enumerate(rows, 1))]
+        return stage_logs(logs, Rules(is_metrics=True), Reading(), "allow", self.scratch).table
+
+    def _check_same_start(self, old: list[Row], new: list[Row], pairs: dict[int, int]) -> None:
+        # A first eval is of the base model, which different experiments share.
+        steps = {row.get(STEP) for row in new}
+        common = [index for index, row in enumerate(old) if row.get(STEP) in steps]
+        first = next((index for index in common if old[index].get(MODE) != EVAL), next(iter(common), None))
+        if first is None and not (self.run.partial and self.run.history is None):
+            raise Differs("their metrics have no step in common")
+        if first is not None and not any(old[index].get(STEP) == old[first].get(STEP) for index in pairs):
+            raise Differs(f"their metrics differ from step {old[first].get(STEP)} on")
+
+    def _rewritten_generations(self, is_proven: bool) -> Table | None:
+        if not is_proven and not self._starts_afresh():
+            self._check_same_first_generations()
+        rewritten = self._rewritten_keys()
+        gone = np.array([key not in rewritten for key in _keys(self.only_old)], bool)
+        kept = self.only_old.filtered(gone, self.scratch)
+        if self.only_old.rows == kept.rows + self.only_new.rows:
+            replaced = self.only_old.filtered(~gone, self.scratch)
+            if not count_missing(row_hashes(replaced.logged_rows()), row_hashes(self.only_new.logged_rows())):
+                self._check_not_shrunk()
+                return None
+        if not kept.parts:
+            return self.new
+        kinds = choose_columns(k.join_all([kept.kinds, self.new.kinds]))
+        return merged(Table([*kept.parts, *self.new.parts], kinds), self.scratch)
+
+    def _rewritten_keys(self) -> set[tuple[int | None, str]]:
+        """The steps and modes of the published generations that the new ones take the place of."""
+        keys = set(_keys(self.new))
+        has_file_per_mode = self.run.has_file_per_mode
+        if not self.run.partial and not has_file_per_mode:
+            return set(product({step for step, _ in keys}, set(self.only_old.values(MODE))))
+        # A file says nothing of the step's other mode, but either push may have been unable to tell its own.
+        doubtful = ((step, mode) for step, mode in keys if mode != EVAL or not has_file_per_mode)
+        relabelled = {(step, TRAIN if mode == UNKNOWN else UNKNOWN) for step, mode in doubtful}
+        return keys | relabelled | (set() if self.run.partial else _overwritten_by_validation(keys))
+
+    def _check_same_first_generations(self) -> None:
+        record = self.old_record
+        step = record.first_step if record.first_train_step is None else record.first_train_step
+        old, new = (_texts_at(table, step) for table in (self.only_old, self.new))
+        if old and new and old.isdisjoint(new):
+            raise Differs(f"their generations differ at step {step}")
+
+
+def _keys(table: Table) -> Iterable[tuple[int | None, str]]:
+    for part in table.parts:
+        yield from zip(part.values(STEP), part.values(MODE), strict=True)
+
+
+def _overwritten_by_validation(keys: set[tuple[int | None, str]]) -> set[tuple[int | None, str]]:
+    """In a folder that verl's two dumps share. Rollouts before the first that remains were only deleted."""
+    first_rollout = min((step for step, mode in keys if step is not None and mode != EVAL), default=math.inf)
+    steps = {step for step, mode in keys if mode == EVAL and step is not None and step > first_rollout}
+    return set(product(steps, (TRAIN, UNKNOWN)))
+
+
+def _texts_at(table: Table, step: int | None) -> set[str]:
+    parts = [part for part in table.parts if step in part.values(STEP)]
+    rows = Table(parts, table.kinds).logged_rows()
+    return {repr((row.get("prompt"), row.get("completion"))) for row in rows if row.get(STEP) == step}

@@ -1,0 +1,105 @@
+"""`verify` for a dataset repo: its files are the ones that were pushed, and agree with the card."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from hubpub.dataset import layout, records
+from hubpub.dataset.card import declared_schemas
+from hubpub.dataset.records import FileRecord, Index
+from hubpub.dataset.state import read_index
+from hubpub.errors import InputError
+from hubpub.render import card
+from hubpub.results import Problem, VerifyResult
+from hubpub.runtime.blob import Blob
+from hubpub.tables.schema import Schema
+from hubpub.targets.base import Snapshot
+
+
+def audit(snapshot: Snapshot, name: str, deep: bool) -> VerifyResult:
+    index = read_index(snapshot)
+    if index:
+        problems = [*_file_problems(snapshot, index, deep), *_card_problems(snapshot, index)]
+        problems += _table_problems(snapshot, index, {problem.path for problem in problems})
+    else:
+        kind = "invalid" if layout.INDEX in snapshot.files else "missing"
+        problems = [Problem(layout.INDEX, kind, "nothing records what was pushed; `hubpub doctor` checks any dataset")]
+    return VerifyResult(
+        target=name,
+        repo_type="dataset",
+        commit=snapshot.commit,
+        ok=not problems,
+        files_checked=len(index.files) if index else 0,
+        problems=tuple(problems),
+    )
+
+
+def _file_problems(snapshot: Snapshot, index: Index, deep: bool) -> Iterator[Problem]:
+    for path, written in index.files.items():
+        if path not in snapshot.files:
+            yield Problem(path, "missing", "it was pushed, and is gone")
+        elif not _matches(snapshot, path, written, deep):
+            if layout.summarised_run(path):
+                # Refuses a summary that a later version wrote, which is no fault of the repo.
+                records.decode(snapshot.read(path), records.Details, path)
+            yield Problem(path, "altered", "its SHA-256 is not the one that was pushed")
+    for path in sorted(snapshot.files.keys() - index.files.keys()):
+        if layout.is_data_file(path):
+            yield Problem(path, "extra", "it was not pushed, yet a config would load it")
+
+
+def _matches(snapshot: Snapshot, path: str, written: FileRecord, deep: bool) -> bool:
+    if snapshot.files[path].size != written.bytes:
+        return False
+    found = Blob.of_file(snapshot.fetch(path)).sha256 if deep else snapshot.sha256(path)
+    return found == written.sha256
+
+
+def _card_problems(snapshot: Snapshot, index: Index) -> Iterator[Problem]:
+    if card.PATH not in snapshot.files:
+        yield Problem(card.PATH, "missing", "without the card, no config is declared")
+        return
+    try:
+        metadata = card.Card.read(snapshot).metadata
+    except InputError:
+        yield Problem(card.PATH, "invalid", "its metadata is not a valid YAML mapping")
+        return
+    configs, infos = (_by_name(metadata.get(key)) for key in ("configs", "dataset_info"))
+    schemas = declared_schemas(index)
+    for name, pattern in layout.CONFIGS.items():
+        if name not in schemas:
+            if name in configs:
+                yield Problem(card.PATH, "altered", f"it declares config {name}, which has no files")
+        elif configs.get(name, {}).get("data_files") != [{"split": "train", "path": pattern}]:
+            yield Problem(card.PATH, "altered", f"config {name} does not name {pattern} as its train split")
+        elif infos.get(name, {}).get("features") != schemas[name].features:
+            yield Problem(card.PATH, "altered", f"the features of {name} are not those of its files")
+
+
+def _by_name(entries: object) -> dict[str, dict[str, object]]:
+    listed = entries if isinstance(entries, list) else [entries]
+    return {str(entry.get("config_name")): entry for entry in listed if isinstance(entry, dict)}
+
+
+def _table_problems(snapshot: Snapshot, index: Index, faulty: set[str]) -> Iterator[Problem]:
+    """The footers, in case it is the index that was edited."""
+    expected: dict[str, tuple[Schema, int | None]] = {}
+    for name, schema in declared_schemas(index).items():
+        if name == layout.CHAIN_METRICS:
+            expected |= {layout.chain_metrics_path(chain_id): (schema, None) for chain_id in index.chains}
+        for run in index.runs.values():
+            if name in run.tables:
+                expected[layout.table_path(run.run_id, name)] = schema, run.tables[name].rows
+    for path in sorted(expected.keys() & snapshot.files.keys() - faulty):
+        schema, rows = expected[path]
+        try:
+            with snapshot.open(path) as file:
+                footer = pq.read_metadata(file)
+        except pa.ArrowInvalid:
+            yield Problem(path, "invalid", "it is not a Parquet file")
+            continue
+        if footer.schema.to_arrow_schema() != schema.arrow:
+            yield Problem(path, "invalid", "its columns are not the card's features")
+        elif rows not in (None, footer.num_rows):
+            yield Problem(path, "invalid", f"it has {footer.num_rows:,} rows, and {rows:,} were pushed")

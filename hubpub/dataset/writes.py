@@ -1,0 +1,126 @@
+"""The files that must change for the repo to hold a given set of runs."""
+
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from hubpub.dataset import layout, records
+from hubpub.dataset.card import dataset_card
+from hubpub.dataset.lineage import main_line, placement
+from hubpub.dataset.records import FileRecord, Index, RunRecord
+from hubpub.dataset.state import RunState, is_intact
+from hubpub.render import card
+from hubpub.run import METRICS
+from hubpub.runtime import forking, progress
+from hubpub.runtime.blob import Blob
+from hubpub.runtime.scratch import Scratch
+from hubpub.tables.assemble import Escapes, assemble
+from hubpub.tables.schema import LINEAGE, Schema
+from hubpub.targets.base import Snapshot, Target
+from hubpub.wording import count, some
+
+
+@dataclass
+class Writes:
+    """`entries` are all the runs, placed and settled; `before` is the index that they are compared with."""
+
+    entries: Mapping[str, RunState]
+    before: Index
+    snapshot: Snapshot
+    scratch: Scratch
+    writes: dict[str, Blob] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._runs = {run_id: entry.record for run_id, entry in sorted(self.entries.items())}
+        self._paths: set[str] = set()
+        self._drawings: dict[str, Callable[[], bytes]] = {}
+        self._schemas = {
+            name: Schema.of(logged, all_numbers_are_floats=name == METRICS)
+            for name in layout.TABLES
+            if (logged := [record.tables[name].kinds for record in self._runs.values() if name in record.tables])
+        }
+        self._reshaped = {
+            name
+            for name, schema in self._schemas.items()
+            if list(schema.kinds.items()) != list(self.before.schemas.get(name, {}).items())
+        }
+
+    def plan(self, target: Target) -> frozenset[str]:
+        """Fill `writes`, and return the paths to delete."""
+        lines = placement.main_lines(self._runs)
+        signatures = {chain_id: self._plan_chain(chain_id, line) for chain_id, line in lines.items()}
+        with forking.started(list(self._drawings.values())) as pictures:
+            for entry in self.entries.values():
+                self._plan_run(entry)
+            self.writes |= zip(self._drawings, map(Blob.of_bytes, pictures()), strict=True)
+
+        written = {path: FileRecord.of(path, blob) for path, blob in self.writes.items()}
+        files = {path: written.get(path) or self.before.files[path] for path in self._paths}
+        schemas = {name: dict(schema.kinds) for name, schema in self._schemas.items()}
+        index = Index(schemas=schemas, chains=signatures, files=files, runs=self._runs)
+        self.writes[layout.INDEX] = Blob.of_bytes(records.encode_index(index))
+        self.writes[card.PATH] = Blob.of_bytes(dataset_card(card.Card.read(self.snapshot), index, target))
+        # A stray file that a config's pattern matches would be loaded with the rest.
+        ours = {*self.before.files, *filter(layout.is_data_file, self.snapshot.files)}
+        return frozenset(ours - self._paths)
+
+    def _plan_run(self, entry: RunState) -> None:
+        record, old = entry.record, self.before.runs.get(entry.record.run_id)
+        has_moved = not old or _lineage_columns(old) != _lineage_columns(record)
+        for name in record.tables:
+            path = layout.table_path(record.run_id, name)
+            if self._keep_or_write(path, has_moved or name in entry.changed or name in self._reshaped):
+                sections = [(entry.table(name), _lineage_columns(record))]
+                with progress.task(f"Writing {path}") if name != METRICS else nullcontext():
+                    self.writes[path], escapes = assemble(sections, self._schemas[name], self.scratch.path(".parquet"))
+                self._report(path, escapes)
+        path = layout.summary_path(record.run_id)
+        if self._keep_or_write(path, record != old):
+            self.writes[path] = Blob.of_bytes(records.encode_summary(record, entry.details))
+
+    def _plan_chain(self, chain_id: str, line: list[str]) -> str:
+        signature = main_line.signature([self._runs[run_id] for run_id in line])
+        is_stale = signature != self.before.chains.get(chain_id)
+        table_path, curves_path = layout.chain_metrics_path(chain_id), layout.curves_path(chain_id)
+        has_metrics = any(METRICS in self._runs[run_id].tables for run_id in line)
+        needs_table = has_metrics and self._keep_or_write(table_path, is_stale or METRICS in self._reshaped)
+        needs_curves = self._keep_or_write(curves_path, is_stale)
+        stretches = (
+            main_line.stretches([self.entries[run_id] for run_id in line]) if needs_table or needs_curves else []
+        )
+        if is_stale:
+            self.notes += (remark for stretch in stretches for remark in stretch.remarks())
+        if needs_table and any(stretch.kept.any() for stretch in stretches):
+            sections = [(stretch.rows(self.scratch), _lineage_columns(stretch.entry.record)) for stretch in stretches]
+            self.writes[table_path], _ = assemble(sections, self._schemas[METRICS], self.scratch.path(".parquet"))
+        elif needs_table:
+            self._paths.remove(table_path)
+        if needs_curves:
+            self._drawings[curves_path] = main_line.drawing(chain_id, stretches)
+        return signature
+
+    def _keep_or_write(self, path: str, is_stale: bool) -> bool:
+        """Count the file as part of the repo, and tell whether it must be written."""
+        self._paths.add(path)
+        return is_stale or not is_intact(self.snapshot, path, self.before.files)
+
+    def _report(self, path: str, escapes: Escapes) -> None:
+        if cells := escapes.json_fields:
+            self.notes.append(
+                f"{path}: JSON text in {count(cells.total(), 'cell')} of {some(sorted(cells), 10)}; "
+                "each row's json_fields names its own."
+            )
+        if cells := escapes.other_fields:
+            self.notes.append(
+                f"{path}: other_fields holds {count(cells.total(), 'value')} of {some(sorted(cells), 10)}, "
+                "which no column can."
+            )
+
+
+def _lineage_columns(record: RunRecord) -> dict[str, Any]:
+    values = {"run_id": record.run_id, **msgspec.structs.asdict(record.placed)}
+    return {name: values[name] for name in LINEAGE}

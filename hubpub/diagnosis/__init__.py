@@ -1,1 +1,0 @@
-"""Find out why a dataset does not load or show, and repair it."""

@@ -1,0 +1,1 @@
+"""CSV as scripts and spreadsheets save it."""

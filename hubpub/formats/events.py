@@ -1,0 +1,149 @@
+"""TensorBoard event files: their records, checked, and the scalars and texts in them."""
+
+import re
+import struct
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from hubpub.errors import InputError
+from hubpub.formats.text import readable
+from hubpub.run import Reading
+from hubpub.runtime.ordering import natural_order
+
+# Tag, value, step, wall time, and the number of the record.
+Scalar = tuple[str, float, int, float, int]
+
+_HEADER = struct.Struct("<QI")
+_CHECKSUM_BYTES = 4
+# A writer that never logs, such as another rank's, leaves just a record with its version.
+_BARE_FILE_BYTES = 100
+
+
+class _BadRecord(Exception):
+    def __init__(self, record: int, is_cut: bool) -> None:
+        self.record, self.is_cut = record, is_cut
+
+
+@dataclass
+class EventFile:
+    """The events of one launch. `texts` and `is_cut` are filled in as the scalars are read."""
+
+    path: Path
+    # Only the newest file can still be growing.
+    is_newest: bool
+    texts: dict[str, str] = field(default_factory=dict)
+    is_cut: bool = False
+
+    def scalars(self, reading: Reading) -> Iterator[Scalar]:
+        from google.protobuf.message import DecodeError
+        from tensorboard.compat.proto.event_pb2 import Event
+
+        number = 0
+        try:
+            for number, record in _records(self.path):
+                event = Event.FromString(record)
+                for value in event.summary.value:
+                    if value.HasField("simple_value"):
+                        yield sys.intern(value.tag), value.simple_value, event.step, event.wall_time, number
+                    elif (scalar := self._from_tensor(value)) is not None:
+                        yield sys.intern(value.tag), scalar, event.step, event.wall_time, number
+        except DecodeError:
+            self._stop_at(number, False, reading)
+        except _BadRecord as fault:
+            self._stop_at(fault.record, fault.is_cut, reading)
+
+    def note_half_written(self, reading: Reading) -> None:
+        reading.note(f"{self.path}: its end is half-written, and is left for the next push.")
+
+    def _from_tensor(self, value: Any) -> float | None:
+        """Newer writers store a scalar as a tensor without dimensions."""
+        tensor, plugin = value.tensor, value.metadata.plugin_data.plugin_name
+        if tensor.string_val:
+            self.texts[value.tag] = tensor.string_val[0].decode(errors="replace")
+        elif value.HasField("tensor") and not tensor.tensor_shape.dim and plugin in ("scalars", ""):
+            from tensorboard.util.tensor_util import make_ndarray
+
+            return make_ndarray(tensor).item()
+        return None
+
+    def _stop_at(self, record: int, is_cut: bool, reading: Reading) -> None:
+        self.is_cut = True
+        if is_cut and self.is_newest:
+            self.note_half_written(reading)
+            return
+        fault = f"{self.path}, record {record}: the event file is {'cut short' if is_cut else 'damaged'}"
+        if not reading.skip_bad_lines:
+            raise InputError(f"{fault}. Restore or remove it, or publish what comes before with --skip-bad-lines.")
+        reading.skipped.setdefault(self.path, set()).add(record)
+        reading.note(f"{fault}, so the rest of it is left out.")
+
+
+def is_event_file(path: Path) -> bool:
+    return "tfevents" in path.name and not path.name.endswith(".profile-empty")
+
+
+def launches(paths: list[Path]) -> list[EventFile]:
+    """The files in the order in which they were started, which their names tell."""
+
+    def started(path: Path) -> int:
+        match = re.search(r"tfevents\.([0-9]+)", path.name)
+        return int(match[1]) if match else 0
+
+    ordered = sorted(paths, key=lambda path: (started(path), natural_order(path)))
+    in_use = [index for index, path in enumerate(ordered) if not is_bare(path)]
+    return [EventFile(path, index >= max(in_use, default=0)) for index, path in enumerate(ordered)]
+
+
+def is_bare(path: Path) -> bool:
+    with readable(path):
+        return path.stat().st_size <= _BARE_FILE_BYTES
+
+
+def mentions(path: Path, tags: re.Pattern[bytes]) -> bool:
+    """Whether the first tags match. They are stored as plain text, so this needs no parser."""
+    with readable(path), path.open("rb") as file:
+        return bool(tags.search(file.read(2**18)))
+
+
+def timestamp(wall_time: float) -> str | None:
+    is_date = 0 < wall_time < 2**37
+    return datetime.fromtimestamp(wall_time, UTC).isoformat() if is_date else None
+
+
+def _records(path: Path) -> Iterator[tuple[int, bytes]]:
+    """TensorBoard's own record reader checks in pure Python, and takes a cut file for a damaged one."""
+    from google_crc32c import value as crc32c
+
+    def masked_crc(data: bytes) -> int:
+        crc = crc32c(data)
+        return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+    # Records come in few lengths, and each length has one valid header.
+    lengths: dict[bytes, int] = {}
+    with readable(path), path.open("rb") as file:
+        left = path.stat().st_size
+        number = 0
+        while left > 0:
+            number += 1
+            header = file.read(_HEADER.size)
+            length = lengths.get(header)
+            if length is None:
+                if len(header) < _HEADER.size or _HEADER.unpack(header)[1] != masked_crc(header[:8]):
+                    raise _BadRecord(number, len(header) < _HEADER.size or _ends_in_zeros(header, file))
+                length = lengths[header] = _HEADER.unpack(header)[0]
+            left -= _HEADER.size + length + _CHECKSUM_BYTES
+            if left < 0:
+                raise _BadRecord(number, True)
+            record, checksum = file.read(length), file.read(_CHECKSUM_BYTES)
+            if int.from_bytes(checksum, "little") != masked_crc(record):
+                raise _BadRecord(number, _ends_in_zeros(checksum, file))
+            yield number, record
+
+
+def _ends_in_zeros(last_read: bytes, file: BinaryIO) -> bool:
+    """A network file system can show a file's new length before its new bytes."""
+    return not any(last_read[-_CHECKSUM_BYTES:]) and not any(map(any, iter(lambda: file.read(2**16), b"")))

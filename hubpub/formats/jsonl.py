@@ -1,0 +1,143 @@
+"""JSON Lines: cut a log into blocks of whole lines, and parse lines exactly."""
+
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from hubpub.errors import InputError
+from hubpub.formats.text import UnfinishedGzip, utf8_pieces
+from hubpub.run import Logged, Reading, Row
+
+BLOCK_BYTES = 4 * 2**20
+MAX_LINE_BYTES = 64 * 2**20
+MAX_DEPTH = 100
+_FITS_IN_CACHE = 2**19
+_decode = msgspec.json.Decoder().decode
+TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
+
+
+class BadLine(ValueError):
+    """Why a line is no row. The text never quotes the line, which may hold a secret."""
+
+
+@dataclass(frozen=True)
+class Block:
+    """Whole lines of a file, each with its line end."""
+
+    file: Path
+    first_line: int
+    line_count: int
+    data: bytes
+
+
+def rows(path: Path, reading: Reading) -> Iterator[Logged]:
+    """Each row of a log. Blank lines, bad lines and a half-written end are dealt with as everywhere else."""
+    for block in blocks(path, reading):
+        yield from block_rows(block, reading.bad_line)
+
+
+def block_rows(block: Block, bad_line: Callable[[Path, int, str], None]) -> Iterator[Logged]:
+    for number, line in enumerate(block.data.split(b"\n"), block.first_line):
+        if line and not line.isspace():
+            try:
+                yield Logged(parse_line(line), block.file, number)
+            except BadLine as error:
+                bad_line(block.file, number, str(error))
+
+
+def blocks(path: Path, reading: Reading, on_read: Callable[[int], None] = lambda _: None) -> Iterator[Block]:
+    line = 1
+    unfinished: list[bytes] = []
+    too_long = False
+    try:
+        for piece in utf8_pieces(path, BLOCK_BYTES, on_read):
+            first_end = piece.find(b"\n") + 1
+            if not too_long and sum(map(len, unfinished)) + (first_end or len(piece)) > MAX_LINE_BYTES:
+                reading.bad_line(path, line, f"it is longer than {MAX_LINE_BYTES >> 20} MiB")
+                too_long = True
+            if not first_end:
+                unfinished = [] if too_long else [*unfinished, piece]
+                continue
+            view, last_end = memoryview(piece), piece.rfind(b"\n") + 1
+            data = b"".join([view[first_end - 1 : last_end]] if too_long else [*unfinished, view[:last_end]])
+            unfinished, too_long = [piece[last_end:]], False
+            line_count = count_lines(data)
+            yield Block(path, line, line_count, data)
+            line += line_count
+    except UnfinishedGzip:
+        reading.note(f"{path}: the gzip data ends early, as in a live run. The rest is left for the next push.")
+    yield from _last_line(path, line, b"".join(unfinished), reading)
+
+
+def count_lines(data: bytes) -> int:
+    import numpy as np
+
+    # Several times faster than `bytes.count`, and it lets the parsing threads run.
+    everything = np.frombuffer(data, np.uint8)
+    slices = (everything[start : start + _FITS_IN_CACHE] for start in range(0, len(data), _FITS_IN_CACHE))
+    return sum(int(np.count_nonzero(piece == ord("\n"))) for piece in slices)
+
+
+def _last_line(path: Path, line: int, data: bytes, reading: Reading) -> Iterator[Block]:
+    """A line with no line end is complete if it parses, and half-written if it could still become a row."""
+    if not data.strip(b" \t\r\0"):
+        return
+    if b"}\r{" in data:
+        raise InputError(f"{path}: its lines end in a bare carriage return. Save it with LF or CRLF line ends.")
+    if data.lstrip().startswith(b"{") and not _starts_with_whole_value(data):
+        reading.note(f"{path}, line {line}: the last line is half-written, and is left for the next push.")
+    else:
+        yield Block(path, line, 1, data + b"\n")
+
+
+def _starts_with_whole_value(data: bytes) -> bool:
+    try:
+        json.JSONDecoder().raw_decode(data.decode(errors="replace").lstrip())
+    except json.JSONDecodeError:
+        return False
+    except (ValueError, RecursionError):
+        pass
+    return True
+
+
+def parse_line(line: bytes) -> Row:
+    try:
+        row = _decode(line)
+    except (msgspec.MsgspecError, UnicodeError):
+        row = _parse_as_python_does(line)
+    except RecursionError:
+        raise BadLine(TOO_DEEP) from None
+    if type(row) is not dict:
+        raise BadLine("it is not a JSON object")
+    if line.count(b"[") + line.count(b"{") > MAX_DEPTH and is_too_deep(row):
+        raise BadLine(TOO_DEEP)
+    return row
+
+
+def is_too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        children = (item.values() if type(item) is dict else item for item in level)
+        level = [child for group in children for child in group if type(child) in (dict, list)]
+        if not level:
+            return False
+    return True
+
+
+def _parse_as_python_does(line: bytes) -> Any:
+    """Python's `json` also writes NaN, Infinity and lone surrogates, which strict parsers refuse."""
+    try:
+        # Files that were joined with `cat` have a byte order mark in the middle.
+        return json.loads(line.decode("utf-8", "surrogatepass").removeprefix("\ufeff"))
+    except UnicodeError:
+        raise BadLine("it is not UTF-8 text") from None
+    except json.JSONDecodeError as error:
+        raise BadLine(f"it is not valid JSON ({error.msg.removesuffix(' at')} at column {error.colno})") from None
+    except RecursionError:
+        raise BadLine(TOO_DEEP) from None
+    except ValueError:
+        raise BadLine("it holds an integer of more than 4,300 digits") from None

@@ -1,0 +1,111 @@
+"""The rows of a Parquet file as JSON values."""
+
+import base64
+import json
+from collections.abc import Callable, Iterator
+from datetime import date, time, timedelta
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from hubpub.errors import InputError
+from hubpub.formats.text import readable
+from hubpub.run import Row
+
+MAGIC = b"PAR1"
+_BATCH_ROWS = 512
+_Convert = Callable[[Any], Any]
+
+
+class BrokenParquet(InputError):
+    """The file cannot be read as Parquet. Whether that is a fault depends on whether it may still be growing."""
+
+
+def rows(path: Path) -> Iterator[Row]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    with readable(path), path.open("rb") as file:
+        try:
+            table = pq.ParquetFile(file, page_checksum_verification=True, buffer_size=2**20, pre_buffer=False)
+            schema = table.schema_arrow
+            if len(set(schema.names)) < len(schema.names):
+                raise InputError(f"{path}: two of its columns have the same name. Rename one.")
+            converters = {field.name: convert for field in schema if (convert := _converter(field.type))}
+            for batch in table.iter_batches(_BATCH_ROWS, use_threads=False):
+                for row in batch.to_pylist():
+                    yield _converted(row, converters)
+        except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
+            cause = "cut short" if is_cut(path) else f"damaged ({type(error).__name__})"
+            raise BrokenParquet(f"{path}: the Parquet file is {cause}. Restore or remove it.") from error
+
+
+def is_cut(path: Path) -> bool:
+    """A Parquet file gets its footer last."""
+    with readable(path), path.open("rb") as file:
+        size = file.seek(0, 2)
+        file.seek(max(0, size - len(MAGIC)))
+        return size <= len(MAGIC) or file.read() != MAGIC
+
+
+def _converted(row: Row, converters: dict[str, _Convert]) -> Row:
+    for name, convert in converters.items():
+        if row[name] is not None:
+            row[name] = convert(row[name])
+    return row
+
+
+def _converter(kind: Any) -> _Convert | None:
+    """None for a type whose Python values are JSON values already."""
+    import pyarrow as pa
+
+    types = pa.types
+    if isinstance(kind, pa.JsonType):
+        return _from_json
+    if types.is_dictionary(kind):
+        return _converter(kind.value_type)
+    if types.is_struct(kind):
+        fields = {field.name: convert for field in kind if (convert := _converter(field.type))}
+        return (lambda value: _converted(value, fields)) if fields else None
+    if types.is_nested(kind) and not types.is_map(kind):
+        each = _converter(kind.value_type)
+        return (lambda items: [None if item is None else each(item) for item in items]) if each else None
+    if types.is_map(kind):
+        return _from_map
+    is_plain = (types.is_integer, types.is_floating, types.is_boolean, types.is_null, types.is_string)
+    return None if any(test(kind) for test in (*is_plain, types.is_large_string)) else _json_value
+
+
+def _from_json(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+
+
+def _from_map(pairs: list[tuple[Any, Any]]) -> Any:
+    keys = [key for key, _ in pairs]
+    is_object = all(type(key) is str for key in keys) and len(set(keys)) == len(keys)
+    return _json_value(dict(pairs) if is_object else pairs)
+
+
+def _json_value(value: Any) -> Any:
+    match value:
+        case None | bool() | int() | float() | str():
+            return value
+        case dict():
+            return {key: _json_value(item) for key, item in value.items()}
+        case list() | tuple():
+            return [_json_value(item) for item in value]
+        case bytes():
+            return "base64:" + base64.b64encode(value).decode()
+        case date() | time():
+            return value.isoformat()
+        case timedelta():
+            # pandas' subclass, which Arrow uses for nanoseconds, has an exact ISO form.
+            return value.isoformat() if hasattr(value, "isoformat") else value.total_seconds()
+        case Decimal() if value.as_tuple().exponent == 0:
+            return int(value)
+        case Decimal() if Decimal(repr(float(value))) == value:
+            return float(value)
+    return str(value)

@@ -1,0 +1,144 @@
+"""What a metric's name says about it: the total reward, one reward term, the loss, or none of these."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from hubpub.run import TRAIN
+
+CurveKind = Literal["total", "term", "loss"]
+
+
+@dataclass(frozen=True)
+class MetricRole:
+    kind: CurveKind
+    name: str
+    split: str | None  # None leaves it to each row's mode.
+    rank: int = 0  # Of several columns for one curve, the lowest is drawn.
+    source: str = ""  # The evaluation set, where the trainer names one.
+    stand_in: bool = False  # A related quantity, which must not be joined to the proper one.
+
+
+# A W&B chart export puts "<run name> - " before each key.
+_RUN_NAME = re.compile(r"^(?!(\w+[/_])?rewards?/).* - ")
+_SPLIT = re.compile(r"(train|training|eval|evaluation|val|valid|validation|test)[/_. ]", re.I)
+_TOTALS = (
+    "reward",
+    "critic/score/mean",
+    r"rewards?[/_. ](total|all|overall)([/_. ]mean)?",
+    r"rewards?[/_. ](mean|avg)|rewards",
+    r"((mean|avg|average|total|episode|final|overall)[/_. ])+rewards?([/_. ]mean)?",
+    r"reward/avg_raw_reward|rollout/(raw_reward|reward_mean|ep_rew_mean)|env/reward_mean|objective/scores",
+)
+_TOTAL_STAND_INS = (
+    r"critic/rewards/mean|objective/rlhf_reward|ppo/mean_scores|rollout/rewards?",
+    r"agg/all/(.+/)?reward/mean",
+    r"agg/.+/reward/mean",
+    r"((mean|avg)[_ ])?scores?([/_]mean)?",
+    r"(env|env/all|episode|metrics|rl)/reward([/_](mean|total))?",
+)
+_LOSSES = ("loss", r"loss/(mean|total|policy_avg)|(total|policy|pg)_loss|actor/(pg_)?loss|train_loss")
+_TERMS = (
+    r"rewards?/(.+)/mean",
+    r"rewards/(.+?)(?:_mean)?",
+    r"rewards?_(?:components|terms|breakdown|parts|dict)[/.](.+?)(?:[/_.]mean)?",
+    r"rewards?[/_.](.+?)(?:[/_.]mean)?",
+    r"([^/]+_reward)(?:[/_]mean)?",
+)
+# A score over all sets comes first, since the first curve is the one that summaries quote.
+_EVAL_SETS = (
+    r"val-core/(.*(?<![^/])(?:all|total|overall))/(?:acc|reward)/mean@\d+",
+    r"val-core/(.+)/(?:acc|reward)/mean@\d+",
+    r"val-core/(.+)/(?:accuracy|score)/mean@\d+",
+    r"val/test_score/(.+)",
+    r"eval/(all)/avg_score",
+    r"eval/(.+)/(?:avg_score|avg@\d+|reward/mean|reward)",
+    r"(?:eval/)?eval_(.+)_pass1",
+)
+# NeMo-RL and slime name their evaluation scores so plainly that only the training key beside them tells what they are.
+_EVAL_SETS_BESIDE = {
+    "train/reward": r"validation/(accuracy)",
+    "rollout/raw_reward": r"eval/(?!step$|loss$|.*-(?:truncated_ratio|pass@\d+)$)([^/]+)",
+}
+_SPREAD = r"std|stdev|stddev|var|variance|min|max|median|p\d\d"
+_NOT_A_TERM = re.compile(
+    rf"(.*[/_.])?({_SPREAD})|({_SPREAD})_reward|(.*/)?(count|n|sum|sumsq|time|weights?|scale|coef)|(weights?|extra)/.*",
+    re.I,
+)
+
+
+def assign_roles(names: Iterable[str], chosen: str | None = None) -> dict[str, MetricRole]:
+    """The role of each name that has one. A `chosen` name that is present replaces the usual total."""
+    listed = list(names)
+    eval_sets = _EVAL_SETS + tuple(pattern for key, pattern in _EVAL_SETS_BESIDE.items() if key in listed)
+    roles = {name: role for name in listed if (role := _role(name, eval_sets))}
+    roles |= _named_set_roles(listed)
+    if chosen is None or chosen not in listed:
+        return roles
+    replaced = {("total", "reward")}
+    if chosen in roles:
+        replaced.add((roles[chosen].kind, roles[chosen].name))
+    kept = {name: role for name, role in roles.items() if (role.kind, role.name) not in replaced}
+    return kept | _chosen_roles(listed, chosen)
+
+
+def _named_set_roles(names: list[str]) -> dict[str, MetricRole]:
+    """Given several evaluation sets, the Trainer writes `eval_<set>_loss`, `eval_<set>_reward` and so on."""
+    sets = [match[1] for name in names if (match := re.fullmatch(r"eval[/_]([^/]+)_loss", name))]
+    roles = {}
+    for source in sorted(sets, key=len):
+        if f"{source}_loss" in names or f"train/{source}_loss" in names:
+            continue
+        prefixes = (f"eval_{source}_", f"eval/{source}_")
+        for name in names:
+            if name.startswith(prefixes) and (role := _role(name[len(prefixes[0]) :], ())):
+                roles[name] = replace(role, split="eval", source=source)
+    return roles
+
+
+def _chosen_roles(names: list[str], chosen: str) -> dict[str, MetricRole]:
+    """The chosen column, and the same key in the other splits."""
+    chosen_split, chosen_key = _split_and_key(chosen)
+    roles = {}
+    for name in names:
+        split, key = _split_and_key(name)
+        if name == chosen or (key == chosen_key and split != chosen_split):
+            roles[name] = MetricRole("total", chosen_key, split, rank=int(name != chosen))
+    return roles
+
+
+def _split_and_key(name: str) -> tuple[str | None, str]:
+    prefix, key = "", _RUN_NAME.sub("", name)
+    if match := _SPLIT.match(key):
+        prefix, key = match[1].lower(), key[match.end() :]
+    # verl logs training and validation in one row, whose mode therefore says nothing.
+    if prefix.startswith(TRAIN) or key.startswith(("critic/", "actor/")):
+        return TRAIN, key
+    if key.startswith("val-"):
+        return "eval", key
+    return prefix or None, key
+
+
+def _role(name: str, eval_sets: tuple[str, ...]) -> MetricRole | None:
+    split, key = _split_and_key(name)
+    if found := _first_match(_TOTALS, key):
+        return MetricRole("total", "reward", split, found[0])
+    if found := _first_match(_LOSSES, key):
+        # The Trainer's `train_loss` is one average over the whole run.
+        return MetricRole("loss", "loss", split, found[0] + (name == "train_loss"), stand_in=True)
+    if found := _first_match(_TERMS, key):
+        rank, term = found[0], found[1][1]
+        return None if rank and _NOT_A_TERM.fullmatch(term) else MetricRole("term", term, split, rank)
+    if found := _first_match(eval_sets, _RUN_NAME.sub("", name)):
+        return MetricRole("total", "reward", "eval", len(_TOTALS) + found[0], source=found[1][1], stand_in=True)
+    if found := _first_match(_TOTAL_STAND_INS, key):
+        return MetricRole("total", "reward", split, len(_TOTALS) + len(eval_sets) + found[0], stand_in=True)
+    return None
+
+
+def _first_match(patterns: tuple[str, ...], text: str) -> tuple[int, re.Match[str]] | None:
+    for rank, pattern in enumerate(patterns):
+        if match := re.fullmatch(pattern, text, re.I | re.S):
+            return rank, match
+    return None

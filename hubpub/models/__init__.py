@@ -1,0 +1,1 @@
+"""Model repos: check checkpoints, and plan their files and manifests."""

@@ -1,0 +1,1 @@
+"""Check a checkpoint before it is released. `inspection` runs all the checks."""

@@ -1,0 +1,187 @@
+"""Turn a checkpoint into the files and the manifest to publish, or name all that is wrong with it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hubpub.formats.safetensors import changed_while_read, dtype_counts
+from hubpub.models.checks import cleaning, earlier_checksums
+from hubpub.models.checks.scan import Scanned
+from hubpub.models.checks.selection import select
+from hubpub.models.checks.side_files import Edit, SideFile, read_side_file
+from hubpub.models.checks.weights import Weights, check_unmerged_adapter, inspect_included, inspect_weights
+from hubpub.models.manifests.release import FORMAT, Checks, FileEntry, Manifest, holds_optimizer, in_manifest_order
+from hubpub.models.options import CheckpointOptions
+from hubpub.privacy import secret_scan
+from hubpub.privacy.hub_ids import is_hub_id
+from hubpub.runtime import cache
+from hubpub.runtime.blob import Blob
+from hubpub.runtime.scratch import Scratch
+from hubpub.sources.checkpoints import converters
+from hubpub.sources.checkpoints.checkpoint import Checkpoint
+from hubpub.sources.checkpoints.findings import Findings
+from hubpub.sources.checkpoints.fingerprint import fingerprint
+from hubpub.sources.checkpoints.model_files import LICENSE, is_needed
+from hubpub.sources.checkpoints.weight_files import ADAPTER_CONFIG, CONFIG, INDEX, SINGLE, WeightFiles, locate
+from hubpub.sources.folders import json_object, names_in
+
+_BASE_KEY = "base_model_name_or_path"
+
+
+@dataclass(frozen=True)
+class Release:
+    files: Mapping[str, Blob]
+    manifest: Manifest
+    left_out: tuple[str, ...]
+
+
+def inspect(checkpoint: Checkpoint, options: CheckpointOptions, scratch: Scratch, findings: Findings) -> Release | None:
+    """None if there are faults, all of which are then in `findings`."""
+    with findings.collecting():
+        if not checkpoint.raw:
+            return _inspect(checkpoint, options, scratch, findings)
+        _refuse_raw(checkpoint, checkpoint.raw, options, scratch, findings)
+    return None
+
+
+def _inspect(
+    checkpoint: Checkpoint, options: CheckpointOptions, scratch: Scratch, findings: Findings
+) -> Release | None:
+    folder = checkpoint.folder
+    located = locate(folder, findings)
+    selection = select(checkpoint, located, options, findings)
+    sources = [*selection.files.values(), *(folder / name for name in located.names)]
+    if checkpoint.mirror:
+        checkpoint.mirror.fetch([*sources, folder / SINGLE] if located.is_shadowed else sources)
+    stamps = {path: cache.stamp([path]) for path in sources}
+    _check_names([*selection.files, *located.names], folder, findings)
+    check_unmerged_adapter(folder, selection.files, findings)
+    claims = earlier_checksums.earlier_claims(checkpoint, findings)
+    weights = inspect_weights(checkpoint, located, options, scratch, findings, hash_source=bool(claims))
+    base_model = _base_model(checkpoint, located, options, findings)
+    edits = _edits(weights, located, options)
+    side_files, included_finite = _read_side_files(selection.files, edits, options, scratch, findings)
+    source_hashes = {
+        name: file.source_sha256 for name, file in side_files.items() if selection.files[name] == folder / name
+    }
+    source_hashes |= {name: file.source_sha256 for name, file in weights.files.items() if file.source_sha256}
+    earlier_checksums.check_claims(claims, folder, source_hashes, findings)
+    finite = weights.all_finite and included_finite
+    checks = None if findings.faults else Checks(finite, bool(options.compare_to), fingerprint(checkpoint))
+    findings.faults += [changed_while_read(path) for path in stamps if cache.stamp([path]) != stamps[path]]
+    if findings.faults or checks is None:
+        return None
+    claimed = {claim.name for claim in claims}
+    entries = [_side_entry(name, file) for name, file in side_files.items()]
+    entries += [_weights_entry(name, file, checkpoint, name in claimed) for name, file in weights.files.items()]
+    blobs = {name: file.blob for name, file in side_files.items()} | {n: file.blob for n, file in weights.files.items()}
+    return Release(blobs, _manifest(entries, weights, checks, base_model, options), selection.left_out)
+
+
+def _read_side_files(
+    files: Mapping[str, Path],
+    edits: Mapping[str, Edit],
+    options: CheckpointOptions,
+    scratch: Scratch,
+    findings: Findings,
+) -> tuple[dict[str, SideFile], bool]:
+    """The sound files, and whether all tensors among them are finite."""
+    side_files, all_finite = {}, True
+    for name, path in files.items():
+        with findings.collecting():
+            if name.endswith(".safetensors"):
+                blob, is_finite = inspect_included(path, options, scratch, findings)
+                side_files[name] = SideFile(blob, blob.sha256)
+                all_finite &= is_finite
+            else:
+                side_files[name] = read_side_file(name, path, edits.get(name), findings)
+    return side_files, all_finite
+
+
+def _refuse_raw(
+    checkpoint: Checkpoint, kind: str, options: CheckpointOptions, scratch: Scratch, findings: Findings
+) -> None:
+    """A fault in the other files would outlast the conversion, so it is named now."""
+    folder = checkpoint.folder
+    findings.faults.append(converters.how_to_convert(kind, folder, checkpoint.home))
+    if not checkpoint.mirror:
+        files = {name: folder / name for name in names_in(folder) if is_needed(name) and (folder / name).is_file()}
+        _read_side_files(files, {}, options, scratch, findings)
+
+
+def _manifest(
+    entries: list[FileEntry], weights: Weights, checks: Checks, base_model: str | None, options: CheckpointOptions
+) -> Manifest:
+    return Manifest(
+        format=FORMAT,
+        files=in_manifest_order(entries),
+        base_model=base_model,
+        optimizer_states_included=holds_optimizer(entries),
+        scale=weights.scale,
+        source_training_view_sha256=options.training_view_sha256,
+        stored_dtype=weights.stored_dtype,
+        verification=checks.sentence(),
+        weight_bytes=sum(entry.bytes for entry in entries if entry.is_weights),
+        weight_conversion=weights.conversion,
+    )
+
+
+def _side_entry(name: str, file: SideFile) -> FileEntry:
+    if name == LICENSE:
+        return FileEntry(name, file.blob.size, file.blob.sha256)
+    return FileEntry(name, file.blob.size, file.blob.sha256, file.source_sha256, list(file.removed_keys))
+
+
+def _weights_entry(name: str, file: Scanned, checkpoint: Checkpoint, was_listed: bool) -> FileEntry:
+    return FileEntry(
+        name,
+        file.blob.size,
+        file.blob.sha256,
+        tensors=len(file.tensors),
+        dtypes=dtype_counts(file.tensors.values()),
+        gcs_crc32c_download_verified=checkpoint.mirror is not None,
+        historical_manifest_sha256_checked=was_listed,
+    )
+
+
+def _check_names(names: list[str], folder: Path, findings: Findings) -> None:
+    for name in names:
+        if not name.isprintable() or "\\" in name or secret_scan.holds_secret(name):
+            findings.faults.append(f"{folder / name}: this name cannot be published. Rename the file.")
+
+
+def _base_model(
+    checkpoint: Checkpoint, located: WeightFiles, options: CheckpointOptions, findings: Findings
+) -> str | None:
+    if options.base_model:
+        return options.base_model
+    folder = checkpoint.folder
+    path, key = (folder / ADAPTER_CONFIG, _BASE_KEY) if located.has_adapter else (folder / CONFIG, "_name_or_path")
+    config = json_object(path)
+    if isinstance(name := config.get(key), str) and is_hub_id(name, folder):
+        return name
+    if located.has_adapter and config:
+        findings.faults.append(
+            f"{path}: the base model is {config.get(key)!r}, which is no Hub id, so nobody else could load this "
+            "adapter. Name it with --base-model NS/NAME."
+        )
+    return None
+
+
+def _edits(weights: Weights, located: WeightFiles, options: CheckpointOptions) -> dict[str, Edit]:
+    def set_total_size(index: dict[str, Any]) -> None:
+        total = sum(
+            t.size for name in located.model if name in weights.files for t in weights.files[name].tensors.values()
+        )
+        metadata = index.get("metadata")
+        index["metadata"] = (metadata if isinstance(metadata, dict) else {}) | {"total_size": total}
+
+    edits: dict[str, Edit] = {}
+    if base_model := options.base_model:
+        edits[ADAPTER_CONFIG] = lambda config: config.update({_BASE_KEY: base_model})
+    if (dtype := options.dtype) and located.model:
+        edits[CONFIG] = lambda config: cleaning.set_dtype(config, dtype)
+    if weights.conversion != "none":
+        edits[INDEX] = set_total_size
+    return edits

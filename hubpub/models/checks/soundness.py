@@ -1,0 +1,178 @@
+"""Faults that load without an error and give the wrong model.
+
+Each is refused where it is certain, and is a warning where an unusual architecture could explain it.
+"""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from hubpub.formats.floats import NAN, NEGATIVE_INFINITY
+from hubpub.formats.safetensors import Tensor
+from hubpub.models.checks.scan import Values
+from hubpub.sources.checkpoints.findings import Findings
+from hubpub.wording import count, some
+
+ModelConfig = Mapping[str, Any]
+# Families that store one numbered block for each declared layer, and tie nothing but the head.
+_PLAIN_FAMILY = re.compile(
+    r"(llama|mistral|ministral|mixtral|qwen|gemma|phi|phimoe|gpt2|gptj|gpt_neox?|gpt_oss|gpt_bigcode|olmoe?|smollm"
+    r"|deepseek|glm|granite|falcon|opt|bloom|starcoder|cohere|stablelm|bert|roberta)([\d_].*)?"
+)
+# Of those, the ones whose layers all hold the same tensors.
+_UNIFORM_FAMILIES = ("llama", "mistral", "qwen2", "qwen3", "gemma", "gemma2", "gemma3_text", "phi3", "olmo2", "smollm3")
+_LAYER_COUNTS = ("num_hidden_layers", "n_layer", "n_layers", "num_layers")
+_SHARED_LAYERS = re.compile(r"num_hidden_groups|(?!.*(kv|expert))(.*shar.*layer|.*layer.*shar|.*recur|.*loop).*")
+_BLOCK = re.compile(r"(?P<stack>.*?)(?:^|\.)(?P<number>[0-9]{1,9})\.")
+_LAYER_WEIGHT = re.compile(
+    r"(?P<layer>model\.layers\.\d+\.)(?P<part>((self_attn|mlp)\.\w+_proj|\w+_layernorm)\.weight)"
+)
+_OTHER_TOWER = re.compile(r"vision|visual|image|audio|speech|projector|mtp")
+_WRAPPER = re.compile(r"(?:^|\.)(_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\.")
+_MATRIX = re.compile(r"weight$|lora_(embedding_)?[AB]$|_proj$")
+_BUFFER = re.compile(r"mask[^.]*$|[._](min|max)(_val)?$|(attn|attention)\.bias$|(clip|bound|threshold)[^.]*$")
+_EMBEDDING = re.compile(r"(.*\.)?(embed_tokens|wte|word_embeddings|embed_in|tok_embeddings)\.weight")
+_HEAD = re.compile(r"(language_model\.)?(lm_head|embed_out)\.weight")
+
+
+def tied_pair(tensors: Mapping[str, Tensor]) -> tuple[str, ...]:
+    """The input embedding and the head, if there is exactly one of each."""
+    embeddings, heads = embeddings_and_heads(tensors)
+    return (*embeddings, *heads) if len(embeddings) == len(heads) == 1 else ()
+
+
+def embeddings_and_heads(names: Mapping[str, object]) -> tuple[list[str], list[str]]:
+    own = [name for name in names if not _OTHER_TOWER.search(name)]
+    return list(filter(_EMBEDDING.fullmatch, own)), list(filter(_HEAD.fullmatch, own))
+
+
+def check_tensors(path: Path, tensors: Mapping[str, Tensor], findings: Findings) -> None:
+    empty = [name for name, tensor in tensors.items() if not tensor.elements]
+    if matrices := (empty if len(empty) == len(tensors) else list(filter(_MATRIX.search, empty))):
+        findings.faults.append(
+            f"{path}: {count(len(matrices), 'empty weight tensor')} ({some(matrices)}), as a DeepSpeed ZeRO-3 save "
+            "leaves them. Save with stage3_gather_16bit_weights_on_model_save, or run zero_to_fp32.py."
+        )
+    elif empty:
+        findings.notes.append(f"{path}: {some(empty)} is empty. That is fine for a buffer, and wrong for a parameter.")
+    if wrapped := [match for match in map(_WRAPPER.search, tensors) if match]:
+        findings.faults.append(
+            f"{path}: tensor names hold the wrapper prefix `{wrapped[0][1]}.` ({some(m.string for m in wrapped)}), "
+            "so a loader would skip them and start from random weights. Save the unwrapped model."
+        )
+
+
+def check_values(
+    path: Path, tensors: Mapping[str, Tensor], values: Values, allow_non_finite: bool, findings: Findings
+) -> None:
+    # bitsandbytes may keep packed 4-bit weights under a float dtype, where any bit pattern is in order.
+    found = {name: values.non_finite[name] for name in tensors if name in values.non_finite}
+    found = {name: kinds for name, kinds in found.items() if f"{name}.absmax" not in tensors}
+    broken = [name for name, kinds in found.items() if not _may_be_deliberate(name, kinds)]
+    if broken:
+        remedy = "Published all the same." if allow_non_finite else "Take an earlier step, or pass --allow-non-finite."
+        text = f"{path}: NaN or infinite values in {count(len(broken), 'tensor')} ({some(broken)}). {remedy}"
+        findings.add(text, certain=not allow_non_finite)
+    elif found:
+        findings.notes.append(f"{path}: infinite values in {some(found)}, taken to be a mask or a bound.")
+    if overflowed := [name for name in tensors if name in values.overflowed]:
+        findings.add(
+            f"{path}: values in {some(overflowed)} overflow the new dtype and would become infinite. "
+            "Use --dtype bfloat16, which has the wider range, or leave --dtype out.",
+            certain=not all(map(_BUFFER.search, overflowed)),
+        )
+
+
+def _may_be_deliberate(name: str, kinds: set[str]) -> bool:
+    if NAN in kinds:
+        return False
+    is_parameter = _MATRIX.search(name) or name.endswith("bias")
+    return bool(_BUFFER.search(name)) or (kinds == {NEGATIVE_INFINITY} and not is_parameter)
+
+
+def check_model(
+    path: Path, config: ModelConfig, tensors: Mapping[str, Tensor], values: Values, findings: Findings
+) -> None:
+    """Compare the whole of a full model with its config, which is at `path`."""
+    nested = config.get("text_config")
+    text = nested if isinstance(nested, dict) else config
+    plain = bool(_PLAIN_FAMILY.fullmatch(str(text.get("model_type") or config.get("model_type"))))
+    plain = plain and "auto_map" not in config and not config.get("is_encoder_decoder")
+    _check_layers(path, text, tensors, plain, findings)
+    if plain and not config.get("quantization_config"):
+        _check_holes(path, text, tensors, findings)
+    ties = {part["tie_word_embeddings"] is True for part in (config, text) if "tie_word_embeddings" in part}
+    # transformers 4 tied by default, and left the key out when it was true.
+    if True in ties or (not ties and str(config.get("transformers_version")).startswith("4.")):
+        certain = plain and ties == {True} and not config.get("quantization_config")
+        _check_tie(path, tensors, values, certain, findings)
+    elif ties and "ForCausalLM" in str(config.get("architectures")) and plain and not embeddings_and_heads(tensors)[1]:
+        findings.notes.append(f"{path}: the embeddings are not tied and no lm_head is stored, so it may load random.")
+    for prefix in ("base_model.model.", "module."):
+        if all(name.startswith(prefix) for name in tensors):
+            findings.add(
+                f"{path}: every tensor name starts with the wrapper prefix `{prefix}`, so a loader would skip them. "
+                "Save the unwrapped model (for peft, after merge_and_unload).",
+                certain=plain,
+            )
+
+
+def _check_layers(
+    path: Path, config: ModelConfig, tensors: Mapping[str, Tensor], plain: bool, findings: Findings
+) -> None:
+    key = next((key for key in _LAYER_COUNTS if type(config.get(key)) is int), None)
+    if key is None:
+        return
+    stacks: dict[str, set[int]] = {}
+    for match in filter(None, map(_BLOCK.match, tensors)):
+        stacks.setdefault(match["stack"], set()).add(int(match["number"]))
+    own = [numbers for stack, numbers in stacks.items() if not _OTHER_TOWER.search(stack)] or list(stacks.values())
+    stored = max((sum(number < config[key] for number in numbers) for numbers in own), default=0)
+    if stored < config[key]:
+        shares = any(value and _SHARED_LAYERS.fullmatch(name) for name, value in config.items())
+        findings.add(
+            f"{path}: {key} is {config[key]}, but the weights hold {count(stored, 'layer')}. Unless layers are shared, "
+            "the rest would load with random values. Save the whole model, or correct the config.",
+            certain=plain and not shares,
+        )
+    elif plain and (most := max(map(len, own), default=0)) > config[key] + _prediction_layers(config):
+        findings.notes.append(f"{path}: {key} is {config[key]}, but the weights hold {most}. Loaders drop the rest.")
+
+
+def _prediction_layers(config: ModelConfig) -> int:
+    """DeepSeek and GLM store their multi-token prediction layers after the declared ones."""
+    extra = config.get("num_nextn_predict_layers")
+    return extra if isinstance(extra, int) else 0
+
+
+def _check_holes(path: Path, config: ModelConfig, tensors: Mapping[str, Tensor], findings: Findings) -> None:
+    """Without an index, only the other layers tell which tensors a save has lost."""
+    if config.get("model_type") not in _UNIFORM_FAMILIES:
+        return
+    layers: dict[str, set[str]] = {}
+    for match in filter(None, map(_LAYER_WEIGHT.fullmatch, tensors)):
+        layers.setdefault(match["layer"], set()).add(match["part"])
+    parts = set().union(*layers.values())
+    lost = [layer + part for layer, own in layers.items() for part in sorted(parts - own)]
+    embeddings, heads = embeddings_and_heads(tensors)
+    # Of a tied pair, safetensors may keep either name.
+    if layers and not embeddings and not (heads and config.get("tie_word_embeddings", True)):
+        lost.insert(0, "embed_tokens.weight")
+    if lost:
+        findings.faults.append(
+            f"{path}: the weights lack {some(lost)}, which would load with random values. Save the whole model."
+        )
+
+
+def _check_tie(path: Path, tensors: Mapping[str, Tensor], values: Values, certain: bool, findings: Findings) -> None:
+    pair = [values.digests[name] for name in tied_pair(tensors) if name in values.digests]
+    if len(pair) != 2:
+        return
+    comparable = pair[0].keys() & pair[1].keys()
+    if not any(pair[0][dtype] == pair[1][dtype] for dtype in comparable):
+        findings.add(
+            f"{path}: {' and '.join(tied_pair(tensors))} differ, and a loader that ties them drops one of the two. "
+            "If the head was trained apart, set tie_word_embeddings to false.",
+            certain=certain and bool(comparable),
+        )

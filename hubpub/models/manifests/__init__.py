@@ -1,0 +1,1 @@
+"""The files that list what a model repo holds."""

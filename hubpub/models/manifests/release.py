@@ -1,0 +1,155 @@
+"""`release_manifest.json`: the files of one checkpoint, and what was checked."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple, Self, TypeVar
+
+import msgspec
+from msgspec import UNSET, Struct, UnsetType
+
+from hubpub.errors import InputError, newer_format
+from hubpub.formats import strict_json
+from hubpub.formats.floats import CASTABLE
+from hubpub.formats.safetensors import Tensor
+from hubpub.models.manifests.checksums import tree_sha256
+
+T = TypeVar("T")
+RELEASE = "release_manifest.json"
+VERSION = 1
+FORMAT = f"hubpub_checkpoint_release_v{VERSION}"
+_ANY_VERSION = re.compile(r"hubpub_checkpoint_release_v([0-9]{1,9})")
+_OPTIMIZER = re.compile(r"(^|[/_])optim")
+_FINITE = "all values finite"
+_COMPARED = "tensors equal to a reference checkpoint"
+_DTYPE_NAMES = CASTABLE | {"F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2"}
+# Integers beyond this share of the bytes are packed weights, and not a few index buffers.
+_PACKED_SHARE = 0.25
+
+
+class FileEntry(Struct, frozen=True):
+    path: str
+    bytes: int
+    sha256: str
+    source_sha256: str | UnsetType | None = UNSET
+    removed_non_inference_keys: list[str] | UnsetType | None = UNSET
+    tensors: int | UnsetType = UNSET
+    dtypes: dict[str, int] | UnsetType = UNSET
+    gcs_crc32c_download_verified: bool | UnsetType | None = UNSET
+    historical_manifest_sha256_checked: bool | UnsetType | None = UNSET
+
+    @property
+    def is_weights(self) -> bool:
+        return self.tensors is not UNSET
+
+
+class Manifest(Struct, frozen=True, kw_only=True):
+    format: str = ""
+    files: list[FileEntry]
+    base_model: str | None = None
+    optimizer_states_included: bool | None = None
+    scale: str | None = None
+    source_training_view_sha256: str | None = None
+    stored_dtype: str | None = None
+    verification: str | None = None
+    weight_bytes: int | None = None
+    weight_conversion: str | None = None
+
+    @classmethod
+    def parse(cls, content: bytes, name: str) -> Self:
+        document = parse_document(content, name)
+        version = _ANY_VERSION.fullmatch(str(document.get("format")))
+        if version and int(version[1]) > VERSION:
+            raise newer_format(name, version[1], VERSION)
+        return convert(document, cls, name)
+
+    def encode(self) -> bytes:
+        return strict_json.dumps(msgspec.to_builtins(self), sort_keys=True)
+
+    @property
+    def hashes(self) -> dict[str, str]:
+        return {entry.path: entry.sha256 for entry in self.files}
+
+    @property
+    def weights(self) -> list[FileEntry]:
+        return [entry for entry in self.files if entry.is_weights]
+
+    @property
+    def tree_sha256(self) -> str:
+        return tree_sha256(self.hashes)
+
+    @property
+    def checks(self) -> "Checks":
+        return Checks.parse(self.verification or "") if self.format == FORMAT else Checks()
+
+
+class Checks(NamedTuple):
+    """The `verification` text. Its clauses are part of the format, as later pushes read them."""
+
+    finite: bool = False
+    compared: bool = False
+    fingerprint: str | None = None
+
+    def sentence(self) -> str:
+        clauses = [
+            "Computed SHA-256; safetensors headers checked; JSON files parsed; files stable while read",
+            _FINITE if self.finite else "non-finite values present",
+            *([_COMPARED] if self.compared else []),
+            f"source fingerprint {self.fingerprint}",
+        ]
+        return "; ".join(clauses) + "."
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        fingerprint = re.search(r"source fingerprint ([0-9a-f]+)", text)
+        return cls(_FINITE in text, _COMPARED in text, fingerprint[1] if fingerprint else None)
+
+
+class BrokenManifest(InputError):
+    def __init__(self, name: str, cause: str) -> None:
+        super().__init__(f"{name}: {cause}. Restore the file.")
+        self.cause = cause
+
+
+def parse_document(content: bytes, name: str) -> dict[str, Any]:
+    try:
+        document = json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise BrokenManifest(name, f"not valid JSON ({error})") from None
+    if not isinstance(document, dict):
+        raise BrokenManifest(name, "not a JSON object")
+    return document
+
+
+def convert(document: object, kind: type[T], name: str) -> T:
+    try:
+        return msgspec.convert(document, kind)
+    except msgspec.ValidationError as error:
+        raise BrokenManifest(name, f"not a manifest that hubpub can read ({error})") from None
+
+
+def in_manifest_order(entries: list[FileEntry]) -> list[FileEntry]:
+    return sorted(entries, key=lambda entry: (entry.path == "LICENSE", entry.is_weights, entry.path))
+
+
+def holds_optimizer(entries: list[FileEntry]) -> bool:
+    return any(_OPTIMIZER.search(entry.path) and not entry.path.endswith((".json", ".py")) for entry in entries)
+
+
+def scale(parameters: int) -> str:
+    """Cut short as model names do it: 14.8 billion is `14b`, and 1.54 billion `1.5b`."""
+    for unit, size in (("t", 10**12), ("b", 10**9), ("m", 10**6), ("k", 10**3)):
+        if parameters >= size:
+            tenths = parameters * 10 // size
+            return f"{tenths // 10 if tenths >= 100 else tenths / 10:g}{unit}"
+    return str(parameters)
+
+
+def is_packed(tensors: Iterable[Tensor]) -> bool:
+    sizes = [(tensor.size, tensor.dtype in _DTYPE_NAMES) for tensor in tensors]
+    return sum(size for size, is_float in sizes if not is_float) > _PACKED_SHARE * sum(size for size, _ in sizes)
+
+
+def stored_dtype(tensors: Mapping[Any, Tensor]) -> str | None:
+    names = {_DTYPE_NAMES[tensor.dtype] for tensor in tensors.values() if tensor.dtype in _DTYPE_NAMES}
+    return names.pop() if len(names) == 1 and not is_packed(tensors.values()) else None

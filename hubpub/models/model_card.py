@@ -1,0 +1,133 @@
+"""The model card: its metadata, and our block with the checkpoints and how to load them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from hubpub.formats.text import object_or_empty
+from hubpub.metrics import reward_state
+from hubpub.models.manifests.collection import ROOT, Member, inside
+from hubpub.models.options import CheckpointOptions
+from hubpub.models.state import read_small
+from hubpub.render.card import Card
+from hubpub.render.templates import render
+from hubpub.runtime.blob import Blob
+from hubpub.sources.checkpoints.model_files import REWARD_STATE, VOCABULARY
+from hubpub.sources.checkpoints.weight_files import ADAPTER, ADAPTER_CONFIG, CONFIG
+from hubpub.targets.base import Snapshot, Target
+from hubpub.targets.blob_reading import reading
+
+_KEYS = ("base_model", "datasets", "library_name", "license")
+_PEFT_CLASSES = {
+    "CAUSAL_LM": "AutoModelForCausalLM",
+    "SEQ_2_SEQ_LM": "AutoModelForSeq2SeqLM",
+    "SEQ_CLS": "AutoModelForSequenceClassification",
+    "TOKEN_CLS": "AutoModelForTokenClassification",
+    "QUESTION_ANS": "AutoModelForQuestionAnswering",
+    "FEATURE_EXTRACTION": "AutoModel",
+}
+ReadJson = Callable[[Member, str], dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class _Loading:
+    """What the snippet needs to know of the checkpoint that it loads."""
+
+    subfolder: str
+    model_class: str
+    adapter_base: str | None
+    # AutoTokenizer or AutoProcessor, if the checkpoint has the files.
+    tokenizer_class: str | None
+    remote_code: bool
+
+
+def build(
+    members: Sequence[Member],
+    options: Sequence[CheckpointOptions],
+    writes: Mapping[str, Blob],
+    snapshot: Snapshot,
+    target: Target,
+    notes: list[str],
+) -> Blob:
+    def read_json(member: Member, name: str) -> dict[str, Any]:
+        return _document(inside(member.place, name), writes, snapshot) if name in member.manifest.hashes else {}
+
+    card = Card.read(snapshot)
+    metadata = _metadata(members, options, card.metadata)
+    if metadata["license"] is None:
+        notes.append("The card names no licence. Add one with --license, such as --license apache-2.0.")
+    if card.metadata.keys() <= set(_KEYS) and "#" not in card.front_matter:
+        # Written afresh, so that the order of the keys does not depend on which push gave each.
+        card = replace(card, front_matter="", metadata={})
+    shown = members[0] if members[0].place == ROOT else max(members, key=lambda member: member.entry.step or 0)
+    block = render(
+        "model_card.md.jinja",
+        members=members,
+        rewards=[
+            (member, reward_state.digest(state)) for member in members if (state := read_json(member, REWARD_STATE))
+        ],
+        base_models=_listed(metadata["base_model"]),
+        datasets=_listed(metadata["datasets"]),
+        loading=_loading(shown, read_json),
+        repo_id=target.repo_id,
+        revision=target.revision,
+    )
+    return Blob.of_bytes(card.updated(metadata, block))
+
+
+def _metadata(
+    members: Sequence[Member], options: Sequence[CheckpointOptions], old: Mapping[str, Any]
+) -> dict[str, Any]:
+    bases = sorted({member.manifest.base_model for member in members if member.manifest.base_model})
+    datasets = {name for one in options for name in one.datasets}
+    known = _listed(old.get("datasets"))
+    library = "peft" if all(ADAPTER in member.manifest.hashes for member in members) else "transformers"
+    return {
+        "base_model": (bases[0] if len(bases) == 1 else bases) if bases else old.get("base_model"),
+        "datasets": old.get("datasets") if datasets <= set(known) else sorted(datasets.union(known)),
+        "library_name": library if old.get("library_name") in (None, "peft", "transformers") else old["library_name"],
+        "license": next((one.license for one in options if one.license), old.get("license")),
+    }
+
+
+def _listed(value: object) -> list[str]:
+    return [str(item) for item in value] if isinstance(value, list) else [str(value)] if value else []
+
+
+def _loading(member: Member, read_json: ReadJson) -> _Loading:
+    files = member.manifest.hashes
+    config, adapter = read_json(member, CONFIG), read_json(member, ADAPTER_CONFIG)
+    has_processor = any(name.endswith("processor_config.json") for name in files)
+    return _Loading(
+        subfolder=member.place,
+        model_class=_adapter_base_class(adapter) if ADAPTER in files else _model_class(config),
+        adapter_base=member.manifest.base_model if ADAPTER in files else None,
+        tokenizer_class=(
+            "AutoProcessor" if has_processor else "AutoTokenizer" if any(map(VOCABULARY.fullmatch, files)) else None
+        ),
+        remote_code=any(name.endswith(".py") for name in files) or "--" in str(config.get("auto_map")),
+    )
+
+
+def _model_class(config: Mapping[str, Any]) -> str:
+    auto_map = config.get("auto_map")
+    offered = [name for name in auto_map if "AutoModel" in name] if isinstance(auto_map, dict) else []
+    names = sorted(offered, key=lambda name: (name != "AutoModelForCausalLM", name == "AutoModel"))
+    name = next(iter(names or _listed(config.get("architectures"))), "AutoModelForCausalLM")
+    is_causal = name.endswith(("ForCausalLM", "LMHeadModel"))
+    return name if name.isidentifier() and not is_causal else "AutoModelForCausalLM"
+
+
+def _adapter_base_class(adapter: Mapping[str, Any]) -> str:
+    mapping = adapter.get("auto_mapping")
+    recorded = mapping.get("base_model_class") if isinstance(mapping, dict) else None
+    return _PEFT_CLASSES.get(str(adapter.get("task_type"))) or _model_class({"architectures": recorded})
+
+
+def _document(path: str, writes: Mapping[str, Blob], snapshot: Snapshot) -> dict[str, Any]:
+    content = writes[path].content if path in writes else read_small(snapshot, path) if path in snapshot.files else b""
+    if isinstance(content, Path):
+        with reading(content):
+            content = content.read_bytes()
+    return object_or_empty(content)

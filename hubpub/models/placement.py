@@ -1,0 +1,130 @@
+"""Where a checkpoint goes, and what happens to whatever is there already."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from hubpub.errors import InputError
+from hubpub.models.checks.inspection import Release
+from hubpub.models.checks.selection import matches
+from hubpub.models.manifests.checksums import SUMS, file_sha256
+from hubpub.models.manifests.collection import COLLECTION, Member, inside, place_of
+from hubpub.models.manifests.release import RELEASE, Manifest, holds_optimizer, in_manifest_order
+from hubpub.models.options import CheckpointOptions
+from hubpub.models.state import ModelRepo
+from hubpub.privacy import secret_scan
+from hubpub.render import card
+from hubpub.runtime.blob import Blob
+from hubpub.sources.checkpoints.checkpoint import Checkpoint
+from hubpub.sources.checkpoints.model_files import LICENCES, LICENSE, is_needed
+from hubpub.sources.checkpoints.weight_files import LOADABLE
+
+_RESERVED = {name.lower() for name in (card.PATH, COLLECTION, SUMS, RELEASE, LICENSE)}
+_LONGEST_NAME_BYTES = 200
+
+
+@dataclass(frozen=True)
+class Placed:
+    member: Member
+    writes: Mapping[str, Blob]
+    deletes: frozenset[str]
+
+
+def place_in_collection(checkpoint: Checkpoint) -> str:
+    run = checkpoint.run
+    if checkpoint.step is None:
+        raise InputError(
+            f"{checkpoint.source}: neither its name nor a trainer state gives a step, which a collection needs. "
+            "Push it by itself with --step N, or with --layout root."
+        )
+    is_plain = run.isprintable() and run == run.strip() and not set(run) & set("/\\") and not run.startswith(".")
+    if not (run and is_plain) or len(run.encode()) > _LONGEST_NAME_BYTES or run.lower() in _RESERVED:
+        raise InputError(f"{checkpoint.source}: {run!r} cannot name a run's folder. Give a name with --run-id.")
+    if secret_scan.holds_secret(run):
+        raise InputError(f"{checkpoint.source}: the run's name holds a secret. Give another with --run-id.")
+    return place_of(run, checkpoint.step)
+
+
+def put(release: Release, place: str, options: CheckpointOptions, repo: ModelRepo, source: str) -> Placed:
+    earlier = repo.members.get(place)
+    same = _has_same_weights(release, place, repo)
+    if same is False and not options.replace:
+        raise InputError(
+            f"{source}: the target already has other weights {f'in {place}' if place else 'at its root'}. "
+            f"Pass --replace to overwrite them, or {'--run-id NAME' if place else '--layout collection'} to keep both."
+        )
+    manifest = release.manifest
+    present = set(repo.names_in(place))
+    if earlier:
+        kept = {name for name in earlier.manifest.hashes if not options.replace or name == LICENSE}
+        manifest = _with_files_of(earlier.manifest, manifest, {n for n in kept & present if not LOADABLE.fullmatch(n)})
+        if same:
+            manifest = _with_claims_of(earlier.manifest, manifest)
+    stale = set(earlier.manifest.hashes) if earlier else set()
+    if options.replace:
+        stale |= {n for n in present if LOADABLE.fullmatch(n) or (is_needed(n) and not LICENCES.fullmatch(n))}
+    encoded = Blob.of_bytes(manifest.encode())
+    return Placed(
+        Member(place, options.label or (earlier.label if earlier else None), manifest, encoded.sha256),
+        {inside(place, name): blob for name, blob in {**release.files, RELEASE: encoded}.items()},
+        frozenset(inside(place, name) for name in stale - manifest.hashes.keys()),
+    )
+
+
+def satisfies(member: Member, options: CheckpointOptions, repo: ModelRepo) -> bool:
+    """Whether a published checkpoint is whole, and already has all that these options would give it."""
+    manifest, files = member.manifest, repo.snapshot.files
+    infos = [(entry, files.get(inside(member.place, entry.path))) for entry in manifest.files]
+    licence = options.license_file and file_sha256(options.license_file)
+    return (
+        all(info and info.size == entry.bytes and info.sha256 in (None, entry.sha256) for entry, info in infos)
+        and options.base_model in (None, manifest.base_model)
+        and (manifest.stored_dtype == options.dtype if options.dtype else manifest.weight_conversion == "none")
+        and options.training_view_sha256 in (None, manifest.source_training_view_sha256)
+        and licence in (None, manifest.hashes.get(LICENSE))
+        and (manifest.checks.compared or not options.compare_to)
+        and all(_is_included(pattern, manifest) for pattern in options.include)
+    )
+
+
+def _is_included(pattern: str, manifest: Manifest) -> bool:
+    return any(matches(name, pattern) or name == Path(pattern).name for name in manifest.hashes)
+
+
+def _has_same_weights(release: Release, place: str, repo: ModelRepo) -> bool | None:
+    """None if the place holds no weights."""
+    ours = {entry.path: entry.sha256 for entry in release.manifest.weights}
+    if earlier := repo.members.get(place):
+        return ours == {entry.path: entry.sha256 for entry in earlier.manifest.weights}
+    theirs = [name for name in repo.names_in(place) if LOADABLE.fullmatch(name) and not name.endswith(".json")]
+    if not theirs:
+        return None
+    return all(name in ours and repo.snapshot.holds(inside(place, name), release.files[name]) for name in theirs)
+
+
+def _with_files_of(earlier: Manifest, manifest: Manifest, names: set[str]) -> Manifest:
+    """A file that an earlier push added stays, though this one does not repeat its flag."""
+    kept = [entry for entry in earlier.files if entry.path in names - manifest.hashes.keys()]
+    files = in_manifest_order(manifest.files + kept)
+    return replace(manifest, files=files, optimizer_states_included=holds_optimizer(files))
+
+
+def _with_claims_of(earlier: Manifest, manifest: Manifest) -> Manifest:
+    """What was stated and checked of the same weights still holds."""
+    before = {entry.path: entry for entry in earlier.weights}
+    flags = ("gcs_crc32c_download_verified", "historical_manifest_sha256_checked")
+    files = [
+        replace(entry, **{flag: True for flag in flags if getattr(before[entry.path], flag)})
+        if entry.is_weights
+        else entry
+        for entry in manifest.files
+    ]
+    return replace(
+        manifest,
+        files=files,
+        base_model=manifest.base_model or earlier.base_model,
+        source_training_view_sha256=manifest.source_training_view_sha256 or earlier.source_training_view_sha256,
+        verification=manifest.checks._replace(compared=manifest.checks.compared or earlier.checks.compared).sentence(),
+    )

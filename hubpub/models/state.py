@@ -1,0 +1,81 @@
+"""The checkpoints that a model repo holds, learned from its manifests and never from its weights."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from hubpub.errors import InputError
+from hubpub.models.manifests.collection import ARTIFACT_TYPE, COLLECTION, PLACE, ROOT, Collection, Member, inside
+from hubpub.models.manifests.release import FORMAT, RELEASE, BrokenManifest, Manifest
+from hubpub.runtime import cache
+from hubpub.runtime.parallel import ordered_map
+from hubpub.targets.base import Snapshot
+
+
+@dataclass(frozen=True)
+class ModelRepo:
+    snapshot: Snapshot
+    members: Mapping[str, Member]
+    # The `tree_sha256` that MANIFEST.json gives for each place.
+    recorded: Mapping[str, str]
+    has_foreign_collection: bool
+
+    @property
+    def is_collection(self) -> bool:
+        return bool(self.recorded or self.members.keys() - {ROOT})
+
+    def names_in(self, place: str) -> list[str]:
+        prefix = inside(place, "")
+        return [path.removeprefix(prefix) for path in self.snapshot.files if path.startswith(prefix)]
+
+    def check_collection(self, rewritten: set[str]) -> None:
+        """Writing the collection's files anew must not vouch for a checkpoint that someone has altered."""
+        if self.has_foreign_collection:
+            raise InputError(f"{COLLECTION} in the target was not written by hubpub. Use another repo, or remove it.")
+        for place in sorted(self.recorded.keys() - rewritten):
+            member = self.members.get(place)
+            if member.manifest.tree_sha256 != self.recorded[place] if member else self.names_in(place):
+                raise InputError(
+                    f"{inside(place, RELEASE)} in the target is missing or does not agree with {COLLECTION}. "
+                    "Push that checkpoint again with --replace, or delete its folder."
+                )
+
+
+def read_repo(snapshot: Snapshot) -> ModelRepo:
+    collection = _read_collection(snapshot)
+    entries = {entry.relative_path: entry for entry in collection.checkpoints} if collection else {}
+    places = [path.removesuffix(RELEASE).rstrip("/") for path in snapshot.files if path.rpartition("/")[2] == RELEASE]
+    places = [place for place in places if place == ROOT or PLACE.fullmatch(place)]
+    contents = ordered_map(lambda place: read_small(snapshot, inside(place, RELEASE)), places)
+    members = {}
+    for place, content in zip(places, contents, strict=True):
+        try:
+            manifest = Manifest.parse(content, f"{inside(place, RELEASE)} in the target")
+        except BrokenManifest:
+            continue
+        if manifest.format == FORMAT:
+            label = entries[place].label if place in entries else None
+            members[place] = Member(place, label, manifest, hashlib.sha256(content).hexdigest())
+    recorded = {place: entry.tree_sha256 for place, entry in entries.items()}
+    return ModelRepo(snapshot, members, recorded, COLLECTION in snapshot.files and collection is None)
+
+
+def read_small(snapshot: Snapshot, path: str) -> bytes:
+    """Remembered by content, or a large collection would cost a request a checkpoint at every push."""
+    blob_id = snapshot.files[path].git_blob_id
+    if blob_id is None:
+        return snapshot.read(path)
+    content = cache.recall(f"blob {blob_id}", blob_id, bytes)
+    if content is None:
+        content = snapshot.read(path)
+        cache.remember(f"blob {blob_id}", blob_id, content)
+    return content
+
+
+def _read_collection(snapshot: Snapshot) -> Collection | None:
+    if COLLECTION not in snapshot.files:
+        return None
+    content = snapshot.read(COLLECTION)
+    if ARTIFACT_TYPE.encode() not in content:
+        return None
+    return Collection.parse(content, f"{COLLECTION} in the target")

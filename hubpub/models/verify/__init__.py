@@ -1,0 +1,1 @@
+"""Check a published model repo against its manifests."""

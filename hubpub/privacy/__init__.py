@@ -1,0 +1,1 @@
+"""What must not be published: secrets and local paths."""

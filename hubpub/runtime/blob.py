@@ -1,0 +1,26 @@
+"""A file's content with its hash."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+
+@dataclass(frozen=True)
+class Blob:
+    """The content of one file, with the hash that it must have when it arrives."""
+
+    content: bytes | Path
+    size: int
+    sha256: str
+    # True for a file in our scratch space, which a folder target may link rather than copy.
+    ours: bool = False
+
+    @classmethod
+    def of_bytes(cls, content: bytes) -> Self:
+        return cls(content, len(content), hashlib.sha256(content).hexdigest())
+
+    @classmethod
+    def of_file(cls, path: Path, *, ours: bool = False) -> Self:
+        with path.open("rb") as file:
+            return cls(path, path.stat().st_size, hashlib.file_digest(file, "sha256").hexdigest(), ours)

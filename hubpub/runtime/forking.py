@@ -1,0 +1,75 @@
+"""Work that holds the GIL, such as drawing, done in child processes while the parent goes on.
+
+Forking is safe only in a process whose threads we know, so the program allows it, and a library call never forks.
+"""
+
+import os
+import pickle
+import signal
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import BinaryIO, NoReturn, TypeVar
+
+from hubpub.runtime.parallel import allowed_cores
+
+T = TypeVar("T")
+_MOST_CHILDREN = 4
+_is_allowed = False
+
+
+def allow() -> None:
+    global _is_allowed
+    _is_allowed = sys.platform == "linux"
+    if _is_allowed:
+        # A launcher may have left this ignored, and then no child can be waited for.
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+
+
+@contextmanager
+def started(jobs: Sequence[Callable[[], T]]) -> Iterator[Callable[[], list[T]]]:
+    """Start the jobs, and yield a function that waits for their results. What no child did, that function does."""
+    children = min(len(jobs), allowed_cores(), _MOST_CHILDREN) if _is_allowed and allowed_cores() > 1 else 0
+    with ExitStack() as stack:
+        pipes = [stack.enter_context(_child(jobs[number::children])) for number in range(children)]
+        yield lambda: [_result(job, pipes[number % children] if pipes else None) for number, job in enumerate(jobs)]
+
+
+def _result(job: Callable[[], T], pipe: BinaryIO | None) -> T:
+    try:
+        return pickle.load(pipe) if pipe else job()
+    except (EOFError, pickle.UnpicklingError):
+        # The child failed. If the job is at fault, it fails here too, with its traceback.
+        return job()
+
+
+@contextmanager
+def _child(jobs: Sequence[Callable[[], T]]) -> Iterator[BinaryIO | None]:
+    reading, writing = os.pipe()
+    try:
+        process = os.fork()
+    except OSError:
+        process = None
+    if process == 0:
+        _serve(jobs, writing)
+    os.close(writing)
+    try:
+        with os.fdopen(reading, "rb") as pipe:
+            yield pipe
+    finally:
+        if process:
+            os.kill(process, signal.SIGKILL)
+            os.waitpid(process, 0)
+
+
+def _serve(jobs: Sequence[Callable[[], T]], writing: int) -> NoReturn:
+    try:
+        # A lock must end with the parent, and an inherited descriptor would keep it.
+        os.closerange(3, writing)
+        os.closerange(writing + 1, os.sysconf("SC_OPEN_MAX"))
+        with os.fdopen(writing, "wb") as pipe:
+            for job in jobs:
+                pickle.dump(job(), pipe)
+                pipe.flush()
+    finally:
+        os._exit(0)

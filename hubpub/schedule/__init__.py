@@ -1,1 +1,0 @@
-"""The scheduled job: its config, one pass over it, and the files that start it."""

@@ -1,0 +1,1 @@
+"""Find and read what trainers leave on disk: logs and checkpoints."""

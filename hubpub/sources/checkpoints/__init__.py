@@ -1,0 +1,1 @@
+"""Find checkpoints, and tell whether they are complete."""

@@ -1,0 +1,37 @@
+"""Whether a trainer is deleting a checkpoint. That goes a file at a time, and what is left may look whole."""
+
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from hubpub.sources.checkpoints.checkpoint import STEP_FOLDER, Checkpoint
+
+_SLOWEST_DELETION_SECONDS = 600
+_PAUSE_SECONDS = 1
+_CLOCK_SLACK_SECONDS = 0.1
+
+
+def lost_files_lately(checkpoint: Checkpoint) -> bool:
+    return time.time() - _last_deletion(checkpoint) < _SLOWEST_DELETION_SECONDS
+
+
+def is_losing_files(checkpoint: Checkpoint) -> bool:
+    """If a file went a moment ago, this waits a moment to see whether more follow."""
+    deleted = _last_deletion(checkpoint)
+    if (left := deleted + _PAUSE_SECONDS - time.time()) <= 0:
+        return False
+    time.sleep(min(left, _PAUSE_SECONDS))
+    return _last_deletion(checkpoint) != deleted
+
+
+def _last_deletion(checkpoint: Checkpoint) -> float:
+    """A folder that changed after every file in it has lost one. 0 if there is no such sign."""
+    if checkpoint.mirror or not STEP_FOLDER.fullmatch(checkpoint.home.name):
+        return 0.0
+    folders_changed = files_changed = 0.0
+    for folder, _, names in os.walk(checkpoint.home):
+        with suppress(OSError):
+            folders_changed = max(folders_changed, Path(folder).stat().st_mtime)
+            files_changed = max([files_changed, *(Path(folder, name).lstat().st_ctime for name in names)])
+    return folders_changed if folders_changed > files_changed + _CLOCK_SLACK_SECONDS else 0.0

@@ -1,0 +1,41 @@
+"""Look into source folders, which a live trainer may delete at any moment."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from hubpub.errors import InputError
+from hubpub.formats.text import read_json, readable
+
+
+def names_in(folder: Path) -> list[str]:
+    with readable(folder):
+        try:
+            return sorted(entry.name for entry in folder.iterdir())
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+
+
+def subfolders(folder: Path) -> list[Path]:
+    """The visible folders inside, links included, but for those that this user may not enter."""
+    paths = (folder / name for name in names_in(folder) if not name.startswith("."))
+    return [path for path in paths if os.access(path, os.R_OK | os.X_OK) and path.is_dir()]
+
+
+def files_under(folder: Path, depth: int = 4) -> Iterator[str]:
+    """Relative paths, with broken links so that they are reported, and without hidden folders."""
+    inner = subfolders(folder)
+    yield from (name for name in names_in(folder) if not os.path.isdir(folder / name))  # noqa: PTH112 (never raises)
+    for child in inner if depth else ():
+        if not folder.resolve().is_relative_to(child.resolve()):
+            yield from (f"{child.name}/{name}" for name in files_under(child, depth - 1))
+
+
+def json_object(path: Path) -> dict[str, Any]:
+    """For hints only: empty if the file is absent, broken or no object."""
+    try:
+        value = read_json(path)
+    except InputError:
+        return {}
+    return value if isinstance(value, dict) else {}

@@ -1,0 +1,91 @@
+"""Tell a run that its trainer is in the middle of writing from one that is broken."""
+
+import json
+import os
+import re
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from hubpub.dataset.updates.appended import DifferentRun, ShrunkRun
+from hubpub.errors import InputError
+from hubpub.formats import parquet
+from hubpub.run import Source
+
+# A file that has been left like this for so long is not being written.
+QUIET_SECONDS = 600
+# Files that are written whole. A log is only appended to, which mends no bad line in it.
+_DOCUMENTS = (".json", ".parquet")
+_WORDS = ("true", "false", "null", "NaN", "Infinity", "-Infinity")
+
+
+class Watch:
+    """A source's files as they were before it was read."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._before = {path: _status(path) for path in source.files}
+
+    def why_not_yet(self) -> str | None:
+        """An empty lineage.json reads as absent, and the run would be published under the wrong id."""
+        for path, status in self._before.items():
+            if path.name == "lineage.json" and status and not status.st_size and _is_fresh(path):
+                return f"{path} is half-written"
+        return None
+
+    def excuse_for(self, error: InputError) -> str | None:
+        """Why a later pass may not meet this error, if there is a reason to think so."""
+        if isinstance(error, ShrunkRun) and any(map(_is_fresh, (self._source.path, *self._before))):
+            return "its log has fewer rows than are published, as if it is being written again; those rows stay"
+        for path, before in self._before.items():
+            now, is_blamed = _status(path), str(path) in str(error)
+            if now is None and (is_blamed or isinstance(error.__cause__, FileNotFoundError)):
+                return f"{path} was deleted while the run was read"
+            if now is None or not is_blamed or isinstance(error, DifferentRun):
+                continue
+            if _is_fresh(path) and _is_cut(path):
+                return f"{path} is half-written"
+            if _was_rewritten(path, before):
+                return f"{path} changed while it was read"
+        return None
+
+
+def _status(path: Path) -> os.stat_result | None:
+    with suppress(OSError):
+        return path.stat()
+    return None
+
+
+def _is_fresh(path: Path) -> bool:
+    status = _status(path)
+    return status is not None and time.time() - status.st_mtime < QUIET_SECONDS
+
+
+def _was_rewritten(path: Path, before: os.stat_result | None) -> bool:
+    now = _status(path)
+    if before is None or now is None or now.st_ino != before.st_ino:
+        return True
+    if path.suffix not in _DOCUMENTS and now.st_size > before.st_size:
+        return False
+    return (now.st_size, now.st_mtime_ns) != (before.st_size, before.st_mtime_ns)
+
+
+def _is_cut(path: Path) -> bool:
+    with suppress(OSError, InputError), path.open("rb") as file:
+        if path.suffix == ".json":
+            return _is_start_of_json(file.read().decode(errors="replace").rstrip("\0\r\n\t "))
+        if path.suffix == ".parquet" and parquet.MAGIC.startswith(file.read(len(parquet.MAGIC))):
+            return parquet.is_cut(path)
+    return False
+
+
+def _is_start_of_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except json.JSONDecodeError as error:
+        rest = text[error.pos :]
+        is_cut_value = any(word.startswith(rest) for word in _WORDS) or re.fullmatch(r"[.eE+-]+|u[\da-fA-F]{0,4}", rest)
+        return error.msg.startswith("Unterminated") or bool(is_cut_value)
+    except (ValueError, RecursionError):
+        pass
+    return False

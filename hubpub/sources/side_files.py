@@ -1,0 +1,70 @@
+"""The JSON files beside a run's logs, which count whichever trainer wrote the logs."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from msgspec import structs
+
+from hubpub.errors import InputError
+from hubpub.formats.text import read_json
+from hubpub.run import Lineage, Row, Run
+from hubpub.runtime.ordering import natural_order
+
+_LINEAGE, _SUMMARY, _REWARD_STATE = "lineage.json", "run_summary.json", "reward_state.json"
+
+
+def find(folder: Path) -> list[Path]:
+    in_checkpoints = sorted(folder.glob(f"checkpoint-*/{_REWARD_STATE}"), key=natural_order, reverse=True)
+    reward_states = [path for path in (folder / _REWARD_STATE, *in_checkpoints) if path.is_file()]
+    return [folder / name for name in (_LINEAGE, _SUMMARY) if (folder / name).is_file()] + reward_states[:1]
+
+
+def add_to(run: Run, side_files: list[Path]) -> Run:
+    """What the files declare wins over what a reader worked out."""
+    paths = {path.name: path for path in side_files}
+    content = {name: read_object(path) for name, path in paths.items()}
+    lineage, summary = content.get(_LINEAGE, {}), content.get(_SUMMARY, {})
+    facts = {**summary, **lineage}
+    models = (facts[key] for key in ("source_model", "base_model") if type(facts.get(key)) is str)
+    return replace(
+        run,
+        lineage=_lineage(lineage, paths[_LINEAGE], run.lineage) if lineage else run.lineage,
+        source_model=next(filter(None, map(model_name, models)), run.source_model),
+        summary={**run.summary, **summary},
+        reward_state=content.get(_REWARD_STATE) or None,
+    )
+
+
+def read_object(path: Path) -> Row:
+    """Empty for a file that has been rotated away or not yet written."""
+    if not path.is_file() or not path.stat().st_size:
+        return {}
+    content = read_json(path)
+    if not isinstance(content, dict):
+        raise InputError(f"{path}: it is not a JSON object. Mend or remove the file.")
+    return content
+
+
+def model_name(logged: object) -> str | None:
+    """A Hub id as it is. Of a local path only the model's name is kept, or the id that a cache's layout shows."""
+    if not isinstance(logged, str) or logged in ("", "None"):
+        return None
+    path = logged.replace("\\", "/").rstrip("/").encode(errors="replace").decode()
+    if re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", path):
+        return path
+    cached = re.search(r"models--([\w.-]+?)--([\w.-]+)|modelscope/hub/(?:models/)?([\w.-]+)/([\w.-]+)$", path)
+    return "/".join(filter(None, cached.groups())) if cached else path.rpartition("/")[2].strip(".~") or None
+
+
+def _lineage(facts: Row, path: Path, worked_out: Lineage) -> Lineage:
+    checkpoint = facts.get("resume_from_checkpoint") or facts.get("resume_checkpoint") or ""
+    step_in_name = re.search(r"(?:checkpoint-|step_?)(\d+)/?$", str(checkpoint))
+    steps = (facts.get(key) for key in ("resume_step", "resumed_from_step", "resume_global_step", "parent_step"))
+    step = next((step for step in steps if step is not None), step_in_name and step_in_name[1])
+    try:
+        declared = Lineage.from_logged({**facts, "resume_step": step})
+    except ValueError as error:
+        raise InputError(f"{path}: {error}. Mend the file.") from None
+    said = {name: value for name, value in structs.asdict(declared).items() if value is not None}
+    return structs.replace(worked_out, **said)

@@ -1,0 +1,1 @@
+"""Experiment trackers, whose files any trainer may write."""

@@ -1,0 +1,170 @@
+"""One table as the PATH: JSONL, a JSON array, Parquet or CSV, such as a W&B export."""
+
+import re
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from hubpub.errors import InputError
+from hubpub.formats import jsonl, parquet
+from hubpub.formats.csv import rows as csv_rows
+from hubpub.formats.text import read_json, readable
+from hubpub.metrics import step_columns
+from hubpub.run import JsonLines, Log, Logged, Reading, Row, Rows, Run
+from hubpub.sources.claims import Kind, RunFiles, head, unzipped_name
+from hubpub.wording import some
+
+FORMAT = "table"
+LOOKS_FOR = "a JSONL, JSON, Parquet or CSV table, if the file itself is the PATH"
+KINDS = (Kind.TABLE,)
+_SUFFIXES = (".jsonl", ".ndjson", ".json", ".parquet", ".csv", ".tsv")
+_SAMPLED_ROWS = 200
+_RUN_LIST_COLUMNS = {"State", "Created", "Runtime", "End Time", "Sweep", "Hostname", "Notes", "Tags"}
+_CHART_COLUMN = re.compile(r"(.+) - .+__MIN")
+_FOREIGN_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x80\x02", b"\x80\x04", b"\x80\x05")
+
+
+def recognise(path: Path, is_named: bool) -> Kind | None:
+    return Kind.TABLE if is_named or unzipped_name(path).lower().endswith(_SUFFIXES) else None
+
+
+def assume(path: Path) -> Kind:
+    return Kind.TABLE
+
+
+def inputs(files: RunFiles) -> list[Path]:
+    return files.of(*KINDS)
+
+
+def read(files: RunFiles, reading: Reading) -> Run:
+    metrics: dict[Path, Log] = {}
+    generations: list[Log] = []
+    for path in files.of(Kind.TABLE):
+        is_json_lines, rows = _rows(path, reading)
+        sample = [logged.row for logged in islice(rows(), _SAMPLED_ROWS)]
+        if not sample:
+            continue
+        holds_generations = _holds_generations(path, sample)
+        if not holds_generations and not reading.step_column:
+            _check_no_run_list(path, sample)
+        rename = _step_rename(path, sample, reading, needs_step=not holds_generations)
+        log = JsonLines(path, rename) if is_json_lines else partial(_renamed, rows, rename)
+        if holds_generations:
+            generations.append(log)
+        else:
+            metrics[path] = log
+            _note_several_runs(path, sample, reading)
+    if len(metrics) > 1:
+        raise InputError(
+            f"{some(metrics)} are all tables of metrics, and their folder makes them one run, {files.name}. "
+            "Push them one at a time, each with a --run-id."
+        )
+    return Run(metrics=list(metrics.values()), generations=generations)
+
+
+def _rows(path: Path, reading: Reading) -> tuple[bool, Rows]:
+    """Whether the file is JSONL, and its rows. The content decides, as names mislead."""
+    with readable(path), path.open("rb") as file:
+        magic = file.read(4)
+    start, suffix = head(path), Path(unzipped_name(path)).suffix.lower()
+    if magic == parquet.MAGIC or suffix == ".parquet":
+        return False, lambda: (Logged(row, path, number) for number, row in enumerate(parquet.rows(path), 1))
+    if magic.startswith(_FOREIGN_STARTS):
+        raise InputError(f"{path}: it is a workbook, an archive or a pickle. Save the table as CSV, JSONL or Parquet.")
+    if _is_json_document(start, suffix):
+        records = _records(read_json(path), path, reading)
+        return False, partial(_record_rows, records, path, reading)
+    if start.startswith(b"{") or suffix in (".jsonl", ".ndjson", ".json"):
+        return True, partial(jsonl.rows, path, reading)
+    return False, csv_rows.reader(path, reading)
+
+
+def _is_json_document(start: bytes, suffix: str) -> bool:
+    line, _, rest = start.partition(b"\n")
+    if start.startswith(b"["):
+        return bool(re.match(rb"\[\s*[{\]]", start)) or suffix == ".json"
+    if not start.startswith(b"{") or suffix in (".jsonl", ".ndjson"):
+        return False
+    return line.strip() == b"{" or (suffix == ".json" and not rest.lstrip().startswith(b"{"))
+
+
+def _records(document: Any, path: Path, reading: Reading) -> list[Any]:
+    """An array of rows, or the objects that W&B and pandas wrap one in."""
+    if isinstance(document, list):
+        return document
+    columns, data = document.get("columns"), document.get("data")
+    is_split = isinstance(columns, list) and isinstance(data, list)
+    if is_split and all(type(row) is list and len(row) == len(columns) for row in data):
+        return [dict(zip(map(str, columns), row, strict=True)) for row in data]
+    values = list(document.values())
+    if step_columns.step_column(document, reading.step_column):
+        if all(type(value) is dict for value in values):
+            labels = dict.fromkeys(label for column in values for label in column)
+            return [{name: column.get(label) for name, column in document.items()} for label in labels]
+        if all(type(value) is list and len(value) == len(values[0]) for value in values):
+            return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
+        return [document]
+    arrays = [key for key, value in document.items() if type(value) is list and value and type(value[0]) is dict]
+    if len(arrays) != 1:
+        raise InputError(f"{path}: it is a JSON object, and no table. Save the rows as an array of objects.")
+    if len(document) > 1:
+        reading.note(f"{path}: only the rows under `{arrays[0]}` are published.")
+    return document[arrays[0]]
+
+
+def _record_rows(records: list[Any], path: Path, reading: Reading) -> Iterator[Logged]:
+    for number, record in enumerate(records, 1):
+        if type(record) is dict and not jsonl.is_too_deep(record):
+            yield Logged(record, path, number)
+        elif reading.skip_bad_lines:
+            reading.skipped.setdefault(path, set()).add(number)
+        else:
+            raise InputError(
+                f"{path}: item {number} is not a JSON object of at most {jsonl.MAX_DEPTH} levels. "
+                "Mend it, or leave it out with --skip-bad-lines."
+            )
+
+
+def _holds_generations(path: Path, sample: list[Row]) -> bool:
+    name = unzipped_name(path).lower()
+    if name.partition(".")[0] in ("metrics", "generations", "all_generations"):
+        return "generations" in name
+    texts = {key for row in sample for key, value in row.items() if isinstance(value, str | list) and value}
+    return any(map(csv_rows.TEXT_COLUMN.fullmatch, texts))
+
+
+def _check_no_run_list(path: Path, sample: list[Row]) -> None:
+    """W&B's other export has a row for each run, often with its last step, its host and its paths."""
+    columns = set().union(*sample)
+    if len({str(row.get("Name")) for row in sample}) > 1 and len(columns & _RUN_LIST_COLUMNS) > 1:
+        raise InputError(
+            f"{path} is W&B's list of runs, with a row for each run and not for each step. "
+            "Export a chart or the history of one run instead."
+        )
+
+
+def _note_several_runs(path: Path, sample: list[Row], reading: Reading) -> None:
+    """A W&B chart is exported with a `<run> - <metric>` column for each run in it."""
+    charted = (_CHART_COLUMN.fullmatch(key) for row in sample for key in row)
+    runs = dict.fromkeys(match[1] for match in charted if match)
+    if len(runs) > 1:
+        reading.note(
+            f"{path} has columns of {len(runs)} W&B runs ({some(runs)}), and is published as one. "
+            "Export them one at a time to keep them apart, or choose the one to plot with --reward-column."
+        )
+
+
+def _step_rename(path: Path, sample: list[Row], reading: Reading, *, needs_step: bool) -> dict[str, str]:
+    columns = dict.fromkeys(key for row in sample for key, value in row.items() if value is not None)
+    column = step_columns.step_column(columns, reading.step_column)
+    if column is None and (needs_step or reading.step_column):
+        wanted = f"`{reading.step_column}`" if reading.step_column else f"step column ({step_columns.LISTED})"
+        raise InputError(f"{path} has no {wanted}. Name one of its columns with --step-column: {some(columns, 12)}.")
+    return {} if reading.step_column or column in (None, "global_step", "step") else {str(column): "global_step"}
+
+
+def _renamed(rows: Rows, rename: dict[str, str]) -> Iterator[Logged]:
+    for logged in rows():
+        yield logged._replace(row={rename.get(key, key): value for key, value in logged.row.items()})

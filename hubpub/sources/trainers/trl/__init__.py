@@ -1,0 +1,1 @@
+"""TRL and the transformers Trainer."""

@@ -1,0 +1,88 @@
+"""Tell train from eval completions, which TRL and ms-swift log unmarked.
+
+Both keep the last batch's worth of completions in one buffer, which an eval fills from the end, and write it out at
+every log call. The metrics of that step show whether there was an eval, and how many rows it pushed in.
+"""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+
+from hubpub.run import Row
+from hubpub.sources.trainers.trl.trainer_log import is_training_row
+
+_EVAL_SIGN = re.compile(r"eval_reward|eval_(.*_)?(loss|runtime)$")
+
+
+def rows_by_step(rows: Iterable[Row]) -> dict[int, list[Row]]:
+    """The metrics of the last attempt at each step, as that is the one whose completions remain."""
+    by_step: dict[int, list[Row]] = {}
+    for row in rows:
+        earlier = by_step.setdefault(row["global_step"], [])
+        if is_training_row(row) and any(map(is_training_row, earlier)):
+            earlier.clear()
+        earlier.append(row)
+    return by_step
+
+
+def evals_in(metrics: Iterable[Row]) -> list[Row]:
+    """Without a callback's own `eval_` scores, for which the trainer generates nothing."""
+    return [row for row in metrics if row["mode"] == "eval" and any(map(_EVAL_SIGN.match, row))]
+
+
+def has_means(batch: Sequence[Row], metrics: Row) -> bool:
+    """Whether these completions alone give every reward mean of that row. One term may agree by chance."""
+    prefix = "eval_" if metrics["mode"] == "eval" else ""
+    compared = False
+    for term in (key for key in batch[0] if key.startswith("rewards/")):
+        logged = metrics.get(f"{prefix}{term}/mean", metrics.get(prefix + term))
+        scores = [row[term] for row in batch if is_score(row.get(term))]
+        if is_score(logged):
+            if not scores or not math.isclose(sum(scores) / len(scores), logged or 0, rel_tol=1e-5, abs_tol=1e-5):
+                return False
+            compared = True
+    return compared
+
+
+def is_score(value: object) -> bool:
+    return isinstance(value, int | float) and value == value
+
+
+def rewards_vary(batch: Sequence[Row]) -> bool:
+    """If they do not, as when all are 0, equal means prove nothing."""
+    terms = [key for key in batch[0] if key.startswith("rewards/")]
+    return any(len({row[term] for row in batch if is_score(row.get(term))}) > 1 for term in terms)
+
+
+def modes_after_eval(batch: Sequence[Row], evals: Sequence[Row], arguments: Row) -> list[str]:
+    """A mode for each row of a buffer that was written after these evals."""
+    group_size = arguments.get("num_generations_eval") or arguments.get("num_generations")
+    is_stated = type(group_size) is int
+    groups = [len(list(rows)) for _, rows in groupby(batch, lambda row: row.get("prompt"))]
+    expected = _eval_prompts(evals) * (group_size if type(group_size) is int else groups[-1])
+    if expected >= len(batch):
+        return ["eval"] * len(batch)
+
+    sizes = [expected] if expected else []
+    sizes += [sum(groups[start:]) for start in range(len(groups)) if sum(groups[start:]) > expected]
+    matching = [size for size in sizes if len(evals) == 1 and has_means(batch[-size:], evals[0])]
+    is_measured = bool(matching) and (matching[0] == expected or rewards_vary(batch[-matching[0] :]))
+    size = matching[0] if is_measured else expected
+    if not is_measured and not (is_stated and expected and len(evals) > 1):
+        return ["unknown"] * (len(batch) - size) + ["eval"] * size
+    # An eval prompt further up may be padding from another device, or left from the eval before.
+    eval_prompts = [row.get("prompt") for row in batch[-size:]]
+    return ["unknown" if row.get("prompt") in eval_prompts else "train" for row in batch[:-size]] + ["eval"] * size
+
+
+def _eval_prompts(evals: Sequence[Row]) -> int:
+    """The size of the eval sets is not logged, but their duration and their speed are. 0 if they are not."""
+    total = 0
+    for row in evals:
+        speed_key = next((key for key in row if key.endswith("_samples_per_second")), "")
+        speed, seconds = row.get(speed_key), row.get(speed_key.replace("samples_per_second", "runtime"))
+        if not isinstance(speed, int | float) or not isinstance(seconds, int | float) or not speed * seconds < math.inf:
+            return 0
+        total += max(1, round(speed * seconds))
+    return total

@@ -1,0 +1,91 @@
+"""TRL's `completions/completions_<step>.parquet`, with a mode and a total reward for each row."""
+
+import re
+from collections.abc import Iterator
+from itertools import count, groupby
+from operator import itemgetter
+from pathlib import Path
+
+from hubpub.formats import parquet
+from hubpub.formats.text import readable
+from hubpub.run import Logged, Reading, Row
+from hubpub.sources.trainers.trl import completion_modes as modes
+from hubpub.sources.trainers.trl.reward_terms import RewardTerms
+from hubpub.sources.trainers.trl.trainer_log import TrainerLog, is_training_row
+
+NAME = re.compile(r"completions_([0-9]+)\.parquet")
+
+
+def step_of(path: Path) -> int | None:
+    match = NAME.fullmatch(path.name)
+    return int(match[1]) if match else None
+
+
+def modified(path: Path) -> int:
+    with readable(path):
+        return path.stat().st_mtime_ns
+
+
+def rows(files: dict[Path, int], log: TrainerLog, reading: Reading, *, may_be_live: bool) -> Iterator[Logged]:
+    """`files` gives each file's time of change from before the log was read."""
+    metrics = modes.rows_by_step(logged.row for logged in log.rows)
+    terms = RewardTerms.named_in((logged.row for logged in log.rows), reading)
+    latest_step = log.rows[-1].row["global_step"] if log.rows else None
+    last_path = next(reversed(files))
+    for path, modified_before in files.items():
+        # After a restart in the same folder, the file being written is not the one with the highest step.
+        file_rows = _read(path, may_be_live and (path == last_path or step_of(path) == latest_step), reading)
+        numbers = count(1)
+        for step, group in groupby(file_rows, itemgetter("step")):
+            at_step = metrics.get(step, []) if type(step) is int else []
+            arguments = log.arguments_at(step) if type(step) is int else {}
+            batch = terms.apply(list(group), arguments, has_metrics=bool(at_step))
+            # A script's `evaluate()` after training is in no checkpoint, and only events would show it.
+            may_hide_eval = path == last_path and not any(row.get("timestamp_utc") for row in at_step)
+            labels = _modes(batch, at_step, arguments, is_latest=step == latest_step, may_hide_eval=may_hide_eval)
+            if modified(path) != modified_before:
+                labels = ["unknown"] * len(batch)
+            if not arguments and set(labels) == {"train"}:
+                _check_weights(batch, at_step, reading)
+            for row, mode in zip(batch, labels, strict=True):
+                yield Logged({**row, "mode": mode}, path, next(numbers))
+
+
+def _read(path: Path, may_be_growing: bool, reading: Reading) -> list[Row]:
+    try:
+        named_step = {"step": step_of(path)}
+        return [named_step | row for row in parquet.rows(path)]
+    except parquet.BrokenParquet:
+        if may_be_growing and parquet.is_cut(path):
+            reading.note(f"{path} is half-written, and is left for the next push.")
+        elif reading.skip_bad_lines:
+            reading.skipped.setdefault(path, set()).add(1)
+            reading.note(f"{path} is broken, and all of it is left out.")
+        else:
+            raise
+        return []
+
+
+def _modes(batch: list[Row], metrics: list[Row], arguments: Row, *, is_latest: bool, may_hide_eval: bool) -> list[str]:
+    evals = modes.evals_in(metrics)
+    training = next(filter(is_training_row, metrics), None)
+    is_train_batch = training is not None and modes.has_means(batch, training) and modes.rewards_vary(batch)
+    if evals and is_latest and is_train_batch and not modes.has_means(batch, evals[-1]):
+        # An eval logs its metrics before it writes its completions, and may not have got that far.
+        return ["unknown"] * len(batch)
+    if evals:
+        return modes.modes_after_eval(batch, evals, arguments)
+    is_train = bool(metrics) and (is_train_batch or not is_latest or not may_hide_eval)
+    return ["train" if is_train else "unknown"] * len(batch)
+
+
+def _check_weights(batch: list[Row], metrics: list[Row], reading: Reading) -> None:
+    training = next(filter(is_training_row, metrics), {})
+    totals = [row["reward"] for row in batch if modes.is_score(row.get("reward"))]
+    if len(totals) == len(batch) and modes.is_score(training.get("reward")) and modes.has_means(batch, training):
+        difference = abs(sum(totals) / len(totals) - training["reward"])
+        if modes.rewards_vary(batch) and difference > 1e-4 * (1 + abs(training["reward"])):
+            reading.note(
+                "The run weighted its rewards, and only TensorBoard events record the weights. "
+                "The derived `reward` of its completions is the plain sum, which differs from the logged mean."
+            )

@@ -1,0 +1,86 @@
+"""TRL and ms-swift log a column for each reward function, under its bare name, and no total."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from hubpub.run import Reading, Row
+from hubpub.sources.trainers.trl.completion_modes import is_score
+
+_TERM_KEY = re.compile(r"(?:eval_)?rewards/(.+?)(?:/mean|/std)?", re.DOTALL)
+_NEVER_TERMS = ("step", "gen_step", "prompt", "messages", "completion")
+_AFTER_TERMS = ("advantage", "advantages")
+_OUR_COLUMNS = ("reward", "mode", "global_step")
+
+
+def weights_in(arguments: Row) -> list[float] | None:
+    weights = arguments.get("reward_weights")
+    return weights if isinstance(weights, list) and weights and all(map(is_score, weights)) else None
+
+
+def rule(all_arguments: Sequence[Row]) -> str:
+    """The sentence for the summary."""
+    weights = list(dict.fromkeys(str(weights_in(arguments) or "1 each") for arguments in all_arguments))
+    used = f"the run's reward weights ({', then '.join(weights)})" if weights else "weights of 1, as none were recorded"
+    return (
+        f"Derived, not logged: the sum of the rewards/ columns with {used}. NaN terms are skipped; all NaN gives NaN."
+    )
+
+
+@dataclass
+class RewardTerms:
+    """Names the reward columns of a run's batches, which must be given in order."""
+
+    # The reward functions that the metrics name.
+    known: set[str]
+    reading: Reading
+    _extras: set[str] = field(default_factory=set)
+
+    @classmethod
+    def named_in(cls, metrics: Iterable[Row], reading: Reading) -> "RewardTerms":
+        keys: set[str] = set().union(*metrics)
+        return cls({match[1] for match in map(_TERM_KEY.fullmatch, keys) if match}, reading)
+
+    def apply(self, batch: list[Row], arguments: Row, *, has_metrics: bool) -> list[Row]:
+        """The rows with `rewards/<name>` and `reward`."""
+        weights = weights_in(arguments)
+        terms = self._terms(batch, len(weights or ()), has_metrics and bool(self.known))
+        if weights and terms and len(weights) != len(terms):
+            self.reading.note("`reward` is left empty where the reward weights do not pair up with the reward columns.")
+            return [self._renamed(row, terms) for row in batch]
+        weighted = list(zip(terms, weights or [1.0] * len(terms), strict=False))
+        return [self._renamed(row, terms) | ({"reward": _total(row, weighted)} if terms else {}) for row in batch]
+
+    def _terms(self, batch: list[Row], weight_count: int, has_metrics: bool) -> list[str]:
+        """Reward columns come first and hold floats. The user's extra columns follow, and may look just the same."""
+        leading: list[str] = []
+        for name in (name for name in batch[0] if name not in _NEVER_TERMS):
+            values = [row.get(name) for row in batch]
+            is_numeric = all(type(value) in (float, int, type(None)) for value in values)
+            if name in _AFTER_TERMS or not (is_numeric if name in self.known else float in map(type, values)):
+                break
+            if is_numeric:
+                leading.append(name)
+        named = [name for name in batch[0] if name in self.known and name not in _NEVER_TERMS]
+        if has_metrics:
+            # Events leave out a function that has returned only None, but its weight still counts.
+            count = max([weight_count, *(index + 1 for index, name in enumerate(leading) if name in self.known)])
+            self._extras.update(leading[count:])
+            return list(dict.fromkeys(leading[:count] + named))
+        guessed = [name for name in leading[: weight_count or None] if name not in self._extras]
+        if unnamed := [name for name in guessed if name not in self.known]:
+            self.reading.note(f"No metrics name the reward functions, so {', '.join(unnamed)} are taken to be rewards.")
+        return list(dict.fromkeys(guessed + named))
+
+    @staticmethod
+    def _renamed(row: Row, terms: list[str]) -> Row:
+        return {
+            f"rewards/{key}" if key in terms else f"extra/{key}" if key in _OUR_COLUMNS else key: value
+            for key, value in row.items()
+        }
+
+
+def _total(row: Row, weighted: list[tuple[str, float]]) -> float:
+    scores = [row[name] * weight for name, weight in weighted if is_score(row.get(name))]
+    return sum(scores) if scores else math.nan

@@ -1,0 +1,57 @@
+"""Undo what the Trainer's TensorBoard callback does to a row: a scalar for each key, under `train/` or `eval/`."""
+
+import re
+from functools import lru_cache
+from itertools import groupby
+from operator import itemgetter
+
+from hubpub.formats import events
+from hubpub.formats.text import object_or_empty
+from hubpub.run import Logged, Reading, Row
+from hubpub.sources.trainers.trl.trainer_state import mode_of
+
+TAGS = re.compile(rb"args/text_summary|train/(epoch|loss|reward)|eval/(loss|runtime)")
+# Where tokens are counted, these follow the epoch. So does a `train_runtime`, if the speed comes right after it.
+_TOKEN_COUNT, _TOKEN_SPEED = "train/num_input_tokens_seen", "train/train_tokens_per_second"
+_ROW_ENDS = ("train/epoch", _TOKEN_COUNT, _TOKEN_SPEED)
+
+
+def rows(launch: events.EventFile, reading: Reading) -> list[Logged]:
+    """The Trainer ends each row with the epoch, which parts the rows of a step and shows a last row to be whole."""
+    found: list[Logged] = []
+    epoch_ends_rows = False
+    for step, group in groupby(launch.scalars(reading), itemgetter(2)):
+        scalars = list(group)
+        epoch_ends_rows = epoch_ends_rows or scalars[-1][0] in _ROW_ENDS
+        row: Row = {}
+        next_tags = [scalar[0] for scalar in scalars[1:]] + [""]
+        for (tag, value, _, wall_time, record), next_tag in zip(scalars, next_tags, strict=True):
+            key = _key(tag)
+            if epoch_ends_rows and "epoch" in row:
+                starts_a_row = tag != _TOKEN_COUNT and _TOKEN_SPEED not in (tag, next_tag)
+            else:
+                starts_a_row = key.startswith("eval_") and ("loss" in row or "reward" in row)
+            if starts_a_row or not row or key in row:
+                row = {"global_step": step, "timestamp_utc": events.timestamp(wall_time)}
+                found.append(Logged(row, launch.path, record))
+            row[key] = value
+    is_whole = bool(found) and epoch_ends_rows and "epoch" in found[-1].row
+    if found and not is_whole and (launch.is_cut or (epoch_ends_rows and launch.is_newest)):
+        found.pop()
+        if not launch.is_cut:
+            launch.note_half_written(reading)
+    for logged in found:
+        logged.row["mode"] = mode_of(logged.row)
+    return found
+
+
+def json_text(launch: events.EventFile, name: str) -> Row:
+    """The training arguments (`args`) or the `model_config`, once the rows have been read."""
+    return object_or_empty(launch.texts.get(f"{name}/text_summary", "{}"))
+
+
+@lru_cache(maxsize=4096)
+def _key(tag: str) -> str:
+    section, _, name = tag.partition("/")
+    key = {"train": name, "eval": f"eval_{name}", "test": f"test_{name}"}.get(section) or tag
+    return tag if key in ("global_step", "mode", "timestamp_utc") else key

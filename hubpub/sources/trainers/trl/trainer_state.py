@@ -1,0 +1,115 @@
+"""The transformers Trainer's `trainer_state.json`: which of a folder's copies count, and their rows."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from hubpub.errors import InputError
+from hubpub.formats.text import read_json, readable
+from hubpub.run import Logged, Reading, Row
+from hubpub.sources.run_names import checkpoint_step
+
+NAME = "trainer_state.json"
+_EVAL_KEY = re.compile(r"eval_|(test|predict)_(loss|runtime)$")
+
+
+@dataclass(frozen=True)
+class State:
+    path: Path
+    modified: int
+    rows: list[Logged]
+    # All but the history.
+    facts: Row
+
+    @property
+    def step(self) -> int:
+        return self.whole_number("global_step") or (self.rows[-1].row["global_step"] if self.rows else 0)
+
+    def whole_number(self, key: str) -> int | None:
+        value = self.facts.get(key)
+        return value if type(value) is int else None
+
+    def extends(self, other: "State") -> bool:
+        # Compared as text, in which NaN equals NaN.
+        pairs = zip(self.rows, other.rows, strict=False)
+        return len(self.rows) >= len(other.rows) and all(a.row == b.row or repr(a.row) == repr(b.row) for a, b in pairs)
+
+
+def mode_of(row: Row) -> str:
+    return "eval" if "loss" not in row and any(map(_EVAL_KEY.match, row)) else "train"
+
+
+def read_states(paths: list[Path], reading: Reading, *, may_be_live: bool) -> list[State]:
+    """The states that no other one contains, oldest first. More than one means a restart from an earlier step."""
+    modified = {path: time for path in paths if (time := _modified(path))}
+    checkpoints = [path for path in modified if checkpoint_step(path.parent) is not None]
+    checkpoints.sort(key=lambda path: checkpoint_step(path.parent) or 0, reverse=True)
+    loaded: dict[Path, State | None] = {}
+    # Each state repeats all before it, so reading every checkpoint's would take quadratic time.
+    for candidates in (
+        checkpoints,
+        sorted(checkpoints, key=modified.__getitem__, reverse=True),
+        *([path] for path in modified if path not in checkpoints),
+    ):
+        for path in candidates:
+            if path not in loaded:
+                loaded[path] = _read(path, modified[path], reading, may_be_live)
+            if loaded[path]:
+                break
+    kept: list[State] = []
+    for state in sorted(filter(None, loaded.values()), key=lambda state: len(state.rows), reverse=True):
+        if not any(longer.extends(state) for longer in kept):
+            kept.append(state)
+    return sorted(kept, key=lambda state: (state.modified, state.step))
+
+
+def all_attempts(states: list[State]) -> list[Logged]:
+    """The first state's rows, then the rows that each later one does not share with those before it."""
+    if len(states) < 2:
+        return states[0].rows if states else []
+    rows: list[Logged] = []
+    seen: set[str] = set()
+    for state in states:
+        texts = [repr(logged.row) for logged in state.rows]
+        shared = next((index for index, text in enumerate(texts) if text not in seen), len(texts))
+        rows += state.rows[shared:]
+        seen.update(texts)
+    return rows
+
+
+def _modified(path: Path) -> int | None:
+    with readable(path):
+        try:
+            return path.stat().st_mtime_ns or 1
+        except FileNotFoundError:
+            return None
+
+
+def _read(path: Path, modified: int, reading: Reading, may_be_live: bool) -> State | None:
+    try:
+        facts = read_json(path)
+    except InputError:
+        if not may_be_live or (path.exists() and not _is_cut(path)):
+            raise
+        reading.note(f"{path} is being written or rotated away, and is left for the next push.")
+        return None
+    history = facts.pop("log_history", None) if isinstance(facts, dict) else None
+    if not isinstance(history, list):
+        raise InputError(f"{path}: it has no `log_history` list, so it is no Trainer state. Mend or remove the file.")
+    rows: list[Logged] = []
+    for number, entry in enumerate(history, 1):
+        if not isinstance(entry, dict):
+            raise InputError(f"{path}: entry {number} of `log_history` is not an object. Mend the file.")
+        # Callbacks append entries of their own, which belong to the step before them.
+        step = entry.pop("step", entry.get("global_step", rows[-1].row["global_step"] if rows else 0))
+        if type(step) not in (int, float) or not float(step).is_integer():
+            raise InputError(f"{path}: the step of entry {number} of `log_history` is no whole number. Mend the file.")
+        rows.append(Logged({"mode": mode_of(entry), **entry, "global_step": int(step)}, path, number))
+    return State(path, modified, rows, facts)
+
+
+def _is_cut(path: Path) -> bool:
+    """The file is indented, so only its very last brace starts a line."""
+    with readable(path):
+        text = path.read_bytes().rstrip(b"\0\r\n ")
+    return not text or (text.startswith(b"{") and (not text.endswith(b"}") or text.endswith((b" }", b"{}"))))

@@ -1,0 +1,107 @@
+"""verl's console output: `step:N - key:value - ...` lines among everything else that a job prints."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from hubpub.formats.text import UnfinishedGzip, utf8_pieces
+from hubpub.run import Logged, Reading, Row
+from hubpub.sources.claims import head
+from hubpub.sources.side_files import model_name
+
+# How far into a file that was merely found, and not named, the first step is looked for.
+_SEARCHED_BYTES = 16 * 2**20
+# Progress bars redraw themselves without ever ending their line.
+_LONGEST_LINE_BYTES = 4 * 2**20
+_STEP_LINE = re.compile(rb"step:[0-9]+(?: - [^\n]{0,500}?)? - [A-Za-z][\w.-]*/[^\n]{1,200}?:[-0-9ni]")
+_SECTION = re.compile(r"[A-Za-z][\w.-]*/")
+_COLOUR = re.compile(r"(?:\x1b|\\x1b|#033|\^\[)\[[0-9;?]*[A-Za-z]")
+_STEP = re.compile(r"(?<![\w/])step:([0-9]{1,18})(?= - )")
+_PAIR = re.compile(
+    r" - (?P<key>(?:[^ ]| (?!- )){1,300}?):(?P<call>(?:np\.\w+|tensor|array)\()?"
+    r"(?P<value>[-+]?(?:(?:[0-9]{1,400}(?:\.[0-9]*)?|\.[0-9]+)(?:e[-+]?[0-9]+)?|nan|inf)|(?:np\.)?(?:True|False)_?)"
+    r"(?(call)[^()]*\))(?=$|[\sA-Z(\[])"
+)
+_MODEL = re.compile(
+    rb"actor_rollout_ref\.model\.path=['\"]?([^\s'\",]+)|'actor_rollout_ref':.*?'model': \{.*?'path': '([^'\n]+)'",
+    re.DOTALL,
+)
+_EXPERIMENT = re.compile(rb"""(?:trainer\.experiment_name=|'experiment_name': )['"]?([^\s'",$]+)""")
+
+
+def is_console_log(path: Path, *, search_all: bool) -> bool:
+    searched, tail = 0, b""
+    try:
+        for piece in utf8_pieces(path):
+            if _STEP_LINE.search(tail + piece):
+                return True
+            searched, tail = searched + len(piece), piece[-500:]
+            if searched > _SEARCHED_BYTES and not search_all:
+                break
+    except UnfinishedGzip:
+        pass
+    return False
+
+
+def source_model(path: Path) -> str | None:
+    """From the command or the config that verl prints as it starts."""
+    start = head(path, 2**18)
+    match = _MODEL.search(start) if start.count(b"'model': {") < 100 else None
+    return model_name((match[1] or match[2]).decode(errors="replace")) if match else None
+
+
+def experiment(path: Path) -> str | None:
+    """From the same start-up output."""
+    match = _EXPERIMENT.search(head(path, 2**18))
+    return match[1].decode(errors="replace") if match else None
+
+
+def rows(path: Path, reading: Reading) -> Iterator[Logged]:
+    last_keys: set[str] = set()
+    for number, line, is_ended in _lines(path, reading):
+        for row, rest in _parse(_COLOUR.sub("", line.decode(errors="replace"))):
+            last_key = next(reversed(row))
+            if not is_ended and (rest or (last_keys and last_key not in last_keys)):
+                reading.note(f"{path}, line {number}: the last line is half-written, and is left for the next push.")
+                continue
+            if rest.startswith(" - "):
+                reading.note(f"{path}, line {number}: the step line breaks off, and only its whole values are kept.")
+            last_keys.add(last_key)
+            yield Logged(row, path, number)
+
+
+def _lines(path: Path, reading: Reading) -> Iterator[tuple[int, bytes, bool]]:
+    """The lines that may hold a step, each with its number and whether it has a line end."""
+    number, rest = 0, b""
+    try:
+        for piece in utf8_pieces(path):
+            *lines, rest = (rest[-_LONGEST_LINE_BYTES:] + piece).split(b"\n")
+            yield from ((at, line, True) for at, line in enumerate(lines, number + 1) if b"step:" in line)
+            number += len(lines)
+    except UnfinishedGzip:
+        reading.note(f"{path}: the gzip data ends early, as in a live run. The rest is left for the next push.")
+    yield number + 1, rest, rest.endswith(b"\r")
+
+
+def _parse(line: str) -> Iterator[tuple[Row, str]]:
+    """Each step on the line, and the text after it. Other processes print into the same line at times."""
+    position = 0
+    while start := _STEP.search(line, position):
+        row: Row = {}
+        position = start.end()
+        while pair := _PAIR.match(line, position):
+            row[pair["key"]] = _number(pair["value"])
+            position = pair.end()
+        # Every real line has a key such as `actor/lr`, which a printed completion that counts steps has not.
+        if any(map(_SECTION.match, row)):
+            yield {"global_step": int(start[1])} | {_column(key): row[key] for key in row}, line[position:].rstrip()
+
+
+def _column(key: str) -> str:
+    return f"data/{key}" if key in ("global_step", "mode") else key
+
+
+def _number(text: str) -> bool | int | float:
+    if "True" in text or "False" in text:
+        return "True" in text
+    return int(text) if text.lstrip("+-").isdecimal() else float(text)

@@ -1,0 +1,55 @@
+"""verl's rollout and validation dumps: `<step>.jsonl`, a completion a line."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+
+from hubpub.formats import jsonl
+from hubpub.run import JsonLines, Reading, Row
+from hubpub.sources.claims import first_line, unzipped_name
+from hubpub.sources.run_names import dump_mode
+
+NAME = re.compile(r"([0-9]{1,18})\.jsonl")
+# A validation row has a `reward` of its own, and then keeps its `score` beside it.
+_COLUMNS = {"input": "prompt", "output": "completion", "score": "reward"}
+
+
+def is_dump(path: Path, is_named: bool) -> bool:
+    is_numbered = NAME.fullmatch(unzipped_name(path))
+    if not is_numbered and not is_named:
+        return False
+    line = first_line(path)
+    has_keys = all(key in line for key in (b'"input":', b'"output":', b'"score":'))
+    if not is_numbered:
+        return line.startswith(b"{") and has_keys and b'"step":' in line
+    # A first line that is empty, broken or very long says nothing, and must not hide the file.
+    is_telling = line.startswith(b"{") and line.rstrip().endswith(b"}")
+    return has_keys or not is_telling or (b'"input":' in line and dump_mode(path.parent) is not None)
+
+
+def logs(paths: list[Path]) -> list[JsonLines]:
+    folders: defaultdict[Path, list[Path]] = defaultdict(list)
+    for path in paths:
+        folders[path.parent].append(path)
+    return [log for folder, dumps in folders.items() for log in _folder_logs(folder, dumps)]
+
+
+def _folder_logs(folder: Path, dumps: list[Path]) -> list[JsonLines]:
+    named_mode = dump_mode(folder)
+    # Only validation adds `reward`, unless the reward function returns one, in which case every file has it.
+    has_reward = {path: "reward" in row for path in dumps if named_mode != "eval" and (row := _first_row(path))}
+    is_shared = len(set(has_reward.values())) == 2
+    logs = []
+    for path in dumps:
+        name = NAME.fullmatch(unzipped_name(path))
+        defaults: Row = {"global_step": int(name[1])} if name else {}
+        if defaults.get("global_step") == 0 or (has_reward.get(path) and (is_shared or named_mode is None)):
+            defaults["mode"] = "eval"
+        else:
+            defaults["mode"] = named_mode or ("train" if is_shared and path in has_reward else "unknown")
+        logs.append(JsonLines(path, _COLUMNS, defaults))
+    return logs
+
+
+def _first_row(path: Path) -> Row | None:
+    return next((logged.row for logged in jsonl.rows(path, Reading(skip_bad_lines=True))), None)

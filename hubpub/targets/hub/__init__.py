@@ -1,0 +1,1 @@
+"""A repo on the Hub as a target."""

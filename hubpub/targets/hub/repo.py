@@ -1,0 +1,78 @@
+"""Reading a Hub repo's heads, trees and history."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from urllib.parse import quote
+
+from huggingface_hub.errors import HfHubHTTPError, RevisionNotFoundError
+
+from hubpub.runtime.scratch import Scratch
+from hubpub.targets.base import FileInfo
+from hubpub.targets.hub import failures
+from hubpub.targets.hub.client import HubClient
+from hubpub.targets.hub.snapshot import Downloads, HubSnapshot, files_of
+
+PATHS_A_REQUEST = 500
+SEARCHED_PULL_REQUESTS = 10
+
+
+class HubRepo:
+    def __init__(self, client: HubClient, scratch: Scratch) -> None:
+        self._client = client
+        self._id, self._type = client.repo_id, client.repo_type
+        self._downloads = Downloads(client, scratch)
+        self._last_tree: tuple[str | None, dict[str, FileInfo]] = None, {}
+
+    def nothing(self) -> HubSnapshot:
+        return HubSnapshot(self._downloads, None, {}, exists=False, private=False)
+
+    def head(self, revision: str | None) -> HubSnapshot | None:
+        """None if the repo is there and the revision is not."""
+        with self._client.calling() as api:
+            try:
+                describe = api.dataset_info if self._type == "dataset" else api.model_info
+                info = describe(self._id, revision=revision, expand=["sha", "private"])
+            except RevisionNotFoundError:
+                return None if revision else HubSnapshot(self._downloads, None, {}, exists=True, private=False)
+            except HfHubHTTPError as error:
+                if failures.is_missing_repo(error):
+                    return self.nothing()
+                raise
+        if info.sha and info.sha != self._last_tree[0]:
+            with self._client.calling() as api:
+                entries = api.list_repo_tree(self._id, repo_type=self._type, revision=info.sha, recursive=True)
+                self._last_tree = info.sha, files_of(entries)
+        files = self._last_tree[1] if info.sha else {}
+        return HubSnapshot(self._downloads, info.sha or None, files, exists=True, private=bool(info.private))
+
+    def part_of(self, commit: str, paths: list[str]) -> HubSnapshot:
+        """A commit with only these of its files listed."""
+        files = {}
+        with self._client.calling() as api:
+            for start in range(0, len(paths), PATHS_A_REQUEST):
+                batch = paths[start : start + PATHS_A_REQUEST]
+                files.update(files_of(api.get_paths_info(self._id, batch, repo_type=self._type, revision=commit)))
+        return HubSnapshot(self._downloads, commit, files, exists=True, private=False)
+
+    def child_of(self, parent: str | None, head: str) -> str | None:
+        """The commit that follows `parent` on the way to `head`."""
+        return next((child for child, older in pairwise([*self._history(head, parent), None]) if older == parent), None)
+
+    def newest_pull_requests(self) -> dict[int, str] | None:
+        """Their numbers and commits; None if this Hub does not list them."""
+        with self._client.calling():
+            refs = self._client.request("GET", f"{self._client.api_url}/refs", params={"include_prs": 1}).json()
+        if "pullRequests" not in refs:
+            return None
+        numbered = [(int(ref["ref"].rpartition("/")[2]), ref["targetCommit"]) for ref in refs["pullRequests"]]
+        return dict(sorted(numbered, reverse=True)[:SEARCHED_PULL_REQUESTS])
+
+    def _history(self, head: str, oldest: str | None) -> Iterator[str]:
+        """Newest first. The client's own listing reads every page, however long the history."""
+        url: str | None = f"{self._client.api_url}/commits/{quote(head, safe='')}"
+        while url:
+            with self._client.calling():
+                page = self._client.request("GET", url)
+                ids = [commit["id"] for commit in page.json()]
+            yield from ids
+            url = None if oldest in ids else page.links.get("next", {}).get("url")

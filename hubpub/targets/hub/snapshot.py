@@ -1,0 +1,153 @@
+"""A Hub repo at one commit. Files are downloaded into scratch space, each content once."""
+
+import hashlib
+import io
+import os
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import httpx2
+from huggingface_hub import RepoFile, get_session, hf_hub_url
+from huggingface_hub.utils import hf_raise_for_status
+
+from hubpub.runtime import progress
+from hubpub.runtime.blob import Blob
+from hubpub.runtime.scratch import Scratch
+from hubpub.targets.backoff import Backoff
+from hubpub.targets.base import FileInfo, Snapshot
+from hubpub.targets.blob_reading import chunks_of
+from hubpub.targets.hub import failures
+from hubpub.targets.hub.client import HubClient
+
+ANNOUNCED_BYTES = 5_000_000
+READ_AHEAD_BYTES = 2**16
+
+
+class Downloads:
+    def __init__(self, client: HubClient, scratch: Scratch) -> None:
+        self.done: dict[FileInfo, Path] = {}
+        self._client, self._scratch = client, scratch
+
+    def fetch(self, commit: str | None, path: str, info: FileInfo) -> Path:
+        if info not in self.done:
+            local = self._scratch.path()
+            task = progress.task(f"Downloading {path}", info.size) if info.size > ANNOUNCED_BYTES else None
+            with task or nullcontext(lambda _: None) as advance, local.open("wb") as file:
+                self.copy(commit, path, range(info.size), lambda chunk: advance(file.write(chunk)), whole=True)
+            if not _matches(info, chunks_of(local)):
+                raise self._client.failure(
+                    f"the download of {path} does not have the hash that the Hub lists. Run the command again."
+                )
+            self.done[info] = local
+        return self.done[info]
+
+    def copy(
+        self, commit: str | None, path: str, span: range, write: Callable[[bytes], object], *, whole: bool = False
+    ) -> None:
+        """Pass these bytes of a file to `write`, going on from where a broken transfer stopped."""
+        client, backoff = self._client, Backoff()
+        url = hf_hub_url(client.repo_id, path, repo_type=client.repo_type, revision=commit, endpoint=client.endpoint)
+        while span:
+            headers = client.headers | {"Accept-Encoding": "identity"}
+            if span.start or not whole:
+                headers["Range"] = f"bytes={span.start}-{span.stop - 1}"
+            cause = f"the download of {path} ended early"
+            try:
+                with client.calling(), get_session().stream("GET", url, headers=headers) as response:
+                    hf_raise_for_status(response)
+                    position = span.start if response.status_code == 206 else 0
+                    for chunk in response.iter_bytes():
+                        if wanted := chunk[max(0, span.start - position) : max(0, span.stop - position)]:
+                            write(wanted)
+                            span = span[len(wanted) :]
+                            backoff.restart_clock()
+                        position += len(chunk)
+            except httpx2.RequestError as error:
+                cause = failures.no_answer(error)
+            if span:
+                client.pause(backoff, cause)
+
+
+class HubSnapshot(Snapshot):
+    def __init__(
+        self, downloads: Downloads, commit: str | None, files: Mapping[str, FileInfo], *, exists: bool, private: bool
+    ) -> None:
+        self.commit, self.files, self.exists, self.private = commit, files, exists, private
+        # True where this is the default branch, standing in for one that the commit has to create.
+        self.branch_is_missing = False
+        self._downloads = downloads
+
+    def read(self, path: str) -> bytes:
+        return self.fetch(path).read_bytes()
+
+    def fetch(self, path: str) -> Path:
+        return self._downloads.fetch(self.commit, path, self.files[path])
+
+    def open(self, path: str) -> BinaryIO:
+        info = self.files[path]
+        if info in self._downloads.done:
+            return self.fetch(path).open("rb")
+        ranges = _Ranges(info.size, lambda span, write: self._downloads.copy(self.commit, path, span, write))
+        return io.BufferedReader(ranges, READ_AHEAD_BYTES)
+
+    def holds(self, path: str, blob: Blob) -> bool:
+        info = self.files.get(path)
+        if info is None or info.size != blob.size:
+            return False
+        if info.sha256:
+            return info.sha256 == blob.sha256
+        return _matches(info, [blob.content] if isinstance(blob.content, bytes) else chunks_of(blob.content))
+
+
+class _Ranges(io.RawIOBase):
+    def __init__(self, size: int, copy: Callable[[range, Callable[[bytes], object]], None]) -> None:
+        self._size, self._copy, self._position = size, copy, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        position = offset + {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._size}[whence]
+        if position < 0:
+            raise OSError("cannot seek before the start of a file")
+        self._position = position
+        return position
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._take(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def readall(self) -> bytes:
+        return self._take(self._size)
+
+    def _take(self, count: int) -> bytes:
+        data = io.BytesIO()
+        self._copy(range(self._size)[self._position : self._position + count], data.write)
+        self._position += data.tell()
+        return data.getvalue()
+
+
+def files_of(entries: Iterable[object]) -> dict[str, FileInfo]:
+    return {
+        entry.path: FileInfo(entry.lfs.size, entry.lfs.sha256, entry.blob_id)
+        if entry.lfs
+        else FileInfo(entry.size, None, entry.blob_id)
+        for entry in entries
+        if isinstance(entry, RepoFile)
+    }
+
+
+def _matches(info: FileInfo, chunks: Iterable[bytes]) -> bool:
+    """The Hub gives a large file's SHA-256, and any other file's git blob id."""
+    expected = info.sha256 or info.git_blob_id or ""
+    prefix = b"" if info.sha256 else b"blob %d\0" % info.size
+    digest = hashlib.new("sha256" if len(expected) == 64 else "sha1", prefix, usedforsecurity=False)
+    for chunk in chunks:
+        digest.update(chunk)
+    return digest.hexdigest() == expected

@@ -1,0 +1,289 @@
+"""A repo on the Hub as a target."""
+
+import random
+import re
+import time
+import warnings
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+from urllib.parse import quote
+
+from huggingface_hub import CommitInfo, CommitOperationDelete, constants
+from huggingface_hub.errors import BadRequestError, HfHubHTTPError, HFValidationError
+from huggingface_hub.utils import validate_repo_id
+
+from hubpub import wording
+from hubpub.errors import InputError, TargetError
+from hubpub.runtime import parallel
+from hubpub.runtime.blob import Blob
+from hubpub.runtime.scratch import Scratch
+from hubpub.targets.base import Commit, Conflict, RepoType, Snapshot, Target
+from hubpub.targets.blob_reading import CheckedBlob
+from hubpub.targets.hub import failures
+from hubpub.targets.hub.client import HubClient
+from hubpub.targets.hub.client_internals import Addition, additions_for
+from hubpub.targets.hub.repo import HubRepo
+from hubpub.targets.hub.snapshot import HubSnapshot
+from hubpub.targets.hub.upload import Uploads
+from hubpub.targets.plan import Plan
+
+# The Hub writes this file itself: into a new repo, and whenever a commit brings a new kind of large file.
+HUBS_OWN = ".gitattributes"
+CREATORS_HEAD_START_SECONDS = 3.0
+_NOT_A_REF = re.compile(r"[\x00-\x20\x7f~^:?*\[\\\ud800-\udfff]|\.\.|@\{|//|^[-/.]|[/.]$|\.lock$|^$")
+_NOT_A_NEW_BRANCH = re.compile(r"refs/.*|[0-9a-f]{40}")
+
+
+class HubTarget(Target):
+    repo_id: str
+
+    def __init__(
+        self,
+        repo_id: str,
+        repo_type: RepoType,
+        scratch: Scratch,
+        *,
+        revision: str | None = None,
+        public: bool = False,
+        create_pr: bool = False,
+    ) -> None:
+        _check_repo_id(repo_id)
+        if revision:
+            _check_ref("revision", revision)
+        self.name = self.repo_id = repo_id
+        self.revision = revision or None
+        self._branch = revision or constants.DEFAULT_REVISION
+        self._type, self._public, self._create_pr, self._started = repo_type, public, create_pr, scratch.started
+        self._client = HubClient(repo_id, repo_type)
+        self._repo = HubRepo(self._client, scratch)
+        self._uploads = Uploads(self._client, self._branch, create_pr=create_pr)
+        self._home = f"{self._client.public_endpoint}/{'datasets/' * (repo_type == 'dataset')}{repo_id}"
+        self.url = f"{self._home}/tree/{quote(revision, safe='')}" if revision else self._home
+        self._created = False
+        self._notes: list[str] = []
+
+    def check_writable(self) -> None:
+        if not self._client.token:
+            raise self._client.failure(f"no Hub token was found. {failures.LOG_IN}.")
+        with self._client.calling() as api:
+            try:
+                api.auth_check(self.repo_id, repo_type=self._type, write=not self._create_pr)
+            except HfHubHTTPError as error:
+                if not failures.is_missing_repo(error):
+                    raise
+                self._check_may_create()
+
+    def _check_may_create(self) -> None:
+        """Only a read token is sure to fail. Other rights show when the repo is created, still before any upload."""
+        try:
+            account = self._client.request("GET", f"{self._client.endpoint}/api/whoami-v2").json()
+        except (HfHubHTTPError, ValueError):
+            # Mirrors and proxies often lack this route.
+            return
+        match account:
+            case {"auth": {"accessToken": {"role": "read"}}}:
+                raise self._client.failure(failures.refusal(403, "it is a read token"))
+
+    def snapshot(self, *, writing: bool = False) -> AbstractContextManager[Snapshot]:
+        return self.preview() if writing else nullcontext(self._repo.head(self.revision) or self._repo.nothing())
+
+    def preview(self) -> AbstractContextManager[Snapshot]:
+        return nullcontext(self._base())
+
+    def commit(self, plan: Plan[Any], parent: Snapshot) -> Commit:
+        assert isinstance(parent, HubSnapshot)
+        checked = parallel.ordered_map(lambda blob: CheckedBlob(blob, self._started), plan.writes.values())
+        sources = dict(zip(plan.writes, checked, strict=True))
+        if not parent.exists:
+            self._check_card(plan.writes.get("README.md"))
+            self._create_repo(parent)
+        self._create_branch(parent)
+        additions = additions_for(self._client, sources, self._branch, create_pr=self._create_pr)
+        self._uploads.send(additions)
+        if parent.commit is None:
+            self._wait_for_turn()
+        made = self._send_commit(plan, additions, parent.commit)
+        notes = (*self._take_notes(parent), *self._check_landed(plan, made.oid))
+        return Commit(made.oid, made.pr_url or self.url, notes)
+
+    def leave_unchanged(self, head: Snapshot, *, dry_run: bool) -> Commit:
+        assert isinstance(head, HubSnapshot)
+        if not dry_run:
+            self._create_branch(head)
+        elif not head.exists:
+            self._notes.append(self._new_repo_note("would be"))
+        return Commit(head.commit, self.url, self._take_notes(head))
+
+    def find_commit(self, plan: Plan[Any], parent: Snapshot, head: Snapshot) -> Commit | None:
+        for commit, url in self._candidates(parent, head):
+            if self._repo.part_of(commit, [*plan.writes, *plan.deletes]).shows(plan):
+                return Commit(commit, url, self._take_notes(head))
+        return None
+
+    def file_url(self, path: str) -> str:
+        return f"{self._home}/resolve/{quote(self._branch, safe='')}/{quote(path)}"
+
+    def tag(self, name: str, commit: str) -> None:
+        _check_ref("tag", name)
+        with self._client.calling() as api:
+            try:
+                api.create_tag(self.repo_id, repo_type=self._type, tag=name, revision=commit)
+            except HfHubHTTPError as error:
+                if error.response.status_code != 409:
+                    raise
+                # The refs listing may give an annotated tag's own id, so ask what the name resolves to.
+                if (tagged := api.repo_info(self.repo_id, repo_type=self._type, revision=name).sha) != commit:
+                    raise InputError(
+                        f"{self.name}: the tag {name} already names commit {tagged}, and hubpub never moves a tag. "
+                        "Choose another name."
+                    ) from error
+
+    def _base(self) -> HubSnapshot:
+        """The branch's head or, for a branch that is yet to be made, where it will start."""
+        if head := self._repo.head(self.revision):
+            return head
+        if self._create_pr or _NOT_A_NEW_BRANCH.fullmatch(self._branch):
+            raise InputError(f"{self.name} has no revision {self._branch}. Give --revision an existing branch.")
+        start = self._repo.head(None) or self._repo.nothing()
+        start.branch_is_missing = self._branch != constants.DEFAULT_REVISION and start.commit is not None
+        return start
+
+    def _check_card(self, card: Blob | None) -> None:
+        """The client checks it again with the commit, but a refused card must not leave an empty repo behind."""
+        if card is None:
+            return
+        content = card.content if isinstance(card.content, bytes) else card.content.read_bytes()
+        asked = {"content": content.decode(errors="replace"), "repoType": self._type}
+        with self._client.calling():
+            try:
+                self._client.request("POST", f"{self._client.endpoint}/api/validate-yaml", json=asked)
+            except BadRequestError as error:
+                raise self._card_refused(error) from error
+
+    def _card_refused(self, error: BadRequestError) -> InputError:
+        return InputError(
+            f"{self.name}: the Hub refuses the metadata of README.md ({failures.quoted(error.server_message)}). "
+            "Nothing was written. Correct the option or the line of the card that it names."
+        )
+
+    def _create_repo(self, parent: HubSnapshot) -> None:
+        """Create the repo, and move `parent` on to its initial commit, which then guards ours."""
+        with self._client.calling() as api:
+            try:
+                api.create_repo(self.repo_id, repo_type=self._type, private=not self._public)
+                self._created = True
+            except HfHubHTTPError as error:
+                if error.response.status_code != 409:
+                    raise
+        head = self._base()
+        if not head.exists:
+            raise self._client.failure(f"the repo exists, and this token cannot see it. {failures.LOG_IN}.")
+        # After a 409 it is new all the same: a rival made it just now, or we did and the reply was lost.
+        if self._created or head.private != self._public:
+            self._notes.append(self._new_repo_note("was"))
+        if head.files.keys() - {HUBS_OWN}:
+            raise Conflict
+        parent.commit, parent.branch_is_missing = head.commit, head.branch_is_missing
+
+    def _create_branch(self, start: HubSnapshot) -> None:
+        if start.branch_is_missing:
+            with self._client.calling() as api:
+                api.create_branch(
+                    self.repo_id, repo_type=self._type, branch=self._branch, revision=start.commit, exist_ok=True
+                )
+            self._notes.append(f"The branch {self._branch} was created.")
+
+    def _wait_for_turn(self) -> None:
+        """A server whose new repos have no commit offers no parent to guard by, so the repo's creator goes first."""
+        if not self._created:
+            time.sleep(CREATORS_HEAD_START_SECONDS * random.uniform(1, 2))
+        if self._base().commit:
+            raise Conflict
+
+    def _send_commit(self, plan: Plan[Any], additions: list[Addition], parent: str | None) -> CommitInfo:
+        deletions = [CommitOperationDelete(path, is_folder=False) for path in sorted(plan.deletes)]
+        with self._client.calling() as api, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="huggingface_hub")
+            try:
+                return api.create_commit(
+                    self.repo_id,
+                    [*deletions, *additions],
+                    commit_message=plan.message,
+                    repo_type=self._type,
+                    revision=self._branch,
+                    create_pr=self._create_pr,
+                    parent_commit=parent,
+                )
+            except HfHubHTTPError as error:
+                if error.response.status_code in (409, 412):
+                    raise Conflict from error
+                raise
+            except ValueError as error:
+                if isinstance(error.__cause__, BadRequestError):
+                    raise self._card_refused(error.__cause__) from error
+                raise
+
+    def _check_landed(self, plan: Plan[Any], commit: str) -> list[str]:
+        """Compare the hashes that the Hub now lists with the plan's. The commit stands even if it cannot be asked."""
+        try:
+            landed = self._repo.part_of(commit, [*plan.writes, *plan.deletes])
+        except TargetError:
+            return ["The commit landed, but the Hub did not then list its hashes. Run `hubpub verify` to check them."]
+        wrong = {path for path, blob in plan.writes.items() if path != HUBS_OWN and not _arrived(landed, path, blob)}
+        if wrong := wrong | (plan.deletes & landed.files.keys()):
+            raise self._client.failure(
+                f"commit {commit} landed, but differs from what was sent in {wording.some(sorted(wrong))}. "
+                "Run the command again."
+            )
+        return []
+
+    def _candidates(self, parent: Snapshot, head: Snapshot) -> list[tuple[str, str]]:
+        """Where a commit on `parent` would be if it had landed, each with its link."""
+        if not self._create_pr:
+            child = head.commit and head.commit != parent.commit and self._repo.child_of(parent.commit, head.commit)
+            return [(child, self.url)] if child else []
+        if (opened := self._repo.newest_pull_requests()) is None:
+            raise self._client.failure(
+                f"the pull request was not confirmed. Look for it at {self._home}/discussions before trying again."
+            )
+        return [(commit, f"{self._home}/discussions/{number}") for number, commit in opened.items()]
+
+    def _new_repo_note(self, verb: str) -> str:
+        if self._public:
+            return f"{self.name} {verb} created as a public repo."
+        viewer = " The viewer of a private dataset needs a paid plan." if self._type == "dataset" else ""
+        return f"{self.name} {verb} created as a private repo (--public makes a new repo public).{viewer}"
+
+    def _take_notes(self, head: Snapshot) -> tuple[str, ...]:
+        notes, self._notes = self._notes, []
+        if self._public and head.private:
+            notes.append(f"{self.name} stays private: --public is for new repos. Change it at {self._home}/settings.")
+        return tuple(dict.fromkeys(notes))
+
+
+def _arrived(landed: HubSnapshot, path: str, blob: Blob) -> bool:
+    """A small source may have changed or gone since it was sent, and then only a download can tell."""
+    try:
+        if landed.holds(path, blob):
+            return True
+    except InputError:
+        pass
+    return Snapshot.holds(landed, path, blob)
+
+
+def _check_repo_id(repo_id: str) -> None:
+    try:
+        validate_repo_id(repo_id)
+        valid = repo_id.isascii() and "/" in repo_id and repo_id == repo_id.strip()
+    except HFValidationError:
+        valid = False
+    if not valid:
+        raise InputError(
+            f"{repo_id!r} is not a repo id. Give NS/NAME, such as lab/grpo-runs: "
+            "ASCII letters, digits, '_', '-' and '.', at most 96 in each part."
+        )
+
+
+def _check_ref(kind: str, name: str) -> None:
+    if _NOT_A_REF.search(name):
+        raise InputError(f"{name!r} cannot name a {kind} in git. Use letters, digits, '_', '-' and '.'.")

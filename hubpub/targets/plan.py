@@ -1,0 +1,19 @@
+"""What a command wants to change in a target."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from hubpub.runtime.blob import Blob
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Plan(Generic[T]):
+    """One commit, and what its planner wants to tell the caller. Writes that change nothing are dropped later."""
+
+    message: str
+    outcome: T
+    writes: Mapping[str, Blob] = field(default_factory=dict)
+    deletes: frozenset[str] = frozenset()
