@@ -14,6 +14,9 @@ from hubpub.errors import InputError
 METRICS = "metrics"
 GENERATIONS = "generations"
 
+# The file that marks a folder as a dataset that hubpub published.
+DATASET_INDEX = "hubpub_index.json"
+
 # The columns that hubpub gives a meaning, and the usual values of `mode`.
 STEP, MODE, TIMESTAMP = "global_step", "mode", "timestamp_utc"
 TRAIN, EVAL, UNKNOWN = "train", "eval", "unknown"
@@ -148,3 +151,5 @@ class Source:
     # Every file that `read` looks at: if none changed, the run is not read again.
     files: Sequence[Path]
     read: Callable[[Reading], Run]
+    # Names that hubpub 0.1 may have published it under.
+    former_names: Sequence[str] = ()

@@ -24,7 +24,7 @@ def command(
     ] = None,
     replace: Annotated[bool, Option("--replace", help="Overwrite different data under the same run id.")] = False,
     format: Annotated[
-        str | None, Option(metavar="NAME", help="plain, trl, ms-swift, verl, tensorboard or table. Default: detected.")
+        str | None, Option(metavar="NAME", help="The trainer, such as trl or verl, or table. Default: detected.")
     ] = None,
     step_column: Annotated[str | None, Option(metavar="NAME", help="The column that holds the step.")] = None,
     reward_column: Annotated[str | None, Option(metavar="NAME", help="The column that holds the total reward.")] = None,

@@ -8,11 +8,11 @@ from typing import cast, get_args
 
 from hubpub.errors import InputError
 from hubpub.models.incoming import Item
-from hubpub.models.options import Steps, make_options, parse_steps
+from hubpub.models.options import make_options, parse_steps
 from hubpub.models.planner import CheckpointResult, CheckpointsPlanner, Layout
 from hubpub.runtime.arguments import PathArg, several
 from hubpub.runtime.scratch import scratch_space
-from hubpub.sources.checkpoints.discovery import Found, discover
+from hubpub.sources.checkpoints.discovery import Found, Steps, discover
 from hubpub.targets import open_target
 from hubpub.targets.base import Target
 from hubpub.wording import count, some

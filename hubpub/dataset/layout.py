@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable
 
 from hubpub.errors import InputError
-from hubpub.run import GENERATIONS, METRICS
+from hubpub.run import DATASET_INDEX, GENERATIONS, METRICS
 
 FORMAT_VERSION = 1
-INDEX = "hubpub_index.json"
+INDEX = DATASET_INDEX
 CHAIN_METRICS = "chain_metrics"
 TABLES = (GENERATIONS, METRICS)
 # In the card's order: the first that has files is the default.

@@ -111,3 +111,19 @@ def _wide_encoding(start: bytes) -> str | None:
     # Without a mark, UTF-16 shows in the zero bytes of its first two characters, which are ASCII in any log.
     zeros = tuple(byte == 0 for byte in start[:4])
     return {(False, True, False, True): "utf-16-le", (True, False, True, False): "utf-16-be"}.get(zeros)  # type: ignore[arg-type]
+
+
+def head(path: Path, size: int = 2**16) -> bytes:
+    """The start of a file, to tell its kind. What keeps it from being read is reported if it is ever read."""
+    try:
+        return next(utf8_pieces(path, size), b"").lstrip()
+    except InputError:
+        return b""
+
+
+def first_line(path: Path) -> bytes:
+    return head(path).partition(b"\n")[0]
+
+
+def unzipped_name(path: Path) -> str:
+    return path.name.removesuffix(".gz")

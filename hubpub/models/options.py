@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
 
 from hubpub.errors import InputError
 from hubpub.formats.text import readable
@@ -13,8 +12,8 @@ from hubpub.models.manifests.checksums import file_sha256
 from hubpub.privacy import secret_scan
 from hubpub.privacy.hub_ids import is_well_formed
 from hubpub.runtime.arguments import PathArg, several
+from hubpub.sources.checkpoints.discovery import Steps
 
-Steps = Literal["all", "last", "best"] | frozenset[int]
 DTYPES = {"bfloat16": "BF16", "float16": "F16"}
 
 

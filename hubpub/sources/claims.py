@@ -1,50 +1,49 @@
-"""The kinds of file that trainers write, and the set of them that makes one run."""
+"""What a file is to a run, and the set of files that makes one run."""
 
 from dataclasses import dataclass, field
-from enum import Enum, auto
 from pathlib import Path
 
-from hubpub.errors import InputError
-from hubpub.formats.text import utf8_pieces
 from hubpub.runtime.ordering import natural_order
 
 
-class Kind(Enum):
-    PLAIN = auto()
-    TABLE = auto()
-    EVENTS = auto()
-    TRAINER_STATE = auto()
-    TRL_COMPLETIONS = auto()
-    SWIFT_LOG = auto()
-    SWIFT_COMPLETIONS = auto()
-    VERL_DUMP = auto()
-    VERL_FILE_LOG = auto()
-    VERL_CONSOLE = auto()
+@dataclass(frozen=True)
+class Role:
+    """A kind of file, such as verl's rollout dump. Each reader declares its own."""
+
+    reader: str
+    name: str
+    # Written by an experiment tracker, so it belongs to whichever trainer's run holds it.
+    is_tracked: bool = False
+    # A folder with such a file is a whole run, and the folders below it are not searched.
+    ends_search: bool = False
+
+
+# A table that no trainer knows. It is added to whichever run holds it.
+TABLE = Role("table", "table", ends_search=True)
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A reader's answer that a file is one of its own."""
+
+    role: Role
+    # Wins over an earlier reader's claim. For example, verl's file logger may write a `metrics.jsonl`.
+    is_certain: bool = False
+    # Set if the file names its run, as `<experiment>.jsonl` does. By default the run's folder names it.
+    run_name: str | None = None
 
 
 @dataclass
 class RunFiles:
     folder: Path
     name: str
-    kinds: dict[Path, Kind] = field(default_factory=dict)
+    roles: dict[Path, Role] = field(default_factory=dict)
     # The user named only a part of the run's folder.
     partial: bool = True
 
-    def of(self, *kinds: Kind) -> list[Path]:
-        return sorted((path for path, kind in self.kinds.items() if kind in kinds), key=natural_order)
+    def of(self, *roles: Role) -> list[Path]:
+        return sorted((path for path, role in self.roles.items() if role in roles), key=natural_order)
 
-
-def head(path: Path, size: int = 2**16) -> bytes:
-    """The start of a file, to tell its kind. What keeps it from being read is reported if it is ever read."""
-    try:
-        return next(utf8_pieces(path, size), b"").lstrip()
-    except InputError:
-        return b""
-
-
-def first_line(path: Path) -> bytes:
-    return head(path).partition(b"\n")[0]
-
-
-def unzipped_name(path: Path) -> str:
-    return path.name.removesuffix(".gz")
+    @property
+    def is_only_tracked(self) -> bool:
+        return all(role.is_tracked for role in self.roles.values())

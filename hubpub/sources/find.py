@@ -1,16 +1,19 @@
-"""Find runs in what trainers leave on disk."""
+"""Find the runs under the paths that a user names. No log is read beyond its first bytes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from hubpub.errors import InputError
 from hubpub.formats.text import readable
-from hubpub.run import Source
-from hubpub.sources import registry, walk
+from hubpub.run import Reading, Run, Source
+from hubpub.runtime.ordering import natural_order
+from hubpub.sources import registry, side_files
+from hubpub.sources.claims import TABLE, Claim, RunFiles
 from hubpub.sources.grouping import Grouping
-from hubpub.sources.registry import FORMATS, Reader
-
-__all__ = ["FORMATS", "find_sources"]
+from hubpub.sources.reader import Reader
+from hubpub.sources.run_names import CHECKPOINT
+from hubpub.sources.walk import MAX_DEPTH, walk
 
 
 def find_sources(paths: Iterable[Path], format: str | None = None, *, allow_none: bool = False) -> list[Source]:
@@ -22,24 +25,68 @@ def find_sources(paths: Iterable[Path], format: str | None = None, *, allow_none
             if not path.exists():
                 raise InputError(f"{path} does not exist. Check the path.")
             if path.is_dir():
-                found = list(walk.run_files(path, chosen))
+                found = list(_logs_under(path, chosen))
             elif path.is_file():
-                found = [(path, kind)] if (kind := registry.kind_of(path, chosen, is_named=True)) else []
+                found = [(path, claim)] if (claim := registry.claim(path, chosen, named=True)) else []
             else:
                 raise InputError(f"{path} is a pipe or a device, and can be read only once. Save it to a file.")
         if not found and not allow_none:
             raise _no_run(path, chosen)
         root = path.resolve()
-        for file, file_kind in found:
-            grouping.add(file, file_kind, root)
-    return [registry.source(files, chosen) for files in grouping.runs()]
+        for file, file_claim in found:
+            grouping.add(file, file_claim, root)
+    return [_source(files, chosen or registry.reader_for(files)) for files in grouping.runs()]
+
+
+def claim_unnamed(path: Path, chosen: Reader | None) -> Claim | None:
+    """The claim on a file that a search came across."""
+    try:
+        return registry.claim(path, chosen, named=False)
+    except InputError:
+        # Only a text file that might be a console log is read this far, and most are not one.
+        return None
+
+
+def _logs_under(root: Path, chosen: Reader | None) -> Iterator[tuple[Path, Claim]]:
+    in_checkpoints = {name for reader in registry.READERS for name in reader.logs_in_checkpoints}
+    for visit in walk(root):
+        is_checkpoint = visit.depth and CHECKPOINT.fullmatch(visit.folder.name)
+        files = [path for path in visit.files if not is_checkpoint or path.name in in_checkpoints]
+        found = {path: claim for path in files if (claim := claim_unnamed(path, chosen))}
+        yield from found.items()
+        if is_checkpoint or any(claim.role.ends_search for claim in found.values()):
+            visit.subfolders.clear()
+
+
+def _source(files: RunFiles, reader: Reader) -> Source:
+    beside = side_files.find(files.folder)
+    table_reader = registry.reader_named(TABLE.reader)
+    tables = files.of(TABLE) if reader is not table_reader else []
+
+    def read(reading: Reading) -> Run:
+        run = reader.read(files, reading)
+        if tables:
+            more = table_reader.read(files, reading)
+            run = replace(run, metrics=[*run.metrics, *more.metrics], generations=[*run.generations, *more.generations])
+        return side_files.add_to(replace(run, partial=files.partial), beside)
+
+    first = next(iter(files.roles))
+    is_one_file = len(files.roles) == 1 and (files.partial or files.name != files.folder.resolve().name)
+    inputs = list(dict.fromkeys([*reader.inputs(files), *tables, *beside]))
+    return Source(reader.name, first if is_one_file else files.folder, files.name, inputs, read, _former_names(files))
+
+
+def _former_names(files: RunFiles) -> list[str]:
+    """hubpub 0.1 took some folders inside a run for runs: `myrun/weights/checkpoint-8` was the run `weights`."""
+    folders = {path.parent for path in files.roles}
+    inner = (folder.relative_to(files.folder) for folder in folders if folder.is_relative_to(files.folder))
+    return sorted({name for folder in inner for name in folder.parts}, key=natural_order, reverse=True)
 
 
 def _no_run(path: Path, chosen: Reader | None) -> InputError:
-    looked_for = "".join(
-        f"\n  {reader.FORMAT}: {reader.LOOKS_FOR}" for reader in ([chosen] if chosen else registry.READERS)
-    )
+    readers = [chosen] if chosen else registry.READERS
+    looked_for = "".join(f"\n  {reader.name}: {reader.looks_for}" for reader in readers)
     return InputError(
-        f"{path} holds no run. Looked there, and up to {walk.MAX_DEPTH} folders below, for:{looked_for}\n"
+        f"{path} holds no run. Looked there, and up to {MAX_DEPTH} folders below, for:{looked_for}\n"
         "Give the trainer's output folder, or one log file, as the PATH."
     )

@@ -1,7 +1,8 @@
 """Look into source folders, which a live trainer may delete at any moment."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -39,3 +40,12 @@ def json_object(path: Path) -> dict[str, Any]:
     except InputError:
         return {}
     return value if isinstance(value, dict) else {}
+
+
+def newest_change(paths: Iterable[Path]) -> float:
+    """The latest modification time among the paths that exist, or 0."""
+    newest = 0.0
+    for path in paths:
+        with suppress(OSError):
+            newest = max(newest, path.stat().st_mtime)
+    return newest

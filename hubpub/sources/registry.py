@@ -1,90 +1,83 @@
-"""The readers, and which of them reads a given file or run."""
+"""The list of trainers and trackers, and which of them owns a given file, run or step folder."""
 
-from dataclasses import replace
 from pathlib import Path
-from typing import Protocol
 
 from hubpub.errors import InputError
-from hubpub.formats import events
-from hubpub.run import Reading, Run, Source
-from hubpub.sources import side_files
-from hubpub.sources.claims import Kind, RunFiles
+from hubpub.sources.checkpoints.converters import COMMON_CONVERTERS, Converter
+from hubpub.sources.checkpoints.save import Save
+from hubpub.sources.claims import Claim, RunFiles
+from hubpub.sources.reader import Reader, Tracker, Trainer
 from hubpub.sources.trackers import tensorboard
-from hubpub.sources.trainers import plain, table
-from hubpub.sources.trainers.swift import trainer as swift
-from hubpub.sources.trainers.trl import trainer as trl
-from hubpub.sources.trainers.trl import trainer_events
-from hubpub.sources.trainers.verl import trainer as verl
+from hubpub.sources.trainers import plain, swift, table, trl, verl
+
+# The first that has files in a run's folder reads the run. An ms-swift folder has the Trainer's files too.
+READERS: tuple[Reader, ...] = (
+    plain.Plain(),
+    swift.Swift(),
+    trl.Trl(),
+    verl.Verl(),
+    tensorboard.TensorBoard(),
+    table.AnyTable(),
+)
 
 
-class Reader(Protocol):
-    """What a reader's module defines."""
-
-    FORMAT: str
-    LOOKS_FOR: str
-
-    @property
-    def KINDS(self) -> tuple[Kind, ...]: ...
-
-    def recognise(self, path: Path, is_named: bool) -> Kind | None:
-        """Cheaply, by name and first bytes. A file that the user named may have any name."""
-
-    def assume(self, path: Path) -> Kind:
-        """The kind of a named file that was not recognised, when `--format` asks for this reader."""
-
-    def inputs(self, files: RunFiles) -> list[Path]:
-        """Every file that `read` looks at."""
-
-    def read(self, files: RunFiles, reading: Reading) -> Run: ...
+def formats() -> list[str]:
+    return [reader.name for reader in READERS]
 
 
-# The first that has files in a folder reads it: a plain or ms-swift folder has the Trainer's checkpoints too.
-READERS: tuple[Reader, ...] = (plain, swift, trl, verl, tensorboard, table)
-FORMATS = tuple(reader.FORMAT for reader in READERS)
+def trainers() -> list[Trainer]:
+    return [reader for reader in READERS if isinstance(reader, Trainer)]
+
+
+def trackers() -> list[Tracker]:
+    return [reader for reader in READERS if isinstance(reader, Tracker)]
+
+
+def converters() -> list[Converter]:
+    return [*(converter for trainer in trainers() for converter in trainer.converters), *COMMON_CONVERTERS]
 
 
 def reader_named(format: str) -> Reader:
-    if format not in FORMATS:
-        raise InputError(f"--format {format} is not known. Choose one of: {', '.join(FORMATS)}.")
-    return READERS[FORMATS.index(format)]
+    for reader in READERS:
+        if reader.name == format:
+            return reader
+    raise InputError(f"--format {format} is not known. Choose one of: {', '.join(formats())}.")
 
 
-def kind_of(path: Path, chosen: Reader | None, *, is_named: bool) -> Kind | None:
-    if events.is_event_file(path) and (chosen is None or Kind.EVENTS in chosen.KINDS):
-        return Kind.EVENTS
-    if chosen:
-        return chosen.recognise(path, is_named) or (chosen.assume(path) if is_named else None)
-    # verl comes first, as its file logger may be told to write `metrics.jsonl`.
-    readers: tuple[Reader, ...] = (verl, plain, trl, swift)
-    kinds = (reader.recognise(path, is_named) for reader in readers)
-    return next(filter(None, kinds), Kind.TABLE if is_named else None)
+def claim(path: Path, chosen: Reader | None, *, named: bool) -> Claim | None:
+    """The first certain claim on a file, or else the first claim. `chosen` is the reader that --format names."""
+    first = None
+    for reader in _offered_to(chosen):
+        found = reader.claim(path, named)
+        if found and found.is_certain:
+            return found
+        first = first or found
+    return first or (chosen.assume(path, named) if chosen else None)
+
+
+def _offered_to(chosen: Reader | None) -> list[Reader]:
+    """Trackers come first: their files are binary, and known by name."""
+    if chosen is None:
+        return sorted(READERS, key=lambda reader: not isinstance(reader, Tracker))
+    return [*trackers(), chosen] if isinstance(chosen, Trainer) and chosen.metric_names else [chosen]
 
 
 def reader_for(files: RunFiles) -> Reader:
-    kinds = set(files.kinds.values())
-    for reader in READERS[:-2]:
-        if kinds & set(reader.KINDS) - {Kind.EVENTS}:
-            return reader
-    event_files = files.of(Kind.EVENTS)
-    if any(events.mentions(path, verl.EVENT_TAGS) for path in event_files):
-        return verl
-    if any(events.mentions(path, trainer_events.TAGS) for path in event_files):
-        return trl
-    return tensorboard if event_files else table
+    owners = {role.reader for role in files.roles.values()}
+    first = next(reader for reader in READERS if reader.name in owners)
+    if isinstance(first, Tracker):
+        tracked = [path for path, role in files.roles.items() if role.reader == first.name]
+        # Last to first, so that the Trainer's common names, such as `train/loss`, lose to more telling ones.
+        for trainer in reversed(trainers()):
+            if trainer.metric_names and any(first.mentions(path, trainer.metric_names) for path in tracked):
+                return trainer
+    return first
 
 
-def source(files: RunFiles, chosen: Reader | None) -> Source:
-    reader = chosen or reader_for(files)
-    beside = side_files.find(files.folder)
-    tables = files.of(Kind.TABLE) if reader.FORMAT != table.FORMAT else []
+def save_in(folder: Path) -> Save | None:
+    """The save, if `folder` is a step folder: by a trainer's own rule, or else by its name."""
+    return next(filter(None, (trainer.save_in(folder) for trainer in trainers())), None) or Save.named_by(folder)
 
-    def read(reading: Reading) -> Run:
-        run = reader.read(files, reading)
-        if tables:
-            more = table.read(files, reading)
-            run = replace(run, metrics=[*run.metrics, *more.metrics], generations=[*run.generations, *more.generations])
-        return side_files.add_to(replace(run, partial=files.partial), beside)
 
-    is_one_file = len(files.kinds) == 1 and (files.partial or bool(files.of(Kind.VERL_FILE_LOG)))
-    path = next(iter(files.kinds)) if is_one_file else files.folder
-    return Source(reader.FORMAT, path, files.name, [*reader.inputs(files), *tables, *beside], read)
+def final_save_in(folder: Path) -> Save | None:
+    return next(filter(None, (trainer.final_save_in(folder) for trainer in trainers())), None)

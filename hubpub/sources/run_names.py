@@ -1,29 +1,45 @@
-"""Which folder a file's run lives in: the nearest that is not there just to hold checkpoints, dumps or logs."""
+"""Which run a log or a checkpoint belongs to. The dataset and the model repo both name runs by this rule.
 
+A run's folder is the nearest one that is not there just to hold checkpoints, dumps or logs.
+So `myrun/ckpts/checkpoint-8` and `myrun/runs/Dec25_04-53-28_host` both belong to `myrun`.
+"""
+
+import os
 import re
 from pathlib import Path
 
+from hubpub.sources.checkpoints.save import STEP_FOLDER
+from hubpub.sources.checkpoints.weight_files import holds_weights
+from hubpub.sources.folders import json_object
+
+LINEAGE = "lineage.json"
+# These are checkpoints even while they have no weights. A name such as `step_8` may also be a folder of logs.
 CHECKPOINT = re.compile(r"(?:checkpoint|global_step)[-_]?([0-9]+)")
-_SAVED_MODEL = re.compile(r"(last|best|final)([-_](checkpoint|model|adapter))?|checkpoint[-_](last|best|final)")
 # The Trainer's folder for the events of one launch, such as Dec25_04-53-28_host.
 LAUNCH = re.compile(r"\w{3,4}\.?\d\d_\d\d-\d\d-\d\d(_.*)?")
 LOGS = re.compile(r"runs|logs?|(tb|tensorboard)([-_]?(logs?|dir))?")
-_CONTAINERS = ("checkpoints", "ckpts", "completions", "actor")
 
+_SAVED_MODEL = re.compile(r"(last|best|final)([-_](checkpoint|model|adapter))?|checkpoint[-_](last|best|final)")
+_CONTAINERS = ("checkpoints", "ckpts", "completions", "actor")
+_WEIGHT_CONTAINERS = ("weights", "_actor")
 _TRAIN_WORDS = {"train", "training", "rollout", "rollouts"}
 _EVAL_WORDS = {"val", "valid", "validation", "validations", "eval", "evals", "evaluation", "test"}
 _DUMP_WORDS = {"dump", "dumps", "generation", "generations", "rollout", "rollouts", "validation"}
 _FILLER_WORDS = {"data", "dir", "log", "logs", "output", "outputs", "results", "samples", "gen", "gens"}
-_LOG_WORDS = {"metric", "metrics", "log", "logs", "logger"}
-_LOG_FILLER_WORDS = {"verl", "file", "train", "training"}
 
 
 def run_folder(folder: Path, *, holds_dumps: bool = False) -> Path:
-    """The run's folder for a file that lies in `folder`."""
+    """The folder of the run that `folder` is part of. With `holds_dumps`, names such as `val` are passed over too."""
     start = folder = _with_name(folder)
     while _is_container(folder, holds_dumps):
         folder = _with_name(folder.parent)
     return folder if folder.name else start
+
+
+def run_id_in(folder: Path) -> str:
+    """For a run's folder: the id in its `lineage.json`, or else its name. A link such as `latest` is followed."""
+    logged = json_object(folder / LINEAGE).get("run_id")
+    return str(logged) if type(logged) in (str, int) and logged not in ("", "None", "null") else folder.resolve().name
 
 
 def checkpoint_step(folder: Path) -> int | None:
@@ -31,38 +47,46 @@ def checkpoint_step(folder: Path) -> int | None:
     return int(match[1]) if match else None
 
 
-def names_no_run(name: str) -> bool:
-    """Such as `metrics` or `verl_file_logger`, which every experiment has one of."""
-    words = _words(Path(name))
-    return bool(words & _LOG_WORDS) and words <= _LOG_WORDS | _LOG_FILLER_WORDS
-
-
 def dump_mode(folder: Path) -> str | None:
-    """What the folder's name says, as in `validation_data`, `rollouts/val` or `rollout_data/<experiment>`."""
+    """The mode that a folder's name gives, as in `validation_data`, `rollouts/val` or `rollout_data/<experiment>`."""
     folder = _with_name(folder)
-    for words in (_words(folder), _words(folder.parent)):
+    for words in (words_in(folder.name), words_in(folder.parent.name)):
         if _names_dumps(words, _TRAIN_WORDS | _EVAL_WORDS):
             return "eval" if words & _EVAL_WORDS else "train"
     return None
+
+
+def words_in(name: str) -> set[str]:
+    return set(re.split(r"[-_. ]+", name.lower()))
 
 
 def _is_container(folder: Path, holds_dumps: bool) -> bool:
     name = folder.name.lower()
     if name in _CONTAINERS or CHECKPOINT.fullmatch(name) or LAUNCH.fullmatch(name):
         return True
+    if name in _WEIGHT_CONTAINERS:
+        return any(STEP_FOLDER.fullmatch(child.name) for child in folder.glob("*"))
     telling_words = _DUMP_WORDS | _TRAIN_WORDS | _EVAL_WORDS if holds_dumps else _DUMP_WORDS
-    if _SAVED_MODEL.fullmatch(name) or LOGS.fullmatch(name) or _names_dumps(_words(folder), telling_words):
-        # A user may well call an output folder `final` or `logs`.
-        return not any(folder.glob("checkpoint-[0-9]*")) and not any(folder.glob("global_step_[0-9]*"))
-    return False
+    is_named_like_one = (
+        _SAVED_MODEL.fullmatch(name) or LOGS.fullmatch(name) or _names_dumps(words_in(name), telling_words)
+    )
+    # A user may well call an output folder `final` or `logs`. The checkpoints in it then show that it is the run.
+    return bool(is_named_like_one or _is_saved_model(folder)) and not _holds_checkpoints(folder)
+
+
+def _is_saved_model(folder: Path) -> bool:
+    """Such as `ckpt-8`, or a `merged` beside `checkpoint-8`."""
+    if not folder.name or not os.access(folder, os.R_OK) or not holds_weights(folder):
+        return False
+    return bool(STEP_FOLDER.fullmatch(folder.name)) or _holds_checkpoints(folder.parent)
+
+
+def _holds_checkpoints(folder: Path) -> bool:
+    return any(folder.glob("checkpoint-[0-9]*")) or any(folder.glob("global_step_[0-9]*"))
 
 
 def _names_dumps(words: set[str], telling_words: set[str]) -> bool:
     return bool(words & telling_words) and words <= _TRAIN_WORDS | _EVAL_WORDS | _DUMP_WORDS | _FILLER_WORDS
-
-
-def _words(folder: Path) -> set[str]:
-    return set(re.split(r"[-_. ]+", folder.name.lower()))
 
 
 def _with_name(folder: Path) -> Path:

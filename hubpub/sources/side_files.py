@@ -10,29 +10,31 @@ from hubpub.errors import InputError
 from hubpub.formats.text import read_json
 from hubpub.run import Lineage, Row, Run
 from hubpub.runtime.ordering import natural_order
+from hubpub.sources.checkpoints.model_files import REWARD_STATE
+from hubpub.sources.run_names import LINEAGE
 
-_LINEAGE, _SUMMARY, _REWARD_STATE = "lineage.json", "run_summary.json", "reward_state.json"
+_SUMMARY = "run_summary.json"
 
 
 def find(folder: Path) -> list[Path]:
-    in_checkpoints = sorted(folder.glob(f"checkpoint-*/{_REWARD_STATE}"), key=natural_order, reverse=True)
-    reward_states = [path for path in (folder / _REWARD_STATE, *in_checkpoints) if path.is_file()]
-    return [folder / name for name in (_LINEAGE, _SUMMARY) if (folder / name).is_file()] + reward_states[:1]
+    in_checkpoints = sorted(folder.glob(f"checkpoint-*/{REWARD_STATE}"), key=natural_order, reverse=True)
+    reward_states = [path for path in (folder / REWARD_STATE, *in_checkpoints) if path.is_file()]
+    return [folder / name for name in (LINEAGE, _SUMMARY) if (folder / name).is_file()] + reward_states[:1]
 
 
 def add_to(run: Run, side_files: list[Path]) -> Run:
     """What the files declare wins over what a reader worked out."""
     paths = {path.name: path for path in side_files}
     content = {name: read_object(path) for name, path in paths.items()}
-    lineage, summary = content.get(_LINEAGE, {}), content.get(_SUMMARY, {})
+    lineage, summary = content.get(LINEAGE, {}), content.get(_SUMMARY, {})
     facts = {**summary, **lineage}
     models = (facts[key] for key in ("source_model", "base_model") if type(facts.get(key)) is str)
     return replace(
         run,
-        lineage=_lineage(lineage, paths[_LINEAGE], run.lineage) if lineage else run.lineage,
+        lineage=_lineage(lineage, paths[LINEAGE], run.lineage) if lineage else run.lineage,
         source_model=next(filter(None, map(model_name, models)), run.source_model),
         summary={**run.summary, **summary},
-        reward_state=content.get(_REWARD_STATE) or None,
+        reward_state=content.get(REWARD_STATE) or None,
     )
 
 

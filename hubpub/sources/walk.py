@@ -1,59 +1,63 @@
-"""Walk a folder for the files of runs."""
+"""The one walk over a folder tree, which the searches for logs and for checkpoints share."""
 
 import os
+import re
 from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
-from hubpub.errors import InputError
 from hubpub.formats.text import readable
-from hubpub.sources.claims import Kind
-from hubpub.sources.registry import Reader, kind_of
-from hubpub.sources.run_names import CHECKPOINT
-from hubpub.sources.trainers.trl import trainer_state
+from hubpub.run import DATASET_INDEX
 
 MAX_DEPTH = 6
-_TARGET_INDEX = "hubpub_index.json"
-# `wandb` holds copies of the console output.
+# `wandb` holds copies of the console output, and `mlruns` copies of checkpoints.
 NEVER_RUNS = frozenset({"wandb", "swanlog", "mlruns", "node_modules", "site-packages", "__pycache__", "lost+found"})
+# Folders that a trainer will rename, copies for its inference server, and the critic's weights.
+TRANSIENT = re.compile(r"(tmp|old)[-_](step|checkpoint)[-_]\d+|best_global_step\d+|broadcasts|_critic")
 
 
-def run_files(root: Path, chosen: Reader | None) -> Iterator[tuple[Path, Kind]]:
-    queue = deque([(root, 0)])
+class Visit(NamedTuple):
+    folder: Path
+    # 0 for the root.
+    depth: int
+    files: list[Path]
+    # The walk enters those that are still in this list when the caller asks for the next visit.
+    subfolders: list[Path]
+
+
+def walk(root: Path, max_depth: int = MAX_DEPTH) -> Iterator[Visit]:
+    """Each folder once, leaving out hidden files and published datasets. An unreadable folder is an `InputError`."""
+    # Links wait until the end, so that a folder is reached by its own name and not as `last` or `best`.
+    folders, links = deque([(root, 0)]), deque[tuple[Path, int]]()
     visited: set[Path] = set()
-    while queue:
-        folder, depth = queue.popleft()
+    while folders or links:
+        folder, depth = (folders or links).popleft()
         if (real := folder.resolve()) in visited:
             continue
         visited.add(real)
-        files, folders = _listing(folder)
-        if depth and folder / _TARGET_INDEX in files:
+        visit = Visit(folder, depth, *_listing(folder))
+        if depth and folder / DATASET_INDEX in visit.files:
             continue
-        if depth and CHECKPOINT.fullmatch(folder.name):
-            files, folders = [path for path in files if path.name == trainer_state.NAME], []
-        found = {path: kind for path in files if (kind := _kind(path, chosen))}
-        yield from found.items()
-        if depth < MAX_DEPTH and {Kind.PLAIN, Kind.TABLE}.isdisjoint(found.values()):
-            queue += ((child, depth + 1) for child in folders)
+        yield visit
+        for child in visit.subfolders if depth < max_depth else ():
+            (links if child.is_symlink() else folders).append((child, depth + 1))
 
 
-def _kind(path: Path, chosen: Reader | None) -> Kind | None:
-    try:
-        return kind_of(path, chosen, is_named=False)
-    except InputError:
-        # Only a would-be console log is read this far, and most text files are none.
-        return None
+def _is_passed_over(folder: Path) -> bool:
+    return folder.name in NEVER_RUNS or bool(TRANSIENT.fullmatch(folder.name))
 
 
 def _listing(folder: Path) -> tuple[list[Path], list[Path]]:
-    """Links come last, so that a folder is reached by its own name and not as `last` or `best`."""
     with readable(folder):
         try:
             with os.scandir(folder) as listing:
                 entries = sorted(listing, key=lambda entry: (entry.is_symlink(), entry.name))
         except FileNotFoundError:
             return [], []  # The trainer has just rotated it away.
-    paths = [(Path(entry.path), entry) for entry in entries if not entry.name.startswith((".", "tmp-checkpoint-"))]
-    files = [path for path, entry in paths if (path.is_file() if entry.is_symlink() else entry.is_file())]
-    folders = [path for path, entry in paths if (path.is_dir() if entry.is_symlink() else entry.is_dir())]
-    return files, [path for path in folders if path.name not in NEVER_RUNS]
+    # A `DirEntry` raises for a link that points to itself, where a `Path` answers False.
+    visible = [Path(entry) if entry.is_symlink() else entry for entry in entries if not entry.name.startswith(".")]
+    folders = (Path(entry) for entry in visible if entry.is_dir())
+    return [Path(entry) for entry in visible if entry.is_file()], [
+        path for path in folders if not _is_passed_over(path)
+    ]

@@ -15,7 +15,10 @@ from tests.checkpoints.models import (
 
 def found(*paths, **choices):
     with scratch_space() as scratch:
-        return [(one.run, one.step, one.raw) for one in discover(paths, scratch, **choices).checkpoints]
+        return [
+            (one.run, one.step, one.converter and one.converter.name)
+            for one in discover(paths, scratch, **choices).checkpoints
+        ]
 
 
 def test_a_final_save_and_its_checkpoint_count_once():

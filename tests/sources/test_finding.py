@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from hubpub.errors import InputError
-from hubpub.sources.find import FORMATS, find_sources
+from hubpub.sources.find import find_sources
+from hubpub.sources.registry import formats
 from tests import DATA
 from tests.folders import write, write_lines
 from tests.sources.logs import Read, Trainer, write_events
@@ -56,7 +57,7 @@ def test_a_part_of_a_run_is_named_after_the_run(part):
 def test_format_overrides_what_is_found(tmp_path):
     write_lines(Trainer(tmp_path / "run").train(4).folder / "metrics.jsonl", [ROW])
     assert found(tmp_path, format="trl") == [("run", "trl")]
-    with pytest.raises(InputError, match=", ".join(FORMATS)):
+    with pytest.raises(InputError, match=", ".join(formats())):
         found(tmp_path, format="TRL2")
 
 

@@ -12,6 +12,7 @@ from hubpub.render.templates import render
 from hubpub.run import Source
 from hubpub.runtime.scratch import scratch_space
 from hubpub.sources.checkpoints.checkpoint import Checkpoint
+from hubpub.sources.checkpoints.converters import Converter
 from hubpub.sources.checkpoints.discovery import discover
 from hubpub.sources.find import find_sources
 from hubpub.wording import some
@@ -28,9 +29,9 @@ class FolderSurvey:
         notes = []
         if not self.runs and not self.checkpoints:
             notes.append(f"{self.folder} holds no run or checkpoint yet. The config covers those that appear.")
-        if any(map(_merger_for, self.checkpoints)):
-            notes.append("The config's `prepare` merges verl's shards, so its `python` must have verl installed.")
-        if unmerged := [one.source for one in self.checkpoints if one.raw and not _merger_for(one)]:
+        for holds, needs in dict.fromkeys((one.holds, one.needs) for one in map(_merger_for, self.checkpoints) if one):
+            notes.append(f"The config's `prepare` converts {holds}, so its `python` must have {needs} installed.")
+        if unmerged := [one.source for one in self.checkpoints if one.is_raw and not _merger_for(one)]:
             notes.append(f"These are not safetensors, and need a `prepare` command in the config: {some(unmerged)}.")
         return notes
 
@@ -41,8 +42,11 @@ class FolderSurvey:
 
         everything = glob.escape(_spelt(self.folder, config_folder)) + ("/*" if self._holds_only_runs() else "")
         tables = [
-            (_toml([glob.escape(_spelt(run, config_folder)) for run in runs] or [everything]), backend)
-            for backend, runs in self._checkpoint_tables().items()
+            (
+                _toml([glob.escape(_spelt(run, config_folder)) for run in runs] or [everything]),
+                merger and _toml(list(merger.prepare)),
+            )
+            for merger, runs in self._checkpoint_tables().items()
         ]
         return render(
             "sync.toml.jinja",
@@ -60,14 +64,14 @@ class FolderSurvey:
         homes += [one.home.parent if one.run != self.folder.name else self.folder for one in self.checkpoints]
         return bool(homes) and all(home.resolve() != self.folder.resolve() for home in homes)
 
-    def _checkpoint_tables(self) -> dict[str | None, list[Path]]:
-        """The run folders for each of verl's backends. The last table has none, and takes all that is left."""
-        kinds = {_merger_for(one) for one in self.checkpoints if one.raw or one.step is not None}
-        if len(kinds) < 2:
-            return {next(iter(kinds), None): []}
-        tables: dict[str | None, list[Path]] = {
-            backend: sorted({one.home.parent for one in self.checkpoints if _merger_for(one) == backend})
-            for backend in sorted(filter(None, kinds))
+    def _checkpoint_tables(self) -> dict[Converter | None, list[Path]]:
+        """The run folders for each `prepare` command. The last table has none, and takes all that is left."""
+        mergers = {_merger_for(one) for one in self.checkpoints if one.is_raw or one.step is not None}
+        if len(mergers) < 2:
+            return {next(iter(mergers), None): []}
+        tables: dict[Converter | None, list[Path]] = {
+            merger: sorted({one.home.parent for one in self.checkpoints if _merger_for(one) == merger})
+            for merger in sorted(filter(None, mergers), key=lambda merger: merger.name)
         }
         return tables | {None: []}
 
@@ -83,8 +87,9 @@ def survey(folder: Path, published: Path) -> FolderSurvey:
     )
 
 
-def _merger_for(checkpoint: Checkpoint) -> str | None:
-    return checkpoint.raw.removeprefix("verl-") if checkpoint.raw and checkpoint.raw.startswith("verl-") else None
+def _merger_for(checkpoint: Checkpoint) -> Converter | None:
+    """Its converter, if a scheduled job can run that."""
+    return checkpoint.converter if checkpoint.converter and checkpoint.converter.prepare else None
 
 
 def _spelt(path: Path, config_folder: Path) -> str:

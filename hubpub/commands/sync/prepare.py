@@ -16,8 +16,8 @@ from hubpub.privacy import secret_scan
 from hubpub.runtime import progress
 from hubpub.runtime.scratch import Scratch
 from hubpub.sources.checkpoints.checkpoint import Checkpoint
-from hubpub.sources.checkpoints.completeness import has_end_sign
-from hubpub.sources.checkpoints.converters import find_raw
+from hubpub.sources.checkpoints.converters import filled
+from hubpub.sources.checkpoints.identify import WEIGHTS_DEPTH, raw_weights_in
 from hubpub.sources.checkpoints.model_files import REWARD_STATE
 from hubpub.sources.checkpoints.weight_files import holds_weights
 
@@ -29,18 +29,18 @@ _LONGEST_LINE = 300
 
 
 def as_raw(checkpoint: Checkpoint) -> Checkpoint:
-    """The checkpoint as a `prepare` command takes it."""
-    if checkpoint.raw:
+    """The checkpoint with the folder that a `prepare` command reads."""
+    if checkpoint.is_raw:
         return checkpoint
-    # verl may keep loadable weights inside the folder that its merger reads.
-    kind, folder = find_raw(checkpoint.home, 3) or ("", checkpoint.folder)
-    if kind.startswith("verl-"):
-        return replace(checkpoint, raw=kind, folder=folder)
-    if holds_weights(checkpoint.folder) or not has_end_sign(checkpoint):
+    # A trainer may keep loadable weights inside the folder that its merger reads, as verl does in actor/huggingface.
+    raw = raw_weights_in(checkpoint.home, WEIGHTS_DEPTH)
+    if raw and raw[0].prepare:
+        return replace(checkpoint, is_raw=True, converter=raw[0], folder=raw[1])
+    if holds_weights(checkpoint.folder) or not checkpoint.save or not checkpoint.save.has_end_sign:
         return checkpoint
-    # A format of the user's own, or verl's folder at a moment when it has no shards.
-    actor = checkpoint.home / "actor"
-    return replace(checkpoint, raw="unknown", folder=actor if actor.is_dir() else checkpoint.folder)
+    # A format of the user's own, or a known one whose shards are not there at this moment.
+    policy = checkpoint.save.policy_folder
+    return replace(checkpoint, is_raw=True, folder=checkpoint.folder if policy == checkpoint.home else policy)
 
 
 class Preparer:
@@ -61,7 +61,9 @@ class Preparer:
         target.mkdir()
         try:
             with progress.task(f"Preparing {checkpoint.source}"):
-                self._run(_filled(template, checkpoint.folder, target), config_folder, checkpoint, target)
+                self._run(
+                    filled(map(_with_home, template), checkpoint.folder, target), config_folder, checkpoint, target
+                )
         except InputError:
             shutil.rmtree(target, ignore_errors=True)
             raise
@@ -90,11 +92,8 @@ class Preparer:
         _bring_reward_state(checkpoint, target)
 
 
-def _filled(template: list[str], source: Path, target: Path) -> list[str]:
-    """Other braces stay as they are, since an argument may be code or JSON."""
-    values = {"{source}": str(source), "{target}": str(target)}
-    expanded = (os.path.expanduser(word) if word.startswith("~/") else word for word in template)  # noqa: PTH111
-    return [re.sub(r"\{(source|target)\}", lambda name: values[name[0]], word) for word in expanded]
+def _with_home(word: str) -> str:
+    return os.path.expanduser(word) if word.startswith("~/") else word  # noqa: PTH111 (never raises)
 
 
 def _tail(log: Path) -> list[str]:

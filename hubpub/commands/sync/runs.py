@@ -18,7 +18,7 @@ from hubpub.formats.text import readable
 from hubpub.run import Reading, Run, Source
 from hubpub.runtime.scratch import Scratch, scratch_space
 from hubpub.sources import registry
-from hubpub.sources.find import find_sources
+from hubpub.sources.find import claim_unnamed, find_sources
 from hubpub.sources.live import Watch
 from hubpub.targets.base import Snapshot, Target
 from hubpub.targets.plan import Plan
@@ -86,10 +86,7 @@ def _sources_of(table: RunsTable, job: Job, excluded: list[Path], tally: Tally) 
     def may_hold_run(path: Path) -> bool:
         if is_named.get(path) or path.is_dir():
             return path.exists()
-        try:
-            return path.is_file() and registry.kind_of(path, chosen, is_named=False) is not None
-        except InputError:
-            return False
+        return path.is_file() and claim_unnamed(path, chosen) is not None
 
     def search(paths: list[Path]) -> list[Source]:
         with readable(paths[0] if paths else Path()):

@@ -10,9 +10,10 @@ from hubpub.commands.sync.keys import GENERATIONS
 from hubpub.commands.sync.patterns import Pattern
 from hubpub.dataset.options import RunOptions
 from hubpub.errors import InputError
-from hubpub.models.options import CheckpointOptions, Steps, make_options, parse_steps
+from hubpub.models.options import CheckpointOptions, make_options, parse_steps
 from hubpub.runtime.scratch import Scratch
 from hubpub.sources.checkpoints import gcs
+from hubpub.sources.checkpoints.discovery import Steps
 from hubpub.sources.registry import reader_named
 from hubpub.targets import open_target
 from hubpub.targets.base import RepoType, Target

@@ -18,8 +18,8 @@ from hubpub.privacy.hub_ids import is_hub_id
 from hubpub.runtime import cache
 from hubpub.runtime.blob import Blob
 from hubpub.runtime.scratch import Scratch
-from hubpub.sources.checkpoints import converters
 from hubpub.sources.checkpoints.checkpoint import Checkpoint
+from hubpub.sources.checkpoints.converters import Converter
 from hubpub.sources.checkpoints.findings import Findings
 from hubpub.sources.checkpoints.fingerprint import fingerprint
 from hubpub.sources.checkpoints.model_files import LICENSE, is_needed
@@ -39,9 +39,9 @@ class Release:
 def inspect(checkpoint: Checkpoint, options: CheckpointOptions, scratch: Scratch, findings: Findings) -> Release | None:
     """None if there are faults, all of which are then in `findings`."""
     with findings.collecting():
-        if not checkpoint.raw:
+        if not checkpoint.converter:
             return _inspect(checkpoint, options, scratch, findings)
-        _refuse_raw(checkpoint, checkpoint.raw, options, scratch, findings)
+        _refuse_raw(checkpoint, checkpoint.converter, options, scratch, findings)
     return None
 
 
@@ -100,11 +100,11 @@ def _read_side_files(
 
 
 def _refuse_raw(
-    checkpoint: Checkpoint, kind: str, options: CheckpointOptions, scratch: Scratch, findings: Findings
+    checkpoint: Checkpoint, converter: Converter, options: CheckpointOptions, scratch: Scratch, findings: Findings
 ) -> None:
     """A fault in the other files would outlast the conversion, so it is named now."""
     folder = checkpoint.folder
-    findings.faults.append(converters.how_to_convert(kind, folder, checkpoint.home))
+    findings.faults.append(converter.advice(folder, checkpoint.home))
     if not checkpoint.mirror:
         files = {name: folder / name for name in names_in(folder) if is_needed(name) and (folder / name).is_file()}
         _read_side_files(files, {}, options, scratch, findings)

@@ -1,37 +1,39 @@
-"""A checkpoint that was found and not yet read, and how folder names give its run and step."""
+"""A checkpoint that was found and not yet read."""
 
-import dataclasses
-import os
-import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
+from hubpub.sources.checkpoints.converters import Converter
 from hubpub.sources.checkpoints.gcs import Mirror
-from hubpub.sources.folders import json_object
-
-STATE = "trainer_state.json"
-_STEP = r"(?:checkpoint|ckpt|global_steps?|step|iter)[-_]?(?P<step>[0-9]{1,18})(?:[-_][A-Za-z][A-Za-z0-9_-]*)?"
-STEP_FOLDER = re.compile(_STEP)
-_RUN_AND_STEP = re.compile(rf"(?P<run>.+?)[-_]{_STEP}")
-# Folders that only hold a run's checkpoints, and so do not name it.
-_CONTAINERS = ("checkpoints", "weights", "_actor")
-_DEEPEST_IN_STEP = 3
+from hubpub.sources.checkpoints.save import Save
 
 
 @dataclass(frozen=True)
 class Checkpoint:
     # Where the weights are, or should be.
     folder: Path
-    # The trainer's folder for the step: `folder` itself, or one above it as verl's global_step_N is.
-    home: Path
     run: str
     step: int | None
-    # The format of weights that must be converted first; see `raw.py`.
-    raw: str | None = None
+    # None for a model that lies in no step folder and records no step.
+    save: Save | None = None
+    # Its weights are not safetensors. `converter` is set if their format is known.
+    is_raw: bool = False
+    converter: Converter | None = None
     mirror: Mirror | None = None
     # The raw checkpoint that this one was prepared from.
     origin: "Checkpoint | None" = None
+    # The run that hubpub 0.1 put it in, which may be where it is published.
+    former_run: str | None = None
+
+    @property
+    def home(self) -> Path:
+        """The trainer's folder for the step: `folder` itself, or one above it such as verl's global_step_N."""
+        return self.save.folder if self.save else self.folder
+
+    @property
+    def is_in_step_folder(self) -> bool:
+        return self.save is not None and not self.save.is_final
 
     @property
     def source(self) -> str:
@@ -43,28 +45,4 @@ class Checkpoint:
 
     def prepared_in(self, folder: Path) -> Self:
         """The weights in `folder`, standing in for these under the same run and step."""
-        return dataclasses.replace(self, folder=folder, home=folder, raw=None, mirror=None, origin=self)
-
-
-def named(folder: Path, raw: str | None, mirror: Mirror | None) -> Checkpoint:
-    full = Path(os.path.abspath(folder))  # noqa: PTH100 (a link's own name may be the one that tells)
-    for path in (full, full.resolve()):
-        for depth, home in enumerate([path, *path.parents][: _DEEPEST_IN_STEP + 1]):
-            if match := STEP_FOLDER.fullmatch(home.name):
-                own_home = folder if depth == 0 and path == full else home
-                return Checkpoint(folder, own_home, _run_of(home.parent), int(match["step"]), raw, mirror)
-    step = json_object(folder / STATE).get("global_step")
-    if type(step) is int and step >= 0:
-        # A final save lies in the run's folder, or in a folder of its own beside the checkpoints.
-        beside = any(STEP_FOLDER.fullmatch(path.name) for path in full.parent.glob("checkpoint-*"))
-        return Checkpoint(folder, folder, _run_of(full.parent if beside else full), step, raw, mirror)
-    if match := _RUN_AND_STEP.fullmatch(full.name):
-        return Checkpoint(folder, folder, match["run"], int(match["step"]), raw, mirror)
-    return Checkpoint(folder, folder, _run_of(full), None, raw, mirror)
-
-
-def _run_of(folder: Path) -> str:
-    while folder.name in _CONTAINERS and folder.parent.name:
-        folder = folder.parent
-    logged = json_object(folder / "lineage.json").get("run_id")
-    return logged if isinstance(logged, str) and logged else folder.name
+        return replace(self, folder=folder, save=None, is_raw=False, converter=None, mirror=None, origin=self)

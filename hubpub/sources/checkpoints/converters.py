@@ -1,47 +1,52 @@
-"""Weights that are not safetensors yet: how to know them, and the command that converts each kind."""
+"""Weights that are not safetensors yet: how to recognise each format, and the command that converts it."""
 
 import re
 import shlex
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
 from hubpub.sources.checkpoints.weight_files import CONFIG
 from hubpub.sources.folders import files_under, json_object
 
-# Each pattern matches a path inside the folder that the converter takes.
-_SIGNS = {
-    "verl-fsdp": re.compile(r"(?P<inner>actor/|policy/)?model_world_size_\d+_rank_\d+\.pt"),
-    "verl-megatron": re.compile(r"(?P<inner>actor/)?(model/)?dist_ckpt/.+"),
-    "deepspeed": re.compile(r"(global_step\d+/)?\w*(model|optim)_states\.pt"),
-    "pickle": re.compile(r"(?P<inner>.+/)?pytorch_model(-\d+-of-\d+)?\.bin"),
-    "adapter-pickle": re.compile(r"adapter_model\.bin"),
-    "distributed": re.compile(r"(?P<inner>.+/)?[^/]+\.distcp"),
-}
+
+@dataclass(frozen=True)
+class Converter:
+    name: str
+    # Completes "the folder holds only ...".
+    holds: str
+    # Matches a file's path within a checkpoint. The group `inner`, if any, is the subfolder that the command reads.
+    sign: re.Pattern[str]
+    # The command for a user to run, given the weights' folder and the step's folder.
+    command: Callable[[Path, Path], list[str]]
+    # The command with {source} and {target}, if a scheduled job can run it, and the package that it needs.
+    prepare: tuple[str, ...] = ()
+    needs: str = ""
+
+    def advice(self, weights: Path, step_folder: Path) -> str:
+        command = shlex.join(self.command(weights, step_folder))
+        return f"{weights}: holds only {self.holds}. Convert them, then push again:\n    {command}"
 
 
-def find_raw(folder: Path, depth: int) -> tuple[str, Path] | None:
-    """The kind of raw weights in a checkpoint's folder, and the folder that their converter takes."""
+def find_raw(folder: Path, depth: int, converters: Iterable[Converter]) -> tuple[Converter, Path] | None:
+    """The first converter whose weights are in a checkpoint's folder, and the folder that it reads."""
     files = [name for name in files_under(folder, depth) if not name.startswith("critic/")]
-    for kind, sign in _SIGNS.items():
-        for match in filter(None, map(sign.fullmatch, files)):
-            return kind, folder / (match.groupdict().get("inner") or "")
+    for converter in converters:
+        for match in filter(None, map(converter.sign.fullmatch, files)):
+            return converter, folder / (match.groupdict().get("inner") or "")
     return None
 
 
-def how_to_convert(kind: str, folder: Path, home: Path) -> str:
-    if kind.startswith("verl-"):
-        backend = kind.removeprefix("verl-")
-        command = ["python", "-m", "verl.model_merger", "merge", "--backend", backend, "--local_dir", str(folder)]
-        return _advice(folder, "unmerged verl shards", [*command, "--target_dir", str(home / "merged")])
-    if kind == "deepspeed":
-        inside = any(folder.glob("*_states.pt"))
-        root, tag = (folder.parent, ["--tag", folder.name]) if inside else (folder, [])
-        command = ["python", str(root / "zero_to_fp32.py"), str(root), str(folder), "--safe_serialization", *tag]
-        return _advice(folder, "unmerged DeepSpeed shards", command)
-    if kind == "distributed":
-        command = ["accelerate", "merge-weights", str(folder), str(home)]
-        return _advice(folder, "unmerged torch.distributed shards", command)
-    code = _ADAPTER_CODE if kind == "adapter-pickle" else _model_code(folder)
-    return _advice(folder, ".bin weights, which are pickles and not safetensors", ["python", "-c", code, str(folder)])
+def filled(template: Iterable[str], source: Path, target: Path) -> list[str]:
+    """Other braces stay as they are, since an argument may be code or JSON."""
+    values = {"{source}": str(source), "{target}": str(target)}
+    return [re.sub(r"\{(source|target)\}", lambda name: values[name[0]], word) for word in template]
+
+
+def _zero_to_fp32(weights: Path, step_folder: Path) -> list[str]:
+    is_tag_folder = any(weights.glob("*_states.pt"))
+    root, tag = (weights.parent, ["--tag", weights.name]) if is_tag_folder else (weights, [])
+    return ["python", str(root / "zero_to_fp32.py"), str(root), str(weights), "--safe_serialization", *tag]
 
 
 _ADAPTER_CODE = (
@@ -61,5 +66,31 @@ def _model_code(folder: Path) -> str:
     )
 
 
-def _advice(folder: Path, what: str, command: list[str]) -> str:
-    return f"{folder}: holds only {what}. Convert them, then push again:\n    {shlex.join(command)}"
+_PICKLES = ".bin weights, which are pickles and not safetensors"
+# The formats that many trainers write. A trainer's own are in its `converters`.
+COMMON_CONVERTERS = (
+    Converter(
+        "deepspeed",
+        "unmerged DeepSpeed shards",
+        re.compile(r"(global_step\d+/)?\w*(model|optim)_states\.pt"),
+        _zero_to_fp32,
+    ),
+    Converter(
+        "pickle",
+        _PICKLES,
+        re.compile(r"(?P<inner>.+/)?pytorch_model(-\d+-of-\d+)?\.bin"),
+        lambda weights, _: ["python", "-c", _model_code(weights), str(weights)],
+    ),
+    Converter(
+        "adapter-pickle",
+        _PICKLES,
+        re.compile(r"adapter_model\.bin"),
+        lambda weights, _: ["python", "-c", _ADAPTER_CODE, str(weights)],
+    ),
+    Converter(
+        "distributed",
+        "unmerged torch.distributed shards",
+        re.compile(r"(?P<inner>.+/)?[^/]+\.distcp"),
+        lambda weights, step_folder: ["accelerate", "merge-weights", str(weights), str(step_folder)],
+    ),
+)

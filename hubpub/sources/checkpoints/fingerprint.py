@@ -7,8 +7,8 @@ from pathlib import Path
 
 from hubpub.formats.text import readable
 from hubpub.runtime import cache
-from hubpub.sources.checkpoints.checkpoint import STATE, Checkpoint
-from hubpub.sources.checkpoints.model_files import REWARD_STATE, is_needed
+from hubpub.sources.checkpoints.checkpoint import Checkpoint
+from hubpub.sources.checkpoints.model_files import REWARD_STATE, STATE, is_needed
 from hubpub.sources.folders import files_under
 
 _WEIGHTS = re.compile(
@@ -20,7 +20,7 @@ _SAMPLE_BYTES = 4096
 
 def source_files(checkpoint: Checkpoint) -> list[Path]:
     """The files that decide what is published, and none that a live trainer goes on writing beside them."""
-    names = files_under(checkpoint.folder, 3 if checkpoint.raw else 0)
+    names = files_under(checkpoint.folder, 3 if checkpoint.is_raw else 0)
     own = [
         name for name in names if _WEIGHTS.fullmatch(name) or is_needed(name) or name.endswith(("config.json", ".py"))
     ]

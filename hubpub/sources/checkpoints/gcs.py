@@ -11,13 +11,14 @@ from hubpub.errors import InputError, TargetError
 from hubpub.runtime import progress
 from hubpub.runtime.parallel import ordered_map
 from hubpub.runtime.scratch import Scratch
+from hubpub.sources.checkpoints.save import MARKERS
 
 SCHEME = "gs://"
 # The files that say what a folder holds. Every other file is a placeholder of the right size until it is fetched.
 _FETCHED_AT_ONCE = (
     *("trainer_state.json", "lineage.json", "args.json", "config.json", ".index.json"),
     *("SHA256SUMS", "SHA256SUMS.txt", "MANIFEST.json", "release_manifest.json"),
-    *("/latest", "latest_checkpointed_iteration.txt", "latest_ckpt_global_step.txt"),
+    *(f"/{marker}" for marker in MARKERS),
 )
 
 
@@ -37,7 +38,8 @@ class Mirror:
         if not _is_plain(f"{bucket}/{prefix}".rstrip("/")):
             raise InputError(f"{url}: give a source in GCS as gs://BUCKET/PREFIX.")
         self._root = scratch.path("-gcs")
-        self.folder = self._root / bucket / prefix
+        self.bucket_folder = self._root / bucket
+        self.folder = self.bucket_folder / prefix
         self._fetched: set[Path] = set()
         self._objects = {self._root / bucket / blob.name: blob for blob in _list(url, bucket, prefix)}
         if not self._objects:

@@ -2,6 +2,7 @@
 
 import re
 
+STATE = "trainer_state.json"
 REWARD_STATE = "reward_state.json"
 LICENSE = "LICENSE"
 SETTINGS = re.compile(

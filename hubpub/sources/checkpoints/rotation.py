@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from hubpub.sources.checkpoints.checkpoint import STEP_FOLDER, Checkpoint
+from hubpub.sources.checkpoints.checkpoint import Checkpoint
 
 _SLOWEST_DELETION_SECONDS = 600
 _PAUSE_SECONDS = 1
@@ -27,7 +27,7 @@ def is_losing_files(checkpoint: Checkpoint) -> bool:
 
 def _last_deletion(checkpoint: Checkpoint) -> float:
     """A folder that changed after every file in it has lost one. 0 if there is no such sign."""
-    if checkpoint.mirror or not STEP_FOLDER.fullmatch(checkpoint.home.name):
+    if checkpoint.mirror or not checkpoint.is_in_step_folder:
         return 0.0
     folders_changed = files_changed = 0.0
     for folder, _, names in os.walk(checkpoint.home):

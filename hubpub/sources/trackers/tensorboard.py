@@ -1,33 +1,38 @@
 """TensorBoard events of any other writer: a row for each step, with the tags as columns."""
 
+import re
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 from hubpub.formats import events
 from hubpub.run import Logged, Reading, Run
-from hubpub.sources.claims import Kind, RunFiles
+from hubpub.sources.claims import Claim, Role, RunFiles
+from hubpub.sources.reader import Tracker
 
-FORMAT = "tensorboard"
-LOOKS_FOR = "events.out.tfevents.*"
-KINDS = (Kind.EVENTS,)
+EVENTS = Role("tensorboard", "events", is_tracked=True)
+
 _OUR_COLUMNS = ("global_step", "timestamp_utc", "mode")
 
 
-def recognise(path: Path, is_named: bool) -> Kind | None:
-    return Kind.EVENTS if events.is_event_file(path) else None
+class TensorBoard(Tracker):
+    name = "tensorboard"
+    looks_for = "events.out.tfevents.*"
 
+    def claim(self, path: Path, named: bool) -> Claim | None:
+        return Claim(EVENTS, is_certain=True) if events.is_event_file(path) else None
 
-def assume(path: Path) -> Kind:
-    return Kind.EVENTS
+    def assume(self, path: Path, named: bool) -> Claim | None:
+        return Claim(EVENTS) if named else None
 
+    def mentions(self, path: Path, metric_names: re.Pattern[bytes]) -> bool:
+        return events.mentions(path, metric_names)
 
-def inputs(files: RunFiles) -> list[Path]:
-    return files.of(*KINDS)
+    def is_empty(self, path: Path) -> bool:
+        return events.is_bare(path)
 
-
-def read(files: RunFiles, reading: Reading) -> Run:
-    return Run(metrics=[partial(rows, files.of(Kind.EVENTS), reading)], rewrites_steps=True)
+    def read(self, files: RunFiles, reading: Reading) -> Run:
+        return Run(metrics=[partial(rows, files.of(EVENTS), reading)], rewrites_steps=True)
 
 
 def rows(paths: list[Path], reading: Reading) -> Iterator[Logged]:

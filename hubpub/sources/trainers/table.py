@@ -10,15 +10,13 @@ from typing import Any
 from hubpub.errors import InputError
 from hubpub.formats import jsonl, parquet
 from hubpub.formats.csv import rows as csv_rows
-from hubpub.formats.text import read_json, readable
+from hubpub.formats.text import head, read_json, readable, unzipped_name
 from hubpub.metrics import step_columns
 from hubpub.run import JsonLines, Log, Logged, Reading, Row, Rows, Run
-from hubpub.sources.claims import Kind, RunFiles, head, unzipped_name
+from hubpub.sources.claims import TABLE, Claim, RunFiles
+from hubpub.sources.reader import Reader
 from hubpub.wording import some
 
-FORMAT = "table"
-LOOKS_FOR = "a JSONL, JSON, Parquet or CSV table, if the file itself is the PATH"
-KINDS = (Kind.TABLE,)
 _SUFFIXES = (".jsonl", ".ndjson", ".json", ".parquet", ".csv", ".tsv")
 _SAMPLED_ROWS = 200
 _RUN_LIST_COLUMNS = {"State", "Created", "Runtime", "End Time", "Sweep", "Hostname", "Notes", "Tags"}
@@ -26,42 +24,40 @@ _CHART_COLUMN = re.compile(r"(.+) - .+__MIN")
 _FOREIGN_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x80\x02", b"\x80\x04", b"\x80\x05")
 
 
-def recognise(path: Path, is_named: bool) -> Kind | None:
-    return Kind.TABLE if is_named or unzipped_name(path).lower().endswith(_SUFFIXES) else None
+class AnyTable(Reader):
+    name = TABLE.reader
+    looks_for = "a JSONL, JSON, Parquet or CSV table, if the file itself is the PATH"
 
+    def claim(self, path: Path, named: bool) -> Claim | None:
+        return Claim(TABLE) if named else None
 
-def assume(path: Path) -> Kind:
-    return Kind.TABLE
+    def assume(self, path: Path, named: bool) -> Claim | None:
+        return Claim(TABLE) if unzipped_name(path).lower().endswith(_SUFFIXES) else None
 
-
-def inputs(files: RunFiles) -> list[Path]:
-    return files.of(*KINDS)
-
-
-def read(files: RunFiles, reading: Reading) -> Run:
-    metrics: dict[Path, Log] = {}
-    generations: list[Log] = []
-    for path in files.of(Kind.TABLE):
-        is_json_lines, rows = _rows(path, reading)
-        sample = [logged.row for logged in islice(rows(), _SAMPLED_ROWS)]
-        if not sample:
-            continue
-        holds_generations = _holds_generations(path, sample)
-        if not holds_generations and not reading.step_column:
-            _check_no_run_list(path, sample)
-        rename = _step_rename(path, sample, reading, needs_step=not holds_generations)
-        log = JsonLines(path, rename) if is_json_lines else partial(_renamed, rows, rename)
-        if holds_generations:
-            generations.append(log)
-        else:
-            metrics[path] = log
-            _note_several_runs(path, sample, reading)
-    if len(metrics) > 1:
-        raise InputError(
-            f"{some(metrics)} are all tables of metrics, and their folder makes them one run, {files.name}. "
-            "Push them one at a time, each with a --run-id."
-        )
-    return Run(metrics=list(metrics.values()), generations=generations)
+    def read(self, files: RunFiles, reading: Reading) -> Run:
+        metrics: dict[Path, Log] = {}
+        generations: list[Log] = []
+        for path in files.of(TABLE):
+            is_json_lines, rows = _rows(path, reading)
+            sample = [logged.row for logged in islice(rows(), _SAMPLED_ROWS)]
+            if not sample:
+                continue
+            holds_generations = _holds_generations(path, sample)
+            if not holds_generations and not reading.step_column:
+                _check_no_run_list(path, sample)
+            rename = _step_rename(path, sample, reading, needs_step=not holds_generations)
+            log = JsonLines(path, rename) if is_json_lines else partial(_renamed, rows, rename)
+            if holds_generations:
+                generations.append(log)
+            else:
+                metrics[path] = log
+                _note_several_runs(path, sample, reading)
+        if len(metrics) > 1:
+            raise InputError(
+                f"{some(metrics)} are all tables of metrics, and their folder makes them one run, {files.name}. "
+                "Push them one at a time, each with a --run-id."
+            )
+        return Run(metrics=list(metrics.values()), generations=generations)
 
 
 def _rows(path: Path, reading: Reading) -> tuple[bool, Rows]:

@@ -79,7 +79,9 @@ def source_of(
         lineage = Lineage(run_id=run_id, **msgspec.structs.asdict(record.placed))
         run = replace(run, lineage=lineage, source_model=record.source_model)
         options = replace(options, chain_id=record.given.chain_id, reward_column=record.reward_column)
-    return Source(record.format if record else plain.FORMAT, Path("runs", run_id), run_id, (), lambda _: run), options
+    return Source(
+        record.format if record else plain.Plain.name, Path("runs", run_id), run_id, (), lambda _: run
+    ), options
 
 
 def _fullest(repo: ExaminedRepo, table: str, paths: list[str]) -> str:

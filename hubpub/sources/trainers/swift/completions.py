@@ -5,8 +5,8 @@ from itertools import groupby
 from pathlib import Path
 
 from hubpub.formats import jsonl
+from hubpub.formats.text import first_line
 from hubpub.run import Logged, Reading, Row
-from hubpub.sources.claims import first_line
 from hubpub.sources.trainers.trl import completion_modes as modes
 from hubpub.sources.trainers.trl.reward_terms import RewardTerms
 from hubpub.sources.trainers.trl.trainer_log import is_training_row

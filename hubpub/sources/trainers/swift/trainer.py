@@ -5,68 +5,76 @@ from functools import partial
 from pathlib import Path
 
 from hubpub.formats import jsonl
+from hubpub.formats.text import first_line, head, unzipped_name
 from hubpub.run import Lineage, Logged, Reading, Row, Run
-from hubpub.sources.claims import Kind, RunFiles, first_line, head, unzipped_name
+from hubpub.sources.claims import Claim, Role, RunFiles
+from hubpub.sources.reader import Trainer
 from hubpub.sources.run_names import checkpoint_step, run_folder
 from hubpub.sources.side_files import model_name, read_object
 from hubpub.sources.trainers.swift import completions
 from hubpub.sources.trainers.trl import reward_terms, trainer_state
 
-FORMAT = "ms-swift"
-LOOKS_FOR = "logging.jsonl or completions.jsonl"
-KINDS = (Kind.SWIFT_LOG, Kind.SWIFT_COMPLETIONS)
-_LOG, _COMPLETIONS, _ARGUMENTS = "logging.jsonl", "completions.jsonl", "args.json"
+LOG, COMPLETIONS = Role("ms-swift", "log"), Role("ms-swift", "completions")
+
+_LOG_FILE, _COMPLETIONS_FILE, _ARGUMENTS_FILE = "logging.jsonl", "completions.jsonl", "args.json"
 # The step is text such as "10/438", but a number in old versions.
 _STEP_KEYS = ("global_step/max_steps", "global_step", "iteration", "step")
 
 
-def recognise(path: Path, is_named: bool) -> Kind | None:
+class Swift(Trainer):
+    """Its checkpoints are the Trainer's, so it has no `save_in` of its own."""
+
+    name = "ms-swift"
+    looks_for = "logging.jsonl or completions.jsonl"
+
+    def claim(self, path: Path, named: bool) -> Claim | None:
+        return Claim(role) if (role := _role_of(path, named)) else None
+
+    def assume(self, path: Path, named: bool) -> Claim | None:
+        return Claim(COMPLETIONS if b'"completion"' in head(path) else LOG) if named else None
+
+    def inputs(self, files: RunFiles) -> list[Path]:
+        arguments = [path for path in [files.folder / _ARGUMENTS_FILE] if path.is_file()]
+        return _logs(files) + files.of(COMPLETIONS) + arguments
+
+    def read(self, files: RunFiles, reading: Reading) -> Run:
+        arguments = read_object(files.folder / _ARGUMENTS_FILE)
+        rows, summary = _read_logs(_logs(files), reading)
+        completion_files = files.of(COMPLETIONS)
+        metrics = [logged.row for logged in rows]
+        is_derived = any(not completions.logs_total(path) for path in completion_files)
+        return Run(
+            metrics=[lambda: rows] if files.of(LOG) else [],
+            generations=[partial(completions.rows, path, metrics, arguments, reading) for path in completion_files],
+            lineage=_lineage(arguments, metrics, files, reading),
+            source_model=model_name(arguments.get("model") or arguments.get("model_id_or_path")),
+            summary=summary,
+            derived={"reward": reward_terms.rule([arguments] if arguments else [])} if is_derived else {},
+            rewrites_steps=True,
+        )
+
+
+def _role_of(path: Path, named: bool) -> Role | None:
     name = unzipped_name(path)
-    if not is_named and name not in (_LOG, _COMPLETIONS):
+    if not named and name not in (_LOG_FILE, _COMPLETIONS_FILE):
         return None
     line = first_line(path)
     if re.match(rb'\{.*"(gen_)?step":\s*\[', line) and re.search(rb'"(prompt|messages|completion)":\s*\[', line):
-        return Kind.SWIFT_COMPLETIONS
+        return COMPLETIONS
     if line.startswith(b"{") and b'"global_step/max_steps"' in line:
-        return Kind.SWIFT_LOG
+        return LOG
     # Other programs use these names too.
-    is_swift = name == _LOG and re.search(rb'"(global_step[^"]*|iteration)":', head(path))
-    if is_swift or b'"swift_version"' in head(path.with_name(_ARGUMENTS)):
-        return {_LOG: Kind.SWIFT_LOG, _COMPLETIONS: Kind.SWIFT_COMPLETIONS}.get(name)
-    is_beside_log = name == _COMPLETIONS and b'"global_step/max_steps"' in head(path.with_name(_LOG))
-    return Kind.SWIFT_COMPLETIONS if is_beside_log else None
-
-
-def assume(path: Path) -> Kind:
-    return Kind.SWIFT_COMPLETIONS if b'"completion"' in head(path) else Kind.SWIFT_LOG
-
-
-def inputs(files: RunFiles) -> list[Path]:
-    arguments = [path for path in [files.folder / _ARGUMENTS] if path.is_file()]
-    return _logs(files) + files.of(Kind.SWIFT_COMPLETIONS) + arguments
-
-
-def read(files: RunFiles, reading: Reading) -> Run:
-    arguments = read_object(files.folder / _ARGUMENTS)
-    rows, summary = _read_logs(_logs(files), reading)
-    completion_files = files.of(Kind.SWIFT_COMPLETIONS)
-    metrics = [logged.row for logged in rows]
-    is_derived = any(not completions.logs_total(path) for path in completion_files)
-    return Run(
-        metrics=[lambda: rows] if files.of(Kind.SWIFT_LOG) else [],
-        generations=[partial(completions.rows, path, metrics, arguments, reading) for path in completion_files],
-        lineage=_lineage(arguments, metrics, files, reading),
-        source_model=model_name(arguments.get("model") or arguments.get("model_id_or_path")),
-        summary=summary,
-        derived={"reward": reward_terms.rule([arguments] if arguments else [])} if is_derived else {},
-        rewrites_steps=True,
-    )
+    is_swift = name == _LOG_FILE and re.search(rb'"(global_step[^"]*|iteration)":', head(path))
+    if is_swift or b'"swift_version"' in head(path.with_name(_ARGUMENTS_FILE)):
+        return {_LOG_FILE: LOG, _COMPLETIONS_FILE: COMPLETIONS}.get(name)
+    is_beside_log = name == _COMPLETIONS_FILE and b'"global_step/max_steps"' in head(path.with_name(_LOG_FILE))
+    return COMPLETIONS if is_beside_log else None
 
 
 def _logs(files: RunFiles) -> list[Path]:
     """Completions that were named alone still get their modes from the log beside them."""
-    beside = files.folder / _LOG
-    return files.of(Kind.SWIFT_LOG) or ([beside] if beside.is_file() and recognise(beside, False) else [])
+    beside = files.folder / _LOG_FILE
+    return files.of(LOG) or ([beside] if beside.is_file() and _role_of(beside, False) else [])
 
 
 def _read_logs(paths: list[Path], reading: Reading) -> tuple[list[Logged], Row]:

@@ -1,1 +1,5 @@
 """TRL and the transformers Trainer."""
+
+from hubpub.sources.trainers.trl.trainer import Trl
+
+__all__ = ["Trl"]

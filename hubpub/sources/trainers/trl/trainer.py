@@ -5,15 +5,18 @@ from functools import partial
 from pathlib import Path
 
 from hubpub.formats import events
+from hubpub.formats.text import head, unzipped_name
 from hubpub.run import Reading, Run
-from hubpub.sources.claims import Kind, RunFiles, head, unzipped_name
+from hubpub.sources.checkpoints.save import Save
+from hubpub.sources.claims import Claim, Role, RunFiles
+from hubpub.sources.reader import Trainer
 from hubpub.sources.side_files import model_name
 from hubpub.sources.trackers import tensorboard
-from hubpub.sources.trainers.trl import completions, reward_terms, trainer_events, trainer_log, trainer_state
+from hubpub.sources.trackers.tensorboard import EVENTS
+from hubpub.sources.trainers.trl import completions, reward_terms, saves, trainer_events, trainer_log, trainer_state
 
-FORMAT = "trl"
-LOOKS_FOR = "trainer_state.json (also in checkpoint-N/), completions/completions_N.parquet or TensorBoard events"
-KINDS = (Kind.TRAINER_STATE, Kind.TRL_COMPLETIONS, Kind.EVENTS)
+STATE, COMPLETIONS = Role("trl", "state"), Role("trl", "completions")
+
 _SAVES = f"checkpoint-*/{trainer_state.NAME}"
 _MODEL_FIELDS = {
     "adapter_config.json": rb'"base_model_name_or_path":\s*"([^"\n]+)"',
@@ -22,58 +25,70 @@ _MODEL_FIELDS = {
 }
 
 
-def recognise(path: Path, is_named: bool) -> Kind | None:
-    if unzipped_name(path) == trainer_state.NAME:
-        return Kind.TRAINER_STATE
-    if completions.NAME.fullmatch(path.name):
-        return Kind.TRL_COMPLETIONS
-    is_json = is_named and unzipped_name(path).endswith(".json")
-    return Kind.TRAINER_STATE if is_json and re.match(rb'\{[^\[]*"log_history"\s*:', head(path)) else None
+class Trl(Trainer):
+    name = "trl"
+    looks_for = "trainer_state.json (also in checkpoint-N/), completions/completions_N.parquet or TensorBoard events"
+    logs_in_checkpoints = (trainer_state.NAME,)
+    metric_names = trainer_events.TAGS
 
+    def claim(self, path: Path, named: bool) -> Claim | None:
+        if completions.NAME.fullmatch(path.name):
+            return Claim(COMPLETIONS, is_certain=True)
+        name = unzipped_name(path)
+        is_renamed_state = named and name.endswith(".json") and re.match(rb'\{[^\[]*"log_history"\s*:', head(path))
+        return Claim(STATE, is_certain=True) if name == trainer_state.NAME or is_renamed_state else None
 
-def assume(path: Path) -> Kind:
-    if path.suffix == ".parquet":
-        return Kind.TRL_COMPLETIONS
-    return Kind.TRAINER_STATE if head(path).startswith(b"{") else Kind.EVENTS
+    def assume(self, path: Path, named: bool) -> Claim | None:
+        if not named:
+            return None
+        if path.suffix == ".parquet":
+            return Claim(COMPLETIONS)
+        return Claim(STATE if head(path).startswith(b"{") else EVENTS)
 
+    def inputs(self, files: RunFiles) -> list[Path]:
+        states, event_files = _logs(files)
+        return states + event_files + files.of(COMPLETIONS) + _model_files(files)
 
-def inputs(files: RunFiles) -> list[Path]:
-    states, event_files = _logs(files)
-    return states + event_files + files.of(Kind.TRL_COMPLETIONS) + _model_files(files)
-
-
-def read(files: RunFiles, reading: Reading) -> Run:
-    completion_files = {path: completions.modified(path) for path in files.of(Kind.TRL_COMPLETIONS)}
-    states, event_files = _logs(files)
-    # A file that was named alone cannot be left for later, as nothing would remain.
-    may_be_live = not files.partial or len(files.kinds) > 1
-    has_metrics = bool(files.of(Kind.TRAINER_STATE, Kind.EVENTS))
-    # A callback may have a writer of its own, whose steps are no evidence of a restart or a resume.
-    foreign = [path for path in event_files if not events.mentions(path, trainer_events.TAGS)]
-    launches = [path for path in event_files if path not in foreign]
-    log = trainer_log.read_log(states, launches, reading, may_be_live=may_be_live or not has_metrics)
-    if trainer_log.started_over(log):
-        reading.note(
-            f"{files.name} was trained from its first step more than once in the same folder. runs/ keeps every "
-            "attempt that its files still hold, and the chain the last. Give each experiment an output_dir of its own."
+    def read(self, files: RunFiles, reading: Reading) -> Run:
+        completion_files = {path: completions.modified(path) for path in files.of(COMPLETIONS)}
+        states, event_files = _logs(files)
+        # A file that was named alone cannot be left for later, as nothing would remain.
+        may_be_live = not files.partial or len(files.roles) > 1
+        has_metrics = bool(files.of(STATE, EVENTS))
+        # A callback may have a writer of its own, whose steps are no evidence of a restart or a resume.
+        foreign = [path for path in event_files if not events.mentions(path, trainer_events.TAGS)]
+        launches = [path for path in event_files if path not in foreign]
+        log = trainer_log.read_log(states, launches, reading, may_be_live=may_be_live or not has_metrics)
+        if trainer_log.started_over(log):
+            reading.note(
+                f"{files.name} was trained from its first step more than once in the same folder. runs/ keeps every "
+                "attempt that its files still hold, and the chain the last. Give each experiment an output_dir of its own."
+            )
+        steps = [step for step in map(completions.step_of, completion_files) if step is not None]
+        generations = partial(completions.rows, completion_files, log, reading, may_be_live=may_be_live)
+        return Run(
+            metrics=[lambda: log.rows, partial(tensorboard.rows, foreign, reading)] if has_metrics else [],
+            generations=[generations] if completion_files else [],
+            history=trainer_log.history(log, states + _saves_beside(files, event_files), steps)
+            if has_metrics
+            else None,
+            source_model=_source_model(files) or model_name(log.model_config.get("_name_or_path")),
+            derived={"reward": reward_terms.rule([arguments for _, arguments in log.arguments])}
+            if completion_files
+            else {},
+            rewrites_steps=True,
         )
-    steps = [step for step in map(completions.step_of, completion_files) if step is not None]
-    generations = partial(completions.rows, completion_files, log, reading, may_be_live=may_be_live)
-    return Run(
-        metrics=[lambda: log.rows, partial(tensorboard.rows, foreign, reading)] if has_metrics else [],
-        generations=[generations] if completion_files else [],
-        history=trainer_log.history(log, states + _saves_beside(files, event_files), steps) if has_metrics else None,
-        source_model=_source_model(files) or model_name(log.model_config.get("_name_or_path")),
-        derived={"reward": reward_terms.rule([arguments for _, arguments in log.arguments])}
-        if completion_files
-        else {},
-        rewrites_steps=True,
-    )
+
+    def save_in(self, folder: Path) -> Save | None:
+        return saves.step_save(folder)
+
+    def final_save_in(self, folder: Path) -> Save | None:
+        return saves.final_save(folder)
 
 
 def _logs(files: RunFiles) -> tuple[list[Path], list[Path]]:
     """Completions that were named without their metrics still get their modes and weights from them."""
-    states, event_files = files.of(Kind.TRAINER_STATE), files.of(Kind.EVENTS)
+    states, event_files = files.of(STATE), files.of(EVENTS)
     if states or event_files or not files.partial:
         return states, event_files
     states = [*files.folder.glob(trainer_state.NAME), *files.folder.glob(_SAVES)]
@@ -82,11 +97,11 @@ def _logs(files: RunFiles) -> tuple[list[Path], list[Path]]:
 
 def _saves_beside(files: RunFiles, event_files: list[Path]) -> list[Path]:
     """Named with only its later events, a run that was resumed in place would seem to have inherited its start."""
-    return list(files.folder.glob(_SAVES)) if files.partial and event_files and files.of(Kind.TRAINER_STATE) else []
+    return list(files.folder.glob(_SAVES)) if files.partial and event_files and files.of(STATE) else []
 
 
 def _model_files(files: RunFiles) -> list[Path]:
-    saves = [path.parent for path in files.of(Kind.TRAINER_STATE)[-1:]]
+    saves = [path.parent for path in files.of(STATE)[-1:]]
     folders = dict.fromkeys([files.folder, *saves])
     return [folder / name for name in _MODEL_FIELDS for folder in folders if (folder / name).is_file()]
 

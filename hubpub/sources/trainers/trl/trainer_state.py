@@ -7,9 +7,10 @@ from pathlib import Path
 from hubpub.errors import InputError
 from hubpub.formats.text import read_json, readable
 from hubpub.run import Logged, Reading, Row
+from hubpub.sources.checkpoints.model_files import STATE
 from hubpub.sources.run_names import checkpoint_step
 
-NAME = "trainer_state.json"
+NAME = STATE
 _EVAL_KEY = re.compile(r"eval_|(test|predict)_(loss|runtime)$")
 
 

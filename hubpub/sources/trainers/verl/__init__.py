@@ -1,1 +1,5 @@
 """verl."""
+
+from hubpub.sources.trainers.verl.trainer import Verl
+
+__all__ = ["Verl"]

@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from hubpub.formats.text import UnfinishedGzip, utf8_pieces
+from hubpub.formats.text import UnfinishedGzip, head, utf8_pieces
 from hubpub.run import Logged, Reading, Row
-from hubpub.sources.claims import head
 from hubpub.sources.side_files import model_name
 
 # How far into a file that was merely found, and not named, the first step is looked for.

@@ -5,8 +5,8 @@ from collections import defaultdict
 from pathlib import Path
 
 from hubpub.formats import jsonl
+from hubpub.formats.text import first_line, unzipped_name
 from hubpub.run import JsonLines, Reading, Row
-from hubpub.sources.claims import first_line, unzipped_name
 from hubpub.sources.run_names import dump_mode
 
 NAME = re.compile(r"([0-9]{1,18})\.jsonl")

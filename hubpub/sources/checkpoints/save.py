@@ -1,0 +1,64 @@
+"""A trainer's folder for one saved step. `Save` has the rules that most trainers share; a trainer may subclass it."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from hubpub.sources.checkpoints.weight_files import CONFIG
+
+STEP_NAME = r"(?:checkpoint|ckpt|global_steps?|step|iter)[-_]?(?P<step>[0-9]{1,18})(?:[-_][A-Za-z][A-Za-z0-9_-]*)?"
+STEP_FOLDER = re.compile(STEP_NAME)
+# Files beside the step folders that hold the newest finished step: from verl and slime, SkyRL, and DeepSpeed.
+MARKERS = ("latest_checkpointed_iteration.txt", "latest_ckpt_global_step.txt", "latest")
+
+
+@dataclass(frozen=True)
+class Save:
+    """Its methods look at the disk each time, since the trainer may still be writing."""
+
+    folder: Path
+    step: int
+    # The model saved at the end of training, whose folder is not named for its step.
+    is_final: bool = False
+
+    @classmethod
+    def named_by(cls, folder: Path) -> Self | None:
+        """The save, if the folder has a common name for one, such as `checkpoint-8` or `global_step_8`."""
+        match = STEP_FOLDER.fullmatch(folder.name)
+        return cls(folder, int(match["step"])) if match else None
+
+    @property
+    def is_begun(self) -> bool:
+        """Whether a folder with no weights yet is a save all the same. Some trainers name log folders by step too."""
+        return self.folder.name.startswith("checkpoint") or (self.folder / CONFIG).exists()
+
+    @property
+    def has_end_sign(self) -> bool:
+        """Whether the trainer says when a save is done, so that the weights themselves need not show it."""
+        return self.marker is not None
+
+    @property
+    def marker(self) -> Path | None:
+        return next(filter(Path.is_file, (self.folder.parent / name for name in MARKERS)), None)
+
+    @property
+    def policy_folder(self) -> Path:
+        """Where the trainer writes the policy's weights."""
+        return self.folder
+
+    def why_unfinished(self, local_weights: Path | None) -> str | None:
+        """What shows that the trainer is still saving. `local_weights` is the weights' folder, or None in GCS."""
+        if self.is_final or not (marker := self.marker):
+            return None
+        with suppress(OSError):
+            finished = re.search(rb"(\d{1,18})\s*$", marker.read_bytes())
+            if finished and int(finished[1]) >= self.step:
+                return None
+        return f"{marker.name} does not yet reach step {self.step}"
+
+    def best_step(self) -> int | None:
+        """The step that the trainer calls its best, by default through a `best` link beside the step folders."""
+        best = Save.named_by((self.folder.parent / "best").resolve())
+        return best.step if best else None

@@ -1,0 +1,95 @@
+"""What a trainer or a tracker implements. Only `name`, `looks_for`, `claim` and `read` are required."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from hubpub.run import Reading, Run
+from hubpub.sources import run_names
+from hubpub.sources.checkpoints.converters import Converter
+from hubpub.sources.checkpoints.save import Save
+from hubpub.sources.claims import Claim, RunFiles
+
+
+class Reader(ABC):
+    """Recognises one program's logs, and reads them as a `Run`."""
+
+    # The value of --format. It is stored in the dataset, so it never changes.
+    name: str
+    # Its files in a few words, for the message that a folder holds no run.
+    looks_for: str
+    # The names of the logs that it keeps inside a checkpoint. No other file there is offered to `claim`.
+    logs_in_checkpoints: tuple[str, ...] = ()
+    # Runs of one name in separate folders may be parts of one run. `can_join` decides.
+    joins_namesakes = False
+
+    @abstractmethod
+    def claim(self, path: Path, named: bool) -> Claim | None:
+        """Judge a file cheaply, by its name and first bytes. A file that the user `named` may have any name."""
+
+    @abstractmethod
+    def read(self, files: RunFiles, reading: Reading) -> Run: ...
+
+    def assume(self, path: Path, named: bool) -> Claim | None:
+        """The claim on a file that `claim` declined, when --format asks for this reader."""
+        return None
+
+    def inputs(self, files: RunFiles) -> list[Path]:
+        """Every file that `read` looks at. If none of them changed, the run is not read again."""
+        return list(files.roles)
+
+    def run_folder(self, folder: Path, claim: Claim) -> Path:
+        """The run's folder, for a claimed file that lies in `folder`."""
+        return run_names.run_folder(folder)
+
+    def revise_roles(self, files: RunFiles) -> None:  # noqa: B027 (optional)
+        """Change the roles of a run's files, now that all of them are known."""
+
+    def parts_of(self, run: RunFiles, inside: Mapping[Path, RunFiles], own: set[Path]) -> list[Path]:
+        """Which of the runs found inside this run's folder are really parts of it.
+
+        `inside` has them by relative path, and `own` names those that this reader would read.
+        By default the parts are trackers' files in a log folder, such as `logs/gpu/events.out.tfevents.1`.
+        """
+        return [
+            path
+            for path, other in inside.items()
+            if other.is_only_tracked
+            and not run.is_only_tracked
+            and run_names.LOGS.fullmatch(path.parts[0])
+            and not any(run_names.LAUNCH.fullmatch(file.parent.name) for file in other.roles)
+        ]
+
+    def can_join(self, parts: Sequence[RunFiles]) -> bool:
+        """Whether these sets of files could all come from one run."""
+        return True
+
+
+class Trainer(Reader):
+    """A training framework: its logs and its checkpoints."""
+
+    # Matches metric names that only this trainer logs. Set it if `read` reads trackers' files.
+    metric_names: re.Pattern[bytes] | None = None
+    # One for each of its weight formats that is not safetensors.
+    converters: tuple[Converter, ...] = ()
+
+    def save_in(self, folder: Path) -> Save | None:
+        """The save, if `folder` is one of this trainer's step folders. The common names need no override."""
+        return None
+
+    def final_save_in(self, folder: Path) -> Save | None:
+        """The save, if `folder` is not named for a step and this trainer recorded the step in it."""
+        return None
+
+
+class Tracker(Reader):
+    """An experiment tracker. It reads a run itself only if no trainer owns that run."""
+
+    @abstractmethod
+    def mentions(self, path: Path, metric_names: re.Pattern[bytes]) -> bool:
+        """Whether the file logs one of these metrics, which tells the trainer that wrote it."""
+
+    @abstractmethod
+    def is_empty(self, path: Path) -> bool:
+        """Whether the file was opened and never logged to, as by a trainer's other ranks."""

@@ -1,0 +1,55 @@
+"""The Trainer's checkpoints. It writes `trainer_state.json` last, so that file shows when one is complete."""
+
+import re
+import time
+from pathlib import Path
+
+from hubpub.sources.checkpoints.model_files import STATE
+from hubpub.sources.checkpoints.save import STEP_FOLDER, Save
+from hubpub.sources.checkpoints.weight_files import ADAPTER_CONFIG, CONFIG, LOADABLE
+from hubpub.sources.folders import json_object, names_in, newest_change
+
+_OWN_NAME = re.compile(r"checkpoint-\d+")
+# Weights that are newer than their state for this long are no longer being saved.
+_REWRITE_SECONDS = 600
+_CLOCK_SLACK_SECONDS = 2
+
+
+class TrainerSave(Save):
+    @property
+    def has_end_sign(self) -> bool:
+        return (self.folder / STATE).exists() or super().has_end_sign
+
+    def why_unfinished(self, local_weights: Path | None) -> str | None:
+        if not _OWN_NAME.fullmatch(self.folder.name):
+            return super().why_unfinished(local_weights)
+        if json_object(self.folder / STATE).get("global_step") != self.step:
+            return f"its {STATE}, which the trainer writes last, is not yet there for step {self.step}"
+        if local_weights and self._is_being_saved_again(local_weights):
+            return f"it is being saved again: the weights are newer than its {STATE}"
+        return None
+
+    def best_step(self) -> int | None:
+        state = json_object(self.folder / STATE)
+        named = STEP_FOLDER.fullmatch(re.split(r"[/\\]", str(state.get("best_model_checkpoint")).rstrip("/"))[-1])
+        steps = (super().best_step(), named and int(named["step"]), state.get("best_global_step"))
+        return next((step for step in steps if type(step) is int), None)
+
+    def _is_being_saved_again(self, folder: Path) -> bool:
+        """A resume in place writes the config and then the weights, while the earlier save's state is still there."""
+        config = newest_change([folder / CONFIG, folder / ADAPTER_CONFIG])
+        names = (name for name in names_in(folder) if LOADABLE.fullmatch(name) and not name.endswith(".json"))
+        weights = newest_change(folder / name for name in names)
+        state = newest_change([self.folder / STATE])
+        return min(config, weights) > state + _CLOCK_SLACK_SECONDS and time.time() - weights < _REWRITE_SECONDS
+
+
+def step_save(folder: Path) -> Save | None:
+    save = TrainerSave.named_by(folder)
+    return save if save and (_OWN_NAME.fullmatch(folder.name) or (folder / STATE).exists()) else None
+
+
+def final_save(folder: Path) -> Save | None:
+    """What `save_model` and `save_state` leave at the end of training."""
+    step = json_object(folder / STATE).get("global_step")
+    return TrainerSave(folder, step, is_final=True) if type(step) is int and step >= 0 else None

@@ -1,0 +1,51 @@
+"""verl's checkpoints: `global_step_N/actor/`, with one shard for each rank."""
+
+import re
+from pathlib import Path
+
+from hubpub.sources.checkpoints.converters import Converter, filled
+from hubpub.sources.checkpoints.save import MARKERS, Save
+
+
+class VerlSave(Save):
+    @property
+    def is_begun(self) -> bool:
+        """When verl deletes old weights it removes `actor/`, and keeps the step's folder with its `data.pt`."""
+        return (self.folder / "actor").exists() or super().is_begun
+
+    @property
+    def policy_folder(self) -> Path:
+        return self.folder / "actor" if (self.folder / "actor").is_dir() else self.folder
+
+    def why_unfinished(self, local_weights: Path | None) -> str | None:
+        if not self.marker and _holds_shards(self.folder):
+            return f"the trainer has not yet written {MARKERS[0]}"
+        return super().why_unfinished(local_weights)
+
+
+def step_save(folder: Path) -> Save | None:
+    save = VerlSave.named_by(folder)
+    return save if save and ((folder / "actor").exists() or _holds_shards(folder)) else None
+
+
+def _holds_shards(folder: Path) -> bool:
+    return any(folder.glob("*/*_world_size_*_rank_*.pt")) or any(folder.glob("actor/**/dist_ckpt"))
+
+
+def _merger(backend: str, sign: str) -> Converter:
+    merge = ("python", "-m", "verl.model_merger", "merge", "--backend", backend)
+    template = (*merge, "--local_dir", "{source}", "--target_dir", "{target}")
+    return Converter(
+        name=f"verl-{backend}",
+        holds="unmerged verl shards",
+        sign=re.compile(sign),
+        command=lambda weights, step_folder: filled(template, weights, step_folder / "merged"),
+        prepare=template,
+        needs="verl",
+    )
+
+
+CONVERTERS = (
+    _merger("fsdp", r"(?P<inner>actor/|policy/)?model_world_size_\d+_rank_\d+\.pt"),
+    _merger("megatron", r"(?P<inner>actor/)?(model/)?dist_ckpt/.+"),
+)
