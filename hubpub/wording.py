@@ -1,5 +1,6 @@
 """Counts, sizes and lists as messages and cards spell them."""
 
+import difflib
 import textwrap
 from collections.abc import Iterable
 
@@ -24,3 +25,10 @@ def some(names: Iterable[object], most: int = SHOWN_NAMES) -> str:
         name if len(name) <= 100 else textwrap.shorten(name, 100, placeholder="...") for name in listed[:most]
     )
     return shown if len(listed) <= most else f"{shown} and {len(listed) - most:,} more"
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """Advice on a name that is not known."""
+    names = sorted(known)
+    close = difflib.get_close_matches(name.lower(), names, 1, 0.5)
+    return f"Did you mean `{close[0]}`?" if close else f"Use one of: {', '.join(names)}."

@@ -43,16 +43,7 @@ def command(
       hubpub init outputs/ --repo-id lab/grpo --scheduler systemd --every 30m
       hubpub init outputs/ --to-dir /mnt/archive --dry-run
     """
-    result = hubpub.init(
-        folder,
-        repo_id=repo_id,
-        to_dir=to_dir,
-        config=config,
-        scheduler=scheduler,
-        every=every,
-        force=force,
-        dry_run=dry_run,
-    )
+    result = hubpub.init(**options.for_function(locals()))
     output.show_notes(result.notes)
     if as_json:
         output.show_json(result)

@@ -1,7 +1,7 @@
 """Options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -13,3 +13,8 @@ Revision = Annotated[str | None, Option("--revision", metavar="REV", help="The H
 Public = Annotated[bool, Option("--public", help="Make a new repo public. Default: private.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Show what would change, and write nothing.")]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON document.")]
+
+
+def for_function(arguments: dict[str, Any]) -> dict[str, Any]:
+    """From a command's `locals()`, the arguments of the function with the same name."""
+    return {name: value for name, value in arguments.items() if name != "as_json"}

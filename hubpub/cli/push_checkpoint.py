@@ -83,30 +83,7 @@ def command(
       hubpub push-checkpoint outputs/run-a --steps last --dtype bfloat16 --repo-id lab/checkpoints
       hubpub push-checkpoint outputs/lora --base-model Qwen/Qwen3-4B --to-dir release/
     """
-    result = hubpub.push_checkpoint(
-        paths,
-        repo_id=repo_id,
-        to_dir=to_dir,
-        steps=steps,
-        run_id=run_id,
-        step=step,
-        label=label,
-        layout=layout,
-        base_model=base_model,
-        license=license,
-        license_file=license_file,
-        dataset=dataset or (),
-        dtype=dtype,
-        include=include or (),
-        compare_to=compare_to,
-        training_view=training_view,
-        allow_non_finite=allow_non_finite,
-        replace=replace,
-        tag=tag,
-        revision=revision,
-        public=public,
-        dry_run=dry_run,
-    )
+    result = hubpub.push_checkpoint(**options.for_function(locals()))
     output.show_notes(result.notes)
     if as_json:
         output.show_json(result)

@@ -46,25 +46,7 @@ def command(
       hubpub push-generations outputs/run-b --parent run-a@800 --repo-id lab/grpo-runs
       hubpub push-generations export.csv --reward-column score --to-dir preview
     """
-    result = hubpub.push_generations(
-        paths,
-        repo_id=repo_id,
-        to_dir=to_dir,
-        revision=revision,
-        public=public,
-        source_model=source_model,
-        run_id=run_id,
-        chain_id=chain_id,
-        parent=parent,
-        replace=replace,
-        format=format,
-        step_column=step_column,
-        reward_column=reward_column,
-        skip_bad_lines=skip_bad_lines,
-        redact_secrets=redact_secrets,
-        allow_secrets=allow_secrets,
-        dry_run=dry_run,
-    )
+    result = hubpub.push_generations(**options.for_function(locals()))
     output.show_notes(result.notes)
     if as_json:
         output.show_json(result)

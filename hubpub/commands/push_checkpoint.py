@@ -2,23 +2,60 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import cast, get_args
 
 from hubpub.errors import InputError
 from hubpub.models.incoming import Item
-from hubpub.models.options import make_options, parse_steps
+from hubpub.models.options import CheckpointOptions, parse_steps
 from hubpub.models.planner import CheckpointResult, CheckpointsPlanner, Layout
-from hubpub.runtime.arguments import PathArg, several
+from hubpub.runtime.options import (
+    PathArg,
+    Step,
+    StepChoice,
+    Text,
+    Texts,
+    from_arguments,
+)
 from hubpub.runtime.scratch import scratch_space
 from hubpub.sources.checkpoints.discovery import Found, Steps, discover
 from hubpub.targets import open_target
 from hubpub.targets.base import Target
+from hubpub.targets.options import TargetOptions
+from hubpub.targets.planner import all_or_nothing
+from hubpub.targets.publish import publish
 from hubpub.wording import count, some
 
 _LAYOUTS = get_args(Layout)
 _TAG = re.compile(r"(?!.*(\.\.|//|\.lock$))\w([\w./+-]*\w)?")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PushCheckpointOptions(CheckpointOptions, TargetOptions):
+    paths: Texts = ()
+    steps: StepChoice = "all"
+    run_id: Text = None
+    step: Step = None
+    layout: Text = "auto"
+    tag: Text = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _ = self.wanted_steps  # Raises now if they are not valid.
+        if self.layout not in _LAYOUTS:
+            raise InputError(f"--layout {self.layout}: unknown. Give one of {', '.join(_LAYOUTS)}.")
+        if self.tag is not None and self.to_dir is not None:
+            raise InputError("--tag needs --repo-id: a folder has no history.")
+        if self.tag is not None and not _TAG.fullmatch(self.tag):
+            raise InputError(
+                f"--tag {self.tag}: not a name that git accepts. Use letters, digits, dots and dashes, as in v1.0."
+            )
+
+    @cached_property
+    def wanted_steps(self) -> Steps:
+        return parse_steps(self.steps)
 
 
 def push_checkpoint(
@@ -50,52 +87,30 @@ def push_checkpoint(
 
     Raises `InputError` naming every fault found, with nothing published, and `TargetError` if the target fails.
     """
-    sources = several(paths)
-    options = make_options(
-        base_model=base_model,
-        license=license,
-        license_file=license_file,
-        dataset=dataset,
-        label=label,
-        dtype=dtype,
-        include=include,
-        compare_to=compare_to,
-        training_view=training_view,
-        allow_non_finite=allow_non_finite,
-        replace=replace,
-    )
-    wanted = parse_steps(steps)
-    _check_arguments(sources, layout, tag, to_dir)
+    options = from_arguments(PushCheckpointOptions, locals())
+    if not options.paths:
+        raise InputError("Give at least one PATH: a checkpoint folder, or a trainer's output folder.")
+    wanted = options.wanted_steps
     with scratch_space() as scratch:
-        target = open_target("model", scratch, repo_id=repo_id, folder=to_dir, revision=revision, public=public)
+        target = options.open_target("model", scratch)
         if not dry_run:
             target.check_writable()
         at_root = layout == "root" and wanted == "all"
-        found = discover(sources, scratch, steps=wanted, run_id=run_id, step=step, final_model=at_root, to_dir=to_dir)
-        _check_found(found, sources, wanted, to_dir)
+        found = discover(
+            options.paths, scratch, steps=wanted, run_id=run_id, step=step, final_model=at_root, to_dir=to_dir
+        )
+        _check_found(found, options.paths, wanted, to_dir)
         items = [Item(checkpoint, options) for checkpoint in found.checkpoints]
-        batch = CheckpointsPlanner(target, scratch, items, layout=_layout(layout, found))
+        planner = CheckpointsPlanner(items, target, scratch, layout=_layout(layout, found))
+        planner.inspect_ahead()
         if tag:
-            _check_tag_is_free(tag, batch, open_target("model", scratch, repo_id=repo_id, folder=None, revision=tag))
-        return _finish(batch.publish(dry_run=dry_run), found, target, tag)
+            tagged = open_target("model", scratch, repo_id=repo_id, folder=None, revision=tag)
+            _check_tag_is_free(tag, tagged, planner, target)
+        result = planner.result(*publish(target, all_or_nothing(planner), dry_run=dry_run))
+        return _finish(result, found, target, tag)
 
 
-def _check_arguments(sources: list[PathArg], layout: str, tag: str | None, to_dir: PathArg | None) -> None:
-    if not sources:
-        raise InputError("Give at least one PATH: a checkpoint folder, or a trainer's output folder.")
-    if layout not in _LAYOUTS:
-        raise InputError(f"--layout {layout}: unknown. Give one of {', '.join(_LAYOUTS)}.")
-    check_tag(tag, to_dir)
-
-
-def check_tag(tag: str | None, to_dir: PathArg | None) -> None:
-    if tag is not None and to_dir is not None:
-        raise InputError("--tag needs --repo-id: a folder has no history.")
-    if tag is not None and not _TAG.fullmatch(tag):
-        raise InputError(f"--tag {tag}: not a name that git accepts. Use letters, digits, dots and dashes, as in v1.0.")
-
-
-def _check_found(found: Found, sources: list[PathArg], steps: Steps, to_dir: PathArg | None) -> None:
+def _check_found(found: Found, sources: Iterable[str], steps: Steps, to_dir: PathArg | None) -> None:
     where = some(sources)
     if found.empty:
         raise InputError(
@@ -127,11 +142,14 @@ def _layout(asked: str, found: Found) -> Layout:
     return "collection" if asked == "auto" and not found.single else cast(Layout, asked)
 
 
-def _check_tag_is_free(tag: str, batch: CheckpointsPlanner, tagged: Target) -> None:
+def _check_tag_is_free(tag: str, tagged: Target, planner: CheckpointsPlanner, target: Target) -> None:
     """Before the commit, so that a refused tag leaves nothing published. Repeating a tagged push is fine."""
     with tagged.snapshot() as snapshot:
         commit = snapshot.commit if snapshot.exists else None
-    if commit and ((preview := batch.publish(dry_run=True)).changed or preview.commit != commit):
+    if not commit:
+        return
+    _, preview = publish(target, all_or_nothing(planner), dry_run=True)
+    if preview.changed or preview.commit != commit:
         raise InputError(
             f"--tag {tag}: already names commit {commit}, and hubpub never moves a tag. "
             "Nothing was published. Choose another name."

@@ -9,11 +9,29 @@ from hubpub.dataset.planner import Outcome, RunsPlanner
 from hubpub.errors import InputError
 from hubpub.results import Changes
 from hubpub.run import GENERATIONS, METRICS, Source
-from hubpub.runtime.arguments import PathArg, several
+from hubpub.runtime.options import (
+    PathArg,
+    Text,
+    Texts,
+    from_arguments,
+)
 from hubpub.runtime.scratch import scratch_space
 from hubpub.sources.find import find_sources
-from hubpub.targets import open_target
+from hubpub.sources.registry import reader_named
+from hubpub.targets.options import TargetOptions
+from hubpub.targets.planner import all_or_nothing
 from hubpub.targets.publish import publish
+
+
+@dataclass(frozen=True, kw_only=True)
+class PushGenerationsOptions(RunOptions, TargetOptions):
+    paths: Texts = ()
+    format: Text = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.format is not None:
+            reader_named(self.format)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,37 +76,24 @@ def push_generations(
 
     Raises `InputError` if a source or an option is wrong, and `TargetError` if the target fails.
     """
-    options = RunOptions(
-        source_model=source_model,
-        run_id=run_id,
-        chain_id=chain_id,
-        parent=parent,
-        replace=replace,
-        step_column=step_column,
-        reward_column=reward_column,
-        skip_bad_lines=skip_bad_lines,
-        redact_secrets=redact_secrets,
-        allow_secrets=allow_secrets,
-    )
-    given = list(map(Path, several(paths)))
+    options = from_arguments(PushGenerationsOptions, locals())
     with scratch_space() as scratch:
-        target = open_target("dataset", scratch, repo_id=repo_id, folder=to_dir, revision=revision, public=public)
-        sources = find_sources(given, format)
+        target = options.open_target("dataset", scratch)
+        sources = find_sources(map(Path, options.paths), options.format)
         options.check_fits(len(sources))
-        check_apart(sources, to_dir)
+        _check_apart(sources, options.to_dir)
         if not dry_run:
             target.check_writable()
         planner = RunsPlanner([(source, options) for source in sources], target, scratch)
-        report, changes = publish(target, planner.plan, dry_run=dry_run)
-
-    notes = [note for outcome in report.outcomes for note in outcome.notes]
-    runs = tuple(filter(None, map(_pushed_run, report.outcomes)))
+        decision, changes = publish(target, all_or_nothing(planner), dry_run=dry_run)
+    notes = [note for outcome in decision.outcomes for note in outcome.notes]
+    runs = tuple(filter(None, map(_pushed_run, decision.outcomes)))
     if not dry_run:
-        report.remember()
-    return GenerationsResult(**vars(changes.with_notes([*notes, *report.notes])), runs=runs)
+        decision.remember()
+    return GenerationsResult(**vars(changes.with_notes([*notes, *decision.notes])), runs=runs)
 
 
-def check_apart(sources: Iterable[Source], to_dir: PathArg | None) -> None:
+def _check_apart(sources: Iterable[Source], to_dir: PathArg | None) -> None:
     for source in sources:
         if to_dir is not None and Path(to_dir).resolve() == source.path.resolve():
             raise InputError(f"{source.path} is both a source and the target. Give --to-dir a folder of its own.")
@@ -101,7 +106,7 @@ def _pushed_run(outcome: Outcome) -> PushedRun | None:
     return PushedRun(
         run_id=record.run_id,
         status=outcome.status,
-        format=outcome.intake.source.format,
+        format=outcome.incoming.source.format,
         chain_id=record.placed.chain_id,
         parent_run_id=record.placed.parent_run_id,
         resume_step=record.placed.resume_step,

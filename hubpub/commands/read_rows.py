@@ -14,7 +14,7 @@ from hubpub.dataset.state import load_index
 from hubpub.errors import InputError, TargetError
 from hubpub.run import GENERATIONS
 from hubpub.runtime import cache
-from hubpub.runtime.arguments import PathArg
+from hubpub.runtime.options import PathArg
 from hubpub.runtime.scratch import scratch_space
 from hubpub.tables.batch import decode
 from hubpub.tables.conform import restore

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from hubpub.errors import InputError
 from hubpub.results import Problem, VerifyResult
-from hubpub.runtime.arguments import PathArg
+from hubpub.runtime.options import PathArg
 from hubpub.runtime.scratch import scratch_space
 from hubpub.targets import open_target
 from hubpub.targets.base import RepoType, Snapshot

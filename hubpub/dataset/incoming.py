@@ -1,30 +1,27 @@
 """Take one source into the planned repo: stage it once, check it against what is published, describe it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
 
 import msgspec
-import pyarrow as pa
 from msgspec.structs import replace
 
-from hubpub.dataset import layout, measures, records
+from hubpub.dataset import layout
 from hubpub.dataset.lineage import placement
 from hubpub.dataset.lineage.infer_parent import combined, family, has_only_lost_checkpoints
-from hubpub.dataset.lineage.repeated_steps import current_rows
 from hubpub.dataset.options import RunOptions
 from hubpub.dataset.records import Details, RunRecord
 from hubpub.dataset.state import RunState
-from hubpub.dataset.updates.appended import DifferentRun, grown_tables
+from hubpub.dataset.updates.appended import DifferentRun, ShrunkRun, grown_tables
 from hubpub.errors import InputError
-from hubpub.formats import strict_json
 from hubpub.metrics import reward_state
-from hubpub.metrics.curves import find_curves
 from hubpub.privacy import secret_scan
-from hubpub.run import GENERATIONS, METRICS, Reading, Source
+from hubpub.run import METRICS, Reading, Source
 from hubpub.runtime import cache
 from hubpub.runtime.scratch import Scratch
+from hubpub.sources.live import Watch
 from hubpub.sources.side_files import model_name
 from hubpub.staging.runs import StagedRun, stage_run, without_paths
 from hubpub.tables.parts import Table
@@ -51,7 +48,9 @@ class IncomingRun:
     def __post_init__(self) -> None:
         self.reading = Reading(self.options.skip_bad_lines, self.options.step_column, self.options.reward_column)
         self._key = f"run {self.source.path.absolute()} {self.source.name} {self.target_url}"
-        self._stamp = cache.stamp(self.source.files, self.source.format, self.options)
+        settings = [getattr(self.options, option.name) for option in fields(RunOptions)]
+        self._stamp = cache.stamp(self.source.files, self.source.format, settings)
+        self.watch = Watch(self.source)
 
     def recall(self, runs: Mapping[str, RunRecord]) -> Memory | None:
         """The memory of the last push, if neither the source nor the published run has changed since."""
@@ -77,17 +76,33 @@ class IncomingRun:
             raise InputError(f"{self.source.path} has no column {chosen!r}. Check --reward-column.")
         return staged
 
-    @property
-    def run_id(self) -> str:
-        return self.options.run_id or self.staged.run.lineage.run_id or self.source.name
+    def run_id_among(self, published: Mapping[str, RunRecord]) -> str:
+        """A run that is published under its former name keeps that name."""
+        if stated := self.options.run_id or self.staged.run.lineage.run_id:
+            return stated
+        name, history = self.source.name, self.staged.run.history
+        if name in published or not history:
+            return name
+        former = (
+            old for old in self.source.former_names if old in published and published[old].family == family(history)
+        )
+        return next(former, name)
 
-    def entry(self, entries: Mapping[str, RunState], snapshot: Snapshot) -> RunState:
-        """The run as it will be, but for what depends on the other runs."""
-        self._check_names(entries)
+    def excuse_for(self, error: InputError) -> str | None:
+        """Why a later pass may not meet this error, if there is a reason to think so."""
+        if isinstance(error, ShrunkRun) and self.watch.is_being_written():
+            return "its log has fewer rows than are published, as if it is being written again; those rows stay"
+        return None if isinstance(error, DifferentRun) else self.watch.excuse_for(error)
+
+    def state(self, run_id: str, runs: Mapping[str, RunState], snapshot: Snapshot, *, replaces: bool) -> RunState:
+        """The run as it will be published, except for what depends on the other runs."""
+        if replaces and not self.staged.tables:
+            raise InputError(f"{self.source.path} has no rows to replace {run_id} with. Check the path.")
+        self._check_names(run_id, runs)
         run = self.staged.run
-        before = None if self.options.replace else entries.get(self.run_id)
+        before = None if replaces else runs.get(run_id)
         changed = self._grown(before) if before else self.staged.tables
-        old = before.record if before else RunRecord(self.run_id, self.source.format)
+        old = before.record if before else RunRecord(run_id, self.source.format)
         details = self._details(before.details if before else Details())
         if before and not changed and has_only_lost_checkpoints(before.details.history, details.history):
             details = replace(details, history=before.details.history)
@@ -104,7 +119,7 @@ class IncomingRun:
             reward_column=self.options.reward_column or old.reward_column,
             step_column=self.options.step_column or old.step_column,
         )
-        placement.check_no_cycle(record, {run_id: entry.record for run_id, entry in entries.items()})
+        placement.check_no_cycle(record, {other: state.record for other, state in runs.items()})
         return RunState(record, snapshot, dict(changed), details)
 
     def _grown(self, before: RunState) -> Mapping[str, Table]:
@@ -121,9 +136,9 @@ class IncomingRun:
                 error.args = (f"{error} The two pushes also differ in {some(flags)}, which changes the rows.",)
             raise
 
-    def _check_names(self, entries: Mapping[str, RunState]) -> None:
+    def _check_names(self, run_id: str, runs: Mapping[str, RunState]) -> None:
         declared, given = self.staged.run.lineage, self.options.lineage_over(self.staged.run.lineage)
-        names = [(self.run_id, "run id", "--run-id"), (given.chain_id, "chain id", "--chain-id")]
+        names = [(run_id, "run id", "--run-id"), (given.chain_id, "chain id", "--chain-id")]
         names += [(given.parent_run_id, "parent's id", "--parent")]
         if given.parent_run_id == declared.parent_run_id and declared.root_run_id != declared.run_id:
             names += [(declared.root_run_id, "root's id", "--parent")]
@@ -133,8 +148,8 @@ class IncomingRun:
                 layout.check_name(name, what, flag)
                 if self.options.secrets != "allow" and secret_scan.holds_secret(name):
                     raise InputError(f"The {what} of {self.source.path} looks like a secret. Give another with {flag}.")
-        chain_ids = [entry.record.place.chain_id for entry in entries.values() if entry.record.place]
-        layout.check_case(self.run_id, entries, "--run-id")
+        chain_ids = [state.record.place.chain_id for state in runs.values() if state.record.place]
+        layout.check_case(run_id, runs, "--run-id")
         layout.check_case(given.chain_id or "", chain_ids, "--chain-id")
 
     def _details(self, old: Details) -> Details:
@@ -151,41 +166,6 @@ class IncomingRun:
             lineage_in_rows=without_paths(self.staged.lineage_in_rows),
             history=combined(kept.history, run.history) if kept.history and run.history else run.history or old.history,
         )
-
-
-def settle(entry: RunState) -> None:
-    """Bring a run's record and details in line with its tables."""
-    record, details = entry.record, entry.details
-    described = {
-        name: measures.describe(table, is_metrics=name == METRICS)
-        for name, table in entry.changed.items()
-        if table.parts
-    }
-    tables = {name: table for name, table in record.tables.items() if name not in entry.changed} | described
-    if tables != record.tables:
-        row_groups = details.row_groups | {
-            name: [p.digest for p in table.parts] for name, table in entry.changed.items()
-        }
-        entry.loaded_details = replace(details, row_groups={name: row_groups[name] for name in sorted(tables)})
-        entry.record = replace(record, tables=dict(sorted(tables.items())))
-        _measure_rewards(entry)
-    else:
-        entry.changed.clear()
-    # Through JSON, where NaN is null, so that details give one digest whether they are fresh or were read back.
-    stored = msgspec.to_builtins(entry.details)
-    entry.record = replace(entry.record, details_digest=records.digest(strict_json.dumps(stored).decode()))
-
-
-def _measure_rewards(entry: RunState) -> None:
-    chosen, metrics = entry.record.reward_column, entry.table(METRICS)
-    current = measures.reward_columns(metrics, chosen).filter(pa.array(current_rows(metrics)))
-    reward, means = measures.last_and_best(find_curves(current, chosen), METRICS), {}
-    if not reward and GENERATIONS in entry.record.tables:
-        all_means = measures.step_means(entry.table(GENERATIONS), chosen)
-        reward = measures.last_and_best(find_curves(all_means, chosen), GENERATIONS)
-        means = measures.thinned(all_means) if reward else {}
-    entry.record = replace(entry.record, reward=reward)
-    entry.loaded_details = replace(entry.details, step_means=means)
 
 
 def _relative(file: Path, source: Path) -> str:

@@ -8,6 +8,7 @@ from hubpub.run import DATASET_INDEX, GENERATIONS, METRICS
 
 FORMAT_VERSION = 1
 INDEX = DATASET_INDEX
+RUNS = "runs/"
 CHAIN_METRICS = "chain_metrics"
 TABLES = (GENERATIONS, METRICS)
 # In the card's order: the first that has files is the default.
@@ -21,12 +22,16 @@ _DATA_FILE = re.compile("|".join(re.escape(pattern).replace(r"\*", "[^/]+") for 
 _SUMMARY = re.compile(r"runs/([^/]+)/run_summary\.json")
 
 
+def run_prefix(run_id: str) -> str:
+    return f"{RUNS}{run_id}/"
+
+
 def table_path(run_id: str, table: str) -> str:
-    return f"runs/{run_id}/{table}.parquet"
+    return f"{run_prefix(run_id)}{table}.parquet"
 
 
 def summary_path(run_id: str) -> str:
-    return f"runs/{run_id}/run_summary.json"
+    return f"{run_prefix(run_id)}run_summary.json"
 
 
 def chain_metrics_path(chain_id: str) -> str:

@@ -10,20 +10,24 @@ from hubpub.dataset import layout
 from hubpub.errors import InputError
 from hubpub.privacy import secret_scan
 from hubpub.run import Lineage
+from hubpub.runtime.options import (
+    Switch,
+    Text,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunOptions:
-    source_model: str | None = None
-    run_id: str | None = None
-    chain_id: str | None = None
-    parent: str | None = None
-    replace: bool = False
-    step_column: str | None = None
-    reward_column: str | None = None
-    skip_bad_lines: bool = False
-    redact_secrets: bool = False
-    allow_secrets: bool = False
+    source_model: Text = None
+    run_id: Text = None
+    chain_id: Text = None
+    parent: Text = None
+    replace: Switch = False
+    step_column: Text = None
+    reward_column: Text = None
+    skip_bad_lines: Switch = False
+    redact_secrets: Switch = False
+    allow_secrets: Switch = False
 
     def __post_init__(self) -> None:
         if self.redact_secrets and self.allow_secrets:

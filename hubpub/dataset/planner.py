@@ -6,163 +6,200 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from hubpub.dataset import layout
-from hubpub.dataset.incoming import IncomingRun, settle
+from hubpub.dataset.incoming import IncomingRun
 from hubpub.dataset.lineage import placement
 from hubpub.dataset.lineage.inherited_rows import link_families
 from hubpub.dataset.options import RunOptions
 from hubpub.dataset.records import Index, RunRecord
+from hubpub.dataset.settle import settle
 from hubpub.dataset.state import RunState, changed_by_others, foreign_files, is_intact, load_index
+from hubpub.dataset.updates.appended import DifferentRun
 from hubpub.dataset.writes import Writes
 from hubpub.errors import InputError
 from hubpub.run import UNKNOWN, Source
 from hubpub.runtime.scratch import Scratch
 from hubpub.targets.base import Snapshot, Target
 from hubpub.targets.plan import Plan
+from hubpub.targets.planner import Replace
 from hubpub.wording import count, some
 
-ADDED, UPDATED, REPLACED, UNCHANGED, EMPTY, FAILED = "added", "updated", "replaced", "unchanged", "empty", "failed"
+ADDED, UPDATED, REPLACED, UNCHANGED = "added", "updated", "replaced", "unchanged"
+EMPTY, SKIPPED, FAILED = "empty", "skipped", "failed"
 
 
 @dataclass
 class Outcome:
     """What became of one source."""
 
-    intake: IncomingRun
+    incoming: IncomingRun
     status: str
     run_id: str | None = None
     record: RunRecord | None = None
+    # Why it failed, or why it was skipped.
     error: InputError | None = None
+    reason: str | None = None
     notes: list[str] = field(default_factory=list)
     was_read: bool = True
+    # It overwrites the published run instead of adding to it.
+    replaces: bool = False
 
 
-@dataclass(frozen=True)
-class Report:
-    outcomes: list[Outcome]
-    notes: list[str]
+@dataclass
+class RunsDecision:
+    """What becomes of each source, given one state of the repo."""
+
+    snapshot: Snapshot
+    index: Index
+    # Files in our layout that are not as hubpub wrote them.
+    foreign: list[str]
+    # Every run that the repo will hold.
+    runs: dict[str, RunState]
+    outcomes: list[Outcome] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def is_altered(self, run_id: str) -> bool:
+        return any(path.startswith(layout.run_prefix(run_id)) for path in self.foreign)
 
     def remember(self) -> None:
         """Call once the plan has landed, so that the next push need not read unchanged sources."""
         for outcome in self.outcomes:
             if outcome.record and outcome.was_read:
-                outcome.intake.remember(outcome.record)
+                outcome.incoming.remember(outcome.record)
 
 
 class RunsPlanner:
-    """Give `plan` to `publish`. With `tolerant`, a bad source is reported in its outcome and the rest go on."""
+    """A `Planner`. With `live`, a run that its trainer is in the middle of writing is skipped, and does not fail."""
 
     def __init__(
-        self, items: Sequence[tuple[Source, RunOptions]], target: Target, scratch: Scratch, *, tolerant: bool = False
+        self, items: Sequence[tuple[Source, RunOptions]], target: Target, scratch: Scratch, *, live: bool = False
     ) -> None:
-        self._intakes = [IncomingRun(source, options, scratch, target.url) for source, options in items]
-        self._target = target
-        self._scratch = scratch
-        self._tolerant = tolerant
+        self._incoming = [IncomingRun(source, options, scratch, target.url) for source, options in items]
+        self._target, self._scratch, self._live = target, scratch, live
 
-    def plan(self, snapshot: Snapshot) -> Plan[Report]:
+    def decide(self, snapshot: Snapshot) -> RunsDecision:
         index = load_index(snapshot)
-        foreign = foreign_files(snapshot, index)
-        if foreign and not any(intake.options.replace for intake in self._intakes):
-            raise changed_by_others(foreign)
-        entries = _published_entries(index, snapshot)
-        outcomes: list[Outcome] = []
-        for intake in self._intakes:
-            outcomes.append(self._outcome(intake, entries, index, snapshot, outcomes))
-        taken = [outcome for outcome in outcomes if outcome.status not in (EMPTY, FAILED)]
+        decision = RunsDecision(snapshot, index, foreign_files(snapshot, index), _published_runs(index, snapshot))
+        if decision.foreign and not any(incoming.options.replace for incoming in self._incoming):
+            raise changed_by_others(decision.foreign)
+        for incoming in self._incoming:
+            decision.outcomes.append(self._outcome(incoming, decision))
+        return decision
+
+    def refusal(self, decision: RunsDecision) -> InputError | None:
+        errors = [outcome.error for outcome in decision.outcomes if outcome.error]
+        if len(errors) < 2:
+            return next(iter(errors), None)
+        return InputError("\n".join(dict.fromkeys(map(str, errors))))
+
+    def plan(self, decision: RunsDecision) -> Plan[RunsDecision]:
+        runs, index = decision.runs, decision.index
+        taken = [outcome for outcome in decision.outcomes if outcome.status not in (EMPTY, SKIPPED, FAILED)]
         if not taken:
-            return Plan("", Report(outcomes, []))
-        replaced = tuple(f"runs/{outcome.run_id}/" for outcome in taken if outcome.intake.options.replace)
-        if left := [path for path in foreign if path.startswith("runs/") and not path.startswith(replaced)]:
+            return Plan("", decision)
+        replaced = tuple(layout.run_prefix(str(outcome.run_id)) for outcome in taken if outcome.replaces)
+        foreign = [path for path in decision.foreign if not path.startswith(replaced)]
+        if left := [path for path in foreign if path.startswith(layout.RUNS)]:
             raise changed_by_others(left)
 
-        notes = link_families(entries, {str(outcome.run_id) for outcome in taken if outcome.was_read}, self._scratch)
-        _settle_and_place(entries)
-        files = Writes(entries, index, snapshot, self._scratch)
-        deletes = files.plan(self._target)
-        if lost := [path for path in foreign if path in deletes and not path.startswith(replaced)]:
+        decision.notes += link_families(runs, {str(one.run_id) for one in taken if one.was_read}, self._scratch)
+        _settle_and_place(runs)
+        writes = Writes(runs, index, decision.snapshot, self._scratch)
+        deletes = writes.plan(self._target)
+        if lost := [path for path in foreign if path in deletes]:
             raise changed_by_others(lost)
+
         for outcome in taken:
-            _conclude(outcome, entries, index)
-        report = Report(outcomes, notes + files.notes + _hidden_data(snapshot, index))
-        return Plan(_message(taken), report, files.writes, deletes)
+            _conclude(outcome, runs, index)
+        decision.notes += writes.notes + _hidden_data(decision.snapshot, index)
+        return Plan(_message(taken), decision, writes.writes, deletes)
 
-    def _outcome(
-        self,
-        intake: IncomingRun,
-        entries: dict[str, RunState],
-        index: Index,
-        snapshot: Snapshot,
-        earlier: list[Outcome],
-    ) -> Outcome:
+    def _outcome(self, incoming: IncomingRun, decision: RunsDecision) -> Outcome:
+        if self._live and (reason := incoming.watch.why_not_yet()):
+            return Outcome(incoming, SKIPPED, reason=reason)
         try:
-            memory = None if intake.options.replace else intake.recall(index.runs)
-            if memory and _is_whole(index.runs[memory.run_id], index, snapshot):
-                _check_first_of_its_id(intake, memory.run_id, earlier)
-                return Outcome(intake, UNCHANGED, memory.run_id, notes=memory.notes, was_read=False)
-            if not intake.staged.tables and intake.run_id not in entries:
-                return Outcome(intake, EMPTY, notes=[*intake.reading.notes, f"{intake.source.path} has no rows yet."])
-            _check_first_of_its_id(intake, intake.run_id, earlier)
-            if intake.options.replace and not intake.staged.tables:
-                raise InputError(f"{intake.source.path} has no rows to replace {intake.run_id} with. Check the path.")
-            entries[intake.run_id] = intake.entry(entries, snapshot)
-            return Outcome(intake, UPDATED, intake.run_id, notes=list(intake.reading.notes))
+            return _take(incoming, Replace.chosen(incoming.options.replace, live=self._live), decision)
         except InputError as error:
-            if not self._tolerant:
-                raise
-            return Outcome(intake, FAILED, error=error)
+            if self._live and (reason := incoming.excuse_for(error)):
+                return Outcome(incoming, SKIPPED, reason=reason)
+            return Outcome(incoming, FAILED, error=error)
 
 
-def _published_entries(index: Index, snapshot: Snapshot) -> dict[str, RunState]:
+def _take(incoming: IncomingRun, when: Replace, decision: RunsDecision) -> Outcome:
+    """Put the source's run into `decision.runs`."""
+    memory = None if when is Replace.ALWAYS else incoming.recall(decision.index.runs)
+    if memory and _is_whole(memory.run_id, decision):
+        _check_first_of_its_id(incoming, memory.run_id, decision.outcomes)
+        return Outcome(incoming, UNCHANGED, memory.run_id, notes=memory.notes, was_read=False)
+    run_id = incoming.run_id_among(decision.index.runs)
+    if not incoming.staged.tables and run_id not in decision.runs:
+        return Outcome(incoming, EMPTY, notes=[*incoming.reading.notes, f"{incoming.source.path} has no rows yet."])
+    _check_first_of_its_id(incoming, run_id, decision.outcomes)
+
+    replaces = when is Replace.ALWAYS or (when is Replace.ON_CONFLICT and decision.is_altered(run_id))
+    try:
+        state = incoming.state(run_id, decision.runs, decision.snapshot, replaces=replaces)
+    except DifferentRun as error:
+        if when is not Replace.ON_CONFLICT or incoming.excuse_for(error):
+            raise
+        replaces, state = True, incoming.state(run_id, decision.runs, decision.snapshot, replaces=True)
+    decision.runs[run_id] = state
+    return Outcome(incoming, UPDATED, run_id, notes=list(incoming.reading.notes), replaces=replaces)
+
+
+def _published_runs(index: Index, snapshot: Snapshot) -> dict[str, RunState]:
     """Every run that still has a table, without the tables that the owner deleted."""
-    entries = {}
+    runs = {}
     for run_id, record in index.runs.items():
         tables = {name: t for name, t in record.tables.items() if layout.table_path(run_id, name) in snapshot.files}
         if tables:
-            entries[run_id] = RunState(replace(record, tables=tables), snapshot)
-    return entries
+            runs[run_id] = RunState(replace(record, tables=tables), snapshot)
+    return runs
 
 
-def _is_whole(record: RunRecord, index: Index, snapshot: Snapshot) -> bool:
-    return all(is_intact(snapshot, layout.table_path(record.run_id, name), index.files) for name in record.tables)
+def _is_whole(run_id: str, decision: RunsDecision) -> bool:
+    paths = (layout.table_path(run_id, name) for name in decision.index.runs[run_id].tables)
+    return not decision.is_altered(run_id) and all(
+        is_intact(decision.snapshot, path, decision.index.files) for path in paths
+    )
 
 
-def _check_first_of_its_id(intake: IncomingRun, run_id: str, earlier: list[Outcome]) -> None:
+def _check_first_of_its_id(incoming: IncomingRun, run_id: str, earlier: list[Outcome]) -> None:
     for other in earlier:
         if other.run_id == run_id:
             raise InputError(
-                f"{other.intake.source.path} and {intake.source.path} both have the run id {run_id}. "
+                f"{other.incoming.source.path} and {incoming.source.path} both have the run id {run_id}. "
                 "Push one of them by itself, with --run-id."
             )
 
 
-def _settle_and_place(entries: dict[str, RunState]) -> None:
-    for entry in entries.values():
-        if entry.loaded_details is not None:
-            settle(entry)
-    for run_id, place in placement.places({run_id: entry.record for run_id, entry in entries.items()}).items():
-        entries[run_id].record = replace(entries[run_id].record, place=place)
+def _settle_and_place(runs: dict[str, RunState]) -> None:
+    for run in runs.values():
+        if run.loaded_details is not None:
+            settle(run)
+    for run_id, place in placement.places({run_id: run.record for run_id, run in runs.items()}).items():
+        runs[run_id].record = replace(runs[run_id].record, place=place)
 
 
-def _conclude(outcome: Outcome, entries: dict[str, RunState], index: Index) -> None:
-    record = outcome.record = entries[str(outcome.run_id)].record
-    old, options = index.runs.get(record.run_id), outcome.intake.options
+def _conclude(outcome: Outcome, runs: dict[str, RunState], index: Index) -> None:
+    record = outcome.record = runs[str(outcome.run_id)].record
+    old, options = index.runs.get(record.run_id), outcome.incoming.options
     if old is None or old == record:
         outcome.status = UNCHANGED if old else ADDED
     else:
-        outcome.status = REPLACED if options.replace else UPDATED
-    outcome.notes += _remarks(record, entries, options.chain_id)
+        outcome.status = REPLACED if outcome.replaces else UPDATED
+    outcome.notes += _remarks(record, runs, options.chain_id)
 
 
-def _remarks(record: RunRecord, entries: dict[str, RunState], asked_chain_id: str | None) -> Iterator[str]:
+def _remarks(record: RunRecord, runs: dict[str, RunState], asked_chain_id: str | None) -> Iterator[str]:
     run_id, place = record.run_id, record.placed
     for name, table in record.tables.items():
         if unknown := table.rows_by_mode.get(UNKNOWN):
             yield f"{run_id}: the mode of {count(unknown, 'row')} of {name} cannot be told, and is unknown."
         if table.first_step is None:
             yield f"{run_id}: no row of {name} has a step. Push it with --step-column NAME --replace."
-    if place.parent_run_id and place.parent_run_id not in entries:
+    if place.parent_run_id and place.parent_run_id not in runs:
         yield f"{run_id}: its parent {place.parent_run_id} is not in the repo yet."
-    places = (entry.record.placed for entry in entries.values())
+    places = (run.record.placed for run in runs.values())
     if len(roots := {other.root_run_id for other in places if other.chain_id == place.chain_id}) > 1:
         yield (
             f"Chain {place.chain_id} has unrelated roots ({some(sorted(roots))}), and follows only the one that got "

@@ -7,6 +7,7 @@ from pathlib import Path
 from hubpub.errors import InputError
 from hubpub.models import placement
 from hubpub.models.checks.inspection import Release, inspect
+from hubpub.models.manifests.collection import Member
 from hubpub.models.options import CheckpointOptions
 from hubpub.models.placement import Placed
 from hubpub.models.state import ModelRepo
@@ -16,6 +17,7 @@ from hubpub.sources.checkpoints import fingerprint, rotation
 from hubpub.sources.checkpoints.checkpoint import Checkpoint
 from hubpub.sources.checkpoints.completeness import why_unfinished
 from hubpub.sources.checkpoints.findings import Findings
+from hubpub.targets.planner import Replace
 
 _CHANGED = "it changed or was deleted while it was read"
 
@@ -40,42 +42,49 @@ class Refused(Exception):
 
 
 class IncomingCheckpoint:
-    def __init__(self, item: Item, target_url: str, scratch: Scratch, *, tolerant: bool) -> None:
+    def __init__(self, item: Item, target_url: str, scratch: Scratch, *, live: bool) -> None:
         self.item = item
         self.release: Release | None = None
         self.notes: list[str] = []
-        self._target_url, self._scratch, self._tolerant = target_url, scratch, tolerant
+        self._target_url, self._scratch, self._live = target_url, scratch, live
+        self._replace = Replace.chosen(item.options.replace, live=live)
         self._verdict: Skipped | Refused | None = None
         self._stamp = self._current_stamp()
 
     def known_at(self, place: str, repo: ModelRepo) -> Placed | None:
         """The published checkpoint, if it can be told to be this one without reading the weights."""
         member, options = repo.members.get(place), self.item.options
-        if not self._tolerant or self.release or member is None or not placement.satisfies(member, options, repo):
+        if not self._live or self.release or member is None or not placement.satisfies(member, options, repo):
             return None
-        # What a rotation has left so far must not take the place of the whole.
+        # A checkpoint that is half deleted must not replace the whole one.
         if rotation.lost_files_lately(self.item.checkpoint):
             return Placed(member, {}, frozenset())
-        # The cache can only raise a doubt: the files were touched since this machine last saw them published.
-        if not self.item.checkpoint.mirror and cache.recall(self._key(place), "", str) not in (None, self._stamp):
-            return None
         try:
-            same = fingerprint.fingerprint(self.item.checkpoint) == member.manifest.checks.fingerprint
+            is_same = self._has_fingerprint_of(member) and self._still_has_weights_of(member)
         except InputError:
             return None
-        return Placed(replace(member, label=options.label or member.label), {}, frozenset()) if same else None
+        return Placed(replace(member, label=options.label or member.label), {}, frozenset()) if is_same else None
+
+    def is_source_of(self, member: Member) -> bool:
+        """Whether the member was published from this checkpoint, even if some files have changed since."""
+        if self.release and self.release.manifest.weight_hashes == member.manifest.weight_hashes:
+            return True
+        try:
+            return self._has_fingerprint_of(member)
+        except InputError:
+            return False
 
     def place_at(self, place: str, repo: ModelRepo) -> Placed:
         """Raises `Skipped`, `Refused` or `InputError`."""
         if known := self.known_at(place, repo):
             return known
         self.inspect()
-        if self._tolerant and not self._verdict:
-            self.drop_if_changed()
+        if self._live and not self._verdict:
+            self.skip_if_changed()
         if self._verdict:
             raise self._verdict
         assert self.release
-        return placement.put(self.release, place, self.item.options, repo, self.item.checkpoint.source)
+        return placement.put(self.release, place, self.item.options, self._replace, repo, self.item.checkpoint.source)
 
     def inspect(self) -> None:
         if self.release or self._verdict:
@@ -90,26 +99,39 @@ class IncomingCheckpoint:
         self.notes = [checkpoint.in_users_terms(note) for note in findings.notes]
         if findings.faults:
             self._verdict = Refused([checkpoint.in_users_terms(fault) for fault in findings.faults])
-            if self._tolerant:
-                self.drop_if_changed()
+            if self._live:
+                self.skip_if_changed()
 
-    def drop_if_changed(self, changed_file: Path | None = None) -> bool:
-        """Whether this leaves out a checkpoint that was to be sent."""
+    def skip_if_changed(self, changed_file: Path | None = None) -> bool:
+        """Skip the checkpoint if its files changed since they were read. True if it was about to be sent."""
         sent = [blob.content for blob in self.release.files.values()] if self.release and not self._verdict else []
         if changed_file in sent or (not self.item.checkpoint.mirror and self._current_stamp() != self._stamp):
             self._verdict = Skipped(_CHANGED)
             return bool(sent)
         return False
 
-    def remember_published(self, place: str) -> None:
-        if not self.item.checkpoint.mirror:
-            cache.remember(self._key(place), "", self._stamp)
+    def remember_published(self, member: Member) -> None:
+        if self.release and not self.item.checkpoint.mirror:
+            cache.remember(self._key(member.place), self._stamp, member.manifest.weight_hashes)
+
+    def _has_fingerprint_of(self, member: Member) -> bool:
+        return fingerprint.fingerprint(self.item.checkpoint) == member.manifest.checks.fingerprint
+
+    def _still_has_weights_of(self, member: Member) -> bool:
+        """False means that the weights must be read to know. The cache only recalls the result of such a reading."""
+        checkpoint, manifest = self.item.checkpoint, member.manifest
+        if manifest.checks.sample and manifest.checks.sample != fingerprint.weights_sample(checkpoint):
+            return False
+        # Checking prepared weights would mean running `prepare` again, so the samples decide for those.
+        if checkpoint.mirror or self.item.prepare or not fingerprint.weights_changed_last(checkpoint):
+            return True
+        return cache.recall(self._key(member.place), self._stamp, dict[str, str]) == manifest.weight_hashes
 
     def _ready(self) -> Checkpoint:
         checkpoint = self.item.checkpoint
-        if self._tolerant and (reason := why_unfinished(checkpoint)):
+        if self._live and (reason := why_unfinished(checkpoint)):
             raise Skipped(reason)
-        if self._tolerant and rotation.is_losing_files(checkpoint):
+        if self._live and rotation.is_losing_files(checkpoint):
             raise Skipped("it is being deleted")
         return checkpoint.prepared_in(self.item.prepare(checkpoint)) if self.item.prepare else checkpoint
 

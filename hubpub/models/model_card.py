@@ -80,7 +80,7 @@ def _metadata(
     members: Sequence[Member], options: Sequence[CheckpointOptions], old: Mapping[str, Any]
 ) -> dict[str, Any]:
     bases = sorted({member.manifest.base_model for member in members if member.manifest.base_model})
-    datasets = {name for one in options for name in one.datasets}
+    datasets = {name for one in options for name in one.dataset}
     known = _listed(old.get("datasets"))
     library = "peft" if all(ADAPTER in member.manifest.hashes for member in members) else "transformers"
     return {

@@ -11,7 +11,12 @@ from hubpub.formats.text import readable
 from hubpub.models.manifests.checksums import file_sha256
 from hubpub.privacy import secret_scan
 from hubpub.privacy.hub_ids import is_well_formed
-from hubpub.runtime.arguments import PathArg, several
+from hubpub.runtime.options import (
+    FilePath,
+    Switch,
+    Text,
+    Texts,
+)
 from hubpub.sources.checkpoints.discovery import Steps
 
 DTYPES = {"bfloat16": "BF16", "float16": "F16"}
@@ -21,20 +26,21 @@ DTYPES = {"bfloat16": "BF16", "float16": "F16"}
 class CheckpointOptions:
     """How one checkpoint is released."""
 
-    base_model: str | None = None
-    license: str | None = None
-    license_file: Path | None = None
-    datasets: tuple[str, ...] = ()
-    label: str | None = None
-    dtype: str | None = None
-    include: tuple[str, ...] = ()
-    compare_to: Path | None = None
-    training_view: Path | None = None
-    allow_non_finite: bool = False
-    replace: bool = False
+    base_model: Text = None
+    license: Text = None
+    license_file: FilePath = None
+    dataset: Texts = ()
+    label: Text = None
+    dtype: Text = None
+    include: Texts = ()
+    compare_to: FilePath = None
+    training_view: FilePath = None
+    allow_non_finite: Switch = False
+    replace: Switch = False
 
     def __post_init__(self) -> None:
-        ids = [("--base-model", self.base_model), *(("--dataset", name) for name in self.datasets)]
+        object.__setattr__(self, "license", self.license and self.license.lower())
+        ids = [("--base-model", self.base_model), *(("--dataset", name) for name in self.dataset)]
         for flag, text in [*ids, ("--label", self.label), ("--license", self.license)]:
             if text and secret_scan.holds_secret(text):
                 raise InputError(f"{flag} holds a secret, and would be published. Give another value.")
@@ -56,36 +62,6 @@ class CheckpointOptions:
     @cached_property
     def training_view_sha256(self) -> str | None:
         return file_sha256(self.training_view) if self.training_view else None
-
-
-def make_options(
-    *,
-    base_model: str | None = None,
-    license: str | None = None,
-    license_file: PathArg | None = None,
-    dataset: str | Iterable[str] = (),
-    label: str | None = None,
-    dtype: str | None = None,
-    include: str | Iterable[str] = (),
-    compare_to: PathArg | None = None,
-    training_view: PathArg | None = None,
-    allow_non_finite: bool = False,
-    replace: bool = False,
-) -> CheckpointOptions:
-    """Options from values named and typed as in `push_checkpoint`."""
-    return CheckpointOptions(
-        base_model=base_model,
-        license=license and license.lower(),
-        license_file=None if license_file is None else Path(license_file),
-        datasets=tuple(map(str, several(dataset))),
-        label=label,
-        dtype=dtype,
-        include=tuple(map(str, several(include))),
-        compare_to=None if compare_to is None else Path(compare_to),
-        training_view=None if training_view is None else Path(training_view),
-        allow_non_finite=allow_non_finite,
-        replace=replace,
-    )
 
 
 def parse_steps(steps: str | int | Iterable[int]) -> Steps:

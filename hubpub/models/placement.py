@@ -20,6 +20,7 @@ from hubpub.runtime.blob import Blob
 from hubpub.sources.checkpoints.checkpoint import Checkpoint
 from hubpub.sources.checkpoints.model_files import LICENCES, LICENSE, is_needed
 from hubpub.sources.checkpoints.weight_files import LOADABLE
+from hubpub.targets.planner import Replace
 
 _RESERVED = {name.lower() for name in (card.PATH, COLLECTION, SUMS, RELEASE, LICENSE)}
 _LONGEST_NAME_BYTES = 200
@@ -47,10 +48,13 @@ def place_in_collection(checkpoint: Checkpoint) -> str:
     return place_of(run, checkpoint.step)
 
 
-def put(release: Release, place: str, options: CheckpointOptions, repo: ModelRepo, source: str) -> Placed:
+def put(
+    release: Release, place: str, options: CheckpointOptions, when: Replace, repo: ModelRepo, source: str
+) -> Placed:
     earlier = repo.members.get(place)
     same = _has_same_weights(release, place, repo)
-    if same is False and not options.replace:
+    replaces = when is Replace.ALWAYS or (when is Replace.ON_CONFLICT and not same)
+    if same is False and not replaces:
         raise InputError(
             f"{source}: the target already has other weights {f'in {place}' if place else 'at its root'}. "
             f"Pass --replace to overwrite them, or {'--run-id NAME' if place else '--layout collection'} to keep both."
@@ -58,12 +62,12 @@ def put(release: Release, place: str, options: CheckpointOptions, repo: ModelRep
     manifest = release.manifest
     present = set(repo.names_in(place))
     if earlier:
-        kept = {name for name in earlier.manifest.hashes if not options.replace or name == LICENSE}
+        kept = {name for name in earlier.manifest.hashes if not replaces or name == LICENSE}
         manifest = _with_files_of(earlier.manifest, manifest, {n for n in kept & present if not LOADABLE.fullmatch(n)})
         if same:
             manifest = _with_claims_of(earlier.manifest, manifest)
     stale = set(earlier.manifest.hashes) if earlier else set()
-    if options.replace:
+    if replaces:
         stale |= {n for n in present if LOADABLE.fullmatch(n) or (is_needed(n) and not LICENCES.fullmatch(n))}
     encoded = Blob.of_bytes(manifest.encode())
     return Placed(
@@ -95,9 +99,9 @@ def _is_included(pattern: str, manifest: Manifest) -> bool:
 
 def _has_same_weights(release: Release, place: str, repo: ModelRepo) -> bool | None:
     """None if the place holds no weights."""
-    ours = {entry.path: entry.sha256 for entry in release.manifest.weights}
+    ours = release.manifest.weight_hashes
     if earlier := repo.members.get(place):
-        return ours == {entry.path: entry.sha256 for entry in earlier.manifest.weights}
+        return ours == earlier.manifest.weight_hashes
     theirs = [name for name in repo.names_in(place) if LOADABLE.fullmatch(name) and not name.endswith(".json")]
     if not theirs:
         return None
@@ -121,10 +125,14 @@ def _with_claims_of(earlier: Manifest, manifest: Manifest) -> Manifest:
         else entry
         for entry in manifest.files
     ]
+    checks = manifest.checks._replace(compared=manifest.checks.compared or earlier.checks.compared)
+    if checks.fingerprint == earlier.checks.fingerprint and not earlier.checks.sample:
+        # hubpub 0.1 recorded no sample, and the same push again must make no commit.
+        checks = checks._replace(sample=None)
     return replace(
         manifest,
         files=files,
         base_model=manifest.base_model or earlier.base_model,
         source_training_view_sha256=manifest.source_training_view_sha256 or earlier.source_training_view_sha256,
-        verification=manifest.checks._replace(compared=manifest.checks.compared or earlier.checks.compared).sentence(),
+        verification=checks.sentence(),
     )

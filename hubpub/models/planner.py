@@ -1,13 +1,14 @@
 """Publish any number of checkpoints, each with its own options, in one commit."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Literal
 
 from hubpub.errors import InputError
 from hubpub.models import model_card
 from hubpub.models.incoming import IncomingCheckpoint, Item, Refused, Skipped
-from hubpub.models.manifests.collection import ROOT, collection_files, in_order
+from hubpub.models.manifests.collection import ROOT, collection_files, in_order, place_of
 from hubpub.models.placement import Placed, place_in_collection
 from hubpub.models.state import ModelRepo, read_repo
 from hubpub.render import card
@@ -15,9 +16,8 @@ from hubpub.results import Changes
 from hubpub.runtime.blob import Blob
 from hubpub.runtime.scratch import Scratch
 from hubpub.sources.checkpoints.findings import refusal
-from hubpub.targets.base import Snapshot, SourceChanged, Target
+from hubpub.targets.base import Snapshot, Target
 from hubpub.targets.plan import Plan
-from hubpub.targets.publish import publish
 from hubpub.wording import some
 
 # `auto` is the root, unless the target is a collection already. It and `root` take a single item.
@@ -46,113 +46,113 @@ class CheckpointResult(Changes):
 
 
 @dataclass
-class _Round:
-    """What one planning decided."""
+class CheckpointsDecision:
+    """What becomes of each checkpoint, given one state of the repo."""
 
+    repo: ModelRepo
     placed: dict[IncomingCheckpoint, Placed] = field(default_factory=dict)
     held_back: dict[IncomingCheckpoint, Skipped | Refused] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
 
 class CheckpointsPlanner:
-    """With `tolerant`, unfinished and faulty checkpoints get an outcome and do not hold back the others,
-    and one that the target already has is not read. Without it, any fault is raised and nothing is published.
-    """
+    """A `Planner`. With `live`, it skips checkpoints that are still being saved, and does not read published ones."""
 
     def __init__(
-        self, target: Target, scratch: Scratch, items: Sequence[Item], *, layout: Layout, tolerant: bool = False
+        self, items: Sequence[Item], target: Target, scratch: Scratch, *, layout: Layout, live: bool = False
     ) -> None:
-        self._target, self._layout, self._tolerant = target, layout, tolerant
-        self._candidates = [IncomingCheckpoint(item, target.url, scratch, tolerant=tolerant) for item in items]
+        self._target, self._layout = target, layout
+        self._incoming = [IncomingCheckpoint(item, target.url, scratch, live=live) for item in items]
 
-    def publish(self, *, dry_run: bool = False) -> CheckpointResult:
-        """May be called again, as after a dry run, and then reads no source a second time."""
-        self._inspect_ahead()
-        while True:
-            try:
-                decided, changes = publish(self._target, self._plan, dry_run=dry_run)
-                return self._result(decided, changes)
-            except SourceChanged as error:
-                dropped = [candidate.drop_if_changed(error.path) for candidate in self._candidates]
-                if not (self._tolerant and any(dropped)):
-                    raise
-
-    def _inspect_ahead(self) -> None:
-        """The long work comes before the planner, which holds a folder's lock and races other writers."""
+    def inspect_ahead(self) -> None:
+        """Read the weights before planning, which holds a folder's lock and races other writers."""
         with self._target.preview() as snapshot:
             repo = read_repo(snapshot)
-            unknown = [candidate for candidate in self._candidates if self._needs_reading(candidate, repo)]
-        for candidate in unknown:
-            candidate.inspect()
+            unknown = [incoming for incoming in self._incoming if self._needs_reading(incoming, repo)]
+        for incoming in unknown:
+            incoming.inspect()
 
-    def _needs_reading(self, candidate: IncomingCheckpoint, repo: ModelRepo) -> bool:
-        try:
-            return not candidate.known_at(self._place_of(candidate, repo), repo)
-        except InputError:
-            return False
+    def decide(self, snapshot: Snapshot) -> CheckpointsDecision:
+        decision = CheckpointsDecision(read_repo(snapshot))
+        taken: dict[str, str] = {}
+        for incoming in self._incoming:
+            source = incoming.item.checkpoint.source
+            try:
+                place = self._place_of(incoming, decision.repo, taken)
+                if place in taken:
+                    raise InputError(
+                        f"{source} and {taken[place]} would both go to {place}. Push them apart, each with a --run-id."
+                    )
+                decision.placed[incoming] = incoming.place_at(place, decision.repo)
+                taken[place] = source
+            except (Skipped, Refused) as why:
+                decision.held_back[incoming] = why
+            except InputError as error:
+                decision.held_back[incoming] = Refused([str(error)])
+        return decision
 
-    def _place_of(self, candidate: IncomingCheckpoint, repo: ModelRepo) -> str:
-        if self._layout == "root" or (self._layout == "auto" and not repo.is_collection):
-            return ROOT
-        return place_in_collection(candidate.item.checkpoint)
+    def refusal(self, decision: CheckpointsDecision) -> InputError | None:
+        faults = [fault for why in decision.held_back.values() if isinstance(why, Refused) for fault in why.faults]
+        return refusal(faults) if faults else None
 
-    def _plan(self, snapshot: Snapshot) -> Plan[_Round]:
-        repo = read_repo(snapshot)
-        decided = self._decide(repo)
-        if decided.held_back and not self._tolerant:
-            raise refusal(fault for why in decided.held_back.values() for fault in getattr(why, "faults", [str(why)]))
-        if not decided.placed:
-            return Plan("", decided)
-        placed = decided.placed.values()
+    def plan(self, decision: CheckpointsDecision) -> Plan[CheckpointsDecision]:
+        if not decision.placed:
+            return Plan("", decision)
+        repo, placed = decision.repo, decision.placed.values()
         members = in_order({**repo.members, **{one.member.place: one.member for one in placed}}.values())
         writes: dict[str, Blob] = {path: blob for one in placed for path, blob in one.writes.items()}
         if any(one.member.place != ROOT for one in placed):
             repo.check_collection({one.member.place for one in placed if one.writes})
             writes |= collection_files([member for member in members if member.place != ROOT])
-        options = [candidate.item.options for candidate in decided.placed]
-        writes[card.PATH] = model_card.build(members, options, writes, snapshot, self._target, decided.notes)
+        options = [incoming.item.options for incoming in decision.placed]
+        writes[card.PATH] = model_card.build(members, options, writes, repo.snapshot, self._target, decision.notes)
         new = [one.member for one in placed if one.member != repo.members.get(one.member.place)]
         message = f"Release {some((member.place or 'the model' for member in new), 3)}" if new else "Update the release"
-        return Plan(message, decided, writes, frozenset().union(*(one.deletes for one in placed)))
+        return Plan(message, decision, writes, frozenset().union(*(one.deletes for one in placed)))
 
-    def _decide(self, repo: ModelRepo) -> _Round:
-        decided = _Round()
-        taken: dict[str, str] = {}
-        for candidate in self._candidates:
-            source = candidate.item.checkpoint.source
-            try:
-                place = self._place_of(candidate, repo)
-                if place in taken:
-                    raise InputError(
-                        f"{source} and {taken[place]} would both go to {place}. Push them apart, each with a --run-id."
-                    )
-                decided.placed[candidate] = candidate.place_at(place, repo)
-                taken[place] = source
-            except (Skipped, Refused) as why:
-                decided.held_back[candidate] = why
-            except InputError as error:
-                decided.held_back[candidate] = Refused([str(error)])
-        return decided
+    def skip_changed(self, changed_file: Path) -> bool:
+        """Leave out the checkpoints whose files changed during an upload, and return whether there were any."""
+        skipped = [incoming.skip_if_changed(changed_file) for incoming in self._incoming]
+        return any(skipped)
 
-    def _result(self, decided: _Round, changes: Changes) -> CheckpointResult:
+    def result(self, decision: CheckpointsDecision, changes: Changes) -> CheckpointResult:
+        """Call with what `publish` returned."""
         touched = {*changes.added, *changes.updated, *changes.deleted}
-        outcomes = tuple(_outcome(candidate, decided, touched) for candidate in self._candidates)
-        for candidate, placed in () if changes.dry_run else decided.placed.items():
-            candidate.remember_published(placed.member.place)
-        notes = [*(note for candidate in decided.placed for note in candidate.notes), *decided.notes]
+        outcomes = tuple(_outcome(incoming, decision, touched) for incoming in self._incoming)
+        for incoming, placed in () if changes.dry_run else decision.placed.items():
+            incoming.remember_published(placed.member)
+        notes = [*(note for incoming in decision.placed for note in incoming.notes), *decision.notes]
         return CheckpointResult(**vars(changes.with_notes(notes)), checkpoints=outcomes)
 
+    def _needs_reading(self, incoming: IncomingCheckpoint, repo: ModelRepo) -> bool:
+        try:
+            return not incoming.known_at(self._place_of(incoming, repo, ()), repo)
+        except InputError:
+            return False
 
-def _outcome(candidate: IncomingCheckpoint, decided: _Round, touched: set[str]) -> CheckpointOutcome:
-    checkpoint = candidate.item.checkpoint
+    def _place_of(self, incoming: IncomingCheckpoint, repo: ModelRepo, taken: Container[str]) -> str:
+        if self._layout == "root" or (self._layout == "auto" and not repo.is_collection):
+            return ROOT
+        checkpoint = incoming.item.checkpoint
+        # Papers cite a checkpoint's folder, so one that is published under its run's former name stays there.
+        if checkpoint.former_run not in (None, checkpoint.run) and checkpoint.step is not None:
+            for place in (place_of(str(run), checkpoint.step) for run in (checkpoint.run, checkpoint.former_run)):
+                if place in repo.members and place not in taken and incoming.is_source_of(repo.members[place]):
+                    return place
+        return place_in_collection(checkpoint)
+
+
+def _outcome(incoming: IncomingCheckpoint, decision: CheckpointsDecision, touched: set[str]) -> CheckpointOutcome:
+    checkpoint = incoming.item.checkpoint
     outcome = CheckpointOutcome(source=checkpoint.source, run=checkpoint.run, step=checkpoint.step, status="unchanged")
-    if why := decided.held_back.get(candidate):
+    if why := decision.held_back.get(incoming):
         return replace(outcome, status="skipped" if isinstance(why, Skipped) else "failed", reason=str(why))
-    placed = decided.placed[candidate]
+    placed = decision.placed[incoming]
     return replace(
         outcome,
+        run=placed.member.entry.run or checkpoint.run,
         status="unchanged" if touched.isdisjoint({*placed.writes, *placed.deletes}) else "published",
         path=placed.member.place,
         tree_sha256=placed.member.manifest.tree_sha256,
-        left_out=candidate.release.left_out if candidate.release else (),
+        left_out=incoming.release.left_out if incoming.release else (),
     )

@@ -7,10 +7,10 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from hubpub.dataset.updates.appended import DifferentRun, ShrunkRun
 from hubpub.errors import InputError
 from hubpub.formats import parquet
 from hubpub.run import Source
+from hubpub.sources.run_names import LINEAGE
 
 # A file that has been left like this for so long is not being written.
 QUIET_SECONDS = 600
@@ -29,19 +29,20 @@ class Watch:
     def why_not_yet(self) -> str | None:
         """An empty lineage.json reads as absent, and the run would be published under the wrong id."""
         for path, status in self._before.items():
-            if path.name == "lineage.json" and status and not status.st_size and _is_fresh(path):
+            if path.name == LINEAGE and status and not status.st_size and _is_fresh(path):
                 return f"{path} is half-written"
         return None
 
+    def is_being_written(self) -> bool:
+        return any(map(_is_fresh, (self._source.path, *self._before)))
+
     def excuse_for(self, error: InputError) -> str | None:
-        """Why a later pass may not meet this error, if there is a reason to think so."""
-        if isinstance(error, ShrunkRun) and any(map(_is_fresh, (self._source.path, *self._before))):
-            return "its log has fewer rows than are published, as if it is being written again; those rows stay"
+        """If the error comes from a file that the trainer was writing or deleting, a sentence that says so."""
         for path, before in self._before.items():
             now, is_blamed = _status(path), str(path) in str(error)
             if now is None and (is_blamed or isinstance(error.__cause__, FileNotFoundError)):
                 return f"{path} was deleted while the run was read"
-            if now is None or not is_blamed or isinstance(error, DifferentRun):
+            if now is None or not is_blamed:
                 continue
             if _is_fresh(path) and _is_cut(path):
                 return f"{path} is half-written"

@@ -36,7 +36,9 @@ class StagedRun:
 
 
 def stage_run(source: Source, reading: Reading, secrets: Policy, scratch: Scratch) -> StagedRun:
-    run = source.read(reading)
+    # A file may be deleted between the search and the reading.
+    with readable(source.path):
+        run = source.read(reading)
     logs = {name: found for name, found in ((METRICS, run.metrics), (GENERATIONS, run.generations)) if found}
 
     def stage(name: str, rules: Rules) -> Staged:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from hubpub.errors import InputError
-from hubpub.runtime.arguments import PathArg
+from hubpub.runtime.options import PathArg
 from hubpub.runtime.scratch import Scratch
 from hubpub.targets.base import RepoType, Target
 

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from hubpub import verify
+from hubpub.commands.sync.checkpoints import publish_live
 from hubpub.models.incoming import Item
-from hubpub.models.options import make_options
-from hubpub.models.planner import CheckpointsPlanner
+from hubpub.models.options import CheckpointOptions
 from hubpub.runtime.scratch import scratch_space
 from hubpub.sources.checkpoints.discovery import discover
 from hubpub.targets import open_target
@@ -37,8 +37,8 @@ def run(tmp_path):
 def one_pass(run, out=None, repo_id=None, prepare=None, **options):
     with scratch_space() as scratch:
         target = open_target("model", scratch, repo_id=repo_id, folder=out)
-        items = [Item(one, make_options(**options), prepare) for one in discover([run], scratch).checkpoints]
-        result = CheckpointsPlanner(target, scratch, items, layout="collection", tolerant=True).publish()
+        items = [Item(one, CheckpointOptions(**options), prepare) for one in discover([run], scratch).checkpoints]
+        result = publish_live(items, target, scratch, dry_run=False)
     return {one.step: one.status for one in result.checkpoints}
 
 

@@ -9,7 +9,7 @@ from hubpub.commands.doctor.repairs.plan import RepairOutcome, plan_repair
 from hubpub.commands.doctor.repo import ExaminedRepo
 from hubpub.errors import InputError
 from hubpub.results import Changes
-from hubpub.runtime.arguments import PathArg
+from hubpub.runtime.options import PathArg
 from hubpub.runtime.scratch import Scratch, scratch_space
 from hubpub.targets import open_target
 from hubpub.targets.base import Snapshot, Target

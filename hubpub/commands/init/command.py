@@ -10,8 +10,8 @@ from hubpub.commands.sync.config import parse_config, read_config
 from hubpub.errors import InputError, TargetError
 from hubpub.formats.text import readable
 from hubpub.privacy import secret_scan
-from hubpub.runtime.arguments import PathArg
 from hubpub.runtime.interval import seconds_in
+from hubpub.runtime.options import PathArg
 from hubpub.wording import some
 
 DEFAULT_TARGET = "published"

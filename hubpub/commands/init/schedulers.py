@@ -9,10 +9,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from hubpub.commands.sync.keys import nearest
 from hubpub.errors import InputError
 from hubpub.privacy import secret_scan
 from hubpub.render.templates import render
+from hubpub.wording import nearest
 
 _LOG_IN = "For a Hub target, run `hf auth login` as the job's user: these files hold no token."
 # Where the token and the Hub are. A scheduler does not inherit the shell's variables.

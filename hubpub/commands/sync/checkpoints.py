@@ -13,12 +13,15 @@ from hubpub.commands.sync.tables import CheckpointsTable
 from hubpub.errors import HubpubError, InputError
 from hubpub.formats.text import readable
 from hubpub.models.incoming import Item
-from hubpub.models.planner import CheckpointOutcome, CheckpointsPlanner
+from hubpub.models.planner import CheckpointOutcome, CheckpointResult, CheckpointsPlanner
 from hubpub.runtime.scratch import Scratch, scratch_space
 from hubpub.sources.checkpoints import gcs
 from hubpub.sources.checkpoints.checkpoint import Checkpoint
 from hubpub.sources.checkpoints.completeness import why_unfinished
 from hubpub.sources.checkpoints.discovery import Found, discover, is_worth_searching
+from hubpub.targets.base import SourceChanged, Target
+from hubpub.targets.planner import all_but_failures
+from hubpub.targets.publish import publish
 
 
 @dataclass
@@ -64,9 +67,14 @@ def _checkpoints_of(
     def search(paths: list[Path | str]) -> Found:
         with readable(Path(paths[0] if paths else "")):
             kept = [path for path in paths if isinstance(path, str) or is_worth_searching(path)]
-            steps = "all" if table.steps == "last" else table.steps
+            steps = "all" if table.options.wanted_steps == "last" else table.options.wanted_steps
             found = discover(
-                kept, scratch, steps=steps, run_id=table.run_id, step=table.step, to_dir=job.destination.folder
+                kept,
+                scratch,
+                steps=steps,
+                run_id=table.options.run_id,
+                step=table.options.step,
+                to_dir=job.destination.folder,
             )
             return replace(found, checkpoints=tuple(_wanted(found, table, excluded)))
 
@@ -85,9 +93,9 @@ def _checkpoints_of(
 
 def _wanted(found: Found, table: CheckpointsTable, excluded: list[Path]) -> list[Checkpoint]:
     checkpoints = [one for one in found.checkpoints if not is_within(one.folder, excluded)]
-    if table.prepare:
+    if table.options.prepare:
         checkpoints = list(map(as_raw, checkpoints))
-    return _from_last_complete(checkpoints) if table.steps == "last" else checkpoints
+    return _from_last_complete(checkpoints) if table.options.wanted_steps == "last" else checkpoints
 
 
 def _from_last_complete(checkpoints: list[Checkpoint]) -> list[Checkpoint]:
@@ -109,10 +117,8 @@ def _commit(job: Job, entries: list[_FoundCheckpoint], tally: Tally) -> list[_Fo
         if not tally.dry_run:
             target.check_writable()
         preparer = Preparer(scratch, dry_run=tally.dry_run)
-        items = [_batch_item(entry, preparer) for entry in entries]
-        result = CheckpointsPlanner(target, scratch, items, layout="collection", tolerant=True).publish(
-            dry_run=tally.dry_run
-        )
+        items = [_planner_item(entry, preparer) for entry in entries]
+        result = publish_live(items, target, scratch, dry_run=tally.dry_run)
     tally.add_changes(result)
     for entry, outcome in zip(entries, result.checkpoints, strict=True):
         if entry.checkpoint not in preparer.deferred:
@@ -120,9 +126,21 @@ def _commit(job: Job, entries: list[_FoundCheckpoint], tally: Tally) -> list[_Fo
     return [entry for entry in entries if entry.checkpoint in preparer.deferred]
 
 
-def _batch_item(entry: _FoundCheckpoint, preparer: Preparer) -> Item:
+def publish_live(items: list[Item], target: Target, scratch: Scratch, *, dry_run: bool) -> CheckpointResult:
+    """Commit the checkpoints that are ready. If the trainer deletes one during the upload, go on without it."""
+    planner = CheckpointsPlanner(items, target, scratch, layout="collection", live=True)
+    planner.inspect_ahead()
+    while True:
+        try:
+            return planner.result(*publish(target, all_but_failures(planner), dry_run=dry_run))
+        except SourceChanged as error:
+            if not planner.skip_changed(error.path):
+                raise
+
+
+def _planner_item(entry: _FoundCheckpoint, preparer: Preparer) -> Item:
     table = entry.table
-    prepare = partial(preparer.prepare, table.prepare, table.config_folder) if table.prepare else None
+    prepare = partial(preparer.prepare, table.options.prepare, table.config_folder) if table.options.prepare else None
     return Item(entry.checkpoint, table.options, prepare)
 
 
@@ -131,19 +149,23 @@ def _concluded(item: SyncItem, outcome: CheckpointOutcome) -> SyncItem:
         return item.skipped(str(outcome.reason))
     if outcome.status == FAILED:
         return item.failed(InputError(outcome.reason))
-    return replace(item, status=outcome.status, path=outcome.path)
+    return replace(item, status=outcome.status, run_id=outcome.run, path=outcome.path)
 
 
 def _tag(job: Job, entries: list[_FoundCheckpoint], scratch: Scratch, tally: Tally) -> None:
     """A table's tag is made once, when every checkpoint that the table asks for is in the repo."""
     table = entries[0].table
-    lacking = table.steps - {entry.item.step for entry in entries} if isinstance(table.steps, frozenset) else None
-    if not table.tag or lacking or not all(entry.item.path for entry in entries):
+    lacking = (
+        table.options.wanted_steps - {entry.item.step for entry in entries}
+        if isinstance(table.options.wanted_steps, frozenset)
+        else None
+    )
+    if not table.options.tag or lacking or not all(entry.item.path for entry in entries):
         return
-    with replace(job.destination, revision=table.tag).open(scratch).snapshot() as snapshot:
+    with replace(job.destination, revision=table.options.tag).open(scratch).snapshot() as snapshot:
         is_taken = snapshot.exists
     if not is_taken:
-        job.destination.open(scratch).tag(table.tag, str(tally.targets[-1].commit))
-        tally.notes.append(f"Tagged {table.tag} in {job.destination.name}.")
+        job.destination.open(scratch).tag(table.options.tag, str(tally.targets[-1].commit))
+        tally.notes.append(f"Tagged {table.options.tag} in {job.destination.name}.")
     elif any(entry.item.status == PUBLISHED for entry in entries):
-        tally.notes.append(f"The tag {table.tag} stays on an earlier commit: hubpub never moves a tag.")
+        tally.notes.append(f"The tag {table.options.tag} stays on an earlier commit: hubpub never moves a tag.")

@@ -11,7 +11,7 @@ from hubpub.commands.sync.pass_lock import only_pass
 from hubpub.commands.sync.runs import sync_runs
 from hubpub.errors import HubpubError, InputError
 from hubpub.formats.text import readable
-from hubpub.runtime.arguments import PathArg
+from hubpub.runtime.options import PathArg
 
 
 def sync(config: PathArg, *, dry_run: bool = False) -> SyncResult:

@@ -7,10 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from hubpub.commands.sync import keys
-from hubpub.commands.sync.tables import ConfigTable, Destination, expanded, make_table
+from hubpub.commands.sync.tables import ConfigTable, Destination, make_table
 from hubpub.errors import InputError, newer_format
 from hubpub.formats.text import utf8_pieces
+from hubpub.runtime.options import Step, Switch
+from hubpub.wording import nearest
 
 FORMAT_VERSION = 1
 # A flag, and its value if that cannot be the sentence's next word: NAME, NS/NAME, bfloat16, apache-2.0.
@@ -40,11 +44,11 @@ def parse_config(text: str, path: Path) -> list[Job]:
     faults, tables = list(_top_faults(document, lines)), []
     for kind in keys.KEYS:
         for index, given in enumerate(_tables_in(document.get(kind)) or []):
-            found = list(_key_faults(kind, index, given, lines))
+            values, found = _values(kind, index, given, lines)
             faults += found
             try:
                 if not found:
-                    tables.append(_table(kind, given, lines.place(kind, index), path.absolute().parent))
+                    tables.append(make_table(kind, values, lines.place(kind, index), path.absolute().parent))
             except InputError as error:
                 faults.append(f"{lines.place(kind, index)}: {as_keys(str(error))}")
     if faults or not tables:
@@ -61,11 +65,11 @@ def as_keys(message: str) -> str:
         # A table has no choice of layout, so that advice is for push-checkpoint.
         if kind is None or key == "layout":
             return flag[0]
-        if kind is keys.SWITCH:
+        if kind is Switch:
             return f"`{key} = true`" + (f" {value}" if value else "")
         if not value:
             return f"`{key}`"
-        return f"`{key} = {value}`" if kind is keys.STEP else f'`{key} = "{value}"`'
+        return f"`{key} = {value}`" if kind is Step else f'`{key} = "{value}"`'
 
     return _FLAG.sub(respell, message)
 
@@ -120,32 +124,26 @@ def _top_faults(document: dict[str, Any], lines: _Positions) -> Iterator[str]:
         if name in keys.KEYS and not is_table:
             yield f"{lines.place(name)}: `{name}` must be a table. Write [[{name}]] on a line, and its keys below."
         elif name not in keys.KEYS and is_table:
-            yield f"{lines.place(name)}: unknown table `{name}`. {keys.nearest(name, keys.KEYS)}"
+            yield f"{lines.place(name)}: unknown table `{name}`. {nearest(name, keys.KEYS)}"
         elif name not in keys.KEYS:
             yield f"{lines.place(name)}: unknown key `{name}`. {keys.advice_on_key(name.replace('-', '_'), None)}"
 
 
-def _key_faults(kind: str, index: int, given: dict[str, Any], lines: _Positions) -> Iterator[str]:
-    seen = set()
+def _values(kind: str, index: int, given: dict[str, Any], lines: _Positions) -> tuple[dict[str, Any], list[str]]:
+    """A table's options, and a fault for each key that is unknown or has the wrong type."""
+    values, faults = {}, []
     for spelt, value in given.items():
         key, place = spelt.replace("-", "_"), lines.place(kind, index, spelt)
         if key not in keys.KEYS[kind]:
-            yield f"{place}: unknown key `{spelt}` in [[{kind}]]. {keys.advice_on_key(key, kind)}"
-        elif key in seen:
-            yield f"{place}: `{key}` is given twice. Remove one."
-        elif not keys.KEYS[kind][key].fits(value):
-            yield f"{place}: `{spelt}` must be {keys.KEYS[kind][key].described}."
-        seen.add(key)
-
-
-def _table(kind: str, given: dict[str, Any], place: str, folder: Path) -> ConfigTable:
-    values = {key.replace("-", "_"): value for key, value in given.items()}
-    for key, value in values.items():
-        if keys.KEYS[kind][key] is keys.PATH:
-            values[key] = expanded(value, folder)
-        elif keys.KEYS[kind][key] is keys.TEXTS and isinstance(value, str):
-            values[key] = [value]
-    return make_table(kind, values, place, folder)
+            faults.append(f"{place}: unknown key `{spelt}` in [[{kind}]]. {keys.advice_on_key(key, kind)}")
+        elif key in values:
+            faults.append(f"{place}: `{key}` is given twice. Remove one.")
+        else:
+            try:
+                values[key] = keys.converted(value, keys.KEYS[kind][key], lines.path.absolute().parent)
+            except msgspec.ValidationError:
+                faults.append(f"{place}: `{spelt}` must be {keys.description(keys.KEYS[kind][key])}.")
+    return values, faults
 
 
 def _jobs(tables: list[ConfigTable]) -> list[Job]:

@@ -1,65 +1,43 @@
-"""The keys of a config's tables, and the values that each takes."""
+"""The keys of a config's tables, which are the options of the two push commands."""
 
-import difflib
-from collections.abc import Callable, Iterable
-from typing import NamedTuple
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from hubpub.commands.push_checkpoint import PushCheckpointOptions
+from hubpub.commands.push_generations import PushGenerationsOptions
+from hubpub.runtime.options import CommandLine, Text, Texts, option_types
+from hubpub.wording import nearest
 
 GENERATIONS, CHECKPOINTS = "generations", "checkpoints"
 
 
-class ValueType(NamedTuple):
-    described: str
-    fits: Callable[[object], bool]
+@dataclass(frozen=True, kw_only=True)
+class SyncCheckpointOptions(PushCheckpointOptions):
+    prepare: CommandLine = None
 
 
-def _is_text(value: object) -> bool:
-    return type(value) is str and value != "" and "\0" not in value
-
-
-def _is_list(value: object, fits: Callable[[object], bool]) -> bool:
-    return type(value) is list and all(map(fits, value))
-
-
-def _is_step(value: object) -> bool:
-    return type(value) is int and value >= 0
-
-
-TEXT = ValueType("text in quotes, and not empty", _is_text)
-PATH = ValueType("a path in quotes", _is_text)
-SWITCH = ValueType("true or false, without quotes", lambda value: type(value) is bool)
-STEP = ValueType("a whole number, without quotes", _is_step)
-TEXTS = ValueType(
-    'text or a list of texts, as in ["a", "b"]', lambda value: _is_text(value) or _is_list(value, _is_text)
-)
-STEPS = ValueType(
-    '"all", "last", "best" or a list such as [100, 200]',
-    lambda value: _is_text(value) or _is_step(value) or _is_list(value, _is_step),
-)
-COMMAND = ValueType(
-    'a list of arguments, since no shell runs it, as in ["python", "merge.py", "{source}", "{target}"]',
-    lambda value: _is_list(value, lambda argument: argument == "" or _is_text(argument)),
-)
-
-_SHARED = {
-    "paths": TEXTS,
-    "repo_id": TEXT,
-    "to_dir": PATH,
-    "revision": TEXT,
-    "public": SWITCH,
-    "run_id": TEXT,
-    "replace": SWITCH,
-}
-KEYS = {
-    GENERATIONS: _SHARED
-    | dict.fromkeys(("source_model", "chain_id", "parent", "format", "step_column", "reward_column"), TEXT)
-    | dict.fromkeys(("skip_bad_lines", "redact_secrets", "allow_secrets"), SWITCH),
-    CHECKPOINTS: _SHARED
-    | dict.fromkeys(("label", "layout", "base_model", "license", "dtype", "tag"), TEXT)
-    | dict.fromkeys(("license_file", "compare_to", "training_view"), PATH)
-    | dict.fromkeys(("dataset", "include"), TEXTS)
-    | {"steps": STEPS, "step": STEP, "allow_non_finite": SWITCH, "prepare": COMMAND},
-}
+KEYS = {GENERATIONS: option_types(PushGenerationsOptions), CHECKPOINTS: option_types(SyncCheckpointOptions)}
 _FLAGS = ("every", "dry_run", "json")
+
+
+def converted(value: object, key_type: Any, config_folder: Path) -> Any:
+    """A TOML value as its option's type. Raises `msgspec.ValidationError` if it does not fit."""
+    listed = [value] if key_type is Texts and isinstance(value, str) else value
+    return msgspec.convert(
+        listed, key_type, dec_hook=lambda _, path: expanded(str(msgspec.convert(path, Text)), config_folder)
+    )
+
+
+def description(key_type: Any) -> str:
+    return str(key_type.__metadata__[0].description)
+
+
+def expanded(path: str, config_folder: Path) -> Path:
+    return config_folder / os.path.expanduser(path)  # noqa: PTH111 (never raises)
 
 
 def advice_on_key(key: str, kind: str | None) -> str:
@@ -71,9 +49,3 @@ def advice_on_key(key: str, kind: str | None) -> str:
     if homes := [f"[[{other}]]" for other, keys in KEYS.items() if key in keys]:
         return f"It belongs in a {' or '.join(homes)} table."
     return nearest(key, KEYS[kind] if kind else [*KEYS, "format_version"])
-
-
-def nearest(name: str, known: Iterable[str]) -> str:
-    names = sorted(known)
-    close = difflib.get_close_matches(name.lower(), names, 1, 0.5)
-    return f"Did you mean `{close[0]}`?" if close else f"Use one of: {', '.join(names)}."

@@ -51,7 +51,7 @@ class Preparer:
         self._scratch, self._dry_run = scratch, dry_run
         self._sizes: list[int] = []
 
-    def prepare(self, template: list[str], config_folder: Path, checkpoint: Checkpoint) -> Path:
+    def prepare(self, template: tuple[str, ...], config_folder: Path, checkpoint: Checkpoint) -> Path:
         if self._dry_run:
             raise Skipped("a dry run does not run `prepare`; a real pass would, and would publish the result")
         if self._is_full():

@@ -2,26 +2,22 @@
 
 import os
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
 from hubpub.commands.sync.config import Job
 from hubpub.commands.sync.outcomes import PUBLISHED, UNCHANGED, SyncItem, Tally, item_of
 from hubpub.commands.sync.patterns import Pattern, is_within, off_limits, search_apart
 from hubpub.commands.sync.tables import RunsTable
-from hubpub.dataset import planner
+from hubpub.dataset import layout, planner
 from hubpub.dataset.options import RunOptions
-from hubpub.dataset.planner import Outcome, Report, RunsPlanner
-from hubpub.dataset.updates.appended import DifferentRun
+from hubpub.dataset.planner import Outcome, RunsPlanner
 from hubpub.errors import HubpubError, InputError
 from hubpub.formats.text import readable
-from hubpub.run import Reading, Run, Source
-from hubpub.runtime.scratch import Scratch, scratch_space
+from hubpub.run import Source
+from hubpub.runtime.scratch import scratch_space
 from hubpub.sources import registry
 from hubpub.sources.find import claim_unnamed, find_sources
-from hubpub.sources.live import Watch
-from hubpub.targets.base import Snapshot, Target
-from hubpub.targets.plan import Plan
+from hubpub.targets.planner import all_but_failures
 from hubpub.targets.publish import publish
 
 
@@ -29,7 +25,6 @@ from hubpub.targets.publish import publish
 class _FoundRun:
     source: Source
     options: RunOptions
-    watch: Watch
     item: SyncItem
 
 
@@ -41,15 +36,16 @@ def sync_runs(job: Job, target_folders: list[Path], tally: Tally) -> None:
             target = job.destination.open(scratch, job.public)
             if not tally.dry_run:
                 target.check_writable()
-            report, changes = publish(target, _Planner(runs, target, scratch).plan, dry_run=tally.dry_run)
+            runs_planner = RunsPlanner([(run.source, run.options) for run in runs], target, scratch, live=True)
+            decision, changes = publish(target, all_but_failures(runs_planner), dry_run=tally.dry_run)
     except HubpubError as error:
         tally.items += [run.item.failed(error) for run in runs]
         return
     if not tally.dry_run:
-        report.remember()
-    tally.items += map(_item, runs, report.outcomes)
-    tally.notes += [note for outcome in report.outcomes if outcome.status != planner.EMPTY for note in outcome.notes]
-    tally.add_changes(changes.with_notes(report.notes))
+        decision.remember()
+    tally.items += map(_item, runs, decision.outcomes)
+    tally.notes += [note for outcome in decision.outcomes if outcome.status != planner.EMPTY for note in outcome.notes]
+    tally.add_changes(changes.with_notes(decision.notes))
 
 
 def _runs_of(job: Job, target_folders: list[Path], tally: Tally) -> list[_FoundRun]:
@@ -61,21 +57,18 @@ def _runs_of(job: Job, target_folders: list[Path], tally: Tally) -> list[_FoundR
             if (key := (source.path.resolve(), source.name)) in seen:
                 continue
             seen.add(key)
-            watch, item = Watch(source), item_of(job, source.path, table.options.run_id or source.name)
+            item = item_of(job, source.path, table.options.run_id or source.name)
             try:
                 table.options.check_fits(len(sources))
             except InputError as error:
                 tally.items.append(item.failed(InputError(f"{table.place}: {error}")))
-                continue
-            if reason := watch.why_not_yet():
-                tally.items.append(item.skipped(reason))
             else:
-                runs.append(_FoundRun(replace(source, read=partial(_read, source)), table.options, watch, item))
+                runs.append(_FoundRun(source, table.options, item))
     return runs
 
 
 def _sources_of(table: RunsTable, job: Job, excluded: list[Path], tally: Tally) -> list[Source]:
-    chosen = registry.reader_named(table.format) if table.format else None
+    chosen = registry.reader_named(table.options.format) if table.options.format else None
     is_named = {
         path: not pattern.takes_any_file
         for pattern in sorted(table.patterns, key=lambda pattern: not pattern.takes_any_file)
@@ -90,7 +83,7 @@ def _sources_of(table: RunsTable, job: Job, excluded: list[Path], tally: Tally) 
 
     def search(paths: list[Path]) -> list[Source]:
         with readable(paths[0] if paths else Path()):
-            return find_sources(filter(may_hold_run, paths), table.format, allow_none=True)
+            return find_sources(filter(may_hold_run, paths), table.options.format, allow_none=True)
 
     def split(path: Path) -> list[Path]:
         # Links inside a match are not opened, since they may lead in a circle.
@@ -112,45 +105,11 @@ def _sources_of(table: RunsTable, job: Job, excluded: list[Path], tally: Tally) 
     return sources
 
 
-def _read(source: Source, reading: Reading) -> Run:
-    """A file may be deleted between a reader's look at it and its opening."""
-    with readable(source.path):
-        return source.read(reading)
-
-
-class _Planner:
-    """`replace` stands in a config for every pass, so it applies only to a run that would be refused without it."""
-
-    def __init__(self, runs: list[_FoundRun], target: Target, scratch: Scratch) -> None:
-        self._runs = runs
-        items = [(run.source, replace(run.options, replace=False)) for run in runs]
-        self._gentle = RunsPlanner(items, target, scratch, tolerant=True)
-        self._as_given = RunsPlanner([(run.source, run.options) for run in runs], target, scratch, tolerant=True)
-
-    def plan(self, snapshot: Snapshot) -> Plan[Report]:
-        try:
-            plan = self._gentle.plan(snapshot)
-        except InputError:
-            # The target's own files are not as they were written, which `replace` also puts right.
-            if not any(run.options.replace for run in self._runs):
-                raise
-            return self._as_given.plan(snapshot)
-        refused = [
-            (run, outcome.intake)
-            for run, outcome in zip(self._runs, plan.outcome.outcomes, strict=True)
-            if run.options.replace and isinstance(outcome.error, DifferentRun)
-            if not run.watch.excuse_for(outcome.error)
-        ]
-        for run, intake in refused:
-            intake.options = run.options
-        return self._gentle.plan(snapshot) if refused else plan
-
-
 def _item(run: _FoundRun, outcome: Outcome) -> SyncItem:
     if outcome.error:
-        excuse = run.watch.excuse_for(outcome.error)
-        return run.item.skipped(excuse) if excuse else run.item.failed(outcome.error)
-    if outcome.status == planner.EMPTY:
-        return run.item.skipped("it has no rows yet")
+        return run.item.failed(outcome.error)
+    if outcome.status in (planner.SKIPPED, planner.EMPTY):
+        return run.item.skipped(outcome.reason or "it has no rows yet")
     status = UNCHANGED if outcome.status == planner.UNCHANGED else PUBLISHED
-    return replace(run.item, status=status, run_id=outcome.run_id, path=f"runs/{outcome.run_id}")
+    path = layout.run_prefix(str(outcome.run_id)).rstrip("/")
+    return replace(run.item, status=status, run_id=outcome.run_id, path=path)

@@ -5,16 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hubpub.commands.push_checkpoint import check_tag
-from hubpub.commands.sync.keys import GENERATIONS
+from hubpub.commands.push_generations import PushGenerationsOptions
+from hubpub.commands.sync.keys import GENERATIONS, SyncCheckpointOptions, expanded
 from hubpub.commands.sync.patterns import Pattern
-from hubpub.dataset.options import RunOptions
 from hubpub.errors import InputError
-from hubpub.models.options import CheckpointOptions, make_options, parse_steps
 from hubpub.runtime.scratch import Scratch
 from hubpub.sources.checkpoints import gcs
-from hubpub.sources.checkpoints.discovery import Steps
-from hubpub.sources.registry import reader_named
 from hubpub.targets import open_target
 from hubpub.targets.base import RepoType, Target
 
@@ -52,41 +48,40 @@ class ConfigTable:
     place: str
     patterns: list[Pattern]
     destination: Destination
+    # None if the table does not say.
     public: bool | None
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunsTable(ConfigTable):
-    format: str | None
-    options: RunOptions
+    options: PushGenerationsOptions
 
 
 @dataclass(frozen=True, kw_only=True)
 class CheckpointsTable(ConfigTable):
-    steps: Steps
-    run_id: str | None
-    step: int | None
-    tag: str | None
-    prepare: list[str] | None
+    options: SyncCheckpointOptions
     config_folder: Path
-    options: CheckpointOptions
-
-
-def expanded(path: str, folder: Path) -> Path:
-    return folder / os.path.expanduser(path)  # noqa: PTH111 (never raises)
 
 
 def make_table(kind: str, values: dict[str, Any], place: str, folder: Path) -> ConfigTable:
-    """From values whose types are checked. Each is taken out of `values`, and those left are the push's options."""
-    patterns = [Pattern(text, folder) for text in values.pop("paths", [])]
-    destination = Destination(kind, *(values.pop(key, None) for key in ("repo_id", "to_dir", "revision")))
+    """`values` have their options' types already. `folder` is the config's."""
+    patterns = [Pattern(text, folder) for text in values.get("paths", ())]
+    destination = Destination(kind, *map(values.get, ("repo_id", "to_dir", "revision")))
     _check_ends(patterns, destination)
-    shared = {"place": place, "patterns": patterns, "destination": destination, "public": values.pop("public", None)}
-    if kind != GENERATIONS:
-        return _checkpoints_table(values, shared, folder)
-    if format := values.pop("format", None):
-        reader_named(format)
-    return RunsTable(**shared, format=format, options=RunOptions(**values))
+    shared: dict[str, Any] = {
+        "place": place,
+        "patterns": patterns,
+        "destination": destination,
+        "public": values.get("public"),
+    }
+    if kind == GENERATIONS:
+        return RunsTable(**shared, options=PushGenerationsOptions(**values))
+    if values.get("layout", "auto") not in ("auto", "collection"):
+        raise InputError("a [[checkpoints]] table always uses the collection layout. Remove `layout`.")
+    if "prepare" in values:
+        _check_prepare(values["prepare"], patterns)
+    values["include"] = tuple(_included(pattern, folder) for pattern in values.get("include", ()))
+    return CheckpointsTable(**shared, options=SyncCheckpointOptions(**values), config_folder=folder)
 
 
 def _check_ends(patterns: list[Pattern], destination: Destination) -> None:
@@ -103,19 +98,7 @@ def _check_ends(patterns: list[Pattern], destination: Destination) -> None:
             raise InputError(f"{pattern.text} lies in the table's own `to_dir`. Publish to a folder of its own.")
 
 
-def _checkpoints_table(values: dict[str, Any], shared: dict[str, Any], folder: Path) -> CheckpointsTable:
-    own = {key: values.pop(key, None) for key in ("run_id", "step", "tag", "prepare")}
-    steps = parse_steps(values.pop("steps", "all"))
-    if values.pop("layout", "auto") not in ("auto", "collection"):
-        raise InputError("a [[checkpoints]] table always uses the collection layout. Remove `layout`.")
-    check_tag(own["tag"], shared["destination"].folder)
-    if own["prepare"] is not None:
-        _check_prepare(own["prepare"], shared["patterns"])
-    values["include"] = [_included(pattern, folder) for pattern in values.get("include", [])]
-    return CheckpointsTable(**shared, **own, steps=steps, config_folder=folder, options=make_options(**values))
-
-
-def _check_prepare(command: list[str], patterns: list[Pattern]) -> None:
+def _check_prepare(command: tuple[str, ...], patterns: list[Pattern]) -> None:
     for name, meaning in (("{source}", "the checkpoint to read"), ("{target}", "the folder to write")):
         if not any(name in argument for argument in command):
             raise InputError(f"`prepare` has no {name}. Put it where the command takes {meaning}.")

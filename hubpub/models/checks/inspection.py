@@ -21,7 +21,7 @@ from hubpub.runtime.scratch import Scratch
 from hubpub.sources.checkpoints.checkpoint import Checkpoint
 from hubpub.sources.checkpoints.converters import Converter
 from hubpub.sources.checkpoints.findings import Findings
-from hubpub.sources.checkpoints.fingerprint import fingerprint
+from hubpub.sources.checkpoints.fingerprint import fingerprint, weights_sample
 from hubpub.sources.checkpoints.model_files import LICENSE, is_needed
 from hubpub.sources.checkpoints.weight_files import ADAPTER_CONFIG, CONFIG, INDEX, SINGLE, WeightFiles, locate
 from hubpub.sources.folders import json_object, names_in
@@ -68,7 +68,8 @@ def _inspect(
     source_hashes |= {name: file.source_sha256 for name, file in weights.files.items() if file.source_sha256}
     earlier_checksums.check_claims(claims, folder, source_hashes, findings)
     finite = weights.all_finite and included_finite
-    checks = None if findings.faults else Checks(finite, bool(options.compare_to), fingerprint(checkpoint))
+    compared = bool(options.compare_to)
+    checks = None if findings.faults else Checks(finite, compared, fingerprint(checkpoint), weights_sample(checkpoint))
     findings.faults += [changed_while_read(path) for path in stamps if cache.stamp([path]) != stamps[path]]
     if findings.faults or checks is None:
         return None

@@ -75,6 +75,10 @@ class Manifest(Struct, frozen=True, kw_only=True):
         return [entry for entry in self.files if entry.is_weights]
 
     @property
+    def weight_hashes(self) -> dict[str, str]:
+        return {entry.path: entry.sha256 for entry in self.weights}
+
+    @property
     def tree_sha256(self) -> str:
         return tree_sha256(self.hashes)
 
@@ -89,6 +93,7 @@ class Checks(NamedTuple):
     finite: bool = False
     compared: bool = False
     fingerprint: str | None = None
+    sample: str | None = None
 
     def sentence(self) -> str:
         clauses = [
@@ -96,13 +101,17 @@ class Checks(NamedTuple):
             _FINITE if self.finite else "non-finite values present",
             *([_COMPARED] if self.compared else []),
             f"source fingerprint {self.fingerprint}",
+            *([f"weights sample {self.sample}"] if self.sample else []),
         ]
         return "; ".join(clauses) + "."
 
     @classmethod
     def parse(cls, text: str) -> Self:
         fingerprint = re.search(r"source fingerprint ([0-9a-f]+)", text)
-        return cls(_FINITE in text, _COMPARED in text, fingerprint[1] if fingerprint else None)
+        sample = re.search(r"weights sample ([0-9a-f]+)", text)
+        return cls(
+            _FINITE in text, _COMPARED in text, fingerprint[1] if fingerprint else None, sample[1] if sample else None
+        )
 
 
 class BrokenManifest(InputError):

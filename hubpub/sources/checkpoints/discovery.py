@@ -8,7 +8,7 @@ from typing import Literal
 
 from hubpub.errors import InputError
 from hubpub.formats.text import readable
-from hubpub.runtime.arguments import PathArg
+from hubpub.runtime.options import PathArg
 from hubpub.runtime.scratch import Scratch
 from hubpub.sources import registry
 from hubpub.sources.checkpoints import gcs

@@ -1,4 +1,4 @@
-"""Know a source again without reading its weights."""
+"""Recognise a published checkpoint without reading all of its weights."""
 
 import hashlib
 import re
@@ -9,7 +9,7 @@ from hubpub.formats.text import readable
 from hubpub.runtime import cache
 from hubpub.sources.checkpoints.checkpoint import Checkpoint
 from hubpub.sources.checkpoints.model_files import REWARD_STATE, STATE, is_needed
-from hubpub.sources.folders import files_under
+from hubpub.sources.folders import files_under, names_in
 
 _WEIGHTS = re.compile(
     r"(?!critic/)(.*\.(safetensors|distcp)|(.*/)?(model_world_size_\w+\.pt|\w*model(_states\.pt|(-\d+-of-\d+)?\.bin)))"
@@ -36,8 +36,8 @@ def stamp(checkpoint: Checkpoint) -> str:
 def fingerprint(checkpoint: Checkpoint) -> str:
     """The same for every copy of a source, and different after a trainer saves the step again.
 
-    A Trainer's state holds the losses and timings that led to the weights, so it stands for them.
-    Without one, a few samples of each weights file do.
+    It covers the Trainer's state, which holds the losses and timings that led to the weights.
+    Where there is no state, it covers samples of each weights file instead.
     """
     source = checkpoint.origin or checkpoint
     files = source_files(source)
@@ -54,6 +54,35 @@ def fingerprint(checkpoint: Checkpoint) -> str:
             elif not has_state and _WEIGHTS.fullmatch(path.name):
                 digest.update(b"".join(_samples(path, size)))
     return digest.hexdigest()[:32]
+
+
+def weights_sample(checkpoint: Checkpoint) -> str | None:
+    """A hash of samples of the weights, which shows if they were overwritten. None if `fingerprint` covers them."""
+    source = checkpoint.origin or checkpoint
+    files = source_files(source)
+    if source.mirror or not any(path.name == STATE for path in files):
+        return None
+    digest = hashlib.sha256()
+    for path in (path for path in files if _WEIGHTS.fullmatch(path.name)):
+        with readable(path):
+            digest.update(b"".join(_samples(path, path.stat().st_size)))
+    return digest.hexdigest()[:16]
+
+
+def weights_changed_last(checkpoint: Checkpoint) -> bool:
+    """Whether the weights changed after all other files. Trainers write other files last, so this suggests an edit."""
+    files = {
+        *source_files(checkpoint),
+        *filter(Path.is_file, (checkpoint.home / name for name in names_in(checkpoint.home))),
+    }
+    with readable(checkpoint.folder):
+        # The status change time, which no program can set back.
+        changed = {path: path.stat().st_ctime_ns for path in files}
+        folder = checkpoint.folder.stat()
+    weights = [changed.pop(path) for path in files if _WEIGHTS.fullmatch(path.name)]
+    # `cp -a` and `rsync -a` copy files in any order, and finish by setting the folder's times.
+    copied = folder.st_ctime_ns if folder.st_ctime_ns != folder.st_mtime_ns else 0
+    return max(weights, default=0) > max([copied, *changed.values()])
 
 
 def _samples(path: Path, size: int) -> Iterator[bytes]:

@@ -23,6 +23,7 @@ from hubpub.runtime.blob import Blob
 from hubpub.staging.rules import KEPT_PREFIX
 from hubpub.tables.schema import LINEAGE
 from hubpub.targets.base import Target
+from hubpub.targets.planner import all_or_nothing
 from hubpub.wording import count, some
 
 _MOVED_LINEAGE = {KEPT_PREFIX + name for name in LINEAGE}
@@ -75,7 +76,7 @@ def _plan(repo: ExaminedRepo, standing: Standing, runs: dict[str, dict[str, str]
     try:
         if runs:
             items = [source_of(repo, run_id, tables, standing.known.get(run_id)) for run_id, tables in runs.items()]
-            plan = RunsPlanner(items, target, repo.scratch).plan(view)
+            plan = all_or_nothing(RunsPlanner(items, target, repo.scratch))(view)
             notes = [note for outcome in plan.outcome.outcomes for note in outcome.notes] + plan.outcome.notes
             repair, deletes = Repair(dict(plan.writes), notes), plan.deletes
         else:

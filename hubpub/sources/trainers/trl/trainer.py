@@ -61,8 +61,9 @@ class Trl(Trainer):
         log = trainer_log.read_log(states, launches, reading, may_be_live=may_be_live or not has_metrics)
         if trainer_log.started_over(log):
             reading.note(
-                f"{files.name} was trained from its first step more than once in the same folder. runs/ keeps every "
-                "attempt that its files still hold, and the chain the last. Give each experiment an output_dir of its own."
+                f"{files.name} was trained from its first step more than once in the same folder. "
+                "runs/ keeps every attempt that its files still hold, and the chain the last. "
+                "Give each experiment an output_dir of its own."
             )
         steps = [step for step in map(completions.step_of, completion_files) if step is not None]
         generations = partial(completions.rows, completion_files, log, reading, may_be_live=may_be_live)
