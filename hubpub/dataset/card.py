@@ -7,6 +7,7 @@ from typing import Any
 from hubpub.dataset import layout
 from hubpub.dataset.lineage import placement
 from hubpub.dataset.records import Index, Reward, RunRecord
+from hubpub.privacy.hub_ids import is_hub_id
 from hubpub.render.card import Card
 from hubpub.render.templates import render
 from hubpub.run import EVAL, GENERATIONS, METRICS, TRAIN
@@ -86,7 +87,7 @@ def _block(card: Card, index: Index, configs: list[str], target: Target) -> str:
         revision=target.revision,
         configs=configs,
         patterns=layout.CONFIGS,
-        models=[(model, bool(re.fullmatch(r"[\w.-]+/[\w.-]+", model, re.ASCII))) for model in models[:SHOWN_MODELS]],
+        models=[(model, "/" in model and is_hub_id(model)) for model in models[:SHOWN_MODELS]],
         more_models=len(models[SHOWN_MODELS:]),
         totals={name: sum(run.tables[name].rows for run in runs if name in run.tables) for name in layout.TABLES},
         run_count=len(runs),

@@ -18,11 +18,11 @@ from hubpub.dataset.updates.appended import DifferentRun, ShrunkRun, grown_table
 from hubpub.errors import InputError
 from hubpub.metrics import reward_state
 from hubpub.privacy import secret_scan
+from hubpub.privacy.hub_ids import is_well_formed, model_name
 from hubpub.run import METRICS, Reading, Source
 from hubpub.runtime import cache
 from hubpub.runtime.scratch import Scratch
 from hubpub.sources.live import Watch
-from hubpub.sources.side_files import model_name
 from hubpub.staging.runs import StagedRun, stage_run, without_paths
 from hubpub.tables.parts import Table
 from hubpub.targets.base import Snapshot
@@ -110,7 +110,7 @@ class IncomingRun:
         record = replace(
             old,
             format=old.format if run.partial else self.source.format,
-            source_model=model_name(self.options.source_model or old.source_model or run.source_model),
+            source_model=self._source_model(old),
             given=self.options.lineage_over(old.given),
             declared=old.declared if keeps_lineage else without_paths(run.lineage),
             adopted=old.adopted or run.adopted,
@@ -121,6 +121,15 @@ class IncomingRun:
         )
         placement.check_no_cycle(record, {other: state.record for other, state in runs.items()})
         return RunState(record, snapshot, dict(changed), details)
+
+    def _source_model(self, old: RunRecord) -> str | None:
+        given, near = self.options.source_model, self.source.path
+        if given and is_well_formed(given) and model_name(given, near) != given:
+            self.reading.note(
+                f"--source-model {given} is taken to be a local folder, so the card names it without a link."
+            )
+        # A published name is not checked against this machine's folders, or it would change from one push to the next.
+        return model_name(given, near) or model_name(old.source_model) or model_name(self.staged.run.source_model, near)
 
     def _grown(self, before: RunState) -> Mapping[str, Table]:
         try:

@@ -4,6 +4,8 @@ import os
 import re
 from pathlib import Path
 
+from hubpub.privacy.local_paths import last_part
+
 _PART = r"\w(?:[\w.-]{0,94}\w)?"
 _ID = re.compile(rf"(?!.*(?:--|\.\.))(?:{_PART}/)?{_PART}", re.ASCII)
 # The Hub still resolves these names from before it had namespaces.
@@ -14,16 +16,34 @@ _WITHOUT_NAMESPACE = re.compile(
 _FOLDER_WORDS = re.compile(
     r"(models?|outputs?|out|checkpoints?|ckpts?|runs|results|saves|weights|tmp)/.*|.*/(checkpoint-|global_step_)\d+"
 )
+_IN_CACHE = re.compile(r"models--([\w.-]+?)--([\w.-]+)|modelscope/hub/(?:models/)?([\w.-]+)/([\w.-]+)$")
 
 
 def is_well_formed(text: str) -> bool:
     return bool(_ID.fullmatch(text))
 
 
-def is_hub_id(text: str, near: Path) -> bool:
-    """Whether a name recorded in the folder `near` means a Hub repo, and no folder that the trainer could see."""
+def is_hub_id(text: str, near: Path | None = None) -> bool:
+    """Whether a name means a Hub repo. `near` is where it was recorded: a folder of that name there makes it a path."""
     if not is_well_formed(text) or _FOLDER_WORDS.fullmatch(text):
         return False
     if "/" not in text:
         return bool(_WITHOUT_NAMESPACE.fullmatch(text))
-    return not any(os.path.isdir(base / text) for base in near.absolute().parents)  # noqa: PTH112 (never raises)
+    return near is None or not is_folder_near(text, near)
+
+
+def is_folder_near(text: str, near: Path) -> bool:
+    """A relative path starts from here, or from where the trainer ran, which is usually above its output."""
+    return any(os.path.isdir(base / text) for base in (Path(), *near.absolute().parents))  # noqa: PTH112 (never raises)
+
+
+def model_name(logged: object, near: Path | None = None) -> str | None:
+    """A Hub id as it is. Of a local path, only the model's name, or the id that a download cache's layout shows."""
+    if not isinstance(logged, str) or logged in ("", "None"):
+        return None
+    path = logged.replace("\\", "/").rstrip("/").encode(errors="replace").decode()
+    if is_hub_id(path, near):
+        return path
+    if cached := _IN_CACHE.search(path):
+        return "/".join(filter(None, cached.groups()))
+    return last_part(path).strip(".~") or None

@@ -8,6 +8,7 @@ from msgspec import structs
 
 from hubpub.errors import InputError
 from hubpub.formats.text import read_json
+from hubpub.privacy.hub_ids import model_name
 from hubpub.run import Lineage, Row, Run
 from hubpub.runtime.ordering import natural_order
 from hubpub.sources.checkpoints.model_files import REWARD_STATE
@@ -46,17 +47,6 @@ def read_object(path: Path) -> Row:
     if not isinstance(content, dict):
         raise InputError(f"{path}: it is not a JSON object. Mend or remove the file.")
     return content
-
-
-def model_name(logged: object) -> str | None:
-    """A Hub id as it is. Of a local path only the model's name is kept, or the id that a cache's layout shows."""
-    if not isinstance(logged, str) or logged in ("", "None"):
-        return None
-    path = logged.replace("\\", "/").rstrip("/").encode(errors="replace").decode()
-    if re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", path):
-        return path
-    cached = re.search(r"models--([\w.-]+?)--([\w.-]+)|modelscope/hub/(?:models/)?([\w.-]+)/([\w.-]+)$", path)
-    return "/".join(filter(None, cached.groups())) if cached else path.rpartition("/")[2].strip(".~") or None
 
 
 def _lineage(facts: Row, path: Path, worked_out: Lineage) -> Lineage:

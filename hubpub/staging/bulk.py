@@ -12,9 +12,10 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from hubpub.formats.jsonl import Block, is_too_deep
+from hubpub.privacy.local_paths import last_part
 from hubpub.run import MODE, STEP, TIMESTAMP, UNKNOWN, Row
 from hubpub.staging import non_finite
-from hubpub.staging.rules import RUN_DIR, Rules, last_part
+from hubpub.staging.rules import RUN_DIR, Rules
 from hubpub.staging.shapes import Shape
 from hubpub.tables import kinds as k
 from hubpub.tables.batch import Batch, encode, json_text

@@ -5,6 +5,7 @@ from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from hubpub.privacy.local_paths import last_part
 from hubpub.run import EVAL, MODE, STEP, TIMESTAMP, TRAIN, UNKNOWN, Row
 from hubpub.tables.batch import json_text
 from hubpub.tables.schema import LINEAGE
@@ -85,10 +86,6 @@ class Rules:
                     del row[key]
                     row.update(flat)
         return row
-
-
-def last_part(path: str) -> str:
-    return re.split(r"[/\\]", path.rstrip("/\\"))[-1]
 
 
 def _leaves(value: Row, prefix: str) -> Iterator[tuple[str, Any]]:

@@ -1,7 +1,6 @@
 """Stage a whole run: both tables, and what its rows say about its lineage."""
 
 import json
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,18 +10,17 @@ import msgspec
 from hubpub.errors import InputError
 from hubpub.formats.jsonl import TOO_DEEP, is_too_deep
 from hubpub.formats.text import readable
+from hubpub.privacy import local_paths
 from hubpub.run import GENERATIONS, METRICS, JsonLines, Lineage, Log, Reading, Row, Run, Source
 from hubpub.runtime import progress
 from hubpub.runtime.scratch import Scratch
 from hubpub.staging.logs import Staged, stage_logs
-from hubpub.staging.rules import KEPT_PREFIX, RUN_DIR, Rules, last_part
+from hubpub.staging.rules import KEPT_PREFIX, Rules
 from hubpub.staging.secrets import Policy, Redactor
 from hubpub.tables.batch import json_text
 from hubpub.tables.parts import Table
 from hubpub.tables.schema import LINEAGE
 from hubpub.wording import count, some
-
-_ABSOLUTE_PATH = re.compile(r"(?<![^\s=\"'])(?:~?/[\w.-]+/|[A-Za-z]:\\)[^\s\"']+")
 
 
 @dataclass(frozen=True)
@@ -124,8 +122,8 @@ def _clean_facts(run: Run, in_rows: Lineage, source: Source, redactor: Redactor)
             raise InputError(f"{source.path / name}: {TOO_DEEP}. Mend or remove the file.")
     summary, reward_state, source_model = redactor.values(
         [
-            (str(source.path / "run_summary.json"), _without_local_paths(run.summary)),
-            (str(source.path / "reward_state.json"), run.reward_state),
+            (str(source.path / "run_summary.json"), local_paths.shortened(run.summary)),
+            (str(source.path / "reward_state.json"), local_paths.shortened(run.reward_state)),
             (f"{source.path}, the source model", run.source_model),
         ]
     )
@@ -134,16 +132,6 @@ def _clean_facts(run: Run, in_rows: Lineage, source: Source, redactor: Redactor)
     return replace(run, lineage=lineage, summary=summary, reward_state=reward_state, source_model=source_model)
 
 
-def _without_local_paths(value: object, key: str = "") -> object:
-    if isinstance(value, list):
-        return [_without_local_paths(item, key) for item in value]
-    if isinstance(value, dict):
-        return {name: _without_local_paths(item, name) for name, item in value.items()}
-    if not isinstance(value, str):
-        return value
-    return last_part(value) if key.endswith(RUN_DIR) else _ABSOLUTE_PATH.sub(lambda path: last_part(path[0]), value)
-
-
 def without_paths(lineage: Lineage) -> Lineage:
     """For the record: a logged id may be a path, where a flag gave the run another."""
-    return msgspec.convert(_without_local_paths(msgspec.to_builtins(lineage)), Lineage)
+    return msgspec.convert(local_paths.shortened(msgspec.to_builtins(lineage)), Lineage)

@@ -5,22 +5,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from hubpub.privacy import local_paths
 from hubpub.privacy.hub_ids import is_hub_id
 from hubpub.sources.checkpoints.findings import Findings
 
 _DTYPE_KEYS = ("dtype", "torch_dtype")
-_ROOTED = r"(?:/|~/|\.\.?/|[A-Za-z]:[\\/]|\\\\|file://)"
-_ANY_PATH = re.compile(rf"{_ROOTED}.+")
-# Under a key that does not say "path", one part is not enough: `/think` is a word of some models.
-_DEEP_PATH = re.compile(rf"{_ROOTED}[\w.@+=-][\w .@+=-]*[/\\][^\n]*")
 _PATH_KEY = re.compile(r"(^|_)(paths?|files?|dir|directory|folder|checkpoint)$")
 # What these hold is the model's own text, however much it looks like a path.
 _VERBATIM_KEY = re.compile(r"tokens?$|tokens_decoder|2label|label2|stop_|pattern|regex|_modules$|weight_map")
 # A prompt may speak of a path, so under these only a value that is nothing but a user's path goes.
 _PROSE_KEY = re.compile(r"template|prompt|label|message|instruction")
-_USERS_PATH = re.compile(
-    r"(?<![\w./-])(?:/(?:home|Users|root|scratch|fsx|lustre|gpfs|nfs)/|/mnt/(?!data\b)|[A-Za-z]:\\+Users\\+)\w\S*"
-)
 
 
 def clean(name: str, document: Any, folder: Path) -> list[str]:
@@ -36,7 +30,7 @@ def clean(name: str, document: Any, folder: Path) -> list[str]:
 
 def warn_of_paths(text: str, place: object, findings: Findings) -> None:
     """For what cannot be cleaned without changing the model, or the bytes of its weights."""
-    if _USERS_PATH.search(text):
+    if local_paths.holds_personal_path(text):
         findings.notes.append(f"{place}: seems to hold a local path, which is published as it is.")
 
 
@@ -81,9 +75,9 @@ def _remove_paths(value: Any, prefix: str, folder: Path) -> Iterator[str]:
             yield from _remove_paths(item, f"{prefix}{index}.", folder)
     elif isinstance(value, dict):
         for key in [key for key in value if not _VERBATIM_KEY.search(key) or _PATH_KEY.search(key)]:
-            if _is_local(prefix, key, value[key], folder) or _DEEP_PATH.fullmatch(key):
+            if _is_local(prefix, key, value[key], folder) or local_paths.is_path(key):
                 del value[key]
-                yield prefix + ("<path>" if _DEEP_PATH.fullmatch(key) else key)
+                yield prefix + ("<path>" if local_paths.is_path(key) else key)
             else:
                 yield from _remove_paths(value[key], f"{prefix}{key}.", folder)
 
@@ -95,8 +89,8 @@ def _is_local(prefix: str, key: str, value: Any, folder: Path) -> bool:
         return False
     if key.endswith("name_or_path"):
         return not is_hub_id(value, folder)
-    if _PATH_KEY.search(key) and _ANY_PATH.fullmatch(value):
+    if _PATH_KEY.search(key) and local_paths.is_rooted(value):
         return True
     if _PROSE_KEY.search(prefix + key):
-        return bool(_USERS_PATH.fullmatch(value))
-    return bool(_DEEP_PATH.fullmatch(value) or _USERS_PATH.search(value))
+        return local_paths.is_personal_path(value)
+    return local_paths.is_path(value) or local_paths.holds_personal_path(value)

@@ -14,7 +14,7 @@ from hubpub.models.checks.weights import Weights, check_unmerged_adapter, inspec
 from hubpub.models.manifests.release import FORMAT, Checks, FileEntry, Manifest, holds_optimizer, in_manifest_order
 from hubpub.models.options import CheckpointOptions
 from hubpub.privacy import secret_scan
-from hubpub.privacy.hub_ids import is_hub_id
+from hubpub.privacy.hub_ids import is_folder_near, is_hub_id
 from hubpub.runtime import cache
 from hubpub.runtime.blob import Blob
 from hubpub.runtime.scratch import Scratch
@@ -155,9 +155,13 @@ def _check_names(names: list[str], folder: Path, findings: Findings) -> None:
 def _base_model(
     checkpoint: Checkpoint, located: WeightFiles, options: CheckpointOptions, findings: Findings
 ) -> str | None:
-    if options.base_model:
-        return options.base_model
     folder = checkpoint.folder
+    if given := options.base_model:
+        if is_folder_near(given, folder):
+            # A download often keeps its id as its path, as in ./Qwen/Qwen3-4B, so only a name like `outputs/x` is refused.
+            text = f"--base-model {given} is a local folder. Give the id that the model has on the Hub, if that is another."
+            findings.add(text, certain=not is_hub_id(given))
+        return given
     path, key = (folder / ADAPTER_CONFIG, _BASE_KEY) if located.has_adapter else (folder / CONFIG, "_name_or_path")
     config = json_object(path)
     if isinstance(name := config.get(key), str) and is_hub_id(name, folder):

@@ -6,11 +6,13 @@ from pathlib import Path
 
 from hubpub.formats import jsonl
 from hubpub.formats.text import first_line, head, unzipped_name
+from hubpub.privacy import local_paths
+from hubpub.privacy.hub_ids import model_name
 from hubpub.run import Lineage, Logged, Reading, Row, Run
 from hubpub.sources.claims import Claim, Role, RunFiles
 from hubpub.sources.reader import Trainer
 from hubpub.sources.run_names import checkpoint_step, run_folder
-from hubpub.sources.side_files import model_name, read_object
+from hubpub.sources.side_files import read_object
 from hubpub.sources.trainers.swift import completions
 from hubpub.sources.trainers.trl import reward_terms, trainer_state
 
@@ -97,8 +99,11 @@ def _read_logs(paths: list[Path], reading: Reading) -> tuple[list[Logged], Row]:
 
 
 def _without_path(value: object) -> object:
-    is_path = isinstance(value, str) and re.match(r"[/~]|[A-Za-z]:[\\/]|\S*[\\/]checkpoint-\d+$", value)
-    return re.split(r"[\\/]", str(value).rstrip("/\\"))[-1] if is_path else value
+    """The closing row names the last and the best checkpoint, by a path that may be relative."""
+    is_path = isinstance(value, str) and (
+        local_paths.is_rooted(value) or re.fullmatch(r"\S*[\\/]checkpoint-\d+", value)
+    )
+    return local_paths.last_part(str(value)) if is_path else value
 
 
 def _lineage(arguments: Row, metrics: list[Row], files: RunFiles, reading: Reading) -> Lineage:

@@ -4,6 +4,7 @@ import re
 import time
 from pathlib import Path
 
+from hubpub.privacy.local_paths import last_part
 from hubpub.sources.checkpoints.model_files import STATE
 from hubpub.sources.checkpoints.save import STEP_FOLDER, Save
 from hubpub.sources.checkpoints.weight_files import ADAPTER_CONFIG, CONFIG, LOADABLE
@@ -31,7 +32,7 @@ class TrainerSave(Save):
 
     def best_step(self) -> int | None:
         state = json_object(self.folder / STATE)
-        named = STEP_FOLDER.fullmatch(re.split(r"[/\\]", str(state.get("best_model_checkpoint")).rstrip("/"))[-1])
+        named = STEP_FOLDER.fullmatch(last_part(str(state.get("best_model_checkpoint"))))
         steps = (super().best_step(), named and int(named["step"]), state.get("best_global_step"))
         return next((step for step in steps if type(step) is int), None)
 

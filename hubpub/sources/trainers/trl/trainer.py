@@ -6,11 +6,11 @@ from pathlib import Path
 
 from hubpub.formats import events
 from hubpub.formats.text import head, unzipped_name
+from hubpub.privacy.hub_ids import model_name
 from hubpub.run import Reading, Run
 from hubpub.sources.checkpoints.save import Save
 from hubpub.sources.claims import Claim, Role, RunFiles
 from hubpub.sources.reader import Trainer
-from hubpub.sources.side_files import model_name
 from hubpub.sources.trackers import tensorboard
 from hubpub.sources.trackers.tensorboard import EVENTS
 from hubpub.sources.trainers.trl import completions, reward_terms, saves, trainer_events, trainer_log, trainer_state

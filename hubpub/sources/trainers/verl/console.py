@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from hubpub.formats.text import UnfinishedGzip, head, utf8_pieces
+from hubpub.privacy.hub_ids import model_name
 from hubpub.run import Logged, Reading, Row
-from hubpub.sources.side_files import model_name
 
 # How far into a file that was merely found, and not named, the first step is looked for.
 _SEARCHED_BYTES = 16 * 2**20
