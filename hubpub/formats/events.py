@@ -6,10 +6,12 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from hubpub.errors import InputError
+from hubpub.formats import protobuf
 from hubpub.formats.text import readable
 from hubpub.run import Reading
 from hubpub.runtime.ordering import natural_order
@@ -21,6 +23,34 @@ _HEADER = struct.Struct("<QI")
 _CHECKSUM_BYTES = 4
 # A writer that never logs, such as another rank's, leaves just a record with its version.
 _BARE_FILE_BYTES = 100
+
+# From TensorBoard's event.proto, summary.proto and tensor.proto.
+_MESSAGES = {
+    "Event": {"wall_time": (1, "double"), "step": (2, "int64"), "summary": (5, "Summary")},
+    "Summary": {"value": (1, "Value[]")},
+    "Value": {"tag": (1, "string"), "simple_value": (2, "float"), "tensor": (8, "Tensor"), "metadata": (9, "Metadata")},
+    "Metadata": {"plugin_data": (1, "PluginData")},
+    "PluginData": {"plugin_name": (1, "string")},
+    "Shape": {"dim": (2, "bytes[]")},
+    "Tensor": {
+        "dtype": (1, "int32"),
+        "tensor_shape": (2, "Shape"),
+        "tensor_content": (4, "bytes"),
+        "float_val": (5, "float[]"),
+        "double_val": (6, "double[]"),
+        "int_val": (7, "int32[]"),
+        "string_val": (8, "bytes[]"),
+        "int64_val": (10, "int64[]"),
+        "bool_val": (11, "bool[]"),
+        "half_val": (13, "int32[]"),
+        "uint32_val": (16, "uint32[]"),
+        "uint64_val": (17, "uint64[]"),
+    },
+}
+_VALUE_FIELDS = ("float_val", "double_val", "int_val", "int64_val", "bool_val", "uint32_val", "uint64_val")
+# The `struct` code for each of TensorBoard's numbers for a dtype.
+_DTYPES = {1: "f", 2: "d", 3: "i", 4: "B", 5: "h", 6: "b", 9: "q", 10: "?", 17: "H", 19: "e", 22: "I", 23: "Q"}
+_BFLOAT16 = 14
 
 
 class _BadRecord(Exception):
@@ -40,12 +70,11 @@ class EventFile:
 
     def scalars(self, reading: Reading) -> Iterator[Scalar]:
         from google.protobuf.message import DecodeError
-        from tensorboard.compat.proto.event_pb2 import Event
 
-        number = 0
+        parse, number = _event_class().FromString, 0
         try:
             for number, record in _records(self.path):
-                event = Event.FromString(record)
+                event = parse(record)
                 for value in event.summary.value:
                     if value.HasField("simple_value"):
                         yield sys.intern(value.tag), value.simple_value, event.step, event.wall_time, number
@@ -65,9 +94,7 @@ class EventFile:
         if tensor.string_val:
             self.texts[value.tag] = tensor.string_val[0].decode(errors="replace")
         elif value.HasField("tensor") and not tensor.tensor_shape.dim and plugin in ("scalars", ""):
-            from tensorboard.util.tensor_util import make_ndarray
-
-            return make_ndarray(tensor).item()
+            return _only_value(tensor)
         return None
 
     def _stop_at(self, record: int, is_cut: bool, reading: Reading) -> None:
@@ -112,6 +139,26 @@ def mentions(path: Path, tags: re.Pattern[bytes]) -> bool:
 def timestamp(wall_time: float) -> str | None:
     is_date = 0 < wall_time < 2**37
     return datetime.fromtimestamp(wall_time, UTC).isoformat() if is_date else None
+
+
+@cache
+def _event_class() -> Any:
+    return protobuf.message_class("Event", _MESSAGES)
+
+
+def _only_value(tensor: Any) -> float | None:
+    """A tensor holds its value in a typed list, as the bits of a 16-bit float, or as raw bytes."""
+    for name in _VALUE_FIELDS:
+        if values := getattr(tensor, name):
+            return values[0]
+    content = struct.pack("<H", tensor.half_val[0] & 0xFFFF) if tensor.half_val else tensor.tensor_content
+    code = _DTYPES.get(tensor.dtype)
+    if tensor.dtype == _BFLOAT16:
+        code, content = "f", content.rjust(4, b"\0")
+    if code is None:
+        return None
+    # A writer may leave out a value of 0.
+    return struct.unpack_from(f"<{code}", content.ljust(8, b"\0"))[0]
 
 
 def _records(path: Path) -> Iterator[tuple[int, bytes]]:

@@ -2,9 +2,11 @@
 
 import base64
 import json
+import re
 from collections.abc import Callable, Iterator
 from datetime import date, time, timedelta
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -32,8 +34,9 @@ def rows(path: Path) -> Iterator[Row]:
             if len(set(schema.names)) < len(schema.names):
                 raise InputError(f"{path}: two of its columns have the same name. Rename one.")
             converters = {field.name: convert for field in schema if (convert := _converter(field.type))}
+            stored = pa.schema(field.with_type(_without_nanoseconds(field.type)) for field in schema)
             for batch in table.iter_batches(_BATCH_ROWS, use_threads=False):
-                for row in batch.to_pylist():
+                for row in (batch if stored == schema else batch.cast(stored)).to_pylist():
                     yield _converted(row, converters)
         except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
             cause = "cut short" if is_cut(path) else f"damaged ({type(error).__name__})"
@@ -71,7 +74,9 @@ def _converter(kind: Any) -> _Convert | None:
         each = _converter(kind.value_type)
         return (lambda items: [None if item is None else each(item) for item in items]) if each else None
     if types.is_map(kind):
-        return _from_map
+        return partial(_from_map, _converter(kind.key_type), _converter(kind.item_type))
+    if getattr(kind, "unit", None) == "ns":
+        return partial(_from_nanoseconds, kind)
     is_plain = (types.is_integer, types.is_floating, types.is_boolean, types.is_null, types.is_string)
     return None if any(test(kind) for test in (*is_plain, types.is_large_string)) else _json_value
 
@@ -83,10 +88,45 @@ def _from_json(text: str) -> Any:
         return text
 
 
-def _from_map(pairs: list[tuple[Any, Any]]) -> Any:
-    keys = [key for key, _ in pairs]
+def _from_map(each_key: _Convert | None, each_item: _Convert | None, stored: list[tuple[Any, Any]]) -> Any:
+    pairs = [
+        [each_key(key) if each_key else key, each_item(item) if each_item and item is not None else item]
+        for key, item in stored
+    ]
+    keys = [key for key, _ in stored]
     is_object = all(type(key) is str for key in keys) and len(set(keys)) == len(keys)
-    return _json_value(dict(pairs) if is_object else pairs)
+    return dict(pairs) if is_object else pairs
+
+
+def _without_nanoseconds(kind: Any) -> Any:
+    """The type with integers for its nanosecond times. Python's types lack that unit, so Arrow would need pandas."""
+    import pyarrow as pa
+
+    def inner(field: Any) -> Any:
+        return field.with_type(_without_nanoseconds(field.type))
+
+    if "[ns" not in str(kind):
+        return kind
+    if pa.types.is_struct(kind):
+        return pa.struct(map(inner, kind))
+    if pa.types.is_map(kind):
+        return pa.map_(inner(kind.key_field), inner(kind.item_field))
+    if pa.types.is_nested(kind):
+        return pa.large_list(inner(kind.value_field))
+    return pa.int64() if getattr(kind, "unit", None) == "ns" else kind
+
+
+def _from_nanoseconds(kind: Any, count: int) -> Any:
+    """What the same value gives in microseconds, with three more digits where it needs them."""
+    import pyarrow as pa
+
+    if pa.types.is_duration(kind):
+        return _json_value(Decimal(count).scaleb(-9))
+    microseconds, rest = divmod(count, 1000)
+    moment = pa.scalar(microseconds, pa.time64("us") if pa.types.is_time(kind) else pa.timestamp("us", kind.tz)).as_py()
+    if not rest:
+        return moment.isoformat()
+    return re.sub(r"\.\d{6}", rf"\g<0>{rest:03}", moment.isoformat(timespec="microseconds"))
 
 
 def _json_value(value: Any) -> Any:
@@ -102,8 +142,7 @@ def _json_value(value: Any) -> Any:
         case date() | time():
             return value.isoformat()
         case timedelta():
-            # pandas' subclass, which Arrow uses for nanoseconds, has an exact ISO form.
-            return value.isoformat() if hasattr(value, "isoformat") else value.total_seconds()
+            return value.total_seconds()
         case Decimal() if value.as_tuple().exponent == 0:
             return int(value)
         case Decimal() if Decimal(repr(float(value))) == value:

@@ -2,34 +2,51 @@
 
 import codecs
 import gzip
+import io
 import json
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TextIO
 
 from hubpub.errors import InputError
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
-
-def utf8_pieces(path: Path, size: int = 2**20, on_read: Callable[[int], None] = lambda _: None) -> Iterator[bytes]:
-    """The file in pieces of about `size`, unzipped, without a byte order mark. The bytes are not validated."""
+def byte_pieces(path: Path, size: int = 2**20, on_read: Callable[[int], None] = lambda _: None) -> Iterator[bytes]:
+    """The file in pieces of about `size`, unzipped. `on_read` is told how many of the file's own bytes each took."""
     with readable(path), path.open("rb") as file:
-        is_zipped = file.peek(2)[:2] == b"\x1f\x8b"
-        pieces = _unzipped(file, size) if is_zipped else iter(lambda: file.read(size), b"")
         position = 0
-        for piece in _recoded(pieces):
+        for piece in _unzipped(file, size) if _is_zipped(file) else iter(lambda: file.read(size), b""):
             if file.seekable():
                 on_read(file.tell() - position)
                 position = file.tell()
             yield piece
+
+
+def utf8_pieces(path: Path, size: int = 2**20, on_read: Callable[[int], None] = lambda _: None) -> Iterator[bytes]:
+    """The file's text as UTF-8, without a byte order mark. UTF-8 is passed on unchecked."""
+    pieces = byte_pieces(path, size, on_read)
+    first = next(pieces, b"")
+    if (encoding := _encoding(first)).startswith("utf-8"):
+        yield first.removeprefix(codecs.BOM_UTF8)
+        yield from pieces
+        return
+    decode = codecs.getincrementaldecoder(encoding)("surrogatepass").decode
+    with readable(path):
+        yield from (decode(piece).encode("utf-8", "surrogatepass") for piece in chain([first], pieces))
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
+    """The file, unzipped, with its line ends as they are. Bytes that are not UTF-8 read as lone surrogates."""
+    with readable(path), path.open("rb") as file:
+        stream: Any = gzip.GzipFile(fileobj=file) if _is_zipped(file) else file
+        try:
+            yield io.TextIOWrapper(stream, _encoding(stream.peek(4)), "surrogateescape", newline="")
+        except EOFError:
+            raise UnfinishedGzip(path) from None
 
 
 def read_json(path: Path) -> Any:
@@ -72,6 +89,18 @@ def readable(path: Path) -> Iterator[None]:
 class UnfinishedGzip(InputError):
     """Raised after all that could be unzipped, so a reader of live logs may treat it as a half-written end."""
 
+    def __init__(self, path: object) -> None:
+        super().__init__(f"{path}: the gzip data ends early. Wait until it is written, or restore it.")
+
+
+def _encoding(start: bytes) -> str:
+    # A log that was truncated under its writer starts with zeros, and is not UTF-32.
+    return json.detect_encoding(start[:4]) if any(start[:4]) else "utf-8"
+
+
+def _is_zipped(file: io.BufferedReader) -> bool:
+    return file.peek(2)[:2] == b"\x1f\x8b"
+
 
 def _unzipped(file: BinaryIO, size: int) -> Iterator[bytes]:
     with gzip.GzipFile(fileobj=file) as stream:
@@ -85,32 +114,8 @@ def _unzipped(file: BinaryIO, size: int) -> Iterator[bytes]:
                     piece.clear()
         except EOFError:
             yield bytes(piece)
-            raise UnfinishedGzip(
-                f"{file.name}: the gzip data ends early. Wait until it is written, or restore it."
-            ) from None
+            raise UnfinishedGzip(file.name) from None
         yield bytes(piece)
-
-
-def _recoded(pieces: Iterator[bytes]) -> Iterator[bytes]:
-    first = next(pieces, b"")
-    encoding = _wide_encoding(first)
-    if encoding is None:
-        yield first.removeprefix(codecs.BOM_UTF8)
-        yield from pieces
-        return
-    decoder = codecs.getincrementaldecoder(encoding)("surrogatepass")
-    yield decoder.decode(first).encode("utf-8", "surrogatepass")
-    for piece in pieces:
-        yield decoder.decode(piece).encode("utf-8", "surrogatepass")
-
-
-def _wide_encoding(start: bytes) -> str | None:
-    for mark, encoding in _MARKS:
-        if start.startswith(mark):
-            return encoding
-    # Without a mark, UTF-16 shows in the zero bytes of its first two characters, which are ASCII in any log.
-    zeros = tuple(byte == 0 for byte in start[:4])
-    return {(False, True, False, True): "utf-16-le", (True, False, True, False): "utf-16-be"}.get(zeros)  # type: ignore[arg-type]
 
 
 def head(path: Path, size: int = 2**16) -> bytes:

@@ -10,7 +10,7 @@ from pathlib import Path
 import google_crc32c
 import pyarrow as pa
 import pyarrow.parquet as pq
-from tensorboard.compat.proto.event_pb2 import Event
+from tensorboardX.proto.event_pb2 import Event
 
 from hubpub.formats import jsonl
 from hubpub.run import JsonLines, Reading

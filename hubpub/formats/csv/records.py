@@ -1,6 +1,5 @@
 """The cells of a delimited text file."""
 
-import codecs
 import csv
 import re
 from collections.abc import Iterator
@@ -8,9 +7,9 @@ from pathlib import Path
 
 from hubpub.errors import InputError
 from hubpub.formats.jsonl import MAX_LINE_BYTES
-from hubpub.formats.text import utf8_pieces
+from hubpub.formats.text import open_text
 
-_LINE = re.compile(r"[^\r\n]+(?:\r\n|\r|\n)?|\r\n|\r|\n")
+_UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 def records(
@@ -38,18 +37,10 @@ def records(
 
 
 def _lines(path: Path) -> Iterator[str]:
-    decoder = codecs.getincrementaldecoder("utf-8")()
-    count, rest = 0, ""
-    try:
-        for piece in utf8_pieces(path):
-            # The last line may go on in the next piece, if only with the LF of its CRLF.
-            *lines, rest = _LINE.findall(rest + decoder.decode(piece)) or [""]
-            if len(rest) > MAX_LINE_BYTES:
-                raise InputError(f"{path}, line {count + 1}: it is longer than {MAX_LINE_BYTES >> 20} MiB. Mend it.")
-            count += len(lines)
-            yield from lines
-        decoder.decode(b"", final=True)
-    except UnicodeDecodeError as error:
-        line = count + 1 + rest.count("\n") + error.object[: error.start].count(b"\n")
-        raise InputError(f"{path}, line {line}: it is not UTF-8 text. Save the table as CSV UTF-8.") from None
-    yield rest
+    with open_text(path) as file:
+        for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES + 1), ""), 1):
+            if len(line) > MAX_LINE_BYTES:
+                raise InputError(f"{path}, line {number}: it is longer than {MAX_LINE_BYTES >> 20} MiB. Mend it.")
+            if not line.isascii() and _UNDECODED.search(line):
+                raise InputError(f"{path}, line {number}: it is not UTF-8 text. Save the table as CSV UTF-8.")
+            yield line

@@ -11,19 +11,16 @@ from typing import Any
 from hubpub.errors import InputError
 from hubpub.formats.csv.cells import CellKinds, is_number
 from hubpub.formats.csv.records import records as read_records
-from hubpub.metrics.step_columns import step_column
 from hubpub.run import Logged, Reading, Rows
 
-# Columns of model text: they make a table one of generations, and stay text even if every cell is a number.
-TEXT_COLUMN = re.compile(
-    r"(.*[_/ ])?(prompt|completion|response|generation|input|output|question|message|text)s?([_ ](text|preview))?",
-    re.IGNORECASE,
-)
+# These stay text even if every cell is a number.
 _ALWAYS_TEXT = re.compile(
     r"(prompt|completion|response|generation|input|output|question)(_text)?|.*run_id|chain_id", re.I
 )
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_ROWS = 50
+# Picks the step column from a header, if it has one.
+StepFinder = Callable[[list[str]], str | None]
 _NumberedCells = tuple[int, list[str]]
 
 
@@ -38,8 +35,8 @@ class _CsvLayout:
     is_spaced: bool
 
 
-def reader(path: Path, reading: Reading) -> Rows:
-    layout = _layout(path, reading)
+def reader(path: Path, reading: Reading, step_column: StepFinder) -> Rows:
+    layout = _layout(path, step_column)
     columns = [CellKinds() for _ in layout.header]
     last_line = 0
     for last_line, cells in _body(layout, reading):
@@ -60,7 +57,7 @@ def reader(path: Path, reading: Reading) -> Rows:
     return rows
 
 
-def _layout(path: Path, reading: Reading) -> _CsvLayout:
+def _layout(path: Path, step_column: StepFinder) -> _CsvLayout:
     """The header is the first row that names the step, or else the first that is as wide as the table."""
     found = []
     for delimiter in _DELIMITERS:
@@ -71,7 +68,7 @@ def _layout(path: Path, reading: Reading) -> _CsvLayout:
         widest = max(_filled(cells) for _, cells in records)
         for line, cells in records:
             header = [cell.strip() for cell in cells]
-            step = step_column(header, reading.step_column)
+            step = step_column(header)
             if _filled(cells) > 1 and (not any(map(is_number, cells)) or (step and _filled(cells) == widest)):
                 rank = (step is not None, len(cells) >= width, _filled(cells) >= widest - 1, width, -line)
                 is_spaced = all(cell.startswith(" ") for cell in cells[1:])

@@ -12,7 +12,7 @@ import msgspec
 from hubpub.errors import InputError
 from hubpub.formats import strict_json
 from hubpub.formats.safetensors import LFS_POINTER, SLICE_BYTES
-from hubpub.formats.text import readable, utf8_pieces
+from hubpub.formats.text import byte_pieces, readable
 from hubpub.models.checks.cleaning import clean, warn_of_paths
 from hubpub.models.checks.selection import starts_as_pickle
 from hubpub.privacy import secret_scan
@@ -110,8 +110,9 @@ def _parse(path: Path | str, content: bytes) -> Any:
 def _secrets_in_file(path: Path, is_vocabulary: bool) -> Iterator[str]:
     found: dict[str, int] = {}
     tail, line = b"", 1
-    for piece in utf8_pieces(path, SLICE_BYTES):
-        data = tail + piece
+    for piece in byte_pieces(path, SLICE_BYTES):
+        # The file may be binary, so it is not decoded. Without its zeros, a key in UTF-16 reads as ASCII.
+        data = tail + piece.replace(b"\0", b"")
         for offset in secret_scan.clue_offsets(data):
             start = max(offset - _AROUND_CLUE, 0)
             for kind, at in secret_scan.find(data[start : offset + _AROUND_CLUE].decode("latin-1")):

@@ -21,6 +21,11 @@ _SUFFIXES = (".jsonl", ".ndjson", ".json", ".parquet", ".csv", ".tsv")
 _SAMPLED_ROWS = 200
 _RUN_LIST_COLUMNS = {"State", "Created", "Runtime", "End Time", "Sweep", "Hostname", "Notes", "Tags"}
 _CHART_COLUMN = re.compile(r"(.+) - .+__MIN")
+# Columns of model text, which make a table one of generations.
+_TEXT_COLUMN = re.compile(
+    r"(.*[_/ ])?(prompt|completion|response|generation|input|output|question|message|text)s?([_ ](text|preview))?",
+    re.IGNORECASE,
+)
 _FOREIGN_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x80\x02", b"\x80\x04", b"\x80\x05")
 
 
@@ -74,7 +79,7 @@ def _rows(path: Path, reading: Reading) -> tuple[bool, Rows]:
         return False, partial(_record_rows, records, path, reading)
     if start.startswith(b"{") or suffix in (".jsonl", ".ndjson", ".json"):
         return True, partial(jsonl.rows, path, reading)
-    return False, csv_rows.reader(path, reading)
+    return False, csv_rows.reader(path, reading, partial(step_columns.step_column, chosen=reading.step_column))
 
 
 def _is_json_document(start: bytes, suffix: str) -> bool:
@@ -128,7 +133,7 @@ def _holds_generations(path: Path, sample: list[Row]) -> bool:
     if name.partition(".")[0] in ("metrics", "generations", "all_generations"):
         return "generations" in name
     texts = {key for row in sample for key, value in row.items() if isinstance(value, str | list) and value}
-    return any(map(csv_rows.TEXT_COLUMN.fullmatch, texts))
+    return any(map(_TEXT_COLUMN.fullmatch, texts))
 
 
 def _check_no_run_list(path: Path, sample: list[Row]) -> None:

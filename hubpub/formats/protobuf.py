@@ -1,0 +1,29 @@
+"""Parse protobuf messages from a list of the fields that we need, without their makers' packages."""
+
+from collections.abc import Mapping
+from typing import Any
+
+# For each message, its fields: name -> (number, type). A type is a scalar's or a message's name, with [] if repeated.
+MessageFields = Mapping[str, Mapping[str, tuple[int, str]]]
+
+
+def message_class(name: str, messages: MessageFields) -> Any:
+    """The class of one of the messages. Its `FromString` skips the fields that are not listed."""
+    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+    kinds = descriptor_pb2.FieldDescriptorProto
+    # proto2, so that `HasField` tells a logged 0 from a missing value.
+    file = descriptor_pb2.FileDescriptorProto(name="messages.proto", syntax="proto2")
+    for message_name, fields in messages.items():
+        message = file.message_type.add(name=message_name)
+        for field_name, (number, spelt) in fields.items():
+            kind = spelt.removesuffix("[]")
+            field = message.field.add(name=field_name, number=number)
+            field.label = kinds.LABEL_OPTIONAL if kind == spelt else kinds.LABEL_REPEATED
+            if kind in messages:
+                field.type, field.type_name = kinds.TYPE_MESSAGE, f".{kind}"
+            else:
+                field.type = getattr(kinds, f"TYPE_{kind.upper()}")
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName(name))
