@@ -1,7 +1,7 @@
 """The dataset card: configs and features for `datasets`, and a block for the reader."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from hubpub.dataset import layout
@@ -44,6 +44,25 @@ def declared_schemas(index: Index) -> dict[str, Schema]:
     if any(layout.chain_metrics_path(chain_id) in index.files for chain_id in index.chains):
         schemas[layout.CHAIN_METRICS] = schemas[METRICS]
     return schemas
+
+
+def misdeclared_configs(metadata: Mapping[str, Any], index: Index) -> Iterator[str]:
+    """Each way in which a card's configs and features differ from what a push would write."""
+    configs, infos = (_by_name(metadata.get(key)) for key in ("configs", "dataset_info"))
+    schemas = declared_schemas(index)
+    for name, pattern in layout.CONFIGS.items():
+        if name not in schemas:
+            if name in configs:
+                yield f"it declares config {name}, which has no files"
+        elif configs.get(name, {}).get("data_files") != [{"split": "train", "path": pattern}]:
+            yield f"config {name} does not name {pattern} as its train split"
+        elif infos.get(name, {}).get("features") != schemas[name].features:
+            yield f"the features of {name} are not those of its files"
+
+
+def _by_name(entries: object) -> dict[str, dict[str, object]]:
+    listed = entries if isinstance(entries, list) else [entries]
+    return {str(entry.get("config_name")): entry for entry in listed if isinstance(entry, dict)}
 
 
 def _configs(card: Card, names: list[str]) -> list[dict[str, Any]]:

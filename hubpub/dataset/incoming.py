@@ -14,7 +14,7 @@ from hubpub.dataset.lineage.infer_parent import combined, family, has_only_lost_
 from hubpub.dataset.options import RunOptions
 from hubpub.dataset.records import Details, RunRecord
 from hubpub.dataset.state import RunState
-from hubpub.dataset.updates.appended import DifferentRun, ShrunkRun, grown_tables
+from hubpub.dataset.updates.merge import DifferentRun, ShrunkRun, grown_tables
 from hubpub.errors import InputError
 from hubpub.metrics import reward_state
 from hubpub.privacy import secret_scan

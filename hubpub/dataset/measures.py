@@ -10,12 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hubpub.dataset import records
-from hubpub.dataset.lineage.repeated_steps import STEP_MARKERS
 from hubpub.dataset.records import Reward, TableRecord
 from hubpub.formats import strict_json
 from hubpub.metrics.curves import Curves, Series, wanted_columns
+from hubpub.metrics.modes import STEP_MARKERS, is_training
 from hubpub.run import EVAL, MODE, STEP, TRAIN
-from hubpub.tables.fixed_columns import is_training
 from hubpub.tables.parts import Table
 
 MOST_STORED_MEANS = 1000

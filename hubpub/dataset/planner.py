@@ -13,7 +13,7 @@ from hubpub.dataset.options import RunOptions
 from hubpub.dataset.records import Index, RunRecord
 from hubpub.dataset.settle import settle
 from hubpub.dataset.state import RunState, changed_by_others, foreign_files, is_intact, load_index
-from hubpub.dataset.updates.appended import DifferentRun
+from hubpub.dataset.updates.merge import DifferentRun
 from hubpub.dataset.writes import Writes
 from hubpub.errors import InputError
 from hubpub.run import UNKNOWN, Source

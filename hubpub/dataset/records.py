@@ -12,7 +12,7 @@ from hubpub.dataset.layout import FORMAT_VERSION, summarised_run
 from hubpub.errors import newer_format
 from hubpub.formats import strict_json
 from hubpub.run import History, Lineage
-from hubpub.runtime.blob import Blob
+from hubpub.runtime.blob import Blob, git_blob_id
 
 T = TypeVar("T")
 
@@ -109,8 +109,7 @@ class FileRecord(Struct, frozen=True, omit_defaults=True):
     def of(cls, path: str, blob: Blob) -> Self:
         if not summarised_run(path) or isinstance(blob.content, Path):
             return cls(blob.size, blob.sha256)
-        git_blob = b"blob %d\0%b" % (blob.size, blob.content)
-        return cls(blob.size, blob.sha256, hashlib.sha1(git_blob, usedforsecurity=False).hexdigest())
+        return cls(blob.size, blob.sha256, git_blob_id(blob.size, [blob.content]))
 
 
 class Index(Struct, frozen=True):

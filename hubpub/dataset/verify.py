@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hubpub.dataset import layout, records
-from hubpub.dataset.card import declared_schemas
+from hubpub.dataset.card import declared_schemas, misdeclared_configs
 from hubpub.dataset.records import FileRecord, Index
 from hubpub.dataset.state import read_index
 from hubpub.errors import InputError
@@ -65,21 +65,7 @@ def _card_problems(snapshot: Snapshot, index: Index) -> Iterator[Problem]:
     except InputError:
         yield Problem(card.PATH, "invalid", "its metadata is not a valid YAML mapping")
         return
-    configs, infos = (_by_name(metadata.get(key)) for key in ("configs", "dataset_info"))
-    schemas = declared_schemas(index)
-    for name, pattern in layout.CONFIGS.items():
-        if name not in schemas:
-            if name in configs:
-                yield Problem(card.PATH, "altered", f"it declares config {name}, which has no files")
-        elif configs.get(name, {}).get("data_files") != [{"split": "train", "path": pattern}]:
-            yield Problem(card.PATH, "altered", f"config {name} does not name {pattern} as its train split")
-        elif infos.get(name, {}).get("features") != schemas[name].features:
-            yield Problem(card.PATH, "altered", f"the features of {name} are not those of its files")
-
-
-def _by_name(entries: object) -> dict[str, dict[str, object]]:
-    listed = entries if isinstance(entries, list) else [entries]
-    return {str(entry.get("config_name")): entry for entry in listed if isinstance(entry, dict)}
+    yield from (Problem(card.PATH, "altered", fault) for fault in misdeclared_configs(metadata, index))
 
 
 def _table_problems(snapshot: Snapshot, index: Index, faulty: set[str]) -> Iterator[Problem]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from hubpub.metrics.modes import TRAINING_SECTIONS
 from hubpub.run import TRAIN
 
 CurveKind = Literal["total", "term", "loss"]
@@ -113,7 +114,7 @@ def _split_and_key(name: str) -> tuple[str | None, str]:
     if match := _SPLIT.match(key):
         prefix, key = match[1].lower(), key[match.end() :]
     # verl logs training and validation in one row, whose mode therefore says nothing.
-    if prefix.startswith(TRAIN) or key.startswith(("critic/", "actor/")):
+    if prefix.startswith(TRAIN) or key.startswith(TRAINING_SECTIONS):
         return TRAIN, key
     if key.startswith("val-"):
         return "eval", key

@@ -1,6 +1,7 @@
 """A file's content with its hash."""
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -24,3 +25,11 @@ class Blob:
     def of_file(cls, path: Path, *, ours: bool = False) -> Self:
         with path.open("rb") as file:
             return cls(path, path.stat().st_size, hashlib.file_digest(file, "sha256").hexdigest(), ours)
+
+
+def git_blob_id(size: int, chunks: Iterable[bytes], algorithm: str = "sha1") -> str:
+    """The only hash that the Hub lists for a small file."""
+    digest = hashlib.new(algorithm, b"blob %d\0" % size, usedforsecurity=False)
+    for chunk in chunks:
+        digest.update(chunk)
+    return digest.hexdigest()

@@ -23,8 +23,9 @@ from hubpub.tables import kinds as k
 from hubpub.tables.batch import Batch, encode
 from hubpub.tables.conform import concat
 from hubpub.tables.parts import Part, Table, save_part
-from hubpub.tables.schema import MAX_COLUMNS, choose_columns
+from hubpub.tables.schema import choose_columns
 from hubpub.tables.sorting import merged, sorted_rows
+from hubpub.tables.viewer_limits import MAX_COLUMNS
 
 # Each worker holds about 60 MB, and one thread reading the file cannot feed many more than this.
 MOST_WORKERS = 8

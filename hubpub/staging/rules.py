@@ -1,20 +1,18 @@
 """How a logged row becomes a flat one: its step, its mode, spread objects, and lineage set aside."""
 
-import re
 from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from hubpub.metrics.modes import mode_by_keys
 from hubpub.privacy.local_paths import last_part
-from hubpub.run import EVAL, MODE, STEP, TIMESTAMP, TRAIN, UNKNOWN, Row
+from hubpub.run import MODE, STEP, TIMESTAMP, UNKNOWN, Row
 from hubpub.tables.batch import json_text
 from hubpub.tables.schema import LINEAGE
 
 RUN_DIR = "run_dir"
 KEPT_PREFIX = "logged_"
 _NEVER_SPREAD = {STEP, MODE, *LINEAGE}
-_EVAL_KEY = re.compile(r"(eval|val|validation|test)[_/-]")
-_TRAIN_KEYS = ("loss", "reward", "grad_norm", "critic/score/mean", "train/loss", "train/reward", "train_loss")
 
 
 @dataclass(frozen=True)
@@ -69,7 +67,7 @@ class Rules:
         if self.reward_column in row and row.get("reward") is None:
             row["reward"] = row[self.reward_column]
         if row.get(MODE) is None:
-            row[MODE] = _mode_by_keys(row) if self.is_metrics else UNKNOWN
+            row[MODE] = mode_by_keys(row) if self.is_metrics else UNKNOWN
         if type(row.get(RUN_DIR)) is str:
             row[RUN_DIR] = last_part(row[RUN_DIR])
         lineage = {name: value for name in LINEAGE if (value := row.pop(name, None)) is not None}
@@ -94,11 +92,3 @@ def _leaves(value: Row, prefix: str) -> Iterator[tuple[str, Any]]:
             yield from _leaves(item, f"{prefix}/{key}")
         else:
             yield f"{prefix}/{key}", item
-
-
-def _mode_by_keys(row: Row) -> str:
-    if any(type(label := row.get(key)) is str and _EVAL_KEY.match(f"{label.lower()}/") for key in ("split", "phase")):
-        return EVAL
-    if any(row.get(key) is not None for key in _TRAIN_KEYS):
-        return TRAIN
-    return EVAL if any(value is not None and _EVAL_KEY.match(key) for key, value in row.items()) else TRAIN

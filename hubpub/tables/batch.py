@@ -86,7 +86,7 @@ def encode(rows: Sequence[Row], *, as_text: Collection[str] = (), placed: Kinds 
 
 def decode(table: pa.Table) -> list[Row]:
     """The rows as they were logged, with a timestamp as ISO text."""
-    return _undo_escapes(table.to_pylist())
+    return _as_logged(table.to_pylist())
 
 
 def decode_without_nulls(table: pa.Table) -> list[Row]:
@@ -96,17 +96,23 @@ def decode_without_nulls(table: pa.Table) -> list[Row]:
         filled = pc.indices_nonzero(column.is_valid()).to_pylist() if column.null_count else range(len(table))
         for index, value in zip(filled, column.drop_null().to_pylist(), strict=True):
             rows[index][name] = value
-    return _undo_escapes(rows)
+    return _as_logged(rows)
 
 
-def _undo_escapes(rows: list[Row]) -> list[Row]:
+def unescape(row: Row) -> Row:
+    """Put the values in `json_fields` and `other_fields` back as they were logged, in place."""
+    for name in json.loads(marked) if (marked := row.pop(JSON_FIELDS, None)) else ():
+        row[name] = json.loads(row[name])
+    if others := row.pop(OTHER_FIELDS, None):
+        row |= json.loads(others)
+    return row
+
+
+def _as_logged(rows: list[Row]) -> list[Row]:
     for row in rows:
         if isinstance(moment := row.get(TIMESTAMP), datetime):
             row[TIMESTAMP] = moment.astimezone(UTC).isoformat().replace("+00:00", "Z")
-        for name in json.loads(marked) if (marked := row.pop(JSON_FIELDS, None)) else ():
-            row[name] = json.loads(row[name])
-        if others := row.pop(OTHER_FIELDS, None):
-            row.update(json.loads(others))
+        unescape(row)
     return rows
 
 

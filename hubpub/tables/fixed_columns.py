@@ -5,16 +5,11 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
-from hubpub.run import EVAL, MODE, STEP, TIMESTAMP, TRAIN, UNKNOWN
+from hubpub.run import MODE, STEP, TIMESTAMP, UNKNOWN
 from hubpub.tables import kinds as k
 
 # Seconds since 1970 reach this in the year 5138, so a larger number counts something finer.
 _LARGEST_SECONDS = 1e11
-
-
-def is_training(mode: str) -> bool:
-    """Logs also say `Train` and `training`."""
-    return mode.lower().startswith(TRAIN) and EVAL not in mode.lower()
 
 
 def _step(value: Any) -> tuple[int | None, bool]:

@@ -13,6 +13,7 @@ import pyarrow as pa
 from hubpub.run import MODE, STEP, TIMESTAMP
 from hubpub.tables import kinds as k
 from hubpub.tables.kinds import Kind, Kinds
+from hubpub.tables.viewer_limits import FIRST_PAGE_BYTES, MAX_COLUMNS, MAX_NAME_LENGTH, SCANNER_COLUMNS, VIEWER_COLUMNS
 
 JSON_FIELDS = "json_fields"
 OTHER_FIELDS = "other_fields"
@@ -27,26 +28,15 @@ LINEAGE = {
     "run_sequence_index": k.INT,
 }
 
-MAX_COLUMNS = 1000
-MAX_NAME_LENGTH = 500
-# The viewer's first page is at most 200 kB, and the list of features alone must fit.
-MAX_FEATURE_BYTES = 180_000
+# The sizes below are estimates, so they leave a margin.
+MAX_FEATURE_BYTES = FIRST_PAGE_BYTES * 9 // 10
 _BYTES_PER_FEATURE = {k.MESSAGES: 200}
 _USUAL_BYTES_PER_FEATURE = 105
 
 _LEADING = ("run_id", STEP, MODE, "prompt_index", "candidate_index", "prompt", "completion", "reward", "loss")
 _TRAILING = (TIMESTAMP, "chain_id", "root_run_id", "parent_run_id", "run_sequence_index", JSON_FIELDS, OTHER_FIELDS)
 _ESSENTIAL = {*_LEADING, *_TRAILING, "eval_reward", "eval_loss", "critic/score/mean"}
-# The viewer adds the first two to a table, and Arrow's dataset reader the rest.
-_READERS_OWN = (
-    "__hf_index_id",
-    "__hf_fts_score",
-    "__filename",
-    "__fragment_index",
-    "__batch_index",
-    "__last_in_fragment",
-)
-_RESERVED = {*FIXED, *LINEAGE, *_READERS_OWN}
+_RESERVED = {*FIXED, *LINEAGE, *SCANNER_COLUMNS, *VIEWER_COLUMNS}
 # Control characters and lone surrogates do not survive the card, and polars reads ^...$ as a pattern.
 _UNFIT = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufeff\ufffe\uffff]|^\\^.*\\$$")
 

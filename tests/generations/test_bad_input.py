@@ -242,3 +242,13 @@ def test_the_token_in_use_is_a_secret_whatever_it_looks_like(tmp_path, push, mon
     monkeypatch.setenv("HF_TOKEN", "my (own) token+é~1")
     with pytest.raises(hubpub.InputError, match="line 1: Hugging Face token"):
         push(write_run(tmp_path / "a", generations=completions([1], completion="it is my (own) token+é~1")))
+
+
+def test_one_push_names_every_run_that_is_broken(tmp_path, out, push):
+    for name in "abc":
+        write_run(tmp_path / "runs" / name, train([1]))
+    for name in "ac":
+        (tmp_path / "runs" / name / "metrics.jsonl").write_text("broken\n")
+    with pytest.raises(hubpub.InputError, match=r"(?s)a/metrics.jsonl, line 1.*c/metrics.jsonl, line 1"):
+        push(tmp_path / "runs")
+    assert not out.exists()

@@ -3,6 +3,7 @@
 import json
 import math
 import random
+import re
 
 import duckdb
 import polars
@@ -11,6 +12,7 @@ import pytest
 
 import hubpub
 from hubpub.staging import bulk
+from hubpub.tables.kinds import typed_kind
 from tests import DATA, check_dataset
 from tests.folders import contents
 from tests.generations.logs import column, completions, holds, same, train, write_run
@@ -53,6 +55,21 @@ def random_rows(r, run):
     return rows
 
 
+def regular_rows(r):
+    """Rows that Arrow must accept: each column repeats a few values that one Arrow type holds."""
+    columns = {}
+    while len(columns) < 3:
+        make = r.choice(MAKERS)
+        values = [make(r) for _ in range(3)]
+        is_typed = typed_kind(values) not in (None, "list:null") and not re.search(
+            r"\\ud|NaN|Infinity|e\+308", json.dumps(values)
+        )
+        if is_typed:
+            columns[r.choice(["a", "b", "a.b", "reward", "prompt"])] = values
+    rows = [{"id": f"regular-{n}", "step": n // 7, "mode": "train"} for n in range(60)]
+    return [row | {name: r.choice(values) for name, values in columns.items()} for row in rows]
+
+
 def assert_all_back(logged, got):
     by_id = {row["id"]: row for row in got}
     assert len(by_id) == len(got) == len(logged)
@@ -85,9 +102,18 @@ def test_random_runs_in_random_order_come_back_through_datasets(seed, tmp_path, 
 @pytest.mark.parametrize("seed", range(40))
 def test_arrows_reader_and_the_exact_path_agree(seed, tmp_path, out, push, tiny_chunks, monkeypatch):
     r = random.Random(1000 + seed)
-    logged = {table: random_rows(r, 0) for table in ("metrics", "generations")}
+    logged = {table: regular_rows(r) + random_rows(r, 0) for table in ("metrics", "generations")}
     run = write_run(tmp_path / "run", **logged)
+    accepted, parse = [], bulk.parse
+
+    def watched_parse(*arguments):
+        parsed = parse(*arguments)
+        accepted.append(bool(parsed))
+        return parsed
+
+    monkeypatch.setattr(bulk, "parse", watched_parse)
     push(run)
+    assert sum(accepted) >= 5
     monkeypatch.setattr(bulk, "parse", lambda *_: None)
     push(run, to_dir=tmp_path / "exact")
     for table, rows in logged.items():

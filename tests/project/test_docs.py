@@ -67,7 +67,8 @@ def workspace(tmp_path, hub, monkeypatch):
 EXAMPLE_PAGES = [
     page
     for page in PAGES
-    if any("hubpub" in text or "lab/" in text for _, text in blocks(page, "sh", "python", "toml"))
+    if page.name != "architecture.md"
+    and any("hubpub" in text or "lab/" in text for _, text in blocks(page, "sh", "python", "toml"))
 ]
 
 

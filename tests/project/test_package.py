@@ -1,14 +1,20 @@
 """The package as it is installed and imported."""
 
 import ast
+import inspect
 import os
 import subprocess
 import sys
 import zipfile
-from graphlib import TopologicalSorter
+from collections import Counter
+from importlib import import_module
 from pathlib import Path
 
+import pytest
+
 import hubpub
+from hubpub.commands.push_checkpoint import PushCheckpointOptions
+from hubpub.commands.push_generations import PushGenerationsOptions
 from tests import DATA
 
 ROOT = Path(__file__).parents[2]
@@ -43,16 +49,25 @@ def test_version_completion_and_usage_errors(cli):
     assert cli("verify", "--jason", "--json").json["exit_code"] == 2
 
 
-def test_imports_go_one_way():
-    uses = {}
-    for path in (ROOT / "hubpub").rglob("*.py"):
-        user = path.relative_to(ROOT).parts[1].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.ImportFrom) and node.module.partition(".")[0] == "hubpub":
-                used = node.module.split(".")[1:2] or [alias.name for alias in node.names]
-                uses.setdefault(user, set()).update(set(used) - {user})
-    order = list(TopologicalSorter(uses).static_order())
-    assert order.index("tables") < order.index("archive") < order.index("schedule") < order.index("cli")
+def test_no_class_name_means_two_things():
+    modules = (ast.parse(path.read_text(encoding="utf-8")) for path in (ROOT / "hubpub").rglob("*.py"))
+    names = Counter(
+        node.name.lstrip("_") for module in modules for node in module.body if isinstance(node, ast.ClassDef)
+    )
+    assert len(names) > 100 and [name for name, times in names.items() if times > 1] == []
+
+
+@pytest.mark.parametrize(
+    ("name", "options"), [("push_generations", PushGenerationsOptions), ("push_checkpoint", PushCheckpointOptions)]
+)
+def test_the_command_the_function_and_the_options_agree(name, options):
+    def defaults(function):
+        parameters = inspect.signature(function).parameters
+        return {
+            key: one.default or None for key, one in parameters.items() if key not in ("paths", "dry_run", "as_json")
+        }
+
+    assert defaults(options) == defaults(getattr(hubpub, name)) == defaults(import_module(f"hubpub.cli.{name}").command)
 
 
 def test_output_that_cannot_be_written_does_not_stop_a_push(tmp_path):

@@ -1,5 +1,7 @@
 import gzip
 import json
+import subprocess
+import sys
 from datetime import date
 from decimal import Decimal
 
@@ -7,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import hubpub
 from hubpub.errors import InputError
 from tests.folders import write, write_lines
 from tests.sources.logs import Read, steps
@@ -134,3 +137,29 @@ def test_a_list_of_runs_is_no_run(tmp_path):
     with pytest.raises(InputError, match="list of runs"):
         Read(write(tmp_path / "export.csv", export))
     assert steps(Read(write(tmp_path / "export.csv", export.replace("\nb,", "\na,"))).metrics) == [50, 3]
+
+
+def test_the_command_and_the_function_read_nanosecond_times_alike(tmp_path):
+    moment, stamp = 1_700_000_000_123_456_789, pa.timestamp("ns")
+    columns = {
+        "step": [1, 2],
+        "at": pa.array([moment, -1000], stamp),
+        "zoned": pa.array([moment, None], pa.timestamp("ns", "+02:00")),
+        "took": pa.array([1_500_000_001, 10**9 // 2], pa.duration("ns")),
+        "clock": pa.array([1, 0], pa.time64("ns")),
+        "events": pa.array([[{"at": moment}], []], pa.list_(pa.struct({"at": stamp}))),
+        "by_name": pa.array([[("end", moment)], None], pa.map_(pa.string(), stamp)),
+    }
+    pq.write_table(pa.table(columns), tmp_path / "log.parquet")
+    push = [sys.executable, "-m", "hubpub", "push-generations", tmp_path / "log.parquet", "--to-dir", tmp_path / "out"]
+    subprocess.run(push, check=True)
+    first, second = hubpub.read_rows(tmp_path / "out", "metrics")
+    text = "2023-11-14T22:13:20.123456789"
+    assert (first["at"], first["events"], first["by_name/end"]) == (text, [{"at": text}], text)
+    assert (first["zoned"], first["took"], first["clock"]) == (
+        "2023-11-15T00:13:20.123456789+02:00",
+        1.500000001,
+        "00:00:00.000000001",
+    )
+    assert (second["at"], second["took"], second["clock"]) == ("1969-12-31T23:59:59.999999", 0.5, "00:00:00")
+    assert not hubpub.push_generations(tmp_path / "log.parquet", to_dir=tmp_path / "out", replace=True).changed

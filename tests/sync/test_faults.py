@@ -2,6 +2,8 @@
 
 import resource
 import signal
+import subprocess
+import sys
 
 import pytest
 
@@ -72,18 +74,36 @@ def test_after_a_stop_at_the_commit_a_rerun_sends_no_blob_again(start, hub, temp
     assert not hub.uploaded_bytes and not any(temporary.iterdir()) and hubpub.verify(repo_id="lab/shared").ok
 
 
+# `hubpub sync CONFIG`, which sends itself a signal when some new checkpoints are in place and others are not.
+STOPPED_AMONG_THE_RENAMES = """
+import os, sys
+from hubpub.cli.program import run
+
+def stop(event, arguments):
+    if event == "os.rename" and os.fspath(arguments[1]).endswith("run3/global_step_4/model.safetensors") and signals:
+        os.kill(os.getpid(), signals.pop())
+
+signals, sys.argv[1] = [int(sys.argv[1])], "sync"
+sys.addaudithook(stop)
+run()
+"""
+
+
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
-def test_a_folder_that_is_stopped_in_a_commit_is_put_right_by_the_next_pass(config, start, outputs, home, stop):
+def test_a_folder_that_is_stopped_in_a_commit_is_put_right_by_the_next_pass(config, outputs, home, stop):
     copy(RUN_A, outputs / "first")
     path, folder = config(table("checkpoints")), home / "checkpoints"
     hubpub.sync(path)
     for number in range(6):
         copy(RUN_A, outputs / f"run{number}")
-    process = start("sync", path)
-    wait_until(lambda: (folder / ".hubpub-commit").exists() or process.poll() is not None)
-    process.send_signal(stop)
-    process.communicate(timeout=PATIENCE_SECONDS)
-    assert not hubpub.verify(folder).ok or len(list(folder.glob("*/global_step_*"))) in (2, 14)
+    stopped = subprocess.run(
+        [sys.executable, "-c", STOPPED_AMONG_THE_RENAMES, str(int(stop)), path], timeout=PATIENCE_SECONDS
+    )
+    published = len(list(folder.glob("*/global_step_*")))
+    if stop == signal.SIGKILL:
+        assert stopped.returncode == -stop and 2 < published < 14 and not hubpub.verify(folder).ok
+    else:
+        assert stopped.returncode == 130 and published == 2 and hubpub.verify(folder).ok
     assert hubpub.sync(path).exit_code == 0 and hubpub.verify(folder).ok and not list(folder.glob(".hubpub*"))
     assert len(list(folder.glob("*/global_step_*"))) == 14
 

@@ -12,14 +12,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hubpub.metrics.modes import STEP_MARKERS, is_training
 from hubpub.run import MODE, STEP, TIMESTAMP
 from hubpub.tables import kinds as k
-from hubpub.tables.fixed_columns import is_training
 from hubpub.tables.parts import Table
 from hubpub.tables.schema import FIXED
 
-# A row with one of these is a training step, and not a header, a closing row or another process's remark.
-STEP_MARKERS = ("loss", "reward", "critic/score/mean", "train/loss", "train/reward")
 _MOST_LABELS = 50
 _LOOK_AHEAD_ROWS = 50
 

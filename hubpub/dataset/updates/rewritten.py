@@ -10,12 +10,13 @@ import numpy as np
 
 from hubpub.dataset.measures import describe
 from hubpub.dataset.records import TableRecord
-from hubpub.dataset.updates.comparison import Comparison, Differs, count_missing, row_hashes
+from hubpub.dataset.updates.comparison import Comparison, Differs
 from hubpub.metrics.matching import interleaved, paired
 from hubpub.run import EVAL, METRICS, MODE, STEP, TRAIN, UNKNOWN, Logged, Reading, Row
 from hubpub.staging.logs import stage_logs
 from hubpub.staging.rules import Rules
 from hubpub.tables import kinds as k
+from hubpub.tables.equality import count_missing, row_hashes
 from hubpub.tables.parts import Table
 from hubpub.tables.schema import choose_columns
 from hubpub.tables.sorting import merged

@@ -158,9 +158,9 @@ def _base_model(
     folder = checkpoint.folder
     if given := options.base_model:
         if is_folder_near(given, folder):
-            # A download often keeps its id as its path, as in ./Qwen/Qwen3-4B, so only a name like `outputs/x` is refused.
-            text = f"--base-model {given} is a local folder. Give the id that the model has on the Hub, if that is another."
-            findings.add(text, certain=not is_hub_id(given))
+            # A download often keeps its id as its path, as in ./Qwen/Qwen3-4B. Only `outputs/x` and the like are sure.
+            advice = "Give the id that the model has on the Hub, if that is another."
+            findings.add(f"--base-model {given} is a local folder. {advice}", certain=not is_hub_id(given))
         return given
     path, key = (folder / ADAPTER_CONFIG, _BASE_KEY) if located.has_adapter else (folder / CONFIG, "_name_or_path")
     config = json_object(path)

@@ -13,7 +13,7 @@ from huggingface_hub import RepoFile, get_session, hf_hub_url
 from huggingface_hub.utils import hf_raise_for_status
 
 from hubpub.runtime import progress
-from hubpub.runtime.blob import Blob
+from hubpub.runtime.blob import Blob, git_blob_id
 from hubpub.runtime.scratch import Scratch
 from hubpub.targets.backoff import Backoff
 from hubpub.targets.base import FileInfo, Snapshot
@@ -145,9 +145,10 @@ def files_of(entries: Iterable[object]) -> dict[str, FileInfo]:
 
 def _matches(info: FileInfo, chunks: Iterable[bytes]) -> bool:
     """The Hub gives a large file's SHA-256, and any other file's git blob id."""
-    expected = info.sha256 or info.git_blob_id or ""
-    prefix = b"" if info.sha256 else b"blob %d\0" % info.size
-    digest = hashlib.new("sha256" if len(expected) == 64 else "sha1", prefix, usedforsecurity=False)
+    if not info.sha256:
+        expected = info.git_blob_id or ""
+        return git_blob_id(info.size, chunks, "sha256" if len(expected) == 64 else "sha1") == expected
+    digest = hashlib.sha256()
     for chunk in chunks:
         digest.update(chunk)
-    return digest.hexdigest() == expected
+    return digest.hexdigest() == info.sha256

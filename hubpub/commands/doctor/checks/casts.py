@@ -4,14 +4,16 @@ from enum import Enum, auto
 from typing import Any
 
 import pyarrow as pa
-from datasets.table import cast_array_to_feature
 from pyarrow import types
 
+from hubpub.commands.doctor.datasets_internals import (
+    cast_array_to_feature,
+)
 from hubpub.commands.doctor.files.arrow_types import holds, is_list, leaf_pairs, plain
 from hubpub.commands.doctor.files.footers import is_number
 from hubpub.commands.doctor.files.rich_features import feature_for
-from hubpub.commands.doctor.files.values import same
 from hubpub.commands.doctor.repo import ExaminedRepo
+from hubpub.tables.equality import same
 from hubpub.tables.kinds import LARGEST_EXACT_FLOAT
 
 

@@ -8,8 +8,14 @@ from typing import Any
 
 import yaml
 from datasets import DatasetInfo, Features, Version
-from datasets.naming import INVALID_WINDOWS_CHARACTERS_IN_PATH, _split_re
 
+from hubpub.commands.doctor.datasets_internals import (
+    INVALID_WINDOWS_CHARACTERS_IN_PATH,
+    features_from_yaml,
+    info_from_yaml,
+    info_to_yaml,
+    is_split_name,
+)
 from hubpub.commands.doctor.files.listing import leaves_repo
 from hubpub.commands.doctor.findings import LOADING, ROWS, Finding, finding, first_line
 from hubpub.commands.doctor.repo import ExaminedRepo
@@ -98,7 +104,7 @@ def declared_configs(repo: ExaminedRepo, metadata: dict[str, Any], found: list[F
 def split_name(written: object) -> str:
     if written == "all":
         return "all_rows"
-    is_legal = isinstance(written, str) and re.match(_split_re, written)
+    is_legal = isinstance(written, str) and is_split_name(written)
     return str(written) if is_legal else re.sub(r"\W", "_", str(written)) or "train"
 
 
@@ -168,7 +174,7 @@ def _read_features(config: Config, found: list[Finding]) -> None:
     for entry in (config.entry or {}, config.info):
         if entry.get("features") is not None:
             try:
-                config.features = Features._from_yaml_list(entry["features"])
+                config.features = features_from_yaml(entry["features"])
             except _BAD_FEATURES as error:
                 detail = f"The card's features cannot be read ({first_line(error)})."
                 found.append(_card_fault("features", detail, "--fix declares those of the files.", config.name))
@@ -176,7 +182,7 @@ def _read_features(config: Config, found: list[Finding]) -> None:
 
 def _read_info(config: Config) -> None:
     try:
-        DatasetInfo._from_yaml_dict({key: value for key, value in config.info.items() if key != "features"})
+        info_from_yaml({key: value for key, value in config.info.items() if key != "features"})
         if (splits := config.info.get("splits")) is not None:
             entries = splits.values() if isinstance(splits, dict) else splits
             config.counted_splits = {split_name(split.get("name")): split for split in entries}
@@ -213,7 +219,7 @@ def _legacy_infos(repo: ExaminedRepo) -> dict[str, dict[str, Any]]:
         return {}
     try:
         written = json.loads(repo.snapshot.read(_LEGACY_INFOS))
-        infos = {name: DatasetInfo.from_dict(info)._to_yaml_dict() for name, info in written.items()}
+        infos = {name: info_to_yaml(DatasetInfo.from_dict(info)) for name, info in written.items()}
     except _BAD_FEATURES as error:
         raise BadCard(f"{_LEGACY_INFOS} cannot be read ({first_line(error)}).") from error
     return {DEFAULT: {**infos.popitem()[1], "config_name": DEFAULT}} if len(infos) == 1 else infos

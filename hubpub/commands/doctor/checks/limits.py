@@ -11,11 +11,8 @@ from datasets import Features, Value
 
 from hubpub.commands.doctor.files.footers import Spread, is_number
 from hubpub.commands.doctor.findings import ROWS, SEARCH, STATISTICS, VALUES, Finding, finding
-from hubpub.tables.schema import MAX_COLUMNS, MAX_NAME_LENGTH
+from hubpub.tables.viewer_limits import FIRST_PAGE_BYTES, MAX_COLUMNS, MAX_NAME_LENGTH
 
-MAX_FEATURE_BYTES = 200_000
-# Arrow's Parquet scanner adds columns of these names to every file.
-SCANNER_COLUMNS = ("__filename", "__fragment_index", "__batch_index", "__last_in_fragment")
 TO_OTHER_FIELDS = "--fix moves the values that can have no column into other_fields."
 _HARMLESS = "None is needed: the data is sound, and only the viewer's charts are missing."
 
@@ -37,7 +34,7 @@ def column_findings(config: str, features: Features, files: Mapping[str, Sequenc
     if len(names) > MAX_COLUMNS:
         detail = f"There are {len(names):,} columns, and the viewer takes {MAX_COLUMNS:,}."
         yield fault("too_many_columns", detail, [ROWS], names[MAX_COLUMNS:])
-    elif sum(feature_bytes(*column) for column in features.to_dict().items()) > MAX_FEATURE_BYTES:
+    elif sum(feature_bytes(*column) for column in features.to_dict().items()) > FIRST_PAGE_BYTES:
         yield fault("too_many_columns", "The list of features is over the viewer's 200 kB.", [ROWS], names)
     if long := [name for name in names if len(name) > MAX_NAME_LENGTH]:
         yield fault("column_name", f"A column name is over {MAX_NAME_LENGTH} characters.", [ROWS], long)

@@ -8,7 +8,7 @@ from typing import Any
 from hubpub.commands.doctor.findings import Finding, finding
 from hubpub.commands.doctor.repo import ExaminedRepo, Unreadable
 from hubpub.dataset import layout, records
-from hubpub.dataset.card import declared_schemas
+from hubpub.dataset.card import misdeclared_configs
 from hubpub.dataset.records import Index, RunRecord
 from hubpub.dataset.state import foreign_files, is_intact, load_index, read_index
 from hubpub.render.card import PATH
@@ -57,7 +57,7 @@ def standing(repo: ExaminedRepo, metadata: dict[str, Any]) -> Standing | None:
         unsettled |= {path for path in stored.files if not _is_as_written(repo, path, stored)}
     if recovered := index.runs.keys() - (stored.runs if stored else {}).keys():
         unsettled |= {layout.INDEX, *_unlike_their_records(repo, index, recovered)}
-    elif stored and not _card_declares(metadata, stored):
+    elif stored and any(misdeclared_configs(metadata, stored)):
         unsettled.add(PATH)
     for path in filter(layout.summarised_run, unsettled & snapshot.files.keys()):
         # Refuses a summary that a later version wrote.
@@ -90,17 +90,3 @@ def _shape(repo: ExaminedRepo, path: str) -> tuple[int, int, Any] | None:
     except Unreadable:
         return None
     return footer.rows, footer.groups, footer.schema
-
-
-def _card_declares(metadata: dict[str, Any], index: Index) -> bool:
-    def declared(key: str, name: str, part: str) -> Any:
-        entries = metadata[key] if isinstance(metadata.get(key), list) else []
-        return next(
-            (one.get(part) for one in entries if isinstance(one, dict) and one.get("config_name") == name), None
-        )
-
-    return all(
-        declared("configs", name, "data_files") == [{"split": "train", "path": layout.CONFIGS[name]}]
-        and declared("dataset_info", name, "features") == schema.features
-        for name, schema in declared_schemas(index).items()
-    )

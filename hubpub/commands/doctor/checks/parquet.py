@@ -34,6 +34,7 @@ from hubpub.commands.doctor.findings import (
     finding,
 )
 from hubpub.commands.doctor.repo import ExaminedRepo, Unreadable
+from hubpub.tables.viewer_limits import SCANNER_COLUMNS
 
 ADVISED_GROUP_BYTES = 110 * 2**20
 VIEWER_READ_BYTES = 300_000_000
@@ -115,7 +116,7 @@ class ParquetCheck:
             yield fault("unreadable", "Two columns have the same name.", "Rename one of them.", columns=repeated)
             return
         self.footers[path] = footer
-        if taken := [name for name in footer.schema.names if name in limits.SCANNER_COLUMNS]:
+        if taken := [name for name in footer.schema.names if name in SCANNER_COLUMNS]:
             detail = "A column has a name that the Parquet loader keeps for itself."
             yield fault("column_name", detail, limits.TO_OTHER_FIELDS, columns=taken)
         if absent := [name for name in self.config.options.get("columns") or () if name not in footer.schema.names]:

@@ -12,17 +12,17 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from datasets import DatasetInfo, Features, StreamingDownloadManager
-from datasets.data_files import DataFilesDict, DataFilesList
-from datasets.features.features import require_storage_cast
-from datasets.packaged_modules.csv.csv import Csv
-from datasets.packaged_modules.json.json import Json
-from datasets.table import table_cast
-from datasets.utils.json import get_json_field_paths_from_feature
+from datasets import Features
 
 from hubpub.commands.doctor.checks import limits
 from hubpub.commands.doctor.checks.declared import Config
 from hubpub.commands.doctor.checks.resolution import Splits, flat
+from hubpub.commands.doctor.datasets_internals import (
+    get_json_field_paths_from_feature,
+    loaded_tables,
+    require_storage_cast,
+    table_cast,
+)
 from hubpub.commands.doctor.files import csv_cells
 from hubpub.commands.doctor.files.arrow_types import holds, type_name
 from hubpub.commands.doctor.files.footers import Spread, is_number
@@ -30,9 +30,9 @@ from hubpub.commands.doctor.files.listing import CSV, format_of, loader_for
 from hubpub.commands.doctor.files.rich_features import encodes
 from hubpub.commands.doctor.files.text_rows import ShiftedCells, text_rows
 from hubpub.commands.doctor.files.text_types import survey
-from hubpub.commands.doctor.files.values import same
 from hubpub.commands.doctor.findings import LOADING, ONE_SCHEMA, RESTORE, ROWS, VALUES, Finding, finding, first_line
 from hubpub.commands.doctor.repo import ExaminedRepo, Unreadable
+from hubpub.tables.equality import same
 
 # The viewer converts no more than this of a config.
 MOST_DOWNLOADED_BYTES = 5 * 10**9
@@ -113,18 +113,11 @@ class TextCheck:
         link.symlink_to(self.repo.snapshot.fetch(path))
         loader = loader_for([path])
         assert loader
-        kind = Csv if loader.name == CSV else Json
         options = ({"sep": loader.separator} if loader.separator else {}) | self.config.options
         if (self.config.entry or {}).get("features"):
             options["features"] = self.config.features
-        builder = kind(
-            cache_dir=str(self.repo.scratch.root / "datasets"),
-            data_files=DataFilesDict(train=DataFilesList([str(link)], [()])),
-            info=DatasetInfo(features=self._features),
-            **{key: value for key, value in options.items() if hasattr(kind.BUILDER_CONFIG_CLASS, key)},
-        )
-        (split,) = builder._split_generators(StreamingDownloadManager())
-        for _, table in builder._generate_tables(**split.gen_kwargs):
+        cache = self.repo.scratch.root / "datasets"
+        for table in loaded_tables(link, cache, self._features, options, is_csv=loader.name == CSV):
             if self._features is None:
                 self._features, self._origin = Features.from_arrow_schema(table.schema), f"the first rows of {path}"
             self._check_lone_row(table)

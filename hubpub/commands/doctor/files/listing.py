@@ -15,9 +15,12 @@ from glob import escape
 from pathlib import Path
 from typing import NamedTuple
 
-from datasets.data_files import EmptyDatasetError, get_data_patterns, resolve_pattern
-from datasets.load import infer_module_for_data_files_list
-from datasets.packaged_modules import _ALL_ALLOWED_EXTENSIONS
+from hubpub.commands.doctor.datasets_internals import (
+    EmptyDatasetError,
+    data_files_matching,
+    get_data_patterns,
+    infer_module_for_data_files_list,
+)
 
 PARQUET, JSON, CSV = "parquet", "json", "csv"
 TABULAR = (PARQUET, JSON, CSV)
@@ -47,7 +50,7 @@ class Listing:
         if leaves_repo(pattern) or leaves_repo(folder):
             return []
         try:
-            found = resolve_pattern(pattern, str(self._root / folder), _ALL_ALLOWED_EXTENSIONS)
+            found = data_files_matching(pattern, self._root / folder)
         except (FileNotFoundError, ValueError, re.error):
             return []
         return [posixpath.relpath(path, self._root) for path in found]

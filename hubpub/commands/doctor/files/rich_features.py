@@ -4,8 +4,10 @@ from typing import Any
 
 import pyarrow as pa
 from datasets import Features, Json, Value
-from datasets.features.features import generate_from_arrow_type
 
+from hubpub.commands.doctor.datasets_internals import (
+    generate_from_arrow_type,
+)
 from hubpub.commands.doctor.files.arrow_types import is_list, plain
 
 

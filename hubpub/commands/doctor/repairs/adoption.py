@@ -1,10 +1,6 @@
 """Make a repo with `runs/` and `chains/` what pushes of its runs would have made it, and prove that no row is lost."""
 
-import json
 from collections.abc import Collection, Iterable
-from typing import Any
-
-import xxhash
 
 from hubpub.commands.doctor.checks.own_layout import RUN_TABLE, Standing
 from hubpub.commands.doctor.files.listing import TABULAR, format_of
@@ -21,6 +17,7 @@ from hubpub.errors import InputError
 from hubpub.run import METRICS, MODE, STEP, TIMESTAMP, Row
 from hubpub.runtime.blob import Blob
 from hubpub.staging.rules import KEPT_PREFIX
+from hubpub.tables.equality import row_hash
 from hubpub.tables.schema import LINEAGE
 from hubpub.targets.base import Target
 from hubpub.targets.planner import all_or_nothing
@@ -115,17 +112,9 @@ def _digest(repo: ExaminedRepo, path: str, table: str) -> tuple[tuple[int, int],
     for row, lineage in flat_rows(repo, path, table):
         values = {name: value for name, value in row.items() if value is not None and name not in _MOVED_LINEAGE}
         rows += 1
-        total += xxhash.xxh3_64_intdigest(json.dumps(_canonical(values), sort_keys=True).encode())
+        total += row_hash(values)
         run_ids |= {str(lineage["run_id"])} if "run_id" in lineage else set()
     return (rows, total), run_ids
-
-
-def _canonical(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _canonical(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(_canonical, value))
-    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _check_chain_table(before: ExaminedRepo, after: ExaminedRepo, path: str, repair: Repair) -> None:
@@ -146,7 +135,7 @@ def _check_chain_table(before: ExaminedRepo, after: ExaminedRepo, path: str, rep
 
 def _cells(rows: Iterable[Row]) -> set[int]:
     return {
-        hash(repr(_canonical([row.get(STEP), row[MODE], name, value])))
+        row_hash([row.get(STEP), row[MODE], name, value])
         for row in rows
         for name, value in row.items()
         if value is not None and name != TIMESTAMP

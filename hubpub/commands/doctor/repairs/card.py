@@ -7,6 +7,9 @@ from datasets import Features
 
 from hubpub.commands.doctor.checks.declared import Config, info_entries, split_name
 from hubpub.commands.doctor.checks.resolution import Splits
+from hubpub.commands.doctor.datasets_internals import (
+    features_to_yaml,
+)
 from hubpub.commands.doctor.files.listing import Listing
 from hubpub.render.card import Card
 
@@ -38,7 +41,7 @@ def _entry(one: Wanted, listing: Listing, *, is_first: bool) -> dict[str, Any]:
     config = one.config
     entry = {**(config.entry or {}), "config_name": config.name}
     if "features" in entry and one.features is not None:
-        entry["features"] = one.features._to_yaml_list()
+        entry["features"] = features_to_yaml(one.features)
     if one.is_converted:
         entry = {key: value for key, value in entry.items() if key not in config.options}
     if _stays_as_written(one, listing) and not (is_first and config.folder):
@@ -76,7 +79,7 @@ def _patterns(one: Wanted, split: str, listing: Listing) -> list[str]:
 def _info(one: Wanted) -> dict[str, Any]:
     info = dict(one.config.info)
     if one.features is not None and (info or "features" not in (one.config.entry or {})):
-        info = {"config_name": one.config.name, **info, "features": one.features._to_yaml_list()}
+        info = {"config_name": one.config.name, **info, "features": features_to_yaml(one.features)}
     if "config_name" in info:
         info["config_name"] = one.config.name
     if (written := one.config.counted_splits) is not None:

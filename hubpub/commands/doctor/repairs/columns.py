@@ -8,11 +8,12 @@ from typing import Any
 import pyarrow as pa
 from datasets import ClassLabel, Features, Json, Value
 
-from hubpub.commands.doctor.checks.limits import MAX_FEATURE_BYTES, feature_bytes
+from hubpub.commands.doctor.checks.limits import feature_bytes
 from hubpub.commands.doctor.files.arrow_types import holds, join_all
 from hubpub.commands.doctor.files.rich_features import arrow_type_of, encodes, feature_for
 from hubpub.commands.doctor.findings import NeedsDecision
-from hubpub.tables.schema import JSON_FIELDS, MAX_COLUMNS, MAX_NAME_LENGTH, OTHER_FIELDS
+from hubpub.tables.schema import JSON_FIELDS, OTHER_FIELDS
+from hubpub.tables.viewer_limits import FIRST_PAGE_BYTES, MAX_COLUMNS, MAX_NAME_LENGTH
 
 # For each file, the type of each column. None where only JSON text can hold it.
 FileTypes = Mapping[str, Mapping[str, pa.DataType | None]]
@@ -116,12 +117,12 @@ def _check_labels_stay(name: str, offered: list[Any], kinds: list[pa.DataType | 
 def _within_limits(choices: Mapping[str, list[Column]], *, needs_escapes: bool) -> set[str]:
     described = Features({name: options[0].feature for name, options in choices.items()}).to_dict()
     sizes = {name: feature_bytes(name, description) for name, description in described.items()}
-    everything = _first_that_fit(sizes, MAX_COLUMNS, MAX_FEATURE_BYTES)
+    everything = _first_that_fit(sizes, MAX_COLUMNS, FIRST_PAGE_BYTES)
     needs_escapes = needs_escapes or any(options[0].is_mixed for options in choices.values())
     if len(everything) == len(sizes) and not needs_escapes:
         return everything
     rest = {name: size for name, size in sizes.items() if name.lower() not in _ESCAPES}
-    room = MAX_FEATURE_BYTES - sum(feature_bytes(name, {"dtype": "string", "_type": "Value"}) for name in _ESCAPES)
+    room = FIRST_PAGE_BYTES - sum(feature_bytes(name, {"dtype": "string", "_type": "Value"}) for name in _ESCAPES)
     return _first_that_fit(rest, MAX_COLUMNS - len(_ESCAPES), room) | (sizes.keys() & _ESCAPES)
 
 

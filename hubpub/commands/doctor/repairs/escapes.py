@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 
 import pyarrow as pa
 
-from hubpub.commands.doctor.files.values import same
 from hubpub.commands.doctor.repairs.columns import Columns
 from hubpub.tables.batch import json_fields_text, json_text
+from hubpub.tables.equality import same
 from hubpub.tables.schema import JSON_FIELDS, OTHER_FIELDS
 
 Cells: TypeAlias = pa.Array | list[Any]

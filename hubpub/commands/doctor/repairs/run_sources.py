@@ -19,8 +19,8 @@ from hubpub.errors import InputError
 from hubpub.formats import parquet
 from hubpub.run import GENERATIONS, METRICS, MODE, STEP, TIMESTAMP, UNKNOWN, Lineage, Logged, Row, Run, Source
 from hubpub.sources import side_files
-from hubpub.sources.trainers import plain
 from hubpub.staging.rules import Rules
+from hubpub.tables.batch import unescape
 from hubpub.tables.fixed_columns import FIXED_READERS
 from hubpub.tables.schema import JSON_FIELDS, OTHER_FIELDS
 
@@ -52,7 +52,7 @@ def stored_rows(repo: ExaminedRepo, path: str) -> Iterator[Row]:
     is_escaped = {JSON_FIELDS, OTHER_FIELDS} <= set(schema.names)
     try:
         for row in parquet.rows(repo.snapshot.fetch(path)):
-            yield _unescaped(row) if is_escaped else row
+            yield unescape(row) if is_escaped else row
     except (InputError, ValueError, TypeError, KeyError) as error:
         raise Unreadable(f"{path}: its rows cannot be read") from error
 
@@ -79,9 +79,7 @@ def source_of(
         lineage = Lineage(run_id=run_id, **msgspec.structs.asdict(record.placed))
         run = replace(run, lineage=lineage, source_model=record.source_model)
         options = replace(options, chain_id=record.given.chain_id, reward_column=record.reward_column)
-    return Source(
-        record.format if record else plain.Plain.name, Path("runs", run_id), run_id, (), lambda _: run
-    ), options
+    return Source(record.format if record else "plain", Path("runs", run_id), run_id, (), lambda _: run), options
 
 
 def _fullest(repo: ExaminedRepo, table: str, paths: list[str]) -> str:
@@ -93,13 +91,6 @@ def _fullest(repo: ExaminedRepo, table: str, paths: list[str]) -> str:
         if all(other == path or covers(rows(path), rows(other)) for other in paths):
             return path
     raise disagreement(paths)
-
-
-def _unescaped(row: Row) -> Row:
-    for name in json.loads(row.pop(JSON_FIELDS) or "[]"):
-        row[name] = json.loads(row[name])
-    others = json.loads(row.pop(OTHER_FIELDS) or "{}")
-    return row | others
 
 
 def _logged(repo: ExaminedRepo, path: str, is_known: bool) -> Iterator[Logged]:

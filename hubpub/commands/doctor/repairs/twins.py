@@ -7,10 +7,10 @@ from dataclasses import replace
 from hubpub.commands.doctor.checks.resolution import Resolved
 from hubpub.commands.doctor.files.listing import CSV, PARQUET, format_of
 from hubpub.commands.doctor.files.text_rows import text_rows
-from hubpub.commands.doctor.files.values import same
 from hubpub.commands.doctor.findings import NeedsDecision
 from hubpub.commands.doctor.repo import ExaminedRepo
 from hubpub.run import Row
+from hubpub.tables.equality import same
 
 
 def covers(full: Iterable[Row], part: Iterable[Row]) -> bool:

@@ -9,7 +9,6 @@ import pyarrow as pa
 from datasets import Features
 
 from hubpub.commands.doctor.checks.declared import Config
-from hubpub.commands.doctor.checks.limits import SCANNER_COLUMNS
 from hubpub.commands.doctor.checks.parquet import too_large_to_show
 from hubpub.commands.doctor.checks.resolution import Resolved
 from hubpub.commands.doctor.files.arrow_types import plain
@@ -23,6 +22,7 @@ from hubpub.commands.doctor.repairs.rewrite import rewrite
 from hubpub.commands.doctor.repo import ExaminedRepo
 from hubpub.runtime import progress
 from hubpub.runtime.blob import Blob
+from hubpub.tables.viewer_limits import SCANNER_COLUMNS
 from hubpub.wording import count
 
 COPIES = "parquet"

@@ -7,6 +7,7 @@ from operator import itemgetter
 
 from hubpub.formats import events
 from hubpub.formats.text import object_or_empty
+from hubpub.metrics.modes import has_loss_or_reward
 from hubpub.run import Logged, Reading, Row
 from hubpub.sources.trainers.trl.trainer_state import mode_of
 
@@ -30,7 +31,7 @@ def rows(launch: events.EventFile, reading: Reading) -> list[Logged]:
             if epoch_ends_rows and "epoch" in row:
                 starts_a_row = tag != _TOKEN_COUNT and _TOKEN_SPEED not in (tag, next_tag)
             else:
-                starts_a_row = key.startswith("eval_") and ("loss" in row or "reward" in row)
+                starts_a_row = key.startswith("eval_") and has_loss_or_reward(row)
             if starts_a_row or not row or key in row:
                 row = {"global_step": step, "timestamp_utc": events.timestamp(wall_time)}
                 found.append(Logged(row, launch.path, record))

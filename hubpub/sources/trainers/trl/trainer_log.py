@@ -8,7 +8,8 @@ from itertools import pairwise
 from pathlib import Path
 
 from hubpub.formats import events
-from hubpub.metrics.merging import merge
+from hubpub.metrics.matching import merge
+from hubpub.metrics.modes import has_loss_or_reward
 from hubpub.run import History, Logged, Reading, Row
 from hubpub.sources.run_names import checkpoint_step
 from hubpub.sources.trainers.trl import trainer_events, trainer_state
@@ -48,7 +49,7 @@ def read_log(state_paths: list[Path], event_paths: list[Path], reading: Reading,
 
 def is_training_row(row: Row) -> bool:
     """Not an eval, the closing row or a callback's extra row, which all share a step with one."""
-    return row["mode"] == "train" and ("loss" in row or "reward" in row)
+    return row["mode"] == "train" and has_loss_or_reward(row)
 
 
 def started_over(log: TrainerLog) -> bool:

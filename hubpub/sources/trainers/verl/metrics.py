@@ -8,7 +8,8 @@ from pathlib import Path
 from hubpub.errors import InputError
 from hubpub.formats import jsonl
 from hubpub.formats.text import unzipped_name
-from hubpub.metrics.merging import merge
+from hubpub.metrics.matching import merge
+from hubpub.metrics.modes import TRAINING_SECTIONS
 from hubpub.run import Logged, Reading, Row
 from hubpub.sources.claims import RunFiles
 from hubpub.sources.trackers import tensorboard
@@ -18,7 +19,7 @@ from hubpub.sources.trainers.verl.files import CONSOLE, FILE_LOG
 from hubpub.wording import some
 
 _VALIDATION_KEYS = ("val-", "val/")
-_TRAINING_KEYS = ("critic/", "actor/", "train/", "response_length/")
+_TRAINING_KEYS = (*TRAINING_SECTIONS, "train/", "response_length/")
 # Until 2025 the console gave three decimals.
 _CONSOLE_ROUNDING = 5.001e-4
 

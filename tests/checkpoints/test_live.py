@@ -3,7 +3,6 @@
 import os
 import shutil
 import time
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -55,28 +54,51 @@ def test_each_checkpoint_has_its_own_outcome(run, out):
     assert verify(out).ok
 
 
-def test_published_weights_are_not_opened_again_even_without_the_cache(run, out, monkeypatch):
+def test_published_weights_are_not_read_again_even_without_the_cache(run, out, monkeypatch):
     one_pass(run, out)
-    opened, real_open = [], Path.open
-    monkeypatch.setattr(
-        Path, "open", lambda path, *rest, **more: opened.append(path.suffix) or real_open(path, *rest, **more)
-    )
-    assert one_pass(run, out) == {4: "unchanged", 8: "unchanged"}
-    forget()
-    assert one_pass(run, out) == {4: "unchanged", 8: "unchanged"}
-    assert ".json" in opened and ".safetensors" not in opened
+    with monkeypatch.context() as patch:
+        patch.setattr("hubpub.models.incoming.inspect", None)
+        assert one_pass(run, out) == {4: "unchanged", 8: "unchanged"}
+        forget()
+        assert one_pass(run, out) == {4: "unchanged", 8: "unchanged"}
     assert one_pass(run, out, base_model="lab/base") == {4: "published", 8: "published"}
 
 
+def flip_one_bit_between_the_samples(folder):
+    path = folder / "model.safetensors"
+    before, content = path.stat(), bytearray(path.read_bytes())
+    content[len(content) // 32 * 17 // 4 * 4 - 2048] ^= 1
+    path.write_bytes(content)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def overwrite_and_copy_the_folder(folder):
+    shutil.copyfile(RUN_B / "checkpoint-16/model.safetensors", folder / "model.safetensors")
+    copy(folder.rename(folder.with_name(".old")), folder)
+
+
+def save_again(folder):
+    flip_last_bit(folder / "model.safetensors")
+    edit_json(folder / "trainer_state.json", total_flos=1.0)
+
+
 @pytest.mark.parametrize("with_cache", [True, False])
-def test_a_step_that_was_saved_again_is_noticed(run, out, with_cache):
+@pytest.mark.parametrize("change", [save_again, flip_one_bit_between_the_samples, overwrite_and_copy_the_folder])
+def test_other_weights_for_a_step_are_noticed_with_or_without_the_cache(run, out, change, with_cache):
     one_pass(run, out)
-    flip_last_bit(run / "checkpoint-8/model.safetensors")
+    change(run / "checkpoint-8")
     if not with_cache:
-        edit_json(run / "checkpoint-8/trainer_state.json", total_flos=1.0)
         forget()
     assert one_pass(run, out) == {4: "unchanged", 8: "failed"}
     assert one_pass(run, out, replace=True) == {4: "unchanged", 8: "published"}
+
+
+def test_touched_weights_are_read_once_and_then_known_by_the_cache(run, out, monkeypatch):
+    one_pass(run, out)
+    (run / "checkpoint-8/model.safetensors").chmod(0o640)
+    assert one_pass(run, out) == {4: "unchanged", 8: "unchanged"}
+    monkeypatch.setattr("hubpub.models.incoming.inspect", None)
+    assert one_pass(run, out) == {4: "unchanged", 8: "unchanged"}
 
 
 def test_a_save_in_progress_over_an_old_one_is_skipped(run, out):

@@ -1,0 +1,73 @@
+"""Every use of a part of `datasets` that it does not document, so that supporting another version touches one file.
+
+`doctor` must say what `datasets` will do with a repo, and only its own code gives that answer exactly.
+"""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from datasets import DatasetInfo, Features, StreamingDownloadManager
+from datasets.data_files import DataFilesDict, DataFilesList, EmptyDatasetError, get_data_patterns, resolve_pattern
+from datasets.features.features import generate_from_arrow_type, require_storage_cast
+from datasets.load import infer_module_for_data_files_list
+from datasets.naming import INVALID_WINDOWS_CHARACTERS_IN_PATH, _split_re
+from datasets.packaged_modules import _ALL_ALLOWED_EXTENSIONS
+from datasets.packaged_modules.csv.csv import Csv
+from datasets.packaged_modules.json.json import Json
+from datasets.table import cast_array_to_feature, table_cast
+from datasets.utils.json import get_json_field_paths_from_feature
+
+__all__ = [
+    "INVALID_WINDOWS_CHARACTERS_IN_PATH",
+    "EmptyDatasetError",
+    "cast_array_to_feature",
+    "generate_from_arrow_type",
+    "get_data_patterns",
+    "get_json_field_paths_from_feature",
+    "infer_module_for_data_files_list",
+    "require_storage_cast",
+    "table_cast",
+]
+
+
+def data_files_matching(pattern: str, folder: Path) -> list[str]:
+    return resolve_pattern(pattern, str(folder), _ALL_ALLOWED_EXTENSIONS)
+
+
+def is_split_name(name: str) -> bool:
+    return bool(re.match(_split_re, name))
+
+
+def features_to_yaml(features: Features) -> list[Any]:
+    return features._to_yaml_list()
+
+
+def features_from_yaml(entries: Any) -> Features:
+    return Features._from_yaml_list(entries)
+
+
+def info_to_yaml(info: DatasetInfo) -> dict[str, Any]:
+    return info._to_yaml_dict()
+
+
+def info_from_yaml(entry: dict[str, Any]) -> DatasetInfo:
+    return DatasetInfo._from_yaml_dict(entry)
+
+
+def loaded_tables(
+    file: Path, cache: Path, features: Features | None, options: dict[str, Any], *, is_csv: bool
+) -> Iterator[pa.Table]:
+    """What the CSV or JSON loader makes of one file, before the tables are cast to the features."""
+    loader = Csv if is_csv else Json
+    builder = loader(
+        cache_dir=str(cache),
+        data_files=DataFilesDict(train=DataFilesList([str(file)], [()])),
+        info=DatasetInfo(features=features),
+        **{key: value for key, value in options.items() if hasattr(loader.BUILDER_CONFIG_CLASS, key)},
+    )
+    (split,) = builder._split_generators(StreamingDownloadManager())
+    for _, table in builder._generate_tables(**split.gen_kwargs):
+        yield table
