@@ -1,4 +1,4 @@
-"""The dataset card: configs and features for `datasets`, and a block for the reader."""
+"""The dataset card: configs and features for `datasets`, and a generated section that describes the runs."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -39,7 +39,7 @@ def dataset_card(card: Card, index: Index, target: Target) -> bytes:
 
 
 def declared_schemas(index: Index) -> dict[str, Schema]:
-    """For each config that has files."""
+    """The schema of each config that has files."""
     schemas = {name: Schema(index.schemas[name]) for name in layout.TABLES if name in index.schemas}
     if any(layout.chain_metrics_path(chain_id) in index.files for chain_id in index.chains):
         schemas[layout.CHAIN_METRICS] = schemas[METRICS]
@@ -77,7 +77,7 @@ def _configs(card: Card, names: list[str]) -> list[dict[str, Any]]:
 
 
 def _additions(card: Card, key: str, name: str) -> dict[str, Any]:
-    """What the owner wrote into one of our entries, unless it would change or contradict the data."""
+    """The fields that the repo's owner added to one of hubpub's configs, keeping only descriptive ones (`license`)."""
     entry = next((entry for entry in _entries(card, key) if entry.get("config_name") == name), {})
     return {field: value for field, value in entry.items() if field in _DESCRIPTIVE_FIELDS}
 
@@ -88,7 +88,7 @@ def _owners(card: Card, key: str) -> list[dict[str, Any]]:
 
 def _entries(card: Card, key: str) -> list[dict[str, Any]]:
     value = card.metadata.get(key)
-    # `push_to_hub` writes the info of a lone config without a list, and without its name.
+    # For a single config, `push_to_hub` writes a mapping instead of a list, and omits `config_name`.
     entries = [{"config_name": "default", **value}] if isinstance(value, dict) else value
     return [entry for entry in entries if isinstance(entry, dict)] if isinstance(entries, list) else []
 

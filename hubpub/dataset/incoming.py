@@ -1,4 +1,4 @@
-"""Take one source into the planned repo: stage it once, check it against what is published, describe it."""
+"""An incoming run: stage its source once, check it against the published run, and build its `RunState`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
@@ -30,7 +30,7 @@ from hubpub.wording import count, some
 
 
 class Memory(msgspec.Struct, frozen=True):
-    """What a source came to when it was last pushed to a target."""
+    """The cached result of the last push of a source to a target."""
 
     run_id: str
     content_id: str
@@ -53,7 +53,7 @@ class IncomingRun:
         self.watch = Watch(self.source)
 
     def recall(self, runs: Mapping[str, RunRecord]) -> Memory | None:
-        """The memory of the last push, if neither the source nor the published run has changed since."""
+        """The cached result of the last push, or None if the source or the published run has changed since."""
         memory = cache.recall(self._key, self._stamp, Memory)
         is_current = memory and memory.run_id in runs and runs[memory.run_id].content_id == memory.content_id
         return memory if is_current else None
@@ -77,7 +77,7 @@ class IncomingRun:
         return staged
 
     def run_id_among(self, published: Mapping[str, RunRecord]) -> str:
-        """A run that is published under its former name keeps that name."""
+        """The run's id. A run that hubpub 0.1 published under a different name keeps that name."""
         if stated := self.options.run_id or self.staged.run.lineage.run_id:
             return stated
         name, history = self.source.name, self.staged.run.history
@@ -89,7 +89,7 @@ class IncomingRun:
         return next(former, name)
 
     def excuse_for(self, error: InputError) -> str | None:
-        """Why a later pass may not meet this error, if there is a reason to think so."""
+        """A reason to think that the error is temporary, such as a half-written file; otherwise None."""
         if isinstance(error, ShrunkRun) and self.watch.is_being_written():
             return "its log has fewer rows than are published, as if it is being written again; those rows stay"
         return None if isinstance(error, DifferentRun) else self.watch.excuse_for(error)
@@ -128,7 +128,7 @@ class IncomingRun:
             self.reading.note(
                 f"--source-model {given} is taken to be a local folder, so the card names it without a link."
             )
-        # A published name is not checked against this machine's folders, or it would change from one push to the next.
+        # The published name is not checked against local folders, or it could change from one push to the next.
         return model_name(given, near) or model_name(old.source_model) or model_name(self.staged.run.source_model, near)
 
     def _grown(self, before: RunState) -> Mapping[str, Table]:
@@ -152,7 +152,7 @@ class IncomingRun:
         if given.parent_run_id == declared.parent_run_id and declared.root_run_id != declared.run_id:
             names += [(declared.root_run_id, "root's id", "--parent")]
         for name, what, flag in names:
-            # A logged chain id that repeats the logged run id is replaced with it.
+            # A chain id that only repeats the logged run id is never used (the chain takes its root's id), so skip it.
             if name is not None and (flag != "--chain-id" or name != declared.run_id):
                 layout.check_name(name, what, flag)
                 if self.options.secrets != "allow" and secret_scan.holds_secret(name):

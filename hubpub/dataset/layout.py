@@ -1,4 +1,4 @@
-"""Where things are in a dataset repo."""
+"""The paths of the files in a dataset repo, and the rules for the ids in those paths."""
 
 import re
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ INDEX = DATASET_INDEX
 RUNS = "runs/"
 CHAIN_METRICS = "chain_metrics"
 TABLES = (GENERATIONS, METRICS)
-# In the card's order: the first that has files is the default.
+# Each config's file pattern, in the card's order. The first config that has files is the default.
 CONFIGS = {
     GENERATIONS: "runs/*/generations.parquet",
     METRICS: "runs/*/metrics.parquet",
@@ -53,7 +53,7 @@ def summarised_run(path: str) -> str | None:
 
 
 def check_name(name: str, what: str, flag: str) -> None:
-    """Run and chain ids become folder names, which `datasets` must find by a glob and open by a URL."""
+    """Refuse a run or chain id that is unsafe as a folder name: `datasets` finds folders by glob and opens URLs."""
     if name.startswith((".", "__")):
         fault = "starts with . or __, and the Hub's file patterns skip such folders"
     elif not name.isprintable() or re.search(r"[/\\*?\[\]]|::", name):

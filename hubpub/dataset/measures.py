@@ -1,4 +1,4 @@
-"""Figures about a run: its row counts, its steps and its rewards."""
+"""Measure a run: its row counts, its steps and its rewards."""
 
 import math
 from collections import Counter, defaultdict
@@ -51,7 +51,7 @@ def describe(table: Table, *, is_metrics: bool) -> TableRecord:
 
 
 def reward_columns(table: Table, chosen: str | None) -> pa.Table:
-    """The step, the mode and what the curves may use, as floats."""
+    """The step and mode columns, plus each column that the curves may use, converted to floats."""
     names = wanted_columns(table.kinds, chosen)
     return joined(_as_numbers(part.read([STEP, MODE, *names])) for part in table.parts)
 
@@ -93,7 +93,7 @@ def means_table(columns: Mapping[str, list[Any]]) -> pa.Table:
 
 
 def thinned(means: pa.Table) -> dict[str, list[Any]]:
-    """Few enough points of each mode to store in a summary, which has no room for infinities."""
+    """Sample at most `MOST_STORED_MEANS` rows per mode for the summary. NaN and infinities become null."""
     modes = np.array(means[MODE].to_pylist(), object)
     by_mode = (np.flatnonzero(modes == mode) for mode in set(modes))
     picks = {int(rows[at]) for rows in by_mode for at in np.linspace(0, len(rows) - 1, MOST_STORED_MEANS).astype(int)}
@@ -127,7 +127,7 @@ def _as_numbers(rows: pa.Table) -> pa.Table:
         if name in (STEP, MODE):
             columns[name] = column
         elif pa.types.is_string(column.type):
-            # One "n/a" turns a reward column into text; its numbers still make a curve.
+            # A single "n/a" makes a whole reward column text, so parse the cells that are numbers.
             is_number = pc.match_substring_regex(column, _NUMBER)
             columns[name] = pc.if_else(is_number, column, pa.scalar(None, pa.string())).cast(pa.float64())
         elif pa.types.is_integer(column.type) or pa.types.is_floating(column.type):

@@ -45,7 +45,7 @@ class RunOptions:
         return "redact" if self.redact_secrets else "allow" if self.allow_secrets else "refuse"
 
     def lineage_over(self, earlier: Lineage) -> Lineage:
-        """What was said before still holds, unless it is said again."""
+        """`earlier`, overridden by --parent and --chain-id where those flags were given."""
         if self.parent is not None:
             with_step = re.fullmatch(r"(.+)@([0-9]{1,18})", self.parent)
             if not with_step and re.search(r"@(-?[\d.]*|(checkpoint|step|global_step)\S*)$", self.parent):

@@ -1,4 +1,4 @@
-"""Plan one commit for any number of runs."""
+"""Plan one commit to a dataset repo, for any number of runs."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -29,28 +29,28 @@ EMPTY, SKIPPED, FAILED = "empty", "skipped", "failed"
 
 @dataclass
 class Outcome:
-    """What became of one source."""
+    """The result of pushing one source."""
 
     incoming: IncomingRun
     status: str
     run_id: str | None = None
     record: RunRecord | None = None
-    # Why it failed, or why it was skipped.
+    # `error` says why the source failed, and `reason` why it was skipped.
     error: InputError | None = None
     reason: str | None = None
     notes: list[str] = field(default_factory=list)
     was_read: bool = True
-    # It overwrites the published run instead of adding to it.
+    # True if the source overwrites the published run instead of adding to it.
     replaces: bool = False
 
 
 @dataclass
 class RunsDecision:
-    """What becomes of each source, given one state of the repo."""
+    """The outcome of each source, decided against one snapshot of the repo."""
 
     snapshot: Snapshot
     index: Index
-    # Files in our layout that are not as hubpub wrote them.
+    # Files in hubpub's layout that someone else added or changed.
     foreign: list[str]
     # Every run that the repo will hold.
     runs: dict[str, RunState]
@@ -61,14 +61,14 @@ class RunsDecision:
         return any(path.startswith(layout.run_prefix(run_id)) for path in self.foreign)
 
     def remember(self) -> None:
-        """Call once the plan has landed, so that the next push need not read unchanged sources."""
+        """Cache the outcomes, so that the next push can skip unchanged sources. Call only after the commit landed."""
         for outcome in self.outcomes:
             if outcome.record and outcome.was_read:
                 outcome.incoming.remember(outcome.record)
 
 
 class RunsPlanner:
-    """A `Planner`. With `live`, a run that its trainer is in the middle of writing is skipped, and does not fail."""
+    """The `Planner` for dataset repos. With `live`, a run that is still being written is skipped instead of failing."""
 
     def __init__(
         self, items: Sequence[tuple[Source, RunOptions]], target: Target, scratch: Scratch, *, live: bool = False
@@ -147,7 +147,7 @@ def _take(incoming: IncomingRun, when: Replace, decision: RunsDecision) -> Outco
 
 
 def _published_runs(index: Index, snapshot: Snapshot) -> dict[str, RunState]:
-    """Every run that still has a table, without the tables that the owner deleted."""
+    """The published runs, minus tables that the repo's owner deleted. A run with no table left is dropped."""
     runs = {}
     for run_id, record in index.runs.items():
         tables = {name: t for name, t in record.tables.items() if layout.table_path(run_id, name) in snapshot.files}
@@ -210,7 +210,7 @@ def _remarks(record: RunRecord, runs: dict[str, RunState], asked_chain_id: str |
 
 
 def _hidden_data(snapshot: Snapshot, index: Index) -> list[str]:
-    """Once a card declares configs, `datasets` stops looking for other data files."""
+    """Warn, on the first push, about other data files: once a card declares configs, `datasets` ignores them."""
     others = [path for path in snapshot.files if path.endswith((".parquet", ".jsonl", ".csv"))]
     if index.runs or not (others := [path for path in others if not path.startswith(("runs/", "chains/"))]):
         return []

@@ -48,7 +48,7 @@ class Reward(Struct, frozen=True):
 
 
 class RunRecord(Struct, frozen=True, omit_defaults=True):
-    """All that planning needs of a run that is not being pushed."""
+    """A run's record in the index: enough to plan around the run without fetching its files."""
 
     run_id: str
     format: str
@@ -59,7 +59,7 @@ class RunRecord(Struct, frozen=True, omit_defaults=True):
     declared: Lineage = Lineage()
     inferred: Lineage = Lineage()
     family: str | None = None
-    # Metrics rows that were left out as inherited: all through a step, and so many of the next.
+    # The metrics rows left out as inherited. (100, 2) means every row through step 100, and the first 2 of step 101.
     inherited: tuple[int, int] | None = None
     step_column: str | None = None
     reward_column: str | None = None
@@ -80,12 +80,12 @@ class RunRecord(Struct, frozen=True, omit_defaults=True):
 
     @property
     def content_id(self) -> str:
-        """Changes with what was pushed for this run, and not with the runs around it."""
+        """A digest of this record without `place`, which can change when other runs are pushed."""
         return digest(msgspec.structs.replace(self, place=None))
 
 
 class Details(Struct, frozen=True):
-    """The rest of a summary, which is fetched only when its run or its chain changes."""
+    """The part of a run's summary that is not in the index. Fetched only when the run or its chain changes."""
 
     reward_state: dict[str, Any] | None = None
     derived_columns: dict[str, str] = {}
@@ -102,7 +102,7 @@ class Details(Struct, frozen=True):
 class FileRecord(Struct, frozen=True, omit_defaults=True):
     bytes: int
     sha256: str
-    # Of a summary: the only hash that the Hub lists for a small text file.
+    # Set for summaries only: the Hub lists no other hash for a small text file.
     git_blob_id: str | None = None
 
     @classmethod
@@ -116,7 +116,7 @@ class Index(Struct, frozen=True):
     format_version: int = FORMAT_VERSION
     # For each table, the kind of each column, in order.
     schemas: dict[str, dict[str, str]] = {}
-    # For each chain, a digest of all that its files are made from.
+    # For each chain, a digest of the inputs to its files, to tell when they are out of date.
     chains: dict[str, str] = {}
     files: dict[str, FileRecord] = {}
     runs: dict[str, RunRecord] = {}
@@ -127,7 +127,7 @@ def digest(value: object) -> str:
 
 
 def encode_index(index: Index) -> bytes:
-    """One entry a line, so that a commit's diff shows which runs it touched."""
+    """The index as JSON with one entry per line, so that a commit's diff shows which runs it touched."""
     sections = []
     for name in ("schemas", "chains", "files", "runs"):
         entries = sorted(getattr(index, name).items())
@@ -154,7 +154,7 @@ def encode_summary(record: RunRecord, details: Details) -> bytes:
 
 
 def decode(content: bytes, kind: type[T], path: str, key: str | None = None) -> T | None:
-    """A file of ours, or its `key`. None if hubpub did not write it so; an error if a later hubpub did."""
+    """Parse an index or a summary, or just its `key`. Returns None if malformed; raises if the format is newer."""
     try:
         document = json.loads(content)
         version = document["format_version"]

@@ -1,4 +1,4 @@
-"""A dataset repo at one commit, as planning sees it. Only the index is read until more is needed."""
+"""The state of a dataset repo and its runs at one commit. Files other than the index are read on demand."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ _QUICK_TO_HASH_BYTES = 2**18
 
 @dataclass
 class RunState:
-    """A run in the repo that is being planned: as published, until its fields are replaced."""
+    """A run during planning. It starts as the published run, and planning replaces the fields that change."""
 
     record: RunRecord
     snapshot: Snapshot
@@ -50,12 +50,12 @@ class RunState:
 
 
 def load_index(snapshot: Snapshot) -> Index:
-    """The index, brought in line with the files: the owner may have deleted some, the index among them."""
+    """The index, corrected to match the repo's files, since the owner may have deleted any of them or the index."""
     index = read_index(snapshot) or Index()
     present = {run_id for path in snapshot.files if (run_id := layout.summarised_run(path))}
     runs = {run_id: record for run_id, record in index.runs.items() if run_id in present}
     files = {path: record for path, record in index.files.items() if path in snapshot.files}
-    # A summary that the index does not vouch for may be a later version's, which reading it refuses.
+    # Read every summary that does not match the index. If a newer hubpub wrote it, reading raises an error.
     unknown = sorted(run_id for run_id in present if not is_intact(snapshot, layout.summary_path(run_id), files))
     recovered = {run_id: record for run_id, record in _read_records(snapshot, unknown).items() if run_id not in runs}
     for run_id, record in recovered.items():
@@ -63,7 +63,7 @@ def load_index(snapshot: Snapshot) -> Index:
         chain_id = record.placed.chain_id
         for path in snapshot.files.keys() & {*paths, layout.chain_metrics_path(chain_id), layout.curves_path(chain_id)}:
             files[path] = FileRecord(snapshot.files[path].size, snapshot.sha256(path))
-    # Nothing is known of the schema that recovered files have, so all are written again.
+    # The schema of recovered files is unknown. Clearing `schemas` makes the plan rewrite every table.
     return replace(index, runs=runs | recovered, files=files, schemas={} if recovered else index.schemas)
 
 
@@ -72,7 +72,7 @@ def read_index(snapshot: Snapshot) -> Index | None:
 
 
 def foreign_files(snapshot: Snapshot, index: Index) -> list[str]:
-    """Files that our configs would load, or that we would overwrite, and that are not as we wrote them."""
+    """Data files and summaries in hubpub's layout that someone else added or changed."""
     tables = {layout.table_path(run_id, name) for run_id, record in index.runs.items() for name in record.tables}
     return [
         path
@@ -87,7 +87,7 @@ def foreign_files(snapshot: Snapshot, index: Index) -> list[str]:
 
 
 def is_intact(snapshot: Snapshot, path: str, files: Mapping[str, FileRecord]) -> bool:
-    """As far as can be told without a download, or reading a large file."""
+    """Whether the file matches its record, as far as can be told without downloading or hashing a large file."""
     info, written = snapshot.files.get(path), files.get(path)
     if not info or not written or info.size != written.bytes:
         return False

@@ -1,4 +1,4 @@
-"""`verify` for a dataset repo: its files are the ones that were pushed, and agree with the card."""
+"""`verify` for a dataset repo: check that its files are the ones that were pushed, and agree with the card."""
 
 from collections.abc import Iterator
 
@@ -41,7 +41,7 @@ def _file_problems(snapshot: Snapshot, index: Index, deep: bool) -> Iterator[Pro
             yield Problem(path, "missing", "it was pushed, and is gone")
         elif not _matches(snapshot, path, written, deep):
             if layout.summarised_run(path):
-                # Refuses a summary that a later version wrote, which is no fault of the repo.
+                # Raises if a newer hubpub wrote the summary, so that the file is not reported as altered.
                 records.decode(snapshot.read(path), records.Details, path)
             yield Problem(path, "altered", "its SHA-256 is not the one that was pushed")
     for path in sorted(snapshot.files.keys() - index.files.keys()):
@@ -69,7 +69,7 @@ def _card_problems(snapshot: Snapshot, index: Index) -> Iterator[Problem]:
 
 
 def _table_problems(snapshot: Snapshot, index: Index, faulty: set[str]) -> Iterator[Problem]:
-    """The footers, in case it is the index that was edited."""
+    """Check each Parquet footer against the index's schemas and row counts, in case the index was edited."""
     expected: dict[str, tuple[Schema, int | None]] = {}
     for name, schema in declared_schemas(index).items():
         if name == layout.CHAIN_METRICS:

@@ -1,4 +1,4 @@
-"""The files that must change for the repo to hold a given set of runs."""
+"""Work out which files to write and delete so that the repo holds a given set of runs."""
 
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
@@ -25,9 +25,9 @@ from hubpub.wording import count, some
 
 @dataclass
 class Writes:
-    """`entries` are all the runs, placed and settled; `before` is the index that they are compared with."""
+    """The files for one commit. `states` holds every run, already settled and placed; `before` is the old index."""
 
-    entries: Mapping[str, RunState]
+    states: Mapping[str, RunState]
     before: Index
     snapshot: Snapshot
     scratch: Scratch
@@ -35,7 +35,7 @@ class Writes:
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self._runs = {run_id: entry.record for run_id, entry in sorted(self.entries.items())}
+        self._runs = {run_id: state.record for run_id, state in sorted(self.states.items())}
         self._paths: set[str] = set()
         self._drawings: dict[str, Callable[[], bytes]] = {}
         self._schemas = {
@@ -54,8 +54,8 @@ class Writes:
         lines = placement.main_lines(self._runs)
         signatures = {chain_id: self._plan_chain(chain_id, line) for chain_id, line in lines.items()}
         with forking.started(list(self._drawings.values())) as pictures:
-            for entry in self.entries.values():
-                self._plan_run(entry)
+            for state in self.states.values():
+                self._plan_run(state)
             self.writes |= zip(self._drawings, map(Blob.of_bytes, pictures()), strict=True)
 
         written = {path: FileRecord.of(path, blob) for path, blob in self.writes.items()}
@@ -64,23 +64,23 @@ class Writes:
         index = Index(schemas=schemas, chains=signatures, files=files, runs=self._runs)
         self.writes[layout.INDEX] = Blob.of_bytes(records.encode_index(index))
         self.writes[card.PATH] = Blob.of_bytes(dataset_card(card.Card.read(self.snapshot), index, target))
-        # A stray file that a config's pattern matches would be loaded with the rest.
+        # Delete stray files that match a config's pattern too, or `datasets` would load them with the real data.
         ours = {*self.before.files, *filter(layout.is_data_file, self.snapshot.files)}
         return frozenset(ours - self._paths)
 
-    def _plan_run(self, entry: RunState) -> None:
-        record, old = entry.record, self.before.runs.get(entry.record.run_id)
+    def _plan_run(self, state: RunState) -> None:
+        record, old = state.record, self.before.runs.get(state.record.run_id)
         has_moved = not old or _lineage_columns(old) != _lineage_columns(record)
         for name in record.tables:
             path = layout.table_path(record.run_id, name)
-            if self._keep_or_write(path, has_moved or name in entry.changed or name in self._reshaped):
-                sections = [(entry.table(name), _lineage_columns(record))]
+            if self._keep_or_write(path, has_moved or name in state.changed or name in self._reshaped):
+                sections = [(state.table(name), _lineage_columns(record))]
                 with progress.task(f"Writing {path}") if name != METRICS else nullcontext():
                     self.writes[path], escapes = assemble(sections, self._schemas[name], self.scratch.path(".parquet"))
                 self._report(path, escapes)
         path = layout.summary_path(record.run_id)
         if self._keep_or_write(path, record != old):
-            self.writes[path] = Blob.of_bytes(records.encode_summary(record, entry.details))
+            self.writes[path] = Blob.of_bytes(records.encode_summary(record, state.details))
 
     def _plan_chain(self, chain_id: str, line: list[str]) -> str:
         signature = main_line.signature([self._runs[run_id] for run_id in line])
@@ -89,13 +89,11 @@ class Writes:
         has_metrics = any(METRICS in self._runs[run_id].tables for run_id in line)
         needs_table = has_metrics and self._keep_or_write(table_path, is_stale or METRICS in self._reshaped)
         needs_curves = self._keep_or_write(curves_path, is_stale)
-        stretches = (
-            main_line.stretches([self.entries[run_id] for run_id in line]) if needs_table or needs_curves else []
-        )
+        stretches = main_line.stretches([self.states[run_id] for run_id in line]) if needs_table or needs_curves else []
         if is_stale:
             self.notes += (remark for stretch in stretches for remark in stretch.remarks())
         if needs_table and any(stretch.kept.any() for stretch in stretches):
-            sections = [(stretch.rows(self.scratch), _lineage_columns(stretch.entry.record)) for stretch in stretches]
+            sections = [(stretch.rows(self.scratch), _lineage_columns(stretch.state.record)) for stretch in stretches]
             self.writes[table_path], _ = assemble(sections, self._schemas[METRICS], self.scratch.path(".parquet"))
         elif needs_table:
             self._paths.remove(table_path)
@@ -104,7 +102,7 @@ class Writes:
         return signature
 
     def _keep_or_write(self, path: str, is_stale: bool) -> bool:
-        """Count the file as part of the repo, and tell whether it must be written."""
+        """Record that the file belongs in the repo, and return whether it must be written."""
         self._paths.add(path)
         return is_stale or not is_intact(self.snapshot, path, self.before.files)
 

@@ -24,7 +24,7 @@ class Series:
 
     column: str
     steps: NDArray[np.int64]
-    values: NDArray[np.float64]  # NaN and the infinities are gaps.
+    values: NDArray[np.float64]  # NaN and infinities are drawn as gaps.
     label: str = TRAIN
 
 
@@ -58,7 +58,7 @@ class _Metric:
 def wanted_columns(names: Iterable[str], chosen: str | None = None) -> list[str]:
     """The metric columns that `find_curves` can use, besides `global_step` and `mode`."""
     listed = list(names)
-    # The usual total is wanted too, for the runs in which the chosen column is empty.
+    # Keep the default reward column too, for runs in which the chosen column is empty.
     return list(assign_roles(listed) | assign_roles(listed, chosen))
 
 
@@ -89,7 +89,7 @@ def find_curves(table: pa.Table, chosen: str | None = None) -> Curves:
 
 
 def _numbers(column: pa.ChunkedArray, arrow_type: pa.DataType) -> tuple[NDArray[Any], Mask]:
-    """A column's values and which are not null. This reads the buffers, because `to_numpy` imports pandas."""
+    """A column's values and a mask of the non-null ones. Reads the buffers, because `to_numpy` imports pandas."""
     array = pa.concat_arrays((column if column.type == arrow_type else column.cast(arrow_type, safe=False)).chunks)
     validity, data = array.buffers()
     rows = slice(array.offset, array.offset + len(array))
@@ -100,7 +100,7 @@ def _numbers(column: pa.ChunkedArray, arrow_type: pa.DataType) -> tuple[NDArray[
 
 
 def _rows_by_mode(table: pa.Table) -> dict[str, Mask]:
-    """The rows of `train`, of `unknown`, and of each mode that gets a curve of its own."""
+    """A row mask for `train`, for `unknown`, and for each mode that gets a curve of its own."""
     logged = table["mode"].to_pylist() if "mode" in table.column_names else [None] * len(table)
     codes = {mode: code for code, mode in enumerate(dict.fromkeys(logged))}
     row_codes = np.array([codes[mode] for mode in logged], np.int64)
@@ -137,7 +137,7 @@ def _parts(column: _Metric, siblings: list[_Metric], modes: dict[str, Mask]) -> 
     if split == TRAIN:
         yield TRAIN, column.logged
     elif split == "eval":
-        # The Trainer writes `eval_` whatever the set, so a row's own `val` or `test` says more.
+        # The Trainer uses the prefix `eval_` for every set, so prefer the row's own mode, such as `val` or `test`.
         named = {mode: rows for mode, rows in modes.items() if mode != "eval" and _EVAL_MODE.search(mode)}
         yield "eval", column.logged & ~np.any(list(named.values()), axis=0)
         yield from ((mode, column.logged & rows) for mode, rows in named.items())
@@ -150,7 +150,7 @@ def _parts(column: _Metric, siblings: list[_Metric], modes: dict[str, Mask]) -> 
 
 
 def _beside_its_eval(column: _Metric, siblings: list[_Metric]) -> Mask:
-    """Rows in which `reward` is the training value whatever their mode, since they hold another as `eval_reward`."""
+    """Rows with both `reward` and a different `eval_reward`. There `reward` is from training, whatever the mode."""
     rows = np.zeros(len(column.logged), bool)
     for other in siblings:
         if other.role.split not in (None, TRAIN) and other.name.endswith(column.name):
@@ -159,7 +159,7 @@ def _beside_its_eval(column: _Metric, siblings: list[_Metric]) -> Mask:
 
 
 def _extended(series: Series, alias: Series) -> Series:
-    """Add what an alias holds before and after a series, as when a resumed run renames a key."""
+    """Extend a series with an alias's values from before and after it, as when a resumed run renames a key."""
     before, after = alias.steps < series.steps[0], alias.steps > series.steps[-1]
     return replace(
         series,

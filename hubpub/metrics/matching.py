@@ -1,7 +1,7 @@
-"""Tell when two metrics rows are the same row, and join them.
+"""Match metrics rows that are copies of the same row, and join them.
 
-The same row reaches us twice in two ways: from two loggers of one run (`merge`), and from the published table and a
-new reading of the logs (`paired`, `interleaved`). One of the two may have more keys, or only float32's digits.
+A row can arrive twice: from two loggers of one run (`merge`), or from the published table and a new reading of the logs
+(`paired`, `interleaved`). One copy may have more keys than the other, or only float32 precision.
 """
 
 import math
@@ -18,7 +18,7 @@ _BOOKKEEPING = frozenset({STEP, "epoch", MODE, TIMESTAMP})
 
 
 def paired(old: list[Row], new: list[Row]) -> dict[int, int]:
-    """For published rows, the new row that is the same one, perhaps fuller or more precise."""
+    """Map the index of each published row to the index of its copy in `new`, if it has one."""
     free = defaultdict(list)
     for index, row in enumerate(new):
         free[repr(row.get(STEP))].append(index)
@@ -37,7 +37,7 @@ def _is_same_row(old: Row, new: Row) -> bool:
 
 
 def interleaved(old: list[Row], new: list[Row], pairs: dict[int, int]) -> list[Row]:
-    """The new rows, and each published row that the source no longer has, after the row that it followed."""
+    """The new rows, plus each published row that the source has lost, inserted after the row that it followed."""
     rows = [[row] for row in [{}, *new]]
     position = 0
     for index, row in enumerate(old):
@@ -50,7 +50,7 @@ def interleaved(old: list[Row], new: list[Row], pairs: dict[int, int]) -> list[R
 
 
 def _fuller(old: Row, new: Row) -> Row:
-    """Both rows' fields. A value that the source now has only as a float32 keeps its published digits."""
+    """Join two copies of a row. If the new value is just the old one rounded to float32, the old value is kept."""
     precise = {
         name: value
         for name, value in old.items()
@@ -60,9 +60,10 @@ def _fuller(old: Row, new: Row) -> Row:
 
 
 def merge(exact: Sequence[Logged], rough: Sequence[Logged], tolerance: float = 0.0) -> list[Logged]:
-    """All rows in the order logged. Where both have a row, the values of `exact` win.
+    """Merge two loggers' rows, in logged order. Where both have a row, the values of `exact` win.
 
-    Either may lack rows: a state file has none of an abandoned attempt, and events none from before a resume.
+    Either logger may lack rows: `trainer_state.json` omits abandoned attempts, and TensorBoard events omit the steps
+    before a resume.
     """
     merged: list[Logged] = []
     next_exact = next_rough = 0
@@ -75,7 +76,7 @@ def merge(exact: Sequence[Logged], rough: Sequence[Logged], tolerance: float = 0
 
 
 def _pairs(exact: Sequence[Logged], rough: Sequence[Logged], tolerance: float) -> list[tuple[int, int]]:
-    """Matched from the end, so that of two equal attempts the one that counts gets the exact values."""
+    """Index pairs of matching rows. Matched from the end, so the last of two equal attempts gets the exact values."""
     at_step: defaultdict[int, list[int]] = defaultdict(list)
     for index, logged in enumerate(rough):
         at_step[logged.row["global_step"]].append(index)
@@ -92,7 +93,10 @@ def _pairs(exact: Sequence[Logged], rough: Sequence[Logged], tolerance: float) -
 
 
 def _agree(exact: Row, rough: Row, tolerance: float) -> bool:
-    """Different rows of one step share a counter or two, so most keys of the shorter row must be shared."""
+    """Whether two rows match: most keys of the shorter row are shared, and their values agree.
+
+    One shared key is not enough, because different rows of a step often share a counter or two.
+    """
     fewer, more = sorted((exact.keys() - _BOOKKEEPING, rough.keys() - _BOOKKEEPING), key=len)
     shared = [(exact[key], rough[key]) for key in fewer & more]
     is_alike = 2 * len(shared) > len(fewer)
@@ -104,7 +108,7 @@ def _filled(exact: Row, rough: Row) -> Row:
 
 
 def _unpaired(exact: Sequence[Logged], rough: Sequence[Logged]) -> list[Logged]:
-    """Rows that only `rough` has are an attempt that came after the earlier steps of `exact`, and before the rest."""
+    """Order the unmatched rows. The `rough` rows are one attempt, inserted where `exact` reaches their first step."""
     if not rough or not exact:
         return [*exact, *rough]
     first = rough[0].row
@@ -114,13 +118,13 @@ def _unpaired(exact: Sequence[Logged], rough: Sequence[Logged]) -> list[Logged]:
 
 
 def _is_close(one: Any, other: Any, tolerance: float = 0.0) -> bool:
-    """Equal, or two numbers that differ only as float32 would make them, or by at most `tolerance`."""
+    """Whether two values are equal, or are numbers that differ only by float32 rounding or at most `tolerance`."""
     if one == other or not isinstance(one, int | float) or not isinstance(other, int | float):
-        # As text, NaN inside a list equals NaN.
+        # Compare the text too, so that lists containing NaN can be equal.
         return one == other or repr(one) == repr(other)
     if one != one or other != other:
         return one != one and other != other
-    # Beyond its range, float32 has only the infinities.
+    # float32 turns a value beyond its range into infinity.
     one, other = (
         value if abs(value) < _FLOAT32_MAX else math.inf if value > 0 else -math.inf for value in (one, other)
     )

@@ -4,9 +4,9 @@ import re
 
 from hubpub.run import EVAL, TRAIN, Row
 
-# A row with one of these is a training step, and not a header, a closing row or another process's remark.
+# A row with one of these keys is a training step, not a header, a final summary or another process's output.
 STEP_MARKERS = ("loss", "reward", "critic/score/mean", "train/loss", "train/reward")
-# Sections that only training logs. verl puts validation scores in the row of their training step.
+# Key prefixes of training metrics. The row's mode is not enough: verl logs validation in the training step's row.
 TRAINING_SECTIONS = ("critic/", "actor/")
 
 _TRAINING_KEYS = (*STEP_MARKERS, "grad_norm", "train_loss")
@@ -14,17 +14,17 @@ _EVAL_KEY = re.compile(r"(eval|val|validation|test)[_/-]")
 
 
 def is_training(mode: str) -> bool:
-    """Logs also say `Train` and `training`."""
+    """Whether the mode means training, including spellings such as `Train` and `training`."""
     return mode.lower().startswith(TRAIN) and EVAL not in mode.lower()
 
 
 def has_loss_or_reward(row: Row) -> bool:
-    """What marks a training step in the Trainer's log."""
+    """Whether a row of the Trainer's log is a training step."""
     return "loss" in row or "reward" in row
 
 
 def mode_by_keys(row: Row) -> str:
-    """The mode of a row that logs none."""
+    """Guess the mode of a row that has no `mode` field."""
     if any(type(label := row.get(key)) is str and _EVAL_KEY.match(f"{label.lower()}/") for key in ("split", "phase")):
         return EVAL
     if any(row.get(key) is not None for key in _TRAINING_KEYS):

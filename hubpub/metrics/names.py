@@ -15,10 +15,10 @@ CurveKind = Literal["total", "term", "loss"]
 class MetricRole:
     kind: CurveKind
     name: str
-    split: str | None  # None leaves it to each row's mode.
-    rank: int = 0  # Of several columns for one curve, the lowest is drawn.
+    split: str | None  # None means that each row's mode decides.
+    rank: int = 0  # If several columns fit one curve, the lowest rank is drawn.
     source: str = ""  # The evaluation set, where the trainer names one.
-    stand_in: bool = False  # A related quantity, which must not be joined to the proper one.
+    stand_in: bool = False  # Only a related quantity, so it never extends another column's curve.
 
 
 # A W&B chart export puts "<run name> - " before each key.
@@ -47,7 +47,7 @@ _TERMS = (
     r"rewards?[/_.](.+?)(?:[/_.]mean)?",
     r"([^/]+_reward)(?:[/_]mean)?",
 )
-# A score over all sets comes first, since the first curve is the one that summaries quote.
+# The score over all sets comes first, since summaries quote the first curve.
 _EVAL_SETS = (
     r"val-core/(.*(?<![^/])(?:all|total|overall))/(?:acc|reward)/mean@\d+",
     r"val-core/(.+)/(?:acc|reward)/mean@\d+",
@@ -57,7 +57,8 @@ _EVAL_SETS = (
     r"eval/(.+)/(?:avg_score|avg@\d+|reward/mean|reward)",
     r"(?:eval/)?eval_(.+)_pass1",
 )
-# NeMo-RL and slime name their evaluation scores so plainly that only the training key beside them tells what they are.
+# NeMo-RL and slime give evaluation scores generic names, so each pattern applies only if that trainer's training key is
+# present too.
 _EVAL_SETS_BESIDE = {
     "train/reward": r"validation/(accuracy)",
     "rollout/raw_reward": r"eval/(?!step$|loss$|.*-(?:truncated_ratio|pass@\d+)$)([^/]+)",
@@ -85,7 +86,7 @@ def assign_roles(names: Iterable[str], chosen: str | None = None) -> dict[str, M
 
 
 def _named_set_roles(names: list[str]) -> dict[str, MetricRole]:
-    """Given several evaluation sets, the Trainer writes `eval_<set>_loss`, `eval_<set>_reward` and so on."""
+    """Roles for `eval_<set>_loss`, `eval_<set>_reward` and so on, which the Trainer logs if given several eval sets."""
     sets = [match[1] for name in names if (match := re.fullmatch(r"eval[/_]([^/]+)_loss", name))]
     roles = {}
     for source in sorted(sets, key=len):
@@ -99,7 +100,7 @@ def _named_set_roles(names: list[str]) -> dict[str, MetricRole]:
 
 
 def _chosen_roles(names: list[str], chosen: str) -> dict[str, MetricRole]:
-    """The chosen column, and the same key in the other splits."""
+    """Give the total reward's role to the chosen column, and to the same key in the other splits."""
     chosen_split, chosen_key = _split_and_key(chosen)
     roles = {}
     for name in names:
@@ -113,7 +114,7 @@ def _split_and_key(name: str) -> tuple[str | None, str]:
     prefix, key = "", _RUN_NAME.sub("", name)
     if match := _SPLIT.match(key):
         prefix, key = match[1].lower(), key[match.end() :]
-    # verl logs training and validation in one row, whose mode therefore says nothing.
+    # verl logs training and validation in the same row, so the key must decide the split, not the row's mode.
     if prefix.startswith(TRAIN) or key.startswith(TRAINING_SECTIONS):
         return TRAIN, key
     if key.startswith("val-"):
@@ -126,7 +127,7 @@ def _role(name: str, eval_sets: tuple[str, ...]) -> MetricRole | None:
     if found := _first_match(_TOTALS, key):
         return MetricRole("total", "reward", split, found[0])
     if found := _first_match(_LOSSES, key):
-        # The Trainer's `train_loss` is one average over the whole run.
+        # Rank `train_loss` last: the Trainer logs it once, as the average over the whole run.
         return MetricRole("loss", "loss", split, found[0] + (name == "train_loss"), stand_in=True)
     if found := _first_match(_TERMS, key):
         rank, term = found[0], found[1][1]

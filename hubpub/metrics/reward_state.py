@@ -9,12 +9,12 @@ _SUMS = {"count", "sum", "sumsq"}
 
 
 def digest(state: dict[str, Any]) -> dict[str, Any]:
-    """`generations` and `batches` (total and by mode), `reward`, every other counter, and every statistic.
+    """Summarise the state: generation and batch counts (total and by mode), the reward, counters and statistics.
 
     Accumulators are cleared at each switch between train and eval, so a count of 0 is `NO_DATA`, not a reward of 0.
     """
     if state.keys() == {"generations", "batches", "reward", "counters", "statistics"}:
-        # A digest already, which is all that is left when a run is adopted again from the repo's own files.
+        # Already a digest, as when `doctor` adopts a run from its published summary.
         return state
     manager = state["manager"] if isinstance(state.get("manager"), dict) else state
     leaves = dict(_leaves(state, ""))

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-# The best first: W&B's `_step` counts log calls, which are steps only if nothing else says so.
+# In order of preference. W&B's `_step` counts log calls, not training steps, so it follows the usual names.
 _NAMES = ("global_step", "step", "train/global_step", "Step", "_step", "training/global_step", "trainer/global_step")
 LISTED = "global_step, step, train/global_step, Step or _step"
 

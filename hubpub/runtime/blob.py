@@ -9,7 +9,7 @@ from typing import Self
 
 @dataclass(frozen=True)
 class Blob:
-    """The content of one file, with the hash that it must have when it arrives."""
+    """The content of one file, with the size and hash that it must have in the target."""
 
     content: bytes | Path
     size: int
@@ -28,7 +28,7 @@ class Blob:
 
 
 def git_blob_id(size: int, chunks: Iterable[bytes], algorithm: str = "sha1") -> str:
-    """The only hash that the Hub lists for a small file."""
+    """Git's object id for the content, which is the only hash that the Hub lists for a small file."""
     digest = hashlib.new(algorithm, b"blob %d\0" % size, usedforsecurity=False)
     for chunk in chunks:
         digest.update(chunk)

@@ -1,4 +1,4 @@
-"""A local memory of work done on unchanged files. It only saves time: any entry may be missing or deleted."""
+"""A local cache of work done on unchanged files. It only saves time: any entry may be missing or deleted."""
 
 import hashlib
 import os
@@ -35,7 +35,7 @@ def recall(key: str, current_stamp: str, kind: type[T]) -> T | None:
 
 
 def remember(key: str, current_stamp: str, value: object) -> None:
-    """Keep one value a key, so that a growing source does not grow the cache. A torn entry reads as missing."""
+    """Overwrite the key's value, so a growing source does not grow the cache. A half-written entry reads as missing."""
     with suppress(OSError, RuntimeError, UnicodeError):
         entry = _entry(key)
         entry.parent.mkdir(parents=True, exist_ok=True)

@@ -1,6 +1,7 @@
-"""Work that holds the GIL, such as drawing, done in child processes while the parent goes on.
+"""Run work that holds the GIL, such as drawing, in forked children while the parent continues.
 
-Forking is safe only in a process whose threads we know, so the program allows it, and a library call never forks.
+Forking is safe only when we know all of the process's threads, so only the CLI calls `allow`. A library call never
+forks.
 """
 
 import os
@@ -22,13 +23,16 @@ def allow() -> None:
     global _is_allowed
     _is_allowed = sys.platform == "linux"
     if _is_allowed:
-        # A launcher may have left this ignored, and then no child can be waited for.
+        # SIGCHLD may be inherited as ignored, which would make `waitpid` fail.
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
 
 
 @contextmanager
 def started(jobs: Sequence[Callable[[], T]]) -> Iterator[Callable[[], list[T]]]:
-    """Start the jobs, and yield a function that waits for their results. What no child did, that function does."""
+    """Start the jobs in child processes, and yield a function that waits for their results.
+
+    If forking is off or a child fails, the yielded function runs the missing jobs in this process.
+    """
     children = min(len(jobs), allowed_cores(), _MOST_CHILDREN) if _is_allowed and allowed_cores() > 1 else 0
     with ExitStack() as stack:
         pipes = [stack.enter_context(_child(jobs[number::children])) for number in range(children)]
@@ -39,7 +43,7 @@ def _result(job: Callable[[], T], pipe: BinaryIO | None) -> T:
     try:
         return pickle.load(pipe) if pipe else job()
     except (EOFError, pickle.UnpicklingError):
-        # The child failed. If the job is at fault, it fails here too, with its traceback.
+        # The child failed, so run the job here. A bug in the job then raises with its traceback.
         return job()
 
 
@@ -64,7 +68,7 @@ def _child(jobs: Sequence[Callable[[], T]]) -> Iterator[BinaryIO | None]:
 
 def _serve(jobs: Sequence[Callable[[], T]], writing: int) -> NoReturn:
     try:
-        # A lock must end with the parent, and an inherited descriptor would keep it.
+        # Close inherited descriptors, or the child would keep the parent's file locks held after the parent dies.
         os.closerange(3, writing)
         os.closerange(writing + 1, os.sysconf("SC_OPEN_MAX"))
         with os.fdopen(writing, "wb") as pipe:

@@ -1,4 +1,4 @@
-"""Lengths of time as `--every` takes them."""
+"""Parse the interval of `--every`, such as 30s or 1h30m."""
 
 import re
 

@@ -41,7 +41,7 @@ def option_types(options_class: Any) -> dict[str, Any]:
 
 
 def from_arguments(options_class: type[T], arguments: Mapping[str, Any]) -> T:
-    """The options among a function's `locals()`. A path may be text, and a list may be a single value."""
+    """Build the options from a function's `locals()`. Accepts a string for a path, and a single value for a list."""
     values = {}
     for name, kind in option_types(options_class).items():
         value = values[name] = arguments[name]

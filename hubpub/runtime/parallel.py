@@ -27,7 +27,7 @@ def allowed_cores() -> int:
 
 
 def ordered_map(work: Callable[[T], R], items: Iterable[T], workers: int | None = None) -> Iterator[R]:
-    """Like `map` on threads, taking items only as fast as they are done, so that memory stays flat."""
+    """Like `map`, but on threads. Reads only a few items ahead of the results, so that memory stays flat."""
     workers = min(workers or allowed_cores(), allowed_cores())
     pending: deque[Future[R]] = deque()
     pool = ThreadPoolExecutor(workers)

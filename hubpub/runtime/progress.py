@@ -1,4 +1,4 @@
-"""How long work reports on itself. It is silent unless the CLI listens."""
+"""Progress reporting for slow work. Silent unless the CLI installs a listener."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -27,12 +27,12 @@ def listening(listener: Listener) -> Iterator[None]:
 
 
 def task(label: str, total_bytes: int | None = None) -> AbstractContextManager[Advance]:
-    """Open a task. The function it yields takes the bytes just done, and may be called from any thread."""
+    """Start a task. Yields a function that takes the number of bytes just done, and is safe to call from any thread."""
     listener = _listener.get()
     return listener.task(label, total_bytes) if listener else nullcontext(lambda _: None)
 
 
 def status(text: str) -> None:
-    """Say something that matters only now, such as a wait before a retry. Lasting remarks go in a result's notes."""
+    """Show a transient message, such as a wait before a retry. Lasting remarks belong in a result's notes."""
     if listener := _listener.get():
         listener.status(text)

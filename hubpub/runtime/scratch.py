@@ -1,4 +1,4 @@
-"""Temporary space under TMPDIR, cleared even after a kill."""
+"""Temporary space under TMPDIR. If a process is killed, the next command removes its leftovers."""
 
 import errno
 import itertools
@@ -16,7 +16,7 @@ from hubpub.errors import TargetError
 
 PREFIX = "hubpub-scratch-"
 LOCK = "lock"
-# A folder that has no locked marker yet may belong to a process that is just starting.
+# A new, unlocked folder may belong to a process that is just starting, so it is left alone for this long.
 GRACE_SECONDS = 60
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -24,7 +24,7 @@ DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 class Scratch:
     def __init__(self, root: Path) -> None:
         self.root = root
-        # When the command began, and so before it hashed any source.
+        # When the command began, which is before it hashed any source.
         self.started = time.time()
         self._numbers = itertools.count()
 

@@ -1,1 +1,1 @@
-"""Logs to sorted parts on disk: done once a push, whatever the target."""
+"""Turn logs into sorted row groups on disk. Done once per push, independently of the target."""

@@ -1,6 +1,6 @@
-"""Parse a block with Arrow's reader, or decline wherever the result could differ from the exact path's.
+"""Parse a block in bulk with Arrow, or decline if the result could differ from that of `tables/batch.py`.
 
-The reader is always given a schema, so it never guesses that text is a date, and refuses a block with other fields.
+Arrow is always given a schema, so it never guesses that text is a date, and it refuses a block with unknown fields.
 """
 
 from collections.abc import Iterator, Sequence
@@ -21,7 +21,7 @@ from hubpub.tables import kinds as k
 from hubpub.tables.batch import Batch, encode, json_text
 from hubpub.tables.schema import JSON_FIELDS, LINEAGE, OTHER_FIELDS, choose_columns
 
-# Arrow holds a cell for every row and column, so a sparse table is cut well before it is large in bytes.
+# Arrow allocates a cell for every row and column, so a sparse table is limited by cells rather than by bytes.
 MAX_CELLS = 4_000_000
 _Arrays = dict[str, pa.Array]
 
@@ -31,7 +31,7 @@ class _Declined(Exception):
 
 
 def parse(block: Block, shape: Shape, rules: Rules) -> tuple[Batch, str | None] | None:
-    """The block's rows, and the JSON text of the lineage fields that they share."""
+    """The block's rows and the JSON text of their shared lineage fields, or None to decline the block."""
     if block.line_count * len(shape.typed) > MAX_CELLS:
         return None
     try:
@@ -62,7 +62,7 @@ def _read(lines: bytes, line_count: int, shape: Shape) -> tuple[_Arrays, list[Ro
         pyarrow.json.ReadOptions(use_threads=False, block_size=len(lines) + 1),
         pyarrow.json.ParseOptions(shape.typed, unexpected_field_behavior="ignore" if shape.odd else "error"),
     )
-    # Arrow lets a line hold two objects, or an object span two lines.
+    # Arrow accepts two objects on a line, or one object over two lines. The exact path does not.
     _require(len(table) == line_count)
     leaves = list(_leaves(table.column_names, table.combine_chunks().to_batches()[0].columns))
     _require(len(dict(leaves)) == len(leaves))
@@ -96,7 +96,7 @@ def _leaves(names: Sequence[str], columns: Sequence[pa.Array]) -> Iterator[tuple
             continue
         children = column.flatten()
         if min(child.null_count for child in children) > column.null_count:
-            # An object with no value in it may have been `{}`, which is kept as JSON text.
+            # An object whose fields are all null may have been `{}`, which the exact path keeps as JSON text.
             has_value = np.logical_or.reduce([child.is_valid().to_numpy(zero_copy_only=False) for child in children])
             _require(has_value.sum() == len(column) - column.null_count)
         yield from _leaves([f"{name}/{child.name}" for child in column.type], children)
@@ -105,7 +105,7 @@ def _leaves(names: Sequence[str], columns: Sequence[pa.Array]) -> Iterator[tuple
 def _batch(columns: _Arrays, size: int, rules: Rules) -> tuple[Batch, str | None]:
     _apply(rules, columns, size)
     step, mode = columns.pop(STEP, None), columns.pop(MODE, None)
-    # With no step a line may have been a bare `null`, which Arrow reads as a row.
+    # Require a step in every row: Arrow reads a line that is a bare `null` as a row without one.
     _require(step is not None and pa.types.is_int64(step.type) and not step.null_count)
     lineage = {name: value for name in LINEAGE if name in columns and (value := _only(columns.pop(name))) is not None}
     kinds = {name: _kind(column) for name, column in columns.items()}
@@ -128,7 +128,7 @@ def _column_names(kinds: tuple[tuple[str, k.Kind], ...]) -> frozenset[str]:
 
 
 def _apply(rules: Rules, columns: _Arrays, size: int) -> None:
-    """`Rules.flatten` for whole columns, where it does the same in every row."""
+    """Apply `Rules.flatten` to whole columns. Declines if a rule would apply to only some of the rows."""
 
     def is_free(name: str) -> bool:
         nulls = columns[name].null_count if name in columns else size
@@ -163,7 +163,7 @@ def _modes(column: pa.Array | None, size: int, rules: Rules) -> pa.Array:
 
 def _timestamps(column: pa.Array) -> pa.Array:
     _require(pa.types.is_string(column.type))
-    # Arrow reads the year 0, which Python cannot give back.
+    # Arrow accepts years that Python's `datetime` cannot hold, such as the year 0.
     ends = pc.min_max(column).as_py()
     _require("1000" <= ends["min"] <= ends["max"] < "9000")
     try:
@@ -180,7 +180,7 @@ def _kind(column: pa.Array) -> k.Kind:
         if len(items) and pa.types.is_struct(items.type):
             _require(not any(child.null_count for child in items.flatten()))
             return k.MESSAGES
-        # The column's type came from other blocks, so lists that hold no value must not pass for that kind.
+        # The item type came from the sample. If these lists hold no values, the exact path would not infer that type.
         _require(len(items) > items.null_count or column.type == k.arrow_type(k.EMPTY_LIST))
         return k.LIST + _kind(items) if len(items) else k.EMPTY_LIST
     if pa.types.is_string(column.type) or pa.types.is_boolean(column.type):

@@ -1,4 +1,4 @@
-"""Cut logs into chunks of work. A chunk ends where a step does, so that in a log written in order none overlap."""
+"""Cut logs into chunks of work. Chunks end between steps, so the chunks of an ordered log do not overlap."""
 
 import re
 from bisect import bisect_left
@@ -16,7 +16,7 @@ _STEP = re.compile(rb'"(?:global_)?step": ?(\d+)')
 
 @dataclass(frozen=True)
 class Piece:
-    """About a block's worth of one log: lines still to parse, or a reader's rows."""
+    """About one block of a log: either unparsed lines, or rows from a reader."""
 
     content: Block | Sequence[Logged]
     size: int
@@ -63,7 +63,10 @@ def _pieces(logs: Iterable[Log], rules: Rules, reading: Reading, on_read: Callab
 
 
 def _split_at_new_step(previous: Piece, piece: Piece) -> tuple[Piece | None, Piece | None]:
-    """What of `piece` belongs to the step that `previous` ends in, and the rest. A wrong guess only costs time."""
+    """Split `piece` into the rows that continue the last step of `previous`, and the rest.
+
+    The split point is a guess. A wrong guess only makes the later sort slower.
+    """
     step, content, length = _step_at(previous, _length(previous) - 1), piece.content, _length(piece)
     if step is None or piece.size > CHUNK_BYTES or _step_at(piece, 0) != step:
         return None, piece
@@ -84,7 +87,7 @@ def _length(piece: Piece) -> int:
 
 
 def _step_at(piece: Piece, position: int) -> object:
-    """Of a row, or of the line that holds a byte."""
+    """The step at `position`, which is a row index for parsed rows and a byte offset for unparsed lines."""
     if not isinstance(piece.content, Block):
         row = piece.content[position].row
         return row.get("global_step", row.get("step"))

@@ -27,7 +27,7 @@ from hubpub.tables.schema import choose_columns
 from hubpub.tables.sorting import merged, sorted_rows
 from hubpub.tables.viewer_limits import MAX_COLUMNS
 
-# Each worker holds about 60 MB, and one thread reading the file cannot feed many more than this.
+# Each worker holds about 60 MB, and the single thread that reads the file cannot keep many more workers busy.
 MOST_WORKERS = 8
 MAX_PART_BYTES = 48 * 2**20
 _SAMPLE_GAPS = 8
@@ -37,16 +37,16 @@ _ROWS_PER_BATCH = bulk.MAX_CELLS // MAX_COLUMNS
 
 @dataclass
 class Staged:
-    """What a chunk, or a whole table, came to."""
+    """The result of staging a chunk or a whole table."""
 
     parts: list[Part] = field(default_factory=list)
     kinds: dict[str, k.Kind] = field(default_factory=dict)
-    # The JSON text of each distinct set of lineage fields in the rows, as they first came; and the last row's.
+    # Each distinct set of lineage fields in the rows, as JSON text, in order of first appearance.
     lineages: dict[str, None] = field(default_factory=dict)
     last_lineage: str | None = None
     masked: Counter[str] = field(default_factory=Counter)
     inherited_rows: int = 0
-    # Fields that were held as floats at some point, and fields that may have been logged as integers.
+    # `floats` were stored as floats in some batch. `wholes` may have been logged as integers in some batch.
     floats: set[str] = field(default_factory=set)
     wholes: set[str] = field(default_factory=set)
 
@@ -56,7 +56,7 @@ class Staged:
 
     @property
     def blurred(self) -> frozenset[str]:
-        """Text columns in which a logged 12 may have become 12.0 before the text turned up."""
+        """Text columns in which a logged 12 may have been stored as 12.0 before the first text value was seen."""
         return frozenset(name for name in self.floats & self.wholes if self.kinds[name] == k.TEXT)
 
     def add(self, other: "Staged") -> None:
@@ -95,7 +95,7 @@ def stage_logs(
 
 
 class _Chunk:
-    """A chunk learns from its own rows alone, so its bytes do not depend on threads or on what follows it."""
+    """Stages one chunk. Types come from its own rows only, so its bytes do not depend on threads or on later rows."""
 
     def __init__(self, reading: Reading, redactor: Redactor) -> None:
         self._reading = reading
@@ -117,7 +117,7 @@ class _Chunk:
 
     def _all_batches(self, pieces: list[Piece]) -> Iterator[Batch]:
         while pieces:
-            # Taken off the list, so that the raw lines are freed as they are parsed.
+            # Pop each piece, so that its raw lines are freed once they are parsed.
             for batch in self._batches(pieces.pop(0)):
                 self._watch_numbers(batch)
                 yield batch
@@ -136,7 +136,7 @@ class _Chunk:
                 yield batch
 
     def _in_bulk(self, block: Block, rules: Rules) -> tuple[Batch, str | None] | None:
-        """Where the shape fails, learn from the lines that do not fit it, and try once more."""
+        """Parse the block with Arrow. On failure, extend the shape with the lines that do not fit, and retry once."""
         if not self._shape:
             return None
         if parsed := bulk.parse(block, self._shape, rules):
@@ -193,7 +193,7 @@ def _parsed(lines: Iterable[bytes]) -> Iterator[Row]:
 
 
 def _packed(batches: Iterator[Batch]) -> Iterator[list[Batch]]:
-    """Batches for one row group each: usually all of a chunk, fewer where they are sparse or very large."""
+    """Group batches into row groups: usually one per chunk, but several if the rows are sparse or very large."""
     group: list[Batch] = []
     names: set[str] = set()
     rows = size = 0

@@ -1,7 +1,7 @@
-"""Bare NaN and Infinity, which Python's `json` writes and Arrow's reader refuses.
+"""Parse bare NaN and Infinity, which Python's `json` writes and Arrow's reader refuses.
 
-Each is swapped for a stand-in number before parsing, and back after. If one was really inside a string, or anywhere but
-in a float column, fewer come back than went in, and the caller reads the block exactly instead.
+`disguise` swaps each for a stand-in number before parsing, and `reveal` swaps it back. A match outside a float column,
+such as inside a string, is not swapped back. The two counts then differ, and the caller uses the exact path.
 """
 
 import math
@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 _NAN, _INFINITY = 7.318264950174926e-291, 4.061937258409163e-292
 _STAND_INS = {_NAN: math.nan, _INFINITY: math.inf, -_INFINITY: -math.inf}
-# The word comes first, so that the search skips from one to the next.
+# Each pattern starts with the literal word and then looks behind, so that the regex engine can skip ahead quickly.
 _BARE = {
     re.compile(rb"NaN(?=[,}])(?:(?<=: NaN)|(?<=:NaN))"): repr(_NAN).encode(),
     re.compile(rb"Infinity(?=[,}])(?:(?<=[:-]Infinity)|(?<=: Infinity))"): repr(_INFINITY).encode(),

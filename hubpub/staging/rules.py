@@ -1,4 +1,4 @@
-"""How a logged row becomes a flat one: its step, its mode, spread objects, and lineage set aside."""
+"""The rules that flatten a logged row: find its step and mode, spread nested objects, and remove lineage fields."""
 
 from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -22,11 +22,11 @@ class Rules:
     reward_column: str | None = None
     rename: Mapping[str, str] = field(default_factory=dict)
     defaults: Row = field(default_factory=dict)
-    # The rest are learnt from a first reading, where it shows that a second one is needed.
+    # The fields below are set only for a second reading, from what the first reading found.
     as_text: frozenset[str] = frozenset()
     inherited_runs: frozenset[str] = frozenset()
     kept_lineage: frozenset[str] = frozenset()
-    # Where the rows have several run ids, only the others are kept, so that rows published earlier stay as they are.
+    # If the rows have several run ids, `logged_run_id` omits this first one, so that published rows do not change.
     first_run_id: str | None = None
 
     @property
@@ -34,7 +34,7 @@ class Rules:
         return bool(self.inherited_runs or self.first_run_id)
 
     def moves(self, keys: Container[str]) -> Iterator[tuple[str, str]]:
-        """Old and new key, in order. A move happens in a row that has the old key and no value for the new."""
+        """The (old, new) key renames, in order. Each applies if a row has the old key and no value for the new key."""
         yield from self.rename.items()
         if self.step_column and self.step_column != STEP and self.step_column in keys:
             yield from ((STEP, KEPT_PREFIX + STEP), (self.step_column, STEP))
@@ -46,7 +46,7 @@ class Rules:
         return (self.is_metrics or key.startswith("reward")) and key not in _NEVER_SPREAD
 
     def touches(self, key: str) -> bool:
-        """Whether a field is anything but copied as it is."""
+        """Whether any rule reads or changes this field, instead of just copying it."""
         moved = (name for move in self.moves([str(self.step_column)]) for name in move)
         reward = (self.reward_column, "reward") if self.reward_column else ()
         return key in {*_NEVER_SPREAD, TIMESTAMP, RUN_DIR, *self.defaults, *moved, *reward}

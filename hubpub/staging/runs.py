@@ -25,7 +25,7 @@ from hubpub.wording import count, some
 
 @dataclass(frozen=True)
 class StagedRun:
-    # With its lineage completed from the rows, and secrets dealt with.
+    # The run, with its lineage completed from the rows and the secrets policy applied.
     run: Run
     # Only tables that have rows.
     tables: Mapping[str, Table]
@@ -47,7 +47,7 @@ def stage_run(source: Source, reading: Reading, secrets: Policy, scratch: Scratc
     staged = {name: stage(name, rules) for name, rules in first_rules.items()}
     in_rows, inherited, varying = _sort_out_lineage(list(staged.values()), run.lineage)
     for name, rules in first_rules.items():
-        # Seldom needed, and known only at the end of a log, so a second reading is cheaper than a look ahead.
+        # Read the log again if the rules must change. That is rare, so it costs less than scanning every log first.
         if staged[name].blurred or (staged[name].lineages and (inherited or varying)):
             learnt = replace(rules, as_text=staged[name].blurred, inherited_runs=inherited, kept_lineage=varying)
             first_run_id = in_rows.run_id if "run_id" in varying else None
@@ -78,7 +78,7 @@ def _size(logs: Sequence[Log]) -> int | None:
 
 
 def _sort_out_lineage(tables: Sequence[Staged], declared: Lineage) -> tuple[Lineage, frozenset[str], frozenset[str]]:
-    """The lineage that the run's own rows agree on, the ancestors that have rows here, and fields that vary."""
+    """Return the lineage that the run's own rows agree on, the ancestors with rows in its logs, and varying fields."""
     logged: list[Row] = [json.loads(text) for table in tables for text in table.lineages]
     latest = (json.loads(table.last_lineage or "{}").get("run_id") for table in tables)
     parents = {str(facts["run_id"]): str(facts.get("parent_run_id") or "") for facts in logged if "run_id" in facts}
@@ -95,7 +95,7 @@ def _sort_out_lineage(tables: Sequence[Staged], declared: Lineage) -> tuple[Line
     varying = set()
     for name in LINEAGE:
         values = list({json_text(facts[name]): facts[name] for facts in own_rows if name in facts}.values())
-        # A tracker may give a new run id at each restart, and the run must keep the one that it was published under.
+        # A tracker may assign a new run id at each restart. Keep the first, which the run was published under.
         if values and _is_lineage(name, values[0]) and (len(values) == 1 or name == "run_id"):
             agreed[name] = values[0]
         if len(values) > 1 or (values and name not in agreed):
@@ -133,5 +133,5 @@ def _clean_facts(run: Run, in_rows: Lineage, source: Source, redactor: Redactor)
 
 
 def without_paths(lineage: Lineage) -> Lineage:
-    """For the record: a logged id may be a path, where a flag gave the run another."""
+    """The lineage with local paths shortened, for publishing. A logged id can be a path if a flag overrode it."""
     return msgspec.convert(local_paths.shortened(msgspec.to_builtins(lineage)), Lineage)

@@ -1,4 +1,4 @@
-"""Keep credentials out of published rows: a quick look at whole columns, then a close one at the rows."""
+"""Keep secrets out of published rows: scan whole columns quickly, then check suspect batches row by row."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -19,7 +19,7 @@ _LISTED = 10
 
 
 def may_hold_secret(batch: Batch) -> bool:
-    """Decoded text is searched, so that a JSON escape cannot hide a key."""
+    """Whether the batch needs a row-by-row check. Searches decoded text, so a JSON escape cannot hide a key."""
     names = "\n".join(f"{name}={'A' * 40}" for name in batch.kinds)
     if any(secret_scan.find(names)):
         return True
@@ -39,7 +39,7 @@ def _holds_secret(array: pa.Array) -> bool:
         return False
     starts = np.frombuffer(offsets, np.int32, len(array), 4 * array.offset)
     cells = array.take(np.unique(np.searchsorted(starts, clues, "right") - 1).clip(0))
-    # Words such as "task-specific" hold a clue, and may be in every row.
+    # Ordinary words can hold a clue ("sk-" in "task-specific") in every row, so filter in Arrow before the full scan.
     likely = cells.filter(pc.match_substring_regex(cells, secret_scan.rough_pattern()))
     return any(any(secret_scan.find(cell)) for cell in likely.to_pylist())
 
@@ -56,7 +56,7 @@ class Redactor:
         return [logged._replace(row=row) for logged, row in zip(rows, cleaned, strict=True)]
 
     def values(self, placed: Sequence[tuple[str, Any]]) -> list[Any]:
-        """Each value, masked; or an error that names the place of each secret."""
+        """Mask the secrets in (place, value) pairs and return the values. Under `refuse`, raise and name the places."""
         if self.policy == "allow":
             return [value for _, value in placed]
         found = [(place, kind) for place, value in placed for kind in _kinds_in(value)]
@@ -80,7 +80,7 @@ def _kinds_in(value: Any) -> Iterator[str]:
             yield from _kinds_in(item)
     elif type(value) is dict:
         for key, item in value.items():
-            # Some keys are known only by the name that they are logged under.
+            # Scan the field's name with its value: some secrets are recognised only by the name they are logged under.
             yield from _kinds_in(f"{key}={item}" if type(item) is str else [key, item])
 
 

@@ -1,4 +1,4 @@
-"""What a log's rows look like, learnt from a sample: the fields that Arrow can parse, and the odd ones."""
+"""The shape of a log's rows, learnt from a sample: the fields that Arrow can parse, and the "odd" ones it cannot."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -35,7 +35,7 @@ class Shape:
         return [dict(zip(self.odd, msgspec.structs.astuple(struct), strict=False)) for struct in structs]
 
     def unfit_lines(self, lines: bytes) -> Iterator[bytes]:
-        """Lines with a field that the shape lacks, or a number or null that has become something else."""
+        """The lines that have a field that the shape lacks, or another type where it expects a number, bool or null."""
         for line in lines.split(b"\n")[:-1]:
             try:
                 self._decoder.decode(line)
@@ -46,7 +46,7 @@ class Shape:
 
 
 def shape_of(rows: Sequence[Row], rules: Rules) -> Shape | None:
-    """None if such rows must be read one by one."""
+    """The shape of the sampled rows, or None if rows like these cannot be parsed in bulk."""
     typed, odd = [], []
     try:
         for name, cells in cells_by_field(rows).items():
@@ -79,7 +79,7 @@ def _struct(typed: list[pa.Field], odd: Sequence[str] = ()) -> Any:
 
 
 def _skipped(arrow_type: pa.DataType) -> Any:
-    """A type that makes msgspec check what is cheap to check, and decode no text."""
+    """The msgspec type for a field that Arrow parses: it checks what is cheap to check, and decodes no text."""
     if arrow_type in _CHECKED:
         return _CHECKED[arrow_type]
     if pa.types.is_struct(arrow_type):

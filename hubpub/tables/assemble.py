@@ -1,4 +1,4 @@
-"""Write the file that gets published: runs' parts, under the repo's schema."""
+"""Assemble a Parquet file for publishing from runs' row groups, converted to the repo's schema."""
 
 import json
 from collections import Counter
@@ -44,7 +44,7 @@ def assemble(sections: Sequence[Section], schema: Schema, path: Path) -> tuple[B
 
 
 def _row_group(part: Part, section: Section, schema: Schema) -> tuple[list[splice.ColumnChunk], pa.Table]:
-    """Copy the columns that are right already, and encode only the rest."""
+    """Copy the encoded columns that already have the schema's type, and encode only the rest."""
     table, lineage = section
     placed = {name: schema.kinds[name] for name in table.kinds if name in schema.kinds}
     copied = set()

@@ -1,4 +1,4 @@
-"""Python rows to Arrow and back, exactly. Every faster path must give what this one gives."""
+"""Convert batches of Python rows to Arrow and back, exactly. Every faster path must give the same result."""
 
 import json
 from collections import defaultdict
@@ -26,7 +26,7 @@ class Batch:
     """Rows in memory. The table has the fixed columns, and one for each chosen field that has a value."""
 
     table: pa.Table
-    # Every logged field but the step and the mode, whether it has a column or not.
+    # The kind of every logged field except the step and the mode, whether or not the field has a column.
     kinds: Kinds
 
     @property
@@ -56,7 +56,7 @@ def cells_by_field(rows: Sequence[Row]) -> dict[str, Cells]:
 
 
 def encode(rows: Sequence[Row], *, as_text: Collection[str] = (), placed: Kinds | None = None) -> Batch:
-    """`placed` names the fields to give a column, and their kinds; by default the rows decide."""
+    """Encode rows as a batch. `placed` gives the fields that get a column, and their kinds; by default, inferred."""
     size = len(rows)
     fields = cells_by_field(rows)
     others: dict[int, Row] = defaultdict(dict)
@@ -90,7 +90,7 @@ def decode(table: pa.Table) -> list[Row]:
 
 
 def decode_without_nulls(table: pa.Table) -> list[Row]:
-    """Costs by the value and not by the cell, which matters in a table of a thousand sparse columns."""
+    """Like `decode`, but omits nulls. Empty cells are never visited, which matters with a thousand sparse columns."""
     rows: list[Row] = [{} for _ in range(len(table))]
     for name, column in zip(table.column_names, table.columns, strict=True):
         filled = pc.indices_nonzero(column.is_valid()).to_pylist() if column.null_count else range(len(table))
@@ -159,7 +159,7 @@ def _text_column(name: str, cells: Cells, size: int, marks: dict[int, tuple[str,
 
 
 def _fixed_column(name: str, cells: Cells, size: int, others: dict[int, Row]) -> pa.Array:
-    """These columns never change type, so a value that they cannot hold exactly is also kept in `other_fields`."""
+    """Build the step, mode or timestamp column. A value that its fixed type cannot hold also goes to `other_fields`."""
     kind, read = FIXED_READERS[name]
     stored: Cells = {}
     for index, value in cells.items():

@@ -1,4 +1,4 @@
-"""Bring stored rows to other column types, without changing what `decode` gives back."""
+"""Convert stored rows to other column types, without changing what `decode` returns."""
 
 import json
 from collections.abc import Collection, Mapping, Sequence
@@ -13,9 +13,9 @@ from hubpub.tables.schema import FIXED, JSON_FIELDS, choose_columns
 
 
 def conform(table: pa.Table, stashed: Collection[str], logged: Kinds, placed: Kinds) -> pa.Table:
-    """The table with no other columns than the fixed and the `placed` ones, which it may lack where all is null.
+    """Convert the table to the fixed columns plus the `placed` columns. An all-null column may be absent.
 
-    `logged` is what the run logged. Going through it makes 12 the JSON text `12`, though it was stored as 12.0.
+    Values are first restored to their `logged` kinds, so a 12 that was stored as 12.0 becomes the JSON text `12`.
     """
     types = dict(zip(table.column_names, table.schema.types, strict=True))
     if needs_rows(types, stashed, placed):
@@ -34,7 +34,7 @@ def needs_rows(types: Mapping[str, pa.DataType], stashed: Collection[str], place
 
 
 def restore(table: pa.Table, logged: Kinds) -> pa.Table:
-    """Typed columns as the run logged them. JSON text is exact already."""
+    """Convert typed columns back to the kinds that the run logged. Text columns are already exact."""
     typed = (field.name for field in table.schema if not pa.types.is_string(field.type))
     return _converted(table, {name: logged[name] for name in typed if name in logged})
 

@@ -1,4 +1,4 @@
-"""Whether values and rows are the same, however they were stored. 1 is 1.0, since a column of integers can widen."""
+"""Compare values and rows, however they were stored. 1 equals 1.0, since an integer column can widen to floats."""
 
 import json
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ from hubpub.run import Row
 
 
 def same(one: Any, other: Any) -> bool:
-    """1 is 1.0 and NaN is NaN, but True is not 1. A missing key reads as null."""
+    """Whether two values are equal. 1 equals 1.0, NaN equals NaN, True differs from 1, and a missing key is null."""
     if isinstance(one, dict) and isinstance(other, dict):
         return all(same(one.get(key), other.get(key)) for key in one.keys() | other.keys())
     if isinstance(one, list | tuple) and isinstance(other, list | tuple):

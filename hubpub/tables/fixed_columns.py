@@ -1,4 +1,7 @@
-"""The columns whose type is fixed. Each reader gives the value to store, and whether that says all that was logged."""
+"""The columns whose type is fixed: step, mode and timestamp.
+
+Each reader returns the value to store, and whether the conversion was lossless.
+"""
 
 import re
 from collections.abc import Callable
@@ -8,7 +11,7 @@ from typing import Any
 from hubpub.run import MODE, STEP, TIMESTAMP, UNKNOWN
 from hubpub.tables import kinds as k
 
-# Seconds since 1970 reach this in the year 5138, so a larger number counts something finer.
+# As seconds since 1970 this is the year 5138, so a larger number is read as milliseconds.
 _LARGEST_SECONDS = 1e11
 
 

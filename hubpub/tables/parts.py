@@ -21,13 +21,13 @@ from hubpub.tables.kinds import Kinds
 from hubpub.tables.schema import FIXED
 from hubpub.tables.thrift import Struct
 
-# Above this mean size a column is prose: a dictionary rarely helps it, and its minimum and maximum tell nothing.
+# A text column with a larger mean cell size is prose: dictionary encoding and min/max statistics rarely help it.
 _SHORT_CELL_BYTES = 64
 
 
 @dataclass(frozen=True)
 class ParquetFile:
-    """A local file. A footer that many parts share is parsed once; a staged part's own is not worth its memory."""
+    """A local Parquet file. The footer is cached only if many parts share the file, to save memory."""
 
     path: Path
     is_shared: bool = False
@@ -58,10 +58,10 @@ class Part:
     file: ParquetFile
     group: int
     rows: int
-    # The columns that hold its run's values. A published file has more, for lineage and for other runs.
+    # The columns that hold this run's values. A published file also has lineage columns and other runs' columns.
     types: Mapping[str, pa.DataType]
     stashed: frozenset[str]
-    # Of the bytes as first staged. Equal digests mean equal rows; different ones prove nothing.
+    # A hash of the bytes as first staged. Equal digests mean equal rows; different digests prove nothing.
     digest: str
 
     def read(self, names: Iterable[str] | None = None) -> pa.Table:
@@ -69,7 +69,7 @@ class Part:
             return read_group(file, self.group, [name for name in names or self.types if name in self.types])
 
     def values(self, name: str) -> list[Any]:
-        """All of one of the fixed columns."""
+        """The values of a fixed column, such as the step or the mode."""
         return self.read([name])[name].to_pylist()
 
     def column_chunks(self, names: Iterable[str]) -> list[splice.ColumnChunk]:
@@ -82,7 +82,7 @@ class Table:
     """The rows that one run has in one config."""
 
     parts: Sequence[Part] = ()
-    # The fields that may have a column, as this run logged them.
+    # The fields that may have a column, each with the kind that this run logged.
     kinds: Kinds = field(default_factory=dict)
 
     @classmethod
@@ -107,7 +107,7 @@ class Table:
         return sum(part.rows for part in self.parts)
 
     def read(self, part: Part) -> pa.Table:
-        """A part with the types that the run logged, wherever it is stored."""
+        """Read a part with the types that the run logged, even if a published file stores it with wider types."""
         return conform(part.read(), part.stashed, self.kinds, self.kinds)
 
     def logged_rows(self) -> Iterator[Row]:
@@ -131,7 +131,7 @@ class Table:
 
 
 def read_group(file: pq.ParquetFile, group: int, names: Sequence[str]) -> pa.Table:
-    # By position: asked for by name, `a` would also bring `a.b`.
+    # Select columns by position: selecting `a` by name would also return a column named `a.b`.
     wanted = set(names)
     leaves = [index for index, path in enumerate(file.reader.column_paths) if path[0] in wanted]
     return file.reader.read_row_group(group, column_indices=leaves, use_threads=False)
@@ -147,7 +147,7 @@ def save_part(table: pa.Table, scratch: Scratch, stashed: frozenset[str] = froze
 
 
 def to_parquet(table: pa.Table) -> pa.Buffer:
-    """A file of one row group. How a column is encoded depends on that column alone."""
+    """Encode the table as a Parquet file with one row group. Each column's encoding depends on that column alone."""
     short = [
         name
         for name, column in zip(table.column_names, table.columns, strict=True)
@@ -155,7 +155,7 @@ def to_parquet(table: pa.Table) -> pa.Buffer:
         and (not pa.types.is_string(column.type) or column.nbytes <= _SHORT_CELL_BYTES * len(table))
     ]
     repetitive = [name for name in short if not pa.types.is_floating(table[name].type)]
-    # A prompt is long too, and stands in several rows running.
+    # A prompt is long, but repeats in consecutive rows, so a dictionary helps it.
     prose = (name for name in table.column_names if name not in short and pa.types.is_string(table[name].type))
     repetitive += [name for name in prose if len(table) > 1 and table[name][0] == table[name][1]]
     sink = pa.BufferOutputStream()

@@ -1,4 +1,4 @@
-"""Which fields get a column, in what order and of what type. One `Schema` gives both Arrow's and the card's view."""
+"""Which fields get a column, in what order and of what type. `Schema` gives the Arrow schema and card features."""
 
 import json
 import re
@@ -17,9 +17,9 @@ from hubpub.tables.viewer_limits import FIRST_PAGE_BYTES, MAX_COLUMNS, MAX_NAME_
 
 JSON_FIELDS = "json_fields"
 OTHER_FIELDS = "other_fields"
-# In every stored row, whatever was logged.
+# Columns that every stored row has, whatever was logged.
 FIXED = {STEP: k.INT, MODE: k.TEXT, JSON_FIELDS: k.TEXT, OTHER_FIELDS: k.TEXT}
-# The same in every row of a run, and known only once the run has its place in the repo.
+# Columns that are constant within a run, and known only once the run has its place in a chain.
 LINEAGE = {
     "run_id": k.TEXT,
     "chain_id": k.TEXT,
@@ -28,7 +28,7 @@ LINEAGE = {
     "run_sequence_index": k.INT,
 }
 
-# The sizes below are estimates, so they leave a margin.
+# The per-feature sizes below are estimates, so the limit leaves a 10% margin.
 MAX_FEATURE_BYTES = FIRST_PAGE_BYTES * 9 // 10
 _BYTES_PER_FEATURE = {k.MESSAGES: 200}
 _USUAL_BYTES_PER_FEATURE = 105
@@ -37,7 +37,8 @@ _LEADING = ("run_id", STEP, MODE, "prompt_index", "candidate_index", "prompt", "
 _TRAILING = (TIMESTAMP, "chain_id", "root_run_id", "parent_run_id", "run_sequence_index", JSON_FIELDS, OTHER_FIELDS)
 _ESSENTIAL = {*_LEADING, *_TRAILING, "eval_reward", "eval_loss", "critic/score/mean"}
 _RESERVED = {*FIXED, *LINEAGE, *SCANNER_COLUMNS, *VIEWER_COLUMNS}
-# Control characters and lone surrogates do not survive the card, and polars reads ^...$ as a pattern.
+# Names that cannot be columns: the card mangles control characters and lone surrogates, and polars reads ^...$ as a
+# regex.
 _UNFIT = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufeff\ufffe\uffff]|^\\^.*\\$$")
 
 
@@ -67,11 +68,12 @@ class Schema:
 def choose_columns(kinds: Kinds) -> dict[str, Kind]:
     """The logged fields that get a column. The rest go to `other_fields`."""
     spread = {name[: slash.start()] for name in kinds if "/" in name for slash in re.finditer("/", name)}
-    # An object that was null in some rows needs no column of its own beside those that it was spread into.
+    # If `rewards` was spread into `rewards/a` and is null in the other rows, it needs no column of its own.
     names = [name for name, kind in kinds.items() if _fits(name) and not (kind == k.NULL and name in spread)]
     families = {name: re.sub(r"\d+", "", name.partition("/")[0]) for name in names}
     sizes = Counter(families.values())
-    # Per-problem metrics come by the thousand, so large families give way first. Lower case wins over upper.
+    # Large families of names, such as thousands of per-problem metrics, are the first to lose their columns. Of two
+    # names that differ only by case, the lower-case name wins.
     names.sort(key=lambda name: (name not in _ESSENTIAL, kinds[name] == k.NULL, sizes[families[name]], name.swapcase()))
 
     chosen: dict[str, Kind] = {}
@@ -95,7 +97,7 @@ def _is_reward(name: str) -> bool:
 
 
 def _stored(kind: Kind, as_float: bool) -> Kind:
-    """A column of nulls gets the type that it is likely to need, since a `null` type cannot be widened in place."""
+    """The kind to publish. An all-null column gets its likely type, since `null` cannot be widened in place."""
     if kind in (k.INT, k.NULL) and as_float:
         return k.FLOAT
     if kind in (k.EMPTY_LIST, k.LIST + k.NULL):

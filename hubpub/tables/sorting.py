@@ -1,4 +1,4 @@
-"""The order of generations. Logs are nearly sorted, so only parts that overlap are merged, on disk."""
+"""Sort generations. Logs are nearly sorted already, so only overlapping parts are merged, on disk."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -25,7 +25,7 @@ _MOST_WORKERS = 4
 
 
 def sorted_rows(table: pa.Table) -> pa.Table:
-    """A stable sort."""
+    """Sort the rows by step, mode, prompt index and candidate index. The sort is stable."""
     order = _order(_keys(table))
     starts = [0, *(np.flatnonzero(np.diff(order) != 1) + 1), len(order)]
     if len(starts) > _FEW_STRETCHES:
@@ -35,7 +35,7 @@ def sorted_rows(table: pa.Table) -> pa.Table:
 
 
 def merged(table: Table, scratch: Scratch) -> Table:
-    """The table in order, given that each of its parts is. Ties keep the order of the parts."""
+    """Sort a table whose parts are each sorted already. Ties keep the order of the parts."""
     if len(table.parts) < 2:
         return table
     parts: list[Part] = []
@@ -45,7 +45,7 @@ def merged(table: Table, scratch: Scratch) -> Table:
 
 
 def _keys(table: pa.Table) -> pa.Table:
-    """Keys with no nulls and the same types in every part, whatever was logged as an index."""
+    """Sort keys with no nulls and the same types in every part, even if an index was logged as text."""
     keys = {STEP: table[STEP].fill_null(2**63 - 1), MODE: table[MODE]}
     for name in _INDEXES:
         number, text = pa.nulls(len(table), pa.float64()), pa.nulls(len(table), pa.string())
@@ -83,11 +83,11 @@ def _overlapping(parts: Sequence[Part]) -> Iterator[list[Part]]:
 
 @dataclass(frozen=True)
 class _Spill:
-    """A part as plain Arrow, so that any stretch of its rows can be read without the rest."""
+    """A part saved as an uncompressed Arrow file, so that any range of rows can be read without the rest."""
 
     path: Path
     rows: int
-    # Rows at even steps of size, as keys that end in the part's number and the row's, with the bytes they stand for.
+    # The sort keys (plus part and row number) of rows sampled every `sample_bytes` bytes.
     samples: pa.Table
     sample_bytes: float
 
@@ -120,7 +120,7 @@ def _spill(table: Table, number: int, scratch: Scratch) -> _Spill:
     # In a bucket, each row also takes room in the columns that only other parts have.
     ends = np.cumsum(_row_bytes(rows) + 8 * len(table.kinds))
     count = math.ceil(ends[-1] * _SAMPLES_PER_BUCKET * 4 / BUCKET_BYTES)
-    # A different phase for each part: with the same one, the samples of a shuffled log would all bunch together.
+    # Offset each part's samples differently, or in a shuffled log all parts would sample nearly the same keys.
     phase = number * 0.6180339887 % 1
     picks = np.searchsorted(ends, (np.arange(count) + phase) * ends[-1] / count)
     return _Spill(path, len(rows), _numbered_keys(rows, number).take(picks), ends[-1] / count)
@@ -157,5 +157,5 @@ def _cuts(spill: _Spill, number: int, splitters: pa.Table) -> list[int]:
 
 def _read_spill(spill: _Spill, start: int, stop: int) -> pa.Table:
     with pa.memory_map(str(spill.path)) as file:
-        # `take` copies, so that the mapping and its pages are let go at once.
+        # `take` copies the rows, so that the memory map is released at once.
         return pa.ipc.open_file(file).read_all().take(np.arange(start, stop))

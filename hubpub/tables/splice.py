@@ -87,7 +87,7 @@ def splice(path: Path, schema: pa.Schema, groups: Iterable[tuple[int, Sequence[C
 
 
 class _Output:
-    """Hashes on one thread what it writes on another, since each takes about as long."""
+    """Writes the file while a second thread hashes the same bytes, since hashing takes about as long as writing."""
 
     def __init__(self, file: BinaryIO, hashing: ThreadPoolExecutor) -> None:
         self._file, self._hashing = file, hashing
@@ -136,7 +136,7 @@ def _row_group(columns: list[Struct], rows: int, start: int, end: int) -> Struct
 
 
 def _footer_for(schema: pa.Schema, groups: list[Struct]) -> bytearray:
-    """Arrow describes the schema, in a file with no rows."""
+    """Build the footer: let Arrow write an empty file with the schema, then insert the row groups."""
     sink = pa.BufferOutputStream()
     pq.ParquetWriter(sink, schema).close()
     footer = _footer(pa.BufferReader(sink.getvalue()))

@@ -1,7 +1,8 @@
 """Infer which Trainer run resumed which, from the rows that their histories share.
 
-A shared start says that two runs are related, not how: the parent is the one that can show that it trained the
-last shared step. Rows count as inherited here only when another run holds them, so a wrong guess never loses one.
+Shared first rows show that two runs are related, but not which is the parent. The parent is the run with the best
+evidence that it trained the last shared step. This module counts rows as inherited only when another run holds them, so
+a wrong guess never loses a row.
 """
 
 import math
@@ -22,31 +23,32 @@ class Ancestry:
     # Rows up to this step were logged by another run.
     inherited_through: int | None = None
     doubt: str | None = None
-    # So were this many of the first rows of the next step, where the run added its own, such as an eval on start.
+    # How many rows of the following step are inherited too. Nonzero when the run added its own rows to the last shared
+    # step, such as an eval on start.
     inherited_at_next_step: int = 0
 
 
 @dataclass(frozen=True)
 class _Overlap:
-    """The start that a run shares with another one, which may be its ancestor."""
+    """The first rows that a run shares with another run, which may be its ancestor."""
 
     other_id: str
     rows: int
     last_step: int
-    # How well the other run shows that it trained `last_step`; empty if it cannot.
+    # The strength of the evidence that the other run trained `last_step` (see `_claim`); empty if there is none.
     claim: tuple[int, ...]
-    # False if one seed would explain the shared rows as well.
+    # False if two independent runs with the same seed could also have logged the shared rows.
     is_proof: bool
     resume_steps: list[int]
 
 
 def family(history: History) -> str:
-    """Equal for any two runs that might be related."""
+    """A key shared by all runs that might be related: the digest of the history's first row."""
     return history.marks[0][1] if history.marks else ""
 
 
 def combined(published: History, partial: History) -> History:
-    """A run's history after a push of one of its files, which adds to the evidence and takes none away."""
+    """Add the history from a push of only some of a run's files to the published history, losing no evidence."""
     starts_late = partial.marks[0][0] > published.marks[0][0]
     is_earlier_save = published.trail.startswith(partial.trail)
     line = published if starts_late or is_earlier_save else partial
@@ -62,13 +64,16 @@ def combined(published: History, partial: History) -> History:
 
 
 def continued(published: History, now: History) -> History:
-    """A run that has since lost its first events or checkpoints looks resumed, and its earlier push knows better."""
+    """The history to use for a run that is pushed again.
+
+    A run whose first events or checkpoints were deleted would look resumed, so its published evidence is kept.
+    """
     has_lost_files = family(published) == family(now) and _first_own_file(published) < _first_own_file(now)
     return combined(published, now) if has_lost_files else now
 
 
 def has_only_lost_checkpoints(published: History | None, now: History | None) -> bool:
-    """A trainer's rotation is no news, and is not worth a commit."""
+    """Whether the only change is that checkpoints were deleted, as in rotation, which is not worth a commit."""
     if published is None or now is None:
         return False
     is_same_otherwise = replace(now, checkpoints=published.checkpoints) == published
@@ -80,7 +85,7 @@ def _first_own_file(run: History) -> float:
 
 
 def infer_ancestry(histories: Mapping[str, History]) -> dict[str, Ancestry]:
-    """The ancestry of every run. It depends on the set alone, and not on its order."""
+    """The ancestry of every run. The result does not depend on the order of `histories`."""
     return {run_id: _ancestry(run_id, histories) for run_id in histories}
 
 
@@ -110,12 +115,12 @@ def _ancestry(run_id: str, histories: Mapping[str, History]) -> Ancestry:
 
 
 def _overlap(run: History, other_id: str, other: History) -> _Overlap | None:
-    # Marks are cumulative, so once they differ they stay different.
+    # Each mark hashes all the rows up to it, so bisection finds the first row that differs.
     shortest = range(min(len(run.marks), len(other.marks)))
     rows = bisect_left(shortest, True, key=lambda row: run.marks[row] != other.marks[row])
     is_timed = run.first_timed_row is not None and run.first_timed_row < rows
     if not is_timed and run.first_own_step is not None:
-        # Training is repeatable, so without timings the steps that a run did itself may agree as well.
+        # With the same seed and no timings, rows that the run trained itself can match too. Do not count those.
         rows = next((row for row in range(rows) if run.marks[row][0] >= run.first_own_step), rows)
     if rows in (0, len(run.marks)):
         return None
@@ -128,7 +133,7 @@ def _overlap(run: History, other_id: str, other: History) -> _Overlap | None:
 
 
 def _claim(run: History, step: int, next_step: int) -> tuple[int, ...]:
-    """Larger for better evidence that the run trained `step`. A checkpoint is weaker, as it may be a copy."""
+    """Rank the evidence that the run trained `step`: its own logs, then a checkpoint (maybe a copy), then none."""
     if run.first_own_step is not None and run.first_own_step <= step:
         return (2,)
     earliest = min(run.checkpoints, default=None)
@@ -140,11 +145,14 @@ def _claim(run: History, step: int, next_step: int) -> tuple[int, ...]:
 
 
 def _resume_steps(run: History, parent: History, rows: int) -> list[int]:
-    """The parent's saves that fit between the last shared row and the run's own, as the two grids may differ."""
+    """The steps that the run may have resumed from: the parent's checkpoints between the shared and the own rows.
+
+    Saving and logging intervals may differ: with rows at steps 10 and 20, the checkpoint may be at step 15.
+    """
     last_step = run.marks[rows - 1][0]
     later = [step for step, _ in run.marks[rows:] if step > last_step][:1]
     if later and run.last_unseen_step is not None and later[0] < (run.first_own_step or 0):
-        # It may be an eval on start, which is logged at the very step of the checkpoint.
+        # The next row may be an eval on start, logged at the checkpoint's own step, so allow that step too.
         later[0] += 1
     end = min(later + [step for step in run.checkpoints if step > last_step], default=last_step + 1)
     kept = sorted(step for step in parent.checkpoints if last_step <= step < end)

@@ -15,7 +15,7 @@ from hubpub.runtime.scratch import Scratch
 
 
 class _Cut(NamedTuple):
-    """The inherited rows: all through a step, and so many of the next, where the run added its own."""
+    """Where the inherited rows end: every row through step `through`, plus the first `extra` of the next step."""
 
     through: int
     extra: int = 0
@@ -30,38 +30,38 @@ class _Cut(NamedTuple):
         return self.through + bool(self.extra)
 
 
-def link_families(entries: Mapping[str, RunState], pushed: Collection[str], scratch: Scratch) -> list[str]:
-    """Update the pushed runs and their relatives, and return notes about them."""
+def link_families(states: Mapping[str, RunState], pushed: Collection[str], scratch: Scratch) -> list[str]:
+    """Infer parents and drop inherited rows, for the pushed runs and their relatives. Returns notes for the user."""
     notes = []
     for run_id in pushed:
-        _keep_published_evidence(entries[run_id])
-    for family in sorted({entries[run_id].record.family or "" for run_id in pushed} - {""}):
-        members = {run_id: entry for run_id, entry in entries.items() if entry.record.family == family}
-        histories = {run_id: history for run_id, entry in members.items() if (history := entry.details.history)}
+        _keep_published_evidence(states[run_id])
+    for family in sorted({states[run_id].record.family or "" for run_id in pushed} - {""}):
+        members = {run_id: state for run_id, state in states.items() if state.record.family == family}
+        histories = {run_id: history for run_id, state in members.items() if (history := state.details.history)}
         for run_id, ancestry in infer_ancestry(histories).items():
-            entry, history = members[run_id], histories[run_id]
-            entry.record = replace(entry.record, inferred=Lineage(None, ancestry.parent_run_id, ancestry.resume_step))
-            held, proven = _held_by_others(entry, ancestry, histories), _proven_by_own_files(entry, history)
+            state, history = members[run_id], histories[run_id]
+            state.record = replace(state.record, inferred=Lineage(None, ancestry.parent_run_id, ancestry.resume_step))
+            held, proven = _held_by_others(state, ancestry, histories), _proven_by_own_files(state, history)
             if held or proven:
-                _leave_out(entry, max(filter(None, (held, proven))), history, scratch)
-            if ancestry.doubt and run_id in pushed and not stated_parent(entry.record):
-                notes.append(ancestry.doubt if entry.record.inherited else f"{ancestry.doubt} All rows are kept.")
+                _leave_out(state, max(filter(None, (held, proven))), history, scratch)
+            if ancestry.doubt and run_id in pushed and not stated_parent(state.record):
+                notes.append(ancestry.doubt if state.record.inherited else f"{ancestry.doubt} All rows are kept.")
             if proven and (held is None or proven.last_step > held.last_step):
                 notes.append(_unpublished(run_id, history, held, proven))
     return notes
 
 
-def _keep_published_evidence(entry: RunState) -> None:
-    now, path = entry.details.history, layout.summary_path(entry.record.run_id)
-    if now is None or now.last_unseen_step is None or path not in entry.snapshot.files:
+def _keep_published_evidence(state: RunState) -> None:
+    now, path = state.details.history, layout.summary_path(state.record.run_id)
+    if now is None or now.last_unseen_step is None or path not in state.snapshot.files:
         return
-    published = records.decode(entry.snapshot.read(path), records.Details, path)
+    published = records.decode(state.snapshot.read(path), records.Details, path)
     if published and published.history:
-        entry.loaded_details = replace(entry.details, history=continued(published.history, now))
+        state.loaded_details = replace(state.details, history=continued(published.history, now))
 
 
-def _held_by_others(entry: RunState, ancestry: Ancestry, histories: Mapping[str, History]) -> _Cut | None:
-    record, through = entry.record, ancestry.inherited_through
+def _held_by_others(state: RunState, ancestry: Ancestry, histories: Mapping[str, History]) -> _Cut | None:
+    record, through = state.record, ancestry.inherited_through
     found = [] if through is None else [_Cut(through, ancestry.inherited_at_next_step)]
     parent = stated_parent(record)
     if parent and parent in histories and parent != ancestry.parent_run_id:
@@ -72,9 +72,12 @@ def _held_by_others(entry: RunState, ancestry: Ancestry, histories: Mapping[str,
     return max(found, default=None)
 
 
-def _proven_by_own_files(entry: RunState, history: History) -> _Cut | None:
-    """The rows before the run's events, completions and checkpoints begin. Only events give a row a time."""
-    table, unseen = entry.changed.get(METRICS), history.last_unseen_step
+def _proven_by_own_files(state: RunState, history: History) -> _Cut | None:
+    """The inherited rows according to the run's own files: those before its first event, completion and checkpoint.
+
+    Only rows from TensorBoard events have a timestamp, so the first timestamp shows where the events begin.
+    """
+    table, unseen = state.changed.get(METRICS), history.last_unseen_step
     if table is None or unseen is None or TIMESTAMP not in table.kinds:
         return None
     rows = [(row[STEP], row[MODE], TIMESTAMP in row) for row in table.logged_rows()]
@@ -83,7 +86,7 @@ def _proven_by_own_files(entry: RunState, history: History) -> _Cut | None:
     eval_on_start = own_step if own_mode == EVAL else None
     earlier = rows[:first_own]
     if any(mode != EVAL and step > unseen and step != eval_on_start for step, mode, _ in earlier):
-        # Its completions begin before its events do, so the later of these rows are its own.
+        # The run's completions begin before its events do, so it trained the steps after `unseen` itself.
         earlier = [row for row in earlier if row[0] <= unseen]
     steps = [step for step, _, _ in earlier]
     if not steps or any(saved <= steps[-1] for saved in history.checkpoints):
@@ -100,16 +103,16 @@ def _unpublished(run_id: str, history: History, held: _Cut | None, proven: _Cut)
     )
 
 
-def _leave_out(entry: RunState, cut: _Cut, history: History, scratch: Scratch) -> None:
-    already = entry.record.inherited
-    if METRICS not in {*entry.changed, *entry.record.tables} or (already and already >= cut):
+def _leave_out(state: RunState, cut: _Cut, history: History, scratch: Scratch) -> None:
+    already = state.record.inherited
+    if METRICS not in {*state.changed, *state.record.tables} or (already and already >= cut):
         return
-    table = entry.table(METRICS)
+    table = state.table(METRICS)
     steps = table.values(STEP)
     keep = np.array([step is None or step > cut.through for step in steps], bool)
-    # An earlier push may have taken the inherited rows of this step, and the rest are the run's own.
+    # An earlier push may already have dropped this step's inherited rows, so never drop the last `own` rows.
     at_next_step = [index for index, step in enumerate(steps) if step == cut.through + 1]
     own = sum(step == cut.through + 1 for step, _ in history.marks) - cut.extra
     keep[at_next_step[: max(0, min(cut.extra, len(at_next_step) - own))]] = False
-    entry.changed[METRICS] = table.filtered(keep, scratch)
-    entry.record = replace(entry.record, inherited=(cut.through, cut.extra))
+    state.changed[METRICS] = table.filtered(keep, scratch)
+    state.record = replace(state.record, inherited=(cut.through, cut.extra))

@@ -1,4 +1,4 @@
-"""A chain's files: the metrics of its main line, each step once, and their curves."""
+"""A chain's main line: the metrics of its runs with each step taken once, and their curves."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -21,18 +21,18 @@ from hubpub.wording import count
 
 @dataclass(frozen=True)
 class Stretch:
-    """What one run gives to the main line."""
+    """One run's contribution to the main line."""
 
-    entry: RunState
+    state: RunState
     metrics: Table
-    # The mask of its metrics rows that are in the line.
+    # A mask of the rows of `metrics` that are in the main line.
     kept: np.ndarray
-    # The last step that a later run built on; None for the last run.
+    # The earliest step that a later run resumed from; rows after it are left out. None for the last run.
     until: int | None
     superseded_rows: int
 
     def remarks(self) -> Iterator[str]:
-        run_id, chain_id = self.entry.record.run_id, self.entry.record.placed.chain_id
+        run_id, chain_id = self.state.record.run_id, self.state.record.placed.chain_id
         if self.superseded_rows:
             yield (
                 f"{run_id} did steps again, so {count(self.superseded_rows, 'earlier metrics row')} "
@@ -53,26 +53,26 @@ def signature(line: Sequence[RunRecord]) -> str:
 
 
 def stretches(line: Sequence[RunState]) -> list[Stretch]:
-    resume_steps = [entry.record.placed.resume_step for entry in line[1:]]
+    resume_steps = [state.record.placed.resume_step for state in line[1:]]
     covered: dict[str, np.ndarray] = defaultdict(lambda: np.empty(0, np.int64))
     found = []
-    for position, entry in enumerate(line):
+    for position, state in enumerate(line):
         until = min((step for step in resume_steps[position:] if step is not None), default=None)
-        metrics = entry.table(METRICS)
+        metrics = state.table(METRICS)
         current = current_rows(metrics)
         kept = current.copy()
         for mode, rows, steps in steps_by_mode(metrics):
             kept[rows] &= ~np.isin(steps, covered[mode]) & (until is None or steps <= until)
             covered[mode] = np.concatenate([covered[mode], steps[kept[rows]]])
-        found.append(Stretch(entry, metrics, kept, until, int((~current).sum())))
+        found.append(Stretch(state, metrics, kept, until, int((~current).sum())))
     return found
 
 
 def drawing(chain_id: str, line: Sequence[Stretch]) -> Callable[[], bytes]:
-    """The job of drawing a chain's curves, which reads no file."""
+    """Return a function that draws the chain's curves. The function reads no files, so a forked child can run it."""
     from hubpub.render.curves import draw_curves
 
-    runs = [stretch.entry.record for stretch in line]
+    runs = [stretch.state.record for stretch in line]
     chosen = next((record.reward_column for record in reversed(runs) if record.reward_column), None)
     logged = measures.joined(measures.reward_columns(s.metrics, chosen).filter(pa.array(s.kept)) for s in line)
     curves, title = find_curves(logged, chosen), chain_id
@@ -83,5 +83,5 @@ def drawing(chain_id: str, line: Sequence[Stretch]) -> Callable[[], bytes]:
 
 
 def _means(stretch: Stretch) -> pa.Table:
-    means = measures.means_table(stretch.entry.details.step_means or {STEP: [], MODE: []})
+    means = measures.means_table(stretch.state.details.step_means or {STEP: [], MODE: []})
     return means if stretch.until is None else means.filter(pa.array(means[STEP].to_numpy() <= stretch.until))

@@ -1,4 +1,4 @@
-"""Each run's place in its chain, as a function of the set of runs and never of the order they came in."""
+"""Work out each run's place in its chain. The result does not depend on the order in which runs were pushed."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -64,14 +64,14 @@ def _parents(runs: Runs) -> dict[str, str | None]:
     parents = {run_id: stated_parent(record) for run_id, record in runs.items()}
     for run_id, record in sorted(runs.items()):
         guess = record.inferred.parent_run_id or _previous_in_sequence(record, runs)
-        # What was stated wins, even where it says the opposite of what was inferred.
+        # A stated parent wins over a guess. A guess that would make a cycle is dropped.
         if guess in runs and guess and not parents[run_id] and run_id not in _line(guess, parents):
             parents[run_id] = guess
     return parents
 
 
 def _previous_in_sequence(record: RunRecord, runs: Runs) -> str | None:
-    """For a log that numbers the runs of its chain and names no parent."""
+    """The run just before this one in its chain, for logs that have `run_sequence_index` but name no parent."""
     index, chain = record.declared.run_sequence_index, record.declared.root_run_id or record.declared.chain_id
     if not index or not chain or stated_parent(record):
         return None
@@ -93,7 +93,10 @@ def _line(run_id: str, parents: Mapping[str, str | None]) -> list[str]:
 
 
 def _root(top: RunRecord, parent: str | None) -> tuple[str, int]:
-    """The root of the oldest run in the repo, and that run's index. Its own parent may be yet to come."""
+    """The chain's root id, and the sequence index of `top`.
+
+    `top` is the chain's oldest run in the repo. It may have a parent that has not been pushed yet.
+    """
     declared = top.declared
     if parent != declared.parent_run_id:
         return parent or top.run_id, 1
@@ -104,7 +107,8 @@ def _root(top: RunRecord, parent: str | None) -> tuple[str, int]:
 
 def _chain_id(root: str, oldest_first: Sequence[RunRecord]) -> str:
     given = (record.given.chain_id for record in oldest_first)
-    # A logged chain id that only repeats the logged root follows the root when that is renamed or given a parent.
+    # Ignore a logged chain id that only repeats the logged root or run id, so that the chain's id follows the root when
+    # the root is renamed or given a parent.
     declared = (
         record.declared.chain_id
         for record in oldest_first

@@ -1,6 +1,6 @@
-"""Which metrics rows still count after a trainer went back and did steps again in the same folder.
+"""Find the metrics rows that still count after a trainer went back and repeated steps in the same folder.
 
-A row is left out only on evidence that its step was done again, since logs are also merely out of order.
+A row is left out only on evidence that its step was repeated, because a log can also just be out of order.
 """
 
 from collections import Counter, defaultdict
@@ -28,12 +28,12 @@ class RowKey(NamedTuple):
     step: int | None
     mode: str
     fields: frozenset[str]
-    # Its values in text columns with few of them, such as the name of an evaluation set.
+    # The row's values in text columns that have few distinct values, such as the name of an evaluation set.
     labels: tuple[str | None, ...]
 
 
 def steps_by_mode(table: Table) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
-    """For each mode, the positions and the steps of its rows that have one."""
+    """For each mode, the positions and steps of its rows. Rows without a step are skipped."""
     if not table.parts:
         return
     rows = pa.concat_tables(part.read([STEP, MODE]) for part in table.parts)
@@ -81,7 +81,7 @@ def current_rows(table: Table) -> np.ndarray:
 
 
 def _restarts(keys: list[RowKey]) -> set[int]:
-    """The first row of each new attempt."""
+    """The index of the first row of each new attempt."""
     steps = _training_steps(keys)
     repeated = {step for (one, step), (other, _) in pairwise(steps) if keys[one] == keys[other]}
     repeats_are_usual = _is_the_rule(repeated, {step for _, step in steps})
@@ -112,7 +112,10 @@ def _start_of_step(keys: list[RowKey], index: int, after: int) -> int:
 
 
 def _training_steps(keys: list[RowKey]) -> list[tuple[int, int]]:
-    """Index and step of the rows of one series, since several processes may write one log out of step."""
+    """The index and step of the training rows that hold one marker metric, such as `loss`.
+
+    Only one metric is followed, because several processes may write to the same log, each at its own step.
+    """
     train = [(index, key.step) for index, key in enumerate(keys) if is_training(key.mode) and key.step is not None]
     filled: Counter[str] = Counter()
     for fields, rows in Counter(keys[index].fields for index, _ in train).items():
@@ -124,7 +127,7 @@ def _training_steps(keys: list[RowKey]) -> list[tuple[int, int]]:
 
 
 def _drop_repeats(keys: list[RowKey], keep: np.ndarray) -> None:
-    """Of rows with equal keys, such as an eval done again on resuming, the last one counts."""
+    """Keep only the last of the rows with equal keys, such as an eval repeated on a resume. Updates `keep`."""
     series: dict[RowKey, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
     for index, key in enumerate(keys):
         if keep[index] and key.step is not None:
@@ -136,5 +139,5 @@ def _drop_repeats(keys: list[RowKey], keep: np.ndarray) -> None:
 
 
 def _is_the_rule(repeated_steps: Collection[int], steps: Collection[int]) -> bool:
-    """Where most steps have several rows, as with one row a minibatch, that is how the run logs."""
+    """Whether most steps repeat. Then the run simply logs several rows per step, such as one per minibatch."""
     return 2 * len(repeated_steps) > len(steps)

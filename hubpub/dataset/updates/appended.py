@@ -1,4 +1,4 @@
-"""Update a run whose log is only appended to: every published row must still be in it."""
+"""Update a run whose log is append-only: every published row must still be in the log."""
 
 from hubpub.dataset.updates.comparison import Comparison, Differs
 from hubpub.run import STEP

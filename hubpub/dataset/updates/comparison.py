@@ -1,4 +1,4 @@
-"""A staged table beside the published one.
+"""Compare a staged table with the published table.
 
 Row groups with equal digests are known to be equal, so only the others are fetched and compared value by value.
 """
@@ -16,7 +16,7 @@ from hubpub.tables.parts import Table
 
 
 class Differs(Exception):
-    """How the staged rows fail to continue the published ones."""
+    """The staged rows do not continue the published rows. The message says how they differ."""
 
     def __init__(self, how: str, *, only_shrunk: bool = False) -> None:
         super().__init__(how)

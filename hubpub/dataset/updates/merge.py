@@ -18,15 +18,15 @@ class DifferentRun(InputError):
 
 
 class ShrunkRun(DifferentRun):
-    """It only lacks published rows, as a log does while it is being written again."""
+    """The source only lacks some published rows, as a log does while its trainer is rewriting it."""
 
 
 def grown_tables(published: RunState, staged: StagedRun, source: Path, scratch: Scratch) -> dict[str, Table]:
-    """The tables that change. Raises `InputError` if the staged rows are not the published run's."""
+    """The tables that change. Raises `DifferentRun` if the staged rows do not continue the published run."""
     changed = {}
     is_proven = False
     try:
-        # Metrics first: where they show that it is the same run, its trainer may rewrite any generation.
+        # Compare metrics first: once they prove that the run is the same, any generation may be rewritten.
         for name in reversed(TABLES):
             table = staged.tables.get(name)
             if name not in published.record.tables:
@@ -49,8 +49,8 @@ def grown_tables(published: RunState, staged: StagedRun, source: Path, scratch: 
 
 
 def _grown(both: Rewriting, is_proven: bool) -> Table | None:
-    """The table to publish, or None if the published one holds it all."""
+    """The table to publish, or None if the source adds nothing to the published table."""
     if both.old_digests == [part.digest for part in both.new.parts]:
-        # Columns of nothing but nulls are in no row group.
+        # Digests miss a new all-null column, which no row group stores, so compare the kinds too.
         return None if both.new.kinds == both.old_record.kinds else both.new
     return both.grown(is_proven) if both.run.rewrites_steps else appended(both)

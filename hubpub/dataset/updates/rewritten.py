@@ -1,4 +1,4 @@
-"""Growth of a run whose trainer may write a step again, or start its log afresh on a resume."""
+"""Update a run whose trainer may rewrite a step, or restart its log on a resume."""
 
 import math
 from collections.abc import Iterable
@@ -24,7 +24,7 @@ from hubpub.tables.sorting import merged
 
 class Rewriting(Comparison):
     def grown(self, is_proven: bool) -> Table | None:
-        """`is_proven` says that the metrics have shown it to be the same run."""
+        """The table to publish, or None if unchanged. `is_proven` means the metrics showed that the run is the same."""
         return self._merged_metrics() if self.name == METRICS else self._rewritten_generations(is_proven)
 
     @cached_property
@@ -32,20 +32,24 @@ class Rewriting(Comparison):
         return describe(self.new, is_metrics=self.name == METRICS)
 
     def _starts_afresh(self) -> bool:
-        """A log that was truncated on a resume begins after the published one."""
+        """Whether the new log starts later than the published log, as when the trainer truncated it on a resume."""
         before, now = self.old_record.first_train_step, self._new_record
         first = now.first_step if now.first_train_step is None else now.first_train_step - 1
         return self._may_start_late() and before is not None and first is not None and first >= before
 
     def _may_start_late(self) -> bool:
-        """A Trainer's log never does, but the events of a later launch do, with no gap, when they are named alone."""
+        """Whether the source may lack the run's first steps.
+
+        A Hugging Face Trainer's log always starts at the first step. The exception is the event file of a
+        later launch, pushed on its own, if it leaves no gap after the published steps.
+        """
         history, last_step = self.run.history, self.old_record.last_step
         if history is None:
             return True
         return self.run.partial and not history.checkpoints and 0 < (history.last_unseen_step or 0) <= (last_step or 0)
 
     def _check_not_shrunk(self) -> None:
-        """For a source with nothing new in it."""
+        """Refuse a source that ends at an earlier step than the published table. Called when it adds no rows."""
         before, now = self.old_record.last_step, self._new_record.last_step
         if not self.run.partial and before is not None and now is not None and now < before:
             raise Differs(f"its {self.name} reach step {before:,}, and this one's only {now:,}", only_shrunk=True)
@@ -66,7 +70,7 @@ class Rewriting(Comparison):
         return stage_logs(logs, Rules(is_metrics=True), Reading(), "allow", self.scratch).table
 
     def _check_same_start(self, old: list[Row], new: list[Row], pairs: dict[int, int]) -> None:
-        # A first eval is of the base model, which different experiments share.
+        # Prefer a training row: the first eval measures the base model, so different experiments can agree on it.
         steps = {row.get(STEP) for row in new}
         common = [index for index, row in enumerate(old) if row.get(STEP) in steps]
         first = next((index for index in common if old[index].get(MODE) != EVAL), next(iter(common), None))
@@ -92,12 +96,14 @@ class Rewriting(Comparison):
         return merged(Table([*kept.parts, *self.new.parts], kinds), self.scratch)
 
     def _rewritten_keys(self) -> set[tuple[int | None, str]]:
-        """The steps and modes of the published generations that the new ones take the place of."""
+        """The (step, mode) pairs whose published generations are replaced by the new generations."""
         keys = set(_keys(self.new))
         has_file_per_mode = self.run.has_file_per_mode
         if not self.run.partial and not has_file_per_mode:
             return set(product({step for step, _ in keys}, set(self.only_old.values(MODE))))
-        # A file says nothing of the step's other mode, but either push may have been unable to tell its own.
+        # Replace only the modes that the source has: a step's train rows do not replace its eval rows. But either push
+        # may have labelled the same rows `unknown`, so new (5, train) also replaces published (5, unknown), and the
+        # reverse. A trainer with a file per mode always labels its eval rows.
         doubtful = ((step, mode) for step, mode in keys if mode != EVAL or not has_file_per_mode)
         relabelled = {(step, TRAIN if mode == UNKNOWN else UNKNOWN) for step, mode in doubtful}
         return keys | relabelled | (set() if self.run.partial else _overwritten_by_validation(keys))
@@ -116,7 +122,10 @@ def _keys(table: Table) -> Iterable[tuple[int | None, str]]:
 
 
 def _overwritten_by_validation(keys: set[tuple[int | None, str]]) -> set[tuple[int | None, str]]:
-    """In a folder that verl's two dumps share. Rollouts before the first that remains were only deleted."""
+    """The keys of rollouts that verl overwrote with a validation file, as it does when both share a folder.
+
+    Steps before the first remaining rollout do not count: those rollouts were merely deleted, and stay published.
+    """
     first_rollout = min((step for step, mode in keys if step is not None and mode != EVAL), default=math.inf)
     steps = {step for step, mode in keys if mode == EVAL and step is not None and step > first_rollout}
     return set(product(steps, (TRAIN, UNKNOWN)))
