@@ -1,4 +1,4 @@
-"""`hubpub doctor`."""
+"""The `hubpub doctor` command: its flags and its output."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`hubpub init`."""
+"""The `hubpub init` command: its flags and its output."""
 
 import shlex
 from pathlib import Path

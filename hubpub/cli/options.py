@@ -16,5 +16,5 @@ Json = Annotated[bool, Option("--json", help="Print the result as one JSON docum
 
 
 def for_function(arguments: dict[str, Any]) -> dict[str, Any]:
-    """From a command's `locals()`, the arguments of the function with the same name."""
+    """The arguments for the public function, taken from the CLI command's `locals()`."""
     return {name: value for name, value in arguments.items() if name != "as_json"}

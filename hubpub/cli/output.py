@@ -18,7 +18,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def printable(text: str) -> str:
-    """Names come from users' files, so they may hold a key or a terminal's control codes."""
+    """The text with secrets masked and control codes escaped, since names from users' files may hold either."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], secret_scan.mask(text))
 
 
@@ -42,7 +42,7 @@ def show_json(result: Any) -> None:
 
 
 def show_changes(changes: Changes) -> None:
-    """How every command that writes ends: what changed, and the link."""
+    """Print what changed and the link, as the last output of a command that writes."""
     if not changes.changed:
         say(f"Nothing to change: {changes.url}")
         return
@@ -61,7 +61,7 @@ def _write(stream: TextIO, text: str) -> None:
     try:
         print(printable(text).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
     except OSError as error:
-        # A closed pipe or a log on a full disk must not stop a push. What is still buffered goes nowhere.
+        # A closed pipe or a log on a full disk must not stop a push. Send buffered and later output to /dev/null.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
         if stream is sys.stdout and not isinstance(error, BrokenPipeError):
             raise TargetError(f"The work is done, but its result could not be printed: {error.strerror}.") from error

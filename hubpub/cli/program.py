@@ -1,4 +1,4 @@
-"""The entry point. It tunes the process as only a program may, and a library must not."""
+"""The program's entry point. It tunes process-wide settings, which a library call must leave alone."""
 
 import gc
 import os
@@ -9,7 +9,7 @@ _STAGING_COMMANDS = ("push-generations", "sync")
 
 
 class _NoPandas:
-    """Arrow imports pandas, where it is installed, just to ask whether a list is a Series."""
+    """An import hook that blocks pandas, which Arrow would import just to check whether a list is a Series."""
 
     def find_spec(self, fullname: str, path: object = None, target: object = None) -> None:
         if fullname == "pandas":
@@ -20,14 +20,14 @@ def run() -> None:
     if sys.argv[1:2] and sys.argv[1] in _STAGING_COMMANDS:
         _tune_for_staging()
     elif sys.argv[1:2] == ["push-checkpoint"]:
-        # Xet frees large buffers on many threads, and glibc would keep a pool of them for each.
+        # Xet frees large buffers on many threads, and glibc would keep a pool of freed memory for each thread.
         _tune_glibc({_M_MMAP_THRESHOLD: 4 * 2**20, _M_TRIM_THRESHOLD: 8 * 2**20, _M_ARENA_MAX: 1})
     from hubpub.cli.app import main
 
     try:
         main()
     finally:
-        # The last collection would walk every imported module, only for the process to end.
+        # Skip the garbage collection at exit, which would walk every imported module for nothing.
         gc.freeze()
 
 
@@ -36,7 +36,7 @@ def _tune_for_staging() -> None:
 
     forking.allow()
     sys.meta_path.insert(0, _NoPandas())
-    # Parsed rows come by the million and hold no cycles.
+    # Collect rarely: millions of rows are parsed, and they hold no reference cycles.
     gc.set_threshold(200_000)
     # A thread that comes back from Arrow would otherwise wait up to 5 ms for the GIL, with its core idle.
     sys.setswitchinterval(0.0005)

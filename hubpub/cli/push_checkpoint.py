@@ -1,4 +1,4 @@
-"""`hubpub push-checkpoint`."""
+"""The `hubpub push-checkpoint` command: its flags and its output."""
 
 from collections import Counter
 from pathlib import Path
@@ -92,7 +92,7 @@ def command(
 
 
 def _by_folder(names: list[str]) -> list[str]:
-    """Files at the top come first, and a folder of many is shown as `folder/*`."""
+    """The names for display: top-level files first, and a folder with many files shortened to `folder/*`."""
     top_of = {name: name.partition("/")[0] for name in names}
     tops = Counter(top_of.values())
     shown = {name if tops[top] <= _FOLDER_FILES_SHOWN else f"{top}/*" for name, top in top_of.items()}

@@ -1,3 +1,5 @@
+"""The `hubpub push-generations` command: its flags and its output."""
+
 from pathlib import Path
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""Stop on SIGTERM as on Ctrl-C: by unwinding, so that locks, children and temporary files are cleared."""
+"""Handle SIGTERM like Ctrl-C: unwind the stack, so that locks, child processes and temporary files are cleaned up."""
 
 import os
 import signal
@@ -6,7 +6,8 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-# Work in other threads, such as hashing a large file, cannot be interrupted. Leaving it is as safe as a kill.
+# Work in other threads, such as hashing a large file, cannot be interrupted, so the process exits anyway after this
+# long. That is no worse than being killed, which hubpub is built to survive.
 GRACE_SECONDS = 5
 
 
@@ -39,7 +40,8 @@ def stopping_on_sigterm(last_words: Callable[[], None], exit_code: int) -> Itera
     try:
         yield
     finally:
-        # Not by the exception's type: an extension that is being imported turns it into an ImportError.
+        # Check the timer, not the exception's type: a C extension that is being imported turns `Terminated` into an
+        # ImportError.
         if deadline.is_alive():
             speak()
             raise SystemExit(exit_code)

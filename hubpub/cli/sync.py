@@ -1,4 +1,4 @@
-"""`hubpub sync`."""
+"""The `hubpub sync` command: its flags, its output and the --every loop."""
 
 import dataclasses
 import signal
@@ -55,7 +55,7 @@ def command(
 
 
 class _Loop:
-    """Passes until a signal. With --json they are reported on stderr, and stdout gets one document at the end."""
+    """Repeats passes until a signal. With --json, passes are reported on stderr, and stdout gets one final document."""
 
     def __init__(self, config: Path, dry_run: bool, as_json: bool) -> None:
         self._config, self._dry_run, self._as_json = config, dry_run, as_json
@@ -80,7 +80,7 @@ class _Loop:
         try:
             result = hubpub.sync(self._config, dry_run=self._dry_run)
         except HubpubError as error:
-            # At the start someone is there to mend the config. Later, it may be in the middle of an edit.
+            # On the first pass, the user is there to fix a bad config. Later, the config may just be half edited.
             if not self._passes:
                 raise
             self._count({"error": str(error), "exit_code": error.exit_code})
@@ -110,7 +110,7 @@ def _show_error(message: str, as_json: bool) -> None:
 def _show_remarks(result: "SyncResult") -> None:
     output.show_notes(result.notes)
     output.show_notes(f"Skipped {item.source}: {item.reason}." for item in result.items if item.status == "skipped")
-    # A target that fails does so for all of its items.
+    # A failed target gives all its items the same reason, so print each reason once.
     for reason in dict.fromkeys(item.reason for item in result.items if item.status == "failed"):
         output.warn(f"error: {reason}")
 

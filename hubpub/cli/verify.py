@@ -1,4 +1,4 @@
-"""`hubpub verify`."""
+"""The `hubpub verify` command: its flags and its output."""
 
 from pathlib import Path
 from typing import Annotated

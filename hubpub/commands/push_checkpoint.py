@@ -43,7 +43,7 @@ class PushCheckpointOptions(CheckpointOptions, TargetOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _ = self.wanted_steps  # Raises now if they are not valid.
+        _ = self.wanted_steps  # Raises early if `steps` is not valid.
         if self.layout not in _LAYOUTS:
             raise InputError(f"--layout {self.layout}: unknown. Give one of {', '.join(_LAYOUTS)}.")
         if self.tag is not None and self.to_dir is not None:
@@ -143,7 +143,7 @@ def _layout(asked: str, found: Found) -> Layout:
 
 
 def _check_tag_is_free(tag: str, tagged: Target, planner: CheckpointsPlanner, target: Target) -> None:
-    """Before the commit, so that a refused tag leaves nothing published. Repeating a tagged push is fine."""
+    """Refuse a tag that is taken, before anything is published. Repeating the push that made the tag is allowed."""
     with tagged.snapshot() as snapshot:
         commit = snapshot.commit if snapshot.exists else None
     if not commit:

@@ -1,4 +1,4 @@
-"""`push_generations`."""
+"""`push_generations`: publish runs' generations and metrics as a dataset."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

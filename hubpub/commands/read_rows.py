@@ -1,4 +1,4 @@
-"""`read_rows`."""
+"""`read_rows`: stream the rows of a published table as they were logged."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
@@ -33,11 +33,11 @@ def read_rows(
     revision: str | None = None,
     run_id: str | None = None,
 ) -> Iterator[dict[str, Any]]:
-    """Stream a published table's rows as they were logged, with `json_fields` and `other_fields` undone.
+    """Stream a published table's rows as they were logged, with `json_fields` and `other_fields` decoded.
 
-    `folder` may also be one table's Parquet file.
-    `config` is `generations`, `metrics` or `chain_metrics`. A row has every column of its config, with None for
-    a key that it lacked; spread objects stay as `name/key`; `timestamp_utc` is ISO text.
+    `folder` may also be one table's Parquet file. `config` is `generations`, `metrics` or `chain_metrics`.
+    A row has every column of its config, with None for a key that the logged row lacked. Objects that were flattened
+    stay flat, as `name/key`, and `timestamp_utc` is ISO text.
     All rows come from one state of the repo: if a push changes a folder meanwhile, `TargetError` is raised.
     """
     if config not in layout.CONFIGS:
@@ -52,7 +52,8 @@ def read_rows(
         paths = _paths(index, config, run_id, target.name)
         files: Iterable[Path] = map(snapshot.fetch, paths)
         if folder is not None:
-            # A folder's snapshot keeps writers out, and the caller may take its time, or be the writer.
+            # Release the folder's lock, which blocks writers: the caller may read slowly, or may push while reading.
+            # File stamps detect any change instead.
             files = _unchanged({file: cache.stamp([file]) for file in files})
             held.close()
         for path, file in zip(paths, files, strict=True):

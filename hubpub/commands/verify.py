@@ -22,9 +22,9 @@ def verify(
     revision: str | None = None,
     deep: bool = False,
 ) -> VerifyResult:
-    """Check a model or dataset repo. A fault is in the result, whose `ok` is then false, and is not raised.
+    """Check a model or dataset repo. Faults are not raised: they are listed in the result, whose `ok` is then false.
 
-    Raises `InputError` if there is nothing to check there, and `TargetError` if it cannot be read.
+    Raises `InputError` if there is nothing to check in the folder or repo, and `TargetError` if it cannot be read.
     """
     if repo_type not in (None, *_TYPES):
         raise InputError(f"--repo-type {repo_type}: unknown. Give model or dataset.")
@@ -62,7 +62,7 @@ def _audit(snapshot: Snapshot, name: str, deep: bool, is_dataset: bool) -> Verif
 
 
 def _one_of_both(model: VerifyResult, dataset: VerifyResult) -> VerifyResult:
-    """A model and a dataset may share an id. The result is good only if both are."""
+    """One result for a model and a dataset that share a repo id. It is `ok` only if both are."""
     shown, other = (dataset, model) if model.ok and not dataset.ok else (model, dataset)
     note = (
         f"{other.target} is also a {other.repo_type} repo, which {'passed' if other.ok else 'failed too'}. "

@@ -1,4 +1,4 @@
-"""A README.md that we share with its owner: our keys and our block change, and every other line stays."""
+"""Read and edit a repo's card (README.md). Only hubpub's keys and marked block change; the owner's lines stay."""
 
 import re
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ PATH = "README.md"
 BEGIN = "<!-- hubpub:begin (rewritten by every push; add your own text above or below this block) -->"
 END = "<!-- hubpub:end -->"
 _FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\r?\n(.*?)^---[ \t]*(?:\r?\n|\Z)", re.DOTALL | re.MULTILINE)
-# The begin marker nearest to the end marker, so that a stray one cannot swallow the owner's text.
+# Matches from the last begin marker before the end marker, so that a stray marker cannot swallow the owner's text.
 _BLOCK = re.compile(rf"<!-- hubpub:begin(?:(?!<!-- hubpub:begin).)*?{END}", re.DOTALL)
 _Loader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
@@ -71,11 +71,11 @@ class Card:
                 return edited
         except yaml.YAMLError:
             pass
-        # Flow style, or an anchor inside a key of ours: the values survive, the comments cannot.
+        # Editing by line fails on flow style, or on an anchor inside an edited key. Dumping keeps values, not comments.
         return _dump(wanted)
 
     def _edited_in_place(self, changed: Mapping[str, Any]) -> str:
-        """Loading and dumping would drop the owner's comments and turn `1.10` into `1.1`, so edit by line."""
+        """The front matter edited line by line. A YAML round trip would drop comments and turn `1.10` into `1.1`."""
         lines = re.findall(r".*\n", self.front_matter)
         root = yaml.compose(self.front_matter, _Loader)
         starts = [(key.value, key.start_mark.line) for key, _ in getattr(root, "value", None) or []]
@@ -96,7 +96,8 @@ class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[mi
 
 
 def _represent_text(dumper: Any, text: str) -> Any:
-    # The Hub reads YAML 1.2 and `datasets` 1.1; they disagree on bare words such as 1e3, so quote all but plain names.
+    # The Hub reads YAML 1.2 and `datasets` reads 1.1. They disagree on bare words such as 1e3, so quote everything but
+    # plain names.
     plain = re.fullmatch(r"[A-Za-z_]([\w./*@ -]*[\w*])?", text, re.ASCII) and text.lower() not in ("y", "n")
     return dumper.represent_scalar("tag:yaml.org,2002:str", text, style=None if plain else '"')
 

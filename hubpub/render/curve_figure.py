@@ -52,7 +52,10 @@ class _Page:
 
 
 def build_figure(curves: Curves, title: str, resumes: Sequence[tuple[int, str]]) -> Figure:
-    """The total reward (or else the loss) above a grid of terms. Each Axes is labelled with its panel's name."""
+    """Draw the total reward (or else the loss) above a grid of reward terms.
+
+    Each Axes is labelled with its panel's name.
+    """
     main, terms = curves.total or curves.loss, curves.terms[:MOST_TERMS]
     panels = [main, *terms] if main else terms
     if not panels:
@@ -132,7 +135,7 @@ def _draw_heading(page: _Page, title: str, legend: list[_LegendEntry]) -> None:
 
 
 def _name_resumes(page: _Page, resumes: Sequence[tuple[int, str]], limits: tuple[float, float], y: float) -> None:
-    """Write each run's name from its line onwards, where there is room before the next."""
+    """Write each resumed run's name beside its resume line, if there is room before the next line."""
     runs: dict[int, list[str]] = {}
     for step, run_id in sorted(resumes):
         runs.setdefault(step, []).append(run_id)

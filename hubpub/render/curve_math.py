@@ -27,18 +27,21 @@ def with_gaps(values: Floats) -> Floats:
 
 
 def isolated(values: Floats) -> NDArray[np.bool_]:
-    """The points that a line would not show, having no neighbour."""
+    """A mask of the points with no finite neighbour, which a line alone would not show."""
     finite = np.pad(np.isfinite(values), 1)
     return finite[1:-1] & ~finite[:-2] & ~finite[2:]
 
 
 def smoothing_window(points: int) -> int:
-    """An odd number of points, about a twentieth of all; 1 means no smoothing."""
+    """The moving average's window: an odd number, about a twentieth of `points`. 1 means no smoothing."""
     return 1 if points < FEWEST_TO_SMOOTH else max(5 if points >= 30 else 3, min(points // 20, 1000) | 1)
 
 
 def smoothed(values: Floats, window: int, breaks: Sequence[int]) -> Floats:
-    """A centred moving average, which does not lag. Gaps stay gaps, and it starts afresh at each index in `breaks`."""
+    """A centred moving average, which does not lag.
+
+    Gaps stay gaps, and the average restarts at each index in `breaks`.
+    """
     return np.concatenate([_moving_average(part, window) for part in np.split(values, breaks) if len(part)])
 
 
@@ -75,7 +78,7 @@ def value_scale(values: Floats, most_ticks: int) -> Scale:
     unit = 10.0**exponent
     low, high = float(finite.min()) / unit, float(finite.max()) / unit
     size = max(abs(low), abs(high))
-    # Values that agree to four digits are drawn as the constant that they are, not as magnified rounding noise.
+    # Values that agree to four digits are drawn as a flat line, not as magnified rounding noise.
     margin = (high - low) * 0.07 if high - low > size * 1e-4 else size * 0.1
     low, high = low - margin, high + margin
     spacing = _spacing((high - low) / most_ticks)

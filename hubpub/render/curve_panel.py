@@ -21,7 +21,7 @@ from hubpub.render.fonts import font, width
 
 Style = dict[str, Any]
 MUTED = "#555555"
-# Okabe and Ito's colours, which colour-blind readers can tell apart; the markers do the same in greyscale.
+# The Okabe-Ito palette, which colour-blind readers can tell apart. Markers distinguish the curves in greyscale.
 TRAIN_STYLE: Style = {"color": "#0072b2", "linewidth": 1.6}
 RAW_STYLE: Style = {"color": "#9cc8e2", "linewidth": 0.8, "zorder": 1.7}
 RESUME_STYLE: Style = {"color": "#777777", "linewidth": 0.8, "linestyle": (0, (4, 3))}
@@ -47,7 +47,7 @@ class Shared:
     last_step: int
     step_name: str
     resume_steps: list[int]
-    eval_styles: dict[str, Style]  # By label; an evaluation without a style is not drawn.
+    eval_styles: dict[str, Style]  # Keyed by label. An evaluation without a style is not drawn.
 
 
 def draw_panel(axes: Axes, panel: Panel, shared: Shared, *, large: bool) -> None:
@@ -84,7 +84,7 @@ def _draw_frame(axes: Axes, steps: Scale, values: Scale, size: float) -> None:
     widest = max([_VALUE_LABEL_INCHES, *(width(text, size) for text in values.labels)])
     axes.set_yticks(values.ticks, values.labels, fontproperties=font(size * _VALUE_LABEL_INCHES / widest))
     axes.grid(axis="y")
-    # Fixed places spare matplotlib from measuring every tick label to find them.
+    # With fixed label positions, matplotlib need not measure every tick label to place them.
     axes.xaxis.set_label_coords(0.5, 0)
     axes.yaxis.set_label_coords(0, 0.5)
     axes.set_title("", y=1)
@@ -97,7 +97,7 @@ def _draw_train(axes: Axes, series: Series, unit: float, resume_steps: list[int]
         _draw_line(axes, series, values, "train", TRAIN_STYLE | {"marker": "o", "markersize": 3.5})
         return
     _draw_line(axes, series, values, "train", RAW_STYLE)
-    # A resumed run may score differently, and averaging over the resume would show that change before it was made.
+    # A resumed run may score differently. Averaging across the resume would show that change before it happened.
     breaks = np.searchsorted(series.steps, resume_steps, side="right").tolist()
     _draw_line(axes, series, smoothed(values, window, breaks), "train, smoothed", TRAIN_STYLE)
 

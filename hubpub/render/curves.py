@@ -8,7 +8,7 @@ from hubpub.render.plotting import house_style
 
 
 def draw_curves(curves: Curves, title: str, resumes: Sequence[tuple[int, str]]) -> bytes:
-    """The same input gives the same bytes. `resumes` holds each resume's step and the run that began there."""
+    """The figure as PNG bytes, identical for the same input. `resumes` holds (step, id of the run that began there)."""
     with house_style():
         # Imported here, once `house_style` has loaded matplotlib safely.
         from matplotlib.backends.backend_agg import FigureCanvasAgg

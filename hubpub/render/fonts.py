@@ -1,4 +1,4 @@
-"""Users' names as text that the plot's font can show, in the room that there is."""
+"""The plot's font, and fitting users' names into the characters and the space available."""
 
 import unicodedata
 from functools import cache
@@ -8,7 +8,7 @@ from matplotlib import get_data_path
 from matplotlib.font_manager import FontProperties, get_font
 from matplotlib.ft2font import LoadFlags
 
-# matplotlib's own copy, so that the machine's fonts never change a plot.
+# The font that ships with matplotlib, so that the machine's fonts never change a plot.
 _FONT_FILE = Path(get_data_path(), "fonts", "ttf", "DejaVuSans.ttf")
 _JOINERS = "\u200c\u200d"
 _LONGEST_LABEL = 400
@@ -19,7 +19,7 @@ def font(size: float) -> FontProperties:
 
 
 def label(text: str, size: float, inches: float) -> str:
-    """One line of `size` points that fits in `inches`. Names often differ only at one end, so the middle is cut."""
+    """The text, shortened to fit `inches` at `size` points. The middle is cut, as names often differ at one end."""
     if len(text) > _LONGEST_LABEL:
         text = text[: _LONGEST_LABEL // 2] + "…" + text[-_LONGEST_LABEL // 2 :]
     pieces = [_shown(character) for character in unicodedata.normalize("NFC", text)]
@@ -32,8 +32,8 @@ def label(text: str, size: float, inches: float) -> str:
 
 
 def two_lines(text: str, size: float, inches: float) -> list[str]:
-    """One line if that is enough, else two, broken between words where possible."""
-    # Less than two full lines, because the break falls between characters.
+    """The text on one line if it fits, or else on two, broken between words where possible."""
+    # Allow a little less than two full lines, because the break can fall only between characters.
     shown = label(text, size, 2 * inches - size / 36)
     if width(shown, size) <= inches:
         return [shown]
@@ -43,13 +43,13 @@ def two_lines(text: str, size: float, inches: float) -> list[str]:
 
 
 def width(text: str, size: float) -> float:
-    """In inches, without kerning or joining, both of which only narrow a text."""
+    """The text's width in inches. Kerning and joining are ignored, since they only make text narrower."""
     return sum(map(_advance, text)) * size / 72
 
 
 @cache
 def _shown(character: str) -> str:
-    """The character; else its Latin spelling, where the font lacks it; else its code."""
+    """The character if the font has it, or else its Latin spelling, or else a code such as [U+0007]."""
     code = {"\n": r"\n", "\r": r"\r", "\t": r"\t"}.get(character, f"[U+{ord(character):04X}]")
     if not character.isprintable() and character not in _JOINERS:
         return code

@@ -1,4 +1,4 @@
-"""matplotlib, kept apart from the user's settings for it."""
+"""Load and style matplotlib, isolated from the user's own matplotlib settings."""
 
 import logging
 import os
@@ -26,7 +26,10 @@ _STYLE: dict[Any, Any] = {
 
 
 def load_matplotlib() -> None:
-    """Import matplotlib, which otherwise fails on a bad MPLBACKEND and logs about rc files and its font cache."""
+    """Import matplotlib safely.
+
+    A plain import fails on a bad MPLBACKEND, and logs about rc files and the font cache.
+    """
     with _LOCK:
         if "matplotlib.figure" in sys.modules:
             return
@@ -48,12 +51,12 @@ def load_matplotlib() -> None:
 
 @contextmanager
 def house_style() -> Iterator[None]:
-    """Our settings over matplotlib's defaults, with the caller's put back afterwards."""
+    """Apply hubpub's style over matplotlib's defaults, and restore the caller's settings afterwards."""
     load_matplotlib()
     import matplotlib
 
     with _LOCK, matplotlib.rc_context():
-        # The defaults are valid already, and checking them again would resolve the backend.
+        # `dict` methods bypass rcParams' validation, which the defaults do not need and which would load the backend.
         defaults: dict[Any, Any] = {
             key: value for key, value in dict.items(matplotlib.rcParamsDefault) if key != "backend"
         }

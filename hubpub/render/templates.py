@@ -1,4 +1,4 @@
-"""Jinja templates, and the filters that keep users' text as text."""
+"""Render Jinja templates, with filters that escape users' text for Markdown, Python and the shell."""
 
 import re
 import shlex
@@ -18,13 +18,13 @@ def render(template: str, /, **values: object) -> str:
 
 
 def markdown_text(value: object) -> str:
-    """Text that shows as itself in a paragraph, a table cell or a link."""
+    """The value escaped for Markdown, so that it shows literally in a paragraph, a table cell or a link."""
     text = _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], str(value))
     return _MARKUP.sub(r"\\\g<0>", text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
 def python_string(value: object) -> str:
-    """A string literal that cannot close the code fence around it, or pass for one of our markers."""
+    """The value as a Python string literal that cannot close a code fence or imitate the card's block markers."""
     escaped = "".join(_in_python_string(character) for character in str(value))
     return f'"{escaped}"'
 

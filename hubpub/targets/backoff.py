@@ -9,7 +9,7 @@ from hubpub.errors import InputError
 from hubpub.runtime import progress
 
 RETRY_SECONDS = 90.0
-# The Hub's rate limits run in windows of five minutes.
+# The total that we wait when the Hub asks us to (Retry-After). Its rate limits run in windows of five minutes.
 MAX_TOLD_SECONDS = 600.0
 MAX_PAUSE_SECONDS = 8.0
 
@@ -26,11 +26,11 @@ def seconds_setting(name: str, default: float) -> float:
 
 
 class Backoff:
-    """The patience for one piece of work. Its clock starts at the first failure."""
+    """Exponential backoff within a time budget, for one operation. The clock starts at the first failure."""
 
     def __init__(self) -> None:
         self._budget = seconds_setting("HUBPUB_RETRY_SECONDS", RETRY_SECONDS)
-        # A shorter budget still gets as many tries.
+        # Pauses shrink with a shorter budget, so that the number of tries stays the same.
         self._scale = min(1.0, self._budget / RETRY_SECONDS)
         self._longest = 0.5
         self._failing_since: float | None = None
@@ -40,7 +40,10 @@ class Backoff:
         self._failing_since = None
 
     def pause(self, reason: str, *, told: float | None = None, within: float = math.inf) -> bool:
-        """Wait before the next try, or return False if it is time to give up."""
+        """Wait before the next try, or return False if it is time to give up.
+
+        `told` is a wait that the server asked for, which does not count against the budget. `within` caps the budget.
+        """
         now = time.monotonic()
         if self._failing_since is None:
             self._failing_since = now

@@ -1,4 +1,4 @@
-"""The contract that the Hub and a folder both keep."""
+"""The `Target` and `Snapshot` interfaces, which both the Hub and a folder implement."""
 
 import re
 from abc import ABC, abstractmethod
@@ -17,7 +17,7 @@ _UNSTORABLE = re.compile(r"[\\\x00-\x1f\ud800-\udfff]")
 
 
 class Conflict(Exception):
-    """Another writer got there first, and nothing of ours landed."""
+    """Another writer committed first, so our commit did not land."""
 
 
 class OutcomeUnknown(Exception):
@@ -50,7 +50,7 @@ def check_path(path: str) -> None:
 @dataclass(frozen=True)
 class FileInfo:
     size: int
-    # Set where the target knows it without reading the file: large files on the Hub.
+    # Set if the target knows the hash without reading the file, as the Hub does for large files.
     sha256: str | None = None
     git_blob_id: str | None = None
 
@@ -63,30 +63,30 @@ class Commit:
 
 
 class Snapshot(ABC):
-    """A target's files at one commit. A target, or a revision, that does not exist yet has none."""
+    """A target's files at one commit. `files` is empty if the target or revision does not exist yet."""
 
     commit: str | None
     files: Mapping[str, FileInfo]
     exists: bool
     private: bool = False
-    # A folder in the middle of a commit that was interrupted, seen by a reader that may not put it right.
-    # `files` then shows the state before that commit, which is what the next writer restores.
+    # True if a commit to a folder was interrupted and this snapshot is read-only, so it cannot roll the commit back.
+    # `files` then shows the state before that commit, which the next writer restores.
     half_written: bool = False
 
     @abstractmethod
     def read(self, path: str) -> bytes:
-        """The whole of a small file."""
+        """The whole content of a small file."""
 
     @abstractmethod
     def fetch(self, path: str) -> Path:
-        """A local file with this content, valid inside the snapshot's block. Never write to it."""
+        """The path of a local file with this content, valid inside the snapshot's `with` block. Never write to it."""
 
     @abstractmethod
     def open(self, path: str) -> BinaryIO:
         """A seekable file that transfers only the ranges that are read."""
 
     def sha256(self, path: str) -> str:
-        """The file's hash, reading it only if the target does not know it."""
+        """The file's SHA-256. The file is read only if the target does not know the hash."""
         if known := self.files[path].sha256:
             return known
         return Blob.of_file(self.fetch(path)).sha256
@@ -96,14 +96,14 @@ class Snapshot(ABC):
         return info is not None and info.size == blob.size and self.sha256(path) == blob.sha256
 
     def shows(self, plan: Plan[Any]) -> bool:
-        """Whether everything that the plan asks for is so."""
+        """Whether this snapshot already has all of the plan's writes and deletions."""
         return plan.deletes.isdisjoint(self.files) and all(self.holds(*write) for write in plan.writes.items())
 
 
 class Target(ABC):
     """Somewhere to publish. Its failures are raised as `TargetError`."""
 
-    # `NS/NAME` or the folder as the user gave it: for messages, never for a published file.
+    # `NS/NAME`, or the folder as the user gave it. Use it only in messages: a local path must never be published.
     name: str
     url: str
     repo_id: str | None = None
@@ -116,14 +116,14 @@ class Target(ABC):
 
     @abstractmethod
     def snapshot(self, *, writing: bool = False) -> AbstractContextManager[Snapshot]:
-        """The current state, which stays readable and unchanged inside the block.
+        """A snapshot of the current state, which stays readable and unchanged inside the `with` block.
 
-        With `writing`, a commit may follow inside the block: a folder then keeps other writers out,
-        and first puts an interrupted commit right.
+        Pass `writing` if a commit may follow inside the block. A folder then locks other writers out, and first rolls
+        back any interrupted commit.
         """
 
     def preview(self) -> AbstractContextManager[Snapshot]:
-        """What a writer would plan against, for a dry run."""
+        """The snapshot that a real push would plan against, for a dry run."""
         return self.snapshot()
 
     @abstractmethod
@@ -134,17 +134,17 @@ class Target(ABC):
         """
 
     def leave_unchanged(self, head: Snapshot, *, dry_run: bool) -> Commit:
-        """End a push that makes no commit."""
+        """Finish a push that makes no commit, and return the current head."""
         return Commit(head.commit, self.url)
 
     def find_commit(self, plan: Plan[Any], parent: Snapshot, head: Snapshot) -> Commit | None:
-        """The commit whose reply was lost, if it landed."""
+        """Look for a commit whose reply was lost. Returns None if it did not land."""
         return Commit(head.commit, self.url) if head.shows(plan) else None
 
     @abstractmethod
     def file_url(self, path: str) -> str:
-        """How the card at the root should link to a file."""
+        """The URL by which the root README.md should link to a file."""
 
     @abstractmethod
     def tag(self, name: str, commit: str) -> None:
-        """Pin a commit. A tag that already names another commit is an `InputError`, and is never moved."""
+        """Tag a commit. Raises `InputError` if the tag already names another commit: a tag is never moved."""

@@ -1,4 +1,4 @@
-"""Reading the files of a plan, whose failures are the source's and not the target's."""
+"""Read the local files that a plan writes. A failure is reported as the source's fault, not the target's."""
 
 import errno
 import io
@@ -35,7 +35,7 @@ def chunks_of(path: Path) -> Iterator[bytes]:
 
 
 class CheckedBlob:
-    """A blob that is known to match its hash for as long as its file's status stays the same."""
+    """A blob checked against its hash. The check holds while the file's inode, size and times stay the same."""
 
     def __init__(self, blob: Blob, hashed_after: float) -> None:
         self.blob = blob
@@ -53,7 +53,7 @@ class CheckedBlob:
             return _BlobReader(self.blob.content.open("rb"), self, advance)
 
     def read_from(self, file: io.BufferedIOBase, size: int) -> bytes:
-        """The last bytes are withheld if the file has changed, so that wrong content never arrives whole."""
+        """Read from `file`. If the file has changed, the last read raises, so a corrupt upload never completes."""
         if isinstance(self.blob.content, bytes):
             return file.read(size)
         with reading(self.blob.content):
@@ -89,7 +89,7 @@ def _version(status: os.stat_result) -> tuple[int, ...]:
 
 
 def _touched_since(path: Path, moment: float) -> bool:
-    """Whether the file was written, or it or a folder above it was moved into place."""
+    """Whether, since `moment`, the file was written, or the file or a folder above it was moved into place."""
     for step in {path, *path.absolute().parents, path.resolve(), *path.resolve().parents}:
         status = step.lstat()
         only_entries_changed = stat.S_ISDIR(status.st_mode) and status.st_ctime_ns == status.st_mtime_ns

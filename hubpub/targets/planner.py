@@ -1,4 +1,4 @@
-"""The shape that the planners for runs and for checkpoints share.
+"""The `Planner` protocol, which the planners for runs and for checkpoints share.
 
 A planner gives every item an outcome, and never raises for one item's fault. The command decides what a failed item
 means: a push refuses the whole commit, and `sync` commits the rest.
@@ -19,19 +19,19 @@ class Replace(Enum):
     """When an item may overwrite what is published in its place."""
 
     NEVER = auto()
-    # Only if it would be refused otherwise.
+    # Only if the item would otherwise be refused.
     ON_CONFLICT = auto()
     ALWAYS = auto()
 
     @classmethod
     def chosen(cls, replace: bool, *, live: bool) -> "Replace":
-        """A config's `replace` is there on every pass, so it must not publish everything afresh each time."""
+        """The mode for a `replace` option. In `sync` (`live`), ALWAYS would republish everything on every pass."""
         return cls.NEVER if not replace else cls.ON_CONFLICT if live else cls.ALWAYS
 
 
 class Planner(Protocol[D]):
     def decide(self, snapshot: Snapshot) -> D:
-        """What becomes of each item. It may be called again after a conflict, and reads each source only once."""
+        """Give each item an outcome. May be called again after a conflict, but reads each source only once."""
 
     def refusal(self, decision: D) -> InputError | None:
         """One error that names every item that failed."""

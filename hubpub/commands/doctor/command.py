@@ -1,4 +1,4 @@
-"""`doctor`."""
+"""`doctor`: diagnose a dataset, and repair it on request."""
 
 from dataclasses import dataclass, replace
 
@@ -22,12 +22,12 @@ class DoctorResult:
     target: str
     # The Hub commit that was examined last. None for a folder.
     commit: str | None
-    # No fault is left, or none would be after the dry run's or the pull request's repair.
+    # True if no fault remains. For a dry run or a pull request, true if none would remain after the repair.
     ok: bool
     findings: tuple[Finding, ...]
-    # What is still found after the repair. Without one, the same as `findings`.
+    # The findings after the repair. Equal to `findings` if there was no repair.
     remaining: tuple[Finding, ...]
-    # What the owner has to settle before a repair can be made.
+    # What the owner has to decide before a repair can be made.
     decisions: tuple[str, ...] = ()
     changes: Changes | None = None
 
@@ -43,8 +43,8 @@ def doctor(
 ) -> DoctorResult:
     """Diagnose a dataset, and with `fix` repair it in one commit. `dry_run` and `create_pr` each imply `fix`.
 
-    A fault is in the result, whose `ok` is then false, and is not raised.
-    Raises `InputError` if there is nothing to examine there, and `TargetError` if it cannot be read or written.
+    Faults are not raised: they are listed in the result, whose `ok` is then false.
+    Raises `InputError` if the folder or repo does not exist, and `TargetError` if it cannot be read or written.
     """
     if (folder is None) == (repo_id is None):
         raise InputError("Give exactly one thing to examine: a folder, or --repo-id NS/NAME.")
@@ -65,7 +65,7 @@ def _diagnose(target: Target, scratch: Scratch) -> DoctorResult:
 
 
 def _fix(target: Target, scratch: Scratch, *, dry_run: bool, create_pr: bool) -> DoctorResult:
-    # A push creates a repo or a branch that is missing, and a repair must not.
+    # Checked first because `publish` creates a missing repo or branch, which a repair must not do.
     with target.snapshot() as snapshot:
         _check_exists(target, snapshot)
     if not dry_run:
@@ -74,15 +74,15 @@ def _fix(target: Target, scratch: Scratch, *, dry_run: bool, create_pr: bool) ->
     def plan(head: Snapshot) -> Plan[RepairOutcome]:
         return plan_repair(ExaminedRepo(head, scratch, target.name), target)
 
-    treatment, changes = publish(target, plan, dry_run=dry_run)
+    outcome, changes = publish(target, plan, dry_run=dry_run)
     result = DoctorResult(
         target=target.name,
         commit=snapshot.commit,
-        ok=not faults(treatment.after) and not treatment.decisions,
-        findings=treatment.before,
-        remaining=treatment.after,
-        decisions=treatment.decisions,
-        changes=changes.with_notes(treatment.notes),
+        ok=not faults(outcome.after) and not outcome.decisions,
+        findings=outcome.before,
+        remaining=outcome.after,
+        decisions=outcome.decisions,
+        changes=changes.with_notes(outcome.notes),
     )
     if dry_run or create_pr or not changes.changed:
         return result

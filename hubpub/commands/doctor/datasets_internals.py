@@ -1,6 +1,6 @@
-"""Every use of a part of `datasets` that it does not document, so that supporting another version touches one file.
+"""Every use of the undocumented parts of `datasets`, so that supporting another version touches one file.
 
-`doctor` must say what `datasets` will do with a repo, and only its own code gives that answer exactly.
+`doctor` must predict what `datasets` will do with a repo, and only the library's own code gives the exact answer.
 """
 
 import re
@@ -60,7 +60,7 @@ def info_from_yaml(entry: dict[str, Any]) -> DatasetInfo:
 def loaded_tables(
     file: Path, cache: Path, features: Features | None, options: dict[str, Any], *, is_csv: bool
 ) -> Iterator[pa.Table]:
-    """What the CSV or JSON loader makes of one file, before the tables are cast to the features."""
+    """The tables that the CSV or JSON loader reads from one file, before they are cast to the features."""
     loader = Csv if is_csv else Json
     builder = loader(
         cache_dir=str(cache),

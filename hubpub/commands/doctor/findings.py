@@ -41,7 +41,7 @@ def finding(
     files: Iterable[str] = (),
     columns: Iterable[str] = (),
 ) -> Finding:
-    """It is a fault if it breaks more than the statistics."""
+    """Build a finding. It is a fault if it breaks anything but the statistics, and otherwise a note."""
     broken = tuple(breaks)
     return Finding(
         severity=FAULT if set(broken) - {STATISTICS} else NOTE,
@@ -56,7 +56,7 @@ def finding(
 
 
 def grouped(findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    """Those that say the same thing as one, and the faults first."""
+    """The findings with faults first, merging any that differ only in their configs, files or columns."""
     groups = defaultdict(list)
     for found in findings:
         groups[replace(found, configs=(), files=(), columns=())].append(found)
@@ -77,6 +77,6 @@ def faults(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def first_line(error: BaseException) -> str:
-    """The libraries' messages can be a wall of column names."""
+    """The error as one short line. A library's message can list hundreds of column names."""
     text = " ".join(str(error).split())
     return f"{type(error).__name__}: {text[:120]}{'...' * (len(text) > 120)}" if text else type(error).__name__

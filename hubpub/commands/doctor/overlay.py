@@ -1,4 +1,4 @@
-"""A repo as it would be after a plan, so that a repair is examined before it is committed."""
+"""A snapshot with planned writes laid over it, so that a repair can be examined before it is committed."""
 
 import io
 from collections.abc import Collection, Mapping

@@ -1,4 +1,4 @@
-"""One state of the examined repo, with what has been learnt of its files."""
+"""One snapshot of the examined repo, with its file listing and Parquet footers cached."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
@@ -20,13 +20,13 @@ _MOST_BATCH_ROWS = 8192
 
 
 class Unreadable(Exception):
-    """A data file is damaged. The text names the file, and the line where there is one."""
+    """A data file is damaged. The message names the file, and the line if it is known."""
 
 
 class ExaminedRepo:
     def __init__(self, snapshot: Snapshot, scratch: Scratch, name: str) -> None:
         self.snapshot, self.scratch, self.name = snapshot, scratch, name
-        # On the Hub, a diagnosis reads nothing of a Parquet file but its footer.
+        # For a Hub repo, a diagnosis reads only the footers of Parquet files.
         self.is_local = snapshot.commit is None
         self._footers: dict[str, Footer | str] = {}
 
@@ -52,7 +52,7 @@ class ExaminedRepo:
         return footer
 
     def batches(self, path: str) -> Iterator[pa.RecordBatch]:
-        """All of a Parquet file, a few megabytes at a time."""
+        """Every row of a Parquet file, in batches of a few megabytes."""
         try:
             local = self.snapshot.fetch(path)
             with pq.ParquetFile(local, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True) as file:
@@ -60,7 +60,7 @@ class ExaminedRepo:
                     group = file.metadata.row_group(index)
                     rows = min(_MOST_BATCH_ROWS, BATCH_BYTES * group.num_rows // (group.total_byte_size + 1) + 1)
                     for batch in file.iter_batches(rows, row_groups=[index]):
-                        # The reader itself lets text through that is not UTF-8.
+                        # The Parquet reader does not check that text is valid UTF-8.
                         batch.validate(full=True)
                         yield batch
         except READ_ERRORS as error:

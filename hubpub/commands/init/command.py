@@ -29,7 +29,7 @@ class StarterFile:
 class InitResult:
     config: str
     dry_run: bool
-    # How many were found.
+    # How many runs and checkpoints were found in the folder.
     runs: int
     checkpoints: int
     files: tuple[StarterFile, ...]
@@ -49,9 +49,9 @@ def init(
     force: bool = False,
     dry_run: bool = False,
 ) -> InitResult:
-    """Write a config that `sync` takes as it is. The arguments are the flags of `hubpub init`.
+    """Write a config that `sync` can use unedited. The arguments are the flags of `hubpub init`.
 
-    Raises `InputError`, with nothing written, for a wrong option or a file in the way.
+    Raises `InputError`, with nothing written, if an option is wrong or a file would be overwritten.
     """
     if repo_id is not None and to_dir is not None:
         raise InputError("Give --repo-id or --to-dir, not both.")
@@ -124,7 +124,7 @@ def _holds(path: Path, text: str) -> bool:
 
 
 def _replace(path: Path, text: str) -> None:
-    """By a rename, since a running `sync --every` may read the file at any moment."""
+    """Write the file atomically, since a running `sync --every` may read it at any moment."""
     draft = path.with_name(f".{path.name}.draft")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""The files that have a scheduler run `hubpub sync`, with paths quoted by each one's rules."""
+"""The files that make a scheduler run `hubpub sync`, with paths quoted by that scheduler's rules."""
 
 import json
 import os
@@ -15,7 +15,7 @@ from hubpub.render.templates import render
 from hubpub.wording import nearest
 
 _LOG_IN = "For a Hub target, run `hf auth login` as the job's user: these files hold no token."
-# Where the token and the Hub are. A scheduler does not inherit the shell's variables.
+# These variables locate the token and the Hub. They go into the job, which does not inherit the shell's variables.
 _CARRIED = ("HF_HOME", "HF_ENDPOINT")
 
 
@@ -34,7 +34,7 @@ class _Schedule:
 
     @property
     def name(self) -> str:
-        """Fit for a unit, a Slurm job and a CronJob."""
+        """A job name that is valid for a systemd unit, a Slurm job and a Kubernetes CronJob."""
         words = re.findall(r"[a-z0-9]+", self.config.stem.lower())
         return "-".join(["hubpub", *(word for word in words if word != "hubpub")])[:40].rstrip("-")
 
@@ -43,7 +43,7 @@ class _Schedule:
 
     @property
     def command(self) -> list[str]:
-        # This environment comes first on the PATH, for a `prepare` that runs `python`.
+        # Put this Python's folder first on the PATH, so that a `prepare` command that runs `python` gets the same one.
         variables = {"PATH": f"{Path(sys.executable).parent}:/usr/local/bin:/usr/bin:/bin", **_carried()}
         settings = [f"{name}={value}" for name, value in variables.items()]
         return ["/usr/bin/env", *settings, sys.executable, "-P", "-m", "hubpub", "sync", str(self.config)]
@@ -59,7 +59,7 @@ class _Schedule:
 
 
 def set_up(scheduler: str, config: Path, outputs: Path, seconds: float) -> Setup:
-    """`config` and `outputs` are absolute."""
+    """The scheduler's files and the commands that install them. `config` and `outputs` must be absolute."""
     if scheduler not in _SCHEDULERS:
         raise InputError(f"--scheduler {scheduler}: unknown. {nearest(scheduler, _SCHEDULERS)}")
     schedule = _Schedule(config, outputs, seconds)
@@ -84,7 +84,10 @@ def _cron(schedule: _Schedule) -> Setup:
 
 
 def _cron_word(word: str) -> str:
-    """cron ends the command at a bare %. Crons differ on a backslash before another, so each is kept apart."""
+    """Quote a word for a crontab, where an unescaped % ends the command.
+
+    Cron versions disagree on two backslashes in a row, so an empty '' follows each backslash in the word.
+    """
     return shlex.quote(word).replace("\\", "\\''").replace("%", "\\%")
 
 
@@ -140,7 +143,7 @@ def _kubernetes(schedule: _Schedule) -> Setup:
 
 
 def _container_word(word: str) -> str:
-    """Kubernetes expands $(NAME) in a container's arguments and variables."""
+    """Quote a word for a container's arguments or variables, where Kubernetes would expand $(NAME)."""
     return json.dumps(word.replace("$", "$$"), ensure_ascii=False)
 
 

@@ -1,4 +1,4 @@
-"""What an output folder holds, and the config that publishes it."""
+"""Survey an output folder for runs and checkpoints, and build the config that publishes them."""
 
 import glob
 import json
@@ -59,13 +59,13 @@ class FolderSurvey:
         )
 
     def _holds_only_runs(self) -> bool:
-        """As opposed to being a run itself, or holding loose logs."""
+        """Whether every run is in a subfolder. False if the folder is itself a run, holds loose logs, or is empty."""
         homes = [run.path if run.path.is_dir() else run.path.parent for run in self.runs]
         homes += [one.home.parent if one.run != self.folder.name else self.folder for one in self.checkpoints]
         return bool(homes) and all(home.resolve() != self.folder.resolve() for home in homes)
 
     def _checkpoint_tables(self) -> dict[Converter | None, list[Path]]:
-        """The run folders for each `prepare` command. The last table has none, and takes all that is left."""
+        """The run folders for each converter. An empty list, always the last, stands for every remaining run."""
         mergers = {_merger_for(one) for one in self.checkpoints if one.is_raw or one.step is not None}
         if len(mergers) < 2:
             return {next(iter(mergers), None): []}
@@ -88,12 +88,12 @@ def survey(folder: Path, published: Path) -> FolderSurvey:
 
 
 def _merger_for(checkpoint: Checkpoint) -> Converter | None:
-    """Its converter, if a scheduled job can run that."""
+    """The checkpoint's converter, if it has a `prepare` command that a scheduled job can run."""
     return checkpoint.converter if checkpoint.converter and checkpoint.converter.prepare else None
 
 
 def _spelt(path: Path, config_folder: Path) -> str:
-    """Relative where the two can move together."""
+    """The path as the config spells it: relative if inside the config's folder, so that both can be moved together."""
     text = str(path.relative_to(config_folder) if path.is_relative_to(config_folder) else path)
     return f"./{text}" if text.startswith("~") else text
 

@@ -1,1 +1,1 @@
-"""`sync`: a config file, and one pass over it."""
+"""`sync`: read a config file, and publish whatever is new in the paths that it lists."""

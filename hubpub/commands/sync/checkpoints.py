@@ -1,4 +1,4 @@
-"""The [[checkpoints]] tables of one target, as one commit where there is room."""
+"""Publish the [[checkpoints]] tables of one target, in one commit unless prepared weights fill the scratch space."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -79,7 +79,7 @@ def _checkpoints_of(
             return replace(found, checkpoints=tuple(_wanted(found, table, excluded)))
 
     def set_aside(path: Path | str, error: HubpubError) -> None:
-        # Like a glob with no match, it may be filled later.
+        # An empty gs:// prefix is not an error: like a glob with no match, it may get checkpoints later.
         if not isinstance(error, gcs.EmptyPrefix):
             tally.add_unsearchable(job, path, error)
 
@@ -99,7 +99,10 @@ def _wanted(found: Found, table: CheckpointsTable, excluded: list[Path]) -> list
 
 
 def _from_last_complete(checkpoints: list[Checkpoint]) -> list[Checkpoint]:
-    """Beside a trainer that is nearly always saving, the very last checkpoint would seldom be ready."""
+    """Each run's last complete checkpoint and any later ones.
+
+    Taking only the very last would rarely publish anything for a trainer that is nearly always saving.
+    """
     kept: list[Checkpoint] = []
     settled: set[str] = set()
     for checkpoint in reversed(checkpoints):
@@ -111,7 +114,7 @@ def _from_last_complete(checkpoints: list[Checkpoint]) -> list[Checkpoint]:
 
 
 def _commit(job: Job, entries: list[_FoundCheckpoint], tally: Tally) -> list[_FoundCheckpoint]:
-    """Returns the entries that must wait until this commit's prepared weights are cleared away."""
+    """Make one commit. Returns the entries that were deferred because there was no room to prepare their weights."""
     with scratch_space() as scratch:
         target = job.destination.open(scratch, job.public)
         if not tally.dry_run:
@@ -153,7 +156,7 @@ def _concluded(item: SyncItem, outcome: CheckpointOutcome) -> SyncItem:
 
 
 def _tag(job: Job, entries: list[_FoundCheckpoint], scratch: Scratch, tally: Tally) -> None:
-    """A table's tag is made once, when every checkpoint that the table asks for is in the repo."""
+    """Create the table's tag once every checkpoint that the table asks for is in the repo. A tag is never moved."""
     table = entries[0].table
     lacking = (
         table.options.wanted_steps - {entry.item.step for entry in entries}

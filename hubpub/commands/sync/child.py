@@ -1,4 +1,4 @@
-"""Run a user's command so that it, and all that it starts, ends when we do."""
+"""Run a user's command as a child process that ends, with all its descendants, when hubpub does."""
 
 import os
 import signal
@@ -9,12 +9,16 @@ from pathlib import Path
 from typing import BinaryIO
 
 GRACE_SECONDS = 2
-# The leader of the command's process group. Its input closes when we die, even by SIGKILL.
+# The guard process leads the command's process group, and kills the group when its stdin closes. That happens when
+# hubpub dies, even by SIGKILL.
 _GUARD = "import os, sys; sys.stdin.read(); os.killpg(0, 9)"
 
 
 def run_guarded(command: list[str], folder: Path, output: BinaryIO) -> int:
-    """The command's exit code, or minus the signal that ended it. Raises `OSError` if it cannot be started."""
+    """Run the command, and return its exit code or minus the signal that ended it.
+
+    Raises `OSError` if it cannot start.
+    """
     quiet = subprocess.DEVNULL
     guard_command = [sys.executable, "-I", "-S", "-c", _GUARD]
     with subprocess.Popen(guard_command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, process_group=0) as guard:

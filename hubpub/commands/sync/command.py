@@ -15,9 +15,9 @@ from hubpub.runtime.options import PathArg
 
 
 def sync(config: PathArg, *, dry_run: bool = False) -> SyncResult:
-    """Publish what is new or has grown, by the tables of a TOML file, in one pass.
+    """Make one pass over the tables of a TOML config, publishing whatever is new or has grown.
 
-    Raises `InputError` for a bad config. Any other failure is in the result's items and its `exit_code`.
+    Raises `InputError` for a bad config. Any other failure is reported in the result's `items` and `exit_code`.
     """
     path, tally = Path(config), Tally(dry_run)
     with readable(path):
@@ -25,7 +25,7 @@ def sync(config: PathArg, *, dry_run: bool = False) -> SyncResult:
             raise InputError(f"{path}: no such file. Give a TOML config; `hubpub init FOLDER` writes one.")
     jobs = read_config(path)
     target_folders = [job.destination.folder for job in jobs if job.destination.folder]
-    # A dry run must not make a real pass stand down.
+    # A dry run takes no lock, because a real pass that found the lock taken would do nothing.
     with nullcontext(True) if dry_run else only_pass(path) as is_ours:
         if not is_ours:
             tally.notes.append(f"Another pass over {path} is already running, so this one did nothing.")

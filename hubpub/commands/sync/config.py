@@ -17,7 +17,8 @@ from hubpub.runtime.options import Step, Switch
 from hubpub.wording import nearest
 
 FORMAT_VERSION = 1
-# A flag, and its value if that cannot be the sentence's next word: NAME, NS/NAME, bfloat16, apache-2.0.
+# Matches a flag in a message. The next word counts as the flag's value only if it cannot be ordinary prose: NAME,
+# NS/NAME, bfloat16, apache-2.0.
 _FLAG = re.compile(
     r"(?<![\w/-])--(?P<name>[a-z]+(?:-[a-z]+)*)(?![\w/=-])"
     r"(?: (?P<value>[A-Z][A-Z/_]*|[a-z-]*\d+(?:\.\d+)?)(?![\w@\[-]))?"
@@ -26,7 +27,7 @@ _FLAG = re.compile(
 
 @dataclass(frozen=True)
 class Job:
-    """The tables that name one repo or folder, and so share a commit."""
+    """The config tables that publish to the same repo or folder, and so share a commit."""
 
     destination: Destination
     tables: list[ConfigTable]
@@ -39,7 +40,7 @@ def read_config(path: Path) -> list[Job]:
 
 
 def parse_config(text: str, path: Path) -> list[Job]:
-    """Raises `InputError` naming every fault. Datasets come first, as they are quick."""
+    """The config's jobs, with datasets first because they are quick. Raises `InputError` naming every fault."""
     document, lines = _document(text, path), _Positions(path, text.split("\n"))
     faults, tables = list(_top_faults(document, lines)), []
     for kind in keys.KEYS:
@@ -57,12 +58,12 @@ def parse_config(text: str, path: Path) -> list[Job]:
 
 
 def as_keys(message: str) -> str:
-    """The commands' messages name flags, which a config spells as keys."""
+    """The message with flags respelt as config keys: `--run-id ID` becomes `run_id = "ID"`."""
 
     def respell(flag: re.Match[str]) -> str:
         key, value = flag["name"].replace("-", "_"), flag["value"]
         kind = next((table[key] for table in keys.KEYS.values() if key in table), None)
-        # A table has no choice of layout, so that advice is for push-checkpoint.
+        # A config table cannot choose its layout, so advice about --layout refers to push-checkpoint and stays.
         if kind is None or key == "layout":
             return flag[0]
         if kind is Switch:
@@ -76,7 +77,7 @@ def as_keys(message: str) -> str:
 
 @dataclass(frozen=True)
 class _Positions:
-    """tomllib keeps no positions, so they are looked up in the text."""
+    """Finds the line of a table or key by searching the config's text, since tomllib keeps no positions."""
 
     path: Path
     lines: list[str]
@@ -113,7 +114,7 @@ def _document(text: str, path: Path) -> dict[str, Any]:
 
 
 def _tables_in(value: object) -> list[dict[str, Any]] | None:
-    """`[generations]` with single brackets is one table."""
+    """The value as a list of tables, or None if it is not one. `[generations]` in single brackets is one table."""
     listed: list[Any] = value if isinstance(value, list) else [value]
     return listed if all(isinstance(table, dict) for table in listed) else None
 
@@ -158,7 +159,7 @@ def _jobs(tables: list[ConfigTable]) -> list[Job]:
         stated = {table.public: table.place for table in group if table.public is not None}
         if len(stated) > 1:
             raise InputError(f"{stated[True]}: `public` is true here, and false at {stated[False]}. Make them agree.")
-        # A source goes with the first table that finds it, and one that names it outright gets the first look.
+        # A source belongs to the first table that finds it, so tables without wildcards go first.
         group.sort(key=lambda table: any(pattern.has_wildcard for pattern in table.patterns))
         jobs.append(Job(first.destination, group, True in stated))
     return jobs

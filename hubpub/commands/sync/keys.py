@@ -41,7 +41,7 @@ def expanded(path: str, config_folder: Path) -> Path:
 
 
 def advice_on_key(key: str, kind: str | None) -> str:
-    """What to do about a key that is unknown in a table of this kind, or outside any table."""
+    """Advice for a key that is unknown in a table of this `kind`, or outside any table if `kind` is None."""
     if key in _FLAGS:
         return f"Give `hubpub sync` the flag --{key.replace('_', '-')} instead."
     if key.lower().endswith("token"):

@@ -1,4 +1,4 @@
-"""What a pass returns. Field names are the `--json` keys."""
+"""The result of a `sync` pass, and the outcome of each item. Field names are the `--json` keys."""
 
 from dataclasses import dataclass, field, replace
 from typing import Self
@@ -23,9 +23,9 @@ class SyncItem:
     status: str
     run_id: str | None = None
     step: int | None = None
-    # Its folder in the target, if it is there.
+    # The item's folder in the target. None unless the item is published there.
     path: str | None = None
-    # Why it was skipped or failed.
+    # Why the item was skipped or failed.
     reason: str | None = None
     exit_code: int = 0
 
@@ -38,21 +38,21 @@ class SyncItem:
 
 @dataclass(frozen=True, kw_only=True)
 class SyncResult:
-    # The worst of the items' codes.
+    # The highest exit code of any item.
     exit_code: int
     changed: bool
     dry_run: bool
-    # Another pass had the config, so this one did nothing.
+    # Another pass over the same config was running, so this pass did nothing.
     already_running: bool
     items: tuple[SyncItem, ...]
-    # One for each commit, and for each target that was reached and needed none.
+    # One entry for each commit, and one for each target that was reached and needed no commit.
     targets: tuple[Changes, ...]
     notes: tuple[str, ...]
 
 
 @dataclass
 class Tally:
-    """A result while it is being gathered."""
+    """Collects the parts of a `SyncResult` during a pass."""
 
     dry_run: bool
     items: list[SyncItem] = field(default_factory=list)
@@ -87,6 +87,9 @@ def item_of(job: Job, source: object, run_id: str | None = None, step: int | Non
 
 
 def _worded(message: str) -> str:
-    """Indented lines quote a command or its output, and keep their flags."""
+    """The message with secrets masked and flags respelt as keys.
+
+    Indented lines quote a command, so their flags stay.
+    """
     lines = secret_scan.mask(message).split("\n")
     return "\n".join(line if line.startswith("    ") else as_keys(line) for line in lines)

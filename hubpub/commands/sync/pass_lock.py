@@ -1,4 +1,4 @@
-"""Keep passes over one config apart, with locks that end with their process and leave no file."""
+"""Allow one pass over a config at a time, using locks that end with their process and leave no file."""
 
 import errno
 import fcntl
@@ -15,7 +15,7 @@ from hubpub.formats.text import readable
 
 @contextmanager
 def only_pass(config: Path) -> Iterator[bool]:
-    """Yields False if another pass has the config."""
+    """Hold the config's locks, and yield True. Yields False if another pass holds them."""
     with ExitStack() as held:
         with readable(config):
             is_ours = _lock_file(config, held) and _lock_name(config.resolve(), held)
@@ -23,8 +23,11 @@ def only_pass(config: Path) -> Iterator[bool]:
 
 
 def _lock_file(config: Path, held: ExitStack) -> bool:
-    """This reaches other users and containers, and other machines where the file system has locks."""
-    # Nothing is written, but NFS gives an exclusive lock only to a writer.
+    """Lock the config file, or return False if it is locked already.
+
+    The lock holds across users and containers, and across machines if the file system supports locks.
+    """
+    # Nothing is written, but NFS gives an exclusive lock only on a file that is open for writing.
     descriptor = os.open(config, os.O_RDWR if os.access(config, os.W_OK) else os.O_RDONLY)
     held.callback(os.close, descriptor)
     try:
@@ -35,7 +38,10 @@ def _lock_file(config: Path, held: ExitStack) -> bool:
 
 
 def _lock_name(config: Path, held: ExitStack) -> bool:
-    """An editor that saves the config makes a new, unlocked file. Linux can hold a name without any file."""
+    """Lock the config's name by binding an abstract socket (Linux only). Returns False if the name is taken.
+
+    The file lock is not enough, because an editor that saves the config replaces it with a new, unlocked file.
+    """
     if sys.platform != "linux":
         return True
     folder = config.parent.stat()

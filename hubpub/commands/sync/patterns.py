@@ -1,4 +1,4 @@
-"""The `paths` of a table: what they match, and a search in which one bad match does not hide the rest."""
+"""Match the `paths` patterns of a config table, and search the matches so that one bad path does not hide the rest."""
 
 import glob
 import os
@@ -29,11 +29,11 @@ class Pattern:
 
     @property
     def takes_any_file(self) -> bool:
-        """`outputs/*` meets notes and job logs too, where `exports/*.csv` means each file that it matches."""
+        """Whether the pattern may match unrelated files: `outputs/*` also matches notes, unlike `exports/*.csv`."""
         return self.text.endswith("*")
 
     def matches(self) -> list[Path]:
-        # The folder that the glob starts from is no pattern, whatever its name.
+        # The start folder is passed as `root_dir`, so that characters such as [ in its name are taken literally.
         start, rest = self._split()
         names = {rest, *glob.glob(rest, root_dir=start, recursive=True)}  # noqa: PTH207 (leaves out hidden names)
         unmeant = NEVER_RUNS.difference(Path(rest).parts) if self.takes_any_file else frozenset()
@@ -52,7 +52,7 @@ class Pattern:
 
 
 def _without_aliases(paths: Iterable[Path]) -> list[Path]:
-    """A link such as `latest` would publish a run's checkpoints a second time, under its own name."""
+    """The paths without symlinked duplicates. A link such as `latest` would publish a run again under a second name."""
     kept = []
     fewest_links: dict[Path, int] = {}
     for links, path in sorted((sum(map(os.path.islink, (path, *path.parents))), path) for path in paths):
@@ -68,7 +68,7 @@ def is_within(path: Path, folders: Iterable[Path]) -> bool:
 
 
 def off_limits(patterns: Sequence[Pattern], target_folders: Iterable[Path]) -> list[Path]:
-    """What hubpub has published is no source, unless a pattern starts inside it."""
+    """The target folders to skip, so that published output is not taken as a source, unless a pattern starts there."""
     return [folder for folder in target_folders if not any(pattern.starts_in(folder) for pattern in patterns)]
 
 
@@ -78,9 +78,9 @@ def search_apart(
     set_aside: Callable[[P, HubpubError], None],
     split: Callable[[P], list[P]] = lambda _: [],
 ) -> T:
-    """Search all paths at once, since several may make up one run, but without those that fail by themselves.
+    """Search the paths together, since several may make up one run, but leave out any path that fails on its own.
 
-    Where the fault lies in some of the parts that `split` gives for a path, only those are set aside.
+    A failing path is divided with `split`. If only some of its parts fail, only those parts go to `set_aside`.
     """
 
     def sound_parts(path: P) -> list[P]:

@@ -21,7 +21,8 @@ from hubpub.sources.checkpoints.identify import WEIGHTS_DEPTH, raw_weights_in
 from hubpub.sources.checkpoints.model_files import REWARD_STATE
 from hubpub.sources.checkpoints.weight_files import holds_weights
 
-# Prepared weights wait in scratch space for their commit. Past this, or half the free space, they get one at once.
+# Prepared weights wait in scratch space for their commit. Once the next checkpoint would take them past this size, or
+# past half the free space, the remaining checkpoints are deferred to another commit.
 MOST_HELD_BYTES = 50 * 10**9
 TAIL_LINES = 20
 _TAIL_BYTES = 2**16
@@ -29,7 +30,10 @@ _LONGEST_LINE = 300
 
 
 def as_raw(checkpoint: Checkpoint) -> Checkpoint:
-    """The checkpoint with the folder that a `prepare` command reads."""
+    """The checkpoint marked as raw and pointed at the folder that `prepare` reads.
+
+    A checkpoint that needs no preparing is returned unchanged.
+    """
     if checkpoint.is_raw:
         return checkpoint
     # A trainer may keep loadable weights inside the folder that its merger reads, as verl does in actor/huggingface.
@@ -38,13 +42,13 @@ def as_raw(checkpoint: Checkpoint) -> Checkpoint:
         return replace(checkpoint, is_raw=True, converter=raw[0], folder=raw[1])
     if holds_weights(checkpoint.folder) or not checkpoint.save or not checkpoint.save.has_end_sign:
         return checkpoint
-    # A format of the user's own, or a known one whose shards are not there at this moment.
+    # Either the format is the user's own, or it is a known format whose shards are missing at the moment.
     policy = checkpoint.save.policy_folder
     return replace(checkpoint, is_raw=True, folder=checkpoint.folder if policy == checkpoint.home else policy)
 
 
 class Preparer:
-    """Prepares checkpoints for one commit, and defers those that there is no room for."""
+    """Prepares checkpoints for one commit, and defers any that would not fit in the scratch space."""
 
     def __init__(self, scratch: Scratch, *, dry_run: bool) -> None:
         self.deferred: set[Checkpoint] = set()
@@ -100,13 +104,14 @@ def _tail(log: Path) -> list[str]:
     with log.open("rb") as file:
         start = file.seek(max(log.stat().st_size - _TAIL_BYTES, 0))
         text = file.read().decode(errors="replace")
-    # Half a secret would escape the mask, so a word that the start cuts is dropped, and lines are cut afterwards.
+    # The mask would miss half a secret. So drop a first word that the seek may have cut, and shorten lines only after
+    # masking.
     lines = secret_scan.mask(re.sub(r"^\S*", "", text) if start else text).splitlines()
     return [line[:_LONGEST_LINE] for line in lines if line.strip()][-TAIL_LINES:]
 
 
 def _bring_reward_state(checkpoint: Checkpoint, target: Path) -> None:
-    """A release has the reward's state, which no merger copies."""
+    """Copy the reward state next to the prepared weights. A release includes it, but no converter copies it."""
     state = checkpoint.home / REWARD_STATE
     if state.is_file() and not (target / REWARD_STATE).exists():
         with readable(state):

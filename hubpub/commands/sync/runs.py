@@ -1,4 +1,4 @@
-"""The [[generations]] tables of one target, as one commit."""
+"""Publish the runs of one target's [[generations]] tables in one commit."""
 
 import os
 from dataclasses import dataclass, replace
@@ -86,7 +86,7 @@ def _sources_of(table: RunsTable, job: Job, excluded: list[Path], tally: Tally) 
             return find_sources(filter(may_hold_run, paths), table.options.format, allow_none=True)
 
     def split(path: Path) -> list[Path]:
-        # Links inside a match are not opened, since they may lead in a circle.
+        # Symlinks inside a matched folder are not followed, since they may form a loop.
         may_open = path in is_named or not os.path.islink(path)  # noqa: PTH114 (never raises)
         return [part for part in Pattern("*", path).matches() if not is_within(part, excluded)] if may_open else []
 
@@ -94,7 +94,7 @@ def _sources_of(table: RunsTable, job: Job, excluded: list[Path], tally: Tally) 
         incomplete.update(map(os.path.realpath, path.parents))
         tally.add_unsearchable(job, path, error)
 
-    # A run that has a part set aside would be published without that part's rows.
+    # Folders above a path that was set aside. A run in such a folder is left out, as it would be missing rows.
     incomplete: set[str] = set()
     found = search_apart(search, list(is_named), set_aside, split)
     sources = [

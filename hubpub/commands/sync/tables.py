@@ -1,4 +1,4 @@
-"""A config's tables, as the options of the commands that they stand for."""
+"""Turn a config's tables into the options of the matching push commands."""
 
 import os
 from dataclasses import dataclass
@@ -48,7 +48,7 @@ class ConfigTable:
     place: str
     patterns: list[Pattern]
     destination: Destination
-    # None if the table does not say.
+    # None if the table has no `public` key.
     public: bool | None
 
 
@@ -64,7 +64,7 @@ class CheckpointsTable(ConfigTable):
 
 
 def make_table(kind: str, values: dict[str, Any], place: str, folder: Path) -> ConfigTable:
-    """`values` have their options' types already. `folder` is the config's."""
+    """Validate and build a table. `values` are already converted to option types; `folder` is the config's folder."""
     patterns = [Pattern(text, folder) for text in values.get("paths", ())]
     destination = Destination(kind, *map(values.get, ("repo_id", "to_dir", "revision")))
     _check_ends(patterns, destination)
@@ -89,7 +89,7 @@ def _check_ends(patterns: list[Pattern], destination: Destination) -> None:
         raise InputError('the table has no `paths`. Add some, as in paths = ["outputs/*"].')
     if (destination.repo_id is None) == (destination.folder is None):
         raise InputError('give the table exactly one target: repo_id = "NS/NAME", or to_dir = "FOLDER".')
-    # Opening checks the names, and touches neither the target nor the scratch space.
+    # Opening validates the repo id and revision, and touches neither the target nor the scratch space.
     destination.open(Scratch(Path(os.devnull)))
     for pattern in patterns:
         if gcs.is_url(pattern.text) and (pattern.has_wildcard or destination.kind == GENERATIONS):
@@ -107,6 +107,6 @@ def _check_prepare(command: tuple[str, ...], patterns: list[Pattern]) -> None:
 
 
 def _included(pattern: str, folder: Path) -> str:
-    """A file beside the config, or else a glob inside each checkpoint."""
+    """Resolve an `include` entry: a file relative to the config if it exists, or else a glob inside each checkpoint."""
     path = expanded(pattern, folder)
     return str(path) if os.path.isfile(path) else pattern  # noqa: PTH113 (never raises)

@@ -1,1 +1,1 @@
-"""A local folder as a target."""
+"""Publishing to a local folder: snapshots, locks and journalled commits."""

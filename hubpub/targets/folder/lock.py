@@ -1,7 +1,7 @@
-"""Locks on a folder, which die with their process.
+"""Locks on a folder, which are released when their process ends.
 
-The folder itself is locked, so that a reader needs no right to write. Network file systems keep such a lock
-to one machine, so a writer also locks a file, and removes it afterwards.
+The folder itself is locked, so that a reader needs no write permission. On network file systems a folder's lock holds
+on one machine only, so a writer also locks a file, and removes that file afterwards.
 """
 
 import errno
@@ -22,7 +22,7 @@ _held: dict[tuple[int, Path], tuple[int, int]] = {}
 
 @contextmanager
 def locked(folder: Path, *, writing: bool) -> Iterator[None]:
-    """Wait for the folder. Raises `FileNotFoundError` if it does not exist."""
+    """Lock the folder, waiting for other holders. Raises `FileNotFoundError` if the folder does not exist."""
     folder = folder.resolve()
     with ExitStack() as stack:
         stack.enter_context(_lock(folder, os.O_RDONLY | os.O_DIRECTORY, fcntl.LOCK_EX if writing else fcntl.LOCK_SH))
@@ -33,7 +33,7 @@ def locked(folder: Path, *, writing: bool) -> Iterator[None]:
 
 
 def _discard(lock_file: Path) -> None:
-    # One that stays does no harm, and must not make a finished commit look failed.
+    # A leftover lock file is harmless, and failing to remove it must not make a finished commit look failed.
     with suppress(OSError):
         lock_file.unlink()
 

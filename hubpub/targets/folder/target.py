@@ -57,7 +57,7 @@ class FolderSnapshot(Snapshot):
         return self._hashes[path]
 
     def holds(self, path: str, blob: Blob) -> bool:
-        """Unlike `sha256`, this trusts the cache, so that a push with nothing new reads no weights."""
+        """Whether the file equals the blob. Trusts cached hashes, so that a push with nothing new reads no weights."""
         if blob.size < CACHED_HASH_BYTES or self.files.get(path) != FileInfo(blob.size):
             return super().holds(path, blob)
         place = self._places[path]
@@ -112,7 +112,7 @@ class FolderTarget(Target):
         raise InputError("A tag needs --repo-id: a folder has no history.")
 
     def _check_unchanged(self, paths: list[str], parent: FolderSnapshot) -> None:
-        """The lock keeps only hubpub out: an editor may have saved the card meanwhile."""
+        """Raise if a path changed since `parent`. The lock stops only hubpub, so an editor may have saved the card."""
         for path in paths:
             if _version(self._root / path) != parent.versions.get(path):
                 if FolderSnapshot(self._root, exists=True).versions != parent.versions:
@@ -134,7 +134,10 @@ class FolderTarget(Target):
 
 
 def _walk(folder: Path, prefix: str = "") -> Iterator[tuple[str, Path]]:
-    """Links to files count, as the Hub client's cache is made of them. Links to folders are not followed."""
+    """Every file below the folder.
+
+    Symlinks to files count, as in the Hub's cache; symlinks to folders are not followed.
+    """
     with os.scandir(folder) as entries:
         for entry in entries:
             path = prefix + entry.name
@@ -147,7 +150,7 @@ def _walk(folder: Path, prefix: str = "") -> Iterator[tuple[str, Path]]:
 
 
 def _version(place: Path) -> tuple[int, int, int] | None:
-    """What tells one state of a file from the next; None for anything that is not a file."""
+    """The file's (size, mtime, inode), used to detect a change. None for anything that is not a file."""
     with suppress(FileNotFoundError):
         if place.is_file():
             stat = place.stat()
@@ -161,7 +164,7 @@ def _hash_key(place: Path) -> str:
 
 @contextmanager
 def _created(root: Path) -> Iterator[None]:
-    """Make the folder, and take away what was made if it stays empty."""
+    """Create the folder and its missing parents. On exit, remove any of them that are still empty."""
     missing = [path for path in (root, *root.parents) if not path.exists()]
     try:
         root.mkdir(parents=True, exist_ok=True)

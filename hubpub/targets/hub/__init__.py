@@ -1,1 +1,1 @@
-"""A repo on the Hub as a target."""
+"""Publishing to a repo on the Hub: the client, snapshots, uploads and commits."""

@@ -1,8 +1,8 @@
 """The Hub client, with one policy for timeouts, retries and errors.
 
-The client sets no timeouts, retries only some calls, and logs when it does. All its requests pass through the
-`send` of one shared session, so the policy is applied there, but only inside `HubClient.calling()`:
-other users of the library in this process see no change.
+`huggingface_hub` sets no timeouts, retries only some calls, and logs its retries. All its requests pass through the
+`send` of one shared session, so the policy is applied there, but only inside `HubClient.calling()`: other users of the
+library in this process see no change.
 """
 
 import io
@@ -70,7 +70,7 @@ class HubClient:
             _policy.reset(outer)
 
     def request(self, method: str, url: str, **options: Any) -> httpx2.Response:
-        """For what `HfApi` has no fitting method for. Use it inside `calling`."""
+        """Send a request that `HfApi` has no suitable method for. Call this inside `calling`."""
         response = get_session().request(method, url, headers=self.headers, **options)
         hf_raise_for_status(response)
         return response
@@ -156,7 +156,7 @@ def _route_through_policy(session: httpx2.Client) -> None:
 def _dispatch(send: Send, request: httpx2.Request, **options: Any) -> httpx2.Response:
     if not (policy := _policy.get()):
         return send(request, **options)
-    # Two threads may both have wrapped the session, and the policy must apply once.
+    # Two threads may each have wrapped the session. Clearing the policy makes an inner wrapper pass the request on.
     outer = _policy.set(None)
     try:
         return policy(send, request, **options)

@@ -1,4 +1,4 @@
-"""A plan's writes as the client's operations. Every use of the client's private fields is in this file."""
+"""Turn a plan's writes into commit operations. Every use of `huggingface_hub`'s private names is in this file."""
 
 import io
 from collections.abc import Iterator, Mapping
@@ -16,18 +16,19 @@ from hubpub.targets.blob_reading import CheckedBlob
 from hubpub.targets.hub.client import HubClient
 
 SAMPLE_BYTES = 512
-# Small files travel inside the commit, which the client builds in memory.
+# Small files are sent inside the commit request, which `huggingface_hub` builds in memory. Past this total, files are
+# uploaded as large files instead.
 MAX_INLINE_BYTES = 32 * 2**20
 ALWAYS_INLINE = ("README.md", ".gitattributes", ".gitignore")
 
 
 class Addition(CommitOperationAdd):
-    """An operation that takes the hash as known, reads through its `CheckedBlob`, and draws no progress bar."""
+    """A commit operation that reuses the known hash, reads through its `CheckedBlob`, and draws no progress bar."""
 
     def __init__(self, path: str, source: CheckedBlob) -> None:
         super().__init__(path, b"")
         self.source = source
-        # While set, the client reads this file, which the caller rewinds for a retry.
+        # While set, `huggingface_hub` reads from this file, so that `HubClient` can rewind it for a retry.
         self.reader: io.BufferedIOBase | None = None
         with source.open() as file:
             self.upload_info = UploadInfo(source.blob.size, file.read(SAMPLE_BYTES), bytes.fromhex(source.blob.sha256))
@@ -45,7 +46,10 @@ class Addition(CommitOperationAdd):
 def additions_for(
     client: HubClient, sources: Mapping[str, CheckedBlob], branch: str, *, create_pr: bool
 ) -> list[Addition]:
-    """Ask the Hub how each file travels. The caller uploads the large ones; `create_commit` then sends the rest."""
+    """The commit's additions, marked large or inline.
+
+    The caller uploads large files; `create_commit` sends the rest.
+    """
     additions = [Addition(path, source) for path, source in sources.items()]
     with client.calling():
         revision = quote(branch, safe="")
@@ -63,6 +67,6 @@ def additions_for(
         if inline_bytes > MAX_INLINE_BYTES and addition.path_in_repo not in ALWAYS_INLINE:
             addition._upload_mode = "lfs"
         addition._is_uploaded = True
-        # The client drops files that the head already has, and with none left it would not check the parent.
+        # `create_commit` drops files that the head already has. With none left, it would skip the check of the parent.
         addition._remote_oid = None
     return additions

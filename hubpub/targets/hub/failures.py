@@ -1,4 +1,4 @@
-"""The Hub's failures in the user's terms."""
+"""Classify the Hub's failures, and word them for the user."""
 
 import re
 
@@ -12,12 +12,15 @@ MAX_QUOTED_CHARACTERS = 300
 
 
 def quoted(text: object) -> str:
-    """Someone else's words on one line, without the signatures that storage URLs carry."""
+    """A server's or library's message on one short line, without the signatures that storage URLs carry."""
     return " ".join(_URL_QUERY.sub(r"\1", str(text)).split())[:MAX_QUOTED_CHARACTERS].rstrip(".")
 
 
 def is_missing_repo(error: HfHubHTTPError) -> bool:
-    """To a stranger, the Hub answers 401 for a repo that is missing or private. To a user, 401 means a bad token."""
+    """Whether the error means that the repo is missing or hidden from us, and not that the token is bad.
+
+    The Hub answers 401 both to a bad token and to an anonymous request for a missing or private repo.
+    """
     response = error.response
     if response.status_code != 401:
         return response.status_code == 404
@@ -31,7 +34,7 @@ def is_over_quota(status: int, said: str) -> bool:
 
 
 def refusal(status: int, said: str) -> str:
-    """The cause and the next step for an answer that retrying will not change."""
+    """The message, with cause and next step, for an HTTP error that retrying will not fix."""
     answer = f"HTTP {status}: {quoted(said)}" if said else f"HTTP {status}"
     if is_over_quota(status, said):
         return f"the storage quota is full ({answer}). Free some storage on the Hub, or raise the quota."

@@ -27,7 +27,7 @@ class HubRepo:
         return HubSnapshot(self._downloads, None, {}, exists=False, private=False)
 
     def head(self, revision: str | None) -> HubSnapshot | None:
-        """None if the repo is there and the revision is not."""
+        """A snapshot of the revision's head, or None if the repo exists but the revision does not."""
         with self._client.calling() as api:
             try:
                 describe = api.dataset_info if self._type == "dataset" else api.model_info
@@ -46,7 +46,7 @@ class HubRepo:
         return HubSnapshot(self._downloads, info.sha or None, files, exists=True, private=bool(info.private))
 
     def part_of(self, commit: str, paths: list[str]) -> HubSnapshot:
-        """A commit with only these of its files listed."""
+        """A snapshot of the commit that lists only these paths."""
         files = {}
         with self._client.calling() as api:
             for start in range(0, len(paths), PATHS_A_REQUEST):
@@ -59,7 +59,7 @@ class HubRepo:
         return next((child for child, older in pairwise([*self._history(head, parent), None]) if older == parent), None)
 
     def newest_pull_requests(self) -> dict[int, str] | None:
-        """Their numbers and commits; None if this Hub does not list them."""
+        """The head commit of each of the newest pull requests, by number. None if this Hub does not list them."""
         with self._client.calling():
             refs = self._client.request("GET", f"{self._client.api_url}/refs", params={"include_prs": 1}).json()
         if "pullRequests" not in refs:
@@ -68,7 +68,10 @@ class HubRepo:
         return dict(sorted(numbered, reverse=True)[:SEARCHED_PULL_REQUESTS])
 
     def _history(self, head: str, oldest: str | None) -> Iterator[str]:
-        """Newest first. The client's own listing reads every page, however long the history."""
+        """Commit ids, newest first, until the page that has `oldest`.
+
+        `HfApi.list_repo_commits` would read every page.
+        """
         url: str | None = f"{self._client.api_url}/commits/{quote(head, safe='')}"
         while url:
             with self._client.calling():

@@ -1,4 +1,4 @@
-"""A Hub repo at one commit. Files are downloaded into scratch space, each content once."""
+"""A snapshot of a Hub repo at one commit. Files are downloaded into scratch space, identical files only once."""
 
 import hashlib
 import io
@@ -46,7 +46,7 @@ class Downloads:
     def copy(
         self, commit: str | None, path: str, span: range, write: Callable[[bytes], object], *, whole: bool = False
     ) -> None:
-        """Pass these bytes of a file to `write`, going on from where a broken transfer stopped."""
+        """Download the bytes in `span` and pass them to `write`. A broken transfer resumes where it stopped."""
         client, backoff = self._client, Backoff()
         url = hf_hub_url(client.repo_id, path, repo_type=client.repo_type, revision=commit, endpoint=client.endpoint)
         while span:
@@ -75,7 +75,7 @@ class HubSnapshot(Snapshot):
         self, downloads: Downloads, commit: str | None, files: Mapping[str, FileInfo], *, exists: bool, private: bool
     ) -> None:
         self.commit, self.files, self.exists, self.private = commit, files, exists, private
-        # True where this is the default branch, standing in for one that the commit has to create.
+        # True if the requested branch does not exist yet. The snapshot then shows the default branch, where it starts.
         self.branch_is_missing = False
         self._downloads = downloads
 
@@ -144,7 +144,7 @@ def files_of(entries: Iterable[object]) -> dict[str, FileInfo]:
 
 
 def _matches(info: FileInfo, chunks: Iterable[bytes]) -> bool:
-    """The Hub gives a large file's SHA-256, and any other file's git blob id."""
+    """Whether the content has the hash that the Hub lists: SHA-256 for a large file, and otherwise the git blob id."""
     if not info.sha256:
         expected = info.git_blob_id or ""
         return git_blob_id(info.size, chunks, "sha256" if len(expected) == 64 else "sha1") == expected

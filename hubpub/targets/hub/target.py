@@ -74,7 +74,7 @@ class HubTarget(Target):
                 self._check_may_create()
 
     def _check_may_create(self) -> None:
-        """Only a read token is sure to fail. Other rights show when the repo is created, still before any upload."""
+        """Refuse a read-only token. Other missing rights show when the repo is created, still before any upload."""
         try:
             account = self._client.request("GET", f"{self._client.endpoint}/api/whoami-v2").json()
         except (HfHubHTTPError, ValueError):
@@ -131,7 +131,8 @@ class HubTarget(Target):
             except HfHubHTTPError as error:
                 if error.response.status_code != 409:
                     raise
-                # The refs listing may give an annotated tag's own id, so ask what the name resolves to.
+                # For an annotated tag, the refs listing may give the tag object's id, so resolve the name to its
+                # commit.
                 if (tagged := api.repo_info(self.repo_id, repo_type=self._type, revision=name).sha) != commit:
                     raise InputError(
                         f"{self.name}: the tag {name} already names commit {tagged}, and hubpub never moves a tag. "
@@ -139,7 +140,7 @@ class HubTarget(Target):
                     ) from error
 
     def _base(self) -> HubSnapshot:
-        """The branch's head or, for a branch that is yet to be made, where it will start."""
+        """The branch's head or, if the branch does not exist yet, the commit that it will start from."""
         if head := self._repo.head(self.revision):
             return head
         if self._create_pr or _NOT_A_NEW_BRANCH.fullmatch(self._branch):
@@ -149,7 +150,7 @@ class HubTarget(Target):
         return start
 
     def _check_card(self, card: Blob | None) -> None:
-        """The client checks it again with the commit, but a refused card must not leave an empty repo behind."""
+        """Have the Hub validate the card before the repo is created, so that a refused card leaves no empty repo."""
         if card is None:
             return
         content = card.content if isinstance(card.content, bytes) else card.content.read_bytes()
@@ -167,7 +168,7 @@ class HubTarget(Target):
         )
 
     def _create_repo(self, parent: HubSnapshot) -> None:
-        """Create the repo, and move `parent` on to its initial commit, which then guards ours."""
+        """Create the repo, and point `parent` at its initial commit, so that the Hub can detect a conflict."""
         with self._client.calling() as api:
             try:
                 api.create_repo(self.repo_id, repo_type=self._type, private=not self._public)
@@ -178,7 +179,7 @@ class HubTarget(Target):
         head = self._base()
         if not head.exists:
             raise self._client.failure(f"the repo exists, and this token cannot see it. {failures.LOG_IN}.")
-        # After a 409 it is new all the same: a rival made it just now, or we did and the reply was lost.
+        # The repo is new even after a 409: another writer just created it, or we did and the reply was lost.
         if self._created or head.private != self._public:
             self._notes.append(self._new_repo_note("was"))
         if head.files.keys() - {HUBS_OWN}:
@@ -194,7 +195,7 @@ class HubTarget(Target):
             self._notes.append(f"The branch {self._branch} was created.")
 
     def _wait_for_turn(self) -> None:
-        """A server whose new repos have no commit offers no parent to guard by, so the repo's creator goes first."""
+        """Let the repo's creator commit first. Some servers create repos with no commit to name as a parent."""
         if not self._created:
             time.sleep(CREATORS_HEAD_START_SECONDS * random.uniform(1, 2))
         if self._base().commit:
@@ -224,7 +225,7 @@ class HubTarget(Target):
                 raise
 
     def _check_landed(self, plan: Plan[Any], commit: str) -> list[str]:
-        """Compare the hashes that the Hub now lists with the plan's. The commit stands even if it cannot be asked."""
+        """Compare the commit's hashes on the Hub with the plan's. Returns a note if the Hub cannot list them."""
         try:
             landed = self._repo.part_of(commit, [*plan.writes, *plan.deletes])
         except TargetError:
@@ -238,7 +239,7 @@ class HubTarget(Target):
         return []
 
     def _candidates(self, parent: Snapshot, head: Snapshot) -> list[tuple[str, str]]:
-        """Where a commit on `parent` would be if it had landed, each with its link."""
+        """The (commit id, URL) pairs that could be our commit on top of `parent`, if it landed."""
         if not self._create_pr:
             child = head.commit and head.commit != parent.commit and self._repo.child_of(parent.commit, head.commit)
             return [(child, self.url)] if child else []
@@ -262,7 +263,7 @@ class HubTarget(Target):
 
 
 def _arrived(landed: HubSnapshot, path: str, blob: Blob) -> bool:
-    """A small source may have changed or gone since it was sent, and then only a download can tell."""
+    """Whether the commit has the blob. A small file is downloaded and hashed if its source has changed or gone."""
     try:
         if landed.holds(path, blob):
             return True

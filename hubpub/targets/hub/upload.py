@@ -1,4 +1,4 @@
-"""Large files go up ahead of the commit, over Xet or LFS as the client would choose."""
+"""Upload large files ahead of the commit, over Xet or LFS as `huggingface_hub` would choose."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -56,7 +56,7 @@ class Uploads:
     def _lfs_actions(self, infos: list[lfs.UploadInfo]) -> list[dict[str, Any]]:
         client = self._client
         with client.calling():
-            # Without a branch, the Hub asks for no right to write to one.
+            # A pull request names no branch, so that the Hub does not require write access to the branch.
             branch = None if self._create_pr else quote(self._branch, safe="")
             actions, errors, _ = lfs.post_lfs_batch_info(
                 infos, client.token, client.repo_type, client.repo_id, branch, client.endpoint, client.headers

@@ -1,4 +1,4 @@
-"""Uploads side by side, which all stop when one fails."""
+"""Run uploads in parallel threads, and stop them all when one fails."""
 
 import threading
 from collections.abc import Callable, Iterable
@@ -16,7 +16,7 @@ class _Cancelled(Exception):
 def in_threads(
     work: Callable[[Any, progress.Advance], None], items: Iterable[Any], count: int, advance: progress.Advance
 ) -> None:
-    """Unlike an executor's threads, these are not waited for: a stalled socket must not hold up Ctrl-C."""
+    """Run `work` on the items in `count` threads. They are never joined, so a stalled socket cannot hold up Ctrl-C."""
     todo: SimpleQueue[Any] = SimpleQueue()
     outcomes: SimpleQueue[BaseException | None] = SimpleQueue()
     over = threading.Event()

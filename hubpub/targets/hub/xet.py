@@ -22,7 +22,7 @@ WRITE_BYTES = 2**20
 BATCH_BYTES = 128 * 2**20
 BLOCKS_IN_FLIGHT = 4
 RETRIES = 2
-# Xet's timeout covers the sending of a whole 64 MB block, however slow the line.
+# Xet's timeout must cover sending a whole 64 MB block, even on a slow connection.
 TIMEOUT_FACTOR = 15
 _REFUSAL = re.compile(r"\b(401|402|403|507) (Unauthorized|Payment|Forbidden|Insufficient)")
 
@@ -35,7 +35,7 @@ class XetUpload:
     def __init__(self, client: HubClient, branch: str, *, create_pr: bool) -> None:
         self._client = client
         self._token_url = f"{client.api_url}/xet-write-token/{quote(branch, safe='')}{'?create_pr=1' * create_pr}"
-        # Each file being read costs about 150 MB.
+        # Each file being uploaded takes about 150 MB of memory.
         self._streams = parallel.allowed_cores() if constants.HF_XET_HIGH_PERFORMANCE else 1
 
     def send(self, additions: Iterable[Addition], advance: Advance) -> None:
@@ -74,7 +74,10 @@ class XetUpload:
         return None
 
     def _session(self) -> Any:
-        """Our own, because the client's shared one takes no settings and reports progress only as bars."""
+        """A Xet session of our own.
+
+        `huggingface_hub`'s shared session takes no settings and only draws progress bars.
+        """
         import hf_xet
 
         config = hf_xet.XetConfig().with_config("client.retry_max_attempts", RETRIES)
@@ -86,7 +89,10 @@ class XetUpload:
         return hf_xet.XetSession(config=config)
 
     def _access(self) -> dict[str, Any]:
-        """The first token is fetched here rather than by Xet, so that a refusal or a rate limit reads as any other."""
+        """Xet's credentials.
+
+        We fetch the first token ourselves, so that refusals and rate limits are handled as usual.
+        """
         with self._client.calling():
             granted = self._client.request("GET", self._token_url).json()
         return {

@@ -1,1 +1,1 @@
-"""Find the faults of a dataset. `examine` runs them all."""
+"""The checks that find a dataset's faults. `examine.py` runs them all."""

@@ -50,7 +50,7 @@ def cast_of(repo: ExaminedRepo, path: str, column: str, wanted: pa.DataType) -> 
 
 
 def loads_as(repo: ExaminedRepo, path: str, column: str, feature: Any) -> bool:
-    """Reads the file, to let `datasets` try its own cast."""
+    """Whether `datasets` can cast the column to `feature`. Reads the whole file."""
     try:
         for batch in repo.batches(path):
             cast_array_to_feature(batch.column(column), feature)
@@ -70,7 +70,7 @@ def _by_types(source: pa.DataType, wanted: pa.DataType | None) -> Cast:
     if holds(wanted, source):
         return Cast.EXACT
     if types.is_temporal(source) and types.is_temporal(wanted) and holds(source, wanted):
-        # Parquet has no unit of seconds, so a sound file stores them as milliseconds.
+        # Parquet has no unit of seconds, so even a correct file stores `timestamp[s]` as milliseconds.
         return Cast.UNKNOWN
     is_narrowed = (is_number(source) and is_number(wanted)) or holds(source, wanted)
     return Cast.MAY_ROUND if is_narrowed and not types.is_null(wanted) else Cast.FAILS

@@ -1,4 +1,4 @@
-"""What the card declares. A name that `datasets` refuses is reported, and replaced by one that it takes."""
+"""Read the configs that the card declares. Illegal config and split names are reported and given legal ones."""
 
 import json
 import re
@@ -30,18 +30,18 @@ _BAD_FEATURES = (ValueError, TypeError, LookupError, AttributeError, StopIterati
 
 
 class BadCard(Exception):
-    """Nothing can be resolved until the owner corrects the metadata."""
+    """The card's metadata is invalid, so no config can be resolved until the owner corrects it."""
 
 
 @dataclass
 class Config:
     name: str
-    # Its entries under `configs` and `dataset_info`, as written. The first is None if the card has no configs.
+    # The config's entries under `configs` and `dataset_info`, as written. `entry` is None if the card has no configs.
     entry: dict[str, Any] | None
     info: dict[str, Any]
     patterns: dict[str, list[str]] = field(default_factory=dict)
     features: Features | None = None
-    # The entries of `splits` in its `dataset_info`, by their legal names. `datasets` checks even incomplete ones.
+    # The `splits` entries of `info`, keyed by legal split name. `datasets` checks an entry even if it is incomplete.
     counted_splits: dict[str, dict[str, Any]] | None = None
 
     @property
@@ -51,7 +51,7 @@ class Config:
 
     @property
     def options(self) -> dict[str, Any]:
-        """What the card passes to the loader."""
+        """The options that the card passes to the loader, such as `sep` for CSV."""
         own = ("config_name", "data_files", "data_dir", "default", "features", "description", "version")
         return {key: value for key, value in (self.entry or {}).items() if key not in own}
 
@@ -118,7 +118,11 @@ def _config_entries(metadata: dict[str, Any]) -> list[Any]:
 
 
 def _implicit_name(infos: dict[str, Any], found: list[Finding]) -> str:
-    """`datasets` takes the name in a lone `dataset_info` for the default config, and then finds no such config."""
+    """The config name to use when the card has no `configs`.
+
+    If `dataset_info` has a single entry, `datasets` uses that entry's name as the default config. Loading then fails
+    unless the name is `default`, because the card declares no such config.
+    """
     name = next(iter(infos)) if len(infos) == 1 else DEFAULT
     if name != DEFAULT:
         detail = f"dataset_info describes the config {name!r}, which the card does not declare."

@@ -1,11 +1,11 @@
-"""Diagnose one state of a repo."""
+"""Run every check on one snapshot of a repo."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from hubpub.commands.doctor.checks.declared import BadCard, Config, declared_configs, read_metadata
-from hubpub.commands.doctor.checks.own_layout import Standing, standing
+from hubpub.commands.doctor.checks.own_layout import LayoutDrift, layout_drift
 from hubpub.commands.doctor.checks.parquet import ParquetCheck
 from hubpub.commands.doctor.checks.resolution import Resolved, Splits, resolve
 from hubpub.commands.doctor.checks.text import TextCheck
@@ -23,8 +23,8 @@ class Examination:
     repo: ExaminedRepo
     findings: tuple[Finding, ...]
     configs: list[Resolved] = field(default_factory=list)
-    # None unless the repo has the layout of runs and chains.
-    standing: Standing | None = None
+    # None unless the repo has hubpub's layout (`runs/` and `chains/`).
+    drift: LayoutDrift | None = None
 
 
 def examine(repo: ExaminedRepo) -> Examination:
@@ -39,7 +39,7 @@ def examine(repo: ExaminedRepo) -> Examination:
         return Examination(repo, grouped([_bad_card(error), *found]))
     if metadata.get("viewer") is False:
         found.append(finding("card", "The card turns the viewer off.", "Remove `viewer: false`.", files=[PATH]))
-    own = standing(repo, metadata)
+    drift = layout_drift(repo, metadata)
     try:
         configs = resolve(repo, declared_configs(repo, metadata, found), found)
     except BadCard as error:
@@ -48,13 +48,13 @@ def examine(repo: ExaminedRepo) -> Examination:
     with progress.task("Examining the data files"):
         for one in configs:
             found += _config_findings(repo, one)
-        if own and own.needs_repair:
-            found += [*own.findings(), *_undeclared_tables(repo, configs)]
-    return Examination(repo, grouped(found), configs, own)
+        if drift and drift.needs_repair:
+            found += [*drift.findings(), *_undeclared_tables(repo, configs)]
+    return Examination(repo, grouped(found), configs, drift)
 
 
 def _refusals(repo: ExaminedRepo) -> Iterator[Finding]:
-    """Files at whose sight `datasets` gives up."""
+    """Findings for files whose mere presence makes `datasets` refuse to load the repo."""
     script = f"{Path(repo.name).absolute().name}.py"
     causes = {script: "`datasets` takes this file for a loading script, and no longer runs those."}
     if repo.is_local:
@@ -104,7 +104,7 @@ def _count_findings(one: Resolved, rows_of: Callable[[str], int | None]) -> Iter
 
 
 def _undeclared_tables(repo: ExaminedRepo, configs: list[Resolved]) -> Iterator[Finding]:
-    """How the runs' tables disagree. Until they have configs of their own, that is only a note."""
+    """Findings on how the runs' tables disagree. They are only notes, because no config loads these tables yet."""
     for name, pattern in layout.CONFIGS.items():
         if (files := repo.listing.matches(pattern)) and all(one.files != files for one in configs):
             found = ParquetCheck(repo, Config(name, None, {}), {"train": files}).findings()

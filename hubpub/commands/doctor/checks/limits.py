@@ -1,4 +1,4 @@
-"""The viewer's limits on columns, and the values that its statistics trip over."""
+"""Check the viewer's limits on columns, and find values that break its statistics."""
 
 import json
 import math
@@ -18,13 +18,13 @@ _HARMLESS = "None is needed: the data is sound, and only the viewer's charts are
 
 
 def feature_bytes(name: str, description: object) -> int:
-    """What a column takes of the viewer's first page."""
+    """The bytes that a column's description adds to the viewer's first page."""
     entry = {"feature_idx": 999, "name": name, "type": description}
     return len(json.dumps(entry, separators=(",", ":"), ensure_ascii=False).encode("utf-8", "replace")) + 1
 
 
 def column_findings(config: str, features: Features, files: Mapping[str, Sequence[str]]) -> Iterator[Finding]:
-    """`files` gives the column names of each file."""
+    """Findings for columns that break the viewer's limits. `files` maps each path to its column names."""
 
     def fault(kind: str, detail: str, breaks: list[str], columns: list[str]) -> Finding:
         holders = [path for path, names in files.items() if not set(columns).isdisjoint(names)]
@@ -49,7 +49,7 @@ def column_findings(config: str, features: Features, files: Mapping[str, Sequenc
 def statistics_findings(
     config: str, features: Features, spreads: Mapping[str, Mapping[str, Spread]]
 ) -> Iterator[Finding]:
-    """`spreads` is for the files of one split."""
+    """Notes on columns that break the viewer's statistics. `spreads` covers the files of one split."""
     for name, feature in features.items():
         if not isinstance(feature, Value):
             continue

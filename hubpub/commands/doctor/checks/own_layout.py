@@ -1,4 +1,4 @@
-"""How far a repo with `runs/` and `chains/` is from what a push would have written."""
+"""Compare a repo in hubpub's own layout (`runs/` and `chains/`) with what a push would have written."""
 
 import re
 from collections.abc import Iterator
@@ -19,50 +19,50 @@ RUN_TABLE = re.compile(r"runs/([^/]+)/(metrics|generations|all_generations)\.(pa
 
 
 @dataclass(frozen=True)
-class Standing:
-    # The runs that hubpub has a record of, whatever has become of their files.
+class LayoutDrift:
+    # Every run that hubpub has a record of, even if the run's files were changed or deleted.
     known: dict[str, RunRecord]
-    # Files that hubpub did not write as they are, or that are gone.
-    unsettled: list[str]
+    # Files that are missing, were changed after a push, or were not written by hubpub.
+    mismatched: list[str]
 
     @property
     def needs_repair(self) -> bool:
-        return bool(self.unsettled)
+        return bool(self.mismatched)
 
     @property
     def runs_to_adopt(self) -> list[str]:
-        return sorted({path.split("/")[1] for path in self.unsettled if path.startswith("runs/")})
+        return sorted({path.split("/")[1] for path in self.mismatched if path.startswith("runs/")})
 
     def findings(self) -> Iterator[Finding]:
         if self.known:
             detail = "These files are missing, or are not as hubpub wrote them."
         else:
             detail = "The repo has the layout of runs and chains, but hubpub did not write it and cannot add to it yet."
-        yield finding("layout", detail, "--fix adopts the runs as they are now.", files=self.unsettled)
+        yield finding("layout", detail, "--fix adopts the runs as they are now.", files=self.mismatched)
 
 
-def standing(repo: ExaminedRepo, metadata: dict[str, Any]) -> Standing | None:
+def layout_drift(repo: ExaminedRepo, metadata: dict[str, Any]) -> LayoutDrift | None:
     snapshot = repo.snapshot
     stored = read_index(snapshot)
     tables = [match for path in snapshot.files if (match := RUN_TABLE.fullmatch(path))]
     if not tables:
         return None
     index = load_index(snapshot)
-    unsettled = set(foreign_files(snapshot, index))
-    if not (unsettled or index.runs) and metadata.get("configs"):
-        # Its owner has declared these logs in another way, and they are in no push's way.
+    mismatched = set(foreign_files(snapshot, index))
+    if not (mismatched or index.runs) and metadata.get("configs"):
+        # The owner has declared their own configs for these logs, and no file would block a push.
         return None
-    unsettled |= {match[0] for match in tables if match[1] not in index.runs}
+    mismatched |= {match[0] for match in tables if match[1] not in index.runs}
     if stored:
-        unsettled |= {path for path in stored.files if not _is_as_written(repo, path, stored)}
+        mismatched |= {path for path in stored.files if not _is_as_written(repo, path, stored)}
     if recovered := index.runs.keys() - (stored.runs if stored else {}).keys():
-        unsettled |= {layout.INDEX, *_unlike_their_records(repo, index, recovered)}
+        mismatched |= {layout.INDEX, *_mismatched_tables(repo, index, recovered)}
     elif stored and any(misdeclared_configs(metadata, stored)):
-        unsettled.add(PATH)
-    for path in filter(layout.summarised_run, unsettled & snapshot.files.keys()):
-        # Refuses a summary that a later version wrote.
+        mismatched.add(PATH)
+    for path in filter(layout.summarised_run, mismatched & snapshot.files.keys()):
+        # Raises if a newer version of hubpub wrote the summary.
         records.decode(snapshot.read(path), records.Details, path)
-    return Standing((stored.runs if stored else {}) | index.runs, sorted(unsettled))
+    return LayoutDrift((stored.runs if stored else {}) | index.runs, sorted(mismatched))
 
 
 def _is_as_written(repo: ExaminedRepo, path: str, index: Index) -> bool:
@@ -71,8 +71,8 @@ def _is_as_written(repo: ExaminedRepo, path: str, index: Index) -> bool:
     return not repo.is_local or repo.snapshot.sha256(path) == index.files[path].sha256
 
 
-def _unlike_their_records(repo: ExaminedRepo, index: Index, run_ids: set[str]) -> Iterator[str]:
-    """Without the index there are no hashes, so the footers have to tell."""
+def _mismatched_tables(repo: ExaminedRepo, index: Index, run_ids: set[str]) -> Iterator[str]:
+    """The runs' tables that do not match their records. The index lacks their hashes, so footers are compared."""
     for name in layout.TABLES:
         tables = {run_id: run.tables[name] for run_id, run in index.runs.items() if name in run.tables}
         schema = Schema.of([table.kinds for table in tables.values()], all_numbers_are_floats=name == METRICS)

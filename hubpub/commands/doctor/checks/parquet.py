@@ -1,4 +1,8 @@
-"""The Parquet files of one config. `datasets` reads each as the features, and DuckDB as the first of its split."""
+"""Check the Parquet files of one config.
+
+`datasets` casts every file to the config's features. DuckDB, which runs the viewer's search, casts every file to the
+schema of the first file in its split.
+"""
 
 from collections import Counter, deque
 from collections.abc import Iterator
@@ -65,7 +69,7 @@ class ParquetCheck:
     repo: ExaminedRepo
     config: Config
     splits: Splits
-    # Of the files that can be read.
+    # Only for the files that can be read.
     footers: dict[str, Footer] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -154,14 +158,18 @@ class ParquetCheck:
             yield from self._refusals(path, column.name, features[column.name], origin)
 
     def _refusals(self, path: str, column: str, feature: Any, origin: str) -> Iterator[Finding]:
-        """Labels and lists of a fixed length take only some values of their type."""
-        is_choosy = isinstance(feature, ClassLabel) or has_fixed_length(feature)
-        if is_choosy and self.repo.is_local and not loads_as(self.repo, path, column, feature):
+        """Findings for values that the feature rejects despite their type: unknown labels, or wrong list lengths."""
+        restricts_values = isinstance(feature, ClassLabel) or has_fixed_length(feature)
+        if restricts_values and self.repo.is_local and not loads_as(self.repo, path, column, feature):
             detail = f"These files have labels or list lengths that are not those in {origin}."
             yield self._finding("types", detail, ONE_SCHEMA, breaks=[LOADING, ROWS], files=[path], columns=[column])
 
     def _labels(self, column: str, wanted: list[str]) -> Iterator[Finding]:
-        """A card may rename the labels of files that agree, and its list may go on where a file's ends."""
+        """Findings for files that number their class labels differently from the rest of the config.
+
+        Two differences are harmless: the card renames labels on which all files agree, or a file's labels are a prefix
+        of the config's, such as [neg, pos] against [neg, pos, neutral].
+        """
         features = {path: features_of(self._schema(path)).get(column) for path in self.footers}
         labels = {path: tuple(own.names) for path, own in features.items() if isinstance(own, ClassLabel)}
         odd = [path for path, names in labels.items() if list(names) != wanted[: len(names)]]
@@ -179,7 +187,7 @@ class ParquetCheck:
                 detail = "These files lack columns that the config has."
                 breaks = [SEARCH] + [STATISTICS] * any(hasattr(features[name], "feature") for name in missing)
                 yield self._finding("columns", detail, ONE_SCHEMA, breaks=breaks, files=[path], columns=missing)
-            # Where the first file has the config's type, the mismatch has been reported as one of loading.
+            # If the config takes its types from this split's first file, `_loading` has already reported any mismatch.
             for column in schema if self.config.features or files[0] != next(iter(self.footers)) else ():
                 if column.name in first:
                     yield from self._cast(path, column, first[column.name], files[0], _SEARCHED)

@@ -1,4 +1,4 @@
-"""The files of each config: those that `datasets` loads, and those that it was meant to."""
+"""Resolve each config's patterns to the files that `datasets` loads, and work out which of them are really data."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -20,7 +20,7 @@ _ONE_FORMAT = "--fix writes Parquet copies of JSON and CSV tables, and points th
 class Resolved:
     config: Config
     matched: Splits
-    # Without summaries and other files that are no tables, and without the splits that this leaves empty.
+    # `matched` without summaries and other non-data files. A split that has no file left is dropped.
     data: Splits = field(default_factory=dict)
 
     @property
@@ -58,7 +58,7 @@ def resolve(repo: ExaminedRepo, configs: list[Config], found: list[Finding]) -> 
 
 
 def _documents(files: list[str]) -> set[str]:
-    """`datasets` takes Markdown and TOML files for agents' tasks, even where there is no task."""
+    """The Markdown and TOML files beside tables, which `datasets` mistakes for agent tasks even without a task.toml."""
     if any(path.endswith("task.toml") for path in files) or not any(format_of(path) in TABULAR for path in files):
         return set()
     return {path for path in files if format_of(path) == _TASKS}
@@ -89,7 +89,7 @@ def _matched(repo: ExaminedRepo, config: Config, is_first: bool, found: list[Fin
 
 
 def _loader(repo: ExaminedRepo, resolved: list[Resolved], found: list[Finding]) -> Loader | None:
-    """The first config picks the loader for all, and is resolved for that without its data_dir."""
+    """The repo's loader. `datasets` picks it from the first config's files, ignoring that config's `data_dir`."""
     config, splits = resolved[0].config, resolved[0].matched
     if config.folder:
         patterns = config.patterns if "data_files" in (config.entry or {}) else repo.listing.default_patterns()
@@ -108,7 +108,7 @@ def _loader(repo: ExaminedRepo, resolved: list[Resolved], found: list[Finding]) 
 
 def _data_files(one: Resolved, files: list[str]) -> set[str]:
     if one.config.entry is None:
-        # With no configs in the card, `datasets` skips the files that a split's loader is not for.
+        # With no configs in the card, `datasets` skips files that are not in the format of the split's loader.
         kept: set[str] = set()
         for paths in one.matched.values():
             own = set(paths).intersection(files)
@@ -129,7 +129,7 @@ def _format_findings(one: Resolved, loader: Loader, summaries: set[str]) -> Iter
         remedy = "--fix names the data files in the card. These stay in the repo."
         yield finding("swept_in", detail, remedy, breaks=[LOADING], config=name, files=swept)
     has_separator = not one.config.options.keys().isdisjoint(("sep", "delimiter"))
-    alien = [
+    wrong_format = [
         path
         for path in loaded
         if path not in summaries
@@ -137,8 +137,8 @@ def _format_findings(one: Resolved, loader: Loader, summaries: set[str]) -> Iter
         and own != loader
         and not (own.name == loader.name == CSV and has_separator)
     ]
-    if alien:
-        yield _wrong_format(one, loader, alien)
+    if wrong_format:
+        yield _wrong_format(one, loader, wrong_format)
     unloaded = set(files) - set(loaded) - summaries
     yield from _skipped(one, loader, [path for path in files if path in unloaded])
 

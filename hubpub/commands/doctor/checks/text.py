@@ -1,4 +1,4 @@
-"""The JSON or CSV files of one config: run the loader of `datasets` on each, and compare its rows with the file's."""
+"""Check one config's JSON or CSV files: load each with `datasets`, and compare the result with the file's rows."""
 
 import math
 import re
@@ -34,7 +34,7 @@ from hubpub.commands.doctor.findings import LOADING, ONE_SCHEMA, RESTORE, ROWS, 
 from hubpub.commands.doctor.repo import ExaminedRepo, Unreadable
 from hubpub.tables.equality import same
 
-# The viewer converts no more than this of a config.
+# The viewer converts only the first 5 GB of a config.
 MOST_DOWNLOADED_BYTES = 5 * 10**9
 _COMPARED_ROWS = 1000
 _LOADER_ERRORS = (ValueError, TypeError, LookupError, ArithmeticError, OSError, EOFError, pa.ArrowException)
@@ -124,16 +124,16 @@ class TextCheck:
             yield table_cast(table, self._features.arrow_schema)
 
     def _check_lone_row(self, table: pa.Table) -> None:
-        """`datasets` joins tables of one row that follow each other before it casts them."""
+        """Raise if two consecutive one-row tables differ in schema: `datasets` concatenates them before casting."""
         previous, self._lone_row = self._lone_row, table if len(table) == 1 else None
         if previous is not None and self._lone_row is not None:
             pa.concat_tables([previous, table])
 
     def _compare(self, path: str) -> dict[str, set[str]]:
-        """The columns whose values the loader changes, by the kind of change."""
+        """For each kind of change that the loader makes to values, the columns affected."""
         changes: dict[str, set[str]] = defaultdict(set)
         written = _rows_while_readable(self.repo, path, self.config.options)
-        judge = _csv_change if format_of(path) == CSV else _json_change
+        change_of = _csv_change if format_of(path) == CSV else _json_change
         count, spreads = 0, defaultdict[str, Spread](Spread)
         for table in self._tables(path):
             count += len(table)
@@ -142,7 +142,7 @@ class TextCheck:
             for batch in table.to_batches(_COMPARED_ROWS):
                 rows = [row for _, row in zip(range(len(batch)), written, strict=False)]
                 for name, loaded in self._comparable_columns(batch):
-                    for effect in set(map(judge, (row.get(name) for row in rows), loaded)):
+                    for effect in set(map(change_of, (row.get(name) for row in rows), loaded)):
                         if effect:
                             changes[effect].add(name)
         self.counts[path], self.spreads[path] = count, spreads
@@ -185,7 +185,7 @@ class TextCheck:
 
 
 def _rows_while_readable(repo: ExaminedRepo, path: str, options: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """Whether a file is damaged is for the loader to show, since it takes some forms that we do not."""
+    """The file's rows, up to the first that we cannot parse. The loader accepts more forms, so it decides on damage."""
     try:
         yield from text_rows(repo, path, options)
     except ShiftedCells:
@@ -214,6 +214,6 @@ def _csv_change(cell: str | None, loaded: Any) -> str | None:
         return _AS_MISSING
     if isinstance(loaded, datetime):
         return _AS_TIME
-    # pandas' fast parser is off in the last digits of most floats.
+    # pandas' fast parser gets the last digits of most floats wrong, so tiny differences are ignored.
     is_near = type(value) is type(loaded) is float and math.isclose(value, loaded, rel_tol=1e-9)
     return None if is_near or same(value, loaded) else _CHANGED

@@ -1,1 +1,1 @@
-"""Read anyone's data files, and describe their types."""
+"""Read data files from any writer, and describe their types."""

@@ -1,4 +1,4 @@
-"""How the types of a column in two files relate. Unlike a run's tables, anyone's files may hold any Arrow type."""
+"""Compare and merge Arrow types. Unlike a run's tables, the examined files may hold any Arrow type."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -21,7 +21,7 @@ def is_list(kind: pa.DataType) -> bool:
 
 
 def plain(kind: pa.DataType) -> pa.DataType:
-    """Without the distinctions that neither Parquet nor its readers make."""
+    """The type without distinctions that do not affect values: `large_string` becomes `string`, for example."""
     if isinstance(kind, pa.BaseExtensionType):
         return plain(kind.storage_type)
     if types.is_dictionary(kind):
@@ -36,9 +36,9 @@ def plain(kind: pa.DataType) -> pa.DataType:
 
 
 def join(one: pa.DataType | None, other: pa.DataType | None, *, pad: bool = True) -> pa.DataType | None:
-    """The type for the values of both, or None if that is JSON text. Large integers may yet not fit it.
+    """The type that holds the values of both types, or None if only JSON text can. Huge integers may still not fit.
 
-    With `pad`, an object gets a null for each field that only the other has.
+    With `pad`, structs with different fields are merged, and the missing fields are null.
     """
     if one is None or other is None:
         return None
@@ -60,13 +60,13 @@ def join_all(kinds: Iterable[pa.DataType | None]) -> pa.DataType | None:
 
 
 def holds(wide: pa.DataType, narrow: pa.DataType | None) -> bool:
-    """Whether `wide` is the type to choose for both."""
+    """Whether joining the two types gives `wide`, as it does for int64 and int32."""
     joined = join(plain(wide), narrow)
     return joined is not None and plain(joined) == plain(wide)
 
 
 def leaf_pairs(source: pa.DataType, wanted: pa.DataType) -> list[tuple[pa.DataType, pa.DataType | None]]:
-    """Where two plain types differ: the source's part, and what it is read as. None for a field that is not wanted."""
+    """The (source, wanted) pairs of leaf types that differ. The second is None for a field that `wanted` lacks."""
     if source == wanted or types.is_null(source):
         return []
     if is_list(source) and is_list(wanted):
@@ -79,7 +79,7 @@ def leaf_pairs(source: pa.DataType, wanted: pa.DataType) -> list[tuple[pa.DataTy
 
 
 def type_of(values: Sequence[Any], *, pad: bool = False) -> pa.DataType | None:
-    """The type for these JSON values, or None if that is JSON text."""
+    """The type that holds these JSON values, or None if only JSON text can."""
     present = [value for value in values if value is not None]
     kinds = set(map(type, present))
     if kinds == {list}:

@@ -1,4 +1,4 @@
-"""What the text of a CSV cell stands for."""
+"""Parse the text of a CSV cell into a value."""
 
 import re
 from typing import Any
@@ -10,7 +10,7 @@ _FLAGS = {"true": True, "false": False}
 
 
 def typed(cell: str) -> Any:
-    """A number, a flag or None if the cell is no more than that. `007` stays text."""
+    """The cell as a number, a boolean or None if it spells one, and otherwise as text. `007` stays text."""
     bare = cell.strip()
     if bare in _MISSING:
         return None

@@ -1,4 +1,4 @@
-"""What a Parquet file's footer tells."""
+"""Read the schema, row counts and column statistics from a Parquet file's footer."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ READ_ERRORS = (pa.ArrowException, OSError)
 
 @dataclass(frozen=True)
 class Spread:
-    """The values of a numeric column. `low` and `high` are None if it has none."""
+    """The count and range of a numeric column's values. `low` and `high` are None if the column has no values."""
 
     count: int = 0
     low: float | None = None
@@ -31,7 +31,7 @@ class Footer:
     starts_with_empty_group: bool
     largest_group_bytes: int
     has_page_index: bool
-    # For the numeric columns that have statistics in every row group.
+    # Only for numeric columns that have statistics in every row group.
     spreads: Mapping[str, Spread]
 
 

@@ -1,7 +1,7 @@
-"""Which files `datasets` takes, and with which loader.
+"""Ask `datasets` which files a pattern matches, and which loader reads them.
 
-It is asked about a tree of empty files with the repo's names. So it answers for one commit, private or not,
-and has no reason to use the network or the user's cache.
+`datasets` is run on a temporary tree of empty files named like the repo's. The answer therefore holds for exactly one
+commit, works for private repos, and needs neither the network nor the user's cache.
 """
 
 import logging
@@ -72,7 +72,7 @@ class Listing:
             return {name: [f"data/{escape(name)}-{'[0-9]' * 5}-of-*"] for name in names}
 
     def patterns_for(self, files: Sequence[str]) -> list[str]:
-        """Few patterns that give exactly these files, in this order."""
+        """A short list of patterns that match exactly these files, in this order."""
         by_folder = [posixpath.join(escape(posixpath.dirname(path)), f"*{Path(path).suffix}") for path in files]
         by_name = [re.sub(r"(?<![^\W\d_])\d+(.*\d)?", "*", escape(path)) for path in files]
         for patterns in (list(dict.fromkeys(by_name)), list(dict.fromkeys(by_folder))):
@@ -86,7 +86,10 @@ def leaves_repo(pattern: str) -> bool:
 
 
 def loader_for(files: Iterable[str]) -> Loader | None:
-    """None if only a look inside archives would tell."""
+    """The loader that `datasets` picks for these files, or None if no file has a known format.
+
+    Zip files are ignored.
+    """
     name, options = infer_module_for_data_files_list([path for path in files if ".zip" not in path.lower()])
     return Loader(name, options.get("sep")) if name else None
 
@@ -103,7 +106,7 @@ def _format_by_suffixes(suffixes: str) -> str | None:
 
 @contextmanager
 def quiet_libraries() -> Iterator[None]:
-    """`datasets` logs the errors that it raises, and pandas warns of the files that we are about to report."""
+    """Silence `datasets` and pandas, which log and warn about the same faults that `doctor` reports."""
     logger = logging.getLogger("datasets")
     level = logger.level
     logger.setLevel(logging.CRITICAL)

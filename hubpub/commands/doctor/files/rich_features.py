@@ -12,7 +12,7 @@ from hubpub.commands.doctor.files.arrow_types import is_list, plain
 
 
 def feature_for(kind: pa.DataType) -> Any:
-    """None for a type that `datasets` does not know."""
+    """The feature for an Arrow type, or None if `datasets` does not know the type."""
     try:
         return generate_from_arrow_type(kind)
     except (ValueError, TypeError):
@@ -24,7 +24,7 @@ def unsupported_columns(schema: pa.Schema) -> list[str]:
 
 
 def features_of(schema: pa.Schema) -> Features:
-    """As `datasets` infers them from a file, with the features that its writer embedded."""
+    """The features that `datasets` infers from a file's schema, including any embedded in its metadata."""
     try:
         return Features.from_arrow_schema(schema)
     except (ValueError, TypeError, LookupError, AttributeError):
@@ -40,7 +40,7 @@ def has_fixed_length(feature: Any) -> bool:
 
 
 def encodes(feature: Any, stored: pa.DataType | None) -> bool:
-    """Whether the feature makes its values from this type, as a label from its name or an image from its path."""
+    """Whether the feature can build its values from the `stored` type: a label from its name, an image from a path."""
     if stored is None:
         return False
     stored = plain(stored)

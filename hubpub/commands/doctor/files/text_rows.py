@@ -1,4 +1,4 @@
-"""The rows that a JSON or CSV file really holds, to set against what a loader makes of it."""
+"""Read the rows that a JSON or CSV file really holds, to compare them with what the loader returns."""
 
 import inspect
 import io
@@ -27,11 +27,11 @@ _SPACE = re.compile(r"\s*")
 
 
 class ShiftedCells(Unreadable):
-    """pandas takes the first cells of such a CSV file for row names, and gives the rest to the wrong columns."""
+    """A CSV row has more cells than the header. pandas uses the first cells as an index, which shifts every column."""
 
 
 def text_rows(repo: ExaminedRepo, path: str, options: Mapping[str, Any]) -> Iterator[Row]:
-    """`options` are the loader's, from the card. The cells of a CSV file are text."""
+    """The file's rows, with CSV cells left as text. `options` are the loader options from the card."""
     with _opened(repo, path) as file:
         yield from _csv_rows(file, path, options) if format_of(path) == CSV else _json_rows(file, path, options)
 

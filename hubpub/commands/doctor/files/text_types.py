@@ -25,7 +25,7 @@ class FileSurvey:
 
 
 def text_batches(repo: ExaminedRepo, path: str, config: Config) -> Iterator[tuple[int, dict[str, list[Any]]]]:
-    """A few megabytes at a time: the number of rows, and their values by column."""
+    """The file in batches of a few megabytes, each as (row count, values by column)."""
     rows: list[Row] = []
     names: dict[str, Any] = {}
     size = 0
@@ -45,7 +45,7 @@ def survey(repo: ExaminedRepo, path: str, config: Config) -> FileSurvey:
     for rows, columns in text_batches(repo, path, config):
         found.rows += rows
         for name, values in columns.items():
-            # Objects with different keys are padded with nulls only where the card asks for that.
+            # Objects with different keys are padded with nulls only if the card declares a feature for the column.
             pad = name in (config.features or ())
             kind = type_of([csv_cells.typed(cell or "") for cell in values] if is_csv else values, pad=pad)
             kind = join(found.types.get(name, pa.null()), kind, pad=pad)

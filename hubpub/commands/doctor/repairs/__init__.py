@@ -1,1 +1,1 @@
-"""Turn faults into one commit. `plan` chooses the repair."""
+"""The repairs that fix a dataset's faults in one commit. `plan.py` chooses among them."""

@@ -1,8 +1,8 @@
-"""Make a repo with `runs/` and `chains/` what pushes of its runs would have made it, and prove that no row is lost."""
+"""Adopt the runs in a repo's `runs/` folder: rewrite them as a push would, and check that no row is lost."""
 
 from collections.abc import Collection, Iterable
 
-from hubpub.commands.doctor.checks.own_layout import RUN_TABLE, Standing
+from hubpub.commands.doctor.checks.own_layout import RUN_TABLE, LayoutDrift
 from hubpub.commands.doctor.files.listing import TABULAR, format_of
 from hubpub.commands.doctor.findings import NeedsDecision
 from hubpub.commands.doctor.overlay import Overlay
@@ -26,17 +26,17 @@ from hubpub.wording import count, some
 _MOVED_LINEAGE = {KEPT_PREFIX + name for name in LINEAGE}
 
 
-def adopt(repo: ExaminedRepo, standing: Standing, target: Target) -> Repair:
-    runs = {run: table_files(repo, run, is_known=run in standing.known) for run in standing.runs_to_adopt}
+def adopt(repo: ExaminedRepo, drift: LayoutDrift, target: Target) -> Repair:
+    runs = {run: table_files(repo, run, is_known=run in drift.known) for run in drift.runs_to_adopt}
     _check_adoptable(repo, runs)
     runs = {run_id: tables for run_id, tables in runs.items() if tables}
-    repair = _plan(repo, standing, runs, target)
+    repair = _plan(repo, drift, runs, target)
     after = repo.after(repair.writes)
     for path in [path for path in repair.writes if layout.is_data_file(path)]:
         kind, name, table = path.removesuffix(".parquet").split("/")
         if kind == "runs":
             _check_run_table(repo, runs.get(name, {}).get(table, path), after, path)
-        elif path in repo.snapshot.files and path in standing.unsettled:
+        elif path in repo.snapshot.files and path in drift.mismatched:
             _check_chain_table(repo, after, path, repair)
     if runs:
         repair.notes.insert(0, f"Adopting {count(len(runs), 'run')}: {some(runs)}.")
@@ -66,13 +66,13 @@ def _check_adoptable(repo: ExaminedRepo, runs: dict[str, dict[str, str]]) -> Non
             )
 
 
-def _plan(repo: ExaminedRepo, standing: Standing, runs: dict[str, dict[str, str]], target: Target) -> Repair:
-    # What the planner does not see, it writes anew.
-    hidden = {*map(layout.summary_path, runs), *(path for path in standing.unsettled if path.startswith("chains/"))}
+def _plan(repo: ExaminedRepo, drift: LayoutDrift, runs: dict[str, dict[str, str]], target: Target) -> Repair:
+    # Hide these files from the planner, so that it writes them afresh.
+    hidden = {*map(layout.summary_path, runs), *(path for path in drift.mismatched if path.startswith("chains/"))}
     view = Overlay(repo.snapshot, repo.scratch, {}, hidden)
     try:
         if runs:
-            items = [source_of(repo, run_id, tables, standing.known.get(run_id)) for run_id, tables in runs.items()]
+            items = [source_of(repo, run_id, tables, drift.known.get(run_id)) for run_id, tables in runs.items()]
             plan = all_or_nothing(RunsPlanner(items, target, repo.scratch))(view)
             notes = [note for outcome in plan.outcome.outcomes for note in outcome.notes] + plan.outcome.notes
             repair, deletes = Repair(dict(plan.writes), notes), plan.deletes
@@ -107,7 +107,7 @@ def _check_run_table(before: ExaminedRepo, source: str, after: ExaminedRepo, pat
 
 
 def _digest(repo: ExaminedRepo, path: str, table: str) -> tuple[tuple[int, int], set[str]]:
-    """The number of rows with a hash that ignores their order, and the run ids in them."""
+    """((row count, hash of the rows in any order), the run ids that the rows name)."""
     rows, total, run_ids = 0, 0, set()
     for row, lineage in flat_rows(repo, path, table):
         values = {name: value for name, value in row.items() if value is not None and name not in _MOVED_LINEAGE}
@@ -118,7 +118,7 @@ def _digest(repo: ExaminedRepo, path: str, table: str) -> tuple[tuple[int, int],
 
 
 def _check_chain_table(before: ExaminedRepo, after: ExaminedRepo, path: str, repair: Repair) -> None:
-    """A chain's table is made anew from the runs, so it must have had nothing of its own."""
+    """Keep a copy of the old chain table if it has values that no run has, because the repair rebuilds it from runs."""
     try:
         old = [row for row, _ in flat_rows(before, path, METRICS)]
     except Unreadable:

@@ -1,4 +1,4 @@
-"""Declare configs and features in a card, and keep all else that its owner wrote."""
+"""Declare configs and features in a card, and keep everything else that the owner wrote."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -15,19 +15,19 @@ from hubpub.render.card import Card
 
 
 @dataclass(frozen=True)
-class Wanted:
-    """A config as it should be. One with no files is taken out of the card."""
+class WantedConfig:
+    """A config as the repaired card should declare it. A config with no files is removed from the card."""
 
     config: Config
     files: Splits
-    # None where the card has it right already.
+    # None if the card's value needs no change.
     features: Features | None = None
     rows: dict[str, int] | None = None
-    # Its JSON or CSV files have been replaced by Parquet copies, for which the loader's options make no sense.
+    # The config's JSON or CSV files were replaced by Parquet copies, so loader options such as `sep` must go.
     is_converted: bool = False
 
 
-def mended_card(card: Card, wanted: list[Wanted], listing: Listing) -> bytes:
+def repaired_card(card: Card, wanted: list[WantedConfig], listing: Listing) -> bytes:
     kept = [one for one in wanted if one.files]
     entries = [_entry(one, listing, is_first=one is kept[0]) for one in kept]
     replaced = [one.config.info for one in wanted]
@@ -37,7 +37,7 @@ def mended_card(card: Card, wanted: list[Wanted], listing: Listing) -> bytes:
     return card.updated({"configs": entries, "dataset_info": infos[0] if is_lone else infos or None})
 
 
-def _entry(one: Wanted, listing: Listing, *, is_first: bool) -> dict[str, Any]:
+def _entry(one: WantedConfig, listing: Listing, *, is_first: bool) -> dict[str, Any]:
     config = one.config
     entry = {**(config.entry or {}), "config_name": config.name}
     if "features" in entry and one.features is not None:
@@ -54,7 +54,7 @@ def _entry(one: Wanted, listing: Listing, *, is_first: bool) -> dict[str, Any]:
     return entry
 
 
-def _stays_as_written(one: Wanted, listing: Listing) -> bool:
+def _stays_as_written(one: WantedConfig, listing: Listing) -> bool:
     config, written = one.config, (one.config.entry or {}).get("data_files")
     names = [item["split"] for item in written if isinstance(item, dict)] if isinstance(written, list) else []
     patterns = [pattern for some in config.patterns.values() for pattern in some] if written else []
@@ -66,8 +66,8 @@ def _stays_as_written(one: Wanted, listing: Listing) -> bool:
     )
 
 
-def _patterns(one: Wanted, split: str, listing: Listing) -> list[str]:
-    """The owner's own where they give the right files, since they will also match the next ones."""
+def _patterns(one: WantedConfig, split: str, listing: Listing) -> list[str]:
+    """The split's patterns. The owner's are kept if they match the right files, as they will match future files too."""
     files = one.files[split]
     if "data_files" in (one.config.entry or {}):
         own = [pattern for pattern in one.config.patterns[split] if listing.matches(pattern)]
@@ -76,7 +76,7 @@ def _patterns(one: Wanted, split: str, listing: Listing) -> list[str]:
     return listing.patterns_for(files)
 
 
-def _info(one: Wanted) -> dict[str, Any]:
+def _info(one: WantedConfig) -> dict[str, Any]:
     info = dict(one.config.info)
     if one.features is not None and (info or "features" not in (one.config.entry or {})):
         info = {"config_name": one.config.name, **info, "features": features_to_yaml(one.features)}

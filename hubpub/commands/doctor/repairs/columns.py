@@ -1,4 +1,4 @@
-"""The one schema for a set of files, by the same value rules as a push."""
+"""Choose one schema for a set of files, by the same value rules as a push."""
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -34,9 +34,9 @@ MIXED = Column(pa.string(), Value("string"), is_mixed=True)
 
 @dataclass
 class Columns:
-    # For each column, the ways to store it, best first. Those that prove inexact are dropped.
+    # For each column, the ways to store it, best first. A choice is dropped if it turns out to change a value.
     choices: dict[str, list[Column]]
-    # Fields that can have no column, and go into `other_fields`.
+    # Fields that cannot have their own column, and go into `other_fields`.
     stashed: list[str] = field(default_factory=list)
 
     @property
@@ -59,7 +59,7 @@ class Columns:
         types = [(name, column.type) for name, column in self.chosen.items()]
         return pa.schema(types, self.features.arrow_schema.metadata)
 
-    def give_way(self, names: Iterable[str], path: str) -> None:
+    def fall_back(self, names: Iterable[str], path: str) -> None:
         for name in names:
             if len(self.choices.get(name, ())) < 2:
                 raise NeedsDecision(f"{path}: no column can hold the values of {name} exactly. Choose a type for it.")
@@ -70,7 +70,7 @@ class Columns:
 def plan_columns(
     files: FileTypes, known: Iterable[Features], *, text_only: Collection[str], reserved: Collection[str]
 ) -> Columns:
-    """`known` are features that the card or the files give, which are kept where they suit the values."""
+    """Choose how to store each column. Features in `known`, from the card or the files, are kept if the values fit."""
     observed: dict[str, list[pa.DataType | None]] = {}
     for types in files.values():
         for name, kind in types.items():
@@ -80,7 +80,7 @@ def plan_columns(
         for name, feature in features.items():
             if feature not in offered.setdefault(name, []):
                 offered[name].append(feature)
-    # The card's order, where there is one.
+    # Keep the card's column order, if it declares features.
     names = [name for name in offered | observed if name in observed]
     choices = {name: _choices(join_all(observed[name]), offered.get(name, []), name in text_only) for name in names}
     for name in names:
@@ -106,7 +106,7 @@ def _choices(kind: pa.DataType | None, offered: list[Any], text_only: bool) -> l
 
 
 def _check_labels_stay(name: str, offered: list[Any], kinds: list[pa.DataType | None], chosen: Column) -> None:
-    """Without its list of labels, a label's number means nothing."""
+    """Refuse to store numbered class labels as JSON text, where the numbers would lose their names."""
     has_numbers = any(kind is not None and pa.types.is_integer(kind) for kind in kinds)
     if has_numbers and chosen.is_mixed and any(isinstance(feature, ClassLabel) for feature in offered):
         raise NeedsDecision(

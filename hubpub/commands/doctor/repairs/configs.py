@@ -1,4 +1,4 @@
-"""The repair of anyone's repo: true configs and features in the card, and one schema for each config's files."""
+"""Repair the configs of any dataset: correct the card, and give each config's files one schema."""
 
 from dataclasses import dataclass, field, replace
 
@@ -7,7 +7,7 @@ from hubpub.commands.doctor.checks.resolution import Resolved, flat
 from hubpub.commands.doctor.checks.summaries import summaries_among
 from hubpub.commands.doctor.files.listing import PARQUET, TABULAR, Listing, format_of, loader_for
 from hubpub.commands.doctor.findings import NeedsDecision, faults
-from hubpub.commands.doctor.repairs.card import Wanted, mended_card
+from hubpub.commands.doctor.repairs.card import WantedConfig, repaired_card
 from hubpub.commands.doctor.repairs.twins import without_twins
 from hubpub.commands.doctor.repairs.unify import Family, copy_paths, families
 from hubpub.dataset import layout
@@ -15,7 +15,7 @@ from hubpub.render import card
 from hubpub.runtime.blob import Blob
 from hubpub.wording import count, some
 
-_OF_THE_CARD_ALONE = ("name", "pattern", "row_counts", "data_dir", "swept_in")
+_CARD_ONLY_KINDS = ("name", "pattern", "row_counts", "data_dir", "swept_in")
 
 
 @dataclass
@@ -28,8 +28,11 @@ def has_text_tables(examined: Examination) -> bool:
     return any(format_of(path) != PARQUET for one in examined.configs if one.is_tabular for path in one.files)
 
 
-def mend(examined: Examination, *, convert: bool) -> Repair:
-    """With `convert`, JSON and CSV files get Parquet copies, which the card then names in their place."""
+def repair_configs(examined: Examination, *, convert: bool) -> Repair:
+    """Plan the new card and data files.
+
+    With `convert`, the card names Parquet copies in place of JSON and CSV files.
+    """
     repo, repair = examined.repo, Repair()
     _check_nothing_is_orphaned(examined)
     configs = [without_twins(repo, one) if one.is_tabular else one for one in examined.configs]
@@ -37,7 +40,7 @@ def mend(examined: Examination, *, convert: bool) -> Repair:
     convert = convert or len({loader_for([path]) for one in tables for path in one.files}) > 1
     found = faults(examined.findings)
     disputed = {name for fault in found if fault.kind in ("types", "values") for name in fault.columns}
-    wanted = {one.config.name: Wanted(one.config, one.data) for one in configs}
+    wanted = {one.config.name: WantedConfig(one.config, one.data) for one in configs}
     taken: list[str] = []
     for family in families(repo, tables, disputed, convert=convert):
         texts = [path for path in family.configs_by_file if format_of(path) != PARQUET]
@@ -46,7 +49,7 @@ def mend(examined: Examination, *, convert: bool) -> Repair:
             continue
         copies = copy_paths(repo, [path for path in texts if convert and family.surveys[path].rows], taken)
         taken += copies.values()
-        reshapes = bool(copies or kinds.difference(_OF_THE_CARD_ALONE))
+        reshapes = bool(copies or kinds.difference(_CARD_ONLY_KINDS))
         if reshapes:
             family.rewrite_files(copies)
             _record(family, copies, repair, examined)
@@ -54,27 +57,27 @@ def mend(examined: Examination, *, convert: bool) -> Repair:
             wanted[one.config.name] = _wanted(one, family, copies, declare=reshapes or not one.config.features)
     repair.notes += _left_out(examined, wanted)
     listing = Listing(repo.scratch.path(), repo.snapshot.files.keys() | repair.writes.keys())
-    repair.writes[card.PATH] = Blob.of_bytes(mended_card(card.Card.read(repo.snapshot), [*wanted.values()], listing))
+    repair.writes[card.PATH] = Blob.of_bytes(repaired_card(card.Card.read(repo.snapshot), [*wanted.values()], listing))
     return repair
 
 
-def _wanted(one: Resolved, family: Family, copies: dict[str, str], *, declare: bool) -> Wanted:
+def _wanted(one: Resolved, family: Family, copies: dict[str, str], *, declare: bool) -> WantedConfig:
     rows = {split: sum(family.surveys[path].rows for path in paths) for split, paths in one.data.items()}
     files = {
         split: [copies.get(path, path) for path in paths if family.surveys[path].rows or format_of(path) == PARQUET]
         for split, paths in one.data.items()
         if rows[split]
     }
-    wanted = Wanted(one.config, files, None, rows, is_converted=not copies.keys().isdisjoint(one.files))
+    wanted = WantedConfig(one.config, files, None, rows, is_converted=not copies.keys().isdisjoint(one.files))
     if not one.config.options.keys().isdisjoint(("columns", "filters")):
-        # The config shows only a part of its files, which their footers do not describe.
+        # The config selects some columns or rows, so the files' schemas and row counts do not describe it.
         return replace(wanted, rows=None)
     return replace(wanted, features=family.columns.features) if declare else wanted
 
 
 def _record(family: Family, copies: dict[str, str], repair: Repair, examined: Examination) -> None:
     names = some(one.config.name for one in family.members)
-    if examined.standing and (ours := list(filter(layout.is_data_file, family.writes))):
+    if examined.drift and (ours := list(filter(layout.is_data_file, family.writes))):
         raise NeedsDecision(f"The configs {names} load {some(ours)} with other tables. Narrow or remove the patterns.")
     repair.writes |= family.writes
     if copies:
@@ -88,7 +91,7 @@ def _record(family: Family, copies: dict[str, str], repair: Repair, examined: Ex
 
 
 def _check_nothing_is_orphaned(examined: Examination) -> None:
-    """A split with no files may be a leftover, or a slip in the pattern for files that nothing else loads."""
+    """Refuse to drop an empty split while some table is loaded by no config: the split's pattern may have a typo."""
     empty = [(one.config.name, split) for one in examined.configs for split, files in one.matched.items() if not files]
     if not any(one.files for one in examined.configs):
         raise NeedsDecision("No config has a data file. Add some, or correct the patterns in the card.")
@@ -97,7 +100,7 @@ def _check_nothing_is_orphaned(examined: Examination) -> None:
     repo = examined.repo
     tables = [path for path in repo.listing.matches("**") if format_of(path) in TABULAR]
     loaded = {path for one in examined.configs for path in flat(one.matched)}
-    if not examined.standing and (unused := set(tables) - loaded - summaries_among(repo, tables, {})):
+    if not examined.drift and (unused := set(tables) - loaded - summaries_among(repo, tables, {})):
         places = some(f"{split} of {name}" for name, split in empty)
         raise NeedsDecision(
             f"The split {places} has no files, and no config loads {some(sorted(unused))}. "
@@ -105,7 +108,7 @@ def _check_nothing_is_orphaned(examined: Examination) -> None:
         )
 
 
-def _left_out(examined: Examination, wanted: dict[str, Wanted]) -> list[str]:
+def _left_out(examined: Examination, wanted: dict[str, WantedConfig]) -> list[str]:
     notes = []
     for one in examined.configs:
         name, kept = one.config.name, wanted[one.config.name].files

@@ -1,4 +1,4 @@
-"""`json_fields` and `other_fields` for anyone's table: a batch to its schema, and the proof that nothing changed."""
+"""Encode a batch with the escape columns `json_fields` and `other_fields`, and check that no value changed."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -17,7 +17,7 @@ _CANNOT_HOLD = (pa.ArrowException, TypeError, ValueError, OverflowError)
 
 
 class Inexact(Exception):
-    """The arguments name the columns whose chosen type does not hold their values."""
+    """A chosen type would change a column's values. The arguments are the names of the affected columns."""
 
 
 def encode(rows: int, source: Mapping[str, Cells], columns: Columns) -> pa.RecordBatch:
@@ -40,7 +40,7 @@ def encode(rows: int, source: Mapping[str, Cells], columns: Columns) -> pa.Recor
 
 
 def changed_columns(source: Mapping[str, Cells], stored: pa.Table, columns: Columns) -> Iterator[str]:
-    """Decodes what was stored as a reader would."""
+    """The columns whose stored values, decoded as a reader would decode them, differ from the source."""
     mixed, rows = set(columns.mixed), len(stored)
     if mixed or columns.stashed:
         escapes = {name: stored[name] for name in (JSON_FIELDS, OTHER_FIELDS) if name in stored.schema.names}
@@ -88,7 +88,7 @@ def _json(name: str, value: Any) -> str:
 
 
 def _parsed(source: Mapping[str, Cells], name: str, rows: int, kind: type) -> list[Any]:
-    """A table may have these columns already."""
+    """Each row's parsed `json_fields` or `other_fields` cell, or an empty `kind` if the source has none."""
     try:
         parsed = [json.loads(text) if text else kind() for text in _values(source.get(name, [None] * rows))]
     except (TypeError, ValueError):

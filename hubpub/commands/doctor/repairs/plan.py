@@ -1,4 +1,4 @@
-"""Plan the repair of one state of a repo. It is committed only if the repo that it gives is sound."""
+"""Plan the repair of one snapshot of a repo. The plan has writes only if the repaired repo would have no faults."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from hubpub.commands.doctor.checks.examine import Examination, examine
 from hubpub.commands.doctor.files.arrow_types import plain
 from hubpub.commands.doctor.findings import RESTORE, Finding, NeedsDecision, faults
 from hubpub.commands.doctor.repairs.adoption import adopt
-from hubpub.commands.doctor.repairs.configs import Repair, has_text_tables, mend
+from hubpub.commands.doctor.repairs.configs import Repair, has_text_tables, repair_configs
 from hubpub.commands.doctor.repo import ExaminedRepo, Unreadable
 from hubpub.runtime.blob import Blob
 from hubpub.staging.secrets import may_hold_secret
@@ -19,7 +19,7 @@ from hubpub.targets.plan import Plan
 from hubpub.wording import some
 
 MESSAGE = "Repair the dataset's configs, features and schemas"
-_FOR_THE_OWNER = ("unreadable", "card", "labels", "limit", "refused")
+_OWNER_MUST_FIX = ("unreadable", "card", "labels", "limit", "refused")
 
 
 @dataclass(frozen=True)
@@ -43,19 +43,19 @@ def plan_repair(repo: ExaminedRepo, target: Target) -> Plan[RepairOutcome]:
 
 def _repaired(examined: Examination, target: Target) -> tuple[Repair, Examination]:
     repair = Repair()
-    if examined.standing and examined.standing.needs_repair:
-        repair = adopt(examined.repo, examined.standing, target)
+    if examined.drift and examined.drift.needs_repair:
+        repair = adopt(examined.repo, examined.drift, target)
         examined = examine(examined.repo.after(repair.writes))
     if not (found := faults(examined.findings)):
         return repair, examined
-    if blocking := [fault for fault in found if fault.kind in _FOR_THE_OWNER]:
+    if blocking := [fault for fault in found if fault.kind in _OWNER_MUST_FIX]:
         raise NeedsDecision(*map(_decision, blocking))
-    # JSON and CSV files stay the data if declaring their features is enough.
+    # First try only declaring features, so that JSON and CSV files are converted to Parquet only if necessary.
     for convert in (False, True) if has_text_tables(examined) else (False,):
-        mended = mend(examined, convert=convert)
-        after = examine(examined.repo.after(mended.writes))
+        config_repair = repair_configs(examined, convert=convert)
+        after = examine(examined.repo.after(config_repair.writes))
         if not faults(after.findings):
-            return Repair(repair.writes | mended.writes, repair.notes + mended.notes), after
+            return Repair(repair.writes | config_repair.writes, repair.notes + config_repair.notes), after
     raise NeedsDecision(*map(_decision, faults(after.findings)))
 
 
@@ -78,6 +78,6 @@ def _holds_secret(repo: ExaminedRepo, path: str) -> bool:
             if may_hold_secret(Batch(pa.table(texts, list(map(str, range(len(texts))))), {})):
                 return True
     except Unreadable:
-        # The kept copy of a damaged file.
+        # This is the backup that adoption keeps of a damaged chain table.
         return False
     return False

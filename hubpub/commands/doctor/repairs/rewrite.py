@@ -22,7 +22,7 @@ _WRITERS_KEYS = (b"huggingface", b"pandas", b"ARROW:schema", b"content_defined_c
 
 
 def rewrite(repo: ExaminedRepo, path: str, config: Config, columns: Columns) -> Blob:
-    """Raises `Inexact` if a column's type changes a value."""
+    """The file rewritten as Parquet with these columns. Raises `Inexact` if a column's type changes a value."""
     local = repo.scratch.path(".parquet")
     schema = columns.schema
     schema = schema.with_metadata(_owners_metadata(repo, path) | schema.metadata)
@@ -74,7 +74,7 @@ def _check(path: str, source: Iterator[tuple[int, dict[str, Cells]]], written: P
         expected = 0
         for rows, cells in source:
             expected += rows
-            # A row group is made of whole batches.
+            # A batch never spans two row groups, so one group at a time is enough.
             unread = unread if len(unread) else next(groups, empty)
             if len(unread) >= rows and (changed := list(changed_columns(cells, unread.slice(0, rows), columns))):
                 raise Inexact(*changed)

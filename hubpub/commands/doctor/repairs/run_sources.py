@@ -1,4 +1,4 @@
-"""A run that is already in the repo, as a source for the planner of pushes."""
+"""Present a run that is already in the repo as a `Source`, so that `RunsPlanner` can publish it again."""
 
 import json
 from collections.abc import Iterator
@@ -29,12 +29,12 @@ _SIDE_FILES = ("lineage.json", "run_summary.json", "reward_state.json")
 
 
 def table_files(repo: ExaminedRepo, run_id: str, *, is_known: bool) -> dict[str, str]:
-    """For each table of a run, the file that has all of it."""
+    """For each table of a run, the path of the file that holds all its rows."""
     chosen = {}
     for table, stems in _LOGS.items():
         logs = [f"runs/{run_id}/{stem}{suffix}" for stem in stems for suffix in (".jsonl", ".jsonl.gz")]
         stored = [f"runs/{run_id}/{stem}.parquet" for stem in stems]
-        # Once a run is ours, pushes add to its Parquet file and the logs beside it fall behind.
+        # Once hubpub has a record of a run, pushes update only its Parquet file, so the logs beside it may be stale.
         is_current = is_known and stored[-1] in repo.snapshot.files
         paths = [path for path in (stored[-1:] if is_current else logs + stored) if path in repo.snapshot.files]
         if filled := [path for path in paths if repo.size(path) and next(stored_rows(repo, path), None) is not None]:
@@ -58,7 +58,7 @@ def stored_rows(repo: ExaminedRepo, path: str) -> Iterator[Row]:
 
 
 def flat_rows(repo: ExaminedRepo, path: str, table: str) -> Iterator[tuple[Row, Row]]:
-    """Each row as a push would store it, and its lineage fields."""
+    """Each row as a push would store it, paired with the row's lineage fields."""
     rules = Rules(is_metrics=table == METRICS)
     for row, lineage in filter(None, map(rules.flatten, stored_rows(repo, path))):
         if row.get(TIMESTAMP) is not None:
@@ -95,7 +95,7 @@ def _fullest(repo: ExaminedRepo, table: str, paths: list[str]) -> str:
 
 def _logged(repo: ExaminedRepo, path: str, is_known: bool) -> Iterator[Logged]:
     for number, row in enumerate(stored_rows(repo, path), 1):
-        # A table of ours has null columns for what only other runs logged.
+        # hubpub's tables have null columns for keys that only other runs logged. Leave those keys out.
         own = {name: value for name, value in row.items() if value is not None or name == STEP} if is_known else row
         yield Logged(own, Path(path), number)
 

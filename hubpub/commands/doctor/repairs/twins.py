@@ -1,4 +1,4 @@
-"""One table that is stored twice, such as `train.jsonl` beside `train.parquet`."""
+"""Find tables that are stored twice, such as `train.jsonl` beside `train.parquet`."""
 
 import posixpath
 from collections.abc import Iterable, Iterator
@@ -14,7 +14,7 @@ from hubpub.tables.equality import same
 
 
 def covers(full: Iterable[Row], part: Iterable[Row]) -> bool:
-    """Whether `full` starts with the rows of `part`, and has each of their values."""
+    """Whether `full` starts with the rows of `part`. A row of `full` may have extra values."""
     rows = iter(full)
     for row in part:
         other = next(rows, None)
@@ -31,7 +31,7 @@ def disagreement(paths: Iterable[str]) -> NeedsDecision:
 
 
 def without_twins(repo: ExaminedRepo, one: Resolved) -> Resolved:
-    """Loading both would give each row twice."""
+    """The config without text files that duplicate a Parquet file, since loading both would give each row twice."""
     stored = {posixpath.splitext(path)[0]: path for path in one.files if format_of(path) == PARQUET}
     twins = set()
     for path in one.files:

@@ -30,13 +30,13 @@ COPIES = "parquet"
 
 @dataclass
 class Family:
-    """Configs that share files."""
+    """Configs that share files, and therefore need one schema."""
 
     repo: ExaminedRepo
     members: list[Resolved]
     # Columns whose declared feature does not suit a file.
     disputed: Collection[str]
-    # Whether its JSON and CSV files get Parquet copies.
+    # Whether the members' JSON and CSV files get Parquet copies.
     convert: bool
     writes: dict[str, Blob] = field(default_factory=dict)
 
@@ -59,7 +59,7 @@ class Family:
         return plan_columns(types, map(self._of_any_length, known), text_only=from_csv - typed, reserved=reserved)
 
     def rewrite_files(self, copies: Mapping[str, str]) -> None:
-        """`copies` gives the path of the Parquet copy of each JSON or CSV file that gets one."""
+        """Rewrite the files that need it into `writes`. `copies` maps a JSON or CSV file to its Parquet copy's path."""
         while stale := self._stale(copies):
             with progress.task(f"Rewriting {count(len(stale), 'file')}", sum(map(self.repo.size, stale))) as advance:
                 try:
@@ -72,7 +72,7 @@ class Family:
                     raise NeedsDecision(f"{path}: a date is outside the years 1 to 9999. Correct it.") from error
                 except Inexact as error:
                     self.writes.clear()
-                    self.columns.give_way(error.args, path)
+                    self.columns.fall_back(error.args, path)
 
     def _survey(self, path: str, config: Config) -> FileSurvey:
         if not self.repo.size(path):
@@ -83,7 +83,7 @@ class Family:
         return FileSurvey(footer.rows, {column.name: column.type for column in footer.schema})
 
     def _undisputed(self, features: Features) -> Features:
-        """Where all files agree on a column, it is the card that is wrong."""
+        """`features` without the disputed columns on whose type all files agree, since the card must be wrong there."""
         filled = [found.types for found in self.surveys.values() if found.rows]
         agreed = {name for name in self.disputed if len({types.get(name, pa.null()) for types in filled}) == 1}
         return Features({name: feature for name, feature in features.items() if name not in agreed})
@@ -128,7 +128,7 @@ def families(repo: ExaminedRepo, configs: list[Resolved], disputed: Collection[s
 
 
 def copy_paths(repo: ExaminedRepo, files: list[str], planned: Collection[str]) -> dict[str, str]:
-    """Where the Parquet copies go. No file is ever overwritten by one."""
+    """The path of each file's Parquet copy. A copy never overwrites an existing or planned file."""
     taken, copies = {*repo.snapshot.files, *planned}, {}
     for path in files:
         folder, name = posixpath.split(path)
