@@ -1,4 +1,4 @@
-"""What every reader yields, whichever trainer wrote the files."""
+"""A run and its logs, in the form that every reader returns, whichever trainer wrote the files."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -28,28 +28,28 @@ Row = dict[str, Any]
 class Logged(NamedTuple):
     row: Row
     file: Path
-    # Counted from 1: the line of a text file, or the row of any other.
+    # The line number in a text file, or the row number in any other file. Counted from 1.
     line: int
 
 
 @dataclass(frozen=True)
 class JsonLines:
-    """A log with one row a line, which is parsed in bulk. Prefer it to `Rows` wherever it is enough."""
+    """A log with one row per line. Prefer it to `Rows` where possible, because it is parsed in bulk."""
 
     path: Path
-    # Applied to a row that has the old key and lacks the new one.
+    # Old key -> new key. A row that already has the new key is left alone.
     rename: Mapping[str, str] = field(default_factory=dict)
     # Values for keys that a row lacks.
     defaults: Row = field(default_factory=dict)
 
 
-# Called again if the rows are needed again, so it starts afresh each time.
+# A function that yields a log's rows. It may be called more than once, and must start from the first row each time.
 Rows = Callable[[], Iterable[Logged]]
 Log = JsonLines | Rows
 
 
 class Lineage(Struct, frozen=True, omit_defaults=True):
-    """What a run's files, or the user, say about it. None means that nothing was said."""
+    """A run's place among resumed runs, as its files or the user state it. None means "not stated"."""
 
     run_id: str | None = None
     parent_run_id: str | None = None
@@ -60,7 +60,7 @@ class Lineage(Struct, frozen=True, omit_defaults=True):
 
     @classmethod
     def from_logged(cls, facts: Mapping[str, Any]) -> Self:
-        """Logs write "" for no parent, and sometimes a number for a name or text for a number."""
+        """Parse logged values leniently: "" means not stated, an id may be a number, and a step may be text."""
         known: dict[str, Any] = {}
         for name in cls.__struct_fields__:
             value = facts.get(name)
@@ -76,23 +76,24 @@ class Lineage(Struct, frozen=True, omit_defaults=True):
 
 
 class History(Struct, frozen=True, dict=True):
-    """Evidence for the parent of a Trainer run, whose log starts with the rows of the run that it resumed."""
+    """Evidence for inferring a Trainer run's parent. A resumed run's log starts with a copy of its parent's rows."""
 
-    # `step:digest` for each row, with spaces between. As a list it would take four lines a row in a run's summary.
+    # `step:digest` for each row, separated by spaces. A JSON list would take four lines per row in the run's summary.
     trail: str
-    # The first step that its events or completions show that it trained itself.
+    # The first step that the run trained itself, according to its events or completions.
     first_own_step: int | None
-    # Steps at which it saved a state that it still has.
+    # The steps of the run's checkpoints that are still on disk.
     checkpoints: list[int]
-    # The last step that it must have trained before its events and completions begin: a sign of a resume.
+    # The last step trained before the run's own events and completions begin. If set, the run was probably resumed.
     last_unseen_step: int | None = None
-    # Index of the first row with a wall-clock timing, which no two runs share by having one seed.
+    # Index of the first row with a wall-clock timing. Runs with the same seed can log equal losses, but not equal
+    # timings, so a match on this row proves that one run copied it from the other.
     first_timed_row: int | None = None
     save_steps: int | None = None
 
     @cached_property
     def marks(self) -> list[tuple[int, str]]:
-        """For each row in order, its step and a digest of the history up to and including it, inherited rows too."""
+        """Each row's step, with a digest of all rows up to and including that row. Inherited rows count too."""
         return [(int(step), digest) for step, _, digest in (mark.partition(":") for mark in self.trail.split())]
 
 
@@ -105,24 +106,24 @@ class Run:
     lineage: Lineage = field(default_factory=Lineage)
     history: History | None = None
     source_model: str | None = None
-    # The run's own summary, which ours keeps.
+    # The summary that the run wrote itself. Its keys are kept in the published summary.
     summary: Row = field(default_factory=dict)
     reward_state: Row | None = None
-    # Columns that the reader worked out, each with a sentence on how.
+    # Columns that the reader computed, each with a sentence that explains how.
     derived: Mapping[str, str] = field(default_factory=dict)
     # The trainer may write a step again, or start its log afresh on a resume, and still be the same run.
     rewrites_steps: bool = False
-    # It writes a step's train and eval generations to separate files, so one does not take the other's place.
+    # The trainer writes a step's train and eval generations to separate files, so neither replaces the other.
     has_file_per_mode: bool = False
     # Only some of the run's files were named, so a table that is absent here may still exist.
     partial: bool = False
-    # Read from the repo's own files by `doctor`, so the run's logs may have fewer tables and no lineage.
+    # `doctor` rebuilt the run from the repo's files. The original logs may have fewer tables and no lineage.
     adopted: bool = False
 
 
 @dataclass
 class Reading:
-    """The user's options for reading one run, and the remarks that come up on the way."""
+    """The user's options for reading one run, and the notes and skipped lines collected while reading it."""
 
     skip_bad_lines: bool = False
     step_column: str | None = None
@@ -131,7 +132,7 @@ class Reading:
     skipped: dict[Path, set[int]] = field(default_factory=dict)
 
     def note(self, text: str) -> None:
-        """Saying the same thing again, on a second reading, adds nothing."""
+        """Add a note for the user. Duplicates are dropped, because a log may be read more than once."""
         self.notes[text] = None
 
     def bad_line(self, file: Path, line: int, cause: str) -> None:
@@ -148,8 +149,8 @@ class Source:
     path: Path
     # The run id, unless the user or the files give one.
     name: str
-    # Every file that `read` looks at: if none changed, the run is not read again.
+    # Every file that `read` looks at. If none of them changed, the run is not read again.
     files: Sequence[Path]
     read: Callable[[Reading], Run]
-    # Names that hubpub 0.1 may have published it under.
+    # The run ids under which hubpub 0.1 may have published this run.
     former_names: Sequence[str] = ()

@@ -1,4 +1,4 @@
-"""TensorBoard event files: their records, checked, and the scalars and texts in them."""
+"""Read the scalars and texts in TensorBoard event files, verifying each record's checksum."""
 
 import re
 import struct
@@ -21,7 +21,7 @@ Scalar = tuple[str, float, int, float, int]
 
 _HEADER = struct.Struct("<QI")
 _CHECKSUM_BYTES = 4
-# A writer that never logs, such as another rank's, leaves just a record with its version.
+# A writer that never logs, such as one on a non-zero rank, leaves a file with only a version record.
 _BARE_FILE_BYTES = 100
 
 # From TensorBoard's event.proto, summary.proto and tensor.proto.
@@ -48,7 +48,7 @@ _MESSAGES = {
     },
 }
 _VALUE_FIELDS = ("float_val", "double_val", "int_val", "int64_val", "bool_val", "uint32_val", "uint64_val")
-# The `struct` code for each of TensorBoard's numbers for a dtype.
+# TensorBoard's dtype number -> `struct` format code.
 _DTYPES = {1: "f", 2: "d", 3: "i", 4: "B", 5: "h", 6: "b", 9: "q", 10: "?", 17: "H", 19: "e", 22: "I", 23: "Q"}
 _BFLOAT16 = 14
 
@@ -89,7 +89,7 @@ class EventFile:
         reading.note(f"{self.path}: its end is half-written, and is left for the next push.")
 
     def _from_tensor(self, value: Any) -> float | None:
-        """Newer writers store a scalar as a tensor without dimensions."""
+        """The scalar that newer writers store as a 0-d tensor, or None. A text tensor is saved in `texts`."""
         tensor, plugin = value.tensor, value.metadata.plugin_data.plugin_name
         if tensor.string_val:
             self.texts[value.tag] = tensor.string_val[0].decode(errors="replace")
@@ -114,7 +114,7 @@ def is_event_file(path: Path) -> bool:
 
 
 def launches(paths: list[Path]) -> list[EventFile]:
-    """The files in the order in which they were started, which their names tell."""
+    """The event files in order of their start time, which is part of each file's name."""
 
     def started(path: Path) -> int:
         match = re.search(r"tfevents\.([0-9]+)", path.name)
@@ -131,7 +131,7 @@ def is_bare(path: Path) -> bool:
 
 
 def mentions(path: Path, tags: re.Pattern[bytes]) -> bool:
-    """Whether the first tags match. They are stored as plain text, so this needs no parser."""
+    """Whether `tags` matches in the first 256 KiB. Tags are stored as plain text, so no parsing is needed."""
     with readable(path), path.open("rb") as file:
         return bool(tags.search(file.read(2**18)))
 
@@ -147,7 +147,7 @@ def _event_class() -> Any:
 
 
 def _only_value(tensor: Any) -> float | None:
-    """A tensor holds its value in a typed list, as the bits of a 16-bit float, or as raw bytes."""
+    """The value of a 0-d tensor, which is stored in a typed list, as the bits of a 16-bit float, or as raw bytes."""
     for name in _VALUE_FIELDS:
         if values := getattr(tensor, name):
             return values[0]
@@ -162,14 +162,18 @@ def _only_value(tensor: Any) -> float | None:
 
 
 def _records(path: Path) -> Iterator[tuple[int, bytes]]:
-    """TensorBoard's own record reader checks in pure Python, and takes a cut file for a damaged one."""
+    """Yield each record with its number, or raise `_BadRecord`.
+
+    TensorBoard's own reader computes checksums in slow pure Python, and cannot tell a truncated file from a corrupt
+    one.
+    """
     from google_crc32c import value as crc32c
 
     def masked_crc(data: bytes) -> int:
         crc = crc32c(data)
         return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
-    # Records come in few lengths, and each length has one valid header.
+    # Cache of verified headers. A header depends only on the record's length, and few distinct lengths occur.
     lengths: dict[bytes, int] = {}
     with readable(path), path.open("rb") as file:
         left = path.stat().st_size
@@ -192,5 +196,5 @@ def _records(path: Path) -> Iterator[tuple[int, bytes]]:
 
 
 def _ends_in_zeros(last_read: bytes, file: BinaryIO) -> bool:
-    """A network file system can show a file's new length before its new bytes."""
+    """Whether only zeros remain. A network file system can show a file's new length before its new bytes."""
     return not any(last_read[-_CHECKSUM_BYTES:]) and not any(map(any, iter(lambda: file.read(2**16), b"")))

@@ -7,7 +7,7 @@ import numpy as np
 
 class _Bits(NamedTuple):
     width: int
-    # Without the sign bit, this pattern and all above it are not finite.
+    # Ignoring the sign bit, this bit pattern and all higher ones are infinity or NaN.
     first_non_finite: int
     has_infinity: bool = True
 
@@ -22,13 +22,13 @@ _IEEE = {
     "F8_E4M3": _Bits(1, 0x7F, has_infinity=False),
 }
 _ONLY_NAN = {"F8_E4M3FNUZ": 0x80, "F8_E5M2FNUZ": 0x80, "F8_E8M0": 0xFF}
-# The types that --dtype converts, by the names that configs give them.
+# The safetensors dtypes that --dtype converts, each with its name in a model config.
 CASTABLE = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16"}
 NAN, INFINITY, NEGATIVE_INFINITY = "NaN", "inf", "-inf"
 
 
 def non_finite(data: Any, dtype: str) -> set[str]:
-    """Which of NaN, inf and -inf occur. Two integer maxima decide it, several times faster than `isfinite`."""
+    """Which of NaN, inf and -inf occur. Two integer maxima over the bits are several times faster than `isfinite`."""
     if dtype in _ONLY_NAN:
         return {NAN} if (np.frombuffer(data, np.uint8) == _ONLY_NAN[dtype]).any() else set()
     if dtype not in _IEEE:
@@ -44,10 +44,10 @@ def non_finite(data: Any, dtype: str) -> set[str]:
 
 
 def cast(data: memoryview, source: str, target: str) -> tuple[memoryview, bool]:
-    """The values rounded to nearest, ties to even, and whether a finite one became infinite."""
+    """Return the converted bytes (rounded to nearest, ties to even), and whether a finite value overflowed."""
     values = np.frombuffer(data, _numpy_type(source))
     with np.errstate(over="ignore", invalid="ignore"):
-        # torch goes through float32, and rounding twice can differ from rounding once.
+        # Convert through float32 to match torch. Rounding twice can give a different result from rounding once.
         result = values.astype(np.float32, copy=False).astype(_numpy_type(target))
         converted = result.view(np.uint8).data
         overflowed = bool(non_finite(converted, target) and (np.isinf(result) & np.isfinite(values)).any())

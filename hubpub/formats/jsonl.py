@@ -21,7 +21,7 @@ TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
 
 
 class BadLine(ValueError):
-    """Why a line is no row. The text never quotes the line, which may hold a secret."""
+    """A line that cannot be parsed as a row. The message never quotes the line, which may hold a secret."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Block:
 
 
 def rows(path: Path, reading: Reading) -> Iterator[Logged]:
-    """Each row of a log. Blank lines, bad lines and a half-written end are dealt with as everywhere else."""
+    """Yield each row. Blank lines are skipped, and bad lines and a half-written last line are reported to `reading`."""
     for block in blocks(path, reading):
         yield from block_rows(block, reading.bad_line)
 
@@ -76,14 +76,14 @@ def blocks(path: Path, reading: Reading, on_read: Callable[[int], None] = lambda
 def count_lines(data: bytes) -> int:
     import numpy as np
 
-    # Several times faster than `bytes.count`, and it lets the parsing threads run.
+    # NumPy is several times faster than `bytes.count`, and releases the GIL for the parsing threads.
     everything = np.frombuffer(data, np.uint8)
     slices = (everything[start : start + _FITS_IN_CACHE] for start in range(0, len(data), _FITS_IN_CACHE))
     return sum(int(np.count_nonzero(piece == ord("\n"))) for piece in slices)
 
 
 def _last_line(path: Path, line: int, data: bytes, reading: Reading) -> Iterator[Block]:
-    """A line with no line end is complete if it parses, and half-written if it could still become a row."""
+    """Yield a last line that has no newline, unless it is an incomplete JSON object that is still being written."""
     if not data.strip(b" \t\r\0"):
         return
     if b"}\r{" in data:
@@ -129,7 +129,7 @@ def is_too_deep(value: Any) -> bool:
 
 
 def _parse_as_python_does(line: bytes) -> Any:
-    """Python's `json` also writes NaN, Infinity and lone surrogates, which strict parsers refuse."""
+    """Parse with Python's `json`, which writes and accepts NaN, Infinity and lone surrogates, unlike msgspec."""
     try:
         # Files that were joined with `cat` have a byte order mark in the middle.
         return json.loads(line.decode("utf-8", "surrogatepass").removeprefix("\ufeff"))

@@ -20,7 +20,7 @@ _Convert = Callable[[Any], Any]
 
 
 class BrokenParquet(InputError):
-    """The file cannot be read as Parquet. Whether that is a fault depends on whether it may still be growing."""
+    """The file cannot be read as Parquet. A caller may tolerate this if the file could still be being written."""
 
 
 def rows(path: Path) -> Iterator[Row]:
@@ -44,7 +44,7 @@ def rows(path: Path) -> Iterator[Row]:
 
 
 def is_cut(path: Path) -> bool:
-    """A Parquet file gets its footer last."""
+    """Whether the file is truncated: it lacks the closing magic bytes, which a writer adds last."""
     with readable(path), path.open("rb") as file:
         size = file.seek(0, 2)
         file.seek(max(0, size - len(MAGIC)))
@@ -59,7 +59,7 @@ def _converted(row: Row, converters: dict[str, _Convert]) -> Row:
 
 
 def _converter(kind: Any) -> _Convert | None:
-    """None for a type whose Python values are JSON values already."""
+    """A function that turns values of this Arrow type into JSON values, or None if they need no conversion."""
     import pyarrow as pa
 
     types = pa.types
@@ -99,7 +99,7 @@ def _from_map(each_key: _Convert | None, each_item: _Convert | None, stored: lis
 
 
 def _without_nanoseconds(kind: Any) -> Any:
-    """The type with integers for its nanosecond times. Python's types lack that unit, so Arrow would need pandas."""
+    """The type with nanosecond times replaced by int64. Arrow needs pandas to convert such times to Python."""
     import pyarrow as pa
 
     def inner(field: Any) -> Any:
@@ -117,7 +117,7 @@ def _without_nanoseconds(kind: Any) -> Any:
 
 
 def _from_nanoseconds(kind: Any, count: int) -> Any:
-    """What the same value gives in microseconds, with three more digits where it needs them."""
+    """Convert a nanosecond time like a microsecond one, adding the last three digits unless they are zero."""
     import pyarrow as pa
 
     if pa.types.is_duration(kind):

@@ -1,14 +1,14 @@
-"""Parse protobuf messages from a list of the fields that we need, without their makers' packages."""
+"""Parse protobuf messages from a list of the fields that we need, without installing the packages that define them."""
 
 from collections.abc import Mapping
 from typing import Any
 
-# For each message, its fields: name -> (number, type). A type is a scalar's or a message's name, with [] if repeated.
+# Message name -> field name -> (field number, type). A type names a scalar or a message, and ends in [] if repeated.
 MessageFields = Mapping[str, Mapping[str, tuple[int, str]]]
 
 
 def message_class(name: str, messages: MessageFields) -> Any:
-    """The class of one of the messages. Its `FromString` skips the fields that are not listed."""
+    """Build the class for the message `name`. Its `FromString` skips the fields that are not listed."""
     from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
     kinds = descriptor_pb2.FieldDescriptorProto

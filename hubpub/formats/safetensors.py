@@ -1,4 +1,4 @@
-"""The header of a safetensors file, and its tensors as slices of one reused buffer."""
+"""Read and write safetensors headers, and stream tensor bytes through one reused buffer."""
 
 import json
 import math
@@ -39,10 +39,10 @@ class Tensor(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Header:
-    # The bytes before the first tensor.
+    # The number of bytes before the first tensor.
     length: int
     metadata: dict[str, str] | None
-    # In the order of their bytes.
+    # Sorted by offset in the file.
     tensors: dict[str, Tensor]
 
     @property
@@ -55,7 +55,7 @@ class CutShort(InputError):
 
 
 def read_header(path: Path) -> Header:
-    """The header of a file that safetensors itself agrees to open."""
+    """Read the header, and check that the safetensors library can open the file too."""
     with readable(path), path.open("rb") as file:
         header = parse_header(file, os.fstat(file.fileno()).st_size, str(path))
         try:
@@ -93,7 +93,7 @@ def encode_header(metadata: dict[str, str] | None, tensors: dict[str, Tensor]) -
 
 
 def slices(file: RawIOBase, size: int, buffer: memoryview, path: Path) -> Iterator[memoryview]:
-    """The next `size` bytes. Each slice is valid until the next is taken, and holds whole elements."""
+    """Yield the next `size` bytes in slices of whole elements. Each slice overwrites the previous one in `buffer`."""
     while size:
         piece, filled = buffer[: min(size, len(buffer))], 0
         while filled < len(piece):

@@ -1,4 +1,4 @@
-"""Users' text files as UTF-8, however they were saved."""
+"""Read users' text files as UTF-8, even if they are gzipped or saved as UTF-16 or UTF-32."""
 
 import codecs
 import gzip
@@ -15,7 +15,7 @@ from hubpub.errors import InputError
 
 
 def byte_pieces(path: Path, size: int = 2**20, on_read: Callable[[int], None] = lambda _: None) -> Iterator[bytes]:
-    """The file in pieces of about `size`, unzipped. `on_read` is told how many of the file's own bytes each took."""
+    """Yield the unzipped file in pieces of about `size`. `on_read` gets the number of bytes read from disk for each."""
     with readable(path), path.open("rb") as file:
         position = 0
         for piece in _unzipped(file, size) if _is_zipped(file) else iter(lambda: file.read(size), b""):
@@ -26,7 +26,7 @@ def byte_pieces(path: Path, size: int = 2**20, on_read: Callable[[int], None] = 
 
 
 def utf8_pieces(path: Path, size: int = 2**20, on_read: Callable[[int], None] = lambda _: None) -> Iterator[bytes]:
-    """The file's text as UTF-8, without a byte order mark. UTF-8 is passed on unchecked."""
+    """Yield the file's text as UTF-8, without a byte order mark. A file that is already UTF-8 is not validated."""
     pieces = byte_pieces(path, size, on_read)
     first = next(pieces, b"")
     if (encoding := _encoding(first)).startswith("utf-8"):
@@ -40,7 +40,7 @@ def utf8_pieces(path: Path, size: int = 2**20, on_read: Callable[[int], None] = 
 
 @contextmanager
 def open_text(path: Path) -> Iterator[TextIO]:
-    """The file, unzipped, with its line ends as they are. Bytes that are not UTF-8 read as lone surrogates."""
+    """Open the file as unzipped text, keeping its line endings. Invalid bytes are read as lone surrogates."""
     with readable(path), path.open("rb") as file:
         stream: Any = gzip.GzipFile(fileobj=file) if _is_zipped(file) else file
         try:
@@ -50,7 +50,7 @@ def open_text(path: Path) -> Iterator[TextIO]:
 
 
 def read_json(path: Path) -> Any:
-    """A whole JSON document, with bare NaN and Infinity allowed."""
+    """Parse the file as one JSON document, allowing bare NaN and Infinity."""
     try:
         return json.loads(b"".join(utf8_pieces(path)).decode())
     except json.JSONDecodeError as error:
@@ -63,7 +63,7 @@ def read_json(path: Path) -> Any:
 
 
 def object_or_empty(content: str | bytes) -> dict[str, Any]:
-    """For JSON that only gives hints: empty if it is broken, or no object."""
+    """Parse optional JSON. Return {} if it is invalid or not an object."""
     try:
         document = json.loads(content)
     except ValueError:
@@ -73,7 +73,7 @@ def object_or_empty(content: str | bytes) -> dict[str, Any]:
 
 @contextmanager
 def readable(path: Path) -> Iterator[None]:
-    """Turn a failure to read a source into the error that names it."""
+    """Turn any failure to read `path` into an `InputError` that names the file."""
     try:
         yield
     except (gzip.BadGzipFile, zlib.error) as error:
@@ -87,14 +87,14 @@ def readable(path: Path) -> Iterator[None]:
 
 
 class UnfinishedGzip(InputError):
-    """Raised after all that could be unzipped, so a reader of live logs may treat it as a half-written end."""
+    """The gzip data ends early. Raised after yielding all readable data, so a live log's reader can keep that data."""
 
     def __init__(self, path: object) -> None:
         super().__init__(f"{path}: the gzip data ends early. Wait until it is written, or restore it.")
 
 
 def _encoding(start: bytes) -> str:
-    # A log that was truncated under its writer starts with zeros, and is not UTF-32.
+    # A log that was truncated while its writer had it open starts with zeros, which would be mistaken for UTF-32.
     return json.detect_encoding(start[:4]) if any(start[:4]) else "utf-8"
 
 
@@ -119,7 +119,7 @@ def _unzipped(file: BinaryIO, size: int) -> Iterator[bytes]:
 
 
 def head(path: Path, size: int = 2**16) -> bytes:
-    """The start of a file, to tell its kind. What keeps it from being read is reported if it is ever read."""
+    """The start of a file, for detecting its format. Empty if unreadable: a later full read reports the error."""
     try:
         return next(utf8_pieces(path, size), b"").lstrip()
     except InputError:

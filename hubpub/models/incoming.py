@@ -1,4 +1,4 @@
-"""One checkpoint on its way through a push. Its source is inspected once, however often the push is planned."""
+"""An incoming checkpoint during a push. Its source is inspected once, however often the push is planned again."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -52,11 +52,11 @@ class IncomingCheckpoint:
         self._stamp = self._current_stamp()
 
     def known_at(self, place: str, repo: ModelRepo) -> Placed | None:
-        """The published checkpoint, if it can be told to be this one without reading the weights."""
+        """The checkpoint published at `place`, if it can be recognised as this one without reading all the weights."""
         member, options = repo.members.get(place), self.item.options
         if not self._live or self.release or member is None or not placement.satisfies(member, options, repo):
             return None
-        # A checkpoint that is half deleted must not replace the whole one.
+        # The trainer may be deleting this checkpoint, and what is left must not replace the complete published copy.
         if rotation.lost_files_lately(self.item.checkpoint):
             return Placed(member, {}, frozenset())
         try:
@@ -75,7 +75,7 @@ class IncomingCheckpoint:
             return False
 
     def place_at(self, place: str, repo: ModelRepo) -> Placed:
-        """Raises `Skipped`, `Refused` or `InputError`."""
+        """Plan this checkpoint's files at `place`. Raises `Skipped`, `Refused` or `InputError`."""
         if known := self.known_at(place, repo):
             return known
         self.inspect()
@@ -103,7 +103,7 @@ class IncomingCheckpoint:
                 self.skip_if_changed()
 
     def skip_if_changed(self, changed_file: Path | None = None) -> bool:
-        """Skip the checkpoint if its files changed since they were read. True if it was about to be sent."""
+        """Skip the checkpoint if its files changed since they were read. Return True if that cancels its upload."""
         sent = [blob.content for blob in self.release.files.values()] if self.release and not self._verdict else []
         if changed_file in sent or (not self.item.checkpoint.mirror and self._current_stamp() != self._stamp):
             self._verdict = Skipped(_CHANGED)
@@ -118,11 +118,15 @@ class IncomingCheckpoint:
         return fingerprint.fingerprint(self.item.checkpoint) == member.manifest.checks.fingerprint
 
     def _still_has_weights_of(self, member: Member) -> bool:
-        """False means that the weights must be read to know. The cache only recalls the result of such a reading."""
+        """Whether the weights are known to match the published ones. False means that only a full read can tell.
+
+        The cache only remembers the result of an earlier full read, so it never changes the verdict.
+        """
         checkpoint, manifest = self.item.checkpoint, member.manifest
         if manifest.checks.sample and manifest.checks.sample != fingerprint.weights_sample(checkpoint):
             return False
-        # Checking prepared weights would mean running `prepare` again, so the samples decide for those.
+        # Trust the samples unless the weights look edited. Always trust them for a GCS source or prepared weights,
+        # where a full check would mean downloading or running `prepare` again.
         if checkpoint.mirror or self.item.prepare or not fingerprint.weights_changed_last(checkpoint):
             return True
         return cache.recall(self._key(member.place), self._stamp, dict[str, str]) == manifest.weight_hashes

@@ -32,7 +32,7 @@ ReadJson = Callable[[Member, str], dict[str, Any]]
 
 @dataclass(frozen=True)
 class _Loading:
-    """What the snippet needs to know of the checkpoint that it loads."""
+    """What the card's code example needs to know about the checkpoint that it loads."""
 
     subfolder: str
     model_class: str
@@ -58,7 +58,7 @@ def build(
     if metadata["license"] is None:
         notes.append("The card names no licence. Add one with --license, such as --license apache-2.0.")
     if card.metadata.keys() <= set(_KEYS) and "#" not in card.front_matter:
-        # Written afresh, so that the order of the keys does not depend on which push gave each.
+        # The front matter has only our keys, so rewrite it. The key order then does not depend on the order of pushes.
         card = replace(card, front_matter="", metadata={})
     shown = members[0] if members[0].place == ROOT else max(members, key=lambda member: member.entry.step or 0)
     block = render(

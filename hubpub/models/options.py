@@ -1,4 +1,4 @@
-"""The options of a push, checked before any long work."""
+"""The options of a checkpoint push, validated before any slow work starts."""
 
 import re
 from collections.abc import Iterable

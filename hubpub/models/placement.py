@@ -78,7 +78,7 @@ def put(
 
 
 def satisfies(member: Member, options: CheckpointOptions, repo: ModelRepo) -> bool:
-    """Whether a published checkpoint is whole, and already has all that these options would give it."""
+    """Whether a published checkpoint has all its files, and pushing it with these options would change nothing."""
     manifest, files = member.manifest, repo.snapshot.files
     infos = [(entry, files.get(inside(member.place, entry.path))) for entry in manifest.files]
     licence = options.license_file and file_sha256(options.license_file)
@@ -98,7 +98,7 @@ def _is_included(pattern: str, manifest: Manifest) -> bool:
 
 
 def _has_same_weights(release: Release, place: str, repo: ModelRepo) -> bool | None:
-    """None if the place holds no weights."""
+    """Whether the weights at `place` are the same as the release's. None if there are no weights there."""
     ours = release.manifest.weight_hashes
     if earlier := repo.members.get(place):
         return ours == earlier.manifest.weight_hashes
@@ -109,14 +109,14 @@ def _has_same_weights(release: Release, place: str, repo: ModelRepo) -> bool | N
 
 
 def _with_files_of(earlier: Manifest, manifest: Manifest, names: set[str]) -> Manifest:
-    """A file that an earlier push added stays, though this one does not repeat its flag."""
+    """Keep the earlier push's files `names` in the manifest, so that a flag such as --include need not be repeated."""
     kept = [entry for entry in earlier.files if entry.path in names - manifest.hashes.keys()]
     files = in_manifest_order(manifest.files + kept)
     return replace(manifest, files=files, optimizer_states_included=holds_optimizer(files))
 
 
 def _with_claims_of(earlier: Manifest, manifest: Manifest) -> Manifest:
-    """What was stated and checked of the same weights still holds."""
+    """Carry over the earlier manifest's claims, such as the base model. They still hold, as the weights are equal."""
     before = {entry.path: entry for entry in earlier.weights}
     flags = ("gcs_crc32c_download_verified", "historical_manifest_sha256_checked")
     files = [
@@ -127,7 +127,7 @@ def _with_claims_of(earlier: Manifest, manifest: Manifest) -> Manifest:
     ]
     checks = manifest.checks._replace(compared=manifest.checks.compared or earlier.checks.compared)
     if checks.fingerprint == earlier.checks.fingerprint and not earlier.checks.sample:
-        # hubpub 0.1 recorded no sample, and the same push again must make no commit.
+        # hubpub 0.1 recorded no weights sample. Adding one would make a commit for a push that changes nothing.
         checks = checks._replace(sample=None)
     return replace(
         manifest,

@@ -1,4 +1,4 @@
-"""Publish any number of checkpoints, each with its own options, in one commit."""
+"""Plan one commit that publishes any number of checkpoints, each with its own options."""
 
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field, replace
@@ -20,7 +20,8 @@ from hubpub.targets.base import Snapshot, Target
 from hubpub.targets.plan import Plan
 from hubpub.wording import some
 
-# `auto` is the root, unless the target is a collection already. It and `root` take a single item.
+# `auto` means `collection` if the target is already a collection, and otherwise `root`. `auto` and `root` take a single
+# checkpoint.
 Layout = Literal["auto", "root", "collection"]
 
 
@@ -29,9 +30,9 @@ class CheckpointOutcome:
     source: str
     run: str
     step: int | None
-    # published or unchanged; in a scheduled pass also skipped or failed
+    # "published" or "unchanged". `sync` can also give "skipped" or "failed".
     status: str
-    # The folder in the repo, which is "" for the root. None if the checkpoint did not get there.
+    # The folder in the repo, which is "" for the root. None if the checkpoint was skipped or failed.
     path: str | None = None
     tree_sha256: str | None = None
     left_out: tuple[str, ...] = ()
@@ -56,7 +57,7 @@ class CheckpointsDecision:
 
 
 class CheckpointsPlanner:
-    """A `Planner`. With `live`, it skips checkpoints that are still being saved, and does not read published ones."""
+    """The `Planner` for checkpoints. With `live`, it skips unfinished saves and avoids rereading published ones."""
 
     def __init__(
         self, items: Sequence[Item], target: Target, scratch: Scratch, *, layout: Layout, live: bool = False
@@ -65,7 +66,7 @@ class CheckpointsPlanner:
         self._incoming = [IncomingCheckpoint(item, target.url, scratch, live=live) for item in items]
 
     def inspect_ahead(self) -> None:
-        """Read the weights before planning, which holds a folder's lock and races other writers."""
+        """Read the weights in advance. Planning must be quick: it holds a folder's lock, or races other writers."""
         with self._target.preview() as snapshot:
             repo = read_repo(snapshot)
             unknown = [incoming for incoming in self._incoming if self._needs_reading(incoming, repo)]
@@ -116,7 +117,7 @@ class CheckpointsPlanner:
         return any(skipped)
 
     def result(self, decision: CheckpointsDecision, changes: Changes) -> CheckpointResult:
-        """Call with what `publish` returned."""
+        """Build the result from the `changes` that `publish` returned, and cache which weights were published."""
         touched = {*changes.added, *changes.updated, *changes.deleted}
         outcomes = tuple(_outcome(incoming, decision, touched) for incoming in self._incoming)
         for incoming, placed in () if changes.dry_run else decision.placed.items():
@@ -134,7 +135,7 @@ class CheckpointsPlanner:
         if self._layout == "root" or (self._layout == "auto" and not repo.is_collection):
             return ROOT
         checkpoint = incoming.item.checkpoint
-        # Papers cite a checkpoint's folder, so one that is published under its run's former name stays there.
+        # Papers cite a checkpoint's folder, so a checkpoint published under its run's former name stays in that folder.
         if checkpoint.former_run not in (None, checkpoint.run) and checkpoint.step is not None:
             for place in (place_of(str(run), checkpoint.step) for run in (checkpoint.run, checkpoint.former_run)):
                 if place in repo.members and place not in taken and incoming.is_source_of(repo.members[place]):

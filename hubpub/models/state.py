@@ -1,4 +1,4 @@
-"""The checkpoints that a model repo holds, learned from its manifests and never from its weights."""
+"""The state of a model repo: the checkpoints that it holds, read from its manifests and never from its weights."""
 
 import hashlib
 from collections.abc import Mapping
@@ -29,7 +29,11 @@ class ModelRepo:
         return [path.removeprefix(prefix) for path in self.snapshot.files if path.startswith(prefix)]
 
     def check_collection(self, rewritten: set[str]) -> None:
-        """Writing the collection's files anew must not vouch for a checkpoint that someone has altered."""
+        """Refuse to rewrite a `MANIFEST.json` that is not ours, or that no longer matches a checkpoint's manifest.
+
+        New checksums would hide that someone altered the checkpoint. Places in `rewritten` are being replaced, so they
+        are not checked.
+        """
         if self.has_foreign_collection:
             raise InputError(f"{COLLECTION} in the target was not written by hubpub. Use another repo, or remove it.")
         for place in sorted(self.recorded.keys() - rewritten):
@@ -61,7 +65,7 @@ def read_repo(snapshot: Snapshot) -> ModelRepo:
 
 
 def read_small(snapshot: Snapshot, path: str) -> bytes:
-    """Remembered by content, or a large collection would cost a request a checkpoint at every push."""
+    """Read a small file, cached by its git blob id. Otherwise every push would make one request per checkpoint."""
     blob_id = snapshot.files[path].git_blob_id
     if blob_id is None:
         return snapshot.read(path)

@@ -24,7 +24,11 @@ def is_well_formed(text: str) -> bool:
 
 
 def is_hub_id(text: str, near: Path | None = None) -> bool:
-    """Whether a name means a Hub repo. `near` is where it was recorded: a folder of that name there makes it a path."""
+    """Whether `text` names a Hub repo and not a local path.
+
+    `near` is the folder where the name was recorded. If the name also resolves to a folder from there (see
+    `is_folder_near`), it is taken as a path.
+    """
     if not is_well_formed(text) or _FOLDER_WORDS.fullmatch(text):
         return False
     if "/" not in text:
@@ -33,12 +37,19 @@ def is_hub_id(text: str, near: Path | None = None) -> bool:
 
 
 def is_folder_near(text: str, near: Path) -> bool:
-    """A relative path starts from here, or from where the trainer ran, which is usually above its output."""
+    """Whether `text` is a folder relative to the working directory, or to a parent of `near`.
+
+    A trainer records paths relative to where it ran, which is usually above its output folder.
+    """
     return any(os.path.isdir(base / text) for base in (Path(), *near.absolute().parents))  # noqa: PTH112 (never raises)
 
 
 def model_name(logged: object, near: Path | None = None) -> str | None:
-    """A Hub id as it is. Of a local path, only the model's name, or the id that a download cache's layout shows."""
+    """A model name that is safe to publish.
+
+    A Hub id is kept. A path in a download cache gives its id (`models--Qwen--Qwen3-4B` gives `Qwen/Qwen3-4B`), and any
+    other path gives only its last part.
+    """
     if not isinstance(logged, str) or logged in ("", "None"):
         return None
     path = logged.replace("\\", "/").rstrip("/").encode(errors="replace").decode()

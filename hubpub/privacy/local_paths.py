@@ -9,14 +9,14 @@ _SLASH = r"[/\\]+"
 # Punctuation is part of a name, as in `lr=0.1` or `10:30`, unless the word ends there or another path begins.
 _PUNCTUATION = r",;:=()\[\]{}<>|"
 _NAME = rf"(?:[^\s\"'`/\\{_PUNCTUATION}]|[{_PUNCTUATION}]++(?![/\s\"'`]|~/|file:|$))++"
-# After a bare slash it takes two names to make a path, since `/think` is a word of some models.
+# A path that starts with a bare slash needs at least two parts, since some models use words such as `/think`.
 _ROOT = rf"(?:{_SURE_ROOT}|/(?=[\w.@+-][\w.@+=-]*/+{_NAME}))"
 # An account's name may have spaces, as in C:\Users\Ada Lovelace\runs.
 _HOME = rf"(?:home|Users){_SLASH}(?:[\w.-]+(?: [A-Z][\w.-]*){{1,3}}(?=[/\\]|$)|{_NAME})"
 # A path starts a word, or follows an escaped line end or a flag such as -I. So `a/b/c` and URLs are not paths.
 _START = r"(?:(?<![\w./\\~*-])|(?<=\\[nrt])|(?<=\s-[A-Z]))"
 _PATH = re.compile(rf"{_START}{_ROOT}(?:(?P<home>{_HOME})|{_NAME})(?P<below>(?:{_SLASH}{_NAME})*)[/\\]*")
-# Where machines keep people's files. /mnt/data is a sandbox that prompts often mention.
+# Folders that hold users' own files. /mnt/data is excluded: it is a sandbox folder that prompts often mention.
 _PERSONAL = re.compile(
     r"(?:[\w+]+:(?://[\w.-]*)?)?[/\\]+(?:home|Users|root|scratch|fsx|lustre|gpfs|nfs|mnt(?!/data\b))[/\\]"
 )
@@ -24,12 +24,12 @@ _ROOTED = re.compile(rf"(?:{_SURE_ROOT}|/|\.\.?[/\\]|\\\\).+")
 
 
 def is_rooted(text: str) -> bool:
-    """Whether text that is known to name a file, or else a Hub repo, names a file: `/x`, `./x` or `C:\\x`."""
+    """Whether text starts like a path: `/x`, `./x` or `C:\\x`. For values that are either a path or a Hub id."""
     return bool(_ROOTED.fullmatch(text))
 
 
 def is_path(text: str) -> bool:
-    """Whether any text is a path and nothing else. Its names may have spaces."""
+    """Whether the whole text is a path. Its folder and file names may contain spaces."""
     return "\n" not in text and bool(_PATH.match(re.sub(r"^\.\.?(?=/)", "", text).replace(" ", "_")))
 
 
@@ -38,12 +38,12 @@ def is_personal_path(text: str) -> bool:
 
 
 def holds_personal_path(text: str) -> bool:
-    """Stricter than `shortened`, for a model's own text, in which `/usr/bin/env` is harmless."""
+    """Whether the text has a path under a root such as /home or /scratch. `/usr/bin/env` does not count."""
     return any(_PERSONAL.match(path[0]) for path in _PATH.finditer(text))
 
 
 def last_part(path: str) -> str:
-    """The name that a path ends in. A home folder gives `~`, since its name is the user's."""
+    """The last part of a path. A home folder gives `~`, because its name is the user's name."""
     found = _PATH.fullmatch(path)
     if found and found["home"] and not found["below"]:
         return "~"
@@ -61,7 +61,7 @@ def shortened(value: Any) -> Any:
     result: dict[str, Any] = {}
     for key, item in value.items():
         name, number = shortened(key), 1
-        # /a/train.json and /b/train.json are two keys, and both values must stay.
+        # /a/train.json and /b/train.json shorten to the same key, so number the second one to keep both values.
         while name != key and (name in result or name in value):
             number += 1
             name = f"{shortened(key)} ({number})"

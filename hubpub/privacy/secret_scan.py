@@ -1,4 +1,4 @@
-"""Find and mask credentials in text. Only their kinds ever leave this module."""
+"""Find and mask credentials in text. Callers get a secret's kind and position, never its value."""
 
 import os
 import re
@@ -11,14 +11,15 @@ _START = (
     r"(?:(?<![A-Za-z0-9])|(?<=\\[nrtbf])|(?<=\\x[0-9a-fA-F]{2})|(?<=\\u[0-9a-fA-F]{4})"
     r"|(?<=%[0-9a-fA-F]{2})|(?<=[\[;\d][mK]))"
 )
-# Glued to a word, only a real token's length and capitals tell it from a name such as rlhf_<hash>.
+# For a token in the middle of a word, require a real token's length and a capital letter, so that a name such as
+# rlhf_<hash> does not match.
 _GLUED = r"(?=[a-z0-9]*[A-Z])[A-Za-z0-9]{34,40}(?![A-Za-z0-9])"
 _KEY_BODY = r"(?:[A-Za-z0-9+/=\s]|\\[nr]|(?:Proc-Type|DEK-Info): [A-Z0-9,-]+)*"
 
 
 class _Rule(NamedTuple):
     kind: str
-    # Every match holds one of these, so that clean text is ruled out without running a pattern.
+    # Every match contains one of these substrings, so text without them is ruled out without running the pattern.
     clues: tuple[str, ...]
     pattern: re.Pattern[str]
 
@@ -78,12 +79,12 @@ def mask(text: str) -> str:
 
 
 def clue_offsets(data: bytes | memoryview) -> list[int]:
-    """Where UTF-8 text might hold a secret: a search at memory speed, for `find` to confirm."""
+    """The offsets at which UTF-8 text might hold a secret. This is a fast first pass, for `find` to confirm."""
     return [start for _, start, _ in _searcher(_rules()).find_matches_as_indexes(data)]
 
 
 def rough_pattern() -> str:
-    """For RE2, which has no look-behind: it matches every text with a secret, and little else."""
+    """A loose pattern for Arrow's RE2, which has no look-behind. It matches every secret, and little else."""
     clues = ((re.escape(clue), rule) for rule in _rules() for clue in rule.clues)
     return "|".join(clue + r"[\w-]{16}" * rule.pattern.pattern.startswith(_START) for clue, rule in clues)
 
@@ -102,7 +103,7 @@ def _rules() -> tuple[_Rule, ...]:
 
 @cache
 def _with_own_token(token: str) -> tuple[_Rule, ...]:
-    """The token in use is a secret whatever it looks like."""
+    """The rules, plus one for the user's own HF_TOKEN, which is a secret even if it matches no pattern."""
     if len(token) < _SHORTEST_OWN_TOKEN or _RULES[0].pattern.fullmatch(token):
         return _RULES
     return (*_RULES, _Rule(_RULES[0].kind, (token,), re.compile(re.escape(token))))

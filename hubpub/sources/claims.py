@@ -1,4 +1,4 @@
-"""What a file is to a run, and the set of files that makes one run."""
+"""The claims that readers make on files, the role of each file, and the set of files that makes one run."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,22 +12,23 @@ class Role:
 
     reader: str
     name: str
-    # Written by an experiment tracker, so it belongs to whichever trainer's run holds it.
+    # The file is written by an experiment tracker, so it joins the run that it is found in, whatever the trainer.
     is_tracked: bool = False
     # A folder with such a file is a whole run, and the folders below it are not searched.
     ends_search: bool = False
 
 
-# A table that no trainer knows. It is added to whichever run holds it.
+# A table that no trainer recognises. It is added to the run that it is found in.
 TABLE = Role("table", "table", ends_search=True)
 
 
 @dataclass(frozen=True)
 class Claim:
-    """A reader's answer that a file is one of its own."""
+    """A reader's statement that it recognises a file."""
 
     role: Role
-    # Wins over an earlier reader's claim. For example, verl's file logger may write a `metrics.jsonl`.
+    # A certain claim wins over an earlier reader's claim. For example, `metrics.jsonl` is normally a plain log, but
+    # verl is certain of it if the first line is from its file logger.
     is_certain: bool = False
     # Set if the file names its run, as `<experiment>.jsonl` does. By default the run's folder names it.
     run_name: str | None = None

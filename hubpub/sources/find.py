@@ -39,11 +39,11 @@ def find_sources(paths: Iterable[Path], format: str | None = None, *, allow_none
 
 
 def claim_unnamed(path: Path, chosen: Reader | None) -> Claim | None:
-    """The claim on a file that a search came across."""
+    """The claim on a file that a search found, as opposed to a file that the user named."""
     try:
         return registry.claim(path, chosen, named=False)
     except InputError:
-        # Only a text file that might be a console log is read this far, and most are not one.
+        # Only the check for a console log reads enough to fail. Most text files are not logs, so ignore the file.
         return None
 
 
@@ -77,7 +77,7 @@ def _source(files: RunFiles, reader: Reader) -> Source:
 
 
 def _former_names(files: RunFiles) -> list[str]:
-    """hubpub 0.1 took some folders inside a run for runs: `myrun/weights/checkpoint-8` was the run `weights`."""
+    """The names that hubpub 0.1 may have given the run. It put `myrun/weights/checkpoint-8` in the run `weights`."""
     folders = {path.parent for path in files.roles}
     inner = (folder.relative_to(files.folder) for folder in folders if folder.is_relative_to(files.folder))
     return sorted({name for folder in inner for name in folder.parts}, key=natural_order, reverse=True)

@@ -1,4 +1,4 @@
-"""Look into source folders, which a live trainer may delete at any moment."""
+"""List and read source folders, tolerating that a live trainer may delete them at any moment."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -19,13 +19,13 @@ def names_in(folder: Path) -> list[str]:
 
 
 def subfolders(folder: Path) -> list[Path]:
-    """The visible folders inside, links included, but for those that this user may not enter."""
+    """The subfolders, including symlinked ones, that are not hidden and that this user may enter."""
     paths = (folder / name for name in names_in(folder) if not name.startswith("."))
     return [path for path in paths if os.access(path, os.R_OK | os.X_OK) and path.is_dir()]
 
 
 def files_under(folder: Path, depth: int = 4) -> Iterator[str]:
-    """Relative paths, with broken links so that they are reported, and without hidden folders."""
+    """Yield each file's relative path, skipping hidden folders. Broken links are included so that they get reported."""
     inner = subfolders(folder)
     yield from (name for name in names_in(folder) if not os.path.isdir(folder / name))  # noqa: PTH112 (never raises)
     for child in inner if depth else ():
@@ -34,7 +34,7 @@ def files_under(folder: Path, depth: int = 4) -> Iterator[str]:
 
 
 def json_object(path: Path) -> dict[str, Any]:
-    """For hints only: empty if the file is absent, broken or no object."""
+    """Read an optional JSON file. Return {} if it is missing, invalid or not an object."""
     try:
         value = read_json(path)
     except InputError:

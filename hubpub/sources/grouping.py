@@ -1,4 +1,4 @@
-"""Sort claimed files into runs."""
+"""Group claimed files into runs."""
 
 from collections import defaultdict
 from pathlib import Path
@@ -7,7 +7,7 @@ from hubpub.sources import registry
 from hubpub.sources.claims import Claim, RunFiles
 from hubpub.sources.reader import Tracker
 
-# How many folders below a run's own its loggers may write, as in tensorboard_log/<project>/<experiment>.
+# How deep below a run's folder its loggers may write, as in tensorboard_log/<project>/<experiment>.
 _LOGGER_DEPTH = 3
 
 
@@ -17,11 +17,11 @@ class Grouping:
     def __init__(self) -> None:
         self._runs: dict[Path, RunFiles] = {}
         self._seen: set[Path] = set()
-        # A folder may hold thousands of files with one claim, so their run is worked out once.
+        # Cache for `_place`, because a folder may hold thousands of files with the same claim.
         self._places: dict[tuple[Path, Claim], tuple[Path, Path, Path]] = {}
 
     def add(self, path: Path, claim: Claim, root: Path) -> None:
-        """`root` is the real path of the PATH under which the file was found."""
+        """Add a file to its run. `root` is the resolved PATH argument under which the file was found."""
         if (path.parent, claim) not in self._places:
             self._places[path.parent, claim] = _place(path.parent, claim)
         folder, key, real_parent = self._places[path.parent, claim]
@@ -53,7 +53,7 @@ def _is_empty(run: RunFiles) -> bool:
 
 
 def _join_inner_parts(runs: dict[Path, RunFiles]) -> None:
-    """A run's loggers may write to folders of their own inside the run's, which first look like runs."""
+    """Merge log folders into the run that contains them. At first each such folder looks like a run of its own."""
     inside: defaultdict[Path, dict[Path, RunFiles]] = defaultdict(dict)
     for key, run in runs.items():
         if owner := next((parent for parent in key.parents[:_LOGGER_DEPTH] if parent in runs), None):

@@ -1,4 +1,4 @@
-"""Tell a run that its trainer is in the middle of writing from one that is broken."""
+"""Tell a live run, whose trainer is in the middle of writing a file, from a broken run."""
 
 import json
 import os
@@ -12,22 +12,25 @@ from hubpub.formats import parquet
 from hubpub.run import Source
 from hubpub.sources.run_names import LINEAGE
 
-# A file that has been left like this for so long is not being written.
+# A file that has not changed for this long is no longer being written.
 QUIET_SECONDS = 600
-# Files that are written whole. A log is only appended to, which mends no bad line in it.
+# Files that a trainer rewrites whole. Other files are logs, and appending to a log cannot fix a bad line in it.
 _DOCUMENTS = (".json", ".parquet")
 _WORDS = ("true", "false", "null", "NaN", "Infinity", "-Infinity")
 
 
 class Watch:
-    """A source's files as they were before it was read."""
+    """Records the status of a source's files before they are read, to detect changes during the read."""
 
     def __init__(self, source: Source) -> None:
         self._source = source
         self._before = {path: _status(path) for path in source.files}
 
     def why_not_yet(self) -> str | None:
-        """An empty lineage.json reads as absent, and the run would be published under the wrong id."""
+        """The reason to wait before reading the run, or None.
+
+        A `lineage.json` that is still empty would read as absent, and the run would be published under the wrong id.
+        """
         for path, status in self._before.items():
             if path.name == LINEAGE and status and not status.st_size and _is_fresh(path):
                 return f"{path} is half-written"

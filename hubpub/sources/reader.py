@@ -1,4 +1,4 @@
-"""What a trainer or a tracker implements. Only `name`, `looks_for`, `claim` and `read` are required."""
+"""The reader interface for trainers and trackers. A trainer needs only `name`, `looks_for`, `claim` and `read`."""
 
 import re
 from abc import ABC, abstractmethod
@@ -17,16 +17,16 @@ class Reader(ABC):
 
     # The value of --format. It is stored in the dataset, so it never changes.
     name: str
-    # Its files in a few words, for the message that a folder holds no run.
+    # A short description of the program's files, for the "holds no run" error.
     looks_for: str
-    # The names of the logs that it keeps inside a checkpoint. No other file there is offered to `claim`.
+    # The names of the logs that the program keeps inside a checkpoint. No other file there is offered to `claim`.
     logs_in_checkpoints: tuple[str, ...] = ()
-    # Runs of one name in separate folders may be parts of one run. `can_join` decides.
+    # If True, runs with the same name in different folders are merged, provided that `can_join` agrees.
     joins_namesakes = False
 
     @abstractmethod
     def claim(self, path: Path, named: bool) -> Claim | None:
-        """Judge a file cheaply, by its name and first bytes. A file that the user `named` may have any name."""
+        """Claim a file if its name and first bytes are this program's. A file the user `named` may have any name."""
 
     @abstractmethod
     def read(self, files: RunFiles, reading: Reading) -> Run: ...
@@ -44,13 +44,13 @@ class Reader(ABC):
         return run_names.run_folder(folder)
 
     def revise_roles(self, files: RunFiles) -> None:  # noqa: B027 (optional)
-        """Change the roles of a run's files, now that all of them are known."""
+        """Optionally change the roles of a run's files. Called once all of the files are known."""
 
     def parts_of(self, run: RunFiles, inside: Mapping[Path, RunFiles], own: set[Path]) -> list[Path]:
-        """Which of the runs found inside this run's folder are really parts of it.
+        """Which of the runs found inside this run's folder are really parts of this run.
 
-        `inside` has them by relative path, and `own` names those that this reader would read.
-        By default the parts are trackers' files in a log folder, such as `logs/gpu/events.out.tfevents.1`.
+        `inside` maps relative paths to the inner runs, and `own` has the paths of the inner runs that this reader would
+        read. By default the parts are trackers' files in a log folder, such as `logs/gpu/events.out.tfevents.1`.
         """
         return [
             path
@@ -71,7 +71,7 @@ class Trainer(Reader):
 
     # Matches metric names that only this trainer logs. Set it if `read` reads trackers' files.
     metric_names: re.Pattern[bytes] | None = None
-    # One for each of its weight formats that is not safetensors.
+    # A converter for each weight format of this trainer that is not safetensors.
     converters: tuple[Converter, ...] = ()
 
     def save_in(self, folder: Path) -> Save | None:
@@ -88,8 +88,8 @@ class Tracker(Reader):
 
     @abstractmethod
     def mentions(self, path: Path, metric_names: re.Pattern[bytes]) -> bool:
-        """Whether the file logs one of these metrics, which tells the trainer that wrote it."""
+        """Whether the file logs one of these metrics. This identifies the trainer that wrote the file."""
 
     @abstractmethod
     def is_empty(self, path: Path) -> bool:
-        """Whether the file was opened and never logged to, as by a trainer's other ranks."""
+        """Whether the file was created but never logged to, as happens on a trainer's non-zero ranks."""

@@ -10,7 +10,8 @@ from hubpub.sources.reader import Reader, Tracker, Trainer
 from hubpub.sources.trackers import tensorboard
 from hubpub.sources.trainers import plain, swift, table, trl, verl
 
-# The first that has files in a run's folder reads the run. An ms-swift folder has the Trainer's files too.
+# Order matters: a run is read by the first reader that claimed any of its files. For example, ms-swift comes before TRL
+# because an ms-swift folder has the Trainer's files too.
 READERS: tuple[Reader, ...] = (
     plain.Plain(),
     swift.Swift(),
@@ -56,7 +57,7 @@ def claim(path: Path, chosen: Reader | None, *, named: bool) -> Claim | None:
 
 
 def _offered_to(chosen: Reader | None) -> list[Reader]:
-    """Trackers come first: their files are binary, and known by name."""
+    """The readers that may claim a file. Trackers come first, since their binary files are recognised by name."""
     if chosen is None:
         return sorted(READERS, key=lambda reader: not isinstance(reader, Tracker))
     return [*trackers(), chosen] if isinstance(chosen, Trainer) and chosen.metric_names else [chosen]
@@ -67,7 +68,7 @@ def reader_for(files: RunFiles) -> Reader:
     first = next(reader for reader in READERS if reader.name in owners)
     if isinstance(first, Tracker):
         tracked = [path for path, role in files.roles.items() if role.reader == first.name]
-        # Last to first, so that the Trainer's common names, such as `train/loss`, lose to more telling ones.
+        # In reverse, so that verl's distinctive metric names are tried before TRL's generic ones, such as `train/loss`.
         for trainer in reversed(trainers()):
             if trainer.metric_names and any(first.mentions(path, trainer.metric_names) for path in tracked):
                 return trainer

@@ -13,7 +13,7 @@ from hubpub.sources.checkpoints.weight_files import holds_weights
 from hubpub.sources.folders import json_object
 
 LINEAGE = "lineage.json"
-# These are checkpoints even while they have no weights. A name such as `step_8` may also be a folder of logs.
+# Folders with these names are checkpoints even without weights. `step_8` is not enough: it may be a folder of logs.
 CHECKPOINT = re.compile(r"(?:checkpoint|global_step)[-_]?([0-9]+)")
 # The Trainer's folder for the events of one launch, such as Dec25_04-53-28_host.
 LAUNCH = re.compile(r"\w{3,4}\.?\d\d_\d\d-\d\d-\d\d(_.*)?")
@@ -29,7 +29,7 @@ _FILLER_WORDS = {"data", "dir", "log", "logs", "output", "outputs", "results", "
 
 
 def run_folder(folder: Path, *, holds_dumps: bool = False) -> Path:
-    """The folder of the run that `folder` is part of. With `holds_dumps`, names such as `val` are passed over too."""
+    """The folder of the run that `folder` is part of. With `holds_dumps`, folders such as `val` are skipped too."""
     start = folder = _with_name(folder)
     while _is_container(folder, holds_dumps):
         folder = _with_name(folder.parent)
@@ -37,7 +37,7 @@ def run_folder(folder: Path, *, holds_dumps: bool = False) -> Path:
 
 
 def run_id_in(folder: Path) -> str:
-    """For a run's folder: the id in its `lineage.json`, or else its name. A link such as `latest` is followed."""
+    """The run id in the folder's `lineage.json`, or else the folder's name. A link such as `latest` is followed."""
     logged = json_object(folder / LINEAGE).get("run_id")
     return str(logged) if type(logged) in (str, int) and logged not in ("", "None", "null") else folder.resolve().name
 
@@ -70,12 +70,12 @@ def _is_container(folder: Path, holds_dumps: bool) -> bool:
     is_named_like_one = (
         _SAVED_MODEL.fullmatch(name) or LOGS.fullmatch(name) or _names_dumps(words_in(name), telling_words)
     )
-    # A user may well call an output folder `final` or `logs`. The checkpoints in it then show that it is the run.
+    # A user may name a run's output folder `final` or `logs`. If the folder holds checkpoints, it is the run.
     return bool(is_named_like_one or _is_saved_model(folder)) and not _holds_checkpoints(folder)
 
 
 def _is_saved_model(folder: Path) -> bool:
-    """Such as `ckpt-8`, or a `merged` beside `checkpoint-8`."""
+    """Whether the folder holds a model saved by a run, such as `ckpt-8`, or `merged` beside `checkpoint-8`."""
     if not folder.name or not os.access(folder, os.R_OK) or not holds_weights(folder):
         return False
     return bool(STEP_FOLDER.fullmatch(folder.name)) or _holds_checkpoints(folder.parent)

@@ -1,4 +1,4 @@
-"""The JSON files beside a run's logs, which count whichever trainer wrote the logs."""
+"""The side files of a run: its lineage, summary and reward state, which are read the same way for every trainer."""
 
 import re
 from dataclasses import replace
@@ -24,7 +24,7 @@ def find(folder: Path) -> list[Path]:
 
 
 def add_to(run: Run, side_files: list[Path]) -> Run:
-    """What the files declare wins over what a reader worked out."""
+    """Add the side files' content to the run. Their values override the values that the reader inferred."""
     paths = {path.name: path for path in side_files}
     content = {name: read_object(path) for name, path in paths.items()}
     lineage, summary = content.get(LINEAGE, {}), content.get(_SUMMARY, {})
@@ -40,7 +40,7 @@ def add_to(run: Run, side_files: list[Path]) -> Run:
 
 
 def read_object(path: Path) -> Row:
-    """Empty for a file that has been rotated away or not yet written."""
+    """Read a JSON object. Return {} if the file is missing or empty, as when it is rotated away or not yet written."""
     if not path.is_file() or not path.stat().st_size:
         return {}
     content = read_json(path)

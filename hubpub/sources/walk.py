@@ -1,4 +1,4 @@
-"""The one walk over a folder tree, which the searches for logs and for checkpoints share."""
+"""The folder walk that the search for logs and the search for checkpoints share."""
 
 import os
 import re
@@ -22,13 +22,13 @@ class Visit(NamedTuple):
     # 0 for the root.
     depth: int
     files: list[Path]
-    # The walk enters those that are still in this list when the caller asks for the next visit.
+    # The caller may remove entries from this list to stop the walk from entering them, as with `os.walk`.
     subfolders: list[Path]
 
 
 def walk(root: Path, max_depth: int = MAX_DEPTH) -> Iterator[Visit]:
-    """Each folder once, leaving out hidden files and published datasets. An unreadable folder is an `InputError`."""
-    # Links wait until the end, so that a folder is reached by its own name and not as `last` or `best`.
+    """Visit each folder once, skipping hidden files and published datasets. An unreadable one raises `InputError`."""
+    # Symlinks are visited last, so that a folder is reached by its real name and not as `last` or `best`.
     folders, links = deque([(root, 0)]), deque[tuple[Path, int]]()
     visited: set[Path] = set()
     while folders or links:
@@ -54,8 +54,8 @@ def _listing(folder: Path) -> tuple[list[Path], list[Path]]:
             with os.scandir(folder) as listing:
                 entries = sorted(listing, key=lambda entry: (entry.is_symlink(), entry.name))
         except FileNotFoundError:
-            return [], []  # The trainer has just rotated it away.
-    # A `DirEntry` raises for a link that points to itself, where a `Path` answers False.
+            return [], []  # The trainer has just deleted the folder.
+    # `DirEntry.is_dir` raises for a symlink loop, while `Path.is_dir` returns False.
     visible = [Path(entry) if entry.is_symlink() else entry for entry in entries if not entry.name.startswith(".")]
     folders = (Path(entry) for entry in visible if entry.is_dir())
     return [Path(entry) for entry in visible if entry.is_file()], [

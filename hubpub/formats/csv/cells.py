@@ -1,4 +1,4 @@
-"""What a CSV column holds, judged by all of its cells, and numbers as each locale writes them."""
+"""Infer a CSV column's type from all of its cells, and parse numbers in any locale's notation."""
 
 import re
 from collections.abc import Callable
@@ -14,7 +14,7 @@ _SPACES = " \u00a0\u202f'’"
 
 
 def _pattern(decimal: str, grouping: str) -> re.Pattern[str]:
-    # No leading zero: "007" is an id.
+    # A cell with a leading zero, such as "007", is an id and not a number.
     whole = rf"0|[1-9][0-9]{{0,400}}|[1-9][0-9]{{0,2}}(?:[{grouping}{_SPACES}][0-9]{{3}})+"
     return re.compile(rf"[-+]?(?:(?:{whole})(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)(?:[eE][-+]?[0-9]{{1,3}})?")
 
@@ -31,10 +31,10 @@ Example = tuple[int, str]
 
 @dataclass
 class CellKinds:
-    """The first cell of each kind that a column holds."""
+    """The kinds of cell seen in one column, with the first example of each."""
 
-    # "." or "," for a number that can have only that decimal mark; "either" for one such as 1,234, which reads
-    # differently with each; "number", "truth", "missing" or "text" for the rest.
+    # The kinds are "." or "," for a number that can have only that decimal mark; "either" for an ambiguous number such
+    # as 1,234; and "number", "truth" (a boolean), "missing" or "text" for all other cells.
     seen: dict[str, Example] = field(default_factory=dict)
 
     def add(self, cell: str, line: int) -> None:

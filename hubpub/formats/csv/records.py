@@ -1,4 +1,4 @@
-"""The cells of a delimited text file."""
+"""Split a delimited text file into records of cells."""
 
 import csv
 import re
@@ -15,7 +15,7 @@ _UNDECODED = re.compile("[\udc80-\udcff]")
 def records(
     path: Path, delimiter: str, *, strict: bool, is_spaced: bool = False
 ) -> Iterator[tuple[int, list[str], bool]]:
-    """The rows that are not empty, each with its first line and whether it has a line end."""
+    """Yield each non-empty record as (number of its first line, cells, whether it ends with a newline)."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
     last_line = ""
 

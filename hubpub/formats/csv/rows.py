@@ -1,4 +1,4 @@
-"""CSV as scripts and spreadsheets save it. One pass finds what each column holds, and the next yields the rows."""
+"""Read a CSV file as typed rows, in two passes: the first infers each column's type, and the second yields rows."""
 
 import re
 from collections import Counter
@@ -13,7 +13,7 @@ from hubpub.formats.csv.cells import CellKinds, is_number
 from hubpub.formats.csv.records import records as read_records
 from hubpub.run import Logged, Reading, Rows
 
-# These stay text even if every cell is a number.
+# Columns with these names stay text even if every cell is a number.
 _ALWAYS_TEXT = re.compile(
     r"(prompt|completion|response|generation|input|output|question)(_text)?|.*run_id|chain_id", re.I
 )
@@ -31,7 +31,7 @@ class _CsvLayout:
     header_line: int
     header: list[str]
     step_index: int | None
-    # Typed by hand, with a space after each delimiter.
+    # Each delimiter is followed by a space, as in a file typed by hand.
     is_spaced: bool
 
 
@@ -50,7 +50,7 @@ def reader(path: Path, reading: Reading, step_column: StepFinder) -> Rows:
     def rows() -> Iterator[Logged]:
         for line, cells in _body(layout, reading):
             if line > last_line:
-                return  # The file has grown, and the new cells have not been judged.
+                return  # The file has grown since the first pass, so the new cells' types are unknown.
             pairs = zip(names, converters, cells, strict=False)
             yield Logged({name: convert(cell) for name, convert, cell in pairs if cell}, path, line)
 
@@ -58,7 +58,10 @@ def reader(path: Path, reading: Reading, step_column: StepFinder) -> Rows:
 
 
 def _layout(path: Path, step_column: StepFinder) -> _CsvLayout:
-    """The header is the first row that names the step, or else the first that is as wide as the table."""
+    """Detect the delimiter and the header row.
+
+    The header is the first row that names a step column, or else the first row that is as wide as the table.
+    """
     found = []
     for delimiter in _DELIMITERS:
         records = [record[:2] for record in islice(read_records(path, delimiter, strict=False), _HEADER_WITHIN_ROWS)]
@@ -134,7 +137,7 @@ def _converters(layout: _CsvLayout, columns: dict[str, CellKinds], reading: Read
 
 
 def _decimal_mark(layout: _CsvLayout, name: str, column: CellKinds, file_marks: set[str]) -> str:
-    """A column's own numbers decide, and then the file's."""
+    """The column's decimal mark. If its own numbers do not show the mark, the file's other columns decide."""
     marks = column.marks or file_marks
     if len(marks) == 1:
         return next(iter(marks))

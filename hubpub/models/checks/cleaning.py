@@ -11,9 +11,9 @@ from hubpub.sources.checkpoints.findings import Findings
 
 _DTYPE_KEYS = ("dtype", "torch_dtype")
 _PATH_KEY = re.compile(r"(^|_)(paths?|files?|dir|directory|folder|checkpoint)$")
-# What these hold is the model's own text, however much it looks like a path.
+# Values under these keys are the model's own text, and are kept even if they look like paths.
 _VERBATIM_KEY = re.compile(r"tokens?$|tokens_decoder|2label|label2|stop_|pattern|regex|_modules$|weight_map")
-# A prompt may speak of a path, so under these only a value that is nothing but a user's path goes.
+# A prompt may mention a path, so under these keys a value is removed only if all of it is a personal path.
 _PROSE_KEY = re.compile(r"template|prompt|label|message|instruction")
 
 
@@ -29,20 +29,20 @@ def clean(name: str, document: Any, folder: Path) -> list[str]:
 
 
 def warn_of_paths(text: str, place: object, findings: Findings) -> None:
-    """For what cannot be cleaned without changing the model, or the bytes of its weights."""
+    """Warn of a personal path in text that cannot be cleaned without changing the model or its weights file."""
     if local_paths.holds_personal_path(text):
         findings.notes.append(f"{place}: seems to hold a local path, which is published as it is.")
 
 
 def set_dtype(config: dict[str, Any], dtype: str) -> None:
     if config.keys().isdisjoint(_DTYPE_KEYS):
-        # Older transformers knows only the old name.
+        # transformers 4 reads `torch_dtype`, which later versions call `dtype`.
         config["torch_dtype" if str(config.get("transformers_version")).startswith("4.") else "dtype"] = dtype
     _replace_dtype(config, dtype)
 
 
 def _replace_dtype(config: dict[str, Any], dtype: str) -> None:
-    """A multimodal model loads its parts by the configs nested in its own."""
+    """Set the dtype in nested configs too, because a multimodal model loads each part from its own config."""
     for key, value in config.items():
         if key in _DTYPE_KEYS:
             config[key] = dtype
@@ -53,7 +53,7 @@ def _replace_dtype(config: dict[str, Any], dtype: str) -> None:
 def _leftovers(name: str, document: dict[str, Any]) -> list[str]:
     if name == "tokenizer_config.json":
         keys: list[str] = [key for key in ("is_local", "local_files_only") if key in document]
-        # TRL sets both sides. Left padding alone is a choice that many base models make.
+        # TRL sets both sides to "left" for training. Left padding alone is kept, since many base models choose it.
         sides = ["padding_side", "truncation_side"]
         return keys + sides if all(document.get(side) == "left" for side in sides) else keys
     if name == "generation_config.json" and document.get("_from_model_config"):
@@ -62,7 +62,7 @@ def _leftovers(name: str, document: dict[str, Any]) -> list[str]:
         return []
     keys = [key for key in ("gradient_checkpointing", "_gradient_checkpointing") if document.get(key) is True]
     parts = {"": document, "text_config.": document.get("text_config")}
-    # Remote code may really be unable to use a cache.
+    # A model with remote code (`auto_map`) may really not support a cache, so it keeps `use_cache: false`.
     for prefix, part in parts.items() if "auto_map" not in document else ():
         if isinstance(part, dict) and part.get("use_cache") is False:
             keys.append(f"{prefix}use_cache")

@@ -28,7 +28,7 @@ def reference_headers(folder: Path) -> dict[Path, Header]:
 def differences(
     tensors: Mapping[str, Tensor], digests: Digests, reference: Mapping[Path, Header], scratch: Scratch
 ) -> str:
-    """How the reference differs, or nothing. Values must be equal bit for bit, before or after our conversion."""
+    """Describe how the reference differs, or return "". Values must match bit for bit, before or after --dtype."""
     theirs = {name: tensor for header in reference.values() for name, tensor in header.tensors.items()}
     with progress.task("Reading the reference", sum(header.file_size for header in reference.values())) as advance:
         scanner = Scanner(scratch, advance, digested=theirs)
@@ -50,7 +50,7 @@ def differences(
 
 
 def _absent(digests: Digests, others: Digests) -> list[str]:
-    """A head that repeats the embedding is tied, and a save may leave it out."""
+    """The tensors that `others` lacks. A head equal to the embedding is tied, so a save may omit it."""
     embeddings, heads = embeddings_and_heads(digests)
     tied = {head for head in heads if any(digests[head] == digests[name] for name in embeddings)}
     return sorted(digests.keys() - others.keys() - tied)

@@ -16,7 +16,7 @@ from hubpub.sources.checkpoints.findings import Findings
 from hubpub.sources.checkpoints.model_files import is_needed
 from hubpub.sources.checkpoints.weight_files import ADAPTER, LOADABLE, SINGLE
 
-# A collection's files lie above <run>/global_step_<N>.
+# A collection's checksum files are two levels above each <run>/global_step_<N>.
 _LEVELS_ABOVE = 2
 
 
@@ -34,7 +34,7 @@ def earlier_claims(checkpoint: Checkpoint, findings: Findings) -> list[ListedHas
     for base in [folder, *folder.parents][: depth + _LEVELS_ABOVE + 1]:
         prefix = "" if base == folder else f"{folder.relative_to(base).as_posix()}/"
         for path in filter(os.path.isfile, (base / name for name in (SUMS, f"{SUMS}.txt", RELEASE, COLLECTION))):
-            # Above the checkpoint, a file of such a name may be about something else.
+            # Ignore a file in a parent folder that does not parse: it may be unrelated to this checkpoint.
             with suppress(InputError) if prefix else findings.collecting():
                 listed = list(_listed(path, findings if not prefix else Findings()))
                 start = prefix or _own_prefix([name for name, _ in listed], folder)
@@ -47,7 +47,7 @@ def earlier_claims(checkpoint: Checkpoint, findings: Findings) -> list[ListedHas
 
 
 def _own_prefix(names: list[str], folder: Path) -> str:
-    """A list made by `sha256sum some/folder/* > some/folder/SHA256SUMS` has that folder before every name."""
+    """The prefix to strip from listed names. `sha256sum ckpt/* > ckpt/SHA256SUMS` puts `ckpt/` before each one."""
     folders = {name[: name.rfind("/") + 1] for name in names}
     shared = min(folders, key=len, default="")
     is_this_folder = Path(shared).is_absolute() or (Path(shared).name == folder.name and not (folder / shared).exists())

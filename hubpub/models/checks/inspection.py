@@ -1,4 +1,4 @@
-"""Turn a checkpoint into the files and the manifest to publish, or name all that is wrong with it."""
+"""Inspect a checkpoint: build the files and the manifest to publish, or list all of its faults."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ class Release:
 
 
 def inspect(checkpoint: Checkpoint, options: CheckpointOptions, scratch: Scratch, findings: Findings) -> Release | None:
-    """None if there are faults, all of which are then in `findings`."""
+    """Return the release, or None if the checkpoint has faults. All faults are added to `findings`."""
     with findings.collecting():
         if not checkpoint.converter:
             return _inspect(checkpoint, options, scratch, findings)
@@ -87,7 +87,7 @@ def _read_side_files(
     scratch: Scratch,
     findings: Findings,
 ) -> tuple[dict[str, SideFile], bool]:
-    """The sound files, and whether all tensors among them are finite."""
+    """Return the side files that could be read, and whether all tensors in them are finite."""
     side_files, all_finite = {}, True
     for name, path in files.items():
         with findings.collecting():
@@ -103,7 +103,7 @@ def _read_side_files(
 def _refuse_raw(
     checkpoint: Checkpoint, converter: Converter, options: CheckpointOptions, scratch: Scratch, findings: Findings
 ) -> None:
-    """A fault in the other files would outlast the conversion, so it is named now."""
+    """Refuse weights that need converting. Check the side files too, since converting would not fix their faults."""
     folder = checkpoint.folder
     findings.faults.append(converter.advice(folder, checkpoint.home))
     if not checkpoint.mirror:
@@ -158,7 +158,8 @@ def _base_model(
     folder = checkpoint.folder
     if given := options.base_model:
         if is_folder_near(given, folder):
-            # A download often keeps its id as its path, as in ./Qwen/Qwen3-4B. Only `outputs/x` and the like are sure.
+            # A download is often stored under its Hub id, as in ./Qwen/Qwen3-4B, so that case is only a warning. A name
+            # that cannot be a Hub id, such as `outputs/x`, is a fault.
             advice = "Give the id that the model has on the Hub, if that is another."
             findings.add(f"--base-model {given} is a local folder. {advice}", certain=not is_hub_id(given))
         return given

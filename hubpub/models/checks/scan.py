@@ -1,4 +1,4 @@
-"""The one pass over a weights file: hash it, check its values and, if asked, convert it."""
+"""Scan a weights file in a single pass: hash it, check its values and, if asked, convert its dtype."""
 
 import hashlib
 from collections.abc import Container, Iterable
@@ -23,20 +23,20 @@ _HALF_WIDTH = 2
 
 @dataclass
 class Values:
-    """What the pass learned about tensors, by name."""
+    """The results of the scan, by tensor name."""
 
     non_finite: dict[str, set[str]] = field(default_factory=dict)
     overflowed: set[str] = field(default_factory=set)
-    # A digest of the bytes for each dtype that the tensor has: the source's, and the converted one.
+    # Tensor name -> dtype -> digest. A converted tensor has a digest for both its source and its published dtype.
     digests: dict[str, dict[str, bytes]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Scanned:
     blob: Blob
-    # As published, so after any conversion.
+    # The tensors as published, after any dtype conversion.
     tensors: dict[str, Tensor]
-    # None if the file was converted and nobody needs it.
+    # None if the file was converted and `needs_source_hash` was not set.
     source_sha256: str | None
 
 
@@ -83,7 +83,7 @@ class Scanner:
         return Scanned(Blob(staged, output.size, output.sha256, ours=True), tensors, source_sha256)
 
     def _converted_layout(self, header: Header) -> dict[str, Tensor]:
-        """Wider elements first, as safetensors orders them, so that every tensor stays aligned."""
+        """The tensors after conversion. As in safetensors, wider dtypes come first so that each tensor is aligned."""
 
         def size(tensor: Tensor) -> int:
             return tensor.elements * _HALF_WIDTH if tensor.dtype in floats.CASTABLE else tensor.size
@@ -119,7 +119,7 @@ class Scanner:
 
 
 class _Sink:
-    """Hashes what it is given, and stores it if it has a file."""
+    """Hashes the bytes written to it, and also writes them to `file` if one is given."""
 
     def __init__(self, file: BinaryIO | None = None) -> None:
         self._file = file

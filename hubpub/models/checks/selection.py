@@ -1,4 +1,4 @@
-"""The allow-list: which of a checkpoint's files inference needs."""
+"""Select the checkpoint files to publish: an allow-list of what inference needs, plus --include."""
 
 import os
 import re
@@ -49,7 +49,7 @@ def select(checkpoint: Checkpoint, weights: WeightFiles, options: CheckpointOpti
         elif is_required:
             findings.faults.append(f"{folder / config}: missing, and the weights cannot load without it. Copy it in.")
     files = {name: folder / name for name in names}
-    # A callback writes this into the trainer's step folder, which for verl lies above the weights.
+    # A callback writes the reward state into the trainer's step folder, which for verl is above the weights' folder.
     if (checkpoint.home / REWARD_STATE).is_file():
         files.setdefault(REWARD_STATE, checkpoint.home / REWARD_STATE)
     for pattern in options.include:
@@ -63,7 +63,7 @@ def select(checkpoint: Checkpoint, weights: WeightFiles, options: CheckpointOpti
 
 
 def matches(name: str, pattern: str) -> bool:
-    """Whether a value of --include means this file: as a glob, or as the folder that holds it."""
+    """Whether an --include pattern matches this file, as a glob or as a folder that contains the file."""
     wanted = pattern.removeprefix("./").rstrip("/")
     return name == wanted or fnmatchcase(name, wanted) or name.startswith(f"{wanted}/")
 
@@ -78,8 +78,8 @@ def _included(checkpoint: Checkpoint, pattern: str, present: list[str], findings
         return {name: path}
     if not found:
         findings.faults.append(f"--include {pattern}: matches no file in {folder}. Check the pattern.")
-    # A pattern never brings in a pickle, a hidden file or stale weights: those must be named.
-    # Nor does it bring in an earlier release, which --to-dir may have put inside the source.
+    # A glob or folder never includes pickles, hidden files or stale weights: the user must name each such file. It also
+    # skips earlier releases, which --to-dir may have put inside the source.
     releases = tuple(name.removesuffix(RELEASE) for name in present if name.endswith(f"/{RELEASE}"))
     plain = [
         name
@@ -100,14 +100,14 @@ def starts_as_pickle(path: Path) -> bool:
 
 
 def _model_code(checkpoint: Checkpoint, present: list[str], findings: Findings) -> Iterator[str]:
-    """The modules that an `auto_map` names, and those that they import from beside them."""
+    """Yield the Python files that an `auto_map` names, and the files that they reach through relative imports."""
     pending = sorted(set(_named_modules(checkpoint.folder, present)))
     for name in pending:
         path = checkpoint.folder / name
         if name not in present:
             findings.add(
                 f"{path}: missing, though the config's auto_map names it. Copy it from the base model.",
-                # Many models that began as remote code keep the entry, and load without it.
+                # Only a warning: many models keep their `auto_map` after transformers gains built-in support for them.
                 certain=False,
             )
             continue

@@ -20,7 +20,7 @@ from hubpub.runtime.blob import Blob
 from hubpub.sources.checkpoints.findings import Findings
 from hubpub.sources.checkpoints.model_files import TOKEN_LISTS, VOCABULARY, is_needed
 
-# Other kinds of key are short or plain enough to occur among a few hundred thousand word pieces.
+# The only secrets looked for in a vocabulary. The other patterns can match by chance among so many word pieces.
 _NEVER_A_WORD_PIECE = ("Hugging Face token", "GitHub token")
 _WORD_PIECE_KEYS = {"model", "normalizer"}
 _AROUND_CLUE = 256
@@ -35,7 +35,7 @@ class SideFile:
 
 
 def read_side_file(name: str, path: Path, edit: Edit | None, findings: Findings) -> SideFile:
-    """The file as it will be published. `edit` changes a JSON object after it is cleaned."""
+    """Check a file, and return it as it will be published. `edit` changes a JSON object after it is cleaned."""
     is_vocabulary = bool(VOCABULARY.fullmatch(name))
     with readable(path), path.open("rb") as file:
         if file.read(len(LFS_POINTER)) == LFS_POINTER:
@@ -89,7 +89,7 @@ def _checked_json(name: str, path: Path, content: bytes, unchanged: SideFile, ed
 
 
 def json_parts(path: Path | str, content: bytes) -> dict[str, msgspec.Raw]:
-    """Check the syntax without building the objects, which for a large tokenizer take hundreds of megabytes."""
+    """Split a JSON object into raw values. This checks the syntax, without the memory that a large tokenizer takes."""
     try:
         return msgspec.json.decode(content, type=dict[str, msgspec.Raw])
     except (msgspec.MsgspecError, ValueError, RecursionError):
@@ -98,7 +98,7 @@ def json_parts(path: Path | str, content: bytes) -> dict[str, msgspec.Raw]:
 
 
 def _parse(path: Path | str, content: bytes) -> Any:
-    """As transformers reads it: UTF-8 with no byte order mark."""
+    """Parse JSON the way transformers does: as UTF-8 with no byte order mark."""
     try:
         return json.loads(content.decode())
     except json.JSONDecodeError as error:
@@ -111,7 +111,7 @@ def _secrets_in_file(path: Path, is_vocabulary: bool) -> Iterator[str]:
     found: dict[str, int] = {}
     tail, line = b"", 1
     for piece in byte_pieces(path, SLICE_BYTES):
-        # The file may be binary, so it is not decoded. Without its zeros, a key in UTF-16 reads as ASCII.
+        # The file may be binary, so it is not decoded. Dropping zero bytes makes a secret in UTF-16 read as ASCII.
         data = tail + piece.replace(b"\0", b"")
         for offset in secret_scan.clue_offsets(data):
             start = max(offset - _AROUND_CLUE, 0)

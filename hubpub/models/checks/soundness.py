@@ -1,6 +1,6 @@
-"""Faults that load without an error and give the wrong model.
+"""Find faults that let a checkpoint load without an error but give the wrong model.
 
-Each is refused where it is certain, and is a warning where an unusual architecture could explain it.
+A certain fault refuses the push. A fault that an unusual architecture could explain is only a warning.
 """
 
 import re
@@ -20,7 +20,7 @@ _PLAIN_FAMILY = re.compile(
     r"(llama|mistral|ministral|mixtral|qwen|gemma|phi|phimoe|gpt2|gptj|gpt_neox?|gpt_oss|gpt_bigcode|olmoe?|smollm"
     r"|deepseek|glm|granite|falcon|opt|bloom|starcoder|cohere|stablelm|bert|roberta)([\d_].*)?"
 )
-# Of those, the ones whose layers all hold the same tensors.
+# The plain families in which every layer holds the same tensors.
 _UNIFORM_FAMILIES = ("llama", "mistral", "qwen2", "qwen3", "gemma", "gemma2", "gemma3_text", "phi3", "olmo2", "smollm3")
 _LAYER_COUNTS = ("num_hidden_layers", "n_layer", "n_layers", "num_layers")
 _SHARED_LAYERS = re.compile(r"num_hidden_groups|(?!.*(kv|expert))(.*shar.*layer|.*layer.*shar|.*recur|.*loop).*")
@@ -37,7 +37,7 @@ _HEAD = re.compile(r"(language_model\.)?(lm_head|embed_out)\.weight")
 
 
 def tied_pair(tensors: Mapping[str, Tensor]) -> tuple[str, ...]:
-    """The input embedding and the head, if there is exactly one of each."""
+    """The names of the input embedding and the head, or () unless there is exactly one of each."""
     embeddings, heads = embeddings_and_heads(tensors)
     return (*embeddings, *heads) if len(embeddings) == len(heads) == 1 else ()
 
@@ -66,7 +66,8 @@ def check_tensors(path: Path, tensors: Mapping[str, Tensor], findings: Findings)
 def check_values(
     path: Path, tensors: Mapping[str, Tensor], values: Values, allow_non_finite: bool, findings: Findings
 ) -> None:
-    # bitsandbytes may keep packed 4-bit weights under a float dtype, where any bit pattern is in order.
+    # bitsandbytes may store packed 4-bit weights under a float dtype, where any bit pattern is valid. Such a tensor has
+    # an `.absmax` companion, and is skipped.
     found = {name: values.non_finite[name] for name in tensors if name in values.non_finite}
     found = {name: kinds for name, kinds in found.items() if f"{name}.absmax" not in tensors}
     broken = [name for name, kinds in found.items() if not _may_be_deliberate(name, kinds)]
@@ -94,7 +95,7 @@ def _may_be_deliberate(name: str, kinds: set[str]) -> bool:
 def check_model(
     path: Path, config: ModelConfig, tensors: Mapping[str, Tensor], values: Values, findings: Findings
 ) -> None:
-    """Compare the whole of a full model with its config, which is at `path`."""
+    """Check all tensors of a full model (not an adapter) against its config, which is at `path`."""
     nested = config.get("text_config")
     text = nested if isinstance(nested, dict) else config
     plain = bool(_PLAIN_FAMILY.fullmatch(str(text.get("model_type") or config.get("model_type"))))
@@ -103,7 +104,7 @@ def check_model(
     if plain and not config.get("quantization_config"):
         _check_holes(path, text, tensors, findings)
     ties = {part["tie_word_embeddings"] is True for part in (config, text) if "tie_word_embeddings" in part}
-    # transformers 4 tied by default, and left the key out when it was true.
+    # transformers 4 ties embeddings by default, and omits `tie_word_embeddings` when it is true.
     if True in ties or (not ties and str(config.get("transformers_version")).startswith("4.")):
         certain = plain and ties == {True} and not config.get("quantization_config")
         _check_tie(path, tensors, values, certain, findings)
@@ -141,13 +142,13 @@ def _check_layers(
 
 
 def _prediction_layers(config: ModelConfig) -> int:
-    """DeepSeek and GLM store their multi-token prediction layers after the declared ones."""
+    """The number of multi-token prediction layers, which DeepSeek and GLM store after the declared layers."""
     extra = config.get("num_nextn_predict_layers")
     return extra if isinstance(extra, int) else 0
 
 
 def _check_holes(path: Path, config: ModelConfig, tensors: Mapping[str, Tensor], findings: Findings) -> None:
-    """Without an index, only the other layers tell which tensors a save has lost."""
+    """Find missing tensors by comparing the layers with each other, which works even without an index."""
     if config.get("model_type") not in _UNIFORM_FAMILIES:
         return
     layers: dict[str, set[str]] = {}
@@ -156,7 +157,7 @@ def _check_holes(path: Path, config: ModelConfig, tensors: Mapping[str, Tensor],
     parts = set().union(*layers.values())
     lost = [layer + part for layer, own in layers.items() for part in sorted(parts - own)]
     embeddings, heads = embeddings_and_heads(tensors)
-    # Of a tied pair, safetensors may keep either name.
+    # When the embedding and the head are tied, safetensors may keep either one, so a head alone is enough.
     if layers and not embeddings and not (heads and config.get("tie_word_embeddings", True)):
         lost.insert(0, "embed_tokens.weight")
     if lost:

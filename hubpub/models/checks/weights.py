@@ -81,7 +81,10 @@ def inspect_weights(
 
 
 def inspect_included(path: Path, options: CheckpointOptions, scratch: Scratch, findings: Findings) -> tuple[Blob, bool]:
-    """A safetensors file from --include, and whether it is all finite. The manifest's claims cover it too."""
+    """Check a safetensors file from --include, and return its blob and whether all its values are finite.
+
+    The manifest's "all values finite" covers included files too, so they get the same checks as the weights.
+    """
     header = read_header(path)
     with progress.task(f"Checking {path.name}", header.file_size - header.length) as advance:
         scanner = Scanner(scratch, advance)
@@ -91,7 +94,7 @@ def inspect_included(path: Path, options: CheckpointOptions, scratch: Scratch, f
 
 
 def check_unmerged_adapter(folder: Path, published: Mapping[str, Path], findings: Findings) -> None:
-    """verl's merger writes the base weights, and beside them all that was trained."""
+    """Catch a LoRA run from verl's merger, which writes untrained base weights and a separate `lora_adapter/`."""
     adapter = folder / "lora_adapter"
     if not (adapter / ADAPTER).exists():
         return

@@ -1,4 +1,4 @@
-"""A source file's hash, the `sha256sum` format, and the tree hash that is built on it."""
+"""SHA-256 checksums: hash a file, read and write the `sha256sum` format, and compute a checkpoint's tree hash."""
 
 import hashlib
 import re
@@ -20,7 +20,7 @@ def file_sha256(source: Path) -> str:
 
 
 def format_sums(hashes: Mapping[str, str]) -> bytes:
-    """One line a file, by path in byte order."""
+    """The hashes in `sha256sum` format: one line per file, sorted by the bytes of the path."""
     paths = {path.encode("utf-8", "surrogateescape"): sha256 for path, sha256 in hashes.items()}
     return b"".join(b"%s  %s\n" % (sha256.encode(), path) for path, sha256 in sorted(paths.items()))
 

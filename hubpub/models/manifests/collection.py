@@ -1,4 +1,4 @@
-"""`MANIFEST.json` and `SHA256SUMS`, which follow from the manifests of a collection's checkpoints."""
+"""A collection's `MANIFEST.json` and `SHA256SUMS`, both derived from its checkpoints' manifests."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -139,6 +139,6 @@ def layout_of(files: Mapping[str, object]) -> str:
 
 
 def shared(values: Iterable[T]) -> T | None:
-    """The one value that all have, if there is one."""
+    """The common value if all the values are equal, or else None."""
     distinct = set(values)
     return distinct.pop() if len(distinct) == 1 else None

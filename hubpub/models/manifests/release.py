@@ -23,7 +23,7 @@ _OPTIMIZER = re.compile(r"(^|[/_])optim")
 _FINITE = "all values finite"
 _COMPARED = "tensors equal to a reference checkpoint"
 _DTYPE_NAMES = CASTABLE | {"F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2"}
-# Integers beyond this share of the bytes are packed weights, and not a few index buffers.
+# If non-float tensors take more than this share of the bytes, they are quantised weights and not just index buffers.
 _PACKED_SHARE = 0.25
 
 
@@ -88,7 +88,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
 
 
 class Checks(NamedTuple):
-    """The `verification` text. Its clauses are part of the format, as later pushes read them."""
+    """The checks recorded in a manifest's `verification` text. Later pushes parse it, so do not reword its clauses."""
 
     finite: bool = False
     compared: bool = False
@@ -146,7 +146,7 @@ def holds_optimizer(entries: list[FileEntry]) -> bool:
 
 
 def scale(parameters: int) -> str:
-    """Cut short as model names do it: 14.8 billion is `14b`, and 1.54 billion `1.5b`."""
+    """A parameter count, rounded down as in model names: 14.8 billion is `14b`, and 1.54 billion is `1.5b`."""
     for unit, size in (("t", 10**12), ("b", 10**9), ("m", 10**6), ("k", 10**3)):
         if parameters >= size:
             tenths = parameters * 10 // size

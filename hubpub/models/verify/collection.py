@@ -47,7 +47,7 @@ def check_collection(
 def _check_own_lists(
     evidence: Evidence, places: list[str], manifests: dict[str, Manifest], sums: dict[str, str]
 ) -> None:
-    """Only SHA256SUMS vouches for the manifests, and `sha256sum -c` says nothing of a line that is gone."""
+    """Check that SHA256SUMS lists every file and manifest. `sha256sum -c` does not notice a deleted line."""
     needed = {COLLECTION, *(inside(place, RELEASE) for place in places)}
     for path in (needed | {SUMS}) - evidence.snapshot.files.keys():
         evidence.report(path, "missing", f"{COLLECTION} needs it")
@@ -71,7 +71,7 @@ def _check_entry(
         if sha256:
             evidence.expect(inside(place, name), sha256, COLLECTION)
     paths = {name: inside(place, name) for name in names}
-    # A file that is already named as missing or altered explains every total.
+    # A file already reported as missing or altered makes every total wrong, so do not report the totals too.
     if any(evidence.is_faulty(inside(place, name)) for name in (*names, *claimed) if name in names or claimed[name]):
         return
     if tree_sha256({name: evidence.hashes[path] for name, path in paths.items()}) != entry.tree_sha256:

@@ -1,4 +1,4 @@
-"""What a model repo really holds, and how that differs from what is claimed."""
+"""Gather evidence of what a model repo really holds, and record where that differs from its manifests."""
 
 import hashlib
 from collections.abc import Iterable
@@ -13,14 +13,14 @@ from hubpub.targets.base import Snapshot
 
 PAST = "records of the source or the push, which the files cannot show"
 NEEDS_DEEP = "add --deep to read the large files"
-# Each read from the Hub is a request, so they are large.
+# Each read from the Hub is an HTTP request, so read in large pieces.
 _READ_BYTES = 2**25
 
 
 class Evidence:
     def __init__(self, snapshot: Snapshot, deep: bool) -> None:
         self.snapshot = snapshot
-        # A folder knows no hashes, so its weights are read in any case.
+        # A local folder has no stored hashes, unlike the Hub, so its weights are read even without --deep.
         self.reads_weights = deep or snapshot.commit is None
         self.hashes: dict[str, str] = {}
         self.has_unreadable_list = False
@@ -32,7 +32,7 @@ class Evidence:
         files = self.snapshot.files
         present = sorted(files.keys() & set(paths))
         self.hashes = {path: known for path in present if (known := files[path].sha256) and not self.reads_weights}
-        # On the Hub, files with one blob id are one file, and checkpoints share most of theirs.
+        # Files with the same blob id are identical, so hash only one of them. Checkpoints share most small files.
         identities = {path: files[path].git_blob_id or path for path in present if path not in self.hashes}
         distinct = {identity: path for path, identity in identities.items()}
         with progress.task("Hashing", sum(files[path].size for path in distinct.values())) as advance:
@@ -77,11 +77,11 @@ class Evidence:
         return path in self._problems
 
     def report(self, path: str, kind: str, detail: str) -> None:
-        """Several manifests may list a file; it is named once."""
+        """Record a problem with a file. Only the first is kept, since several manifests may list the same file."""
         self._problems.setdefault(path, Problem(path, kind, detail))
 
     def report_unreadable(self, path: str, detail: str) -> None:
-        """Without this list, no file can be called extra."""
+        """Report a manifest or checksum file that cannot be parsed. After that, no file is reported as extra."""
         self.has_unreadable_list = True
         self.report(path, "invalid", detail)
 
@@ -101,7 +101,7 @@ class Evidence:
         )
 
     def _hash(self, path: str, advance: progress.Advance) -> str:
-        """Streamed, so that checking a release needs no room for it."""
+        """Hash a file as a stream, so that verifying a release needs no disk space."""
         digest = hashlib.sha256()
         with self.snapshot.open(path) as file:
             while piece := file.read(_READ_BYTES if self.snapshot.commit else SLICE_BYTES):

@@ -54,7 +54,7 @@ def _check_headers(evidence: Evidence, place: str, manifest: Manifest) -> None:
 
 def _check_scale(evidence: Evidence, name: str, manifest: Manifest, tensors: dict[str, Tensor]) -> None:
     stored = sum(tensor.elements for tensor in tensors.values())
-    # A head that repeats the embedding counts once, and the headers do not show whether it does.
+    # A head tied to the embedding is not counted. Headers do not show whether it is tied, so accept both counts.
     head = sum(tensors[tensor].elements for tensor in tied_pair(tensors)[1:])
     if manifest.scale is None or manifest.scale.lower() in (scale(stored), scale(stored - head)):
         return

@@ -1,4 +1,4 @@
-"""Check a model repo against its manifests, whether hubpub wrote them or they have the same keys."""
+"""Check a model repo against its manifests, whether hubpub or another tool wrote them in this format."""
 
 from hubpub.errors import InputError
 from hubpub.models.manifests.checksums import SUMS, parse_sums
@@ -43,7 +43,7 @@ def _listed_files(
     snapshot: Snapshot, places: list[str], manifests: dict[str, Manifest], sums: dict[str, str]
 ) -> set[str]:
     listed = {inside(place, path) for place, manifest in manifests.items() for path in manifest.hashes} | sums.keys()
-    # The original collection format lists no files: a checkpoint is whatever its folder holds.
+    # A collection that hubpub did not write may list no files. A checkpoint is then whatever its folder holds.
     unlisted = tuple(f"{place}/" for place in places if not any(path.startswith(f"{place}/") for path in listed))
     return listed | {path for path in snapshot.files if path.startswith(unlisted)}
 

@@ -15,15 +15,15 @@ class Checkpoint:
     folder: Path
     run: str
     step: int | None
-    # None for a model that lies in no step folder and records no step.
+    # None for a model that is not in a step folder and records no step.
     save: Save | None = None
-    # Its weights are not safetensors. `converter` is set if their format is known.
+    # True if the weights are not safetensors. `converter` is then set if their format is known.
     is_raw: bool = False
     converter: Converter | None = None
     mirror: Mirror | None = None
     # The raw checkpoint that this one was prepared from.
     origin: "Checkpoint | None" = None
-    # The run that hubpub 0.1 put it in, which may be where it is published.
+    # The run name that hubpub 0.1 gave this checkpoint. It may already be published under that name.
     former_run: str | None = None
 
     @property
@@ -37,12 +37,12 @@ class Checkpoint:
 
     @property
     def source(self) -> str:
-        """The place as the user knows it. For messages, never for a published file."""
+        """The path or gs:// URL as the user knows it. Use it in messages, never in a published file."""
         return self.origin.source if self.origin else self.in_users_terms(str(self.folder))
 
     def in_users_terms(self, message: str) -> str:
         return self.mirror.in_users_terms(message) if self.mirror else message
 
     def prepared_in(self, folder: Path) -> Self:
-        """The weights in `folder`, standing in for these under the same run and step."""
+        """A checkpoint with the same run and step, whose weights are the converted ones in `folder`."""
         return replace(self, folder=folder, save=None, is_raw=False, converter=None, mirror=None, origin=self)

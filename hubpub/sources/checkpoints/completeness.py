@@ -1,4 +1,4 @@
-"""Whether a trainer has finished saving a checkpoint, by its own signs."""
+"""Tell whether a checkpoint is complete, from the trainer's end markers or from the files themselves."""
 
 import time
 
@@ -11,12 +11,15 @@ from hubpub.sources.checkpoints.model_files import STATE
 from hubpub.sources.checkpoints.weight_files import ADAPTER_CONFIG, CONFIG, locate
 from hubpub.sources.folders import json_object, newest_change
 
-# A save that has been quiet for this long is broken, and no longer just slow.
+# An incomplete save that has not changed for this long is treated as broken, not as slow.
 _ABANDONED_SECONDS = 3600
 
 
 def why_unfinished(checkpoint: Checkpoint) -> str | None:
-    """None for a complete checkpoint, and for one that is broken for good, so that inspecting it tells why."""
+    """The reason to wait for this checkpoint, or None if it is complete.
+
+    A permanently broken checkpoint also gives None, so that it is inspected and its faults are reported.
+    """
     if not checkpoint.folder.is_dir():
         return "it was deleted"
     reason = (
@@ -26,7 +29,7 @@ def why_unfinished(checkpoint: Checkpoint) -> str | None:
 
 
 def _missing_part(checkpoint: Checkpoint) -> str | None:
-    """Mergers and exporters leave no end marker, so the files themselves must tell."""
+    """What the checkpoint still lacks, judged by its files, because mergers and exporters write no end marker."""
     folder = checkpoint.folder
     if checkpoint.mirror or time.time() - newest_change([folder, *source_files(checkpoint)]) > _ABANDONED_SECONDS:
         return None

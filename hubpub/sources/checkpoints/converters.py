@@ -19,7 +19,8 @@ class Converter:
     sign: re.Pattern[str]
     # The command for a user to run, given the weights' folder and the step's folder.
     command: Callable[[Path, Path], list[str]]
-    # The command with {source} and {target}, if a scheduled job can run it, and the package that it needs.
+    # The command template that `sync` can run, with {source} and {target}. Empty if `sync` cannot convert this format.
+    # `needs` names the package that the command requires.
     prepare: tuple[str, ...] = ()
     needs: str = ""
 
@@ -38,7 +39,7 @@ def find_raw(folder: Path, depth: int, converters: Iterable[Converter]) -> tuple
 
 
 def filled(template: Iterable[str], source: Path, target: Path) -> list[str]:
-    """Other braces stay as they are, since an argument may be code or JSON."""
+    """Fill in {source} and {target}. Other braces are left alone, since an argument may be code or JSON."""
     values = {"{source}": str(source), "{target}": str(target)}
     return [re.sub(r"\{(source|target)\}", lambda name: values[name[0]], word) for word in template]
 
@@ -67,7 +68,7 @@ def _model_code(folder: Path) -> str:
 
 
 _PICKLES = ".bin weights, which are pickles and not safetensors"
-# The formats that many trainers write. A trainer's own are in its `converters`.
+# Formats that many trainers write. A format specific to one trainer is in that trainer's `converters`.
 COMMON_CONVERTERS = (
     Converter(
         "deepspeed",

@@ -26,12 +26,12 @@ Steps = Literal["all", "last", "best"] | frozenset[int]
 @dataclass(frozen=True)
 class Found:
     checkpoints: tuple[Checkpoint, ...]
-    # One checkpoint was named itself, and not through a trainer's output folder.
+    # True if the user named exactly one checkpoint directly, and not through a trainer's output folder.
     single: bool
     notes: tuple[str, ...]
     # The paths that hold no checkpoint.
     empty: tuple[str, ...]
-    # Every step that was found, picked or not.
+    # Every step that was found, including the steps that --steps did not select.
     steps: frozenset[int | None]
 
 
@@ -45,10 +45,10 @@ def discover(
     final_model: bool = False,
     to_dir: PathArg | None = None,
 ) -> Found:
-    """The checkpoints, raw and unfinished ones too, by run and step. There may be none.
+    """Find the checkpoints, including raw and unfinished ones, sorted by run and step. There may be none.
 
-    With `final_model`, a trainer's output folder stands for the model saved at its top, if it has one.
-    `to_dir` is not searched: it may lie inside a path, and hold what earlier pushes released.
+    With `final_model`, a trainer's output folder means the model saved directly in it, if there is one.
+    `to_dir` is not searched, because it may be inside one of `paths` and hold earlier releases.
     """
     notes: list[str] = []
     found: list[Checkpoint] = []
@@ -78,7 +78,7 @@ def discover(
 
 
 def is_worth_searching(folder: Path) -> bool:
-    """For a folder that a glob matched: False if a search of its parent would pass it over."""
+    """Whether to search a folder that a glob matched. False if a search of its parent would skip the folder."""
     if not folder.is_dir() or TRANSIENT.fullmatch(folder.name):
         return False
     return not registry.save_in(folder) or bool(_checkpoints_under(folder, None, set(), max_depth=0))
@@ -98,7 +98,7 @@ def _checkpoints_under(
             found.append(checkpoint_in(folder, mirror))
         elif raw_weights_in(folder, 0):
             raw_folders.append(folder)
-        # An adapter beside merged weights is part of them, and other users' folders hold nothing to publish.
+        # Skip `lora_adapter`, which belongs to the weights beside it, and folders that this user cannot read.
         inner[:] = [
             child
             for child in inner
@@ -112,7 +112,7 @@ def _checkpoints_under(
 
 
 def _save_in(folder: Path) -> Save | None:
-    """By the folder's own name, or by that of the folder that it links to."""
+    """The save, if the folder or the target of its symlink is a step folder."""
     return registry.save_in(folder) or registry.save_in(folder.resolve())
 
 
@@ -135,7 +135,7 @@ def _is_checkpoint(folder: Path) -> bool:
 
 
 def _pick_steps(checkpoints: list[Checkpoint], steps: Steps) -> list[Checkpoint]:
-    """`last` and `best` are each run's own. A run that names no best checkpoint gives none."""
+    """Apply --steps. `last` and `best` are chosen per run, and a run that records no best checkpoint gives none."""
     if steps == "all":
         return checkpoints
     if isinstance(steps, frozenset):
@@ -162,7 +162,7 @@ def _existing_folder(path: Path) -> Path:
 
 
 def _with_steps(found: list[Checkpoint], step: int | None, notes: list[str]) -> list[Checkpoint]:
-    """A final save that records no step has no place among numbered checkpoints."""
+    """Drop the models that record no step, with a note, if they were found among numbered checkpoints."""
     unnumbered = [one for one in found if one.step is None]
     if step is not None or len(unnumbered) in (0, len(found)):
         return found
@@ -174,7 +174,10 @@ def _with_steps(found: list[Checkpoint], step: int | None, notes: list[str]) -> 
 
 
 def _once_each(found: list[Checkpoint], notes: list[str]) -> list[Checkpoint]:
-    """Links count once, and of one run's folders for one step, the trainer's own publishable one counts."""
+    """Keep one checkpoint per run and step, and sort them.
+
+    Among duplicates, prefer safetensors weights, then a step folder, then the shortest folder name.
+    """
     kept: dict[object, Checkpoint] = {}
     for one in sorted(found, key=_preference):
         home = one.home.resolve()

@@ -1,4 +1,4 @@
-"""What an inspection found, gathered so that one run names every fault."""
+"""The faults and warnings of an inspection, collected so that one push reports all of them."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -14,7 +14,7 @@ class Findings:
     notes: list[str] = field(default_factory=list)
 
     def add(self, text: str, *, certain: bool) -> None:
-        """A fault if nothing else could explain it, and otherwise a warning."""
+        """Record a fault if the problem is `certain`, and otherwise a warning."""
         (self.faults if certain else self.notes).append(text)
 
     @contextmanager

@@ -1,4 +1,4 @@
-"""Recognise a published checkpoint without reading all of its weights."""
+"""Fingerprints that recognise a published checkpoint without reading all of its weights."""
 
 import hashlib
 import re
@@ -19,7 +19,7 @@ _SAMPLE_BYTES = 4096
 
 
 def source_files(checkpoint: Checkpoint) -> list[Path]:
-    """The files that decide what is published, and none that a live trainer goes on writing beside them."""
+    """The files that determine what is published. Logs that a live trainer keeps writing beside them are left out."""
     names = files_under(checkpoint.folder, 3 if checkpoint.is_raw else 0)
     own = [
         name for name in names if _WEIGHTS.fullmatch(name) or is_needed(name) or name.endswith(("config.json", ".py"))
@@ -29,15 +29,15 @@ def source_files(checkpoint: Checkpoint) -> list[Path]:
 
 
 def stamp(checkpoint: Checkpoint) -> str:
-    """Changes whenever a source file is touched. It holds on this machine only."""
+    """A value that changes whenever a source file is touched. It is valid only on this machine."""
     return cache.stamp(source_files(checkpoint))
 
 
 def fingerprint(checkpoint: Checkpoint) -> str:
-    """The same for every copy of a source, and different after a trainer saves the step again.
+    """A hash that is the same for every copy of a checkpoint, and changes if a trainer saves the step again.
 
-    It covers the Trainer's state, which holds the losses and timings that led to the weights.
-    Where there is no state, it covers samples of each weights file instead.
+    It covers `trainer_state.json`, which holds the losses and timings that led to the weights. Without that file, it
+    covers samples of each weights file instead.
     """
     source = checkpoint.origin or checkpoint
     files = source_files(source)

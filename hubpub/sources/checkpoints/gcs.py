@@ -1,4 +1,4 @@
-"""A gs:// prefix as a local folder whose large files arrive only when they are needed."""
+"""Mirror a gs:// prefix as a local folder, downloading large files only when they are needed."""
 
 import base64
 import io
@@ -14,7 +14,8 @@ from hubpub.runtime.scratch import Scratch
 from hubpub.sources.checkpoints.save import MARKERS
 
 SCHEME = "gs://"
-# The files that say what a folder holds. Every other file is a placeholder of the right size until it is fetched.
+# Small files that discovery reads, downloaded at once. Every other file is a placeholder of the right size until it is
+# fetched.
 _FETCHED_AT_ONCE = (
     *("trainer_state.json", "lineage.json", "args.json", "config.json", ".index.json"),
     *("SHA256SUMS", "SHA256SUMS.txt", "MANIFEST.json", "release_manifest.json"),
@@ -70,7 +71,7 @@ class Mirror:
         listed, url = self._objects[path], self.in_users_terms(str(path))
         pinned = listed.bucket.blob(listed.name, generation=listed.generation)
         with _failures(url), _Checksummed(path, advance) as file:
-            # The client would check against the reply's own header; the listing is what was pinned.
+            # The client would verify against the response's own checksum. We verify against the listing's, below.
             pinned.download_to_file(file, raw_download=True, checksum=None)
         if base64.b64encode(file.checksum.digest()).decode() != listed.crc32c:
             return f"{url}: the download's CRC32C is not the listed one, so it was corrupted on the way. Push again."
@@ -103,7 +104,7 @@ def _list(url: str, bucket: str, prefix: str) -> list[Any]:
 
 
 def _is_plain(name: str) -> bool:
-    """False for a folder marker, and for a name that would lead out of the mirror."""
+    """Whether an object name is a safe relative path. False for a folder marker (`a/`) and for names with `..`."""
     return {"", ".", ".."}.isdisjoint(name.split("/"))
 
 

@@ -1,4 +1,4 @@
-"""Work out a checkpoint's weights, step and run from its folder."""
+"""Identify a checkpoint's weights, step and run from its folder."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from hubpub.sources.checkpoints.save import STEP_NAME, Save
 from hubpub.sources.checkpoints.weight_files import holds_weights
 from hubpub.sources.folders import json_object, subfolders
 
-# How many folders below its step folder weights may lie, as in global_step_8/actor/model/huggingface.
+# How deep the weights may be below their step folder, as in global_step_8/actor/model/huggingface.
 WEIGHTS_DEPTH = 3
 
 _NOT_THE_POLICY = re.compile(r"_?critic.*|ref|reference|reward_model|lora_adapter|optimizer.*|global_step\d+")
@@ -44,7 +44,7 @@ def raw_weights_in(folder: Path, depth: int) -> tuple[Converter, Path] | None:
 
 
 def _weights_in(folder: Path) -> tuple[Path, Converter | None]:
-    """The nearest safetensors weights of the policy, or else raw ones."""
+    """The nearest folder with the policy's safetensors weights, or else a folder of raw weights and its converter."""
     level = [folder]
     for _ in range(WEIGHTS_DEPTH + 1):
         if holders := [path for path in level if holds_weights(path)]:
@@ -52,7 +52,7 @@ def _weights_in(folder: Path) -> tuple[Path, Converter | None]:
         level = [child for path in level for child in subfolders(path) if not _NOT_THE_POLICY.fullmatch(child.name)]
     raw = raw_weights_in(folder, WEIGHTS_DEPTH)
     if raw is None and folder.name == "huggingface":
-        # That folder has only the config and the tokenizer, and the shards lie beside it.
+        # verl's `huggingface/` may have only the config and the tokenizer. The shards are then in its parent.
         raw = raw_weights_in(folder.parent, 1)
     return (raw[1], raw[0]) if raw else (folder, None)
 
@@ -66,7 +66,7 @@ def _enclosing_save(full: Path) -> Save | None:
 
 
 def _former_run(folder: Path) -> str:
-    """The rule of hubpub 0.1, which took `myrun/ckpts/checkpoint-8` for the run `ckpts`."""
+    """The run name that hubpub 0.1 would give. For example, it put `myrun/ckpts/checkpoint-8` in the run `ckpts`."""
     while folder.name in ("checkpoints", "weights", "_actor") and folder.parent.name:
         folder = folder.parent
     logged = json_object(folder / run_names.LINEAGE).get("run_id")

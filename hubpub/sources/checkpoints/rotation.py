@@ -1,4 +1,4 @@
-"""Whether a trainer is deleting a checkpoint. That goes a file at a time, and what is left may look whole."""
+"""Detect checkpoint rotation. A trainer deletes one file at a time, so a half-deleted checkpoint may look complete."""
 
 import os
 import time
@@ -17,7 +17,7 @@ def lost_files_lately(checkpoint: Checkpoint) -> bool:
 
 
 def is_losing_files(checkpoint: Checkpoint) -> bool:
-    """If a file went a moment ago, this waits a moment to see whether more follow."""
+    """Whether files are being deleted right now. After a very recent deletion, wait briefly to see if more follow."""
     deleted = _last_deletion(checkpoint)
     if (left := deleted + _PAUSE_SECONDS - time.time()) <= 0:
         return False
@@ -26,7 +26,10 @@ def is_losing_files(checkpoint: Checkpoint) -> bool:
 
 
 def _last_deletion(checkpoint: Checkpoint) -> float:
-    """A folder that changed after every file in it has lost one. 0 if there is no such sign."""
+    """When a file was last deleted from the checkpoint, or 0 if there is no sign of a deletion.
+
+    Deleting a file updates its folder's mtime, so the sign is a folder that is newer than every file.
+    """
     if checkpoint.mirror or not checkpoint.is_in_step_folder:
         return 0.0
     folders_changed = files_changed = 0.0

@@ -16,7 +16,7 @@ MARKERS = ("latest_checkpointed_iteration.txt", "latest_ckpt_global_step.txt", "
 
 @dataclass(frozen=True)
 class Save:
-    """Its methods look at the disk each time, since the trainer may still be writing."""
+    """One saved step. The methods read the disk on every call, since the trainer may still be writing."""
 
     folder: Path
     step: int
@@ -31,12 +31,12 @@ class Save:
 
     @property
     def is_begun(self) -> bool:
-        """Whether a folder with no weights yet is a save all the same. Some trainers name log folders by step too."""
+        """Whether the folder is a checkpoint even before it has weights. Some trainers name log folders by step too."""
         return self.folder.name.startswith("checkpoint") or (self.folder / CONFIG).exists()
 
     @property
     def has_end_sign(self) -> bool:
-        """Whether the trainer says when a save is done, so that the weights themselves need not show it."""
+        """Whether the trainer writes a marker when a save is done, so that the weights need not be checked for that."""
         return self.marker is not None
 
     @property
@@ -49,7 +49,7 @@ class Save:
         return self.folder
 
     def why_unfinished(self, local_weights: Path | None) -> str | None:
-        """What shows that the trainer is still saving. `local_weights` is the weights' folder, or None in GCS."""
+        """Why the save looks unfinished, or None. `local_weights` is the weights' folder, or None for a GCS source."""
         if self.is_final or not (marker := self.marker):
             return None
         with suppress(OSError):

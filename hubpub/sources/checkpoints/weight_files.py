@@ -18,7 +18,7 @@ INDEX = "model.safetensors.index.json"
 ADAPTER = "adapter_model.safetensors"
 ADAPTER_CONFIG = "adapter_config.json"
 _SHARD = re.compile(r"model(\.safetensors)?-\d+-of-(?P<total>\d+)\.safetensors")
-# Whatever a loader might take for the weights of a repo, in any format.
+# The names of all files that a loader might use as a repo's weights, in any format.
 LOADABLE = re.compile(
     r"(adapter_|pytorch_)?model(\.safetensors)?(-\d+-of-\d+)?\.(safetensors|bin)(\.index\.json)?|adapter_config\.json"
 )
@@ -29,9 +29,9 @@ class WeightFiles:
     # The files of the full model. Empty for an adapter alone.
     model: tuple[str, ...] = ()
     has_adapter: bool = False
-    # The file of each tensor, if there is an index.
+    # Tensor name -> shard file. Empty if there is no index.
     weight_map: Mapping[str, str] = field(default_factory=dict)
-    # A model.safetensors that a loader would take in place of the shards.
+    # True if there is also a model.safetensors, which a loader would use instead of the shards.
     is_shadowed: bool = False
 
     @property
@@ -68,7 +68,7 @@ def locate(folder: Path, findings: Findings) -> WeightFiles:
 
 
 def read_headers(folder: Path, files: WeightFiles, findings: Findings) -> dict[str, Header]:
-    """The headers of the sound files."""
+    """The header of each weights file that can be read. Faults are added to `findings`."""
     headers = {}
     for name in files.names:
         with findings.collecting():
@@ -92,7 +92,7 @@ def _read_index(path: Path) -> dict[str, str]:
 
 
 def _expected_shards(shards: list[str]) -> list[str]:
-    """Without an index, the names of the shards still tell how many there should be."""
+    """All the shard names that should exist, going by a name such as `model-00001-of-00004.safetensors`."""
     match = _SHARD.fullmatch(shards[0]) if shards else None
     if not match or match[1] or "-00000-" in shards[0] or len(match["total"]) != 5:
         return shards

@@ -1,4 +1,4 @@
-"""TensorBoard events of any other writer: a row for each step, with the tags as columns."""
+"""Read TensorBoard events from any writer: one row per step, with the tags as columns."""
 
 import re
 from collections.abc import Iterator

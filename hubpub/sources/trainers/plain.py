@@ -27,11 +27,14 @@ class Plain(Trainer):
         return files.of(LOG)
 
     def run_folder(self, folder: Path, claim: Claim) -> Path:
-        """The log's own folder whatever its name, unless that is a checkpoint."""
+        """The log's own folder, whatever its name. A log inside a checkpoint belongs to the checkpoint's run."""
         return folder if run_names.checkpoint_step(folder) is None else run_names.run_folder(folder)
 
     def revise_roles(self, files: RunFiles) -> None:
-        """A plain log that is named together with a trainer's file adds to that file, and does not hide it."""
+        """Treat a plain log as an extra table if the user named it along with a trainer's file.
+
+        Otherwise this reader, which comes first in the registry, would read the run and ignore the trainer's file.
+        """
         if files.partial and len(files.of(LOG)) < len(files.roles):
             files.roles.update(dict.fromkeys(files.of(LOG), TABLE))
 

@@ -1,4 +1,4 @@
-"""One table as the PATH: JSONL, a JSON array, Parquet or CSV, such as a W&B export."""
+"""Read a single table that the user names: JSONL, a JSON array, Parquet or CSV, such as a W&B export."""
 
 import re
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ _SUFFIXES = (".jsonl", ".ndjson", ".json", ".parquet", ".csv", ".tsv")
 _SAMPLED_ROWS = 200
 _RUN_LIST_COLUMNS = {"State", "Created", "Runtime", "End Time", "Sweep", "Hostname", "Notes", "Tags"}
 _CHART_COLUMN = re.compile(r"(.+) - .+__MIN")
-# Columns of model text, which make a table one of generations.
+# Names of columns that hold model text. A table with such a column is read as generations, not metrics.
 _TEXT_COLUMN = re.compile(
     r"(.*[_/ ])?(prompt|completion|response|generation|input|output|question|message|text)s?([_ ](text|preview))?",
     re.IGNORECASE,
@@ -66,7 +66,7 @@ class AnyTable(Reader):
 
 
 def _rows(path: Path, reading: Reading) -> tuple[bool, Rows]:
-    """Whether the file is JSONL, and its rows. The content decides, as names mislead."""
+    """Return whether the file is JSONL, and its rows. The content is checked, because a suffix can be wrong."""
     with readable(path), path.open("rb") as file:
         magic = file.read(4)
     start, suffix = head(path), Path(unzipped_name(path)).suffix.lower()
@@ -92,7 +92,7 @@ def _is_json_document(start: bytes, suffix: str) -> bool:
 
 
 def _records(document: Any, path: Path, reading: Reading) -> list[Any]:
-    """An array of rows, or the objects that W&B and pandas wrap one in."""
+    """The rows of a JSON document: a plain array, or one of the object layouts that W&B and pandas export."""
     if isinstance(document, list):
         return document
     columns, data = document.get("columns"), document.get("data")
@@ -137,7 +137,7 @@ def _holds_generations(path: Path, sample: list[Row]) -> bool:
 
 
 def _check_no_run_list(path: Path, sample: list[Row]) -> None:
-    """W&B's other export has a row for each run, often with its last step, its host and its paths."""
+    """Refuse W&B's export of the runs table. It has one row per run, not per step, and often hosts and paths."""
     columns = set().union(*sample)
     if len({str(row.get("Name")) for row in sample}) > 1 and len(columns & _RUN_LIST_COLUMNS) > 1:
         raise InputError(
@@ -147,7 +147,7 @@ def _check_no_run_list(path: Path, sample: list[Row]) -> None:
 
 
 def _note_several_runs(path: Path, sample: list[Row], reading: Reading) -> None:
-    """A W&B chart is exported with a `<run> - <metric>` column for each run in it."""
+    """Warn if the table is a W&B chart of several runs, which has a `<run> - <metric>` column for each run."""
     charted = (_CHART_COLUMN.fullmatch(key) for row in sample for key in row)
     runs = dict.fromkeys(match[1] for match in charted if match)
     if len(runs) > 1:

@@ -15,7 +15,10 @@ _Completions = list[Row]
 
 
 def logs_total(path: Path) -> bool:
-    """The first versions wrote `messages` and a total `reward`, at each generation and not at each log call."""
+    """Whether the file has the early ms-swift format, with `messages` and a total `reward`.
+
+    Those versions wrote a line at each generation, and not at each log call.
+    """
     line = first_line(path)
     return b'"messages":' in line and b'"prompt":' not in line
 
@@ -75,15 +78,18 @@ def _with_rewards(batch: _Completions, terms: RewardTerms, arguments: Row, has_m
 
 
 def _modes(batches: list[_Completions], metrics: list[Row], arguments: Row) -> list[list[str]]:
-    """Each log call writes a row of metrics and then a line of completions."""
+    """The mode of each completion at one step, found by pairing the batches with the step's metrics rows.
+
+    Each log call writes a row of metrics and then a line of completions, so the two are in the same order.
+    """
     evals = modes.evals_in(metrics)
     if not evals:
-        # A further line may be from an eval that ended after the metrics were read.
+        # A batch without a metrics row may be from an eval that ended after the metrics were read.
         is_told = [
             bool(metrics) and (index < len(metrics) or batch == batches[0]) for index, batch in enumerate(batches)
         ]
         return [["train" if told else "unknown"] * len(batch) for told, batch in zip(is_told, batches, strict=True)]
-    # The closing row comes last, so the calls before it pair up with the lines even if it has none.
+    # The end-of-training summary row may have no batch. It comes last, so the earlier rows still pair up.
     calls = [row for row in metrics if "train_runtime" not in row or is_training_row(row)]
     if len(batches) not in (len(calls), len(metrics)):
         return [_modes_by_means(batch, metrics) for batch in batches]

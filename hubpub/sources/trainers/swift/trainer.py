@@ -24,7 +24,7 @@ _STEP_KEYS = ("global_step/max_steps", "global_step", "iteration", "step")
 
 
 class Swift(Trainer):
-    """Its checkpoints are the Trainer's, so it has no `save_in` of its own."""
+    """Reads ms-swift runs. It needs no `save_in`, because ms-swift saves the transformers Trainer's checkpoints."""
 
     name = "ms-swift"
     looks_for = "logging.jsonl or completions.jsonl"
@@ -65,7 +65,7 @@ def _role_of(path: Path, named: bool) -> Role | None:
         return COMPLETIONS
     if line.startswith(b"{") and b'"global_step/max_steps"' in line:
         return LOG
-    # Other programs use these names too.
+    # Other programs use these file names too, so require another sign of ms-swift.
     is_swift = name == _LOG_FILE and re.search(rb'"(global_step[^"]*|iteration)":', head(path))
     if is_swift or b'"swift_version"' in head(path.with_name(_ARGUMENTS_FILE)):
         return {_LOG_FILE: LOG, _COMPLETIONS_FILE: COMPLETIONS}.get(name)
@@ -74,7 +74,7 @@ def _role_of(path: Path, named: bool) -> Role | None:
 
 
 def _logs(files: RunFiles) -> list[Path]:
-    """Completions that were named alone still get their modes from the log beside them."""
+    """The metrics logs. If the user named only completions, use the log beside them, which gives their modes."""
     beside = files.folder / _LOG_FILE
     return files.of(LOG) or ([beside] if beside.is_file() and _role_of(beside, False) else [])
 
@@ -99,7 +99,7 @@ def _read_logs(paths: list[Path], reading: Reading) -> tuple[list[Logged], Row]:
 
 
 def _without_path(value: object) -> object:
-    """The closing row names the last and the best checkpoint, by a path that may be relative."""
+    """Shorten a path to its last part. The final log row names checkpoints by paths that may be relative."""
     is_path = isinstance(value, str) and (
         local_paths.is_rooted(value) or re.fullmatch(r"\S*[\\/]checkpoint-\d+", value)
     )

@@ -1,7 +1,8 @@
-"""Tell train from eval completions, which TRL and ms-swift log unmarked.
+"""Tell train completions from eval completions, which TRL and ms-swift log without a mode.
 
-Both keep the last batch's worth of completions in one buffer, which an eval fills from the end, and write it out at
-every log call. The metrics of that step show whether there was an eval, and how many rows it pushed in.
+Both trainers keep the latest batch of completions in one fixed-size buffer, and write it out at every log call. An eval
+appends to the same buffer, so the first rows may be train and the last rows eval. The step's metrics show whether an
+eval ran, and how many rows it appended.
 """
 
 import math
@@ -16,7 +17,7 @@ _EVAL_SIGN = re.compile(r"eval_reward|eval_(.*_)?(loss|runtime)$")
 
 
 def rows_by_step(rows: Iterable[Row]) -> dict[int, list[Row]]:
-    """The metrics of the last attempt at each step, as that is the one whose completions remain."""
+    """Group metrics rows by step. Only a step's last attempt is kept, since it overwrote the earlier completions."""
     by_step: dict[int, list[Row]] = {}
     for row in rows:
         earlier = by_step.setdefault(row["global_step"], [])
@@ -27,12 +28,12 @@ def rows_by_step(rows: Iterable[Row]) -> dict[int, list[Row]]:
 
 
 def evals_in(metrics: Iterable[Row]) -> list[Row]:
-    """Without a callback's own `eval_` scores, for which the trainer generates nothing."""
+    """The rows of the trainer's own evals. A callback's `eval_` scores do not count, as they add no completions."""
     return [row for row in metrics if row["mode"] == "eval" and any(map(_EVAL_SIGN.match, row))]
 
 
 def has_means(batch: Sequence[Row], metrics: Row) -> bool:
-    """Whether these completions alone give every reward mean of that row. One term may agree by chance."""
+    """Whether the batch reproduces every reward mean in the metrics row. A single mean could match by chance."""
     prefix = "eval_" if metrics["mode"] == "eval" else ""
     compared = False
     for term in (key for key in batch[0] if key.startswith("rewards/")):
@@ -50,7 +51,7 @@ def is_score(value: object) -> bool:
 
 
 def rewards_vary(batch: Sequence[Row]) -> bool:
-    """If they do not, as when all are 0, equal means prove nothing."""
+    """Whether any reward differs within the batch. If none does (all 0, say), matching means prove nothing."""
     terms = [key for key in batch[0] if key.startswith("rewards/")]
     return any(len({row[term] for row in batch if is_score(row.get(term))}) > 1 for term in terms)
 
@@ -71,13 +72,13 @@ def modes_after_eval(batch: Sequence[Row], evals: Sequence[Row], arguments: Row)
     size = matching[0] if is_measured else expected
     if not is_measured and not (is_stated and expected and len(evals) > 1):
         return ["unknown"] * (len(batch) - size) + ["eval"] * size
-    # An eval prompt further up may be padding from another device, or left from the eval before.
+    # An earlier row with an eval prompt may be padding from another device, or left over from the previous eval.
     eval_prompts = [row.get("prompt") for row in batch[-size:]]
     return ["unknown" if row.get("prompt") in eval_prompts else "train" for row in batch[:-size]] + ["eval"] * size
 
 
 def _eval_prompts(evals: Sequence[Row]) -> int:
-    """The size of the eval sets is not logged, but their duration and their speed are. 0 if they are not."""
+    """The number of eval prompts, estimated as runtime * samples per second. 0 if either was not logged."""
     total = 0
     for row in evals:
         speed_key = next((key for key in row if key.endswith("_samples_per_second")), "")

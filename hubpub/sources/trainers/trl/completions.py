@@ -27,20 +27,26 @@ def modified(path: Path) -> int:
 
 
 def rows(files: dict[Path, int], log: TrainerLog, reading: Reading, *, may_be_live: bool) -> Iterator[Logged]:
-    """`files` gives each file's time of change from before the log was read."""
+    """Yield each completion with its mode and total reward.
+
+    `files` maps each path to its mtime from before the metrics were read. A file that has changed since then may not
+    match the metrics, so its mode is unknown.
+    """
     metrics = modes.rows_by_step(logged.row for logged in log.rows)
     terms = RewardTerms.named_in((logged.row for logged in log.rows), reading)
     latest_step = log.rows[-1].row["global_step"] if log.rows else None
     last_path = next(reversed(files))
     for path, modified_before in files.items():
-        # After a restart in the same folder, the file being written is not the one with the highest step.
+        # The file being written usually has the highest step. After a restart in the same folder, it has the latest
+        # logged step instead.
         file_rows = _read(path, may_be_live and (path == last_path or step_of(path) == latest_step), reading)
         numbers = count(1)
         for step, group in groupby(file_rows, itemgetter("step")):
             at_step = metrics.get(step, []) if type(step) is int else []
             arguments = log.arguments_at(step) if type(step) is int else {}
             batch = terms.apply(list(group), arguments, has_metrics=bool(at_step))
-            # A script's `evaluate()` after training is in no checkpoint, and only events would show it.
+            # An `evaluate()` after training overwrites the last file. No checkpoint records that eval; only TensorBoard
+            # events do, and their rows have a timestamp.
             may_hide_eval = path == last_path and not any(row.get("timestamp_utc") for row in at_step)
             labels = _modes(batch, at_step, arguments, is_latest=step == latest_step, may_hide_eval=may_hide_eval)
             if modified(path) != modified_before:
@@ -71,7 +77,7 @@ def _modes(batch: list[Row], metrics: list[Row], arguments: Row, *, is_latest: b
     training = next(filter(is_training_row, metrics), None)
     is_train_batch = training is not None and modes.has_means(batch, training) and modes.rewards_vary(batch)
     if evals and is_latest and is_train_batch and not modes.has_means(batch, evals[-1]):
-        # An eval logs its metrics before it writes its completions, and may not have got that far.
+        # An eval logs its metrics before it writes its completions, so this file may be about to be overwritten.
         return ["unknown"] * len(batch)
     if evals:
         return modes.modes_after_eval(batch, evals, arguments)

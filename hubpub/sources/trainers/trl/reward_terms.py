@@ -1,4 +1,4 @@
-"""TRL and ms-swift log a column for each reward function, under its bare name, and no total."""
+"""Find the reward columns of completions and sum them. TRL and ms-swift log each reward function, but no total."""
 
 import math
 import re
@@ -20,7 +20,7 @@ def weights_in(arguments: Row) -> list[float] | None:
 
 
 def rule(all_arguments: Sequence[Row]) -> str:
-    """The sentence for the summary."""
+    """The sentence in the run's summary that explains how `reward` was derived."""
     weights = list(dict.fromkeys(str(weights_in(arguments) or "1 each") for arguments in all_arguments))
     used = f"the run's reward weights ({', then '.join(weights)})" if weights else "weights of 1, as none were recorded"
     return (
@@ -30,7 +30,7 @@ def rule(all_arguments: Sequence[Row]) -> str:
 
 @dataclass
 class RewardTerms:
-    """Names the reward columns of a run's batches, which must be given in order."""
+    """Identifies the reward columns in a run's batches. Pass batches in order, as earlier ones inform later ones."""
 
     # The reward functions that the metrics name.
     known: set[str]
@@ -43,7 +43,7 @@ class RewardTerms:
         return cls({match[1] for match in map(_TERM_KEY.fullmatch, keys) if match}, reading)
 
     def apply(self, batch: list[Row], arguments: Row, *, has_metrics: bool) -> list[Row]:
-        """The rows with `rewards/<name>` and `reward`."""
+        """Return the rows with the reward columns renamed to `rewards/<name>`, and their weighted sum as `reward`."""
         weights = weights_in(arguments)
         terms = self._terms(batch, len(weights or ()), has_metrics and bool(self.known))
         if weights and terms and len(weights) != len(terms):
@@ -53,7 +53,11 @@ class RewardTerms:
         return [self._renamed(row, terms) | ({"reward": _total(row, weighted)} if terms else {}) for row in batch]
 
     def _terms(self, batch: list[Row], weight_count: int, has_metrics: bool) -> list[str]:
-        """Reward columns come first and hold floats. The user's extra columns follow, and may look just the same."""
+        """The names of the batch's reward columns.
+
+        Reward columns come first and hold floats. The user's extra columns follow and may also hold floats, so the
+        metrics and the number of weights decide where the rewards end.
+        """
         leading: list[str] = []
         for name in (name for name in batch[0] if name not in _NEVER_TERMS):
             values = [row.get(name) for row in batch]
@@ -64,7 +68,7 @@ class RewardTerms:
                 leading.append(name)
         named = [name for name in batch[0] if name in self.known and name not in _NEVER_TERMS]
         if has_metrics:
-            # Events leave out a function that has returned only None, but its weight still counts.
+            # TensorBoard events omit a reward function that only returned None, but that function still has a weight.
             count = max([weight_count, *(index + 1 for index, name in enumerate(leading) if name in self.known)])
             self._extras.update(leading[count:])
             return list(dict.fromkeys(leading[:count] + named))

@@ -11,7 +11,7 @@ from hubpub.sources.checkpoints.weight_files import ADAPTER_CONFIG, CONFIG, LOAD
 from hubpub.sources.folders import json_object, names_in, newest_change
 
 _OWN_NAME = re.compile(r"checkpoint-\d+")
-# Weights that are newer than their state for this long are no longer being saved.
+# Weights that are newer than `trainer_state.json` count as a save in progress for at most this long.
 _REWRITE_SECONDS = 600
 _CLOCK_SLACK_SECONDS = 2
 
@@ -37,7 +37,7 @@ class TrainerSave(Save):
         return next((step for step in steps if type(step) is int), None)
 
     def _is_being_saved_again(self, folder: Path) -> bool:
-        """A resume in place writes the config and then the weights, while the earlier save's state is still there."""
+        """Whether a resumed run is overwriting this checkpoint: the config and weights are newer than the state."""
         config = newest_change([folder / CONFIG, folder / ADAPTER_CONFIG])
         names = (name for name in names_in(folder) if LOADABLE.fullmatch(name) and not name.endswith(".json"))
         weights = newest_change(folder / name for name in names)
@@ -51,6 +51,6 @@ def step_save(folder: Path) -> Save | None:
 
 
 def final_save(folder: Path) -> Save | None:
-    """What `save_model` and `save_state` leave at the end of training."""
+    """The final model that `save_model` and `save_state` leave at the end of training, if `folder` holds one."""
     step = json_object(folder / STATE).get("global_step")
     return TrainerSave(folder, step, is_final=True) if type(step) is int and step >= 0 else None

@@ -52,10 +52,11 @@ class Trl(Trainer):
     def read(self, files: RunFiles, reading: Reading) -> Run:
         completion_files = {path: completions.modified(path) for path in files.of(COMPLETIONS)}
         states, event_files = _logs(files)
-        # A file that was named alone cannot be left for later, as nothing would remain.
+        # If the user named a single file, it cannot be skipped as half-written: nothing would be left to publish.
         may_be_live = not files.partial or len(files.roles) > 1
         has_metrics = bool(files.of(STATE, EVENTS))
-        # A callback may have a writer of its own, whose steps are no evidence of a restart or a resume.
+        # A callback may write its own event file. Its steps say nothing about restarts or resumes, so read it
+        # separately.
         foreign = [path for path in event_files if not events.mentions(path, trainer_events.TAGS)]
         launches = [path for path in event_files if path not in foreign]
         log = trainer_log.read_log(states, launches, reading, may_be_live=may_be_live or not has_metrics)
@@ -88,7 +89,11 @@ class Trl(Trainer):
 
 
 def _logs(files: RunFiles) -> tuple[list[Path], list[Path]]:
-    """Completions that were named without their metrics still get their modes and weights from them."""
+    """The state files and the event files.
+
+    If the user named only completions, look for both in the run's folder, since they give the modes and the reward
+    weights.
+    """
     states, event_files = files.of(STATE), files.of(EVENTS)
     if states or event_files or not files.partial:
         return states, event_files
@@ -97,7 +102,11 @@ def _logs(files: RunFiles) -> tuple[list[Path], list[Path]]:
 
 
 def _saves_beside(files: RunFiles, event_files: list[Path]) -> list[Path]:
-    """Named with only its later events, a run that was resumed in place would seem to have inherited its start."""
+    """The state files in the run's checkpoints, if the user named only some of the run's files.
+
+    Without them, a run that was resumed in place and named with only its later events would seem to have inherited its
+    first steps from another run.
+    """
     return list(files.folder.glob(_SAVES)) if files.partial and event_files and files.of(STATE) else []
 
 

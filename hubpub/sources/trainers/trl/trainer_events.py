@@ -1,4 +1,4 @@
-"""Undo what the Trainer's TensorBoard callback does to a row: a scalar for each key, under `train/` or `eval/`."""
+"""Rebuild the Trainer's log rows from TensorBoard events, where each key is a scalar under `train/` or `eval/`."""
 
 import re
 from functools import lru_cache
@@ -12,13 +12,18 @@ from hubpub.run import Logged, Reading, Row
 from hubpub.sources.trainers.trl.trainer_state import mode_of
 
 TAGS = re.compile(rb"args/text_summary|train/(epoch|loss|reward)|eval/(loss|runtime)")
-# Where tokens are counted, these follow the epoch. So does a `train_runtime`, if the speed comes right after it.
+# If the Trainer counts tokens, these tags come after the epoch in the same row. So does `train_runtime`, when the token
+# speed directly follows it.
 _TOKEN_COUNT, _TOKEN_SPEED = "train/num_input_tokens_seen", "train/train_tokens_per_second"
 _ROW_ENDS = ("train/epoch", _TOKEN_COUNT, _TOKEN_SPEED)
 
 
 def rows(launch: events.EventFile, reading: Reading) -> list[Logged]:
-    """The Trainer ends each row with the epoch, which parts the rows of a step and shows a last row to be whole."""
+    """Group one launch's scalars into rows.
+
+    The Trainer logs the epoch last in each row. That separates rows with the same step, and shows whether the last row
+    is complete.
+    """
     found: list[Logged] = []
     epoch_ends_rows = False
     for step, group in groupby(launch.scalars(reading), itemgetter(2)):
@@ -47,7 +52,7 @@ def rows(launch: events.EventFile, reading: Reading) -> list[Logged]:
 
 
 def json_text(launch: events.EventFile, name: str) -> Row:
-    """The training arguments (`args`) or the `model_config`, once the rows have been read."""
+    """The training arguments (`args`) or the `model_config`. Call `rows` first, which collects these texts."""
     return object_or_empty(launch.texts.get(f"{name}/text_summary", "{}"))
 
 

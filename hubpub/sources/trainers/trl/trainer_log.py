@@ -22,7 +22,7 @@ _NOT_IN_MARKS = ("timestamp_utc", "total_flos")
 @dataclass
 class TrainerLog:
     states: list[State]
-    # Every attempt, in the order logged.
+    # All rows in the order logged, including steps that were trained again after a restart.
     rows: list[Logged] = field(default_factory=list)
     event_rows: list[Logged] = field(default_factory=list)
     # The training arguments of each launch, with the first step that it logged.
@@ -30,7 +30,7 @@ class TrainerLog:
     model_config: Row = field(default_factory=dict)
 
     def arguments_at(self, step: int) -> Row:
-        """Those of the last launch that can have written this step."""
+        """The training arguments of the last launch that could have logged this step."""
         earlier = [arguments for start, arguments in self.arguments if start <= step]
         return earlier[-1] if earlier else self.arguments[0][1] if self.arguments else {}
 
@@ -48,12 +48,12 @@ def read_log(state_paths: list[Path], event_paths: list[Path], reading: Reading,
 
 
 def is_training_row(row: Row) -> bool:
-    """Not an eval, the closing row or a callback's extra row, which all share a step with one."""
+    """Whether the row is a training step's own row, and not an eval, the final summary or a callback's extra row."""
     return row["mode"] == "train" and has_loss_or_reward(row)
 
 
 def started_over(log: TrainerLog) -> bool:
-    """Whether a later launch kept nothing of an earlier one, as when two experiments share a folder."""
+    """Whether a later launch trained from the first step again, as when two experiments share a folder."""
     steps = [logged.row["global_step"] for logged in log.rows if is_training_row(logged.row)]
     is_from_start = bool(steps) and _last_unseen_step(log, [], steps[0]) is None
     return is_from_start and any(later <= steps[0] < earlier for earlier, later in pairwise(steps))
@@ -65,7 +65,7 @@ def history(log: TrainerLog, state_paths: list[Path], completion_steps: list[int
         return None
     evaluated = {row["global_step"] for row in line if row["mode"] == "eval"}
     trained = [logged.row["global_step"] for logged in log.event_rows if is_training_row(logged.row)]
-    # The completions of a step with an eval may come from an eval on start, after another run trained it.
+    # Ignore completions at a step with an eval: `eval_on_start` writes them for a step that the parent run trained.
     first_own = min(trained + [step for step in completion_steps if step not in evaluated], default=None)
     saved = {checkpoint_step(path.parent) for path in state_paths} | {state.step for state in log.states}
     timed_keys = set(filter(_TIMING_KEY.search, set().union(*line)))
@@ -80,7 +80,7 @@ def history(log: TrainerLog, state_paths: list[Path], completion_steps: list[int
 
 
 def _saved_line(log: TrainerLog) -> list[Row]:
-    """The history that a checkpoint saved now would hand to a child: the newest state, and the steps after it."""
+    """The rows that a run resumed from here would inherit: the newest state's rows, then the later event rows."""
     line = [logged.row for logged in log.states[-1].rows] if log.states else []
     saved_rows, saved_step = len(line), line[-1]["global_step"] if line else -1
     for row in (logged.row for logged in log.event_rows if logged.row["global_step"] > saved_step):
@@ -91,7 +91,7 @@ def _saved_line(log: TrainerLog) -> list[Row]:
 
 
 def _trail(line: list[Row]) -> str:
-    """Of the numbers as events hold them, so that a row has one mark wherever it was read."""
+    """Build `History.trail`. Numbers are hashed as float32, so a state file and events give the same digests."""
     digest = blake2b(digest_size=8)
     marks = []
     for row in line:

@@ -1,4 +1,4 @@
-"""The transformers Trainer's `trainer_state.json`: which of a folder's copies count, and their rows."""
+"""Read the Trainer's `trainer_state.json`: choose among a run's copies of the file, and get their rows."""
 
 import re
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class State:
     path: Path
     modified: int
     rows: list[Logged]
-    # All but the history.
+    # Every key of the file except `log_history`.
     facts: Row
 
     @property
@@ -31,7 +31,7 @@ class State:
         return value if type(value) is int else None
 
     def extends(self, other: "State") -> bool:
-        # Compared as text, in which NaN equals NaN.
+        # Fall back to comparing `repr`, so that NaN equals NaN.
         pairs = zip(self.rows, other.rows, strict=False)
         return len(self.rows) >= len(other.rows) and all(a.row == b.row or repr(a.row) == repr(b.row) for a, b in pairs)
 
@@ -41,12 +41,13 @@ def mode_of(row: Row) -> str:
 
 
 def read_states(paths: list[Path], reading: Reading, *, may_be_live: bool) -> list[State]:
-    """The states that no other one contains, oldest first. More than one means a restart from an earlier step."""
+    """The states that no other state extends, oldest first. More than one means a restart from an earlier step."""
     modified = {path: time for path in paths if (time := _modified(path))}
     checkpoints = [path for path in modified if checkpoint_step(path.parent) is not None]
     checkpoints.sort(key=lambda path: checkpoint_step(path.parent) or 0, reverse=True)
     loaded: dict[Path, State | None] = {}
-    # Each state repeats all before it, so reading every checkpoint's would take quadratic time.
+    # Each state repeats all earlier rows, so reading every checkpoint would take quadratic time. Read only the
+    # checkpoint with the highest step, the newest checkpoint, and the states outside checkpoints.
     for candidates in (
         checkpoints,
         sorted(checkpoints, key=modified.__getitem__, reverse=True),
@@ -65,7 +66,7 @@ def read_states(paths: list[Path], reading: Reading, *, may_be_live: bool) -> li
 
 
 def all_attempts(states: list[State]) -> list[Logged]:
-    """The first state's rows, then the rows that each later one does not share with those before it."""
+    """The first state's rows, followed by each later state's rows from the point where it diverges."""
     if len(states) < 2:
         return states[0].rows if states else []
     rows: list[Logged] = []
@@ -101,7 +102,7 @@ def _read(path: Path, modified: int, reading: Reading, may_be_live: bool) -> Sta
     for number, entry in enumerate(history, 1):
         if not isinstance(entry, dict):
             raise InputError(f"{path}: entry {number} of `log_history` is not an object. Mend the file.")
-        # Callbacks append entries of their own, which belong to the step before them.
+        # A callback may append an entry without a step. Such an entry takes the step of the previous entry.
         step = entry.pop("step", entry.get("global_step", rows[-1].row["global_step"] if rows else 0))
         if type(step) not in (int, float) or not float(step).is_integer():
             raise InputError(f"{path}: the step of entry {number} of `log_history` is no whole number. Mend the file.")
@@ -110,7 +111,7 @@ def _read(path: Path, modified: int, reading: Reading, may_be_live: bool) -> Sta
 
 
 def _is_cut(path: Path) -> bool:
-    """The file is indented, so only its very last brace starts a line."""
+    """Whether the file is truncated. It is indented, so a complete file ends with a brace at the start of a line."""
     with readable(path):
         text = path.read_bytes().rstrip(b"\0\r\n ")
     return not text or (text.startswith(b"{") and (not text.endswith(b"}") or text.endswith((b" }", b"{}"))))

@@ -8,9 +8,9 @@ from hubpub.formats.text import UnfinishedGzip, head, utf8_pieces
 from hubpub.privacy.hub_ids import model_name
 from hubpub.run import Logged, Reading, Row
 
-# How far into a file that was merely found, and not named, the first step is looked for.
+# How much of a file is searched for a step line. A file that the user named is searched to its end.
 _SEARCHED_BYTES = 16 * 2**20
-# Progress bars redraw themselves without ever ending their line.
+# Limits the memory for one line, because progress bars redraw themselves without ever writing a newline.
 _LONGEST_LINE_BYTES = 4 * 2**20
 _STEP_LINE = re.compile(rb"step:[0-9]+(?: - [^\n]{0,500}?)? - [A-Za-z][\w.-]*/[^\n]{1,200}?:[-0-9ni]")
 _SECTION = re.compile(r"[A-Za-z][\w.-]*/")
@@ -43,14 +43,14 @@ def is_console_log(path: Path, *, search_all: bool) -> bool:
 
 
 def source_model(path: Path) -> str | None:
-    """From the command or the config that verl prints as it starts."""
+    """The base model's name, from the command line or the config that verl prints at start-up."""
     start = head(path, 2**18)
     match = _MODEL.search(start) if start.count(b"'model': {") < 100 else None
     return model_name((match[1] or match[2]).decode(errors="replace")) if match else None
 
 
 def experiment(path: Path) -> str | None:
-    """From the same start-up output."""
+    """The experiment name, from the command line or the config that verl prints at start-up."""
     match = _EXPERIMENT.search(head(path, 2**18))
     return match[1].decode(errors="replace") if match else None
 
@@ -83,7 +83,7 @@ def _lines(path: Path, reading: Reading) -> Iterator[tuple[int, bytes, bool]]:
 
 
 def _parse(line: str) -> Iterator[tuple[Row, str]]:
-    """Each step on the line, and the text after it. Other processes print into the same line at times."""
+    """Yield each step's row and the text after it. Other processes sometimes print into the same line."""
     position = 0
     while start := _STEP.search(line, position):
         row: Row = {}
@@ -91,7 +91,7 @@ def _parse(line: str) -> Iterator[tuple[Row, str]]:
         while pair := _PAIR.match(line, position):
             row[pair["key"]] = _number(pair["value"])
             position = pair.end()
-        # Every real line has a key such as `actor/lr`, which a printed completion that counts steps has not.
+        # A real step line has a key such as `actor/lr`. A printed completion that happens to say `step:3 - ` does not.
         if any(map(_SECTION.match, row)):
             yield {"global_step": int(start[1])} | {_column(key): row[key] for key in row}, line[position:].rstrip()
 

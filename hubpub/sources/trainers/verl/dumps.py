@@ -1,4 +1,4 @@
-"""verl's rollout and validation dumps: `<step>.jsonl`, a completion a line."""
+"""verl's rollout and validation dumps: `<step>.jsonl`, with one completion per line."""
 
 import re
 from collections import defaultdict
@@ -10,7 +10,7 @@ from hubpub.run import JsonLines, Reading, Row
 from hubpub.sources.run_names import dump_mode
 
 NAME = re.compile(r"([0-9]{1,18})\.jsonl")
-# A validation row has a `reward` of its own, and then keeps its `score` beside it.
+# A validation row already has a `reward`, so its `score` is not renamed.
 _COLUMNS = {"input": "prompt", "output": "completion", "score": "reward"}
 
 
@@ -22,7 +22,7 @@ def is_dump(path: Path, is_named: bool) -> bool:
     has_keys = all(key in line for key in (b'"input":', b'"output":', b'"score":'))
     if not is_numbered:
         return line.startswith(b"{") and has_keys and b'"step":' in line
-    # A first line that is empty, broken or very long says nothing, and must not hide the file.
+    # An empty, broken or very long first line shows nothing about the format, so trust the file's name.
     is_telling = line.startswith(b"{") and line.rstrip().endswith(b"}")
     return has_keys or not is_telling or (b'"input":' in line and dump_mode(path.parent) is not None)
 
@@ -36,7 +36,7 @@ def logs(paths: list[Path]) -> list[JsonLines]:
 
 def _folder_logs(folder: Path, dumps: list[Path]) -> list[JsonLines]:
     named_mode = dump_mode(folder)
-    # Only validation adds `reward`, unless the reward function returns one, in which case every file has it.
+    # A `reward` key marks a validation dump, unless the reward function returns that key and so every file has it.
     has_reward = {path: "reward" in row for path in dumps if named_mode != "eval" and (row := _first_row(path))}
     is_shared = len(set(has_reward.values())) == 2
     logs = []

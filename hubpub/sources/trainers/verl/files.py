@@ -28,7 +28,7 @@ def role_of(path: Path, named: bool) -> Role | None:
         return DUMP
     if named or name.endswith(".jsonl"):
         line = first_line(path)
-        # A plain log may happen to have `step` and `data` too, so under a plain name verl's metrics must be in it.
+        # A plain log may also have `step` and `data` keys, so a file with a plain log's name must show verl's metrics.
         has_plain_name = name in ("metrics.jsonl", "generations.jsonl")
         if _FILE_LOG_LINE.match(line) and (not has_plain_name or METRIC_NAMES.search(line)):
             return FILE_LOG
@@ -49,7 +49,7 @@ def likeliest_role(path: Path) -> Role:
 
 
 def claim_as(path: Path, role: Role) -> Claim:
-    """The file logger names its file after the experiment, unless it is told another name."""
+    """Claim the file. A file log is named after its experiment, so its name is the run's name unless it is generic."""
     stem = Path(unzipped_name(path)).stem
     return Claim(role, is_certain=True, run_name=stem if role == FILE_LOG and not _is_generic(stem) else None)
 
@@ -61,19 +61,19 @@ def run_folder(folder: Path, claim: Claim) -> Path:
 
 
 def parts_among(inside: Mapping[Path, RunFiles]) -> list[Path]:
-    """Folders of only logs or dumps, and any other folder that has the same experiment's name as one of those."""
+    """The inner runs that are parts of the outer run: folders of only logs or dumps, and others of the same name."""
     experiments = {path.name for path, run in inside.items() if _is_only_a_part(run)}
     return [path for path in inside if path.name in experiments]
 
 
 def are_complementary(parts: Sequence[RunFiles]) -> bool:
-    """Whether no two have the same kind of file. Two file logs under one folder are two experiments."""
+    """Whether no two parts have the same kind of file. For example, two file logs mean two separate experiments."""
     kinds = [kind for part in parts for kind in _kinds_in(part)]
     return len(kinds) == len(set(kinds))
 
 
 def _is_generic(name: str) -> bool:
-    """Such as `metrics` or `verl_file_logger`, which any experiment may have."""
+    """Whether a name could belong to any experiment, such as `metrics` or `verl_file_logger`."""
     words = run_names.words_in(name)
     return bool(words & _LOG_WORDS) and words <= _LOG_WORDS | _LOG_FILLER_WORDS
 

@@ -20,12 +20,15 @@ from hubpub.wording import some
 
 _VALIDATION_KEYS = ("val-", "val/")
 _TRAINING_KEYS = (*TRAINING_SECTIONS, "train/", "response_length/")
-# Until 2025 the console gave three decimals.
+# verl versions from before 2025 round console values to three decimals.
 _CONSOLE_ROUNDING = 5.001e-4
 
 
 def rows(files: RunFiles, reading: Reading) -> Iterable[Logged]:
-    """Each logger may lack rows that another has: the file logger, for one, starts afresh at every launch."""
+    """Merge the rows of all loggers, preferring the most exact values.
+
+    Any logger may lack rows that another has. For example, the file logger starts its file afresh at every launch.
+    """
     consoles = files.of(CONSOLE)
     loggers = {
         FILE_LOG: _file_log_rows(files.of(FILE_LOG), reading),
@@ -43,7 +46,10 @@ def rows(files: RunFiles, reading: Reading) -> Iterable[Logged]:
 
 
 def _with_mode(logged: Logged) -> Logged:
-    """Validation scores share the row of their training step, and have one to themselves only before training."""
+    """Mark a row as eval only if it has no training metrics.
+
+    verl logs validation scores in the training step's row, except for the validation before training.
+    """
     row = logged.row
     is_eval = any(key.startswith(_VALIDATION_KEYS) for key in row) and not any(
         key.startswith(_TRAINING_KEYS) for key in row
@@ -64,7 +70,7 @@ def _file_log_rows(paths: list[Path], reading: Reading) -> Iterator[Logged]:
 
 
 def _console_rows(paths: list[Path], reading: Reading) -> Iterator[Logged]:
-    """Several logs are the launches of one run, or copies of each other, as `tee` and a scheduler leave them."""
+    """Read console logs as launches of one run. Rows that an earlier log has, as in a copy by `tee`, are skipped."""
     if len(paths) > 1:
         paths = sorted(paths, key=_first_step)
         _check_one_experiment([path for path in paths if _first_step(path) == 1])
@@ -84,7 +90,11 @@ def _console_rows(paths: list[Path], reading: Reading) -> Iterator[Logged]:
 
 
 def _check_one_experiment(fresh_starts: list[Path]) -> None:
-    """A job that died early starts over too, under the same experiment name. Its log has another number or date."""
+    """Refuse logs that each start at step 1 and look like different experiments.
+
+    A job that died early also starts over, but it keeps its experiment name. If a log shows no such name, file names
+    are compared without their digits, so `job-1.log` and `job-2.log` are one experiment.
+    """
     names = [console.experiment(path) for path in fresh_starts]
     if not all(names):
         names = [re.sub(r"[\W\d_]+", "", Path(unzipped_name(path)).stem) for path in fresh_starts]
@@ -104,7 +114,7 @@ def _first_training_row(path: Path) -> str | None:
 
 
 def _first_step(path: Path) -> int:
-    # A launch begins at step 0 only if it validates first.
+    # Count step 0 as step 1: a fresh launch logs step 0 only if it validates before training.
     return next((max(1, logged.row["global_step"]) for logged in console.rows(path, Reading())), 0)
 
 

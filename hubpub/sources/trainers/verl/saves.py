@@ -10,7 +10,7 @@ from hubpub.sources.checkpoints.save import MARKERS, Save
 class VerlSave(Save):
     @property
     def is_begun(self) -> bool:
-        """When verl deletes old weights it removes `actor/`, and keeps the step's folder with its `data.pt`."""
+        """True if `actor/` exists. When verl rotates a checkpoint, it deletes `actor/` but keeps the step folder."""
         return (self.folder / "actor").exists() or super().is_begun
 
     @property
