@@ -17,4 +17,4 @@ Json = Annotated[bool, Option("--json", help="Print the result as one JSON docum
 
 def for_function(arguments: dict[str, Any]) -> dict[str, Any]:
     """The arguments for the public function, taken from the CLI command's `locals()`."""
-    return {name: value for name, value in arguments.items() if name != "as_json"}
+    return {name: value for name, value in arguments.items() if name != "as_json" and value is not None}

@@ -49,7 +49,9 @@ class IncomingRun:
         self.reading = Reading(self.options.skip_bad_lines, self.options.step_column, self.options.reward_column)
         self._key = f"run {self.source.path.absolute()} {self.source.name} {self.target_url}"
         settings = [getattr(self.options, option.name) for option in fields(RunOptions)]
-        self._stamp = cache.stamp(self.source.files, self.source.format, settings)
+        self._stamp = cache.stamp(
+            self.source.files, self.source.format, settings, model_name(self.options.source_model, self.source.path)
+        )
         self.watch = Watch(self.source)
 
     def recall(self, runs: Mapping[str, RunRecord]) -> Memory | None:
@@ -81,12 +83,16 @@ class IncomingRun:
         if stated := self.options.run_id or self.staged.run.lineage.run_id:
             return stated
         name, history = self.source.name, self.staged.run.history
-        if name in published or not history:
-            return name
-        former = (
-            old for old in self.source.former_names if old in published and published[old].family == family(history)
-        )
-        return next(former, name)
+        former = [
+            old
+            for old in self.source.former_names
+            if history and old in published and published[old].family == family(history) and old != name
+        ]
+        if former and name in published:
+            self.reading.note(
+                f"{name} now has the rows that were published as the run {some(former)}, which is left as it is."
+            )
+        return name if name in published else next(iter(former), name)
 
     def excuse_for(self, error: InputError) -> str | None:
         """A reason to think that the error is temporary, such as a half-written file; otherwise None."""
@@ -124,6 +130,8 @@ class IncomingRun:
 
     def _source_model(self, old: RunRecord) -> str | None:
         given, near = self.options.source_model, self.source.path
+        if given and given == model_name(old.source_model):
+            return given
         if given and is_well_formed(given) and model_name(given, near) != given:
             self.reading.note(
                 f"--source-model {given} is taken to be a local folder, so the card names it without a link."

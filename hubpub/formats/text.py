@@ -4,6 +4,7 @@ import codecs
 import gzip
 import io
 import json
+import re
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,6 +13,8 @@ from pathlib import Path
 from typing import Any, BinaryIO, TextIO
 
 from hubpub.errors import InputError
+
+_JSON_WORDS = ("true", "false", "null", "NaN", "Infinity", "-Infinity")
 
 
 def byte_pieces(path: Path, size: int = 2**20, on_read: Callable[[int], None] = lambda _: None) -> Iterator[bytes]:
@@ -62,11 +65,29 @@ def read_json(path: Path) -> Any:
         raise InputError(f"{path}: {cause}. Mend or remove the file.") from None
 
 
+def is_cut_json(content: bytes) -> bool:
+    """Whether the content is the start of a JSON document that has not been written to its end."""
+    text = content.decode(errors="replace").rstrip("\0\r\n\t ")
+    try:
+        json.loads(text)
+    except json.JSONDecodeError as error:
+        rest = text[error.pos :]
+        is_cut_word = any(word.startswith(rest) for word in _JSON_WORDS)
+        return (
+            error.msg.startswith("Unterminated")
+            or is_cut_word
+            or bool(re.fullmatch(r"[.eE+-]+|u[\da-fA-F]{0,4}", rest))
+        )
+    except (ValueError, RecursionError):
+        pass
+    return False
+
+
 def object_or_empty(content: str | bytes) -> dict[str, Any]:
     """Parse optional JSON. Return {} if it is invalid or not an object."""
     try:
         document = json.loads(content)
-    except ValueError:
+    except (ValueError, RecursionError):
         return {}
     return document if isinstance(document, dict) else {}
 

@@ -70,7 +70,8 @@ class IncomingCheckpoint:
         if self.release and self.release.manifest.weight_hashes == member.manifest.weight_hashes:
             return True
         try:
-            return self._has_fingerprint_of(member)
+            # A checkpoint that is half deleted has lost its fingerprint, and must not be published anew.
+            return self._has_fingerprint_of(member) or (self._live and rotation.lost_files_lately(self.item.checkpoint))
         except InputError:
             return False
 

@@ -70,5 +70,5 @@ def parse_steps(steps: str | int | Iterable[int]) -> Steps:
             return word
     parts = str(steps).replace(",", " ").split() if isinstance(steps, str | int) else [str(step) for step in steps]
     if not parts or not all(re.fullmatch(r"[0-9]{1,18}", part) for part in parts):
-        raise InputError(f"--steps {steps}: give all, last, best, or a list such as 100,200.")
+        raise InputError(f"--steps {','.join(parts)}: give all, last, best, or a list such as 100,200.")
     return frozenset(map(int, parts))

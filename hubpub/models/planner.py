@@ -15,6 +15,7 @@ from hubpub.render import card
 from hubpub.results import Changes
 from hubpub.runtime.blob import Blob
 from hubpub.runtime.scratch import Scratch
+from hubpub.sources.checkpoints.checkpoint import Checkpoint
 from hubpub.sources.checkpoints.findings import refusal
 from hubpub.targets.base import Snapshot, Target
 from hubpub.targets.plan import Plan
@@ -69,23 +70,32 @@ class CheckpointsPlanner:
         """Read the weights in advance. Planning must be quick: it holds a folder's lock, or races other writers."""
         with self._target.preview() as snapshot:
             repo = read_repo(snapshot)
-            unknown = [incoming for incoming in self._incoming if self._needs_reading(incoming, repo)]
+            renamed = self._renamed_runs(repo)
+            unknown = [incoming for incoming in self._incoming if self._needs_reading(incoming, repo, renamed)]
         for incoming in unknown:
             incoming.inspect()
 
     def decide(self, snapshot: Snapshot) -> CheckpointsDecision:
         decision = CheckpointsDecision(read_repo(snapshot))
         taken: dict[str, str] = {}
+        renamed = self._renamed_runs(decision.repo)
         for incoming in self._incoming:
             source = incoming.item.checkpoint.source
             try:
-                place = self._place_of(incoming, decision.repo, taken)
+                place = self._place_of(incoming, decision.repo, renamed, taken)
                 if place in taken:
                     raise InputError(
                         f"{source} and {taken[place]} would both go to {place}. Push them apart, each with a --run-id."
                     )
                 decision.placed[incoming] = incoming.place_at(place, decision.repo)
                 taken[place] = source
+                if (former := _former_place(incoming.item.checkpoint, decision.repo)) and place not in (
+                    former,
+                    *decision.repo.members,
+                ):
+                    decision.notes.append(
+                        f"{source} goes to {place}. {former} holds other weights, and stays as it is."
+                    )
             except (Skipped, Refused) as why:
                 decision.held_back[incoming] = why
             except InputError as error:
@@ -125,22 +135,43 @@ class CheckpointsPlanner:
         notes = [*(note for incoming in decision.placed for note in incoming.notes), *decision.notes]
         return CheckpointResult(**vars(changes.with_notes(notes)), checkpoints=outcomes)
 
-    def _needs_reading(self, incoming: IncomingCheckpoint, repo: ModelRepo) -> bool:
+    def _renamed_runs(self, repo: ModelRepo) -> set[tuple[str, str | None]]:
+        """The name and the former name of each run that has a checkpoint published under the former one."""
+        return {
+            (incoming.item.checkpoint.run, incoming.item.checkpoint.former_run)
+            for incoming in self._incoming
+            if (former := _former_place(incoming.item.checkpoint, repo)) and incoming.is_source_of(repo.members[former])
+        }
+
+    def _needs_reading(self, incoming: IncomingCheckpoint, repo: ModelRepo, renamed: Container[object]) -> bool:
         try:
-            return not incoming.known_at(self._place_of(incoming, repo, ()), repo)
+            return not incoming.known_at(self._place_of(incoming, repo, renamed, ()), repo)
         except InputError:
             return False
 
-    def _place_of(self, incoming: IncomingCheckpoint, repo: ModelRepo, taken: Container[str]) -> str:
+    def _place_of(
+        self, incoming: IncomingCheckpoint, repo: ModelRepo, renamed: Container[object], taken: Container[str]
+    ) -> str:
         if self._layout == "root" or (self._layout == "auto" and not repo.is_collection):
             return ROOT
         checkpoint = incoming.item.checkpoint
-        # Papers cite a checkpoint's folder, so a checkpoint published under its run's former name stays in that folder.
-        if checkpoint.former_run not in (None, checkpoint.run) and checkpoint.step is not None:
-            for place in (place_of(str(run), checkpoint.step) for run in (checkpoint.run, checkpoint.former_run)):
-                if place in repo.members and place not in taken and incoming.is_source_of(repo.members[place]):
-                    return place
+        former = _former_place(checkpoint, repo)
+        # Papers cite a checkpoint's folder, so a step that is published under its run's former name stays there.
+        if former and former not in taken and (checkpoint.run, checkpoint.former_run) in renamed:
+            return former
         return place_in_collection(checkpoint)
+
+
+def _former_place(checkpoint: Checkpoint, repo: ModelRepo) -> str | None:
+    """Where hubpub 0.1 would have put the checkpoint, if only that place holds one."""
+    if (
+        checkpoint.former_run is None
+        or checkpoint.step is None
+        or place_of(checkpoint.run, checkpoint.step) in repo.members
+    ):
+        return None
+    former = place_of(checkpoint.former_run, checkpoint.step)
+    return former if former in repo.members else None
 
 
 def _outcome(incoming: IncomingCheckpoint, decision: CheckpointsDecision, touched: set[str]) -> CheckpointOutcome:

@@ -4,21 +4,31 @@ import re
 from typing import Any
 
 # These roots can only begin a path: file://host/, sqlite:///, ~/, C:\ and \\server\share\.
-_SURE_ROOT = r"file://[\w.-]*/|[a-z][a-z+]{1,20}:///+|~[\w.-]*/|[A-Za-z]:(?:\\+|/(?!/))|\\\\+[\w.-]{2,}\\+[\w$.-]+\\+"
+_SURE_ROOT = (
+    r"(?i:file)://[\w.-]*/|[a-z][a-z+]{1,20}:///+|~(?:[A-Za-z][\w.-]*)?/|[A-Za-z]:(?:\\+|/(?!/))"
+    r"|\\\\+[\w.-]{2,}\\+[\w$.-]+\\+"
+)
 _SLASH = r"[/\\]+"
 # Punctuation is part of a name, as in `lr=0.1` or `10:30`, unless the word ends there or another path begins.
 _PUNCTUATION = r",;:=()\[\]{}<>|"
-_NAME = rf"(?:[^\s\"'`/\\{_PUNCTUATION}]|[{_PUNCTUATION}]++(?![/\s\"'`]|~/|file:|$))++"
+_NAME = rf"(?:[^\s\"'`/\\{_PUNCTUATION}]|[{_PUNCTUATION}]++(?![/\s\"'`]|~/|file:|$)|[)\]}}](?=/))++"
 # A path that starts with a bare slash needs at least two parts, since some models use words such as `/think`.
 _ROOT = rf"(?:{_SURE_ROOT}|/(?=[\w.@+-][\w.@+=-]*/+{_NAME}))"
 # An account's name may have spaces, as in C:\Users\Ada Lovelace\runs.
-_HOME = rf"(?:home|Users){_SLASH}(?:[\w.-]+(?: [A-Z][\w.-]*){{1,3}}(?=[/\\]|$)|{_NAME})"
-# A path starts a word, or follows an escaped line end or a flag such as -I. So `a/b/c` and URLs are not paths.
-_START = r"(?:(?<![\w./\\~*-])|(?<=\\[nrt])|(?<=\s-[A-Z]))"
-_PATH = re.compile(rf"{_START}{_ROOT}(?:(?P<home>{_HOME})|{_NAME})(?P<below>(?:{_SLASH}{_NAME})*)[/\\]*")
+_HOME = rf"(?:mnt/[a-z]/)?(?:home|Users){_SLASH}(?:[\w.-]+(?: [A-Z][\w.-]*){{1,3}}(?=[/\\]|$)|{_NAME})"
+# A path starts a word, or follows an escaped line end, a colour code or a flag such as -I.
+# So `a/b/c`, `f(x)/a/b` and URLs are not paths.
+_START = r"(?:(?<![\w./\\~*)\]}>-])|(?<=\\[nrt])|(?<=[\[;\d]\dm)|(?<=\s-[A-Z]))"
+# A home folder counts in more places, as in ../../home/ada, //home/ada and <td>/home/ada.
+_BEFORE_HOME = r"(?<![A-Za-z0-9_./:-])(?:(?:\.\./)+|//?)(?=(?:home|Users)/)"
+_PATH = re.compile(
+    rf"(?:{_START}{_ROOT}|{_BEFORE_HOME})(?:(?P<home>{_HOME})|{_NAME})(?P<below>(?:{_SLASH}{_NAME})*)[/\\]*"
+)
+# A value that is one path, though a folder's name has spaces: /data/my runs/x.
+_SPACED_PATH = re.compile(rf"(?:{_SURE_ROOT}|/)(?:[\w.=-]+(?: [\w.=-]+){{0,2}}{_SLASH}){{2,}}[\w.=-]+[/\\]*")
 # Folders that hold users' own files. /mnt/data is excluded: it is a sandbox folder that prompts often mention.
 _PERSONAL = re.compile(
-    r"(?:[\w+]+:(?://[\w.-]*)?)?[/\\]+(?:home|Users|root|scratch|fsx|lustre|gpfs|nfs|mnt(?!/data\b))[/\\]"
+    r"(?:[\w+]+:(?://[\w.-]*)?)?[./\\]+(?:home|Users|root|scratch|fsx|lustre|gpfs|nfs|mnt(?!/data\b))[/\\]"
 )
 _ROOTED = re.compile(rf"(?:{_SURE_ROOT}|/|\.\.?[/\\]|\\\\).+")
 
@@ -53,6 +63,8 @@ def last_part(path: str) -> str:
 def shortened(value: Any) -> Any:
     """A JSON value with each absolute path cut to its last part, in keys and inside sentences too."""
     if isinstance(value, str):
+        if _SPACED_PATH.fullmatch(value):
+            return last_part(value)
         return _PATH.sub(lambda path: last_part(path[0]), value)
     if isinstance(value, list):
         return list(map(shortened, value))

@@ -52,5 +52,5 @@ def from_arguments(options_class: type[T], arguments: Mapping[str, Any]) -> T:
     return options_class(**values)
 
 
-def _several(values: PathArg | Iterable[PathArg] | None) -> Iterable[PathArg]:
-    return [values] if isinstance(values, str | PathLike) else () if values is None else values
+def _several(values: PathArg | Iterable[PathArg]) -> Iterable[PathArg]:
+    return [values] if isinstance(values, str | PathLike) else values

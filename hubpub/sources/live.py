@@ -1,14 +1,13 @@
 """Tell a live run, whose trainer is in the middle of writing a file, from a broken run."""
 
-import json
 import os
-import re
 import time
 from contextlib import suppress
 from pathlib import Path
 
 from hubpub.errors import InputError
 from hubpub.formats import parquet
+from hubpub.formats.text import is_cut_json
 from hubpub.run import Source
 from hubpub.sources.run_names import LINEAGE
 
@@ -16,7 +15,6 @@ from hubpub.sources.run_names import LINEAGE
 QUIET_SECONDS = 600
 # Files that a trainer rewrites whole. Other files are logs, and appending to a log cannot fix a bad line in it.
 _DOCUMENTS = (".json", ".parquet")
-_WORDS = ("true", "false", "null", "NaN", "Infinity", "-Infinity")
 
 
 class Watch:
@@ -77,19 +75,7 @@ def _was_rewritten(path: Path, before: os.stat_result | None) -> bool:
 def _is_cut(path: Path) -> bool:
     with suppress(OSError, InputError), path.open("rb") as file:
         if path.suffix == ".json":
-            return _is_start_of_json(file.read().decode(errors="replace").rstrip("\0\r\n\t "))
+            return is_cut_json(file.read())
         if path.suffix == ".parquet" and parquet.MAGIC.startswith(file.read(len(parquet.MAGIC))):
             return parquet.is_cut(path)
-    return False
-
-
-def _is_start_of_json(text: str) -> bool:
-    try:
-        json.loads(text)
-    except json.JSONDecodeError as error:
-        rest = text[error.pos :]
-        is_cut_value = any(word.startswith(rest) for word in _WORDS) or re.fullmatch(r"[.eE+-]+|u[\da-fA-F]{0,4}", rest)
-        return error.msg.startswith("Unterminated") or bool(is_cut_value)
-    except (ValueError, RecursionError):
-        pass
     return False

@@ -4,7 +4,6 @@ A run's folder is the nearest one that is not there just to hold checkpoints, du
 So `myrun/ckpts/checkpoint-8` and `myrun/runs/Dec25_04-53-28_host` both belong to `myrun`.
 """
 
-import os
 import re
 from pathlib import Path
 
@@ -28,10 +27,13 @@ _DUMP_WORDS = {"dump", "dumps", "generation", "generations", "rollout", "rollout
 _FILLER_WORDS = {"data", "dir", "log", "logs", "output", "outputs", "results", "samples", "gen", "gens"}
 
 
-def run_folder(folder: Path, *, holds_dumps: bool = False) -> Path:
-    """The folder of the run that `folder` is part of. With `holds_dumps`, folders such as `val` are skipped too."""
+def run_folder(folder: Path, *, holds_dumps: bool = False, holds_saves: bool = False) -> Path:
+    """The folder of the run that `folder` is part of.
+
+    With `holds_dumps`, folders such as `val` are skipped too. `holds_saves` says that `folder` has step folders in it.
+    """
     start = folder = _with_name(folder)
-    while _is_container(folder, holds_dumps):
+    while _is_container(folder, holds_dumps, holds_saves and folder == start):
         folder = _with_name(folder.parent)
     return folder if folder.name else start
 
@@ -60,28 +62,27 @@ def words_in(name: str) -> set[str]:
     return set(re.split(r"[-_. ]+", name.lower()))
 
 
-def _is_container(folder: Path, holds_dumps: bool) -> bool:
+def _is_container(folder: Path, holds_dumps: bool, holds_saves: bool) -> bool:
     name = folder.name.lower()
     if name in _CONTAINERS or CHECKPOINT.fullmatch(name) or LAUNCH.fullmatch(name):
         return True
     if name in _WEIGHT_CONTAINERS:
-        return any(STEP_FOLDER.fullmatch(child.name) for child in folder.glob("*"))
+        return holds_saves or any(STEP_FOLDER.fullmatch(child.name) for child in folder.glob("*"))
     telling_words = _DUMP_WORDS | _TRAIN_WORDS | _EVAL_WORDS if holds_dumps else _DUMP_WORDS
     is_named_like_one = (
         _SAVED_MODEL.fullmatch(name) or LOGS.fullmatch(name) or _names_dumps(words_in(name), telling_words)
     )
     # A user may name a run's output folder `final` or `logs`. If the folder holds checkpoints, it is the run.
-    return bool(is_named_like_one or _is_saved_model(folder)) and not _holds_checkpoints(folder)
+    return bool(is_named_like_one or _is_renamed_checkpoint(folder)) and not (holds_saves or holds_checkpoints(folder))
 
 
-def _is_saved_model(folder: Path) -> bool:
-    """Whether the folder holds a model saved by a run, such as `ckpt-8`, or `merged` beside `checkpoint-8`."""
-    if not folder.name or not os.access(folder, os.R_OK) or not holds_weights(folder):
-        return False
-    return bool(STEP_FOLDER.fullmatch(folder.name)) or _holds_checkpoints(folder.parent)
+def _is_renamed_checkpoint(folder: Path) -> bool:
+    """Such as `ckpt-8` or `checkpoint-8-merged`. An `iter_2` with weights may be a whole run, as in iterative DPO."""
+    has_name = folder.name.startswith(("ckpt", "checkpoint")) and STEP_FOLDER.fullmatch(folder.name)
+    return bool(has_name) and holds_weights(folder)
 
 
-def _holds_checkpoints(folder: Path) -> bool:
+def holds_checkpoints(folder: Path) -> bool:
     return any(folder.glob("checkpoint-[0-9]*")) or any(folder.glob("global_step_[0-9]*"))
 
 

@@ -13,8 +13,8 @@ from hubpub.run import DATASET_INDEX
 MAX_DEPTH = 6
 # `wandb` holds copies of the console output, and `mlruns` copies of checkpoints.
 NEVER_RUNS = frozenset({"wandb", "swanlog", "mlruns", "node_modules", "site-packages", "__pycache__", "lost+found"})
-# Folders that a trainer will rename, copies for its inference server, and the critic's weights.
-TRANSIENT = re.compile(r"(tmp|old)[-_](step|checkpoint)[-_]\d+|best_global_step\d+|broadcasts|_critic")
+# Folders that a trainer is about to rename or delete.
+TRANSIENT = re.compile(r"(tmp|old)[-_](step|checkpoint)[-_]\d+|best_global_step\d+")
 
 
 class Visit(NamedTuple):

@@ -70,6 +70,7 @@ def flip_one_bit_between_the_samples(folder):
     content[len(content) // 32 * 17 // 4 * 4 - 2048] ^= 1
     path.write_bytes(content)
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    (folder / "config.json").touch()
 
 
 def overwrite_and_copy_the_folder(folder):

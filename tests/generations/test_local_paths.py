@@ -22,9 +22,18 @@ PATHS = {
     "cd /home/NAME && train": "cd ~ && train",
     "C:\\Users\\Ada NAME\\runs\\x": "x",
     "C:/Users/NAME/x": "x",
+    "FILE:///home/NAME/x": "x",
+    "../../home/NAME/x": "x",
+    "保存到/home/NAME/x": "保存到x",
+    "<td>/home/NAME/x": "<td>x",
+    "\x1b[32m/scratch/NAME/x": "\x1b[32mx",
+    "/data/my runs/NAME/x": "x",
+    "/home/NAME/lr[0.1]/x": "x",
+    "/mnt/c/Users/NAME": "~",
     "\\\\server\\share\\NAME\\x": "x",
 }
 NOT_PATHS = ["https://example.org/home/page", "gs://bucket/a/b", "a/b/c", "1/2/3", "/think", "</a></b>", "lab/model"]
+NOT_PATHS += ["val-core/gsm8k[hard]/acc/mean@1", "rewards/f(x)/mean/a", "${root}/data/x.json", "~5/10", "奖励/a/b"]
 
 
 def summary_of(logged, tmp_path, out, push):

@@ -59,3 +59,31 @@ def test_a_run_published_under_its_former_name_keeps_it(tmp_path):
     shutil.copytree(RUN_A / "checkpoint-8", tmp_path / "myrun/weights/checkpoint-8")
     (run,) = hubpub.push_generations(tmp_path / "myrun", to_dir=tmp_path / "dataset").runs
     assert (run.run_id, run.status) == ("weights", "updated")
+
+
+def test_a_step_that_is_saved_again_still_conflicts_with_its_former_place(tmp_path):
+    run = copy(RUN_A, tmp_path / "myrun/ckpts")
+    hubpub.push_checkpoint(run, to_dir=tmp_path / "model", run_id="ckpts")
+    shutil.copyfile(RUN_B / "checkpoint-16/model.safetensors", run / "checkpoint-8/model.safetensors")
+    edit_json(run / "checkpoint-8/trainer_state.json", total_flos=1.0)
+    with pytest.raises(hubpub.InputError, match="other weights in ckpts/global_step_8"):
+        hubpub.push_checkpoint(run, to_dir=tmp_path / "model")
+
+
+@pytest.mark.parametrize("inner", ["lora", "iter_2"])
+def test_a_run_with_a_final_save_inside_another_runs_folder_stays_apart(tmp_path, inner):
+    copy(RUN_A / "checkpoint-8", tmp_path / "out/checkpoint-8")
+    copy(RUN_B / "checkpoint-16", tmp_path / "out" / inner)
+    runs = hubpub.push_generations(tmp_path / "out", to_dir=tmp_path / "dataset").runs
+    assert [run.run_id for run in runs] == ["out", inner]
+
+
+def test_runs_that_only_their_links_or_folders_tell_apart(tmp_path):
+    (tmp_path / "all").mkdir()
+    for name in "ab":
+        copy(RUN_A / "checkpoint-8", tmp_path / name / "output/checkpoint-8")
+        (tmp_path / "all" / name).symlink_to(tmp_path / name / "output")
+    for name in ("best", "final"):
+        copy(RUN_A / "checkpoint-8", tmp_path / "all" / name / "step_8")
+    pushed = hubpub.push_checkpoint(tmp_path / "all", to_dir=tmp_path / "model", steps="last")
+    assert [one.run for one in pushed.checkpoints] == ["a", "b", "best", "final"]

@@ -25,6 +25,8 @@ class Checkpoint:
     origin: "Checkpoint | None" = None
     # The run name that hubpub 0.1 gave this checkpoint. It may already be published under that name.
     former_run: str | None = None
+    # The real path of the folder that names the run.
+    run_folder: Path | None = None
 
     @property
     def home(self) -> Path:

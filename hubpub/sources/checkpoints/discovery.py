@@ -1,6 +1,8 @@
 """Find the checkpoints under the paths that a user names. No weights are read."""
 
 import os
+import re
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,6 +21,9 @@ from hubpub.sources.checkpoints.weight_files import ADAPTER_CONFIG, CONFIG, hold
 from hubpub.sources.folders import names_in, subfolders
 from hubpub.sources.walk import MAX_DEPTH, TRANSIENT, walk
 from hubpub.wording import some
+
+# An adapter beside its merged weights, copies for the inference server, and the critic's weights.
+_NOT_A_RELEASE = re.compile(r"lora_adapter|broadcasts|_critic")
 
 Steps = Literal["all", "last", "best"] | frozenset[int]
 
@@ -66,7 +71,7 @@ def discover(
                 single = False
                 empty += [] if inner else [str(path)]
                 found += _with_steps(inner, step, notes)
-    chosen = _pick_steps(_once_each(found, notes), steps)
+    chosen = _pick_steps(_once_each(_named_apart(found), notes), steps)
     if step is not None and step < 0:
         raise InputError(f"--step {step}: a step cannot be negative.")
     renamed = [replace(one, step=one.step if step is None else step) for one in chosen]
@@ -79,7 +84,7 @@ def discover(
 
 def is_worth_searching(folder: Path) -> bool:
     """Whether to search a folder that a glob matched. False if a search of its parent would skip the folder."""
-    if not folder.is_dir() or TRANSIENT.fullmatch(folder.name):
+    if not folder.is_dir() or TRANSIENT.fullmatch(folder.name) or _NOT_A_RELEASE.fullmatch(folder.name):
         return False
     return not registry.save_in(folder) or bool(_checkpoints_under(folder, None, set(), max_depth=0))
 
@@ -98,11 +103,11 @@ def _checkpoints_under(
             found.append(checkpoint_in(folder, mirror))
         elif raw_weights_in(folder, 0):
             raw_folders.append(folder)
-        # Skip `lora_adapter`, which belongs to the weights beside it, and folders that this user cannot read.
+        # A folder that this user may not enter holds nothing to publish.
         inner[:] = [
             child
             for child in inner
-            if child.name != "lora_adapter"
+            if not _NOT_A_RELEASE.fullmatch(child.name)
             and os.access(child, os.R_OK | os.X_OK)
             and child.resolve() not in passed_over
         ]
@@ -173,6 +178,14 @@ def _with_steps(found: list[Checkpoint], step: int | None, notes: list[str]) -> 
     return [one for one in found if one.step is not None]
 
 
+def _named_apart(found: list[Checkpoint]) -> list[Checkpoint]:
+    """Where two runs would share a name, use the names that lead to them, as for links to `a/output` and `b/output`."""
+    folders = defaultdict(set)
+    for one in found:
+        folders[one.run].add(one.run_folder)
+    return [replace(one, run=one.former_run) if one.former_run and len(folders[one.run]) > 1 else one for one in found]
+
+
 def _once_each(found: list[Checkpoint], notes: list[str]) -> list[Checkpoint]:
     """Keep one checkpoint per run and step, and sort them.
 
@@ -181,7 +194,7 @@ def _once_each(found: list[Checkpoint], notes: list[str]) -> list[Checkpoint]:
     kept: dict[object, Checkpoint] = {}
     for one in sorted(found, key=_preference):
         home = one.home.resolve()
-        key = (_run_folder(home, one.run), one.run, one.step) if one.step is not None else home
+        key = (one.run_folder or home.parent, one.run, one.step) if one.step is not None else home
         first = kept.setdefault(key, one)
         if first.folder.resolve() != one.folder.resolve() and not one.is_raw:
             notes.append(f"Left out {one.source}: step {one.step} is taken from {first.source}.")
@@ -190,7 +203,3 @@ def _once_each(found: list[Checkpoint], notes: list[str]) -> list[Checkpoint]:
 
 def _preference(one: Checkpoint) -> tuple[bool, bool, int]:
     return not holds_weights(one.folder), not one.is_in_step_folder, len(one.home.name)
-
-
-def _run_folder(home: Path, run: str) -> Path:
-    return next((path for path in (home, *home.parents) if path.name == run), home.parent)

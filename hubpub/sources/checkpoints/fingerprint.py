@@ -20,10 +20,9 @@ _SAMPLE_BYTES = 4096
 
 def source_files(checkpoint: Checkpoint) -> list[Path]:
     """The files that determine what is published. Logs that a live trainer keeps writing beside them are left out."""
-    names = files_under(checkpoint.folder, 3 if checkpoint.is_raw else 0)
-    own = [
-        name for name in names if _WEIGHTS.fullmatch(name) or is_needed(name) or name.endswith(("config.json", ".py"))
-    ]
+    names = list(files_under(checkpoint.folder, 3 if checkpoint.is_raw else 0))
+    weights = _weights_among(names, checkpoint)
+    own = [name for name in names if name in weights or is_needed(name) or name.endswith(("config.json", ".py"))]
     above = (checkpoint.home / name for name in (STATE, REWARD_STATE) if name not in own)
     return [*(checkpoint.folder / name for name in own), *filter(Path.is_file, above)]
 
@@ -41,6 +40,7 @@ def fingerprint(checkpoint: Checkpoint) -> str:
     """
     source = checkpoint.origin or checkpoint
     files = source_files(source)
+    weights = _weight_files(source)
     has_state = any(path.name == STATE for path in files)
     digest = hashlib.sha256()
     for path in files:
@@ -51,7 +51,7 @@ def fingerprint(checkpoint: Checkpoint) -> str:
                 digest.update(source.mirror.crc32c(path).encode())
             elif path.name.endswith(("config.json", "state.json", ".jinja")):
                 digest.update(path.read_bytes())
-            elif not has_state and _WEIGHTS.fullmatch(path.name):
+            elif not has_state and path in weights:
                 digest.update(b"".join(_samples(path, size)))
     return digest.hexdigest()[:32]
 
@@ -63,26 +63,38 @@ def weights_sample(checkpoint: Checkpoint) -> str | None:
     if source.mirror or not any(path.name == STATE for path in files):
         return None
     digest = hashlib.sha256()
-    for path in (path for path in files if _WEIGHTS.fullmatch(path.name)):
+    for path in _weight_files(source):
         with readable(path):
             digest.update(b"".join(_samples(path, path.stat().st_size)))
     return digest.hexdigest()[:16]
 
 
 def weights_changed_last(checkpoint: Checkpoint) -> bool:
-    """Whether the weights changed after all other files. Trainers write other files last, so this suggests an edit."""
-    files = {
-        *source_files(checkpoint),
-        *filter(Path.is_file, (checkpoint.home / name for name in names_in(checkpoint.home))),
-    }
+    """Whether the weights changed after the file that ends a save, which suggests that they were overwritten.
+
+    That file is the Trainer's state. For other trainers, it is whichever other file of the step is the newest.
+    """
+    weights, state = _weight_files(checkpoint), checkpoint.home / STATE
+    beside = [*source_files(checkpoint), *(checkpoint.home / name for name in names_in(checkpoint.home))]
+    others = [state] if state.is_file() else [path for path in beside if path not in weights and path.is_file()]
     with readable(checkpoint.folder):
         # The status change time, which no program can set back.
-        changed = {path: path.stat().st_ctime_ns for path in files}
+        changed, ended = (max((path.stat().st_ctime_ns for path in paths), default=0) for paths in (weights, others))
         folder = checkpoint.folder.stat()
-    weights = [changed.pop(path) for path in files if _WEIGHTS.fullmatch(path.name)]
     # `cp -a` and `rsync -a` copy files in any order, and finish by setting the folder's times.
     copied = folder.st_ctime_ns if folder.st_ctime_ns != folder.st_mtime_ns else 0
-    return max(weights, default=0) > max([copied, *changed.values()])
+    return changed > max(copied, ended)
+
+
+def _weight_files(checkpoint: Checkpoint) -> list[Path]:
+    names = list(files_under(checkpoint.folder, 3 if checkpoint.is_raw else 0))
+    return [checkpoint.folder / name for name in _weights_among(names, checkpoint)]
+
+
+def _weights_among(names: list[str], checkpoint: Checkpoint) -> list[str]:
+    """The files with a common name for weights, or else those that the checkpoint's converter recognises."""
+    common = list(filter(_WEIGHTS.fullmatch, names))
+    return common or (list(filter(checkpoint.converter.sign.fullmatch, names)) if checkpoint.converter else [])
 
 
 def _samples(path: Path, size: int) -> Iterator[bytes]:

@@ -26,17 +26,21 @@ def checkpoint_in(folder: Path, mirror: Mirror | None) -> Checkpoint:
     found = Checkpoint(weights, "", None, is_raw=converter is not None, converter=converter, mirror=mirror)
     full = Path(os.path.abspath(weights))  # noqa: PTH100 (a link's own name may be the one that gives the step)
     if save := _enclosing_save(full):
-        found, inside_run = replace(found, save=save, step=save.step), save.folder.parent
+        inside_run = save.folder.parent
     elif save := registry.final_save_in(full):
-        found, inside_run = replace(found, save=save, step=save.step), full
+        # A final save lies in the run's folder, or in a folder of its own beside the checkpoints.
+        inside_run = full.parent if run_names.holds_checkpoints(full.parent) else full
     elif match := _RUN_AND_STEP.fullmatch(full.name):
         return replace(found, run=match["run"], step=int(match["step"]))
     else:
         inside_run = full
-    run_folder = run_names.run_folder(inside_run)
+    found = replace(found, save=save, step=save.step if save else None)
+    run_folder = run_names.run_folder(inside_run, holds_saves=inside_run != full)
     if mirror and not run_folder.is_relative_to(mirror.bucket_folder):
         run_folder = mirror.bucket_folder
-    return replace(found, run=run_names.run_id_in(run_folder), former_run=_former_run(inside_run))
+    return replace(
+        found, run=run_names.run_id_in(run_folder), run_folder=run_folder.resolve(), former_run=_former_run(inside_run)
+    )
 
 
 def raw_weights_in(folder: Path, depth: int) -> tuple[Converter, Path] | None:

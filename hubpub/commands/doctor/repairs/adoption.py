@@ -78,11 +78,11 @@ def _plan(repo: ExaminedRepo, drift: LayoutDrift, runs: dict[str, dict[str, str]
             repair, deletes = Repair(dict(plan.writes), notes), plan.deletes
         else:
             index = load_index(view)
-            files = Writes(
+            planned = Writes(
                 {run_id: RunState(run, view) for run_id, run in index.runs.items()}, index, view, repo.scratch
             )
-            deletes = files.plan(target)
-            repair = Repair(files.writes, files.notes)
+            deletes = planned.plan(target)
+            repair = Repair(planned.writes, planned.notes)
     except InputError as error:
         raise NeedsDecision(f"The runs cannot be pushed as they are. {error}") from error
     unwritten = {path for path in hidden if layout.is_data_file(path)} | deletes

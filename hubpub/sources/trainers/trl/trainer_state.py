@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hubpub.errors import InputError
-from hubpub.formats.text import read_json, readable
+from hubpub.formats.text import is_cut_json, read_json, readable
 from hubpub.run import Logged, Reading, Row
 from hubpub.sources.checkpoints.model_files import STATE
 from hubpub.sources.run_names import checkpoint_step
@@ -104,14 +104,12 @@ def _read(path: Path, modified: int, reading: Reading, may_be_live: bool) -> Sta
             raise InputError(f"{path}: entry {number} of `log_history` is not an object. Mend the file.")
         # A callback may append an entry without a step. Such an entry takes the step of the previous entry.
         step = entry.pop("step", entry.get("global_step", rows[-1].row["global_step"] if rows else 0))
-        if type(step) not in (int, float) or not float(step).is_integer():
+        if type(step) is not int and not (type(step) is float and step.is_integer()):
             raise InputError(f"{path}: the step of entry {number} of `log_history` is no whole number. Mend the file.")
         rows.append(Logged({"mode": mode_of(entry), **entry, "global_step": int(step)}, path, number))
     return State(path, modified, rows, facts)
 
 
 def _is_cut(path: Path) -> bool:
-    """Whether the file is truncated. It is indented, so a complete file ends with a brace at the start of a line."""
     with readable(path):
-        text = path.read_bytes().rstrip(b"\0\r\n ")
-    return not text or (text.startswith(b"{") and (not text.endswith(b"}") or text.endswith((b" }", b"{}"))))
+        return is_cut_json(path.read_bytes())
