@@ -114,6 +114,9 @@ class Target(ABC):
     def check_writable(self) -> None:
         """Fail now, before any long work, if a commit could not be made. Creates nothing."""
 
+    def check_card(self, card: bytes) -> None:  # noqa: B027 (a folder takes any card)
+        """Raise `InputError` if the target would refuse this README.md. Creates nothing."""
+
     @abstractmethod
     def snapshot(self, *, writing: bool = False) -> AbstractContextManager[Snapshot]:
         """A snapshot of the current state, which stays readable and unchanged inside the `with` block.

@@ -8,6 +8,7 @@ from hubpub.errors import InputError, TargetError
 from hubpub.results import Changes
 from hubpub.targets.backoff import Backoff
 from hubpub.targets.base import Commit, Conflict, OutcomeUnknown, Snapshot, Target, check_path
+from hubpub.targets.blob_reading import chunks_of
 from hubpub.targets.plan import Plan
 
 T = TypeVar("T")
@@ -25,6 +26,10 @@ def publish(target: Target, planner: Callable[[Snapshot], Plan[T]], *, dry_run: 
                 return _report(target, *unconfirmed, landed, dry_run)
             plan = _without_no_ops(planner(snapshot), snapshot)
             _check_paths(plan, snapshot)
+            if card := plan.writes.get("README.md"):
+                target.check_card(
+                    card.content if isinstance(card.content, bytes) else b"".join(chunks_of(card.content))
+                )
             if dry_run or not (plan.writes or plan.deletes):
                 return _report(target, plan, snapshot, target.leave_unchanged(snapshot, dry_run=dry_run), dry_run)
             if snapshot.files != last_seen:

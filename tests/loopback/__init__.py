@@ -29,6 +29,14 @@ Faults, each for the next `times` requests of a route (None for ever; "*" is any
     hub.fail("commit", lambda: repo.commit({"theirs": b"1"}))     # runs first; the request then goes on
     hub.faults.clear()
 
+What the real Hub also does:
+
+    hub.licences.add("new-1.0")         # the ids that a card may have
+    hub.start_cdn()                     # large files are then redirected to another origin, the route "cdn"
+    hub.moved["lab/old"] = "lab/runs"   # a renamed repo redirects
+    repo.gated = True; repo.accepted.add(READ_TOKEN)
+    token = hub.issue_token(); hub.expire_tokens()      # HF_OIDC_RESOURCE and HF_OIDC_ID_TOKEN get such tokens too
+
 HF_TOKEN may be set to READ_TOKEN, or to anything else for a bad token. The fixture shortens hubpub's retries.
 
 For scripts, `python -m tests.loopback [FOLDER]` prints its URL and serves until it is stopped, and

@@ -41,16 +41,20 @@ def route(methods, pattern):
 
 
 def open_repo(hub, request, kind, repo_id):
-    if request.token not in (None, READ_TOKEN, WRITE_TOKEN):
-        raise Refusal(401, "Invalid credentials in Authorization header")
     repo = hub.repos.get(("dataset" if kind == "datasets" else "model", repo_id))
     if not repo or (repo.private and not request.token):
         raise Refusal(404 if request.token else 401, "Repository not found", "RepoNotFound")
     return repo
 
 
+def _need_acceptance(repo, request):
+    if repo.gated and request.token not in repo.accepted:
+        why = "you are not in the authorized list" if request.token else "you must be authenticated to access it"
+        raise Refusal(403 if request.token else 401, f"Access to {repo.id} is restricted and {why}.", "GatedRepo")
+
+
 def _need_write(request):
-    if request.token not in (READ_TOKEN, WRITE_TOKEN):
+    if not request.token:
         raise Refusal(401, "Invalid credentials in Authorization header")
     if request.token == READ_TOKEN and "create_pr" not in request.query:
         raise Refusal(403, "You don't have the rights to write here")
@@ -59,6 +63,12 @@ def _need_write(request):
 @route("GET", "/api/whoami-v2")
 def whoami(hub, request):
     return {"name": "lab", "auth": {"accessToken": {"role": "read" if request.token == READ_TOKEN else "write"}}}
+
+
+@route("POST", "/oauth/token")
+def exchange(hub, request):
+    """A Trusted Publisher's token. It claims no lifetime, so that the client never answers from its cache."""
+    return {"access_token": hub.issue_token(), "token_type": "bearer", "expires_in": 0}
 
 
 def _entry(path, file):
@@ -104,6 +114,8 @@ def info(hub, request, repo, revision=None):
 def auth(hub, request, repo, write=None):
     if write:
         _need_write(request)
+    else:
+        _need_acceptance(repo, request)
     return {}
 
 
@@ -128,20 +140,33 @@ def tree(hub, request, repo, revision, path=""):
 
 @route("POST", f"{_API}/paths-info{_REVISION}")
 def paths_info(hub, request, repo, revision):
+    _need_acceptance(repo, request)
     paths, entries = parse_qs(request.read().decode()).get("paths", []), _entries(repo.at(revision))
     if len(paths) > 1000:
         raise Refusal(413, "At most 1000 paths")
     return [entries[path] for path in paths if path in entries]
 
 
+def _metadata_errors(hub, metadata):
+    licences, name, link = (metadata.get(key) for key in ("license", "license_name", "license_link"))
+    if licences is not None and not set(licences if isinstance(licences, list) else [licences]) <= hub.licences:
+        yield f'"license" must be one of [{", ".join(sorted(hub.licences))}]'
+    if name is not None and not re.fullmatch(r"[a-z0-9-.]+", name):
+        yield f'"license_name" with value "{name}" fails to match the required pattern: /^[a-z0-9-.]+$/'
+    if link is not None and not (link in ("LICENSE", "LICENSE.md") or link.startswith(("https://", hub.url))):
+        yield '"license_link" must be a valid uri'
+
+
 @route("POST", "/api/validate-yaml")
 def validate(hub, request):
+    block = re.match(r"---\r?\n(.*?)\r?\n---", request.json()["content"], re.DOTALL)
     try:
-        if block := re.match(r"---\r?\n(.*?)\r?\n---", request.json()["content"], re.DOTALL):
-            yaml.load(block[1], getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        metadata = block and yaml.load(block[1], getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        errors = list(_metadata_errors(hub, metadata)) if isinstance(metadata, dict) else []
     except yaml.YAMLError as error:
-        return Reply({"errors": [{"message": str(error)}], "warnings": []}, 400)
-    return {"errors": [], "warnings": [{"message": "empty or missing yaml metadata in repo card"}] * (not block)}
+        errors = [str(error)]
+    warnings = [{"message": "empty or missing yaml metadata in repo card"}] * (not block)
+    return Reply({"errors": [{"message": error} for error in errors], "warnings": warnings}, 400 if errors else 200)
 
 
 @route("POST", f"{_API}/preupload{_REVISION}")
@@ -215,7 +240,7 @@ def verify(hub, request, repo_type, repo_id, oid):
 @route("GET", f"{_API}/xet-write-token{_REVISION}")
 def xet_token(hub, request, repo, revision):
     _need_write(request)
-    url, expiry = hub.xet.new_url(), int(time.time()) + 3600
+    url, expiry = hub.xet.new_url(), int(time.time()) + hub.xet_token_seconds
     headers = {"X-Xet-Cas-Url": url, "X-Xet-Access-Token": "local", "X-Xet-Token-Expiration": str(expiry)}
     return Reply({"casUrl": url, "accessToken": "local", "exp": expiry}, headers=headers)
 
@@ -288,18 +313,33 @@ def refs(hub, request, repo):
 
 @route("GET HEAD", f"{_WEB}/resolve{_REVISION}/(?P<path>.+)")
 def resolve(hub, request, repo, revision, path):
+    _need_acceptance(repo, request)
     head = repo.at(revision)
     if not (file := head.files.get(path)):
         refusal = Refusal(404, "Entry not found", "EntryNotFound")
         refusal.headers["X-Repo-Commit"] = head.id
         raise refusal
     headers = {"X-Repo-Commit": head.id, "ETag": f'"{file.oid}"', "Accept-Ranges": "bytes"}
-    span = range(file.size)
-    if not (asked := re.fullmatch(r"bytes=(\d*)-(\d*)", request.headers.get("Range", ""))):
-        return Reply(hub.blobs.path(file.sha256), 200, headers, span)
-    first, last = asked.groups()
-    span = span[int(first) : int(last) + 1 if last else None] if first else span[-int(last) :]
-    if not span:
-        raise Refusal(416, "Range not satisfiable")
-    headers["Content-Range"] = f"bytes {span[0]}-{span[-1]}/{file.size}"
-    return Reply(hub.blobs.path(file.sha256), 206, headers, span)
+    if hub.cdn_url and file.pointer_size:
+        linked = {"X-Linked-Etag": headers["ETag"], "X-Linked-Size": file.size, "X-Repo-Commit": head.id}
+        return Reply({}, 302, linked | {"Location": f"{hub.cdn_url}/cdn/{file.sha256}?Signature=signed"})
+    return _content(hub, request, file.sha256, headers)
+
+
+@route("GET HEAD", "/cdn/(?P<sha256>[0-9a-f]{64})")
+def cdn(hub, request, sha256):
+    return _content(hub, request, sha256, {"ETag": f'"{sha256}"', "Accept-Ranges": "bytes"})
+
+
+def _content(hub, request, sha256, headers):
+    path = hub.blobs.path(sha256)
+    span = whole = range(path.stat().st_size)
+    if asked := re.fullmatch(r"bytes=(\d*)-(\d*)", request.headers.get("Range", "")):
+        first, last = asked.groups()
+        span = span[int(first) : int(last) + 1 if last else None] if first else span[-int(last) :]
+        if not span:
+            raise Refusal(416, "Range not satisfiable")
+        headers["Content-Range"] = f"bytes {span[0]}-{span[-1]}/{len(whole)}"
+    if request.method == "GET" and len(span) > hub.response_bytes:
+        raise Refusal(400, "The file is too large for one response")
+    return Reply(path, 206 if asked else 200, headers, span)

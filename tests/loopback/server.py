@@ -1,6 +1,7 @@
 """The HTTP side: dispatch, the request log and injected faults."""
 
 import json
+import secrets
 import socket
 import sys
 import threading
@@ -9,12 +10,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from tests.loopback.routes import ROUTES, WRITE_TOKEN, Reply, open_repo
+from tests.loopback.routes import READ_TOKEN, ROUTES, WRITE_TOKEN, Reply, open_repo
 from tests.loopback.store import GITATTRIBUTES, Blobs, Refusal, Repo
 from tests.loopback.xet import XetStores
 
 DROP, STALL, LOSE_REPLY, CUT_REPLY = "drop", "stall", "lose reply", "cut reply"
 CHUNK_BYTES = 2**20
+LICENCES = ("apache-2.0", "mit", "cc-by-4.0", "cc-by-nc-4.0", "llama3.1", "gemma", "unknown", "other")
 
 
 def environment(url, xet=False):
@@ -45,7 +47,7 @@ class Request:
         self.method, self.path, self.query, self.headers = method, url.path, dict(parse_qsl(url.query)), headers
         self.token = headers.get("Authorization", "").removeprefix("Bearer ") or None
         self.route, self.parts, self.status, self.received, self.sent = None, {}, None, 0, 0
-        self._stream = stream
+        self.target, self._stream = target, stream
         for name, (methods, pattern, _) in ROUTES.items():
             if method in methods and (match := pattern.fullmatch(url.path)):
                 self.route = name
@@ -73,6 +75,9 @@ class Hub:
     # Entries on a page of a tree, and the size above which an LFS upload goes in parts.
     page_size = 1000
     part_bytes = 64 * 2**20
+    # The most that one response holds of a file.
+    response_bytes = 50 * 10**9
+    xet_token_seconds = 3600
 
     def __init__(self, folder):
         self.blobs, self.xet = Blobs(folder / "blobs"), XetStores(folder / "xet")
@@ -80,18 +85,44 @@ class Hub:
         # What a new repo's first commit holds; None for no such commit.
         self.initial_files = {".gitattributes": GITATTRIBUTES}
         self.lock, self.stopped = threading.RLock(), threading.Event()
-        self._server = _Server(("127.0.0.1", 0), _Handler)
-        self._server.hub = self
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        self.tokens, self.licences = {READ_TOKEN, WRITE_TOKEN}, set(LICENCES)
+        # Old repo id -> new repo id.
+        self.moved = {}
+        self._servers, self.cdn_url = [], None
+        self.url = self._listen()
 
     def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
+        self._serve()
         return self
 
     def __exit__(self, *_):
         self.stopped.set()
-        self._server.shutdown()
-        self._server.server_close()
+        for server in self._servers:
+            server.shutdown()
+            server.server_close()
+
+    def _listen(self):
+        server = _Server(("127.0.0.1", 0), _Handler)
+        server.hub = self
+        self._servers.append(server)
+        return f"http://127.0.0.1:{server.server_port}"
+
+    def _serve(self):
+        threading.Thread(target=self._servers[-1].serve_forever, args=[0.02], daemon=True).start()
+
+    def start_cdn(self):
+        """Redirect downloads of large files to another origin."""
+        self.cdn_url = self._listen()
+        self._serve()
+
+    def issue_token(self):
+        """A token that may write, and is as long as a Trusted Publisher's."""
+        self.tokens.add(token := f"hf_jwt_{secrets.token_hex(200)}")
+        return token
+
+    def expire_tokens(self):
+        """Expire all that `issue_token` gave."""
+        self.tokens = {READ_TOKEN, WRITE_TOKEN}
 
     def create(self, repo_id, repo_type="dataset", contents=None, private=False):
         repo = Repo(repo_id, repo_type, self.blobs, private)
@@ -144,7 +175,11 @@ class Hub:
                 raise refusal
             if not request.route:
                 raise Refusal(404, "No such route")
+            if request.token and request.token not in self.tokens:
+                raise Refusal(401, "Invalid credentials in Authorization header")
             parts = dict(request.parts)
+            if new_id := self.moved.get(parts.get("repo")):
+                return Reply({}, 307, {"Location": request.target.replace(parts["repo"], new_id, 1)})
             if "repo" in parts:
                 parts["repo"] = open_repo(self, request, parts.pop("kind", "models"), parts["repo"])
             reply = ROUTES[request.route][2](self, request, **parts)

@@ -89,6 +89,8 @@ class Repo:
         self.held = set()
         self.lock = threading.RLock()
         self.initial = None
+        # If gated, only the tokens in `accepted` may read the files. Anyone may list them.
+        self.gated, self.accepted = False, set()
         self._blobs = blobs
         self._commits = {}
 

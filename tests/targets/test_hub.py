@@ -195,7 +195,7 @@ def test_a_source_from_before_the_command_is_not_hashed_again(any_hub, scratch, 
 
 
 def test_the_commit_itself_stays_small(any_hub, scratch, monkeypatch):
-    monkeypatch.setattr("hubpub.targets.hub.client_internals.MAX_INLINE_BYTES", 150_000)
+    monkeypatch.setattr("hubpub.targets.hub.upload.MAX_INLINE_BYTES", 150_000)
     files = {f"{seed}/tokenizer.json": noise(100_000, seed) for seed in range(4)}
     push(hub_target(scratch), files)
     assert on_hub(any_hub) == files and any_hub.seen("commit")[0].received < 200_000

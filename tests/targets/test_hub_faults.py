@@ -78,6 +78,24 @@ def test_the_hub_is_given_the_time_that_it_asks_for(hub, scratch, pauses, route,
     assert pauses == [pytest.approx(200, abs=20)] and on_hub(hub) == FILES
 
 
+HOURLY = "You have exceeded the rate limit for repository commits (128 per hour). You can retry this action in 1 hour."
+
+
+@pytest.mark.parametrize("headers", [{}, {"RateLimit": '"api";r=900;t=200'}, {"Retry-After": "3600"}])
+def test_the_hourly_commit_limit_stops_the_push_with_the_hubs_words(hub, scratch, pauses, headers):
+    hub.fail("commit", 429, message=HOURLY, headers=headers, times=None)
+    with pytest.raises(TargetError, match=r"128 per hour.*retry this action in 1 hour"):
+        push(hub_target(scratch), FILES)
+    assert len(hub.seen("commit")) == 1 and hub.requests[-1].route == "commit" and not pauses
+
+
+def test_any_other_lasting_429_keeps_the_hubs_words(hub, scratch, pauses):
+    hub.fail("info", 429, message="Slow down, please", times=None)
+    with pytest.raises(TargetError, match="Slow down, please"):
+        push(hub_target(scratch), FILES)
+    assert pauses
+
+
 def test_a_very_long_wait_is_left_to_the_user(hub, scratch, pauses):
     hub.fail("commit", 429, headers={"Retry-After": "3600"})
     with pytest.raises(TargetError, match="again in 3600 s"):

@@ -1,41 +1,92 @@
-"""Turn a plan's writes into commit operations. Every use of `huggingface_hub`'s private names is in this file."""
+"""Every undocumented name of `huggingface_hub` and `hf_xet` that hubpub uses, each with a way to do without it."""
 
+import dataclasses
+import inspect
 import io
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
-from typing import BinaryIO, cast
-from urllib.parse import quote
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
+from importlib import import_module
+from typing import Any, BinaryIO, cast
 
 from huggingface_hub import CommitOperationAdd
-from huggingface_hub._commit_api import _fetch_upload_modes
-from huggingface_hub.lfs import UploadInfo
+from huggingface_hub.errors import HfHubHTTPError
 
-from hubpub import wording
-from hubpub.errors import InputError
 from hubpub.targets.blob_reading import CheckedBlob
-from hubpub.targets.hub.client import HubClient
+from hubpub.version import __version__
 
-SAMPLE_BYTES = 512
-# Small files are sent inside the commit request, which `huggingface_hub` builds in memory. Past this total, files are
-# uploaded as large files instead.
-MAX_INLINE_BYTES = 32 * 2**20
-ALWAYS_INLINE = ("README.md", ".gitattributes", ".gitignore")
+# The arguments that we pass to each function of `huggingface_hub.lfs`.
+_LFS_CALLS = {
+    "UploadInfo": ("size", "sample", "sha256"),
+    "post_lfs_batch_info": ("upload_infos", "token", "repo_type", "repo_id", "revision", "endpoint", "headers"),
+    "lfs_upload": ("operation", "lfs_batch_action", "headers", "endpoint"),
+}
+_OPERATION_FIELDS = {"upload_info", "_upload_mode", "_is_uploaded"}
+_XET_CALLS = ("XetConfig.with_config", "XetSession.new_upload_commit", "XetUploadCommit.start_upload_stream")
+
+
+def _find(module: str, dotted_name: str) -> Any:
+    try:
+        found = import_module(module)
+        for name in dotted_name.split("."):
+            found = getattr(found, name)
+    except (ImportError, AttributeError):
+        return None
+    return found
+
+
+def _accepts(function: Any, arguments: Iterable[str]) -> bool:
+    try:
+        inspect.signature(function).bind(**dict.fromkeys(arguments))
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+# The client's HTTP library: httpx in 1.x and httpx2 in 2.x. The client's errors derive from that library's.
+httpx: Any = _find("huggingface_hub.utils", "httpx") or import_module(
+    next(base for base in HfHubHTTPError.__mro__ if base.__name__ == "HTTPError").__module__.partition(".")[0]
+)
+
+
+def is_switched_on(variable: str) -> bool:
+    """One of the client's environment variables, as the client read it."""
+    value = _find("huggingface_hub.constants", variable)
+    return os.environ.get(variable, "").upper() in ("1", "ON", "YES", "TRUE") if value is None else bool(value)
+
+
+def anonymous_headers() -> dict[str, str]:
+    build = _find("huggingface_hub.utils", "build_hf_headers")
+    if _accepts(build, ("token", "library_name", "library_version")):
+        return build(token=False, library_name="hubpub", library_version=__version__)
+    return {"user-agent": f"hubpub/{__version__}"}
+
+
+def can_upload_directly() -> bool:
+    """Whether `Addition` and the LFS functions below fit the installed client."""
+    fields = {field.name for field in dataclasses.fields(CommitOperationAdd)}
+    return fields >= _OPERATION_FIELDS and all(
+        _accepts(_find("huggingface_hub.lfs", name), arguments) for name, arguments in _LFS_CALLS.items()
+    )
 
 
 class Addition(CommitOperationAdd):
-    """A commit operation that reuses the known hash, reads through its `CheckedBlob`, and draws no progress bar."""
+    """A commit operation that reuses the known hash, reads through its `CheckedBlob`, and draws no progress bar.
 
-    def __init__(self, path: str, source: CheckedBlob) -> None:
+    `create_commit` sends it inline or, if it `is_large`, takes it as uploaded.
+    """
+
+    def __init__(self, path: str, source: CheckedBlob, *, is_large: bool) -> None:
         super().__init__(path, b"")
-        self.source = source
+        self.source, self.is_large = source, is_large
         # While set, `huggingface_hub` reads from this file, so that `HubClient` can rewind it for a retry.
         self.reader: io.BufferedIOBase | None = None
-        with source.open() as file:
-            self.upload_info = UploadInfo(source.blob.size, file.read(SAMPLE_BYTES), bytes.fromhex(source.blob.sha256))
-
-    @property
-    def is_large(self) -> bool:
-        return self._upload_mode == "lfs"
+        # The sample serves only to choose the upload mode, which is already known.
+        self.upload_info = _lfs(
+            "UploadInfo", size=source.blob.size, sample=b"", sha256=bytes.fromhex(source.blob.sha256)
+        )
+        self._upload_mode = "lfs" if is_large else "regular"
+        self._is_uploaded = True
 
     @contextmanager
     def as_file(self, with_tqdm: bool = False) -> Iterator[BinaryIO]:
@@ -43,30 +94,46 @@ class Addition(CommitOperationAdd):
             yield cast(BinaryIO, file)
 
 
-def additions_for(
-    client: HubClient, sources: Mapping[str, CheckedBlob], branch: str, *, create_pr: bool
-) -> list[Addition]:
-    """The commit's additions, marked large or inline.
+def lfs_batch(
+    additions: Iterable[Addition],
+    repo_type: str,
+    repo_id: str,
+    revision: str | None,
+    endpoint: str,
+    headers: Mapping[str, str],
+) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+    """The Hub's instructions for each file, and its errors."""
+    actions, errors, *_ = _lfs(
+        "post_lfs_batch_info",
+        upload_infos=[addition.upload_info for addition in additions],
+        token=None,
+        repo_type=repo_type,
+        repo_id=repo_id,
+        revision=revision,
+        endpoint=endpoint,
+        headers=headers,
+    )
+    return actions, errors
 
-    The caller uploads large files; `create_commit` sends the rest.
-    """
-    additions = [Addition(path, source) for path, source in sources.items()]
-    with client.calling():
-        revision = quote(branch, safe="")
-        _fetch_upload_modes(
-            additions, client.repo_type, client.repo_id, client.headers, revision, client.endpoint, create_pr
-        )
-    if ignored := sorted(addition.path_in_repo for addition in additions if addition._should_ignore):
-        raise InputError(
-            f"{client.repo_id}: its .gitignore would drop {wording.some(ignored)} from the commit. "
-            "Nothing was written. Remove the matching lines from the repo's .gitignore."
-        )
-    inline_bytes = 0
-    for addition in sorted(additions, key=lambda addition: addition.upload_info.size):
-        inline_bytes += 0 if addition.is_large else addition.upload_info.size
-        if inline_bytes > MAX_INLINE_BYTES and addition.path_in_repo not in ALWAYS_INLINE:
-            addition._upload_mode = "lfs"
-        addition._is_uploaded = True
-        # `create_commit` drops files that the head already has. With none left, it would skip the check of the parent.
-        addition._remote_oid = None
-    return additions
+
+def lfs_upload(addition: Addition, action: dict[str, Any], endpoint: str, headers: Mapping[str, str]) -> None:
+    _lfs("lfs_upload", operation=addition, lfs_batch_action=action, headers=headers, endpoint=endpoint)
+
+
+def _lfs(name: str, **arguments: Any) -> Any:
+    return _find("huggingface_hub.lfs", name)(**arguments)
+
+
+def can_stream_to_xet() -> bool:
+    return all(_find("hf_xet", name) for name in _XET_CALLS)
+
+
+def xet_session(settings: Mapping[str, object]) -> Any:
+    """A Xet session of our own, since the client's shared one takes no settings. An unknown setting is left out."""
+    import hf_xet
+
+    config = hf_xet.XetConfig()
+    for name, value in settings.items():
+        with suppress(ValueError, TypeError):
+            config = config.with_config(name, value)
+    return hf_xet.XetSession(config=config)

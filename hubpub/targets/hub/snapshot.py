@@ -8,7 +8,6 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import httpx2
 from huggingface_hub import RepoFile, get_session, hf_hub_url
 from huggingface_hub.utils import hf_raise_for_status
 
@@ -20,9 +19,12 @@ from hubpub.targets.base import FileInfo, Snapshot
 from hubpub.targets.blob_reading import chunks_of
 from hubpub.targets.hub import failures
 from hubpub.targets.hub.client import HubClient
+from hubpub.targets.hub.client_internals import httpx
 
 ANNOUNCED_BYTES = 5_000_000
 READ_AHEAD_BYTES = 2**16
+# The Hub's CDN refuses to send a huge file in one response.
+RANGE_BYTES = 2**30
 
 
 class Downloads:
@@ -35,7 +37,7 @@ class Downloads:
             local = self._scratch.path()
             task = progress.task(f"Downloading {path}", info.size) if info.size > ANNOUNCED_BYTES else None
             with task or nullcontext(lambda _: None) as advance, local.open("wb") as file:
-                self.copy(commit, path, range(info.size), lambda chunk: advance(file.write(chunk)), whole=True)
+                self.copy(commit, path, range(info.size), lambda chunk: advance(file.write(chunk)))
             if not _matches(info, chunks_of(local)):
                 raise self._client.failure(
                     f"the download of {path} does not have the hash that the Hub lists. Run the command again."
@@ -43,16 +45,13 @@ class Downloads:
             self.done[info] = local
         return self.done[info]
 
-    def copy(
-        self, commit: str | None, path: str, span: range, write: Callable[[bytes], object], *, whole: bool = False
-    ) -> None:
+    def copy(self, commit: str | None, path: str, span: range, write: Callable[[bytes], object]) -> None:
         """Download the bytes in `span` and pass them to `write`. A broken transfer resumes where it stopped."""
         client, backoff = self._client, Backoff()
         url = hf_hub_url(client.repo_id, path, repo_type=client.repo_type, revision=commit, endpoint=client.endpoint)
         while span:
-            headers = client.headers | {"Accept-Encoding": "identity"}
-            if span.start or not whole:
-                headers["Range"] = f"bytes={span.start}-{span.stop - 1}"
+            asked = span[:RANGE_BYTES]
+            headers = client.headers | {"Accept-Encoding": "identity", "Range": f"bytes={asked[0]}-{asked[-1]}"}
             cause = f"the download of {path} ended early"
             try:
                 with client.calling(), get_session().stream("GET", url, headers=headers) as response:
@@ -64,9 +63,9 @@ class Downloads:
                             span = span[len(wanted) :]
                             backoff.restart_clock()
                         position += len(chunk)
-            except httpx2.RequestError as error:
+            except httpx.RequestError as error:
                 cause = failures.no_answer(error)
-            if span:
+            if span and span.start < asked.stop:
                 client.pause(backoff, cause)
 
 

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 from urllib.parse import quote
 
-from huggingface_hub import CommitInfo, CommitOperationDelete, constants
+from huggingface_hub import CommitInfo, CommitOperationAdd, CommitOperationDelete
 from huggingface_hub.errors import BadRequestError, HfHubHTTPError, HFValidationError
 from huggingface_hub.utils import validate_repo_id
 
@@ -21,12 +21,12 @@ from hubpub.targets.base import Commit, Conflict, RepoType, Snapshot, Target
 from hubpub.targets.blob_reading import CheckedBlob
 from hubpub.targets.hub import failures
 from hubpub.targets.hub.client import HubClient
-from hubpub.targets.hub.client_internals import Addition, additions_for
 from hubpub.targets.hub.repo import HubRepo
 from hubpub.targets.hub.snapshot import HubSnapshot
 from hubpub.targets.hub.upload import Uploads
 from hubpub.targets.plan import Plan
 
+DEFAULT_BRANCH = "main"
 # The Hub writes this file itself: into a new repo, and whenever a commit brings a new kind of large file.
 HUBS_OWN = ".gitattributes"
 CREATORS_HEAD_START_SECONDS = 3.0
@@ -52,18 +52,18 @@ class HubTarget(Target):
             _check_ref("revision", revision)
         self.name = self.repo_id = repo_id
         self.revision = revision or None
-        self._branch = revision or constants.DEFAULT_REVISION
+        self._branch = revision or DEFAULT_BRANCH
         self._type, self._public, self._create_pr, self._started = repo_type, public, create_pr, scratch.started
         self._client = HubClient(repo_id, repo_type)
         self._repo = HubRepo(self._client, scratch)
         self._uploads = Uploads(self._client, self._branch, create_pr=create_pr)
-        self._home = f"{self._client.public_endpoint}/{'datasets/' * (repo_type == 'dataset')}{repo_id}"
+        self._home = self._client.repo_url
         self.url = f"{self._home}/tree/{quote(revision, safe='')}" if revision else self._home
         self._created = False
         self._notes: list[str] = []
 
     def check_writable(self) -> None:
-        if not self._client.token:
+        if not self._client.token.value:
             raise self._client.failure(f"no Hub token was found. {failures.LOG_IN}.")
         with self._client.calling() as api:
             try:
@@ -84,6 +84,14 @@ class HubTarget(Target):
             case {"auth": {"accessToken": {"role": "read"}}}:
                 raise self._client.failure(failures.refusal(403, "it is a read token"))
 
+    def check_card(self, card: bytes) -> None:
+        asked = {"content": card.decode(errors="replace"), "repoType": self._type}
+        with self._client.calling():
+            try:
+                self._client.request("POST", f"{self._client.endpoint}/api/validate-yaml", json=asked)
+            except BadRequestError as error:
+                raise self._card_refused(error) from error
+
     def snapshot(self, *, writing: bool = False) -> AbstractContextManager[Snapshot]:
         return self.preview() if writing else nullcontext(self._repo.head(self.revision) or self._repo.nothing())
 
@@ -95,11 +103,9 @@ class HubTarget(Target):
         checked = parallel.ordered_map(lambda blob: CheckedBlob(blob, self._started), plan.writes.values())
         sources = dict(zip(plan.writes, checked, strict=True))
         if not parent.exists:
-            self._check_card(plan.writes.get("README.md"))
             self._create_repo(parent)
         self._create_branch(parent)
-        additions = additions_for(self._client, sources, self._branch, create_pr=self._create_pr)
-        self._uploads.send(additions)
+        additions = self._uploads.send(sources)
         if parent.commit is None:
             self._wait_for_turn()
         made = self._send_commit(plan, additions, parent.commit)
@@ -146,20 +152,8 @@ class HubTarget(Target):
         if self._create_pr or _NOT_A_NEW_BRANCH.fullmatch(self._branch):
             raise InputError(f"{self.name} has no revision {self._branch}. Give --revision an existing branch.")
         start = self._repo.head(None) or self._repo.nothing()
-        start.branch_is_missing = self._branch != constants.DEFAULT_REVISION and start.commit is not None
+        start.branch_is_missing = self._branch != DEFAULT_BRANCH and start.commit is not None
         return start
-
-    def _check_card(self, card: Blob | None) -> None:
-        """Have the Hub validate the card before the repo is created, so that a refused card leaves no empty repo."""
-        if card is None:
-            return
-        content = card.content if isinstance(card.content, bytes) else card.content.read_bytes()
-        asked = {"content": content.decode(errors="replace"), "repoType": self._type}
-        with self._client.calling():
-            try:
-                self._client.request("POST", f"{self._client.endpoint}/api/validate-yaml", json=asked)
-            except BadRequestError as error:
-                raise self._card_refused(error) from error
 
     def _card_refused(self, error: BadRequestError) -> InputError:
         return InputError(
@@ -201,7 +195,7 @@ class HubTarget(Target):
         if self._base().commit:
             raise Conflict
 
-    def _send_commit(self, plan: Plan[Any], additions: list[Addition], parent: str | None) -> CommitInfo:
+    def _send_commit(self, plan: Plan[Any], additions: list[CommitOperationAdd], parent: str | None) -> CommitInfo:
         deletions = [CommitOperationDelete(path, is_folder=False) for path in sorted(plan.deletes)]
         with self._client.calling() as api, warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="huggingface_hub")

@@ -1,20 +1,27 @@
 """Upload large files ahead of the commit, over Xet or LFS as `huggingface_hub` would choose."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from itertools import accumulate
 from typing import Any
 from urllib.parse import quote
 
-from huggingface_hub import lfs
+from huggingface_hub import CommitOperationAdd
 
 from hubpub import wording
 from hubpub.runtime import progress
-from hubpub.targets.hub import failures, xet
+from hubpub.targets.blob_reading import CheckedBlob
+from hubpub.targets.hub import client_internals, failures, plain_upload, xet
 from hubpub.targets.hub.client import HubClient
 from hubpub.targets.hub.client_internals import Addition
+from hubpub.targets.hub.upload_modes import large_paths
 from hubpub.targets.hub.upload_threads import in_threads
 
 LFS_BATCH_FILES = 256
 LFS_STREAMS = 5
+# Small files are sent inside the commit request, which `huggingface_hub` builds in memory. Past this total, files are
+# uploaded as large files instead.
+MAX_INLINE_BYTES = 32 * 2**20
+ALWAYS_INLINE = ("README.md", ".gitattributes", ".gitignore")
 
 
 class Uploads:
@@ -22,7 +29,17 @@ class Uploads:
         self._client, self._branch, self._create_pr = client, branch, create_pr
         self._arrived: set[str] = set()
 
-    def send(self, additions: Iterable[Addition]) -> None:
+    def send(self, sources: Mapping[str, CheckedBlob]) -> list[CommitOperationAdd]:
+        """Upload the large files, and return the commit's operations. `create_commit` sends the other files."""
+        large = large_paths(self._client, sources, self._branch, create_pr=self._create_pr)
+        if not client_internals.can_upload_directly():
+            return plain_upload.send(self._client, sources, large, self._branch, create_pr=self._create_pr)
+        large |= _past_inline_limit({path: source.blob.size for path, source in sources.items() if path not in large})
+        additions = [Addition(path, source, is_large=path in large) for path, source in sources.items()]
+        self._send_large(additions)
+        return [*additions]
+
+    def _send_large(self, additions: Iterable[Addition]) -> None:
         large = {addition.source.blob.sha256: addition for addition in additions if addition.is_large}
         if not (waiting := {sha256: large[sha256] for sha256 in large if sha256 not in self._arrived}):
             return
@@ -45,22 +62,28 @@ class Uploads:
             addition.reader = addition.source.open(advance)
             try:
                 with addition.reader, client.calling(addition.reader):
-                    lfs.lfs_upload(addition, action, client.token, client.headers, client.endpoint)
+                    client_internals.lfs_upload(addition, action, client.endpoint, client.headers)
             finally:
                 addition.reader = None
 
-        infos = [addition.upload_info for addition in waiting.values()]
-        for start in range(0, len(infos), LFS_BATCH_FILES):
-            in_threads(upload, self._lfs_actions(infos[start : start + LFS_BATCH_FILES]), LFS_STREAMS, advance)
+        additions = list(waiting.values())
+        for start in range(0, len(additions), LFS_BATCH_FILES):
+            in_threads(upload, self._lfs_actions(additions[start : start + LFS_BATCH_FILES]), LFS_STREAMS, advance)
 
-    def _lfs_actions(self, infos: list[lfs.UploadInfo]) -> list[dict[str, Any]]:
+    def _lfs_actions(self, additions: list[Addition]) -> list[dict[str, Any]]:
         client = self._client
         with client.calling():
             # A pull request names no branch, so that the Hub does not require write access to the branch.
             branch = None if self._create_pr else quote(self._branch, safe="")
-            actions, errors, _ = lfs.post_lfs_batch_info(
-                infos, client.token, client.repo_type, client.repo_id, branch, client.endpoint, client.headers
+            actions, errors = client_internals.lfs_batch(
+                additions, client.repo_type, client.repo_id, branch, client.endpoint, client.headers
             )
         if errors:
             raise client.failure(failures.refusal(errors[0]["error"]["code"], errors[0]["error"]["message"]))
         return actions
+
+
+def _past_inline_limit(sizes: Mapping[str, int]) -> set[str]:
+    paths = sorted(sizes, key=sizes.__getitem__)
+    totals = accumulate(sizes[path] for path in paths)
+    return {path for path, total in zip(paths, totals, strict=True) if total > MAX_INLINE_BYTES} - {*ALWAYS_INLINE}

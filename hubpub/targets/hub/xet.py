@@ -3,18 +3,15 @@
 import re
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
-from importlib.util import find_spec
 from typing import Any
 from urllib.parse import quote
-
-from huggingface_hub import constants
 
 from hubpub.runtime import parallel
 from hubpub.runtime.progress import Advance
 from hubpub.targets.backoff import Backoff
 from hubpub.targets.hub import failures
 from hubpub.targets.hub.client import HubClient
-from hubpub.targets.hub.client_internals import Addition
+from hubpub.targets.hub.client_internals import Addition, can_stream_to_xet, is_switched_on, xet_session
 from hubpub.targets.hub.upload_threads import in_threads
 
 WRITE_BYTES = 2**20
@@ -22,27 +19,44 @@ WRITE_BYTES = 2**20
 BATCH_BYTES = 128 * 2**20
 BLOCKS_IN_FLIGHT = 4
 RETRIES = 2
+# A batch may outlast this many tokens, which is a day of hourly ones.
+MAX_RENEWALS = 24
 # Xet's timeout must cover sending a whole 64 MB block, even on a slow connection.
 TIMEOUT_FACTOR = 15
 _REFUSAL = re.compile(r"\b(401|402|403|507) (Unauthorized|Payment|Forbidden|Insufficient)")
 
 
 def is_in_use() -> bool:
-    return not constants.HF_HUB_DISABLE_XET and find_spec("hf_xet") is not None
+    return not is_switched_on("HF_HUB_DISABLE_XET") and can_stream_to_xet()
 
 
 class XetUpload:
     def __init__(self, client: HubClient, branch: str, *, create_pr: bool) -> None:
         self._client = client
         self._token_url = f"{client.api_url}/xet-write-token/{quote(branch, safe='')}{'?create_pr=1' * create_pr}"
+        self._unbounded = is_switched_on("HF_XET_HIGH_PERFORMANCE")
         # Each file being uploaded takes about 150 MB of memory.
-        self._streams = parallel.allowed_cores() if constants.HF_XET_HIGH_PERFORMANCE else 1
+        self._streams = parallel.allowed_cores() if self._unbounded else 1
 
     def send(self, additions: Iterable[Addition], advance: Advance) -> None:
         for batch in self._batches(additions):
-            backoff = Backoff()
-            while cause := self._failure_of(batch, advance):
-                self._client.pause(backoff, cause)
+            self._send_batch(batch, advance)
+
+    def _send_batch(self, batch: list[Addition], advance: Advance) -> None:
+        client, backoff, renewals = self._client, Backoff(), 0
+        while True:
+            access, token = self._access(), client.token.value
+            try:
+                return self._transfer(batch, access, advance)
+            except (OSError, RuntimeError) as error:
+                # Xet renews its own access with the Hub token that it began with, and fails once that has expired.
+                if renewals < MAX_RENEWALS and client.renew_token(token):
+                    renewals += 1
+                    backoff.restart_clock()
+                elif refused := _REFUSAL.search(str(error)):
+                    raise client.failure(failures.refusal(int(refused[1]), str(error))) from error
+                cause = f"the Xet upload failed: {failures.quoted(error)}; HF_HUB_DISABLE_XET=1 avoids Xet"
+            client.pause(backoff, cause)
 
     def _batches(self, additions: Iterable[Addition]) -> Iterator[list[Addition]]:
         batch, size = [], 0
@@ -55,7 +69,7 @@ class XetUpload:
         if batch:
             yield batch
 
-    def _failure_of(self, batch: list[Addition], advance: Advance) -> str | None:
+    def _transfer(self, batch: list[Addition], access: dict[str, Any], advance: Advance) -> None:
         def upload(addition: Addition, advance: Advance) -> None:
             stream = commit.start_upload_stream(name=addition.path_in_repo, sha256=addition.source.blob.sha256)
             with addition.source.open(advance) as file:
@@ -63,30 +77,19 @@ class XetUpload:
                     stream.write(chunk)
             stream.finish()
 
-        access = self._access()
-        try:
-            with self._session().new_upload_commit(**access) as commit:
-                in_threads(upload, batch, self._streams, advance)
-        except (OSError, RuntimeError) as error:
-            if refused := _REFUSAL.search(str(error)):
-                raise self._client.failure(failures.refusal(int(refused[1]), str(error))) from error
-            return f"the Xet upload failed: {failures.quoted(error)}; HF_HUB_DISABLE_XET=1 avoids Xet"
-        return None
+        with xet_session(self._settings()).new_upload_commit(**access) as commit:
+            in_threads(upload, batch, self._streams, advance)
 
-    def _session(self) -> Any:
-        """A Xet session of our own.
-
-        `huggingface_hub`'s shared session takes no settings and only draws progress bars.
-        """
-        import hf_xet
-
-        config = hf_xet.XetConfig().with_config("client.retry_max_attempts", RETRIES)
-        config = config.with_config("client.read_timeout", timedelta(seconds=self._client.timeout * TIMEOUT_FACTOR))
-        if not constants.HF_XET_HIGH_PERFORMANCE:
-            config = config.with_config("client.ac_max_upload_concurrency", BLOCKS_IN_FLIGHT)
-        if constants.HF_HUB_DISABLE_TELEMETRY:
-            config = config.with_config("telemetry.enabled", False)
-        return hf_xet.XetSession(config=config)
+    def _settings(self) -> dict[str, object]:
+        settings: dict[str, object] = {
+            "client.retry_max_attempts": RETRIES,
+            "client.read_timeout": timedelta(seconds=self._client.timeout * TIMEOUT_FACTOR),
+        }
+        if not self._unbounded:
+            settings["client.ac_max_upload_concurrency"] = BLOCKS_IN_FLIGHT
+        if is_switched_on("HF_HUB_DISABLE_TELEMETRY"):
+            settings["telemetry.enabled"] = False
+        return settings
 
     def _access(self) -> dict[str, Any]:
         """Xet's credentials.
