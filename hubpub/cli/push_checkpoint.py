@@ -46,6 +46,12 @@ def command(
         str | None, Option("--base-model", metavar="ID", help="The Hub id of the model that was trained.")
     ] = None,
     license: Annotated[str | None, Option("--license", metavar="ID", help="The Hub's id, such as apache-2.0.")] = None,
+    license_name: Annotated[
+        str | None, Option("--license-name", metavar="NAME", help="The name of a licence that has no id on the Hub.")
+    ] = None,
+    license_link: Annotated[
+        str | None, Option("--license-link", metavar="URL", help="Where the licence can be read.")
+    ] = None,
     license_file: Annotated[
         Path | None, Option("--license-file", metavar="FILE", help="Publish it as LICENSE.")
     ] = None,

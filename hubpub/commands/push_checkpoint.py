@@ -70,6 +70,8 @@ def push_checkpoint(
     layout: str = "auto",
     base_model: str | None = None,
     license: str | None = None,
+    license_name: str | None = None,
+    license_link: str | None = None,
     license_file: PathArg | None = None,
     dataset: str | Iterable[str] = (),
     dtype: str | None = None,

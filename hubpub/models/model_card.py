@@ -7,6 +7,7 @@ from typing import Any
 
 from hubpub.formats.text import object_or_empty
 from hubpub.metrics import reward_state
+from hubpub.models import licence
 from hubpub.models.manifests.collection import ROOT, Member, inside
 from hubpub.models.options import CheckpointOptions
 from hubpub.models.state import read_small
@@ -18,7 +19,7 @@ from hubpub.sources.checkpoints.weight_files import ADAPTER, ADAPTER_CONFIG, CON
 from hubpub.targets.base import Snapshot, Target
 from hubpub.targets.blob_reading import reading
 
-_KEYS = ("base_model", "datasets", "library_name", "license")
+_KEYS = ("base_model", "datasets", "library_name", *licence.KEYS)
 _PEFT_CLASSES = {
     "CAUSAL_LM": "AutoModelForCausalLM",
     "SEQ_2_SEQ_LM": "AutoModelForSeq2SeqLM",
@@ -42,6 +43,14 @@ class _Loading:
     remote_code: bool
 
 
+def check_ahead(options: Sequence[CheckpointOptions], old: Card, target: Target) -> None:
+    """Have the target judge as much of the metadata as is known before the weights are read."""
+    known = {"datasets": _datasets(options, old.metadata), **licence.metadata(options, old.metadata, (), target)}
+    # The checkpoints may replace these.
+    unknown = dict.fromkeys(("base_model", "base_model_relation"))
+    target.check_card(old.updated(known | unknown))
+
+
 def build(
     members: Sequence[Member],
     options: Sequence[CheckpointOptions],
@@ -54,9 +63,14 @@ def build(
         return _document(inside(member.place, name), writes, snapshot) if name in member.manifest.hashes else {}
 
     card = Card.read(snapshot)
-    metadata = _metadata(members, options, card.metadata)
-    if metadata["license"] is None:
-        notes.append("The card names no licence. Add one with --license, such as --license apache-2.0.")
+    bases = sorted({member.manifest.base_model for member in members if member.manifest.base_model})
+    metadata = {
+        "base_model": _base_model(bases, card.metadata),
+        "datasets": _datasets(options, card.metadata),
+        "library_name": _library(members, card.metadata),
+        **licence.metadata(options, card.metadata, members, target),
+    }
+    notes += licence.notes(options, metadata, target)
     if card.metadata.keys() <= set(_KEYS) and "#" not in card.front_matter:
         # The front matter has only our keys, so rewrite it. The key order then does not depend on the order of pushes.
         card = replace(card, front_matter="", metadata={})
@@ -67,7 +81,8 @@ def build(
         rewards=[
             (member, reward_state.digest(state)) for member in members if (state := read_json(member, REWARD_STATE))
         ],
-        base_models=_listed(metadata["base_model"]),
+        base_models=bases or _listed(metadata["base_model"]),
+        several_bases=len(bases) > 1,
         datasets=_listed(metadata["datasets"]),
         loading=_loading(shown, read_json),
         repo_id=target.repo_id,
@@ -76,19 +91,22 @@ def build(
     return Blob.of_bytes(card.updated(metadata, block))
 
 
-def _metadata(
-    members: Sequence[Member], options: Sequence[CheckpointOptions], old: Mapping[str, Any]
-) -> dict[str, Any]:
-    bases = sorted({member.manifest.base_model for member in members if member.manifest.base_model})
-    datasets = {name for one in options for name in one.dataset}
-    known = _listed(old.get("datasets"))
-    library = "peft" if all(ADAPTER in member.manifest.hashes for member in members) else "transformers"
-    return {
-        "base_model": (bases[0] if len(bases) == 1 else bases) if bases else old.get("base_model"),
-        "datasets": old.get("datasets") if datasets <= set(known) else sorted(datasets.union(known)),
-        "library_name": library if old.get("library_name") in (None, "peft", "transformers") else old["library_name"],
-        "license": next((one.license for one in options if one.license), old.get("license")),
-    }
+def _base_model(bases: Sequence[str], old: Mapping[str, Any]) -> object:
+    if not bases or (len(bases) > 1 and old.get("base_model_relation") == "merge"):
+        return old.get("base_model")
+    # To the Hub, a list declares a merge of those models.
+    return bases[0] if len(bases) == 1 else None
+
+
+def _datasets(options: Sequence[CheckpointOptions], old: Mapping[str, Any]) -> object:
+    given, known = {name for one in options for name in one.dataset}, _listed(old.get("datasets"))
+    return old.get("datasets") if given <= set(known) else sorted(given.union(known))
+
+
+def _library(members: Sequence[Member], old: Mapping[str, Any]) -> object:
+    if old.get("library_name") not in (None, "peft", "transformers"):
+        return old["library_name"]
+    return "peft" if all(ADAPTER in member.manifest.hashes for member in members) else "transformers"
 
 
 def _listed(value: object) -> list[str]:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from hubpub.errors import InputError
 from hubpub.formats.text import readable
+from hubpub.models.licence_ids import IDS
 from hubpub.models.manifests.checksums import file_sha256
 from hubpub.privacy import secret_scan
 from hubpub.privacy.hub_ids import is_well_formed
@@ -18,8 +19,11 @@ from hubpub.runtime.options import (
     Texts,
 )
 from hubpub.sources.checkpoints.discovery import Steps
+from hubpub.wording import nearest
 
 DTYPES = {"bfloat16": "BF16", "float16": "F16"}
+OTHER_LICENCE = "other"
+_LICENCE_LINK = re.compile(r"LICENSE(\.md)?|https://[^\s/@]+(/\S*)?")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +32,8 @@ class CheckpointOptions:
 
     base_model: Text = None
     license: Text = None
+    license_name: Text = None
+    license_link: Text = None
     license_file: FilePath = None
     dataset: Texts = ()
     label: Text = None
@@ -39,25 +45,36 @@ class CheckpointOptions:
     replace: Switch = False
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "license", self.license and self.license.lower())
         ids = [("--base-model", self.base_model), *(("--dataset", name) for name in self.dataset)]
-        for flag, text in [*ids, ("--label", self.label), ("--license", self.license)]:
+        licence = {"--license": self.license, "--license-name": self.license_name, "--license-link": self.license_link}
+        for flag, text in [*ids, ("--label", self.label), *licence.items()]:
             if text and secret_scan.holds_secret(text):
                 raise InputError(f"{flag} holds a secret, and would be published. Give another value.")
         for flag, text in ids:
             if text is not None and not is_well_formed(text):
                 raise InputError(f"{flag} {text}: not a Hub id. Give NS/NAME; a local path is of no use to others.")
-        if self.license is not None and not re.fullmatch(r"[a-z0-9][a-z0-9.+-]*", self.license):
-            raise InputError(
-                f"--license {self.license}: not a licence id of the Hub. Give one such as apache-2.0 or mit, "
-                "or `other` with --license-file."
-            )
+        self._settle_licence()
         if self.dtype is not None and self.dtype not in DTYPES:
             raise InputError(f"--dtype {self.dtype}: unknown. Give {' or '.join(DTYPES)}.")
         for flag, path in (("--license-file", self.license_file), ("--training-view", self.training_view)):
             with readable(path or Path()):
                 if path and not path.is_file():
                     raise InputError(f"{flag} {path}: no such file. Check the path.")
+
+    def _settle_licence(self) -> None:
+        """Check the form of the licence options. Whether the Hub knows the id is for `licence.check`."""
+        name = self.license_name and self.license_name.lower()
+        licence = OTHER_LICENCE if self.license is None and name else self.license and self.license.lower()
+        if licence is not None and not re.fullmatch(r"[a-z0-9][a-z0-9.+-]*", licence):
+            raise InputError(f"--license {licence}: not a licence id of the Hub. {nearest(licence, IDS)}")
+        if name is not None and not re.fullmatch(r"[a-z0-9.-]+", name):
+            raise InputError(f"--license-name {name}: the Hub takes only letters, digits, - and ., as in acme-1.0.")
+        if name and licence != OTHER_LICENCE:
+            raise InputError(f"--license-name names a licence that has no id. Give it or --license {licence}.")
+        if self.license_link is not None and not _LICENCE_LINK.fullmatch(self.license_link):
+            raise InputError("--license-link: give an https URL with no login in it, or LICENSE for the repo's file.")
+        object.__setattr__(self, "license", licence)
+        object.__setattr__(self, "license_name", name)
 
     @cached_property
     def training_view_sha256(self) -> str | None:

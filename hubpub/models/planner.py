@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from hubpub.errors import InputError
-from hubpub.models import model_card
+from hubpub.models import licence, model_card
 from hubpub.models.incoming import IncomingCheckpoint, Item, Refused, Skipped
 from hubpub.models.manifests.collection import ROOT, collection_files, in_order, place_of
 from hubpub.models.placement import Placed, place_in_collection
@@ -67,11 +67,20 @@ class CheckpointsPlanner:
         self._incoming = [IncomingCheckpoint(item, target.url, scratch, live=live) for item in items]
 
     def inspect_ahead(self) -> None:
-        """Read the weights in advance. Planning must be quick: it holds a folder's lock, or races other writers."""
+        """Check the card's options, and then read the weights.
+
+        This is done in advance because planning must be quick: it holds a folder's lock, or races other writers.
+        """
         with self._target.preview() as snapshot:
             repo = read_repo(snapshot)
             renamed = self._renamed_runs(repo)
             unknown = [incoming for incoming in self._incoming if self._needs_reading(incoming, repo, renamed)]
+            old_card = card.Card.read(snapshot)
+        options = [incoming.item.options for incoming in self._incoming]
+        for one in {id(one): one for one in options}.values():
+            licence.check(one, old_card.metadata, self._target)
+        if unknown:
+            model_card.check_ahead(options, old_card, self._target)
         for incoming in unknown:
             incoming.inspect()
 
