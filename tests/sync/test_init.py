@@ -98,6 +98,26 @@ def test_no_file_holds_a_token(odd, monkeypatch, scheduler):
         scheduled(odd, scheduler)
 
 
+@pytest.mark.parametrize("scheduler", ["cron", "systemd", "slurm"])
+@pytest.mark.parametrize("variable", ["HF_HOME", "HF_TOKEN_PATH", "XDG_CACHE_HOME"])
+def test_the_job_keeps_what_locates_the_token(home, outputs, monkeypatch, scheduler, variable):
+    monkeypatch.setenv(variable, "relative/place")
+    files = hubpub.init(outputs, scheduler=scheduler, dry_run=True).files
+    assert any(f"{variable}={home}/relative/place" in file.content for file in files)
+
+
+def test_a_job_finds_the_token_under_xdg_cache_home(hub, home, outputs, monkeypatch):
+    write_run(outputs / "run", train([1]))
+    (home / "cache/huggingface").mkdir(parents=True)
+    (home / "cache/huggingface/token").write_text(os.environ["HF_TOKEN"])
+    monkeypatch.delenv("HF_HOME")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(home / "cache"))
+    script = hubpub.init(outputs, repo_id="lab/grpo", scheduler="slurm").files[-1].path
+    bare = {"HOME": str(home), "HF_HUB_DISABLE_XET": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+    subprocess.run(["bash", script], check=True, env=bare)
+    assert hub.repo("lab/grpo").pushes()
+
+
 def test_the_cron_line_runs(odd):
     command = scheduled(odd, "cron")[0].content.splitlines()[-1].removeprefix("*/10 * * * * ")
     assert "%" not in re.sub(r"\\.", "", command) and "\\\\" not in command

@@ -16,7 +16,8 @@ from hubpub.wording import nearest
 
 _LOG_IN = "For a Hub target, run `hf auth login` as the job's user: these files hold no token."
 # These variables locate the token and the Hub. They go into the job, which does not inherit the shell's variables.
-_CARRIED = ("HF_HOME", "HF_ENDPOINT")
+_CARRIED_PATHS = ("HF_HOME", "HF_TOKEN_PATH", "XDG_CACHE_HOME")
+_CARRIED = (*_CARRIED_PATHS, "HF_ENDPOINT")
 
 
 @dataclass(frozen=True)
@@ -70,9 +71,15 @@ def set_up(scheduler: str, config: Path, outputs: Path, seconds: float) -> Setup
 
 def _carried() -> dict[str, str]:
     values = {name: os.environ[name] for name in _CARRIED if os.environ.get(name)}
-    if re.search(r"//[^/]*@", values.get("HF_ENDPOINT", "")) or any(secret_scan.find(" ".join(values.values()))):
-        raise InputError(f"{' or '.join(_CARRIED)} holds a secret, which would be written to a file. Take it out.")
-    return values
+    for name, value in values.items():
+        if (name == "HF_ENDPOINT" and re.search(r"//[^/]*@", value)) or secret_scan.holds_secret(value):
+            raise InputError(f"{name} holds a secret, which would be written to a file. Take it out.")
+    return {name: _absolute(value) if name in _CARRIED_PATHS else value for name, value in values.items()}
+
+
+def _absolute(path: str) -> str:
+    """The path as `huggingface_hub` reads it here. The job has another working directory, and other variables."""
+    return str(Path(os.path.expandvars(os.path.expanduser(path))).absolute())  # noqa: PTH111 (never raises)
 
 
 def _cron(schedule: _Schedule) -> Setup:
