@@ -16,6 +16,7 @@ from hubpub.dataset.records import Details, RunRecord
 from hubpub.dataset.state import RunState
 from hubpub.dataset.updates.merge import DifferentRun, ShrunkRun, grown_tables
 from hubpub.errors import InputError
+from hubpub.formats.overwrites import refusing_overwrites
 from hubpub.metrics import reward_state
 from hubpub.privacy import secret_scan
 from hubpub.privacy.hub_ids import is_well_formed, model_name
@@ -66,7 +67,11 @@ class IncomingRun:
 
     @cached_property
     def staged(self) -> StagedRun:
-        staged = stage_run(self.source, self.reading, self.options.secrets, self.scratch)
+        # An attempt that failed, before the commit was planned again, may have read other lines.
+        self.reading.notes.clear()
+        self.reading.skipped.clear()
+        with refusing_overwrites():
+            staged = stage_run(self.source, self.reading, self.options.secrets, self.scratch)
         name = self.source.name
         for file, lines in self.reading.skipped.items():
             self.reading.note(f"{file}: left out {count(len(lines), 'bad line')}: {some(sorted(lines), 10)}.")
@@ -141,7 +146,14 @@ class IncomingRun:
 
     def _grown(self, before: RunState) -> Mapping[str, Table]:
         try:
-            return grown_tables(before, self.staged, self.source.path, self.scratch)
+            return grown_tables(
+                before,
+                self.staged,
+                self.source.path,
+                self.scratch,
+                self.reading.note,
+                redacts=self.options.redact_secrets,
+            )
         except DifferentRun as error:
             old, new = before.record, self.options
             changed_flags = {

@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from hubpub.privacy.secret_scan import MASK_START
 from hubpub.run import MODE, STEP, TIMESTAMP, Logged, Row
 
 _FLOAT32_ERROR = 2e-7
@@ -119,6 +120,9 @@ def _unpaired(exact: Sequence[Logged], rough: Sequence[Logged]) -> list[Logged]:
 
 def _is_close(one: Any, other: Any, tolerance: float = 0.0) -> bool:
     """Whether two values are equal, or are numbers that differ only by float32 rounding or at most `tolerance`."""
+    if type(one) is type(other) is str and MASK_START in one + other:
+        # A row is the same row whether or not a push masked the secret in it.
+        return True
     if one == other or not isinstance(one, int | float) or not isinstance(other, int | float):
         # Compare the text too, so that lists containing NaN can be equal.
         return one == other or repr(one) == repr(other)

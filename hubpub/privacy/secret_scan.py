@@ -1,120 +1,119 @@
-"""Find and mask credentials in text. Callers get a secret's kind and position, never its value."""
+"""Find and mask secrets in text. What is found is reported by its kind and place, never by its value."""
 
-import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-# A key starts a word. An escape such as \n or %20, or a terminal's colour code, also ends the word before it.
-_START = (
+from hubpub.privacy import private_keys
+from hubpub.privacy.secret_rules import PRIVATE_KEY, Rule, current_rules
+
+# An escape such as \n or %20, or a terminal's colour code, also ends the word before a secret.
+_WORD_START = (
     r"(?:(?<![A-Za-z0-9])|(?<=\\[nrtbf])|(?<=\\x[0-9a-fA-F]{2})|(?<=\\u[0-9a-fA-F]{4})"
     r"|(?<=%[0-9a-fA-F]{2})|(?<=[\[;\d][mK]))"
 )
-# For a token in the middle of a word, require a real token's length and a capital letter, so that a name such as
-# rlhf_<hash> does not match.
-_GLUED = r"(?=[a-z0-9]*[A-Z])[A-Za-z0-9]{34,40}(?![A-Za-z0-9])"
-_KEY_BODY = r"(?:[A-Za-z0-9+/=\s]|\\[nr]|(?:Proc-Type|DEK-Info): [A-Z0-9,-]+)*"
+# The search uses SIMD for up to this many clues, and is several times slower beyond.
+_CLUES_PER_SEARCH = 64
+MASK_START = "[redacted "
 
 
-class _Rule(NamedTuple):
+class Secret(NamedTuple):
     kind: str
-    # Every match contains one of these substrings, so text without them is ruled out without running the pattern.
-    clues: tuple[str, ...]
-    pattern: re.Pattern[str]
+    start: int
+    end: int
+    # False if more of it may lie elsewhere, so that masking this span is not enough.
+    is_whole: bool = True
+
+    @property
+    def mask(self) -> str:
+        return f"{MASK_START}{self.kind}]"
 
 
-def _rule(kind: str, clues: str, pattern: str) -> _Rule:
-    return _Rule(kind, tuple(clues.split("|")), re.compile(pattern))
-
-
-_RULES = (
-    _rule(
-        "Hugging Face token", "hf_|api_org_", _START + r"(?:hf_(?:oauth_|jwt_)?|api_org_)[A-Za-z0-9]{30,}|hf_" + _GLUED
-    ),
-    _rule("AWS access key", "AKIA|ASIA", _START + r"(?:AKIA|ASIA)[A-Z0-9]{16}(?![A-Za-z0-9])"),
-    _rule(
-        "AWS secret key",
-        "_access_key|_ACCESS_KEY|AccessKey|aws_secret|AWS_SECRET",
-        r"(?:secret_access_key|SECRET_ACCESS_KEY|[sS]ecretAccessKey|aws_secret(?:_key)?|AWS_SECRET(?:_KEY)?)"
-        r"(?:\\t|[\\\"'\s])*[=:](?:\\t|[\\\"'\s])*(?P<value>[A-Za-z0-9/+]{40,})",
-    ),
-    _rule(
-        "GitHub token",
-        "ghp_|gho_|ghu_|ghs_|ghr_|github_pat_",
-        _START + r"(?:gh[pousr]_[A-Za-z0-9]{30,})|github_pat_[A-Za-z0-9_]{40,}|gh[pousr]_" + _GLUED,
-    ),
-    # One long unbroken run, or mixed case with digits, tells a key from a hyphenated name such as sk-learn-....
-    _rule(
-        "OpenAI-style API key",
-        "sk-",
-        _START
-        + r"sk-(?:(?=[\w-]{0,80}[A-Za-z0-9]{20})|(?=[\w-]{0,80}[A-Z])(?=[\w-]{0,80}\d)(?=[\w-]{40}))[A-Za-z0-9_-]{20,}",
-    ),
-    _rule("Google API key", "AIza", _START + r"AIza[A-Za-z0-9_-]{35}"),
-    _rule("Slack token", "xoxb-|xoxp-", _START + r"xox[bp]-\d{6,}-[A-Za-z0-9-]{16,}"),
-    _rule(
-        "private key",
-        "PRIVATE KEY",
-        rf"-----BEGIN [A-Z0-9 ]{{0,30}}PRIVATE KEY(?: BLOCK)?-----{_KEY_BODY}(?:-----END [A-Z0-9 ]{{0,50}}-----)?",
-    ),
-)
-_SHORTEST_OWN_TOKEN = 12
+def secrets_in(text: str) -> list[Secret]:
+    """In order. Where matches overlap, they are one secret."""
+    rules = [rule for rule in current_rules() if any(clue in text for clue in rule.clues)]
+    found: list[Secret] = []
+    for secret in sorted((secret for rule in rules for secret in _matches(rule, text)), key=lambda one: one.start):
+        if found and secret.start < found[-1].end:
+            last = found[-1]
+            found[-1] = last._replace(end=max(last.end, secret.end), is_whole=last.is_whole and secret.is_whole)
+        else:
+            found.append(secret)
+    return found
 
 
 def find(text: str) -> Iterator[tuple[str, int]]:
     """The kind and the offset of each secret."""
-    for rule in _rules_for(text):
-        yield from ((rule.kind, match.start()) for match in rule.pattern.finditer(text))
+    return ((secret.kind, secret.start) for secret in secrets_in(text))
 
 
 def holds_secret(text: str) -> bool:
-    return any(find(text))
+    return bool(secrets_in(text))
 
 
 def mask(text: str) -> str:
-    for rule in _rules_for(text):
-        text = _mask(rule, text)
-    return text
+    return masked(text, secrets_in(text))
 
 
-def clue_offsets(data: bytes | memoryview) -> list[int]:
-    """The offsets at which UTF-8 text might hold a secret. This is a fast first pass, for `find` to confirm."""
-    return [start for _, start, _ in _searcher(_rules()).find_matches_as_indexes(data)]
+def masked(text: str, secrets: Iterable[Secret]) -> str:
+    parts, position = [], 0
+    for secret in secrets:
+        parts += [text[position : secret.start], secret.mask]
+        position = secret.end
+    return "".join([*parts, text[position:]])
 
 
-def rough_pattern() -> str:
-    """A loose pattern for Arrow's RE2, which has no look-behind. It matches every secret, and little else."""
-    clues = ((re.escape(clue), rule) for rule in _rules() for clue in rule.clues)
-    return "|".join(clue + r"[\w-]{16}" * rule.pattern.pattern.startswith(_START) for clue, rule in clues)
+class ClueSearch:
+    """Finds where UTF-8 text might hold a secret, at nearly the speed of memory."""
+
+    def __init__(self, rules: tuple[Rule, ...]) -> None:
+        from ahocorasick_rs import BytesAhoCorasick, MatchKind
+
+        self._rules = rules
+        clues = list(dict.fromkeys(clue for rule in rules for clue in rule.clues))
+        # Three-character clues are searched for apart, because the shortest clue sets the speed for all beside it.
+        longer = [clue for clue in clues if len(clue) > 3]
+        groups = [[clue for clue in clues if len(clue) <= 3]]
+        groups += (longer[start : start + _CLUES_PER_SEARCH] for start in range(0, len(longer), _CLUES_PER_SEARCH))
+        self._searches = [
+            (BytesAhoCorasick([clue.encode() for clue in group], MatchKind.LeftmostFirst), group) for group in groups
+        ]
+
+    def find(self, data: bytes | memoryview) -> tuple[list[int], set[str]]:
+        """The offset of each clue in the data, and the distinct clues."""
+        offsets, found = [], set()
+        for search, clues in self._searches:
+            matches = search.find_matches_as_indexes(data)
+            offsets += [start for _, start, _ in matches]
+            found |= {clues[number] for number, _, _ in matches}
+        return offsets, found
+
+    def patterns_for(self, clues: set[str]) -> list[str]:
+        """Patterns for Arrow's RE2. Text with these clues holds a secret only if it matches one of them."""
+        # Of two clues that overlap, only one is reported. So `_key` also stands for a variable's value `_key...`.
+        related = {own for rule in self._rules for own in rule.clues if any(own in one or one in own for one in clues)}
+        return [rule.pattern for rule in self._rules if not related.isdisjoint(rule.clues)]
 
 
-def _mask(rule: _Rule, text: str) -> str:
-    def masked(match: re.Match[str]) -> str:
-        label = text[match.start() : match.start("value")] if "value" in rule.pattern.groupindex else ""
-        return f"{label}[redacted {rule.kind}]"
-
-    return rule.pattern.sub(masked, text)
+def clue_search() -> ClueSearch:
+    return _clue_search(current_rules())
 
 
-def _rules() -> tuple[_Rule, ...]:
-    return _with_own_token(os.environ.get("HF_TOKEN", "").strip())
+_clue_search = cache(ClueSearch)
+
+
+def _matches(rule: Rule, text: str) -> Iterator[Secret]:
+    if rule.kind == PRIVATE_KEY:
+        yield from (Secret(rule.kind, *key) for key in private_keys.keys_in(text))
+        return
+    pattern = _compiled(rule)
+    group = "value" if "value" in pattern.groupindex else 0
+    for match in pattern.finditer(text):
+        if rule.is_real(match[group]):
+            yield Secret(rule.kind, *match.span(group))
 
 
 @cache
-def _with_own_token(token: str) -> tuple[_Rule, ...]:
-    """The rules, plus one for the user's own HF_TOKEN, which is a secret even if it matches no pattern."""
-    if len(token) < _SHORTEST_OWN_TOKEN or _RULES[0].pattern.fullmatch(token):
-        return _RULES
-    return (*_RULES, _Rule(_RULES[0].kind, (token,), re.compile(re.escape(token))))
-
-
-def _rules_for(text: str) -> list[_Rule]:
-    return [rule for rule in _rules() if any(clue in text for clue in rule.clues)]
-
-
-@cache
-def _searcher(rules: tuple[_Rule, ...]) -> Any:
-    from ahocorasick_rs import BytesAhoCorasick, MatchKind
-
-    return BytesAhoCorasick([clue.encode() for rule in rules for clue in rule.clues], MatchKind.LeftmostFirst)
+def _compiled(rule: Rule) -> re.Pattern[str]:
+    return re.compile(f"{_WORD_START * rule.starts_word}(?:{rule.pattern})", re.ASCII)

@@ -1,7 +1,7 @@
 """Keep secrets out of published rows: scan whole columns quickly, then check suspect batches row by row."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -10,38 +10,57 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hubpub.errors import InputError
-from hubpub.privacy import secret_scan
+from hubpub.privacy import private_keys, redaction, secret_scan
+from hubpub.privacy.secret_scan import ClueSearch, Secret
 from hubpub.run import Logged
 from hubpub.tables.batch import Batch
 
 Policy = Literal["refuse", "redact", "allow"]
+
 _LISTED = 10
 
 
 def may_hold_secret(batch: Batch) -> bool:
     """Whether the batch needs a row-by-row check. Searches decoded text, so a JSON escape cannot hide a key."""
-    names = "\n".join(f"{name}={'A' * 40}" for name in batch.kinds)
-    if any(secret_scan.find(names)):
+    if secret_scan.holds_secret("\n".join(batch.kinds)):
         return True
-    return any(_holds_secret(chunk) for column in batch.table.columns for chunk in column.chunks)
+    search = secret_scan.clue_search()
+    columns = zip(batch.table.column_names, batch.table.columns, strict=True)
+    return any(_may_hold_secret(name, chunk, search) for name, column in columns for chunk in column.chunks)
 
 
-def _holds_secret(array: pa.Array) -> bool:
-    if pa.types.is_list(array.type):
-        return _holds_secret(array.flatten())
+def _may_hold_secret(name: str, array: pa.Array, search: ClueSearch) -> bool:
+    if array.null_count == len(array):
+        return False
     if pa.types.is_struct(array.type):
-        return any(map(_holds_secret, array.flatten()))
-    if not pa.types.is_string(array.type) or array.null_count == len(array):
+        return any(_may_hold_secret(name, child, search) for child in array.flatten())
+    if pa.types.is_list(array.type) and not pa.types.is_string(array.type.value_type):
+        return _may_hold_secret(name, array.flatten(), search)
+    if pa.types.is_list(array.type):
+        # Joined, because a name and its value may be two items, as in ["--wandb-key", "..."].
+        lengths = pc.list_value_length(array).fill_null(0).to_numpy()
+        items = pa.ListArray.from_arrays(np.r_[0, lengths.cumsum()].astype(np.int32), array.flatten().fill_null(""))
+        array = pc.binary_join(items, "\n")
+    if not pa.types.is_string(array.type):
         return False
+    if search.find(name.encode())[0]:
+        # Some secrets are recognised only by the name that they are logged under.
+        array = pc.binary_join_element_wise(name, array, "=")
+    likely = _likely_cells(array, search)
+    # A key's BEGIN line may be alone in its cell, with the rest in another message or column.
+    return any(private_keys.has_mark(cell) or secret_scan.holds_secret(cell) for cell in likely)
+
+
+def _likely_cells(array: pa.Array, search: ClueSearch) -> Iterable[str]:
     _, offsets, text = array.buffers()
-    clues = secret_scan.clue_offsets(memoryview(text).cast("B")) if text else []
-    if not clues:
-        return False
+    places, clues = search.find(memoryview(text).cast("B") if text else b"")
+    if not places:
+        return
     starts = np.frombuffer(offsets, np.int32, len(array), 4 * array.offset)
-    cells = array.take(np.unique(np.searchsorted(starts, clues, "right") - 1).clip(0))
+    cells = array.take(np.unique(np.searchsorted(starts, places, "right") - 1).clip(0))
     # Ordinary words can hold a clue ("sk-" in "task-specific") in every row, so filter in Arrow before the full scan.
-    likely = cells.filter(pc.match_substring_regex(cells, secret_scan.rough_pattern()))
-    return any(any(secret_scan.find(cell)) for cell in likely.to_pylist())
+    for pattern in search.patterns_for(clues):
+        yield from pc.unique(cells.filter(pc.match_substring_regex(cells, pattern))).to_pylist()
 
 
 @dataclass
@@ -59,43 +78,23 @@ class Redactor:
         """Mask the secrets in (place, value) pairs and return the values. Under `refuse`, raise and name the places."""
         if self.policy == "allow":
             return [value for _, value in placed]
-        found = [(place, kind) for place, value in placed for kind in _kinds_in(value)]
-        if found and self.policy == "refuse":
-            lines = [f"  {place}: {kind}" for place, kind in list(dict.fromkeys(found))[:_LISTED]]
+        found = list(zip(placed, redaction.secrets_in([value for _, value in placed]), strict=True))
+        secrets = [(place, secret) for (place, _), own in found for secret in own]
+        if secrets and self.policy == "refuse":
             raise InputError(
-                "\n".join(["The logs hold what looks like a secret, so nothing was published:", *lines])
-                + "\nMask such text with --redact-secrets, and revoke any real key. "
+                f"The logs hold what looks like a secret, so nothing was published:{_listed(secrets)}\n"
+                "Mask such text with --redact-secrets, and revoke any real key. "
                 "If the model made it up, --allow-secrets publishes it as it is."
             )
-        self.masked.update(kind for _, kind in found)
-        places = {place for place, _ in found}
-        return [_masked(value) if place in places else value for place, value in placed]
+        if parts := [(place, secret) for place, secret in secrets if not secret.is_whole]:
+            raise InputError(
+                f"The logs hold part of a secret, whose other parts cannot be masked for certain:{_listed(parts)}\n"
+                "Nothing was published. Take the key out of the log, here and in the rows nearby, and revoke it."
+            )
+        self.masked.update(secret.kind for _, secret in secrets)
+        return [redaction.redacted(value, own) if own else value for (_, value), own in found]
 
 
-def _kinds_in(value: Any) -> Iterator[str]:
-    if type(value) is str:
-        yield from (kind for kind, _ in secret_scan.find(value))
-    elif type(value) is list:
-        for item in value:
-            yield from _kinds_in(item)
-    elif type(value) is dict:
-        for key, item in value.items():
-            # Scan the field's name with its value: some secrets are recognised only by the name they are logged under.
-            yield from _kinds_in(f"{key}={item}" if type(item) is str else [key, item])
-
-
-def _masked(value: Any) -> Any:
-    if type(value) is str:
-        return secret_scan.mask(value)
-    if type(value) is list:
-        return list(map(_masked, value))
-    if type(value) is not dict:
-        return value
-    masked: dict[str, Any] = {}
-    for key, item in value.items():
-        name = secret_scan.mask(key)
-        while name != key and (name in masked or name in value):
-            name += "+"
-        is_named_text = type(item) is str and name == key
-        masked[name] = secret_scan.mask(f"{key}={item}").removeprefix(f"{key}=") if is_named_text else _masked(item)
-    return masked
+def _listed(secrets: list[tuple[str, Secret]]) -> str:
+    lines = dict.fromkeys(f"\n  {place}: {secret.kind}" for place, secret in secrets)
+    return "".join(list(lines)[:_LISTED])

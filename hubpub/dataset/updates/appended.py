@@ -1,6 +1,9 @@
 """Update a run whose log is append-only: every published row must still be in the log."""
 
+from collections import Counter
+
 from hubpub.dataset.updates.comparison import Comparison, Differs
+from hubpub.dataset.updates.corrections import are_corrected
 from hubpub.run import STEP
 from hubpub.tables.equality import count_missing, row_hashes
 from hubpub.tables.parts import Table
@@ -18,7 +21,15 @@ def appended(both: Comparison) -> Table | None:
         )
     old_steps = set(both.only_old.values(STEP))
     candidates = [part for part in both.only_new.parts if not old_steps.isdisjoint(part.values(STEP))]
-    new_rows = Table(candidates, both.new.kinds).logged_rows()
-    if missing := count_missing(row_hashes(both.only_old.logged_rows()), row_hashes(new_rows)):
+    new = Table(candidates, both.new.kinds)
+    old_hashes, new_hashes = row_hashes(both.only_old.logged_rows()), row_hashes(new.logged_rows())
+    if not (missing := count_missing(old_hashes, new_hashes)):
+        return both.new if both.new.rows > before else None
+    shared = Counter(old_hashes.tolist()) & Counter(new_hashes.tolist())
+    if not are_corrected(both.only_old.logged_rows(), new.logged_rows(), shared, redacts=both.redacts):
         raise Differs(f"this one lacks {missing:,} of its rows of {both.name}, or has other values in them")
-    return both.new if both.new.rows > before else None
+    both.note(
+        f"{both.published.record.run_id}: corrected {count(missing, 'published row')} of {both.name}, by masking a "
+        "secret or keeping a cell as logged. On the Hub, the repo's history still holds the earlier rows."
+    )
+    return both.new

@@ -4,7 +4,7 @@ Row groups with equal digests are known to be equal, so only the others are fetc
 """
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -30,6 +30,9 @@ class Comparison:
     new: Table
     run: Run
     scratch: Scratch
+    # The new table was staged with --redact-secrets.
+    redacts: bool
+    note: Callable[[str], None]
 
     @property
     def old_record(self) -> TableRecord:

@@ -1,5 +1,6 @@
 """Merge a source into the run that is published under its id, or refuse it as a different run."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from hubpub.dataset.layout import TABLES
@@ -21,7 +22,15 @@ class ShrunkRun(DifferentRun):
     """The source only lacks some published rows, as a log does while its trainer is rewriting it."""
 
 
-def grown_tables(published: RunState, staged: StagedRun, source: Path, scratch: Scratch) -> dict[str, Table]:
+def grown_tables(
+    published: RunState,
+    staged: StagedRun,
+    source: Path,
+    scratch: Scratch,
+    note: Callable[[str], None],
+    *,
+    redacts: bool,
+) -> dict[str, Table]:
     """The tables that change. Raises `DifferentRun` if the staged rows do not continue the published run."""
     changed = {}
     is_proven = False
@@ -36,7 +45,7 @@ def grown_tables(published: RunState, staged: StagedRun, source: Path, scratch: 
                     raise Differs(f"it has {name}, and this one has none", only_shrunk=True)
                 grown = None
             else:
-                grown = _grown(Rewriting(published, name, table, staged.run, scratch), is_proven)
+                grown = _grown(Rewriting(published, name, table, staged.run, scratch, redacts, note), is_proven)
                 is_proven = True
             if grown:
                 changed[name] = grown

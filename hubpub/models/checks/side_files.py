@@ -12,18 +12,19 @@ import msgspec
 from hubpub.errors import InputError
 from hubpub.formats import strict_json
 from hubpub.formats.safetensors import LFS_POINTER, SLICE_BYTES
-from hubpub.formats.text import byte_pieces, readable
+from hubpub.formats.text import byte_pieces, check_document, readable
 from hubpub.models.checks.cleaning import clean, warn_of_paths
 from hubpub.models.checks.selection import starts_as_pickle
 from hubpub.privacy import secret_scan
+from hubpub.privacy.secret_rules import GITHUB_TOKEN, HF_TOKEN
 from hubpub.runtime.blob import Blob
 from hubpub.sources.checkpoints.findings import Findings
 from hubpub.sources.checkpoints.model_files import TOKEN_LISTS, VOCABULARY, is_needed
 
 # The only secrets looked for in a vocabulary. The other patterns can match by chance among so many word pieces.
-_NEVER_A_WORD_PIECE = ("Hugging Face token", "GitHub token")
+_NEVER_A_WORD_PIECE = (HF_TOKEN, GITHUB_TOKEN)
 _WORD_PIECE_KEYS = {"model", "normalizer"}
-_AROUND_CLUE = 256
+_AROUND_CLUE = 512
 Edit = Callable[[dict[str, Any]], None]
 
 
@@ -37,6 +38,8 @@ class SideFile:
 def read_side_file(name: str, path: Path, edit: Edit | None, findings: Findings) -> SideFile:
     """Check a file, and return it as it will be published. `edit` changes a JSON object after it is cleaned."""
     is_vocabulary = bool(VOCABULARY.fullmatch(name))
+    if name.endswith(".json"):
+        check_document(path)
     with readable(path), path.open("rb") as file:
         if file.read(len(LFS_POINTER)) == LFS_POINTER:
             raise InputError(f"{path}: is a Git LFS pointer, not the file. Run `git lfs pull` in its repo.")
@@ -113,7 +116,7 @@ def _secrets_in_file(path: Path, is_vocabulary: bool) -> Iterator[str]:
     for piece in byte_pieces(path, SLICE_BYTES):
         # The file may be binary, so it is not decoded. Dropping zero bytes makes a secret in UTF-16 read as ASCII.
         data = tail + piece.replace(b"\0", b"")
-        for offset in secret_scan.clue_offsets(data):
+        for offset in sorted(secret_scan.clue_search().find(data)[0]):
             start = max(offset - _AROUND_CLUE, 0)
             for kind, at in secret_scan.find(data[start : offset + _AROUND_CLUE].decode("latin-1")):
                 # A match at the very start of a window may be the middle of a longer word.

@@ -1,0 +1,76 @@
+"""Recognise a published row in a new reading of the same log, which corrects some of its cells.
+
+An upgrade may mask a secret that an earlier version missed, or keep as text a cell that it misread as a number.
+Such a run is still the same run, and a scheduled job must go on updating it.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from hubpub.privacy.secret_scan import MASK_START
+from hubpub.run import MODE, STEP, Row
+from hubpub.tables.equality import row_hash, same
+
+
+def are_corrected(old: Iterable[Row], new: Iterable[Row], shared: Counter[int], *, redacts: bool) -> bool:
+    """Whether each old row that `shared` does not account for has a corrected copy among the new rows."""
+    candidates: defaultdict[str, list[Row]] = defaultdict(list)
+    for row in _without(new, shared):
+        candidates[repr((row.get(STEP), row.get(MODE)))].append(row)
+    for row in _without(old, shared):
+        at_step = candidates[repr((row.get(STEP), row.get(MODE)))]
+        match = next((index for index, other in enumerate(at_step) if _is_corrected(row, other, redacts)), None)
+        if match is None:
+            return False
+        del at_step[match]
+    return True
+
+
+def _without(rows: Iterable[Row], hashes: Counter[int]) -> Iterable[Row]:
+    left = hashes.copy()
+    for row in rows:
+        left[key := row_hash(row)] -= 1
+        if left[key] < 0:
+            yield row
+
+
+def _is_corrected(old: Any, new: Any, redacts: bool) -> bool:
+    if type(old) is dict and type(new) is dict:
+        return old.keys() <= new.keys() and all(_is_corrected(old.get(key), new[key], redacts) for key in new)
+    if type(old) is list and type(new) is list:
+        return len(old) == len(new) and all(_is_corrected(*pair, redacts) for pair in zip(old, new, strict=True))
+    if type(old) is str and type(new) is str and redacts and _differ_only_in_masks(old, new):
+        return True
+    return same(old, new) or _was_misread(old, new)
+
+
+def _was_misread(old: Any, new: Any) -> bool:
+    """Whether hubpub 0.1 could have made `old` of the cell that is now read as `new`."""
+    if type(old) is str:
+        # Parquet's nanoseconds: a time of day lost three digits, and a duration was ISO text.
+        is_cut_time = re.fullmatch(r"[\d:]{8}(\.\d{6})?", old) and str(new).startswith(old)
+        return bool(is_cut_time or (re.fullmatch(r"P-?\d+DT.*S", old) and type(new) is not str))
+    if type(new) is not str or type(old) in (dict, list):
+        return False
+    # A CSV cell: `(1,2)` was -1.2, `1e5` was 100000.0, `TRUE` was true, and `-` or `None` was null.
+    if old is None:
+        return len(new.strip()) <= len("#div/0!")
+    with suppress(ValueError):
+        if same(old, float(new)):
+            return True
+    return str(old).lower() == new.strip().lower() or (
+        any(map(str.isdecimal, new)) and _digits(str(old)) == _digits(new)
+    )
+
+
+def _digits(text: str) -> str:
+    return "".join(str(int(digit)) for digit in re.findall(r"\d", text)).strip("0")
+
+
+def _differ_only_in_masks(old: str, new: str) -> bool:
+    """The text before the first mask must agree. What follows it depends on how much each version masked."""
+    first = min((text.index(MASK_START) for text in (old, new) if MASK_START in text), default=None)
+    return first is not None and old[:first] == new[:first]
