@@ -21,6 +21,9 @@ DATASET_INDEX = "hubpub_index.json"
 STEP, MODE, TIMESTAMP = "global_step", "mode", "timestamp_utc"
 TRAIN, EVAL, UNKNOWN = "train", "eval", "unknown"
 
+# The run's summary lists every skipped line.
+MAX_SKIPPED_LINES = 100_000
+
 # JSON values as Python's `json` gives them: NaN, huge integers and lone surrogates included.
 Row = dict[str, Any]
 
@@ -138,7 +141,16 @@ class Reading:
     def bad_line(self, file: Path, line: int, cause: str) -> None:
         if not self.skip_bad_lines:
             raise InputError(f"{file}, line {line}: {cause}. Mend the line, or leave it out with --skip-bad-lines.")
-        self.skipped.setdefault(file, set()).add(line)
+        self.skip(file, line)
+
+    def skip(self, file: Path, line: int) -> None:
+        lines = self.skipped.setdefault(file, set())
+        lines.add(line)
+        if len(lines) > MAX_SKIPPED_LINES:
+            raise InputError(
+                f"{file}: it has more than {MAX_SKIPPED_LINES:,} bad lines, the limit for --skip-bad-lines. "
+                "Remove them, or check that it is the right file."
+            )
 
 
 @dataclass(frozen=True)

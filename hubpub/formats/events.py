@@ -12,6 +12,8 @@ from typing import Any, BinaryIO
 
 from hubpub.errors import InputError
 from hubpub.formats import protobuf
+from hubpub.formats.limits import MAX_LINE_BYTES
+from hubpub.formats.overwrites import open_source
 from hubpub.formats.text import readable
 from hubpub.run import Reading
 from hubpub.runtime.ordering import natural_order
@@ -73,7 +75,7 @@ class EventFile:
 
         parse, number = _event_class().FromString, 0
         try:
-            for number, record in _records(self.path):
+            for number, record in _records(self.path, reading):
                 event = parse(record)
                 for value in event.summary.value:
                     if value.HasField("simple_value"):
@@ -161,7 +163,7 @@ def _only_value(tensor: Any) -> float | None:
     return struct.unpack_from(f"<{code}", content.ljust(8, b"\0"))[0]
 
 
-def _records(path: Path) -> Iterator[tuple[int, bytes]]:
+def _records(path: Path, reading: Reading) -> Iterator[tuple[int, bytes]]:
     """Yield each record with its number, or raise `_BadRecord`.
 
     TensorBoard's own reader computes checksums in slow pure Python, and cannot tell a truncated file from a corrupt
@@ -175,7 +177,7 @@ def _records(path: Path) -> Iterator[tuple[int, bytes]]:
 
     # Cache of verified headers. A header depends only on the record's length, and few distinct lengths occur.
     lengths: dict[bytes, int] = {}
-    with readable(path), path.open("rb") as file:
+    with readable(path), open_source(path) as file:
         left = path.stat().st_size
         number = 0
         while left > 0:
@@ -189,6 +191,11 @@ def _records(path: Path) -> Iterator[tuple[int, bytes]]:
             left -= _HEADER.size + length + _CHECKSUM_BYTES
             if left < 0:
                 raise _BadRecord(number, True)
+            if length > MAX_LINE_BYTES:
+                # Only a video or a graph is this large, and neither is published.
+                reading.note(f"{path}, record {number}: it is larger than {MAX_LINE_BYTES >> 20} MiB, and is not read.")
+                file.seek(length + _CHECKSUM_BYTES, 1)
+                continue
             record, checksum = file.read(length), file.read(_CHECKSUM_BYTES)
             if int.from_bytes(checksum, "little") != masked_crc(record):
                 raise _BadRecord(number, _ends_in_zeros(checksum, file))

@@ -1,19 +1,21 @@
 """JSON Lines: cut a log into blocks of whole lines, and parse lines exactly."""
 
 import json
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from hubpub.errors import InputError
+from hubpub.formats.limits import FREE_LINES_PER_ROW, MAX_LINE_BYTES, EmptyLines
 from hubpub.formats.text import UnfinishedGzip, utf8_pieces
 from hubpub.run import Logged, Reading, Row
 
 BLOCK_BYTES = 4 * 2**20
-MAX_LINE_BYTES = 64 * 2**20
 MAX_DEPTH = 100
 _FITS_IN_CACHE = 2**19
 _decode = msgspec.json.Decoder().decode
@@ -53,6 +55,7 @@ def blocks(path: Path, reading: Reading, on_read: Callable[[int], None] = lambda
     line = 1
     unfinished: list[bytes] = []
     too_long = False
+    empty = EmptyLines(path)
     try:
         for piece in utf8_pieces(path, BLOCK_BYTES, on_read):
             first_end = piece.find(b"\n") + 1
@@ -66,11 +69,19 @@ def blocks(path: Path, reading: Reading, on_read: Callable[[int], None] = lambda
             data = b"".join([view[first_end - 1 : last_end]] if too_long else [*unfinished, view[:last_end]])
             unfinished, too_long = [piece[last_end:]], False
             line_count = count_lines(data)
+            if _is_mostly_empty(data, line_count):
+                empty.add(line_count, len(data))
             yield Block(path, line, line_count, data)
             line += line_count
     except UnfinishedGzip:
         reading.note(f"{path}: the gzip data ends early, as in a live run. The rest is left for the next push.")
     yield from _last_line(path, line, b"".join(unfinished), reading)
+
+
+def _is_mostly_empty(data: bytes, line_count: int) -> bool:
+    """Whether the lines have too few colons for their share of rows. An ordinary block is passed after a few lines."""
+    colons = re.finditer(b":", data)
+    return not any(islice(colons, line_count // (FREE_LINES_PER_ROW + 1), None))
 
 
 def count_lines(data: bytes) -> int:

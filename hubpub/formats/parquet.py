@@ -8,14 +8,17 @@ from datetime import date, time, timedelta
 from decimal import Decimal
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from hubpub.errors import InputError
+from hubpub.formats.limits import MAX_LINE_BYTES, OverLimit
+from hubpub.formats.overwrites import open_source
 from hubpub.formats.text import readable
 from hubpub.run import Row
 
 MAGIC = b"PAR1"
 _BATCH_ROWS = 512
+_MAX_FOOTER_BYTES = 128 * 2**20
 _Convert = Callable[[Any], Any]
 
 
@@ -27,9 +30,11 @@ def rows(path: Path) -> Iterator[Row]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    with readable(path), path.open("rb") as file:
+    with readable(path), open_source(path) as file:
         try:
+            _check_footer(file, path)
             table = pq.ParquetFile(file, page_checksum_verification=True, buffer_size=2**20, pre_buffer=False)
+            _check_row_sizes(table.metadata, path)
             schema = table.schema_arrow
             if len(set(schema.names)) < len(schema.names):
                 raise InputError(f"{path}: two of its columns have the same name. Rename one.")
@@ -41,6 +46,23 @@ def rows(path: Path) -> Iterator[Row]:
         except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
             cause = "cut short" if is_cut(path) else f"damaged ({type(error).__name__})"
             raise BrokenParquet(f"{path}: the Parquet file is {cause}. Restore or remove it.") from error
+
+
+def _check_footer(file: BinaryIO, path: Path) -> None:
+    size = file.seek(0, 2)
+    file.seek(max(0, size - 8))
+    length, magic = file.read(4), file.read(4)
+    if magic == MAGIC and _MAX_FOOTER_BYTES < int.from_bytes(length, "little") < size:
+        raise OverLimit(
+            f"{path}: its Parquet footer is larger than {_MAX_FOOTER_BYTES >> 20} MiB, which is the limit. "
+            "Save it with fewer columns or larger row groups."
+        )
+
+
+def _check_row_sizes(metadata: Any, path: Path) -> None:
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        if group.total_byte_size > MAX_LINE_BYTES * max(group.num_rows, 1):
+            raise OverLimit(f"{path}: a row is larger than {MAX_LINE_BYTES >> 20} MiB, which is the limit. Shorten it.")
 
 
 def is_cut(path: Path) -> bool:

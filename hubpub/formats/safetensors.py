@@ -15,12 +15,16 @@ import msgspec
 import safetensors
 
 from hubpub.errors import InputError
+from hubpub.formats.limits import OverLimit
 from hubpub.formats.text import readable
 
 # Small enough to stay in the processor's cache between the hash and the checks.
 SLICE_BYTES = 2**20
 LFS_POINTER = b"version https://git-lfs"
+# The safetensors library's own limit.
 _LARGEST_HEADER = 100_000_000
+# Room for about 200,000 tensors, which is an adapter on every expert of the largest open models.
+_MAX_HEADER_BYTES = 32 * 2**20
 
 
 class Tensor(msgspec.Struct, frozen=True):
@@ -74,6 +78,11 @@ def parse_header(file: BinaryIO, size: int, name: str) -> Header:
         raise InputError(f"{name}: not a safetensors file. Save or copy it again.")
     if size < length:
         raise CutShort(f"{name}: cut short, inside its header ({size:,} bytes). Save or copy it again.")
+    if length > _MAX_HEADER_BYTES:
+        raise OverLimit(
+            f"{name}: its safetensors header is larger than {_MAX_HEADER_BYTES >> 20} MiB, which is the limit. "
+            "Save the weights in more shards, or with less metadata."
+        )
     try:
         entries = json.loads((start + file.read(max(length - len(start), 0)))[8:length])
         metadata = entries.pop("__metadata__", None) if isinstance(entries, dict) else None

@@ -4,6 +4,7 @@ import codecs
 import gzip
 import io
 import json
+import os
 import re
 import zlib
 from collections.abc import Callable, Iterator
@@ -13,13 +14,15 @@ from pathlib import Path
 from typing import Any, BinaryIO, TextIO
 
 from hubpub.errors import InputError
+from hubpub.formats import limits
+from hubpub.formats.overwrites import open_source, refusing_overwrites
 
 _JSON_WORDS = ("true", "false", "null", "NaN", "Infinity", "-Infinity")
 
 
 def byte_pieces(path: Path, size: int = 2**20, on_read: Callable[[int], None] = lambda _: None) -> Iterator[bytes]:
     """Yield the unzipped file in pieces of about `size`. `on_read` gets the number of bytes read from disk for each."""
-    with readable(path), path.open("rb") as file:
+    with readable(path), open_source(path) as file:
         position = 0
         for piece in _unzipped(file, size) if _is_zipped(file) else iter(lambda: file.read(size), b""):
             if file.seekable():
@@ -44,7 +47,7 @@ def utf8_pieces(path: Path, size: int = 2**20, on_read: Callable[[int], None] = 
 @contextmanager
 def open_text(path: Path) -> Iterator[TextIO]:
     """Open the file as unzipped text, keeping its line endings. Invalid bytes are read as lone surrogates."""
-    with readable(path), path.open("rb") as file:
+    with readable(path), open_source(path) as file:
         stream: Any = gzip.GzipFile(fileobj=file) if _is_zipped(file) else file
         try:
             yield io.TextIOWrapper(stream, _encoding(stream.peek(4)), "surrogateescape", newline="")
@@ -52,10 +55,31 @@ def open_text(path: Path) -> Iterator[TextIO]:
             raise UnfinishedGzip(path) from None
 
 
+def check_document(path: Path) -> None:
+    """Refuse a JSON file that is too large to parse whole."""
+    with readable(path), path.open("rb") as file:
+        size, is_zipped = os.fstat(file.fileno()).st_size, _is_zipped(file)
+    limits.check_document_size(size, path)
+    if is_zipped or size > limits.MAX_DOCUMENT_VALUES:
+        limits.check_document(byte_pieces(path), path)
+
+
+def read_document(path: Path) -> bytes:
+    """The bytes of a JSON file as they are on disk, if it is within the limits."""
+    check_document(path)
+    with readable(path):
+        return path.read_bytes()
+
+
 def read_json(path: Path) -> Any:
     """Parse the file as one JSON document, allowing bare NaN and Infinity."""
     try:
-        return json.loads(b"".join(utf8_pieces(path)).decode())
+        with refusing_overwrites():
+            check_document(path)
+            content = b"".join(utf8_pieces(path))
+        text = content.decode()
+        del content
+        return json.loads(text)
     except json.JSONDecodeError as error:
         raise InputError(
             f"{path}, line {error.lineno}: not valid JSON ({error.msg}). Mend or remove the file."

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from hubpub.errors import InputError
 from hubpub.formats import parquet
-from hubpub.formats.text import is_cut_json
+from hubpub.formats.overwrites import Overwritten
+from hubpub.formats.text import is_cut_json, read_document
 from hubpub.run import Source
 from hubpub.sources.run_names import LINEAGE
 
@@ -39,6 +40,8 @@ class Watch:
 
     def excuse_for(self, error: InputError) -> str | None:
         """If the error comes from a file that the trainer was writing or deleting, a sentence that says so."""
+        if isinstance(error, Overwritten):
+            return f"{error.path} changed while it was read"
         for path, before in self._before.items():
             now, is_blamed = _status(path), str(path) in str(error)
             if now is None and (is_blamed or isinstance(error.__cause__, FileNotFoundError)):
@@ -75,7 +78,7 @@ def _was_rewritten(path: Path, before: os.stat_result | None) -> bool:
 def _is_cut(path: Path) -> bool:
     with suppress(OSError, InputError), path.open("rb") as file:
         if path.suffix == ".json":
-            return is_cut_json(file.read())
+            return is_cut_json(read_document(path))
         if path.suffix == ".parquet" and parquet.MAGIC.startswith(file.read(len(parquet.MAGIC))):
             return parquet.is_cut(path)
     return False

@@ -5,12 +5,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from hubpub.formats import jsonl
 from hubpub.formats.jsonl import Block
+from hubpub.formats.limits import Keys
 from hubpub.run import Log, Logged, Reading, Row
 from hubpub.runtime.parallel import ordered_map
 from hubpub.runtime.scratch import Scratch
@@ -33,6 +35,8 @@ MAX_PART_BYTES = 48 * 2**20
 _SAMPLE_GAPS = 8
 _MOST_UNFIT_LINES = 1000
 _ROWS_PER_BATCH = bulk.MAX_CELLS // MAX_COLUMNS
+# A flat row, and the JSON text of its lineage fields.
+_Flat = tuple[Row, str | None]
 
 
 @dataclass
@@ -83,8 +87,10 @@ def stage_logs(
     scratch: Scratch,
     on_read: Callable[[int], None] = lambda _: None,
 ) -> Staged:
+    keys = Keys()
+
     def stage_chunk(pieces: list[Piece]) -> Staged:
-        return _Chunk(reading, Redactor(secrets)).stage(pieces, scratch)
+        return _Chunk(reading, Redactor(secrets), keys).stage(pieces, scratch)
 
     staged = Staged()
     for done in ordered_map(stage_chunk, chunks(logs, rules, reading, on_read), MOST_WORKERS):
@@ -97,9 +103,10 @@ def stage_logs(
 class _Chunk:
     """Stages one chunk. Types come from its own rows only, so its bytes do not depend on threads or on later rows."""
 
-    def __init__(self, reading: Reading, redactor: Redactor) -> None:
+    def __init__(self, reading: Reading, redactor: Redactor, keys: Keys) -> None:
         self._reading = reading
         self._redactor = redactor
+        self._keys = keys
         self._staged = Staged(masked=redactor.masked)
         self._sample: list[Row] = []
         self._shape: Shape | None = None
@@ -107,7 +114,7 @@ class _Chunk:
     def stage(self, pieces: list[Piece], scratch: Scratch) -> Staged:
         rules = pieces[0].rules
         blocks = (piece.content for piece in pieces if isinstance(piece.content, Block))
-        self._sample = list(_parsed(line for block in blocks for line in _sampled_lines(block.data)))
+        self._sample = [row for block in blocks for row in self._sampled(block, _sampled_lines(block.data), rules)]
         self._shape = shape_of(self._sample, rules) if self._sample else None
         for group in _packed(self._all_batches(pieces)):
             batch = concat(group)
@@ -131,8 +138,12 @@ class _Chunk:
                 yield parsed[0]
                 return
             content = list(jsonl.block_rows(content, self._reading.bad_line))
+        flattened = [rules.flatten(logged.row) for logged in content]
+        if content:
+            self._count_keys(flattened, content[-1].file)
         for start in range(0, len(content), _ROWS_PER_BATCH):
-            if batch := self._exact(content[start : start + _ROWS_PER_BATCH], rules):
+            rows = slice(start, start + _ROWS_PER_BATCH)
+            if batch := self._exact(content[rows], list(filter(None, flattened[rows])), rules):
                 yield batch
 
     def _in_bulk(self, block: Block, rules: Rules) -> tuple[Batch, str | None] | None:
@@ -141,15 +152,24 @@ class _Chunk:
             return None
         if parsed := bulk.parse(block, self._shape, rules):
             return parsed
-        sample = self._sample + list(_parsed(islice(self._shape.unfit_lines(block.data), _MOST_UNFIT_LINES)))
+        unfit = islice(self._shape.unfit_lines(block.data), _MOST_UNFIT_LINES)
+        sample = self._sample + self._sampled(block, unfit, rules)
         shape = shape_of(sample, rules)
         if not shape or shape == self._shape:
             return None
         self._sample, self._shape = sample, shape
         return bulk.parse(block, shape, rules)
 
-    def _exact(self, rows: Sequence[Logged], rules: Rules) -> Batch | None:
-        flat = list(filter(None, (rules.flatten(logged.row) for logged in rows)))
+    def _sampled(self, block: Block, lines: Iterable[bytes], rules: Rules) -> list[Row]:
+        """Parse lines to learn a shape from. Arrow reads no key that a shape lacks, so this counts its keys too."""
+        rows = list(_parsed(lines))
+        self._count_keys(map(rules.flatten, rows), block.file)
+        return rows
+
+    def _count_keys(self, flattened: Iterable[_Flat | None], file: Path) -> None:
+        self._keys.add((row for row, _ in filter(None, flattened)), file)
+
+    def _exact(self, rows: Sequence[Logged], flat: list[_Flat], rules: Rules) -> Batch | None:
         batch = encode([row for row, _ in flat], as_text=rules.as_text)
         if self._is_suspect(batch):
             flat = list(filter(None, (rules.flatten(logged.row) for logged in self._redactor.rows(rows))))

@@ -1,91 +1,82 @@
-"""Infer a CSV column's type from all of its cells, and parse numbers in any locale's notation."""
+"""What a CSV cell spells. A number is only what a program prints for one: `(3)`, `+5` or `1 000` may be an answer."""
 
+import math
 import re
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from decimal import Decimal
+from enum import Enum, auto
 
-_SPREADSHEET_ERRORS = {"#n/a", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!"}
-_MISSING = _SPREADSHEET_ERRORS | {"na", "n/a", "<na>", "null", "none", "-", "–", "—"}
-_TO_ASCII = str.maketrans("０１２３４５６７８９．，－＋−", "0123456789.,-+-")
-_ACCOUNTING_NEGATIVE = re.compile(r"\(([0-9][0-9.,]*)\)|([0-9][0-9.,]*)-")
-_NOT_FINITE = re.compile(r"[-+]?(nan|inf|infinity)", re.IGNORECASE)
-_SPACES = " \u00a0\u202f'’"
-
-
-def _pattern(decimal: str, grouping: str) -> re.Pattern[str]:
-    # A cell with a leading zero, such as "007", is an id and not a number.
-    whole = rf"0|[1-9][0-9]{{0,400}}|[1-9][0-9]{{0,2}}(?:[{grouping}{_SPACES}][0-9]{{3}})+"
-    return re.compile(rf"[-+]?(?:(?:{whole})(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)(?:[eE][-+]?[0-9]{{1,3}})?")
+# Ids look like 007 or 1e5, so there is no leading zero, and an exponent needs a sign or a fraction.
+_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+(?:[eE][-+]?[0-9]{1,3})?|[eE][-+][0-9]{1,3})?")
+_NOT_FINITE = re.compile(r"-?(?:nan|NaN|inf|Inf|Infinity)")
+_MAYBE_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}[.,][0-9]{3}")
+_LARGEST_EXACT_WHOLE = 2**53
+_DIGITS_ALWAYS_HELD = 15
+_LONGEST_NUMBER = 400
+_FLAGS = {"true": True, "false": False}
+_ERRORS = {"#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?", "#NULL!"}
+_NO_VALUE = {"na", "n/a", "<na>", "null", "none", "-", "–", "—"}
 
 
-_NUMBER = {".": _pattern(".", ","), ",": _pattern(",", ".")}
-_TO_PYTHON = {
-    ".": str.maketrans("", "", "," + _SPACES),
-    ",": str.maketrans(",", ".", "." + _SPACES),
+class Spelling(Enum):
+    # A number without a decimal mark.
+    PLAIN = auto()
+    POINT = auto()
+    COMMA = auto()
+    # 1.234 and 1,234, whose mark may also separate thousands.
+    UNSURE_POINT = auto()
+    UNSURE_COMMA = auto()
+    FLAG = auto()
+    # A spreadsheet's error, such as #DIV/0!.
+    ERROR = auto()
+    # A word such as None, which is a missing value in one column and an answer in another.
+    NO_VALUE = auto()
+    TEXT = auto()
+
+
+NUMBERS = {
+    ".": {Spelling.PLAIN, Spelling.POINT, Spelling.UNSURE_POINT},
+    ",": {Spelling.PLAIN, Spelling.COMMA, Spelling.UNSURE_COMMA},
 }
-
-# A line number and the cell on it.
-Example = tuple[int, str]
+ANY_NUMBER = NUMBERS["."] | NUMBERS[","]
 
 
-@dataclass
-class CellKinds:
-    """The kinds of cell seen in one column, with the first example of each."""
+def typed(cell: str, decimal_mark: str = ".") -> int | float | bool | str | None:
+    """The number or boolean that the cell spells, None if it is blank, and otherwise its exact text."""
+    bare = cell.strip()
+    number = _number(bare.replace(decimal_mark, "."))
+    return number if number is not None else _FLAGS.get(bare.lower(), cell) if bare else None
 
-    # The kinds are "." or "," for a number that can have only that decimal mark; "either" for an ambiguous number such
-    # as 1,234; and "number", "truth" (a boolean), "missing" or "text" for all other cells.
-    seen: dict[str, Example] = field(default_factory=dict)
 
-    def add(self, cell: str, line: int) -> None:
-        if text := _tidied(cell):
-            self.seen.setdefault(_kind(text), (line, text))
-
-    @property
-    def has_numbers(self) -> bool:
-        return not self.seen.keys().isdisjoint({".", ",", "either", "number"})
-
-    @property
-    def is_numeric(self) -> bool:
-        return self.has_numbers and self.seen.keys().isdisjoint({"text", "truth"})
-
-    @property
-    def marks(self) -> set[str]:
-        return self.seen.keys() & {".", ","}
-
-    def converter(self, decimal_mark: str) -> Callable[[str], Any]:
-        if self.is_numeric:
-            return lambda cell: number(cell, decimal_mark)
-        if self.seen.keys() == {"truth"}:
-            return lambda cell: cell.strip().lower() == "true" if cell.strip() else None
-        return str
+def spelling(cell: str) -> Spelling:
+    bare = cell.strip()
+    if _number(bare.replace(",", ".")) is not None:
+        if "." in bare:
+            return Spelling.UNSURE_POINT if _MAYBE_THOUSANDS.fullmatch(bare) else Spelling.POINT
+        if "," in bare:
+            return Spelling.UNSURE_COMMA if _MAYBE_THOUSANDS.fullmatch(bare) else Spelling.COMMA
+        return Spelling.PLAIN
+    if bare in _ERRORS:
+        return Spelling.ERROR
+    word = bare.lower()
+    return Spelling.FLAG if word in _FLAGS else Spelling.NO_VALUE if word in _NO_VALUE else Spelling.TEXT
 
 
 def is_number(cell: str) -> bool:
-    return _kind(_tidied(cell)) in (".", ",", "either", "number")
+    """Whether the cell is a number with either decimal mark."""
+    return spelling(cell) in ANY_NUMBER
 
 
-def number(cell: str, decimal_mark: str) -> int | float | None:
-    text = _tidied(cell)
-    if not text or text.lower() in _MISSING:
-        return None
-    text = text.translate(_TO_PYTHON[decimal_mark])
-    return int(text) if text.lstrip("+-").isdecimal() else float(text)
+def _number(text: str) -> int | float | None:
+    if len(text) > _LONGEST_NUMBER or not _NUMBER.fullmatch(text):
+        return float(text) if _NOT_FINITE.fullmatch(text) else None
+    if text.lstrip("-").isdecimal() and text != "-0":
+        return whole if abs(whole := int(text)) <= _LARGEST_EXACT_WHOLE else None
+    value = float(text)
+    is_short = len(text) <= _DIGITS_ALWAYS_HELD and "e" not in text.lower()
+    return value if is_short or repr(value) == text or _prints_as(value, Decimal(text)) else None
 
 
-def _tidied(cell: str) -> str:
-    text = cell.strip() if cell.isascii() else cell.strip().translate(_TO_ASCII)
-    negative = text.endswith((")", "-")) and _ACCOUNTING_NEGATIVE.fullmatch(text)
-    return f"-{negative[1] or negative[2]}" if negative else text
-
-
-def _kind(text: str) -> str:
-    with_point = _NUMBER["."].fullmatch(text)
-    if with_point and "." not in text and "," not in text:
-        return "number"
-    with_comma = _NUMBER[","].fullmatch(text)
-    if with_point or with_comma:
-        return "either" if with_point and with_comma else "." if with_point else ","
-    if _NOT_FINITE.fullmatch(text):
-        return "number"
-    return "truth" if text.lower() in ("true", "false") else "missing" if text.lower() in _MISSING else "text"
+def _prints_as(value: float, written: Decimal) -> bool:
+    """Whether the float gives back every written digit. NumPy and C print more digits than the shortest form has."""
+    decimals = len(written.as_tuple().digits) - 1
+    return math.isfinite(value) and written in (Decimal(repr(value)), Decimal(f"{value:.{decimals}e}"))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hubpub.errors import InputError
-from hubpub.formats.text import readable
+from hubpub.formats.text import read_document
 from hubpub.models.manifests.checksums import SUMS, parse_sums
 from hubpub.models.manifests.collection import COLLECTION, COMMON_FILES, Collection
 from hubpub.models.manifests.release import RELEASE, Manifest
@@ -67,8 +67,7 @@ def check_claims(claims: list[ListedHash], folder: Path, source_hashes: Mapping[
 
 
 def _listed(path: Path, findings: Findings) -> Iterator[tuple[str, str]]:
-    with readable(path):
-        content = path.read_bytes()
+    content = read_document(path)
     if path.name == RELEASE:
         yield from Manifest.parse(content, str(path)).hashes.items()
     elif path.name != COLLECTION:

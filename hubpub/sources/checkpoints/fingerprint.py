@@ -50,7 +50,8 @@ def fingerprint(checkpoint: Checkpoint) -> str:
             if source.mirror:
                 digest.update(source.mirror.crc32c(path).encode())
             elif path.name.endswith(("config.json", "state.json", ".jinja")):
-                digest.update(path.read_bytes())
+                with path.open("rb") as file:
+                    hashlib.file_digest(file, lambda: digest)
             elif not has_state and path in weights:
                 digest.update(b"".join(_samples(path, size)))
     return digest.hexdigest()[:32]

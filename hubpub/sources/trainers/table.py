@@ -120,7 +120,7 @@ def _record_rows(records: list[Any], path: Path, reading: Reading) -> Iterator[L
         if type(record) is dict and not jsonl.is_too_deep(record):
             yield Logged(record, path, number)
         elif reading.skip_bad_lines:
-            reading.skipped.setdefault(path, set()).add(number)
+            reading.skip(path, number)
         else:
             raise InputError(
                 f"{path}: item {number} is not a JSON object of at most {jsonl.MAX_DEPTH} levels. "

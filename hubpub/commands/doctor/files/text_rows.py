@@ -6,9 +6,11 @@ import json
 import lzma
 import re
 import zlib
+from collections import deque
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from itertools import chain
+from contextlib import contextmanager, suppress
+from functools import partial
+from itertools import chain, islice
 from typing import IO, Any
 
 import pandas as pd
@@ -18,10 +20,11 @@ from fsspec.utils import infer_compression
 from hubpub.commands.doctor.files.listing import CSV, format_of, loader_for
 from hubpub.commands.doctor.findings import first_line
 from hubpub.commands.doctor.repo import ExaminedRepo, Unreadable
-from hubpub.formats import jsonl
+from hubpub.formats import jsonl, limits
 from hubpub.run import Row
 
 _CSV_ROWS = 2000
+_FIRST_ROW_WITHIN_LINES = 1000
 _CSV_OPTIONS = inspect.signature(pd.read_csv).parameters.keys() - {"dtype", "na_filter", "chunksize", "iterator"}
 _SPACE = re.compile(r"\s*")
 
@@ -32,8 +35,44 @@ class ShiftedCells(Unreadable):
 
 def text_rows(repo: ExaminedRepo, path: str, options: Mapping[str, Any]) -> Iterator[Row]:
     """The file's rows, with CSV cells left as text. `options` are the loader options from the card."""
+    _check_bytes(repo, path, options)
+    keys = limits.Keys()
     with _opened(repo, path) as file:
-        yield from _csv_rows(file, path, options) if format_of(path) == CSV else _json_rows(file, path, options)
+        rows = _csv_rows(file, path, options) if format_of(path) == CSV else _json_rows(file, path, options)
+        # A lone object, such as a vocabulary, is no table and may have any number of keys.
+        yield from islice(rows, 1)
+        for row in rows:
+            keys.add([row], path)
+            yield row
+
+
+def check_limits(repo: ExaminedRepo, path: str, options: Mapping[str, Any]) -> None:
+    """Refuse a file on which the loader would run out of memory. Damage is left for the caller to find."""
+    with suppress(Unreadable, LookupError):
+        deque(islice(text_rows(repo, path, options), 1 if format_of(path) == CSV else None), 0)
+
+
+def _check_bytes(repo: ExaminedRepo, path: str, options: Mapping[str, Any]) -> None:
+    # The rows before any damage can still be read.
+    with suppress(Unreadable):
+        with _opened(repo, path) as file:
+            lines = islice(iter(partial(file.readline, limits.MAX_LINE_BYTES), b""), _FIRST_ROW_WITHIN_LINES)
+            first = next(filter(bytes.strip, lines), b"").decode("utf-8-sig", "replace")
+        is_document = format_of(path) != CSV and ("field" in options or not _is_object(first))
+        with _opened(repo, path) as file:
+            pieces = limits.checked_lines(iter(partial(file.read, 2**20), b""), path, may_be_long=is_document)
+            if is_document:
+                limits.check_document(pieces, path)
+            else:
+                deque(pieces, 0)
+
+
+def is_document(repo: ExaminedRepo, path: str) -> bool:
+    """Whether the file is written as a JSON document rather than as lines, whatever its extension says."""
+    if format_of(path) == CSV or path.endswith(".json"):
+        return format_of(path) != CSV
+    with _opened(repo, path) as file:
+        return next((line.strip() for line in file if line.strip()), b"") == b"{"
 
 
 @contextmanager

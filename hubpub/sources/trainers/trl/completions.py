@@ -7,6 +7,7 @@ from operator import itemgetter
 from pathlib import Path
 
 from hubpub.formats import parquet
+from hubpub.formats.overwrites import Overwritten, refusing_overwrites
 from hubpub.formats.text import readable
 from hubpub.run import Logged, Reading, Row
 from hubpub.sources.trainers.trl import completion_modes as modes
@@ -58,12 +59,20 @@ def rows(files: dict[Path, int], log: TrainerLog, reading: Reading, *, may_be_li
 
 
 def _read(path: Path, may_be_growing: bool, reading: Reading) -> list[Row]:
+    half_written = f"{path} is half-written, and is left for the next push."
     try:
         named_step = {"step": step_of(path)}
-        return [named_step | row for row in parquet.rows(path)]
+        # An evaluation rewrites the file of its step, which does no harm once the file has been read.
+        with refusing_overwrites():
+            return [named_step | row for row in parquet.rows(path)]
+    except Overwritten:
+        if not may_be_growing:
+            raise
+        reading.note(half_written)
+        return []
     except parquet.BrokenParquet:
         if may_be_growing and parquet.is_cut(path):
-            reading.note(f"{path} is half-written, and is left for the next push.")
+            reading.note(half_written)
         elif reading.skip_bad_lines:
             reading.skipped.setdefault(path, set()).add(1)
             reading.note(f"{path} is broken, and all of it is left out.")

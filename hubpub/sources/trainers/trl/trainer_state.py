@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hubpub.errors import InputError
-from hubpub.formats.text import is_cut_json, read_json, readable
+from hubpub.formats.limits import OverLimit
+from hubpub.formats.overwrites import Overwritten
+from hubpub.formats.text import is_cut_json, read_document, read_json, readable
 from hubpub.run import Logged, Reading, Row
 from hubpub.sources.checkpoints.model_files import STATE
 from hubpub.sources.run_names import checkpoint_step
@@ -90,8 +92,10 @@ def _modified(path: Path) -> int | None:
 def _read(path: Path, modified: int, reading: Reading, may_be_live: bool) -> State | None:
     try:
         facts = read_json(path)
-    except InputError:
-        if not may_be_live or (path.exists() and not _is_cut(path)):
+    except OverLimit:
+        raise
+    except InputError as error:
+        if not may_be_live or not (isinstance(error, Overwritten) or _is_cut_or_gone(path)):
             raise
         reading.note(f"{path} is being written or rotated away, and is left for the next push.")
         return None
@@ -110,6 +114,5 @@ def _read(path: Path, modified: int, reading: Reading, may_be_live: bool) -> Sta
     return State(path, modified, rows, facts)
 
 
-def _is_cut(path: Path) -> bool:
-    with readable(path):
-        return is_cut_json(path.read_bytes())
+def _is_cut_or_gone(path: Path) -> bool:
+    return not path.exists() or is_cut_json(read_document(path))

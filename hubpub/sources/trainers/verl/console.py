@@ -4,12 +4,14 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from hubpub.formats.limits import EmptyLines
 from hubpub.formats.text import UnfinishedGzip, head, utf8_pieces
 from hubpub.privacy.hub_ids import model_name
 from hubpub.run import Logged, Reading, Row
 
-# How much of a file is searched for a step line. A file that the user named is searched to its end.
+# How much of a file is searched for a step line. A file that the user named is searched further.
 _SEARCHED_BYTES = 16 * 2**20
+_SEARCHED_BYTES_IF_NAMED = 2**30
 # Limits the memory for one line, because progress bars redraw themselves without ever writing a newline.
 _LONGEST_LINE_BYTES = 4 * 2**20
 _STEP_LINE = re.compile(rb"step:[0-9]+(?: - [^\n]{0,500}?)? - [A-Za-z][\w.-]*/[^\n]{1,200}?:[-0-9ni]")
@@ -35,7 +37,7 @@ def is_console_log(path: Path, *, search_all: bool) -> bool:
             if _STEP_LINE.search(tail + piece):
                 return True
             searched, tail = searched + len(piece), piece[-500:]
-            if searched > _SEARCHED_BYTES and not search_all:
+            if searched > (_SEARCHED_BYTES_IF_NAMED if search_all else _SEARCHED_BYTES):
                 break
     except UnfinishedGzip:
         pass
@@ -72,11 +74,15 @@ def rows(path: Path, reading: Reading) -> Iterator[Logged]:
 def _lines(path: Path, reading: Reading) -> Iterator[tuple[int, bytes, bool]]:
     """The lines that may hold a step, each with its number and whether it has a line end."""
     number, rest = 0, b""
+    empty = EmptyLines(path)
     try:
         for piece in utf8_pieces(path):
-            *lines, rest = (rest[-_LONGEST_LINE_BYTES:] + piece).split(b"\n")
+            if piece.isspace():
+                empty.add(piece.count(b"\n"), len(piece))
+            text, line_end, rest = (rest[-_LONGEST_LINE_BYTES:] + piece).rpartition(b"\n")
+            lines = text.split(b"\n") if b"step:" in text else []
             yield from ((at, line, True) for at, line in enumerate(lines, number + 1) if b"step:" in line)
-            number += len(lines)
+            number += text.count(b"\n") + len(line_end)
     except UnfinishedGzip:
         reading.note(f"{path}: the gzip data ends early, as in a live run. The rest is left for the next push.")
     yield number + 1, rest, rest.endswith(b"\r")

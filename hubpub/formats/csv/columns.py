@@ -1,0 +1,103 @@
+"""Choose one type for each CSV column, from its name and all of its cells. A column that fits no other type is text."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from hubpub.errors import InputError
+from hubpub.formats.csv.cells import ANY_NUMBER, NUMBERS, Spelling, spelling, typed
+from hubpub.run import Reading
+
+# These stay text even if every cell is a number.
+_ALWAYS_TEXT = re.compile(
+    r"(prompt|completion|response|generation|input|output|question)(_text)?|.*run_id|chain_id", re.I
+)
+# In these, `1,2` may be a pair and `None` an answer, whatever the other columns hold.
+_ANSWER = re.compile(r"(.*[\W_])?(answer|solution|ground_truth|gt|gold|label|target|reference|pred|prediction)s?", re.I)
+# These can hold only measurements.
+_MEASURE = re.compile(r"(.*[\W_])?(reward|score|advantage|loss|kl|acc|accuracy)s?([\W_].*)?", re.I)
+_MISSING = {Spelling.ERROR, Spelling.NO_VALUE}
+_MARKS = {Spelling.POINT: ".", Spelling.COMMA: ","}
+_UNSURE = {Spelling.UNSURE_POINT, Spelling.UNSURE_COMMA}
+_NEXT_STEP = "Save numbers with a decimal point and no thousands separators."
+
+Converter = Callable[[str], Any]
+
+
+@dataclass
+class Column:
+    name: str
+    is_step: bool
+    is_chosen_reward: bool
+    # The line and the text of the first cell of each spelling.
+    seen: dict[Spelling, tuple[int, str]] = field(default_factory=dict)
+
+    def add(self, cell: str, line: int) -> None:
+        if cell and not cell.isspace():
+            self.seen.setdefault(spelling(cell), (line, cell))
+
+    @property
+    def is_answer(self) -> bool:
+        return not self.is_chosen_reward and bool(_ANSWER.fullmatch(self.name))
+
+    @property
+    def is_measure(self) -> bool:
+        return self.is_chosen_reward or bool(_MEASURE.fullmatch(self.name))
+
+    def first_not(self, numbers: set[Spelling]) -> int | None:
+        """The first line whose cell is neither one of these numbers nor a missing value."""
+        missing = _MISSING if self.is_measure and not self.is_answer else {Spelling.ERROR}
+        return min((self.seen[kind][0] for kind in self.seen.keys() - numbers - missing), default=None)
+
+
+def converters(columns: Sequence[Column], path: Path, delimiter: str, reading: Reading) -> list[Converter]:
+    candidates = {column.name: column for column in columns if not _ALWAYS_TEXT.fullmatch(column.name)}
+    mark = _decimal_mark(candidates.values(), path, delimiter)
+    return [
+        _converter(column, "." if column.is_answer else mark, path, reading) if column.name in candidates else str
+        for column in columns
+    ]
+
+
+def _decimal_mark(columns: Iterable[Column], path: Path, delimiter: str) -> str:
+    """The file's one decimal mark. Only a measurement, or any number between semicolons, can show it is a comma."""
+    numeric = [column for column in columns if not column.is_answer and column.first_not(ANY_NUMBER) is None]
+    measures = [column for column in numeric if column.is_measure]
+    witnesses = numeric if delimiter == ";" else []
+    for group in (measures, witnesses):
+        if marks := {_MARKS[kind] for column in group for kind in column.seen if kind in _MARKS}:
+            return "," if marks == {","} else "."
+    for column in witnesses:
+        for line, cell in sorted(column.seen[kind] for kind in column.seen.keys() & _UNSURE):
+            raise InputError(
+                f"{path}, line {line}: {cell} in `{column.name}` is ambiguous, as its mark may be a decimal mark or a "
+                "thousands separator. Save the table with commas between cells, and decimal points."
+            )
+    return "."
+
+
+def _converter(column: Column, mark: str, path: Path, reading: Reading) -> Converter:
+    kinds, line = column.seen.keys(), column.first_not(NUMBERS[mark])
+    has_numbers = not kinds.isdisjoint(ANY_NUMBER)
+    if kinds == {Spelling.FLAG}:
+        return typed
+    if has_numbers and line is None:
+        if kinds.isdisjoint(_MISSING):
+            return lambda cell: typed(cell, mark)
+        line, cell = min(column.seen[kind] for kind in kinds & _MISSING)
+        reading.note(
+            f"{path}, line {line}: cells such as {cell} among the numbers of `{column.name}` are read as null."
+        )
+        return lambda cell: None if spelling(cell) in _MISSING else typed(cell, mark)
+    if line is None:
+        return str
+    place = f"{path}, line {line}: `{column.name}` is not a plain number here"
+    if column.is_step:
+        raise InputError(f"{place}, and may have a thousands separator. Save the steps as digits only.")
+    if column.is_measure and any(re.search(r"\d", cell) for _, cell in column.seen.values()):
+        reading.note(f"{place}, so the column is published as text and gets no curve. {_NEXT_STEP}")
+    elif has_numbers and not column.is_answer:
+        reading.note(f"{place}, so the column is published as text.")
+    return str
