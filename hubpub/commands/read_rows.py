@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from hubpub.dataset import layout
 from hubpub.dataset.records import Index
+from hubpub.dataset.renamed import Renamed
 from hubpub.dataset.state import load_index
 from hubpub.errors import InputError, TargetError
 from hubpub.run import GENERATIONS
@@ -47,17 +48,16 @@ def read_rows(
         return
     with scratch_space() as scratch, ExitStack() as held:
         target = open_target("dataset", scratch, repo_id=repo_id, folder=folder, revision=revision)
-        snapshot = held.enter_context(target.snapshot())
+        snapshot = Renamed(held.enter_context(target.snapshot()))
         index = load_index(snapshot)
-        paths = _paths(index, config, run_id, target.name)
-        files: Iterable[Path] = map(snapshot.fetch, paths)
+        tables = _tables(index, config, run_id, target.name)
+        files: Iterable[Path] = map(snapshot.fetch, tables)
         if folder is not None:
             # Release the folder's lock, which blocks writers: the caller may read slowly, or may push while reading.
             # File stamps detect any change instead.
             files = _unchanged({file: cache.stamp([file]) for file in files})
             held.close()
-        for path, file in zip(paths, files, strict=True):
-            kinds = index.runs[path.split("/")[1]].tables[config].kinds if config in layout.TABLES else {}
+        for kinds, file in zip(tables.values(), files, strict=True):
             yield from _rows_of(file, kinds, run_id)
 
 
@@ -78,12 +78,18 @@ def _unchanged(stamps: dict[Path, str]) -> Iterator[Path]:
         yield file
 
 
-def _paths(index: Index, config: str, run_id: str | None, repo_name: str) -> list[str]:
+def _tables(index: Index, config: str, run_id: str | None, repo_name: str) -> dict[str, Kinds]:
+    """The files to read, in order, each with the kinds that its run logged."""
     if not index.runs:
         raise InputError(f"{repo_name} holds no runs that hubpub published. Check its name.")
     if run_id is not None and run_id not in index.runs:
         raise InputError(f"{repo_name} has no run {run_id!r}. It has {some(index.runs)}.")
     runs = [run for run in index.runs.values() if run_id in (None, run.run_id)]
+    tables: dict[str, Kinds]
     if config == layout.CHAIN_METRICS:
-        return sorted(index.files.keys() & {layout.chain_metrics_path(run.placed.chain_id) for run in runs})
-    return sorted(index.files.keys() & {layout.table_path(run.run_id, config) for run in runs})
+        tables = {layout.chain_metrics_path(run.placed.chain_id): {} for run in runs}
+    else:
+        tables = {
+            layout.table_path(run.run_id, config): run.tables[config].kinds for run in runs if config in run.tables
+        }
+    return {path: tables[path] for path in sorted(tables) if path in index.files}

@@ -7,6 +7,7 @@ from typing import Any
 from hubpub.dataset import layout
 from hubpub.dataset.lineage import placement
 from hubpub.dataset.records import Index, Reward, RunRecord
+from hubpub.dataset.statistics import Statistics
 from hubpub.privacy.hub_ids import is_hub_id
 from hubpub.render.card import Card
 from hubpub.render.templates import render
@@ -21,21 +22,29 @@ SHOWN_MODELS = 5
 _DESCRIPTIVE_FIELDS = ("description", "citation", "homepage", "license", "version")
 
 
-def dataset_card(card: Card, index: Index, target: Target) -> bytes:
-    schemas = declared_schemas(index)
+def dataset_card(
+    card: Card, index: Index, configs: Mapping[str, Statistics], target: Target, *, is_idle: bool
+) -> bytes:
+    """The card for this index. `is_idle` says that the push changes nothing else."""
+    features = {name: one.features for name, one in configs.items()}
+    # A card without class labels, as hubpub 0.1 wrote it, is worth a commit of its own only if they mend something.
+    if is_idle and not any(one.needs_labels for one in configs.values()):
+        plain = {name: one.schema.features({}) for name, one in configs.items()}
+        infos = _by_name(card.metadata.get("dataset_info"))
+        features = plain if all(infos.get(name, {}).get("features") == plain[name] for name in plain) else features
     metadata: dict[str, Any] = {
-        "configs": _configs(card, list(schemas)),
+        "configs": _configs(card, list(configs)),
         "dataset_info": [
             *(
-                {"config_name": name, "features": schema.features, **_additions(card, "dataset_info", name)}
-                for name, schema in schemas.items()
+                {"config_name": name, "features": features[name], **_additions(card, "dataset_info", name)}
+                for name in configs
             ),
             *_owners(card, "dataset_info"),
         ],
     }
     if "tags" not in card.metadata and "hubpub:begin" not in card.body:
         metadata = {"tags": ["reinforcement-learning", "hubpub"], **metadata}
-    return card.updated(metadata, _block(card, index, list(schemas), target))
+    return card.updated(metadata, _block(card, index, list(configs), target))
 
 
 def declared_schemas(index: Index) -> dict[str, Schema]:
@@ -46,17 +55,21 @@ def declared_schemas(index: Index) -> dict[str, Schema]:
     return schemas
 
 
+def config_statistics(index: Index) -> dict[str, Statistics]:
+    return {name: Statistics(index, name, schema) for name, schema in declared_schemas(index).items()}
+
+
 def misdeclared_configs(metadata: Mapping[str, Any], index: Index) -> Iterator[str]:
-    """Each way in which a card's configs and features differ from what a push would write."""
+    """Each way in which a card's configs and features differ from what a push would write, or hubpub 0.1 wrote."""
     configs, infos = (_by_name(metadata.get(key)) for key in ("configs", "dataset_info"))
-    schemas = declared_schemas(index)
+    ours = config_statistics(index)
     for name, pattern in layout.CONFIGS.items():
-        if name not in schemas:
+        if name not in ours:
             if name in configs:
                 yield f"it declares config {name}, which has no files"
         elif configs.get(name, {}).get("data_files") != [{"split": "train", "path": pattern}]:
             yield f"config {name} does not name {pattern} as its train split"
-        elif infos.get(name, {}).get("features") != schemas[name].features:
+        elif infos.get(name, {}).get("features") not in (ours[name].features, ours[name].schema.features({})):
             yield f"the features of {name} are not those of its files"
 
 
@@ -116,6 +129,7 @@ def _block(card: Card, index: Index, configs: list[str], target: Target) -> str:
         has_eval=any(EVAL in run.reward for run in runs),
         curves=[(chain_id, target.file_url(layout.curves_path(chain_id))) for chain_id in chains[:SHOWN_CURVES]],
         index_name=layout.INDEX,
+        has_safe_names=not all(map(layout.is_safe, [*index.runs, *chains])),
     )
 
 

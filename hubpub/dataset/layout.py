@@ -1,14 +1,14 @@
 """The paths of the files in a dataset repo, and the rules for the ids in those paths."""
 
+import hashlib
 import re
 from collections.abc import Iterable
 
 from hubpub.errors import InputError
 from hubpub.run import DATASET_INDEX, GENERATIONS, METRICS
 
-FORMAT_VERSION = 1
 INDEX = DATASET_INDEX
-RUNS = "runs/"
+RUNS, CHAINS = "runs/", "chains/"
 CHAIN_METRICS = "chain_metrics"
 TABLES = (GENERATIONS, METRICS)
 # Each config's file pattern, in the card's order. The first config that has files is the default.
@@ -19,27 +19,58 @@ CONFIGS = {
 }
 MAX_NAME_BYTES = 200
 _DATA_FILE = re.compile("|".join(re.escape(pattern).replace(r"\*", "[^/]+") for pattern in CONFIGS.values()))
-_SUMMARY = re.compile(r"runs/([^/]+)/run_summary\.json")
+_SUMMARY = re.compile(r"runs/[^/]+/run_summary\.json")
+_RUN_LOG = re.compile(r"runs/[^/]+/(metrics|generations|all_generations)\.(parquet|jsonl|jsonl\.gz)")
+_IN_FOLDER = re.compile(r"(runs|chains)/([^/]+)/(.+)")
+# The viewer cuts a data file's path at `@`, and unquotes `%`.
+_SPELLED_OUT = {"@": "-at-", "%": "-pct-"}
+_HASH_DIGITS = 8
 
 
-def run_prefix(run_id: str) -> str:
-    return f"{RUNS}{run_id}/"
+def is_safe(name: str) -> bool:
+    """Whether the viewer can take this id or path as it is."""
+    return not any(character in name for character in _SPELLED_OUT)
+
+
+def folder_name(name: str) -> str:
+    """The folder of a run or chain id. Part of the format: published repos depend on every detail."""
+    if is_safe(name):
+        return name
+    encoded = name.encode(errors="replace")
+    spelled = encoded.decode().translate(str.maketrans(_SPELLED_OUT)).rstrip("-")
+    # The hash keeps apart ids that are spelled or cut alike, also where file names ignore case.
+    suffix = f"-{hashlib.sha256(encoded).hexdigest()[:_HASH_DIGITS]}"
+    return spelled.encode()[: MAX_NAME_BYTES - len(suffix)].decode(errors="ignore") + suffix
+
+
+def safe_path(path: str) -> str:
+    """Where a file belongs that hubpub 0.1 put in a folder named after the bare id."""
+    match = None if is_safe(path) else _IN_FOLDER.fullmatch(path)
+    return f"{match[1]}/{folder_name(match[2])}/{match[3]}" if match else path
+
+
+def run_folder(run_id: str) -> str:
+    return RUNS + folder_name(run_id)
+
+
+def run_file(run_id: str, name: str) -> str:
+    return f"{run_folder(run_id)}/{name}"
 
 
 def table_path(run_id: str, table: str) -> str:
-    return f"{run_prefix(run_id)}{table}.parquet"
+    return run_file(run_id, f"{table}.parquet")
 
 
 def summary_path(run_id: str) -> str:
-    return f"{run_prefix(run_id)}run_summary.json"
+    return run_file(run_id, "run_summary.json")
 
 
 def chain_metrics_path(chain_id: str) -> str:
-    return f"chains/{chain_id}/chain_metrics.parquet"
+    return f"{CHAINS}{folder_name(chain_id)}/chain_metrics.parquet"
 
 
 def curves_path(chain_id: str) -> str:
-    return f"chains/{chain_id}/chain_reward_curves.png"
+    return f"{CHAINS}{folder_name(chain_id)}/chain_reward_curves.png"
 
 
 def is_data_file(path: str) -> bool:
@@ -47,9 +78,35 @@ def is_data_file(path: str) -> bool:
     return bool(_DATA_FILE.fullmatch(path))
 
 
-def summarised_run(path: str) -> str | None:
-    match = _SUMMARY.fullmatch(path)
-    return match[1] if match else None
+def is_summary(path: str) -> bool:
+    return bool(_SUMMARY.fullmatch(path))
+
+
+def is_run_log(path: str) -> bool:
+    """Whether the file holds a run's rows, in any form that `doctor` can adopt."""
+    return bool(_RUN_LOG.fullmatch(path))
+
+
+def is_in_runs(path: str) -> bool:
+    return path.startswith(RUNS)
+
+
+def is_in_chains(path: str) -> bool:
+    return path.startswith(CHAINS)
+
+
+def is_of_run(path: str, run_id: str) -> bool:
+    return path.startswith(run_file(run_id, ""))
+
+
+def folder_of(path: str) -> str:
+    """The name of the run's or chain's folder that holds this file. Only the records tell its id."""
+    return path.split("/")[1]
+
+
+def table_of(path: str) -> str:
+    """The config of a data file."""
+    return path.rpartition("/")[2].removesuffix(".parquet")
 
 
 def check_name(name: str, what: str, flag: str) -> None:
@@ -70,9 +127,13 @@ def check_name(name: str, what: str, flag: str) -> None:
 
 
 def check_case(name: str, others: Iterable[str], flag: str) -> None:
+    """Refuse an id that would share its folder with another."""
+    folder = folder_name(name).casefold()
     for other in others:
-        if other != name and other.casefold() == name.casefold():
-            raise InputError(
-                f"The id {name} differs from {other} only by case, so they would share a folder on macOS and Windows. "
-                f"Give another with {flag}."
-            )
+        if other == name or folder_name(other).casefold() != folder:
+            continue
+        if is_safe(name) and is_safe(other):
+            clash = f"differs from {other} only by case, so they would share a folder on macOS and Windows"
+        else:
+            clash = f"would share the folder {folder_name(other)} with {other}"
+        raise InputError(f"The id {name} {clash}. Give another with {flag}.")

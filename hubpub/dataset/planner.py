@@ -11,6 +11,7 @@ from hubpub.dataset.lineage import placement
 from hubpub.dataset.lineage.inherited_rows import link_families
 from hubpub.dataset.options import RunOptions
 from hubpub.dataset.records import Index, RunRecord
+from hubpub.dataset.renamed import Renamed
 from hubpub.dataset.settle import settle
 from hubpub.dataset.state import RunState, changed_by_others, foreign_files, is_intact, load_index
 from hubpub.dataset.updates.merge import DifferentRun
@@ -48,7 +49,7 @@ class Outcome:
 class RunsDecision:
     """The outcome of each source, decided against one snapshot of the repo."""
 
-    snapshot: Snapshot
+    snapshot: Renamed
     index: Index
     # Files in hubpub's layout that someone else added or changed.
     foreign: list[str]
@@ -58,7 +59,7 @@ class RunsDecision:
     notes: list[str] = field(default_factory=list)
 
     def is_altered(self, run_id: str) -> bool:
-        return any(path.startswith(layout.run_prefix(run_id)) for path in self.foreign)
+        return any(layout.is_of_run(path, run_id) for path in self.foreign)
 
     def remember(self) -> None:
         """Cache the outcomes, so that the next push can skip unchanged sources. Call only after the commit landed."""
@@ -77,10 +78,11 @@ class RunsPlanner:
         self._target, self._scratch, self._live = target, scratch, live
 
     def decide(self, snapshot: Snapshot) -> RunsDecision:
+        snapshot = Renamed(snapshot)
         index = load_index(snapshot)
         decision = RunsDecision(snapshot, index, foreign_files(snapshot, index), _published_runs(index, snapshot))
         if decision.foreign and not any(incoming.options.replace for incoming in self._incoming):
-            raise changed_by_others(decision.foreign)
+            raise changed_by_others(map(snapshot.stored, decision.foreign))
         for incoming in self._incoming:
             decision.outcomes.append(self._outcome(incoming, decision))
         return decision
@@ -92,26 +94,30 @@ class RunsPlanner:
         return InputError("\n".join(dict.fromkeys(map(str, errors))))
 
     def plan(self, decision: RunsDecision) -> Plan[RunsDecision]:
-        runs, index = decision.runs, decision.index
+        runs, index, snapshot = decision.runs, decision.index, decision.snapshot
         taken = [outcome for outcome in decision.outcomes if outcome.status not in (EMPTY, SKIPPED, FAILED)]
         if not taken:
             return Plan("", decision)
-        replaced = tuple(layout.run_prefix(str(outcome.run_id)) for outcome in taken if outcome.replaces)
-        foreign = [path for path in decision.foreign if not path.startswith(replaced)]
-        if left := [path for path in foreign if path.startswith(layout.RUNS)]:
+        replaced = [str(outcome.run_id) for outcome in taken if outcome.replaces]
+        foreign = [path for path in decision.foreign if not any(layout.is_of_run(path, one) for one in replaced)]
+        if left := [snapshot.stored(path) for path in foreign if layout.is_in_runs(path)]:
             raise changed_by_others(left)
 
         decision.notes += link_families(runs, {str(one.run_id) for one in taken if one.was_read}, self._scratch)
         _settle_and_place(runs)
-        writes = Writes(runs, index, decision.snapshot, self._scratch)
+        writes = Writes(runs, index, snapshot, self._scratch)
         deletes = writes.plan(self._target)
-        if lost := [path for path in foreign if path in deletes]:
+        if lost := [
+            snapshot.stored(path) for path in foreign if path not in writes.writes and snapshot.stored(path) in deletes
+        ]:
             raise changed_by_others(lost)
 
         for outcome in taken:
             _conclude(outcome, runs, index)
-        decision.notes += writes.notes + _hidden_data(decision.snapshot, index)
-        return Plan(_message(taken), decision, writes.writes, deletes)
+        decision.notes += writes.notes + _hidden_data(snapshot, index)
+        return Plan(
+            _message(taken, has_moves=bool(snapshot.left_behind(writes.writes))), decision, writes.writes, deletes
+        )
 
     def _outcome(self, incoming: IncomingRun, decision: RunsDecision) -> Outcome:
         if self._live and (reason := incoming.watch.why_not_yet()):
@@ -212,7 +218,7 @@ def _remarks(record: RunRecord, runs: dict[str, RunState], asked_chain_id: str |
 def _hidden_data(snapshot: Snapshot, index: Index) -> list[str]:
     """Warn, on the first push, about other data files: once a card declares configs, `datasets` ignores them."""
     others = [path for path in snapshot.files if path.endswith((".parquet", ".jsonl", ".csv"))]
-    if index.runs or not (others := [path for path in others if not path.startswith(("runs/", "chains/"))]):
+    if index.runs or not (others := [path for path in others if not path.startswith((layout.RUNS, layout.CHAINS))]):
         return []
     return [
         f"The repo has other data ({some(others)}). It stays, and loads only through a config in the card "
@@ -220,6 +226,8 @@ def _hidden_data(snapshot: Snapshot, index: Index) -> list[str]:
     ]
 
 
-def _message(taken: list[Outcome]) -> str:
+def _message(taken: list[Outcome], *, has_moves: bool) -> str:
     changed = [outcome.run_id for outcome in taken if outcome.status != UNCHANGED]
-    return f"Publish {some(changed)}" if changed else "Update the card and the index"
+    if changed:
+        return f"Publish {some(changed)}"
+    return "Give folders names that the viewer can take" if has_moves else "Update the card and the index"

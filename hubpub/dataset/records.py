@@ -8,13 +8,15 @@ from typing import Any, Self, TypeVar
 import msgspec
 from msgspec import Struct
 
-from hubpub.dataset.layout import FORMAT_VERSION, summarised_run
+from hubpub.dataset import layout
 from hubpub.errors import newer_format
 from hubpub.formats import strict_json
 from hubpub.run import History, Lineage
 from hubpub.runtime.blob import Blob, git_blob_id
+from hubpub.tables.viewer_limits import Extent
 
 T = TypeVar("T")
+FIRST_FORMAT, NEWEST_FORMAT = 1, 2
 
 
 class Place(Struct, frozen=True):
@@ -79,6 +81,12 @@ class RunRecord(Struct, frozen=True, omit_defaults=True):
         return (min(ends), max(ends)) if ends else None
 
     @property
+    def format_version(self) -> int:
+        """The oldest format that holds this run, so that an older hubpub is shut out only where it would do harm."""
+        # hubpub 0.1 takes a folder's name for its id.
+        return FIRST_FORMAT if layout.is_safe(self.run_id) and layout.is_safe(self.placed.chain_id) else 2
+
+    @property
     def content_id(self) -> str:
         """A digest of this record without `place`, which can change when other runs are pushed."""
         return digest(msgspec.structs.replace(self, place=None))
@@ -104,16 +112,18 @@ class FileRecord(Struct, frozen=True, omit_defaults=True):
     sha256: str
     # Set for summaries only: the Hub lists no other hash for a small text file.
     git_blob_id: str | None = None
+    # For tables: the columns that could fail the viewer's statistics, so that a push can judge a config unread.
+    narrow: dict[str, Extent] = {}
 
     @classmethod
-    def of(cls, path: str, blob: Blob) -> Self:
-        if not summarised_run(path) or isinstance(blob.content, Path):
-            return cls(blob.size, blob.sha256)
+    def of(cls, path: str, blob: Blob, narrow: dict[str, Extent]) -> Self:
+        if not layout.is_summary(path) or isinstance(blob.content, Path):
+            return cls(blob.size, blob.sha256, narrow=narrow)
         return cls(blob.size, blob.sha256, git_blob_id(blob.size, [blob.content]))
 
 
 class Index(Struct, frozen=True):
-    format_version: int = FORMAT_VERSION
+    format_version: int = FIRST_FORMAT
     # For each table, the kind of each column, in order.
     schemas: dict[str, dict[str, str]] = {}
     # For each chain, a digest of the inputs to its files, to tell when they are out of date.
@@ -139,7 +149,7 @@ def encode_index(index: Index) -> bytes:
 def encode_summary(record: RunRecord, details: Details) -> bytes:
     first_step, last_step = record.steps or (None, None)
     summary = {
-        "format_version": FORMAT_VERSION,
+        "format_version": record.format_version,
         "run_id": record.run_id,
         **msgspec.structs.asdict(record.placed),
         "source_model": record.source_model,
@@ -158,8 +168,8 @@ def decode(content: bytes, kind: type[T], path: str, key: str | None = None) -> 
     try:
         document = json.loads(content)
         version = document["format_version"]
-        if version > FORMAT_VERSION:
-            raise newer_format(path, version, FORMAT_VERSION)
+        if version > NEWEST_FORMAT:
+            raise newer_format(path, version, NEWEST_FORMAT)
         return msgspec.convert(document[key] if key else document, kind)
     except (ValueError, LookupError, TypeError, RecursionError, msgspec.ValidationError):
         return None

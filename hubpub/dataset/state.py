@@ -7,7 +7,9 @@ from msgspec.structs import replace
 
 from hubpub.dataset import layout, records
 from hubpub.dataset.records import Details, FileRecord, Index, RunRecord
+from hubpub.dataset.renamed import Renamed
 from hubpub.errors import InputError
+from hubpub.runtime.blob import Blob
 from hubpub.runtime.parallel import ordered_map
 from hubpub.runtime.scratch import Scratch
 from hubpub.tables.parts import Table
@@ -49,17 +51,19 @@ class RunState:
             return Table.excerpt(file, groups, self.record.tables[name].kinds, scratch)
 
 
-def load_index(snapshot: Snapshot) -> Index:
+def load_index(snapshot: Renamed) -> Index:
     """The index, corrected to match the repo's files, since the owner may have deleted any of them or the index."""
     index = read_index(snapshot) or Index()
-    present = {run_id for path in snapshot.files if (run_id := layout.summarised_run(path))}
-    runs = {run_id: record for run_id, record in index.runs.items() if run_id in present}
+    runs = {run_id: record for run_id, record in index.runs.items() if layout.summary_path(run_id) in snapshot.files}
     files = {path: record for path, record in index.files.items() if path in snapshot.files}
     # Read every summary that does not match the index. If a newer hubpub wrote it, reading raises an error.
-    unknown = sorted(run_id for run_id in present if not is_intact(snapshot, layout.summary_path(run_id), files))
+    unknown = sorted(
+        path for path in snapshot.files if layout.is_summary(path) and not is_intact(snapshot, path, files)
+    )
     recovered = {run_id: record for run_id, record in _read_records(snapshot, unknown).items() if run_id not in runs}
     for run_id, record in recovered.items():
-        paths = [layout.summary_path(run_id), *(layout.table_path(run_id, name) for name in record.tables)]
+        summary, paths = layout.summary_path(run_id), [layout.table_path(run_id, name) for name in record.tables]
+        files[summary] = FileRecord.of(summary, Blob.of_bytes(snapshot.read(summary)), {})
         chain_id = record.placed.chain_id
         for path in snapshot.files.keys() & {*paths, layout.chain_metrics_path(chain_id), layout.curves_path(chain_id)}:
             files[path] = FileRecord(snapshot.files[path].size, snapshot.sha256(path))
@@ -67,8 +71,10 @@ def load_index(snapshot: Snapshot) -> Index:
     return replace(index, runs=runs | recovered, files=files, schemas={} if recovered else index.schemas)
 
 
-def read_index(snapshot: Snapshot) -> Index | None:
-    return records.decode(snapshot.read(layout.INDEX), Index, layout.INDEX) if layout.INDEX in snapshot.files else None
+def read_index(snapshot: Renamed) -> Index | None:
+    """The index as it was written, with its paths as the snapshot shows them."""
+    index = records.decode(snapshot.read(layout.INDEX), Index, layout.INDEX) if layout.INDEX in snapshot.files else None
+    return index and replace(index, files={layout.safe_path(path): record for path, record in index.files.items()})
 
 
 def foreign_files(snapshot: Snapshot, index: Index) -> list[str]:
@@ -77,11 +83,11 @@ def foreign_files(snapshot: Snapshot, index: Index) -> list[str]:
     return [
         path
         for path in sorted(snapshot.files)
-        if (layout.is_data_file(path) or layout.summarised_run(path))
+        if (layout.is_data_file(path) or layout.is_summary(path))
         and (
             path not in index.files
-            or (path.startswith("runs/") and layout.is_data_file(path) and path not in tables)
-            or (path.startswith("runs/") and not is_intact(snapshot, path, index.files))
+            or (layout.is_in_runs(path) and layout.is_data_file(path) and path not in tables)
+            or (layout.is_in_runs(path) and not is_intact(snapshot, path, index.files))
         )
     ]
 
@@ -105,10 +111,9 @@ def changed_by_others(paths: Iterable[str]) -> InputError:
     )
 
 
-def _read_records(snapshot: Snapshot, run_ids: list[str]) -> dict[str, RunRecord]:
-    def read(run_id: str) -> RunRecord | None:
-        path = layout.summary_path(run_id)
+def _read_records(snapshot: Snapshot, summaries: list[str]) -> dict[str, RunRecord]:
+    def read(path: str) -> RunRecord | None:
         return records.decode(snapshot.read(path), RunRecord, path, "record")
 
-    found = zip(run_ids, ordered_map(read, run_ids), strict=True)
-    return {run_id: record for run_id, record in found if record and record.run_id == run_id and record.place}
+    found = zip(summaries, ordered_map(read, summaries), strict=True)
+    return {one.run_id: one for path, one in found if one and one.place and layout.summary_path(one.run_id) == path}

@@ -1,6 +1,7 @@
 """`verify` for a dataset repo: check that its files are the ones that were pushed, and agree with the card."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -8,6 +9,7 @@ import pyarrow.parquet as pq
 from hubpub.dataset import layout, records
 from hubpub.dataset.card import declared_schemas, misdeclared_configs
 from hubpub.dataset.records import FileRecord, Index
+from hubpub.dataset.renamed import Renamed
 from hubpub.dataset.state import read_index
 from hubpub.errors import InputError
 from hubpub.render import card
@@ -18,6 +20,7 @@ from hubpub.targets.base import Snapshot
 
 
 def audit(snapshot: Snapshot, name: str, deep: bool) -> VerifyResult:
+    snapshot = Renamed(snapshot)
     index = read_index(snapshot)
     if index:
         problems = [*_file_problems(snapshot, index, deep), *_card_problems(snapshot, index)]
@@ -31,7 +34,7 @@ def audit(snapshot: Snapshot, name: str, deep: bool) -> VerifyResult:
         commit=snapshot.commit,
         ok=not problems,
         files_checked=len(index.files) if index else 0,
-        problems=tuple(problems),
+        problems=tuple(replace(problem, path=snapshot.stored(problem.path)) for problem in problems),
     )
 
 
@@ -40,7 +43,7 @@ def _file_problems(snapshot: Snapshot, index: Index, deep: bool) -> Iterator[Pro
         if path not in snapshot.files:
             yield Problem(path, "missing", "it was pushed, and is gone")
         elif not _matches(snapshot, path, written, deep):
-            if layout.summarised_run(path):
+            if layout.is_summary(path):
                 # Raises if a newer hubpub wrote the summary, so that the file is not reported as altered.
                 records.decode(snapshot.read(path), records.Details, path)
             yield Problem(path, "altered", "its SHA-256 is not the one that was pushed")

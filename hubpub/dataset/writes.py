@@ -1,25 +1,30 @@
 """Work out which files to write and delete so that the repo holds a given set of runs."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from itertools import filterfalse
 from typing import Any
 
 import msgspec
 
 from hubpub.dataset import layout, records
-from hubpub.dataset.card import dataset_card
+from hubpub.dataset.card import config_statistics, dataset_card
 from hubpub.dataset.lineage import main_line, placement
 from hubpub.dataset.records import FileRecord, Index, RunRecord
+from hubpub.dataset.renamed import Renamed
 from hubpub.dataset.state import RunState, is_intact
+from hubpub.dataset.statistics import failure_notes, valued_columns
 from hubpub.render import card
 from hubpub.run import METRICS
 from hubpub.runtime import forking, progress
 from hubpub.runtime.blob import Blob
 from hubpub.runtime.scratch import Scratch
-from hubpub.tables.assemble import Escapes, assemble
+from hubpub.tables.assemble import Escapes, Section, assemble
+from hubpub.tables.extents import narrow_columns
 from hubpub.tables.schema import LINEAGE, Schema
-from hubpub.targets.base import Snapshot, Target
+from hubpub.tables.viewer_limits import Extent
+from hubpub.targets.base import Target
 from hubpub.wording import count, some
 
 
@@ -29,7 +34,7 @@ class Writes:
 
     states: Mapping[str, RunState]
     before: Index
-    snapshot: Snapshot
+    snapshot: Renamed
     scratch: Scratch
     writes: dict[str, Blob] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -37,6 +42,7 @@ class Writes:
     def __post_init__(self) -> None:
         self._runs = {run_id: state.record for run_id, state in sorted(self.states.items())}
         self._paths: set[str] = set()
+        self._narrow: dict[str, dict[str, Extent]] = {}
         self._drawings: dict[str, Callable[[], bytes]] = {}
         self._schemas = {
             name: Schema.of(logged, all_numbers_are_floats=name == METRICS)
@@ -50,23 +56,37 @@ class Writes:
         }
 
     def plan(self, target: Target) -> frozenset[str]:
-        """Fill `writes`, and return the paths to delete."""
+        """Fill `writes`, and return the paths to delete, as they are stored."""
         lines = placement.main_lines(self._runs)
+        # A chain may take its id from a run that is not in the repo, so only now are all chain ids known.
+        for chain_id in filterfalse(layout.is_safe, lines):
+            layout.check_case(chain_id, lines, "--chain-id")
         signatures = {chain_id: self._plan_chain(chain_id, line) for chain_id, line in lines.items()}
         with forking.started(list(self._drawings.values())) as pictures:
             for state in self.states.values():
                 self._plan_run(state)
             self.writes |= zip(self._drawings, map(Blob.of_bytes, pictures()), strict=True)
 
-        written = {path: FileRecord.of(path, blob) for path, blob in self.writes.items()}
+        written = {path: FileRecord.of(path, blob, self._narrow.get(path, {})) for path, blob in self.writes.items()}
         files = {path: written.get(path) or self.before.files[path] for path in self._paths}
         schemas = {name: dict(schema.kinds) for name, schema in self._schemas.items()}
-        index = Index(schemas=schemas, chains=signatures, files=files, runs=self._runs)
+        version = max((record.format_version for record in self._runs.values()), default=records.FIRST_FORMAT)
+        index = Index(version, schemas=schemas, chains=signatures, files=files, runs=self._runs)
         self.writes[layout.INDEX] = Blob.of_bytes(records.encode_index(index))
-        self.writes[card.PATH] = Blob.of_bytes(dataset_card(card.Card.read(self.snapshot), index, target))
+        self._plan_card(index, target)
         # Delete stray files that match a config's pattern too, or `datasets` would load them with the real data.
         ours = {*self.before.files, *filter(layout.is_data_file, self.snapshot.files)}
-        return frozenset(ours - self._paths)
+        if moved := self.snapshot.left_behind(self.writes):
+            names = some(sorted({f"{name} to {layout.folder_name(name)}" for name in map(layout.folder_of, moved)}))
+            self.notes.append(f"The viewer fails on @ and % in a path, so these folders are renamed: {names}.")
+        return frozenset({*map(self.snapshot.stored, ours - self._paths), *moved})
+
+    def _plan_card(self, index: Index, target: Target) -> None:
+        configs, is_idle = config_statistics(index), index == self.before
+        content = dataset_card(card.Card.read(self.snapshot), index, configs, target, is_idle=is_idle)
+        self.writes[card.PATH] = Blob.of_bytes(content)
+        if not is_idle:
+            self.notes += failure_notes(configs)
 
     def _plan_run(self, state: RunState) -> None:
         record, old = state.record, self.before.runs.get(state.record.run_id)
@@ -76,10 +96,10 @@ class Writes:
             if self._keep_or_write(path, has_moved or name in state.changed or name in self._reshaped):
                 sections = [(state.table(name), _lineage_columns(record))]
                 with progress.task(f"Writing {path}") if name != METRICS else nullcontext():
-                    self.writes[path], escapes = assemble(sections, self._schemas[name], self.scratch.path(".parquet"))
+                    escapes = self._write_table(path, name, sections, [record])
                 self._report(path, escapes)
         path = layout.summary_path(record.run_id)
-        if self._keep_or_write(path, record != old):
+        if self._keep_or_write(path, record != old or record.format_version > self.before.format_version):
             self.writes[path] = Blob.of_bytes(records.encode_summary(record, state.details))
 
     def _plan_chain(self, chain_id: str, line: list[str]) -> str:
@@ -94,17 +114,23 @@ class Writes:
             self.notes += (remark for stretch in stretches for remark in stretch.remarks())
         if needs_table and any(stretch.kept.any() for stretch in stretches):
             sections = [(stretch.rows(self.scratch), _lineage_columns(stretch.state.record)) for stretch in stretches]
-            self.writes[table_path], _ = assemble(sections, self._schemas[METRICS], self.scratch.path(".parquet"))
+            self._write_table(table_path, METRICS, sections, [self._runs[run_id] for run_id in line])
         elif needs_table:
             self._paths.remove(table_path)
         if needs_curves:
             self._drawings[curves_path] = main_line.drawing(chain_id, stretches)
         return signature
 
+    def _write_table(self, path: str, table: str, sections: Sequence[Section], runs: list[RunRecord]) -> Escapes:
+        local = self.scratch.path(".parquet")
+        self.writes[path], escapes = assemble(sections, self._schemas[table], local)
+        self._narrow[path] = narrow_columns(local, valued_columns(runs, table))
+        return escapes
+
     def _keep_or_write(self, path: str, is_stale: bool) -> bool:
         """Record that the file belongs in the repo, and return whether it must be written."""
         self._paths.add(path)
-        return is_stale or not is_intact(self.snapshot, path, self.before.files)
+        return is_stale or path in self.snapshot.moved or not is_intact(self.snapshot, path, self.before.files)
 
     def _report(self, path: str, escapes: Escapes) -> None:
         if cells := escapes.json_fields:

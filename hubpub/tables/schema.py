@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -17,6 +17,7 @@ from hubpub.tables.viewer_limits import FIRST_PAGE_BYTES, MAX_COLUMNS, MAX_NAME_
 
 JSON_FIELDS = "json_fields"
 OTHER_FIELDS = "other_fields"
+SEQUENCE_INDEX = "run_sequence_index"
 # Columns that every stored row has, whatever was logged.
 FIXED = {STEP: k.INT, MODE: k.TEXT, JSON_FIELDS: k.TEXT, OTHER_FIELDS: k.TEXT}
 # Columns that are constant within a run, and known only once the run has its place in a chain.
@@ -25,7 +26,7 @@ LINEAGE = {
     "chain_id": k.TEXT,
     "root_run_id": k.TEXT,
     "parent_run_id": k.TEXT,
-    "run_sequence_index": k.INT,
+    SEQUENCE_INDEX: k.INT,
 }
 
 # The per-feature sizes below are estimates, so the limit leaves a 10% margin.
@@ -34,7 +35,7 @@ _BYTES_PER_FEATURE = {k.MESSAGES: 200}
 _USUAL_BYTES_PER_FEATURE = 105
 
 _LEADING = ("run_id", STEP, MODE, "prompt_index", "candidate_index", "prompt", "completion", "reward", "loss")
-_TRAILING = (TIMESTAMP, "chain_id", "root_run_id", "parent_run_id", "run_sequence_index", JSON_FIELDS, OTHER_FIELDS)
+_TRAILING = (TIMESTAMP, "chain_id", "root_run_id", "parent_run_id", SEQUENCE_INDEX, JSON_FIELDS, OTHER_FIELDS)
 _ESSENTIAL = {*_LEADING, *_TRAILING, "eval_reward", "eval_loss", "critic/score/mean"}
 _RESERVED = {*FIXED, *LINEAGE, *SCANNER_COLUMNS, *VIEWER_COLUMNS}
 # Names that cannot be columns: the card mangles control characters and lone surrogates, and polars reads ^...$ as a
@@ -60,9 +61,12 @@ class Schema:
     def arrow(self) -> pa.Schema:
         return pa.schema((name, k.arrow_type(kind)) for name, kind in self.kinds.items())
 
-    @property
-    def features(self) -> list[dict[str, Any]]:
-        return [_feature(field) for field in self.arrow]
+    def features(self, class_labels: Mapping[str, int]) -> list[dict[str, Any]]:
+        """The card's features. `class_labels` has the integer columns to declare as labels, and their sizes."""
+        return [
+            _class_label(field.name, class_labels[field.name]) if field.name in class_labels else _feature(field)
+            for field in self.arrow
+        ]
 
 
 def choose_columns(kinds: Kinds) -> dict[str, Kind]:
@@ -116,6 +120,11 @@ def _feature(field: pa.Field) -> dict[str, Any]:
         return {"name": field.name, "dtype": _dtype(field.type)}
     item = field.type.value_type
     return {"name": field.name, "list": list(map(_feature, item)) if pa.types.is_struct(item) else _dtype(item)}
+
+
+def _class_label(name: str, size: int) -> dict[str, Any]:
+    # The Hub wants the names as a mapping with text keys, as `push_to_hub` writes them.
+    return {"name": name, "dtype": {"class_label": {"names": {str(number): str(number) for number in range(size)}}}}
 
 
 def _dtype(arrow_type: pa.DataType) -> str:

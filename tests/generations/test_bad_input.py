@@ -44,7 +44,7 @@ def log_with(folder, line, number, rows=60):
 
 @pytest.mark.parametrize("way", SAVED_AS)
 def test_a_log_saved_another_way_reads_like_the_clean_one(way, tmp_path, out, push, tiny_chunks):
-    rows = completions(range(40), completion="é 🙂 \u2028")
+    rows = completions(range(40), prompt="q", completion="é 🙂 \u2028")
     (tmp_path / "a").mkdir()
     text = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
     (tmp_path / "a" / f"generations.jsonl{'.gz' * (way == 'gzip')}").write_bytes(SAVED_AS[way](text))

@@ -111,5 +111,5 @@ def _item(run: _FoundRun, outcome: Outcome) -> SyncItem:
     if outcome.status in (planner.SKIPPED, planner.EMPTY):
         return run.item.skipped(outcome.reason or "it has no rows yet")
     status = UNCHANGED if outcome.status == planner.UNCHANGED else PUBLISHED
-    path = layout.run_prefix(str(outcome.run_id)).rstrip("/")
+    path = layout.run_folder(str(outcome.run_id))
     return replace(run.item, status=status, run_id=outcome.run_id, path=path)

@@ -63,11 +63,22 @@ def _reach(record: RunRecord) -> tuple[int, int, str]:
 def _parents(runs: Runs) -> dict[str, str | None]:
     parents = {run_id: stated_parent(record) for run_id, record in runs.items()}
     for run_id, record in sorted(runs.items()):
+        if (whole := _parent_with_at_sign(record, runs)) and run_id not in _line(whole, parents):
+            parents[run_id] = whole
         guess = record.inferred.parent_run_id or _previous_in_sequence(record, runs)
         # A stated parent wins over a guess. A guess that would make a cycle is dropped.
         if guess in runs and guess and not parents[run_id] and run_id not in _line(guess, parents):
             parents[run_id] = guess
     return parents
+
+
+def _parent_with_at_sign(record: RunRecord, runs: Runs) -> str | None:
+    """The run `pass@8`, if `--parent pass@8` was read as step 8 of a run `pass` that the repo does not have."""
+    parent, step = record.given.parent_run_id, record.given.resume_step
+    whole = f"{parent}@{step}"
+    # A run named after the point that it resumed from is a sibling.
+    is_meant = step is not None and parent not in runs and whole in runs and stated_parent(runs[whole]) != parent
+    return whole if is_meant else None
 
 
 def _previous_in_sequence(record: RunRecord, runs: Runs) -> str | None:

@@ -2,16 +2,22 @@
 
 import json
 import math
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-import pyarrow as pa
 from datasets import Features, Value
 
-from hubpub.commands.doctor.files.footers import Spread, is_number
+from hubpub.commands.doctor.files.footers import Spread
 from hubpub.commands.doctor.findings import ROWS, SEARCH, STATISTICS, VALUES, Finding, finding
-from hubpub.tables.viewer_limits import FIRST_PAGE_BYTES, MAX_COLUMNS, MAX_NAME_LENGTH
+from hubpub.tables.viewer_limits import (
+    FIRST_PAGE_BYTES,
+    MAX_COLUMNS,
+    MAX_NAME_LENGTH,
+    WIDE,
+    Extent,
+    joined,
+    statistics_fault,
+)
 
 TO_OTHER_FIELDS = "--fix moves the values that can have no column into other_fields."
 _HARMLESS = "None is needed: the data is sound, and only the viewer's charts are missing."
@@ -53,24 +59,15 @@ def statistics_findings(
     for name, feature in features.items():
         if not isinstance(feature, Value):
             continue
-        known = {path: columns[name] for path, columns in spreads.items() if name in columns}
-        total = sum(known.values(), Spread()) if len(known) == len(spreads) else Spread()
-        if infinite := [path for path, one in known.items() if math.inf in (abs(one.low or 0), abs(one.high or 0))]:
-            yield _note("A column holds an infinity, which the viewer shows as null.", config, infinite, name)
-        elif cause := _cause(name, feature.pa_type, total):
-            yield _note(cause, config, list(spreads), name)
+        extents = {path: _extent(columns.get(name)) for path, columns in spreads.items()}
+        total = joined(list(extents.values()))
+        if cause := statistics_fault(name, feature.pa_type, total, total.count):
+            infinite = [path for path, one in extents.items() if math.inf in (-one.low, one.high)]
+            yield _note(cause, config, infinite or list(spreads), name)
 
 
-def _cause(name: str, kind: pa.DataType, spread: Spread) -> str | None:
-    if re.fullmatch(r"\^.*\$", name) or (name == "name" and is_number(kind)):
-        return "The viewer's statistics cannot take a column of this name."
-    if name == "count" and pa.types.is_string(kind):
-        return "The viewer's statistics cannot take a column of labels named count."
-    if is_number(kind) and spread.count == 1:
-        return "A numeric column has exactly one value."
-    if pa.types.is_integer(kind) and spread.low is not None and spread.high == spread.low + 1:
-        return "An integer column has only two neighbouring values, such as 0 and 1."
-    return None
+def _extent(spread: Spread | None) -> Extent:
+    return WIDE if spread is None else Extent(spread.count, spread.low or 0, spread.high or 0)
 
 
 def _note(detail: str, config: str, files: list[str], column: str) -> Finding:

@@ -1,6 +1,5 @@
 """Compare a repo in hubpub's own layout (`runs/` and `chains/`) with what a push would have written."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -10,12 +9,11 @@ from hubpub.commands.doctor.repo import ExaminedRepo, Unreadable
 from hubpub.dataset import layout, records
 from hubpub.dataset.card import misdeclared_configs
 from hubpub.dataset.records import Index, RunRecord
+from hubpub.dataset.renamed import Renamed
 from hubpub.dataset.state import foreign_files, is_intact, load_index, read_index
 from hubpub.render.card import PATH
 from hubpub.run import METRICS
 from hubpub.tables.schema import Schema
-
-RUN_TABLE = re.compile(r"runs/([^/]+)/(metrics|generations|all_generations)\.(parquet|jsonl|jsonl\.gz)")
 
 
 @dataclass(frozen=True)
@@ -24,16 +22,22 @@ class LayoutDrift:
     known: dict[str, RunRecord]
     # Files that are missing, were changed after a push, or were not written by hubpub.
     mismatched: list[str]
+    # Files that hubpub 0.1 wrote to a folder with `@` or `%` in its name.
+    misnamed: list[str]
 
     @property
     def needs_repair(self) -> bool:
-        return bool(self.mismatched)
+        return bool(self.mismatched or self.misnamed)
 
     @property
     def runs_to_adopt(self) -> list[str]:
-        return sorted({path.split("/")[1] for path in self.mismatched if path.startswith("runs/")})
+        ids = {layout.folder_name(run_id): run_id for run_id in self.known}
+        folders = {layout.folder_of(path) for path in self.mismatched if layout.is_in_runs(path)}
+        return sorted({ids.get(folder, folder) for folder in folders})
 
     def findings(self) -> Iterator[Finding]:
+        if not self.mismatched:
+            return
         if self.known:
             detail = "These files are missing, or are not as hubpub wrote them."
         else:
@@ -42,9 +46,10 @@ class LayoutDrift:
 
 
 def layout_drift(repo: ExaminedRepo, metadata: dict[str, Any]) -> LayoutDrift | None:
-    snapshot = repo.snapshot
+    snapshot = Renamed(repo.snapshot)
+    repo = ExaminedRepo(snapshot, repo.scratch, repo.name)
     stored = read_index(snapshot)
-    tables = [match for path in snapshot.files if (match := RUN_TABLE.fullmatch(path))]
+    tables = list(filter(layout.is_run_log, snapshot.files))
     if not tables:
         return None
     index = load_index(snapshot)
@@ -52,17 +57,19 @@ def layout_drift(repo: ExaminedRepo, metadata: dict[str, Any]) -> LayoutDrift | 
     if not (mismatched or index.runs) and metadata.get("configs"):
         # The owner has declared their own configs for these logs, and no file would block a push.
         return None
-    mismatched |= {match[0] for match in tables if match[1] not in index.runs}
+    folders = set(map(layout.folder_name, index.runs))
+    mismatched |= {path for path in tables if layout.folder_of(path) not in folders}
     if stored:
         mismatched |= {path for path in stored.files if not _is_as_written(repo, path, stored)}
     if recovered := index.runs.keys() - (stored.runs if stored else {}).keys():
         mismatched |= {layout.INDEX, *_mismatched_tables(repo, index, recovered)}
     elif stored and any(misdeclared_configs(metadata, stored)):
         mismatched.add(PATH)
-    for path in filter(layout.summarised_run, mismatched & snapshot.files.keys()):
+    for path in filter(layout.is_summary, mismatched & snapshot.files.keys()):
         # Raises if a newer version of hubpub wrote the summary.
         records.decode(snapshot.read(path), records.Details, path)
-    return LayoutDrift((stored.runs if stored else {}) | index.runs, sorted(mismatched))
+    known = (stored.runs if stored else {}) | index.runs
+    return LayoutDrift(known, sorted(map(snapshot.stored, mismatched)), sorted(snapshot.left_behind(index.files)))
 
 
 def _is_as_written(repo: ExaminedRepo, path: str, index: Index) -> bool:

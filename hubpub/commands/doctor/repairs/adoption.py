@@ -1,8 +1,9 @@
 """Adopt the runs in a repo's `runs/` folder: rewrite them as a push would, and check that no row is lost."""
 
 from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 
-from hubpub.commands.doctor.checks.own_layout import RUN_TABLE, LayoutDrift
+from hubpub.commands.doctor.checks.own_layout import LayoutDrift
 from hubpub.commands.doctor.files.listing import TABULAR, format_of
 from hubpub.commands.doctor.findings import NeedsDecision
 from hubpub.commands.doctor.overlay import Overlay
@@ -11,6 +12,7 @@ from hubpub.commands.doctor.repairs.run_sources import flat_rows, source_of, tab
 from hubpub.commands.doctor.repo import ExaminedRepo, Unreadable
 from hubpub.dataset import layout
 from hubpub.dataset.planner import RunsPlanner
+from hubpub.dataset.renamed import Renamed
 from hubpub.dataset.state import RunState, load_index
 from hubpub.dataset.writes import Writes
 from hubpub.errors import InputError
@@ -26,29 +28,53 @@ from hubpub.wording import count, some
 _MOVED_LINEAGE = {KEPT_PREFIX + name for name in LINEAGE}
 
 
-def adopt(repo: ExaminedRepo, drift: LayoutDrift, target: Target) -> Repair:
+@dataclass
+class Adoption(Repair):
+    # The old paths of files that move to a folder with a safe name.
+    deletes: frozenset[str] = frozenset()
+
+
+def adopt(stored: ExaminedRepo, drift: LayoutDrift, target: Target) -> Adoption:
+    renamed = Renamed(stored.snapshot)
+    try:
+        return _adopt(stored, renamed, drift, target)
+    except (NeedsDecision, Unreadable) as error:
+        # The owner has to find the files, so name them as they are stored.
+        for safe, path in renamed.moved.items():
+            error.args = tuple(text.replace(safe, path) for text in error.args)
+        raise
+
+
+def _adopt(stored: ExaminedRepo, renamed: Renamed, drift: LayoutDrift, target: Target) -> Adoption:
+    repo = ExaminedRepo(renamed, stored.scratch, stored.name)
     runs = {run: table_files(repo, run, is_known=run in drift.known) for run in drift.runs_to_adopt}
     _check_adoptable(repo, runs)
     runs = {run_id: tables for run_id, tables in runs.items() if tables}
-    repair = _plan(repo, drift, runs, target)
+    # Hide these files from the planner, so that it writes them afresh.
+    hidden = {*map(renamed.stored, map(layout.summary_path, runs)), *filter(layout.is_in_chains, drift.mismatched)}
+    repair = _plan(repo, Overlay(stored.snapshot, repo.scratch, {}, hidden), drift, runs, target)
+    unwritten = {*filter(layout.is_data_file, hidden), *repair.deletes} & stored.snapshot.files.keys()
+    repair.deletes = frozenset(renamed.left_behind(repair.writes))
+    if strays := sorted(unwritten - repair.writes.keys() - repair.deletes):
+        raise NeedsDecision(f"No run in the repo accounts for {some(strays)}. Add the missing runs, or remove these.")
     after = repo.after(repair.writes)
+    run_tables = {layout.table_path(run_id, name): run_id for run_id in (*drift.known, *runs) for name in layout.TABLES}
     for path in [path for path in repair.writes if layout.is_data_file(path)]:
-        kind, name, table = path.removesuffix(".parquet").split("/")
-        if kind == "runs":
-            _check_run_table(repo, runs.get(name, {}).get(table, path), after, path)
-        elif path in repo.snapshot.files and path in drift.mismatched:
+        if run_id := run_tables.get(path):
+            _check_run_table(repo, runs.get(run_id, {}).get(layout.table_of(path), path), after, path, run_id)
+        elif path in renamed.files and renamed.stored(path) in drift.mismatched:
             _check_chain_table(repo, after, path, repair)
     if runs:
         repair.notes.insert(0, f"Adopting {count(len(runs), 'run')}: {some(runs)}.")
-    if others := _other_tables(repo, runs):
+    if others := list(map(renamed.stored, _other_tables(repo, runs))):
         repair.notes.append(f"The layout has no config for {some(others)}. They stay, and load if the card names them.")
     return repair
 
 
 def _other_tables(repo: ExaminedRepo, run_ids: Collection[str]) -> list[str]:
     tables = (path for path in repo.snapshot.files if format_of(path) in TABULAR and not path.endswith(".json"))
-    folders = tuple(f"runs/{run_id}/" for run_id in run_ids)
-    return [path for path in tables if path.startswith(folders) and not RUN_TABLE.fullmatch(path)]
+    others = (path for path in tables if not layout.is_run_log(path))
+    return [path for path in others if any(layout.is_of_run(path, run_id) for run_id in run_ids)]
 
 
 def _check_adoptable(repo: ExaminedRepo, runs: dict[str, dict[str, str]]) -> None:
@@ -56,7 +82,9 @@ def _check_adoptable(repo: ExaminedRepo, runs: dict[str, dict[str, str]]) -> Non
         try:
             layout.check_name(run_id, "run id", "")
         except InputError as error:
-            raise NeedsDecision(f"{str(error).partition(' Give another')[0]} Rename runs/{run_id}.") from error
+            raise NeedsDecision(
+                f"{str(error).partition(' Give another')[0]} Rename its folder in {layout.RUNS}."
+            ) from error
         paths = [layout.table_path(run_id, name) for name in layout.TABLES if name not in tables]
         paths += [] if tables else [layout.summary_path(run_id)]
         if rowless := [path for path in paths if path in repo.snapshot.files]:
@@ -66,33 +94,27 @@ def _check_adoptable(repo: ExaminedRepo, runs: dict[str, dict[str, str]]) -> Non
             )
 
 
-def _plan(repo: ExaminedRepo, drift: LayoutDrift, runs: dict[str, dict[str, str]], target: Target) -> Repair:
-    # Hide these files from the planner, so that it writes them afresh.
-    hidden = {*map(layout.summary_path, runs), *(path for path in drift.mismatched if path.startswith("chains/"))}
-    view = Overlay(repo.snapshot, repo.scratch, {}, hidden)
+def _plan(
+    repo: ExaminedRepo, view: Overlay, drift: LayoutDrift, runs: dict[str, dict[str, str]], target: Target
+) -> Adoption:
     try:
         if runs:
             items = [source_of(repo, run_id, tables, drift.known.get(run_id)) for run_id, tables in runs.items()]
             plan = all_or_nothing(RunsPlanner(items, target, repo.scratch))(view)
             notes = [note for outcome in plan.outcome.outcomes for note in outcome.notes] + plan.outcome.notes
-            repair, deletes = Repair(dict(plan.writes), notes), plan.deletes
-        else:
-            index = load_index(view)
-            planned = Writes(
-                {run_id: RunState(run, view) for run_id, run in index.runs.items()}, index, view, repo.scratch
-            )
-            deletes = planned.plan(target)
-            repair = Repair(planned.writes, planned.notes)
+            return Adoption(dict(plan.writes), notes, plan.deletes)
+        renamed = Renamed(view)
+        index = load_index(renamed)
+        states = {run_id: RunState(run, renamed) for run_id, run in index.runs.items()}
+        planned = Writes(states, index, renamed, repo.scratch)
+        deletes = planned.plan(target)
+        return Adoption(planned.writes, planned.notes, deletes)
     except InputError as error:
         raise NeedsDecision(f"The runs cannot be pushed as they are. {error}") from error
-    unwritten = {path for path in hidden if layout.is_data_file(path)} | deletes
-    if strays := sorted((unwritten & repo.snapshot.files.keys()) - repair.writes.keys()):
-        raise NeedsDecision(f"No run in the repo accounts for {some(strays)}. Add the missing runs, or remove these.")
-    return repair
 
 
-def _check_run_table(before: ExaminedRepo, source: str, after: ExaminedRepo, path: str) -> None:
-    _, run_id, table = path.removesuffix(".parquet").split("/")
+def _check_run_table(before: ExaminedRepo, source: str, after: ExaminedRepo, path: str, run_id: str) -> None:
+    table = layout.table_of(path)
     old, logged_ids = _digest(before, source, table)
     if others := sorted(logged_ids - {run_id}):
         raise NeedsDecision(

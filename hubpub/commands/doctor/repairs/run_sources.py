@@ -32,8 +32,8 @@ def table_files(repo: ExaminedRepo, run_id: str, *, is_known: bool) -> dict[str,
     """For each table of a run, the path of the file that holds all its rows."""
     chosen = {}
     for table, stems in _LOGS.items():
-        logs = [f"runs/{run_id}/{stem}{suffix}" for stem in stems for suffix in (".jsonl", ".jsonl.gz")]
-        stored = [f"runs/{run_id}/{stem}.parquet" for stem in stems]
+        logs = [layout.run_file(run_id, stem + suffix) for stem in stems for suffix in (".jsonl", ".jsonl.gz")]
+        stored = [layout.run_file(run_id, f"{stem}.parquet") for stem in stems]
         # Once hubpub has a record of a run, pushes update only its Parquet file, so the logs beside it may be stale.
         is_current = is_known and stored[-1] in repo.snapshot.files
         paths = [path for path in (stored[-1:] if is_current else logs + stored) if path in repo.snapshot.files]
@@ -79,7 +79,9 @@ def source_of(
         lineage = Lineage(run_id=run_id, **msgspec.structs.asdict(record.placed))
         run = replace(run, lineage=lineage, source_model=record.source_model)
         options = replace(options, chain_id=record.given.chain_id, reward_column=record.reward_column)
-    return Source(record.format if record else "plain", Path("runs", run_id), run_id, (), lambda _: run), options
+    return Source(
+        record.format if record else "plain", Path(layout.run_folder(run_id)), run_id, (), lambda _: run
+    ), options
 
 
 def _fullest(repo: ExaminedRepo, table: str, paths: list[str]) -> str:
@@ -103,7 +105,7 @@ def _logged(repo: ExaminedRepo, path: str, is_known: bool) -> Iterator[Logged]:
 def _with_side_files(repo: ExaminedRepo, run_id: str, run: Run) -> Run:
     folder, summary = repo.scratch.path(), layout.summary_path(run_id)
     folder.mkdir()
-    paths = [path for name in _SIDE_FILES if (path := f"runs/{run_id}/{name}") in repo.snapshot.files]
+    paths = [path for name in _SIDE_FILES if (path := layout.run_file(run_id, name)) in repo.snapshot.files]
     content = repo.snapshot.read(summary) if summary in paths else b""
     record = records.decode(content, RunRecord, summary, "record")
     details = records.decode(content, Details, summary) if record else None
@@ -113,7 +115,7 @@ def _with_side_files(repo: ExaminedRepo, run_id: str, run: Run) -> Run:
     try:
         run = side_files.add_to(run, sorted(folder.iterdir()))
     except InputError as error:
-        raise NeedsDecision(str(error).replace(str(folder), f"runs/{run_id}")) from error
+        raise NeedsDecision(str(error).replace(str(folder), layout.run_folder(run_id))) from error
     if not details:
         return run
     run = replace(run, summary=details.logged_summary, history=details.history, derived=details.derived_columns)
