@@ -8,12 +8,14 @@ import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 import yaml
+from packaging.version import Version
 
 import hubpub
 from tests import check_dataset
 from tests.folders import contents
 
 OWNERS_TEXT = "# My data\n\nA paragraph that the owner wrote.\n"
+DATASETS = Version(datasets.__version__).release
 FIRST, SECOND = "data/train-00000-of-00002.parquet", "data/train-00001-of-00002.parquet"
 
 

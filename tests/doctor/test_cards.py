@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import hubpub
-from tests.doctor.repos import FIRST, build, decision, faults, fix, loads, rows
+from tests.doctor.repos import DATASETS, FIRST, build, decision, faults, fix, loads, rows
 from tests.folders import contents
 
 TABLE, ROWS = {"a": [1, 5]}, [{"a": 1}, {"a": 5}]
@@ -57,7 +57,6 @@ CASES = {
         "train",
     ),
     "info of an undeclared config": ({FIRST: TABLE}, {"dataset_info": {"config_name": "en"}}, "name", None, "train"),
-    "documents outnumber the data": ({"x.parquet": TABLE, "A.md": "a", "B.md": "b"}, {}, "swept_in", None, "train"),
     "summary beside logs": ({"rows.jsonl": ROWS, "summary.json": SUMMARY}, {}, "swept_in", None, "train"),
     "summary under a pattern": (
         {FIRST: TABLE, "data/summary.json": SUMMARY},
@@ -103,6 +102,15 @@ def test_values_that_the_feature_refuses(tmp_path, values, feature):
 def test_a_fault_of_the_card_rewrites_no_data(tmp_path):
     changes = fix(build(tmp_path, {FIRST: TABLE}, dataset_info=counted(train=3))).changes
     assert (changes.added, changes.updated) == ((), ("README.md",))
+
+
+def test_documents_that_outnumber_the_data(tmp_path):
+    build(tmp_path, {"x.parquet": TABLE, "A.md": "a", "B.md": "b"})
+    kinds = [fault.kind for fault in faults(hubpub.doctor(tmp_path))]
+    # Markdown is a data format from version 5.1.
+    assert (loads(tmp_path), kinds) == ((False, ["swept_in"]) if DATASETS >= (5, 1) else (True, []))
+    fix(tmp_path)
+    assert rows(tmp_path) == ROWS
 
 
 def test_summaries_that_outnumber_the_data(tmp_path):

@@ -6,7 +6,7 @@ import json
 import pytest
 
 import hubpub
-from tests.doctor.repos import bare, build, decision, faults, fix, loads, rows
+from tests.doctor.repos import DATASETS, bare, build, decision, faults, fix, loads, rows
 
 # The rows of two files, and whether the repo is sound.
 CASES = {
@@ -21,7 +21,7 @@ CASES = {
     "an empty object rounds floats": ([{"s": {}, "x": 0.123456789012345}], [{"s": {}, "x": 0.5}], False),
     "huge integer": ([{"a": 10**30 + 1}], [{"a": 1}], False),
     "lone surrogate": ([{"a": "x"}], [{"a": "\ud800"}], False),
-    "first is empty": ([], [{"a": 1}], True),
+    "first is empty": ([], [{"a": 1}], DATASETS >= (5, 1)),
 }
 
 
@@ -60,7 +60,7 @@ def test_a_broken_line_needs_a_decision(tmp_path):
     ("first", "second", "expected", "is_sound"),
     [
         ("a,b\n1,x\n2,y\n", "a,b\n5,\n", [{"a": 1, "b": "x"}, {"a": 2, "b": "y"}, {"a": 5}], True),
-        ("a,b\n1,x\n", "a,b\n5,\n", [{"a": 1, "b": "x"}, {"a": 5}], False),
+        ("a,b\n1,x\n", "a,b\n5,\n", [{"a": 1, "b": "x"}, {"a": 5}], DATASETS < (4, 8, 5)),
         ("", "a\n1\n", [{"a": 1}], False),
         ("a\n1\n", "a,b\n0.5,x\n", [{"a": 1}, {"a": 0.5, "b": "x"}], False),
         ("zip\n00501\n", "zip\n10001\n", [{"zip": "00501"}, {"zip": "10001"}], False),

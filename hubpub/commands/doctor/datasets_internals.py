@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import datasets
 import pyarrow as pa
 from datasets import DatasetInfo, Features, StreamingDownloadManager
 from datasets.data_files import DataFilesDict, DataFilesList, EmptyDatasetError, get_data_patterns, resolve_pattern
@@ -31,6 +32,12 @@ __all__ = [
     "require_storage_cast",
     "table_cast",
 ]
+
+VERSION = tuple(map(int, re.findall(r"\d+", datasets.__version__)[:3]))
+# Consecutive one-row tables are concatenated before they are cast, so their schemas have to agree.
+JOINS_LONE_ROWS = VERSION >= (4, 8, 5)
+# Earlier versions raise IndexError when a JSON or Parquet file with no rows is followed by one with rows.
+SKIPS_EMPTY_FILES = VERSION >= (5, 1)
 
 
 def data_files_matching(pattern: str, folder: Path) -> list[str]:

@@ -56,6 +56,10 @@ class Config:
         return {key: value for key, value in (self.entry or {}).items() if key not in own}
 
     @property
+    def infers_files(self) -> bool:
+        return "data_files" not in (self.entry or {})
+
+    @property
     def folder(self) -> str:
         return str((self.entry or {}).get("data_dir") or "")
 

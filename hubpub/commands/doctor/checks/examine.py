@@ -7,8 +7,11 @@ from pathlib import Path
 from hubpub.commands.doctor.checks.declared import BadCard, Config, declared_configs, read_metadata
 from hubpub.commands.doctor.checks.own_layout import LayoutDrift, layout_drift
 from hubpub.commands.doctor.checks.parquet import ParquetCheck
+from hubpub.commands.doctor.checks.paths import path_findings
 from hubpub.commands.doctor.checks.resolution import Resolved, Splits, resolve
+from hubpub.commands.doctor.checks.tables import with_every_table
 from hubpub.commands.doctor.checks.text import TextCheck
+from hubpub.commands.doctor.datasets_internals import SKIPS_EMPTY_FILES
 from hubpub.commands.doctor.files.listing import CSV, JSON, PARQUET, TABULAR, format_of
 from hubpub.commands.doctor.findings import LOADING, Finding, finding, grouped
 from hubpub.commands.doctor.repo import ExaminedRepo
@@ -46,7 +49,10 @@ def examine(repo: ExaminedRepo) -> Examination:
         configs = []
         found.append(_bad_card(error))
     with progress.task("Examining the data files"):
+        if not drift:
+            configs = with_every_table(repo, configs, found)
         for one in configs:
+            found += path_findings(one, drift)
             found += _config_findings(repo, one)
         if drift and drift.needs_repair:
             found += [*drift.findings(), *_undeclared_tables(repo, configs)]
@@ -90,6 +96,7 @@ def _count_findings(one: Resolved, rows_of: Callable[[str], int | None]) -> Iter
         yield finding("row_counts", detail, remedy, breaks=[LOADING], config=name, files=[PATH])
     for split, files in one.data.items():
         counts = list(map(rows_of, files))
+        yield from _empty_file_findings(name, files, counts)
         if None in counts:
             continue
         rows = sum(filter(None, counts))
@@ -101,6 +108,15 @@ def _count_findings(one: Resolved, rows_of: Callable[[str], int | None]) -> Iter
                 f"The card's num_examples for {split} is {declared[split]!r}, and the files have {count(rows, 'row')}."
             )
             yield finding("row_counts", detail, remedy, breaks=[LOADING], config=name, files=[PATH])
+
+
+def _empty_file_findings(config: str, files: list[str], counts: list[int | None]) -> Iterator[Finding]:
+    last = max((place for place, rows in enumerate(counts) if rows != 0), default=0)
+    empty = [path for path, rows in zip(files[:last], counts, strict=False) if rows == 0 and format_of(path) != CSV]
+    if empty and not SKIPS_EMPTY_FILES:
+        detail = "A file with no rows comes before one with rows, which `datasets` cannot load before version 5.1."
+        remedy = "--fix leaves it out of the config. It stays in the repo."
+        yield finding("empty", detail, remedy, breaks=[LOADING], config=config, files=empty)
 
 
 def _undeclared_tables(repo: ExaminedRepo, configs: list[Resolved]) -> Iterator[Finding]:

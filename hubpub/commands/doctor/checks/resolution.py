@@ -43,17 +43,16 @@ def resolve(repo: ExaminedRepo, configs: list[Config], found: list[Finding]) -> 
         files = flat(one.matched)
         repo.read_footers(path for path in files if format_of(path) == PARQUET)
         is_of_tables = (own := loader_for(files)) is not None and (own.name in TABULAR or _is_tabular(loader))
-        summaries = summaries_among(repo, files, one.config.options) if is_of_tables else set()
-        summaries |= _documents(files)
+        # `datasets` may have picked nothing but summaries, which only the tables that it passed over can show.
+        nearby = repo.listing.matches("**", one.config.folder) if one.config.infers_files else files
+        summaries = summaries_among(repo, nearby, one.config.options) if is_of_tables else set()
+        summaries |= _documents(nearby)
         kept = _data_files(one, [path for path in files if path not in summaries])
         one.data = {split: data for split, paths in one.matched.items() if (data := [p for p in paths if p in kept])}
         if loader and (_is_tabular(loader) or (loader.name == _TASKS and one.is_tabular)):
             found += _format_findings(one, loader, summaries)
         elif loader and own and own.name in TABULAR and one.config.entry and one is not resolved[0]:
             found.append(_wrong_format(one, loader, one.files))
-        elif loader and one.config.entry is None:
-            tables = [path for path in files if path not in kept and "metadata." not in path]
-            found += _skipped(one, loader, tables)
     return resolved
 
 
@@ -69,7 +68,7 @@ def _is_tabular(loader: Loader | None) -> bool:
 
 
 def _matched(repo: ExaminedRepo, config: Config, is_first: bool, found: list[Finding]) -> Splits:
-    is_written = "data_files" in (config.entry or {})
+    is_written = not config.infers_files
     matched: Splits = {}
     for split, patterns in config.patterns.items():
         hits = {pattern: repo.listing.matches(pattern, config.folder) for pattern in patterns}
@@ -92,7 +91,7 @@ def _loader(repo: ExaminedRepo, resolved: list[Resolved], found: list[Finding]) 
     """The repo's loader. `datasets` picks it from the first config's files, ignoring that config's `data_dir`."""
     config, splits = resolved[0].config, resolved[0].matched
     if config.folder:
-        patterns = config.patterns if "data_files" in (config.entry or {}) else repo.listing.default_patterns()
+        patterns = repo.listing.default_patterns() if config.infers_files else config.patterns
         splits = {split: repo.listing.all_matches(some) for split, some in patterns.items()}
         if not all(splits.values()) and all(resolved[0].matched.values()):
             detail = "The first config's data_files are looked for outside its data_dir, so every config fails."
@@ -139,16 +138,6 @@ def _format_findings(one: Resolved, loader: Loader, summaries: set[str]) -> Iter
     ]
     if wrong_format:
         yield _wrong_format(one, loader, wrong_format)
-    unloaded = set(files) - set(loaded) - summaries
-    yield from _skipped(one, loader, [path for path in files if path in unloaded])
-
-
-def _skipped(one: Resolved, loader: Loader, files: list[str]) -> Iterator[Finding]:
-    if tables := [path for path in files if format_of(path) in TABULAR]:
-        detail = f"The repo has several file formats. Only its {loader} files are loaded, and these are left out."
-        yield finding(
-            "formats", detail, "If they are data, name them in the card.", config=one.config.name, files=tables
-        )
 
 
 def _wrong_format(one: Resolved, loader: Loader, files: list[str]) -> Finding:

@@ -1,61 +1,73 @@
-"""Tell JSON files that describe a dataset, such as `summary.json`, from JSON files that hold its rows."""
+"""Tell text files that describe a dataset, such as `summary.json`, from those that hold its rows."""
 
 import re
 from collections.abc import Mapping, Sequence
-from itertools import islice
+from pathlib import PurePosixPath
 from typing import Any
 
 from hubpub.commands.doctor.files.listing import PARQUET, TABULAR, format_of
-from hubpub.commands.doctor.files.text_rows import text_rows
-from hubpub.commands.doctor.repo import ExaminedRepo, Unreadable
+from hubpub.commands.doctor.files.samples import SAMPLED_ROWS, Glimpse, glimpse, name_words
+from hubpub.commands.doctor.files.text_rows import is_document
+from hubpub.commands.doctor.repo import ExaminedRepo
 
-_LARGEST_BYTES = 5 * 2**20
-_SAMPLED_TABLES, _SAMPLED_ROWS = 10, 20
-_SUMMARY_NAME = re.compile(
-    r"summary|manifest|meta|stat(e|s|istics)|config|info|lineage|index|results|args|schema", re.I
-)
+_LARGEST_JSON_BYTES, _LARGEST_LINES_BYTES = 5 * 2**20, 2**18
+_SAMPLED_TABLES = 10
+_SUMMARY = re.compile(r".*summar(y|ies)|manifest|meta(data)?|stat(e|s|istics)|config|info|lineage|index|args|schema")
+# These are as often the names of real tables.
+_RESULTS = re.compile(r"results?|scores?|report|totals?|overall|aggregated?")
+_STEPS = {"step", "global_step"}
 
 
 def summaries_among(repo: ExaminedRepo, files: Sequence[str], options: Mapping[str, Any]) -> set[str]:
-    """The small `.json` files whose keys barely overlap with the columns of the tables in `files`."""
-    tabular = [path for path in dict.fromkeys(files) if format_of(path) in TABULAR]
-    small = {path for path in tabular if path.endswith(".json") and repo.size(path) <= _LARGEST_BYTES}
-    if "field" in options or not small or len(tabular) == 1:
+    """The small text files that have the name or the form of a summary, and are no shard of a table in `files`."""
+    tabular = [path for path in dict.fromkeys(files) if format_of(path) in TABULAR and repo.size(path)]
+    if "field" in options or len(tabular) < 2:
         return set()
-    samples = {path: _sample(repo, path, {}) for path in tabular if path in small}
-    plainly_named = [path for path in samples if not _has_summary_name(path)]
+    seen = {path: glimpse(repo, path, options) for path in tabular if is_small(repo, path)}
+    documents = {path for path, own in seen.items() if own.rows == 1 and is_document(repo, path)}
+    suspects = {path: own for path, own in seen.items() if path in documents or _has_summary_name(path, own)}
     tables = (
-        [path for path in tabular if path not in small and repo.size(path)]
-        or [path for path, (_, rows) in samples.items() if rows > 1]
-        or plainly_named
+        [path for path in tabular if path not in suspects and (path not in seen or seen[path].rows)]
+        or [path for path in suspects if path not in documents and not _is_named(path, _SUMMARY)]
+        or [path for path, own in suspects.items() if own.rows > 1]
+        or [path for path in suspects if not _is_named(path, _SUMMARY) and not _is_named(path, _RESULTS)]
     )
-    if not tables:
+    if not tables or not (unsure := suspects.keys() - set(tables)):
         return set()
-    known = [_sample(repo, path, options)[0] for path in tables[:_SAMPLED_TABLES]]
+    # One file of each name comes first, so that many shards of one table do not hide another table.
+    sampled = [*dict.fromkeys([*{name_words(path): path for path in tables}.values(), *tables])][:_SAMPLED_TABLES]
+    known = {path: seen.get(path) or glimpse(repo, path, options) for path in sampled}
     return {
         path
-        for path, (keys, rows) in samples.items()
-        if keys and path not in tables and not any(_alike(path, keys, columns, rows) for columns in known)
+        for path in unsure
+        if seen[path].columns
+        and not any(_is_shard(path, seen[path], table, its.columns, path in documents) for table, its in known.items())
     }
 
 
-def _has_summary_name(path: str) -> bool:
-    return bool(_SUMMARY_NAME.search(path.rpartition("/")[2]))
+def is_small(repo: ExaminedRepo, path: str) -> bool:
+    most = _LARGEST_JSON_BYTES if path.endswith(".json") else _LARGEST_LINES_BYTES
+    return format_of(path) != PARQUET and repo.size(path) <= most
 
 
-def _alike(path: str, keys: set[str], columns: set[str], rows: int) -> bool:
-    if rows == 1 and _has_summary_name(path):
-        return keys == columns
-    shared = len(keys & columns)
-    return shared * 2 > len(keys | columns) if rows == 1 else shared * 3 >= len(keys | columns)
+def _is_named(path: str, words: re.Pattern[str]) -> bool:
+    return any(map(words.fullmatch, name_words(path)))
 
 
-def _sample(repo: ExaminedRepo, path: str, options: Mapping[str, Any]) -> tuple[set[str], int]:
-    """A file's column names and row count. Text files are only sampled, and a damaged file counts as empty."""
-    try:
-        if format_of(path) == PARQUET:
-            return set(repo.footer(path).schema.names), repo.footer(path).rows
-        rows = list(islice(text_rows(repo, path, options), _SAMPLED_ROWS))
-    except Unreadable:
-        return set(), 0
-    return {key for row in rows for key in row}, len(rows)
+def _has_summary_name(path: str, own: Glimpse) -> bool:
+    if own.rows == 1:
+        return _is_named(path, _SUMMARY) or _is_named(path, _RESULTS)
+    # A long file, or one with a row for each step, is a table whatever its name.
+    is_log = own.columns & _STEPS or (own.rows == SAMPLED_ROWS and not path.endswith(".json"))
+    return _is_named(path, _SUMMARY) and not is_log
+
+
+def _is_shard(path: str, own: Glimpse, table: str, columns: frozenset[str], is_one_object: bool) -> bool:
+    shared, every = len(own.columns & columns), len(own.columns | columns)
+    if shared and name_words(path) == name_words(table) and PurePosixPath(path).suffix == PurePosixPath(table).suffix:
+        return True
+    if own.rows > 1:
+        return shared * 2 > every
+    if _is_named(path, _SUMMARY) or (is_one_object and _is_named(path, _RESULTS)):
+        return own.columns == columns
+    return shared * 2 > every or (not is_one_object and shared in (len(own.columns), len(columns)))

@@ -18,20 +18,21 @@ from hubpub.commands.doctor.checks import limits
 from hubpub.commands.doctor.checks.declared import Config
 from hubpub.commands.doctor.checks.resolution import Splits, flat
 from hubpub.commands.doctor.datasets_internals import (
+    JOINS_LONE_ROWS,
     get_json_field_paths_from_feature,
     loaded_tables,
     require_storage_cast,
     table_cast,
 )
-from hubpub.commands.doctor.files import csv_cells
 from hubpub.commands.doctor.files.arrow_types import holds, type_name
 from hubpub.commands.doctor.files.footers import Spread, is_number
 from hubpub.commands.doctor.files.listing import CSV, format_of, loader_for
 from hubpub.commands.doctor.files.rich_features import encodes
-from hubpub.commands.doctor.files.text_rows import ShiftedCells, text_rows
+from hubpub.commands.doctor.files.text_rows import ShiftedCells, check_limits, text_rows
 from hubpub.commands.doctor.files.text_types import survey
 from hubpub.commands.doctor.findings import LOADING, ONE_SCHEMA, RESTORE, ROWS, VALUES, Finding, finding, first_line
 from hubpub.commands.doctor.repo import ExaminedRepo, Unreadable
+from hubpub.formats.csv.cells import typed
 from hubpub.tables.equality import same
 
 # The viewer converts only the first 5 GB of a config.
@@ -83,7 +84,8 @@ class TextCheck:
     def _check(self, path: str) -> list[Finding]:
         if not self.repo.size(path) and format_of(path) != CSV:
             self.counts[path] = 0
-            return [self._finding("empty", "A file is empty, and is skipped.", "None is needed.", files=[path])]
+            return [self._finding("empty", "A file is empty.", "None is needed.", files=[path])]
+        check_limits(self.repo, path, self.config.options)
         sets_features = self._features is None
         try:
             changes = self._compare(path)
@@ -126,7 +128,7 @@ class TextCheck:
     def _check_lone_row(self, table: pa.Table) -> None:
         """Raise if two consecutive one-row tables differ in schema: `datasets` concatenates them before casting."""
         previous, self._lone_row = self._lone_row, table if len(table) == 1 else None
-        if previous is not None and self._lone_row is not None:
+        if JOINS_LONE_ROWS and previous is not None and self._lone_row is not None:
             pa.concat_tables([previous, table])
 
     def _compare(self, path: str) -> dict[str, set[str]]:
@@ -209,7 +211,7 @@ def _json_change(written: Any, loaded: Any) -> str | None:
 def _csv_change(cell: str | None, loaded: Any) -> str | None:
     if cell == loaded or not cell:
         return None
-    value = csv_cells.typed(cell)
+    value = typed(cell)
     if loaded is None:
         return _AS_MISSING
     if isinstance(loaded, datetime):

@@ -69,7 +69,7 @@ def _stays_as_written(one: WantedConfig, listing: Listing) -> bool:
 def _patterns(one: WantedConfig, split: str, listing: Listing) -> list[str]:
     """The split's patterns. The owner's are kept if they match the right files, as they will match future files too."""
     files = one.files[split]
-    if "data_files" in (one.config.entry or {}):
+    if not one.config.infers_files:
         own = [pattern for pattern in one.config.patterns[split] if listing.matches(pattern)]
         if listing.all_matches(own) == files:
             return own

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from hubpub.commands.doctor.checks.examine import Examination
 from hubpub.commands.doctor.checks.resolution import Resolved, flat
 from hubpub.commands.doctor.checks.summaries import summaries_among
+from hubpub.commands.doctor.datasets_internals import SKIPS_EMPTY_FILES
 from hubpub.commands.doctor.files.listing import PARQUET, TABULAR, Listing, format_of, loader_for
 from hubpub.commands.doctor.findings import NeedsDecision, faults
 from hubpub.commands.doctor.repairs.card import WantedConfig, repaired_card
@@ -15,7 +16,7 @@ from hubpub.render import card
 from hubpub.runtime.blob import Blob
 from hubpub.wording import count, some
 
-_CARD_ONLY_KINDS = ("name", "pattern", "row_counts", "data_dir", "swept_in")
+_CARD_ONLY_KINDS = ("name", "pattern", "row_counts", "data_dir", "swept_in", "tables")
 
 
 @dataclass
@@ -63,8 +64,11 @@ def repair_configs(examined: Examination, *, convert: bool) -> Repair:
 
 def _wanted(one: Resolved, family: Family, copies: dict[str, str], *, declare: bool) -> WantedConfig:
     rows = {split: sum(family.surveys[path].rows for path in paths) for split, paths in one.data.items()}
+    kept = {
+        path for path in one.files if family.surveys[path].rows or (SKIPS_EMPTY_FILES and format_of(path) == PARQUET)
+    }
     files = {
-        split: [copies.get(path, path) for path in paths if family.surveys[path].rows or format_of(path) == PARQUET]
+        split: [copies.get(path, path) for path in paths if path in kept]
         for split, paths in one.data.items()
         if rows[split]
     }
@@ -110,13 +114,17 @@ def _check_nothing_is_orphaned(examined: Examination) -> None:
 
 def _left_out(examined: Examination, wanted: dict[str, WantedConfig]) -> list[str]:
     notes = []
+    loaded = {path for one in examined.configs for path in one.files}
     for one in examined.configs:
         name, kept = one.config.name, wanted[one.config.name].files
-        if gone := [split for split in one.matched if split not in kept]:
+        moved = loaded.difference(one.files)
+        if gone := [split for split, files in one.matched.items() if split not in kept and moved.isdisjoint(files)]:
             notes.append(f"{name}: the card leaves out {count(len(gone), 'split')} with no data: {some(gone)}.")
+        if kept and not one.config.patterns:
+            notes.append(f"{name}: this new config loads {some(one.files)}.")
         features = wanted[name].features
         if features and (lost := [column for column in one.config.features or () if column not in features]):
             notes.append(f"{name}: these features leave the card, since no file has such a column: {some(lost)}.")
-        if files := sorted(set(flat(one.matched)) - set(one.files)):
+        if files := sorted(set(flat(one.matched)) - loaded):
             notes.append(f"{name}: these files stay in the repo, and are not loaded: {some(files)}.")
     return notes
