@@ -56,6 +56,11 @@ def test_decimal_commas_are_read_except_in_answers(pushed, delimiter):
     assert "line 2: `tokens` is not a plain number" in said
 
 
+def test_beside_both_marks_a_column_must_show_its_own(pushed):
+    published, said = pushed({"reward": ["0,5"], "loss": ["1.25"], "tokens": ["1.200"]}, delimiter=";")
+    assert published == {"reward": [0.5], "loss": [1.25], "tokens": ["1.200"]} and "`tokens` is not a plain" in said
+
+
 @pytest.mark.parametrize(("delimiter", "value"), [(";", 1.2), (",", "1,2")])
 def test_without_a_measurement_only_semicolons_show_a_decimal_comma(pushed, delimiter, value):
     assert pushed({"reward": ["1"], "x": ["1,2"]}, delimiter=delimiter)[0]["x"] == [value]

@@ -46,6 +46,15 @@ class Column:
     def is_measure(self) -> bool:
         return self.is_chosen_reward or bool(_MEASURE.fullmatch(self.name))
 
+    @property
+    def marks(self) -> set[str]:
+        return {_MARKS[kind] for kind in self.seen if kind in _MARKS}
+
+    def possible_marks(self, file_marks: set[str]) -> set[str]:
+        """In a file with both marks, the column must show its own."""
+        marks = file_marks if len(file_marks) == 1 else self.marks
+        return marks - {","} if self.is_answer else marks
+
     def first_not(self, numbers: set[Spelling]) -> int | None:
         """The first line whose cell is neither one of these numbers nor a missing value."""
         missing = _MISSING if self.is_measure and not self.is_answer else {Spelling.ERROR}
@@ -54,32 +63,31 @@ class Column:
 
 def converters(columns: Sequence[Column], path: Path, delimiter: str, reading: Reading) -> list[Converter]:
     candidates = {column.name: column for column in columns if not _ALWAYS_TEXT.fullmatch(column.name)}
-    mark = _decimal_mark(candidates.values(), path, delimiter)
-    return [
-        _converter(column, "." if column.is_answer else mark, path, reading) if column.name in candidates else str
-        for column in columns
-    ]
+    marks = _decimal_marks(candidates.values(), path, delimiter)
+    return [_converter(column, marks, path, reading) if column.name in candidates else str for column in columns]
 
 
-def _decimal_mark(columns: Iterable[Column], path: Path, delimiter: str) -> str:
-    """The file's one decimal mark. Only a measurement, or any number between semicolons, can show it is a comma."""
+def _decimal_marks(columns: Iterable[Column], path: Path, delimiter: str) -> set[str]:
+    """The marks that the file uses. Only a measurement, or any number between semicolons, can show a comma."""
     numeric = [column for column in columns if not column.is_answer and column.first_not(ANY_NUMBER) is None]
     measures = [column for column in numeric if column.is_measure]
     witnesses = numeric if delimiter == ";" else []
     for group in (measures, witnesses):
-        if marks := {_MARKS[kind] for column in group for kind in column.seen if kind in _MARKS}:
-            return "," if marks == {","} else "."
+        if marks := {mark for column in group for mark in column.marks}:
+            return marks
     for column in witnesses:
         for line, cell in sorted(column.seen[kind] for kind in column.seen.keys() & _UNSURE):
             raise InputError(
                 f"{path}, line {line}: {cell} in `{column.name}` is ambiguous, as its mark may be a decimal mark or a "
                 "thousands separator. Save the table with commas between cells, and decimal points."
             )
-    return "."
+    return {"."}
 
 
-def _converter(column: Column, mark: str, path: Path, reading: Reading) -> Converter:
-    kinds, line = column.seen.keys(), column.first_not(NUMBERS[mark])
+def _converter(column: Column, file_marks: set[str], path: Path, reading: Reading) -> Converter:
+    marks = column.possible_marks(file_marks)
+    mark = "," if marks == {","} else "."
+    kinds, line = column.seen.keys(), column.first_not(NUMBERS[mark] if marks else {Spelling.PLAIN})
     has_numbers = not kinds.isdisjoint(ANY_NUMBER)
     if kinds == {Spelling.FLAG}:
         return typed
