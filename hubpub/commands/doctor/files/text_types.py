@@ -7,11 +7,11 @@ from typing import Any
 import pyarrow as pa
 
 from hubpub.commands.doctor.checks.declared import Config
-from hubpub.commands.doctor.files import csv_cells
 from hubpub.commands.doctor.files.arrow_types import join, type_of
 from hubpub.commands.doctor.files.listing import CSV, format_of
 from hubpub.commands.doctor.files.text_rows import text_rows
 from hubpub.commands.doctor.repo import BATCH_BYTES, ExaminedRepo
+from hubpub.formats.csv.cells import typed
 from hubpub.run import Row
 
 _MOST_CELLS = 500_000
@@ -47,7 +47,7 @@ def survey(repo: ExaminedRepo, path: str, config: Config) -> FileSurvey:
         for name, values in columns.items():
             # Objects with different keys are padded with nulls only if the card declares a feature for the column.
             pad = name in (config.features or ())
-            kind = type_of([csv_cells.typed(cell or "") for cell in values] if is_csv else values, pad=pad)
+            kind = type_of([typed(cell or "") for cell in values] if is_csv else values, pad=pad)
             kind = join(found.types.get(name, pa.null()), kind, pad=pad)
             found.types[name] = pa.string() if is_csv and kind is None else kind
     return found

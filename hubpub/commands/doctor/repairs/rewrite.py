@@ -7,7 +7,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hubpub.commands.doctor.checks.declared import Config
-from hubpub.commands.doctor.files import csv_cells
 from hubpub.commands.doctor.files.arrow_types import plain
 from hubpub.commands.doctor.files.listing import CSV, PARQUET, format_of
 from hubpub.commands.doctor.files.text_types import text_batches
@@ -15,6 +14,7 @@ from hubpub.commands.doctor.findings import RESTORE, NeedsDecision
 from hubpub.commands.doctor.repairs.columns import Columns
 from hubpub.commands.doctor.repairs.escapes import Cells, Inexact, changed_columns, encode
 from hubpub.commands.doctor.repo import ExaminedRepo
+from hubpub.formats.csv import cells as csv_cells
 from hubpub.runtime.blob import Blob
 
 GROUP_BYTES = 48 * 2**20
