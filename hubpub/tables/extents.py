@@ -1,6 +1,7 @@
 """Measure the columns of a Parquet file that could fail the viewer's statistics, reading as little as possible."""
 
 import zlib
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,8 +26,7 @@ def narrow_columns(path: Path, names: Collection[str]) -> dict[str, Extent]:
     texts = [leaf for leaf in range(metadata.num_columns) if _is_plain_text(metadata.schema.column(leaf))]
     with pq.ParquetFile(path, metadata=metadata, read_dictionary=texts) as file:
         tallies = {column.name: _Tally(column.type) for column in schema if column.name in names}
-        _add_footer(file, tallies)
-        tallies = {name: tally for name, tally in tallies.items() if tally.stored_bytes <= _MOST_COLUMN_BYTES}
+        _use_footer(file, tallies)
         for group in range(file.num_row_groups):
             rows = read_group(file, group, list(tallies))
             for name, column in zip(rows.column_names, rows.columns, strict=True):
@@ -41,8 +41,6 @@ def narrow_columns(path: Path, names: Collection[str]) -> dict[str, Extent]:
 @dataclass
 class _Tally:
     kind: pa.DataType
-    # For text and lists only.
-    stored_bytes: int = 0
     has_huge_value: bool = False
     count: int = 0
     ends: tuple[Any, ...] = ()
@@ -77,13 +75,21 @@ def _is_plain_text(leaf: Any) -> bool:
     return bool(leaf.physical_type == "BYTE_ARRAY" and not leaf.max_repetition_level)
 
 
-def _add_footer(file: pq.ParquetFile, tallies: dict[str, _Tally]) -> None:
+def _use_footer(file: pq.ParquetFile, tallies: dict[str, _Tally]) -> None:
+    """Drop the columns that the footer settles, which are most numbers, so that they are never read."""
     groups = [file.metadata.row_group(group) for group in range(file.num_row_groups)]
-    for leaf, path in enumerate(file.reader.column_paths):
-        if not (tally := tallies.get(path[0])):
+    stored_bytes: Counter[str] = Counter()
+    for leaf, (name, *_) in enumerate(file.reader.column_paths):
+        if not (tally := tallies.get(name)):
             continue
-        if pa.types.is_floating(tally.kind):
-            known = (group.column(leaf).statistics for group in groups)
-            tally.has_huge_value = any(one and one.has_min_max and is_huge(one.min, one.max) for one in known)
-        elif pa.types.is_string(tally.kind) or pa.types.is_list(tally.kind):
-            tally.stored_bytes += sum(group.column(leaf).total_uncompressed_size for group in groups)
+        chunks = [group.column(leaf) for group in groups]
+        if pa.types.is_string(tally.kind) or pa.types.is_list(tally.kind):
+            stored_bytes[name] += sum(chunk.total_uncompressed_size for chunk in chunks)
+            if stored_bytes[name] > _MOST_COLUMN_BYTES:
+                del tallies[name]
+        elif known := [one for chunk in chunks if (one := chunk.statistics) is not None and one.has_min_max]:
+            low, high = min(one.min_raw for one in known), max(one.max_raw for one in known)
+            tally.has_huge_value = pa.types.is_floating(tally.kind) and is_huge(low, high)
+            # The footer's own count includes NaN, but two different ends prove two values.
+            if low < high and is_wide(name, tally.kind, Extent(2, low, high)):
+                del tallies[name]
