@@ -1,8 +1,8 @@
 """`verify`: check a folder or a Hub repo against what was pushed."""
 
-import re
 from dataclasses import replace
 
+from hubpub.dataset import layout
 from hubpub.errors import InputError
 from hubpub.results import Problem, VerifyResult
 from hubpub.runtime.options import PathArg
@@ -11,7 +11,6 @@ from hubpub.targets import open_target
 from hubpub.targets.base import RepoType, Snapshot
 
 _TYPES: tuple[RepoType, ...] = ("model", "dataset")
-_DATASET_SIGN = re.compile(r"hubpub_index\.json|runs/[^/]+/run_summary\.json")
 
 
 def verify(
@@ -46,7 +45,7 @@ def verify(
 
 
 def _is_dataset(snapshot: Snapshot) -> bool:
-    return any(map(_DATASET_SIGN.fullmatch, snapshot.files))
+    return layout.INDEX in snapshot.files or any(map(layout.is_summary, snapshot.files))
 
 
 def _audit(snapshot: Snapshot, name: str, deep: bool, is_dataset: bool) -> VerifyResult:

@@ -134,6 +134,30 @@ def test_the_next_push_moves_old_folders(has_index, old, push):
     assert not push(OLD / "logs").changed
 
 
+@pytest.mark.parametrize("lost", [None, "hubpub_index.json", "README.md", f"runs/{ROOT}/run_summary.json"])
+def test_doctor_moves_old_folders(lost, old):
+    if lost:
+        (old / lost).unlink()
+    result = hubpub.doctor(old, fix=True)
+    assert result.ok, result.decisions
+    assert_mended(old)
+
+
+def test_doctor_moves_them_in_one_commit_on_the_hub(hub, tmp_path):
+    repo = hub.create("lab/runs", "dataset", contents(OLD / "dataset"))
+    before = len(repo.pushes())
+    assert hubpub.doctor(repo_id="lab/runs", fix=True).ok and len(repo.pushes()) == before + 1
+    assert_mended(repo.materialise(tmp_path / "copy"))
+
+
+def test_doctor_adopts_such_a_run_and_mends_it_later(out):
+    log = write_run(out / "runs" / ROOT, train([1, 5])) / "metrics.jsonl"
+    assert hubpub.doctor(out, fix=True).ok and log.exists()
+    (out / f"runs/{FOLDER}/run_summary.json").unlink()
+    assert hubpub.doctor(out, fix=True).ok and hubpub.verify(out).ok
+    assert column(out, "metrics", "run_id") == [ROOT] * 2
+
+
 def test_the_move_is_one_commit_on_the_hub(hub, tmp_path, push):
     repo = hub.create("lab/runs", "dataset", contents(OLD / "dataset"))
     before = len(repo.pushes())

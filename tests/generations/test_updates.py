@@ -139,11 +139,11 @@ def test_a_table_that_someone_else_wrote_points_to_doctor(tmp_path, out, push):
 @pytest.mark.parametrize("path", ["hubpub_index.json", "runs/a/run_summary.json"])
 def test_a_newer_format_is_refused(path, hub, tmp_path, out, push):
     push(write_run(tmp_path / "a", train([1])))
-    (out / path).write_text((out / path).read_text().replace('"format_version": 1', '"format_version": 2'))
+    (out / path).write_text((out / path).read_text().replace('"format_version": 1', '"format_version": 3'))
     before = contents(out)
     hub.create("lab/runs", "dataset", before)
     for name, replace, target in itertools.product("ab", (False, True), ({}, {"to_dir": None, "repo_id": "lab/runs"})):
-        with pytest.raises(hubpub.InputError, match="format version 2"):
+        with pytest.raises(hubpub.InputError, match="format version 3"):
             push(write_run(tmp_path / name, train([1, 2])), replace=replace, **target)
     assert contents(out) == before
 

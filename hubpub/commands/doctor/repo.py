@@ -1,6 +1,6 @@
 """One snapshot of the examined repo, with its file listing and Parquet footers cached."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 
 import pyarrow as pa
@@ -34,8 +34,8 @@ class ExaminedRepo:
     def listing(self) -> Listing:
         return Listing(self.scratch.path(), self.snapshot.files)
 
-    def after(self, writes: Mapping[str, Blob]) -> "ExaminedRepo":
-        return ExaminedRepo(Overlay(self.snapshot, self.scratch, writes), self.scratch, self.name)
+    def after(self, writes: Mapping[str, Blob], deletes: Collection[str] = ()) -> "ExaminedRepo":
+        return ExaminedRepo(Overlay(self.snapshot, self.scratch, writes, deletes), self.scratch, self.name)
 
     def size(self, path: str) -> int:
         return self.snapshot.files[path].size

@@ -1,7 +1,6 @@
 """Adopt the runs in a repo's `runs/` folder: rewrite them as a push would, and check that no row is lost."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
 
 from hubpub.commands.doctor.checks.own_layout import LayoutDrift
 from hubpub.commands.doctor.files.listing import TABULAR, format_of
@@ -28,13 +27,7 @@ from hubpub.wording import count, some
 _MOVED_LINEAGE = {KEPT_PREFIX + name for name in LINEAGE}
 
 
-@dataclass
-class Adoption(Repair):
-    # The old paths of files that move to a folder with a safe name.
-    deletes: frozenset[str] = frozenset()
-
-
-def adopt(stored: ExaminedRepo, drift: LayoutDrift, target: Target) -> Adoption:
+def adopt(stored: ExaminedRepo, drift: LayoutDrift, target: Target) -> Repair:
     renamed = Renamed(stored.snapshot)
     try:
         return _adopt(stored, renamed, drift, target)
@@ -45,7 +38,7 @@ def adopt(stored: ExaminedRepo, drift: LayoutDrift, target: Target) -> Adoption:
         raise
 
 
-def _adopt(stored: ExaminedRepo, renamed: Renamed, drift: LayoutDrift, target: Target) -> Adoption:
+def _adopt(stored: ExaminedRepo, renamed: Renamed, drift: LayoutDrift, target: Target) -> Repair:
     repo = ExaminedRepo(renamed, stored.scratch, stored.name)
     runs = {run: table_files(repo, run, is_known=run in drift.known) for run in drift.runs_to_adopt}
     _check_adoptable(repo, runs)
@@ -96,19 +89,19 @@ def _check_adoptable(repo: ExaminedRepo, runs: dict[str, dict[str, str]]) -> Non
 
 def _plan(
     repo: ExaminedRepo, view: Overlay, drift: LayoutDrift, runs: dict[str, dict[str, str]], target: Target
-) -> Adoption:
+) -> Repair:
     try:
         if runs:
             items = [source_of(repo, run_id, tables, drift.known.get(run_id)) for run_id, tables in runs.items()]
             plan = all_or_nothing(RunsPlanner(items, target, repo.scratch))(view)
             notes = [note for outcome in plan.outcome.outcomes for note in outcome.notes] + plan.outcome.notes
-            return Adoption(dict(plan.writes), notes, plan.deletes)
+            return Repair(dict(plan.writes), notes, plan.deletes)
         renamed = Renamed(view)
         index = load_index(renamed)
         states = {run_id: RunState(run, renamed) for run_id, run in index.runs.items()}
         planned = Writes(states, index, renamed, repo.scratch)
         deletes = planned.plan(target)
-        return Adoption(planned.writes, planned.notes, deletes)
+        return Repair(planned.writes, planned.notes, deletes)
     except InputError as error:
         raise NeedsDecision(f"The runs cannot be pushed as they are. {error}") from error
 

@@ -23,6 +23,8 @@ _CARD_ONLY_KINDS = ("name", "pattern", "row_counts", "data_dir", "swept_in", "ta
 class Repair:
     writes: dict[str, Blob] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    # The old paths of files that move to a folder with a safe name.
+    deletes: frozenset[str] = frozenset()
 
 
 def has_text_tables(examined: Examination) -> bool:

@@ -19,7 +19,7 @@ from hubpub.targets.plan import Plan
 from hubpub.wording import some
 
 MESSAGE = "Repair the dataset's configs, features and schemas"
-_OWNER_MUST_FIX = ("unreadable", "card", "labels", "limit", "refused")
+_OWNER_MUST_FIX = ("unreadable", "card", "labels", "limit", "refused", "path")
 
 
 @dataclass(frozen=True)
@@ -38,14 +38,14 @@ def plan_repair(repo: ExaminedRepo, target: Target) -> Plan[RepairOutcome]:
         decisions = (f"{error}. {RESTORE}",) if isinstance(error, Unreadable) else error.args
         return Plan(MESSAGE, RepairOutcome(before.findings, before.findings, decisions))
     notes = (*repair.notes, *_secret_warnings(after.repo, repair.writes))
-    return Plan(MESSAGE, RepairOutcome(before.findings, after.findings, notes=notes), repair.writes)
+    return Plan(MESSAGE, RepairOutcome(before.findings, after.findings, notes=notes), repair.writes, repair.deletes)
 
 
 def _repaired(examined: Examination, target: Target) -> tuple[Repair, Examination]:
     repair = Repair()
     if examined.drift and examined.drift.needs_repair:
         repair = adopt(examined.repo, examined.drift, target)
-        examined = examine(examined.repo.after(repair.writes))
+        examined = examine(examined.repo.after(repair.writes, repair.deletes))
     if not (found := faults(examined.findings)):
         return repair, examined
     if blocking := [fault for fault in found if fault.kind in _OWNER_MUST_FIX]:
@@ -55,7 +55,8 @@ def _repaired(examined: Examination, target: Target) -> tuple[Repair, Examinatio
         config_repair = repair_configs(examined, convert=convert)
         after = examine(examined.repo.after(config_repair.writes))
         if not faults(after.findings):
-            return Repair(repair.writes | config_repair.writes, repair.notes + config_repair.notes), after
+            writes, notes = repair.writes | config_repair.writes, repair.notes + config_repair.notes
+            return Repair(writes, notes, repair.deletes), after
     raise NeedsDecision(*map(_decision, faults(after.findings)))
 
 
