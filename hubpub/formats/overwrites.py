@@ -15,8 +15,7 @@ from typing import Any
 
 from hubpub.errors import InputError
 
-# Small enough to stay in the processor's cache between the copy and the checksum.
-_SLICE_BYTES = 2**17
+_BUFFER_BYTES = 2**16
 
 
 class Overwritten(InputError):
@@ -39,13 +38,12 @@ class _Span:
     def extend(self, data: memoryview) -> None:
         from google_crc32c import extend
 
-        for at in range(0, len(data), _SLICE_BYTES):
-            self.checksum = extend(self.checksum, bytes(data[at : at + _SLICE_BYTES]))
+        self.checksum = extend(self.checksum, _as_bytes(data))
         self.end += len(data)
 
     def is_in(self, file: io.BufferedReader) -> bool:
         found = _Span(self.start, file.seek(self.start))
-        while data := file.read(min(self.end - found.end, _SLICE_BYTES)):
+        while data := file.read(min(self.end - found.end, _BUFFER_BYTES)):
             found.extend(memoryview(data))
         return found == self
 
@@ -97,7 +95,7 @@ def refusing_overwrites() -> Iterator[None]:
 
 def open_source(path: Path) -> io.BufferedReader:
     files = _watched.get()
-    return path.open("rb") if files is None else io.BufferedReader(_WatchedFile(path, files), 2**16)
+    return path.open("rb") if files is None else io.BufferedReader(_WatchedFile(path, files), _BUFFER_BYTES)
 
 
 class _WatchedFile(io.FileIO):
@@ -119,6 +117,15 @@ def _check(files: dict[Path, _Reads]) -> None:
     for path, reads in files.items():
         if reads.were_overwritten(path):
             raise Overwritten(path)
+
+
+def _as_bytes(data: memoryview) -> Any:
+    """The checksum takes no memoryview. An array saves a copy, but only a large file is worth importing NumPy for."""
+    if len(data) <= _BUFFER_BYTES:
+        return bytes(data)
+    import numpy as np
+
+    return np.frombuffer(data, np.uint8)
 
 
 def _status(stat: os.stat_result) -> tuple[int, ...]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from hubpub.formats import jsonl
 from hubpub.formats.jsonl import Block
+from hubpub.formats.limits import Keys
 from hubpub.run import JsonLines, Log, Logged, Reading
 from hubpub.staging.rules import Rules
 
@@ -48,11 +49,13 @@ def _pieces(logs: Iterable[Log], rules: Rules, reading: Reading, on_read: Callab
             yield from (Piece(block, len(block.data), own_rules) for block in jsonl.blocks(log.path, reading, on_read))
             continue
         rows: list[Logged] = []
-        size = 0
+        size, keys = 0, Keys()
         for logged in log():
             if jsonl.is_too_deep(logged.row):
                 reading.bad_line(logged.file, logged.line, jsonl.TOO_DEEP)
                 continue
+            # The workers count keys too, but only after a whole chunk has been read, which is slow for tiny rows.
+            keys.add([logged.row], logged.file)
             rows.append(logged)
             size += sum(8 if type(value) is float else 8 + len(str(value)) for value in logged.row.values())
             if size >= jsonl.BLOCK_BYTES:

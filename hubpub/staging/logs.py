@@ -138,12 +138,11 @@ class _Chunk:
                 yield parsed[0]
                 return
             content = list(jsonl.block_rows(content, self._reading.bad_line))
-        flattened = [rules.flatten(logged.row) for logged in content]
-        if content:
-            self._count_keys(flattened, content[-1].file)
-        for start in range(0, len(content), _ROWS_PER_BATCH):
-            rows = slice(start, start + _ROWS_PER_BATCH)
-            if batch := self._exact(content[rows], list(filter(None, flattened[rows])), rules):
+        groups = [content[start : start + _ROWS_PER_BATCH] for start in range(0, len(content), _ROWS_PER_BATCH)]
+        # Flatten every group first: encoding rows with too many keys would take far longer than refusing them.
+        flats = [self._flattened((logged.row for logged in rows), rules, rows[-1].file) for rows in groups]
+        for rows, flat in zip(groups, flats, strict=True):
+            if batch := self._exact(rows, flat, rules):
                 yield batch
 
     def _in_bulk(self, block: Block, rules: Rules) -> tuple[Batch, str | None] | None:
@@ -163,11 +162,13 @@ class _Chunk:
     def _sampled(self, block: Block, lines: Iterable[bytes], rules: Rules) -> list[Row]:
         """Parse lines to learn a shape from. Arrow reads no key that a shape lacks, so this counts its keys too."""
         rows = list(_parsed(lines))
-        self._count_keys(map(rules.flatten, rows), block.file)
+        self._flattened(rows, rules, block.file)
         return rows
 
-    def _count_keys(self, flattened: Iterable[_Flat | None], file: Path) -> None:
-        self._keys.add((row for row, _ in filter(None, flattened)), file)
+    def _flattened(self, rows: Iterable[Row], rules: Rules, file: Path) -> list[_Flat]:
+        flat = list(filter(None, map(rules.flatten, rows)))
+        self._keys.add((row for row, _ in flat), file)
+        return flat
 
     def _exact(self, rows: Sequence[Logged], flat: list[_Flat], rules: Rules) -> Batch | None:
         batch = encode([row for row, _ in flat], as_text=rules.as_text)

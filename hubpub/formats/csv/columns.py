@@ -27,7 +27,7 @@ Converter = Callable[[str], Any]
 
 
 @dataclass
-class Column:
+class CsvColumn:
     name: str
     is_step: bool
     is_chosen_reward: bool
@@ -61,13 +61,13 @@ class Column:
         return min((self.seen[kind][0] for kind in self.seen.keys() - numbers - missing), default=None)
 
 
-def converters(columns: Sequence[Column], path: Path, delimiter: str, reading: Reading) -> list[Converter]:
+def converters(columns: Sequence[CsvColumn], path: Path, delimiter: str, reading: Reading) -> list[Converter]:
     candidates = {column.name: column for column in columns if not _ALWAYS_TEXT.fullmatch(column.name)}
     marks = _decimal_marks(candidates.values(), path, delimiter)
     return [_converter(column, marks, path, reading) if column.name in candidates else str for column in columns]
 
 
-def _decimal_marks(columns: Iterable[Column], path: Path, delimiter: str) -> set[str]:
+def _decimal_marks(columns: Iterable[CsvColumn], path: Path, delimiter: str) -> set[str]:
     """The marks that the file uses. Only a measurement, or any number between semicolons, can show a comma."""
     numeric = [column for column in columns if not column.is_answer and column.first_not(ANY_NUMBER) is None]
     measures = [column for column in numeric if column.is_measure]
@@ -84,7 +84,7 @@ def _decimal_marks(columns: Iterable[Column], path: Path, delimiter: str) -> set
     return {"."}
 
 
-def _converter(column: Column, file_marks: set[str], path: Path, reading: Reading) -> Converter:
+def _converter(column: CsvColumn, file_marks: set[str], path: Path, reading: Reading) -> Converter:
     marks = column.possible_marks(file_marks)
     mark = "," if marks == {","} else "."
     kinds, line = column.seen.keys(), column.first_not(NUMBERS[mark] if marks else {Spelling.PLAIN})

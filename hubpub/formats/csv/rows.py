@@ -8,7 +8,7 @@ from pathlib import Path
 
 from hubpub.errors import InputError
 from hubpub.formats.csv.cells import is_number
-from hubpub.formats.csv.columns import Column, converters
+from hubpub.formats.csv.columns import CsvColumn, converters
 from hubpub.formats.csv.records import records as read_records
 from hubpub.formats.limits import MAX_KEYS, OverLimit
 from hubpub.run import Logged, Reading, Rows
@@ -35,7 +35,7 @@ class _CsvLayout:
 def reader(path: Path, reading: Reading, step_column: StepFinder) -> Rows:
     layout = _layout(path, step_column)
     names = _names(layout)
-    columns = [Column(name, at == layout.step_index, name == reading.reward_column) for at, name in enumerate(names)]
+    columns = [CsvColumn(name, at == layout.step_index, name == reading.reward_column) for at, name in enumerate(names)]
     last_line = 0
     for last_line, cells in _body(layout, reading):
         for column, cell in zip(columns, cells, strict=False):
