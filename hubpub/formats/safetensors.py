@@ -21,8 +21,8 @@ from hubpub.formats.text import readable
 # Small enough to stay in the processor's cache between the hash and the checks.
 SLICE_BYTES = 2**20
 LFS_POINTER = b"version https://git-lfs"
-# The safetensors library's own limit.
-_LARGEST_HEADER = 100_000_000
+# The safetensors library reads no longer header, so a larger length means that this is some other kind of file.
+_LIBRARY_LIMIT = 100_000_000
 # Room for about 200,000 tensors, which is an adapter on every expert of the largest open models.
 _MAX_HEADER_BYTES = 32 * 2**20
 
@@ -74,7 +74,7 @@ def parse_header(file: BinaryIO, size: int, name: str) -> Header:
     if start == LFS_POINTER:
         raise InputError(f"{name}: is a Git LFS pointer, not the weights. Run `git lfs pull` in its repo.")
     length = 8 + struct.unpack("<Q", start[:8].ljust(8, b"\0"))[0]
-    if length > _LARGEST_HEADER:
+    if length > _LIBRARY_LIMIT:
         raise InputError(f"{name}: not a safetensors file. Save or copy it again.")
     if size < length:
         raise CutShort(f"{name}: cut short, inside its header ({size:,} bytes). Save or copy it again.")

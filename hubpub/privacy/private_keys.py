@@ -6,9 +6,8 @@ from one run of base64 to the next, whatever short text lies between them.
 
 import base64
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
-from urllib.parse import unquote
 
 from hubpub.privacy.placeholders import is_filler, looks_random
 
@@ -23,11 +22,13 @@ _MARK = re.compile(
 )
 _START = re.compile(rf"{_MARK.pattern}|{_BODY_START}")
 # A character of base64, which JSON or a URL may have escaped.
-_DIGIT = r"(?:[A-Za-z0-9+/]|\\+/|%2[BF])"
-_RUN = re.compile(rf"{_DIGIT}{{12,}}(?:=|%3D)*")
+_ESCAPED = r"\\+/|\\+u002[BFbf]|%2[BF]|&#4[37];"
+BASE64 = rf"(?:[A-Za-z0-9+/]|{_ESCAPED})"
+_RUN = re.compile(rf"{BASE64}{{12,}}(?:=|%3D)*")
 _PROSE = re.compile(r"(?:\b[A-Za-z][a-z]*,? ){5}")
 _LONGEST_GAP = 250
 _LONGEST_KEY = 50_000
+_NEARBY_ROWS = 200
 _LINE_LENGTHS = range(60, 80)
 
 
@@ -53,13 +54,29 @@ def has_mark(text: str) -> bool:
     return bool(_MARK.search(text))
 
 
-def goes_on(text: str, following: str) -> bool:
-    """Whether a key begins in one text and has more lines in the next, as when a log has a row for each line."""
-    marks = list(_MARK.finditer(text))
-    if not marks or marks[-1]["end"]:
-        return False
-    before_any_key = _MARK.split(following, 1)[0]
-    return any(map(_is_full_line, _RUN.finditer(before_any_key)))
+def has_lines_elsewhere(texts: Sequence[str], index: int) -> bool:
+    """Whether a key that begins or ends in one text has lines in those nearby, as in a log with a row for each line."""
+    marks = list(_MARK.finditer(texts[index]))
+    later, earlier = texts[index + 1 : index + _NEARBY_ROWS], texts[max(index - _NEARBY_ROWS, 0) : index]
+    return bool(marks) and (
+        (not marks[-1]["end"] and _has_line_before_mark(later, 0))
+        or (not marks[0]["begin"] and _has_line_before_mark(reversed(earlier), -1))
+    )
+
+
+def _has_line_before_mark(texts: Iterable[str], nearest_part: int) -> bool:
+    for text in texts:
+        parts = _MARK.split(text)
+        if _has_full_line(parts[nearest_part]):
+            return True
+        if len(parts) > 1:
+            break
+    return False
+
+
+def unescaped(base64_text: str) -> str:
+    """The text with a `+` for each escape, so that it has its true length."""
+    return re.sub(_ESCAPED, "+", base64_text.replace("%3D", "="))
 
 
 def holds_key_text(text: str) -> bool:
@@ -78,13 +95,16 @@ def _key_from(text: str, start: re.Match[str]) -> Key | None:
             break
         reached, lines, gap = run.end(), lines + 1, text[reached : run.start()] or gap
     if not lines:
+        # The lines may have a prefix that reads like prose. An encrypted key has a few header lines first.
+        if _has_full_line(text[start.end() : limit if closing else min(limit, start.end() + 4 * _LONGEST_GAP)]):
+            return Key(start.start(), closing or start.end(), False)
         # A key may be printed in groups that are too short to be runs.
         inner = text[start.end() : limit]
         is_grouped = closing and sum(map(str.isalnum, inner)) >= 60 and looks_random(inner)
         return Key(start.start(), closing, True) if closing and is_grouped else None
     if closing and _is_wrapping(text[reached:limit]):
         return Key(start.start(), closing, True)
-    has_stray_lines = any(map(_is_full_line, _RUN.finditer(text, reached, limit)))
+    has_stray_lines = _has_full_line(text[reached:limit])
     # One line with no BEGIN before it suggests a log with a row for each line of output.
     is_lone_line = not start["begin"] and lines == 1 and reached - start.start() in _LINE_LENGTHS
     return Key(start.start(), _end_of_last_line(text, reached, gap), not has_stray_lines and not is_lone_line)
@@ -93,7 +113,7 @@ def _key_from(text: str, start: re.Match[str]) -> Key | None:
 def _end_of_last_line(text: str, reached: int, gap: str) -> int:
     """A cut key may end in a short line. It counts if it is wrapped like the line before, and is not a word."""
     wrapping = r"\s*\d+".join(map(re.escape, re.split(r"\s*\d+", gap))) if gap else r"\s"
-    line = rf"""(?![nr]?[A-Z]?[a-z]+\b)(?:{_DIGIT}{{3,}}+(?:=|%3D)*+)(?=$|[\\"'\n\r…<%]|\.\.\.)"""
+    line = rf"""(?![nr]?[A-Z]?[a-z]+(?!{BASE64}|=))(?:{BASE64}{{3,}}+(?:=|%3D)*+)(?=$|[\\"'\n\r…<%]|\.\.\.)"""
     last = re.compile(wrapping + line).match(text, reached)
     return last.end() if last else reached
 
@@ -101,12 +121,14 @@ def _end_of_last_line(text: str, reached: int, gap: str) -> int:
 def _tail_before(text: str, earliest: int, end: re.Match[str]) -> Key | None:
     """The last lines of a key whose beginning is somewhere else, such as in an earlier row."""
     runs = _RUN.finditer(text, max(earliest, end.start() - _LONGEST_GAP), end.start())
-    body = [run for run in runs if _is_body(run) and _is_wrapping(text[run.end() : end.start()])]
+    body = [
+        run for run in runs if _is_full_line(run) or (_is_body(run) and _is_wrapping(text[run.end() : end.start()]))
+    ]
     return Key(body[0].start(), end.end(), False) if body else None
 
 
 def _is_body(run: re.Match[str]) -> bool:
-    text = unquote(run[0]).replace("\\", "")
+    text = unescaped(run[0])
     # Models write the fixed start of a key and then "...".
     if is_filler(text) or (len(text) < 40 and run.string.startswith(("...", "…"), run.end())):
         return False
@@ -117,8 +139,12 @@ def _is_body(run: re.Match[str]) -> bool:
     return is_long or (len(text) >= 16 and has_both_cases and looks_random(text))
 
 
+def _has_full_line(text: str) -> bool:
+    return any(map(_is_full_line, _RUN.finditer(text)))
+
+
 def _is_full_line(run: re.Match[str]) -> bool:
-    return len(unquote(run[0])) in _LINE_LENGTHS and _is_body(run)
+    return len(unescaped(run[0])) in _LINE_LENGTHS and _is_body(run)
 
 
 def _is_wrapping(gap: str) -> bool:

@@ -17,9 +17,9 @@ def secrets_in(values: Sequence[Any]) -> list[list[Secret]]:
     """The secrets in each of some consecutive values. A span counts in its value's joined text, for `redacted`."""
     texts = ["".join(text + after for text, after in _strings(value)) for value in values]
     found = list(map(secret_scan.secrets_in, texts))
-    for secrets, text, following in zip(found, texts, texts[1:], strict=False):
-        if "PRIVATE" in text and private_keys.goes_on(text, following):
-            secrets.append(Secret(PRIVATE_KEY, len(text), len(text), is_whole=False))
+    for index, text in enumerate(texts):
+        if "PRIVATE" in text and private_keys.has_lines_elsewhere(texts, index):
+            found[index].append(Secret(PRIVATE_KEY, len(text), len(text), is_whole=False))
     return found
 
 

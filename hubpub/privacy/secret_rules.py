@@ -20,6 +20,7 @@ class Rule(NamedTuple):
     # Every match holds one of these, so a fast search rules out clean text. Each has three characters or more.
     clues: tuple[str, ...]
     # For both Python and Arrow's RE2, so it has no look-around. The group `value`, if any, is the part to mask.
+    # A value that repeats the group `user` is no secret.
     pattern: str
     is_real: Callable[[str], bool] = lambda value: not is_filler(value)
     # The match must start a word, so that `task-...` is no `sk-` key.
@@ -39,30 +40,36 @@ def _is_sk_key(token: str) -> bool:
 
 def _is_password(password: str) -> bool:
     is_variable = re.fullmatch(r"[A-Z]+(_[A-Z]+)+", password)
-    return len(password) >= 6 and not is_variable and not is_placeholder(password)
+    # As in http://localhost:3000?email=a@b.org
+    is_port = re.match(r"\d{1,5}[?#,]", password)
+    return len(password) >= 6 and not is_variable and not is_port and not is_placeholder(password)
 
 
 def _is_aws_secret(value: str) -> bool:
     """Beside an access key id. A commit hash has 40 characters too, and no capitals."""
+    value = private_keys.unescaped(value)
     return len(value) == 40 and value != value.lower() and looks_random(value) and not is_filler(value)
 
 
 def _is_random(value: str) -> bool:
+    # A path may follow the key, as in a URL.
+    value = first[0] if (first := re.match(r"[\w-]{32,}", value)) else value
     is_hex = re.fullmatch(r"[0-9a-f]+", value)
     return bool(is_hex or looks_random(value)) and not is_made_up(value) and not is_filler(value)
 
 
 def _after(name: str, value: str) -> str:
     """A value after its name, as in `NAME=v`, `"name": "v"`, `environ["NAME"] = "v"`, `--name v` or `the name is v`."""
-    between = r"""(?:\\+[nrt]|[\\"'`\]\s=:,>(|*]|\[None\]|&quot;|is\b){1,32}"""
+    between = r"""(?:\\+[nrt]|[\\"'`\]\s=:,>(|*]|\[None\]|&quot;|(?:is|str|value)\b|:-|[rbf]["']){1,64}"""
     return rf"(?i:{name}){between}(?P<value>{value})"
 
 
-_B64, _ALNUM, _URLSAFE = "[A-Za-z0-9+/]", "[A-Za-z0-9]", "[A-Za-z0-9_-]"
+_B64, _ALNUM, _URLSAFE = private_keys.BASE64, "[A-Za-z0-9]", "[A-Za-z0-9_-]"
 _AWS_ID = "(?:AKIA|ASIA)[A-Z0-9]{16}"
-_KEY = ("_key", "_KEY", "-key", "-Key", "iKey", "sKey", "tKey", "s key", "s Key")
-_TOKEN = ("_token", "_TOKEN", "-token", "-Token", "nToken", "sToken")
-_SECRET = ("_secret", "_SECRET")
+# In small letters these words are too common to be clues, so each has the end of the word before it.
+_KEY = ("KEY", "Key", "_key", "-key", "s key", "pikey", "etkey", "sskey", "ntkey")
+_TOKEN = ("TOKEN", "Token", "_token", "-token", "sstoken", "htoken", "itoken", "ntoken")
+_SECRET = ("_secret", "SECRET", "Secret")
 _WANDB = ("wandb", "WANDB", "Wandb", "WandB", "W&B")
 
 # Where two rules match the same text, the earlier one names it.
@@ -107,7 +114,7 @@ RULES = (
     Rule(
         "AWS session token",
         _TOKEN,
-        _after(r"aws_se\w+_token|session_?token|amz-security-token", "[A-Za-z0-9+/%]{60,}=*"),
+        _after(r"aws_se\w+_token|session_?token|amz-security-token", rf"(?:{_B64}|%3D){{60,}}=*"),
         starts_word=False,
     ),
     Rule(
@@ -155,14 +162,17 @@ RULES = (
     Rule(
         "password in a URL",
         ("://",),
-        r"""://[^\s/:@"'`\\]*:(?P<value>[^\s/"'`\\]+)@[\w\[{$<]""",
+        r"""://(?P<user>[^\s/:"'`\\]*):(?P<value>[^\s/"'`\\]+)@[\w\[{$<]""",
         _is_password,
         starts_word=False,
     ),
     Rule(
         "API key",
-        (*_KEY, *_TOKEN, *_SECRET, "Bearer"),
-        _after(r"api[_-]?key|secret_?key|client_secret|(?:access|auth|api)[_-]?token|\bBearer", _URLSAFE + "{32,}"),
+        (*_KEY, *_TOKEN, *_SECRET, "earer", "BEARER"),
+        _after(
+            r"api[_-]?key|secret_?key|client_secret|(?:access|auth|api)[_-]?token|\bBearer",
+            rf"(?:{_B64}|[_-]){{32,}}(?:\.{_URLSAFE}{{8,}})*=*",
+        ),
         _is_random,
         starts_word=False,
     ),
@@ -186,7 +196,9 @@ def _with_variables(variables: tuple[tuple[str, str], ...]) -> tuple[Rule, ...]:
 
 def _may_be_secret(name: str, value: str) -> bool:
     """Such names also hold settings: SSH_KEY=/a/path, EOS_TOKEN=<|endoftext|> and REWARD_KEY=critic/score/mean."""
-    is_field = re.fullmatch(r"[a-z_./]+", value) and not re.search(r"API|ACCESS|AUTH|SECRET|PASS|TOKEN", name.upper())
+    is_field = re.fullmatch(r"[a-z_./]+", value) and not re.search(
+        r"API|ACCESS|AUTH|SECRET|PASS|TOKEN(?!S)", name.upper()
+    )
     is_setting = is_field or (is_rooted(value) and not looks_random(value)) or re.fullmatch(r"<.*>|\[.*\]", value)
     is_text = value.encode(errors="replace").decode() == value
     return len(value) >= _SHORTEST_VALUE and is_text and not is_setting and not is_filler(value)

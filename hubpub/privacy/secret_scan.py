@@ -110,7 +110,7 @@ def _matches(rule: Rule, text: str) -> Iterator[Secret]:
     pattern = _compiled(rule)
     group = "value" if "value" in pattern.groupindex else 0
     for match in pattern.finditer(text):
-        if rule.is_real(match[group]):
+        if rule.is_real(match[group]) and match[group] != match.groupdict().get("user"):
             yield Secret(rule.kind, *match.span(group))
 
 

@@ -53,6 +53,7 @@ def test_a_table_that_does_not_load_on_the_hub(hub):
         ("summary.jsonl", [TOTALS]),
         ("summary.jsonl", [{"reward": 0.5}]),
         ("summary.jsonl", [{"task": "a", **TOTALS}, {"task": "b", **TOTALS}]),
+        ("summary.jsonl", [{key: row[key] for key in list(row)[1:]} for row in SAMPLES[:2]]),
         ("summary.jsonl.gz", gzip.compress(json.dumps(TOTALS).encode(), mtime=0)),
         ("final.jsonl", json.dumps(TOTALS, indent=1)),
         ("scores.jsonl", [TOTALS]),

@@ -58,6 +58,19 @@ TOKENS = [
     ("PyPI token", "{}", "pypi-AgEIcHlwaS5vcmc" + made(140)),
     ("npm token", "//registry/:_authToken={}", "npm_" + made(36)),
     ("Hugging Face token", "{}", "hf_oauth_" + ".".join(["eyJ" + made(33), "eyJ" + made(70), made(43)])),
+    ("W&B key", 'WANDB_API_KEY: str = "{}"', HEX),
+    ("W&B key", '- name: WANDB_API_KEY\n          value: "{}"', HEX),
+    ("AWS secret key", 'AWS_SECRET_ACCESS_KEY="${{AWS_SECRET_ACCESS_KEY:-{}}}"', AWS_SECRET),
+    ("AWS secret key", '"SecretAccessKey": "{}"', made(15) + "\\/" + made(10) + "\\u002B" + made(13)),
+    ("password in a URL", "postgres://me@corp.example:{}@db/x", made(14)),
+    ("API key", "access_token={}&page=2", f"{made(40)}/{made(30)}+{made(20)}=="),
+    ("API key", "authorization: bearer {}", made(40)),
+    *(
+        ("API key", spelt(between.join(words)) + "={}", made(40))
+        for words in (("api", "Key"), ("access", "Token"), ("auth", "Token"), ("api", "Token"))
+        for between in ("", "_", "-")
+        for spelt in (str, str.lower, str.upper)
+    ),
     ("API key", "TOGETHER_API_KEY={}", made(64, "0123456789abcdef")),
 ]
 PLACEHOLDERS = [
@@ -65,6 +78,7 @@ PLACEHOLDERS = [
     "mysql://root:my_secret_password123@db/x https://x:${TOKEN}@host amqp://guest:guest@localhost",
     "https://user:<your key>@host https://oauth2:$GITLAB_TOKEN@host f'redis://:{password}@host' http://u:****@h",
     "http://localhost:8080/@me git@github.com:a/b.git",
+    "GET http://localhost:3000?email=bob@example.com postgres://airflow:airflow@postgres/airflow",
     "WANDB_API_KEY=${TOKEN} api_key=<your key> WANDB_API_KEY=" + "0" * 40,
     f"wandb: run at commit {HEX}, git checkout {HEX}",
     "hf_" + "x" * 34 + " sk-" + "X" * 48 + " sk-your-api-key-goes-here-1234567890abcdefghij",
@@ -158,8 +172,12 @@ def test_a_key_in_base64_or_without_its_first_line_is_masked(push, tmp_path, out
         KEY,
         ["\n".join(KEY[:4]), "\n".join(KEY[4:])],
         [f"{BEGIN}\n{BODY[0]}\nThe rest of it is in the next block: {BODY[1]}"],
+        ["\n".join(f"Copy of my old server key.pem:{line}" for line in (BEGIN, BODY[0], END))],
+        [BEGIN, "Proc-Type: 4,ENCRYPTED", "", "ok", BODY[0], "ok", END],
+        ["\n".join(KEY[:4]), "next page", "\n".join(KEY[4:-1])],
+        [BODY[0], "ok", END],
     ],
-    ids=["a row a line", "two rows", "prose between"],
+    ids=["a row a line", "two rows", "prose between", "prose before", "rows between", "no end", "no beginning"],
 )
 def test_a_key_that_cannot_be_masked_for_certain_is_refused(outputs, push, tmp_path, out):
     rows = [row for step, text in enumerate(outputs) for row in completions([step], completion=text)]
@@ -181,13 +199,14 @@ def test_prose_around_a_key_and_after_a_bare_header_stays(push, tmp_path, out):
     ).notes
     assert [row["completion"] for row in hubpub.read_rows(out)] == texts
     cut = "\n".join(KEY[:3])
+    assert secret_scan.mask(f"{cut}\nCg/KbTWbYQ==") == "[redacted private key]"
     assert secret_scan.mask(f"{cut}\nThat is all of it") == "[redacted private key]\nThat is all of it"
 
 
 def test_the_values_of_this_processs_secret_variables(push, tmp_path, out, monkeypatch):
     secrets = {"VENDOR_KEY": made(20), "Db_Password_Prod": 'tr0ub4dor "&" é horse', "MY_TOKEN": made(12)}
     settings = {"EOS_TOKEN": "<|endoftext|>", "SSH_KEY": "/etc/ssh/id_ed25519", "REWARD_KEY": "critic/score/mean"}
-    settings |= {"SHORT_SECRET": "completion", "OTHER": made(20)}
+    settings |= {"SHORT_SECRET": "completion", "OTHER": made(20), "NUM_TOKENS_KEY": "completion_tokens"}
     for name, value in (secrets | settings).items():
         monkeypatch.setenv(name, value)
     password = secrets["Db_Password_Prod"]
@@ -213,6 +232,25 @@ def test_a_secret_in_a_models_config_is_refused(tmp_path, out, monkeypatch):
         hubpub.push_checkpoint(model, to_dir=out)
 
 
+def test_a_long_jwt_in_a_models_file_is_refused(tmp_path, out):
+    model = copy(BASE, tmp_path / "model")
+    (model / "chat_template.jinja").write_text(f"Send eyJ{made(33)}.eyJ{made(3000)}.{made(43)} along.")
+    with pytest.raises(hubpub.InputError, match="JWT"):
+        hubpub.push_checkpoint(model, to_dir=out)
+
+
+@pytest.mark.parametrize(
+    "other", ["Something else", "hf_" + made(34) + " second try", "Then hf_" + made(34) + " first"]
+)
+def test_a_mask_does_not_let_other_text_replace_a_row(other, push, tmp_path):
+    def log(text):
+        return write_run(tmp_path / "run", generations=completions([1], completion=text))
+
+    push(log("hf_" + made(34) + " first try"), redact_secrets=True)
+    with pytest.raises(hubpub.InputError, match="different run"):
+        push(log(other), redact_secrets=True)
+
+
 @pytest.mark.parametrize("table", ["generations", "metrics"])
 def test_a_secret_that_was_published_is_masked_by_the_next_push(table, push, tmp_path, out):
     run = write_run(tmp_path / "run", **{table: train([1, 2], note="ok") + train([3], note=f"WANDB_API_KEY={HEX}")})
@@ -225,10 +263,19 @@ def test_a_secret_that_was_published_is_masked_by_the_next_push(table, push, tmp
 
 def test_cells_that_an_earlier_version_misread_are_corrected_without_replace(push, tmp_path, out):
     def log(*answers):
-        return write_run(tmp_path / "run", generations=[{"step": 1, "mode": "train", "answer": one} for one in answers])
+        path = tmp_path / "generations.csv"
+        path.write_text("step,answer\n" + "".join(f'1,"{one}"\n' for one in answers))
+        return path
 
-    push(log(-1.2, -3, 1234, None))
-    with pytest.raises(hubpub.InputError, match="different run"):
-        push(log("(1,2)", "(4)", "1,234", "-"))
+    push(log(-1.2, -3, 1234, ""))
+    for others in (("(1,2)", "(4)", "1,234", "-"), ("(1,2)", "300", "1,234", "-"), ("(1,2)", "(3)", "1,234", "wrong")):
+        with pytest.raises(hubpub.InputError, match="different run"):
+            push(log(*others))
     push(log("(1,2)", "(3)", "1,234", "-"))
     assert [row["answer"] for row in hubpub.read_rows(out)] == ["(1,2)", "(3)", "1,234", "-"]
+
+
+def test_json_cells_were_never_misread_so_they_must_not_change(push, tmp_path):
+    push(write_run(tmp_path / "run", generations=completions([1], answer=-3)))
+    with pytest.raises(hubpub.InputError, match="different run"):
+        push(write_run(tmp_path / "run", generations=completions([1], answer="(3)")))

@@ -66,6 +66,17 @@ def test_without_a_measurement_only_semicolons_show_a_decimal_comma(pushed, deli
     assert pushed({"reward": ["1"], "x": ["1,2"]}, delimiter=delimiter)[0]["x"] == [value]
 
 
+def test_beside_a_models_text_a_pair_is_no_sign_of_a_decimal_comma(pushed):
+    columns = {"completion": ["a", "b"], "reward": ["0", "1"], "point": ["1,2", "3,10"]}
+    assert pushed(columns, delimiter=";", table="generations")[0]["point"] == ["1,2", "3,10"]
+
+
+def test_a_step_is_a_count_however_it_is_written(tmp_path):
+    log, out = write(tmp_path / "log.csv", 'step,loss\n1e2,0.5\n"1,000",0.4\n"1,000,000",0.3\n'), tmp_path / "out"
+    hubpub.push_generations(log, to_dir=out)
+    assert [row["global_step"] for row in hubpub.read_rows(out, "metrics")] == [100, 1000, 1_000_000]
+
+
 @pytest.mark.parametrize("name", ["reward", "run a - train/reward", "payoff"])
 @pytest.mark.parametrize("cell", ["None", "-", "NA", "#DIV/0!"])
 def test_a_missing_reward_is_null(pushed, name, cell):

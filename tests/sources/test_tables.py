@@ -45,7 +45,7 @@ def test_a_csv_reads_like_the_clean_one(tmp_path, content):
     [
         ("step;tokens\n1;1,234\n", "line 2: 1,234 in `tokens` is ambiguous"),
         ("step;tokens\n1;1.234\n", "line 2: 1.234 in `tokens` is ambiguous"),
-        ('step,reward\n999,0.5\n"1,000",0.5\n', "line 3: `step` is not a plain number"),
+        ("step;reward\n999;0.5\n1,000;0.5\n", "line 3: `step` is not a plain number"),
         ("step,reward\n1,0,5\n", "line 2: it has 3 cells"),
         ("step,reward\n1,0.5\nTotal,0.5\n", "line 3: its step is not a number"),
         ("step,loss,loss\n1,2,3\n", "two columns are called loss"),

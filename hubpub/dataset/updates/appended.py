@@ -2,9 +2,9 @@
 
 from collections import Counter
 
+from hubpub.dataset.updates import corrections
 from hubpub.dataset.updates.comparison import Comparison, Differs
-from hubpub.dataset.updates.corrections import are_corrected
-from hubpub.run import STEP
+from hubpub.run import STEP, JsonLines
 from hubpub.tables.equality import count_missing, row_hashes
 from hubpub.tables.parts import Table
 from hubpub.wording import count
@@ -26,7 +26,10 @@ def appended(both: Comparison) -> Table | None:
     if not (missing := count_missing(old_hashes, new_hashes)):
         return both.new if both.new.rows > before else None
     shared = Counter(old_hashes.tolist()) & Counter(new_hashes.tolist())
-    if not are_corrected(both.only_old.logged_rows(), new.logged_rows(), shared, redacts=both.redacts):
+    tests = [corrections.differ_only_in_masks] * both.redacts
+    if not all(isinstance(log, JsonLines) for log in getattr(both.run, both.name)):
+        tests.append(corrections.was_misread)
+    if not corrections.are_corrected(both.only_old.logged_rows(), new.logged_rows(), shared, tests):
         raise Differs(f"this one lacks {missing:,} of its rows of {both.name}, or has other values in them")
     both.note(
         f"{both.published.record.run_id}: corrected {count(missing, 'published row')} of {both.name}, by masking a "

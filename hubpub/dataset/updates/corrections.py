@@ -6,23 +6,28 @@ Such a run is still the same run, and a scheduled job must go on updating it.
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
+from hubpub.formats.csv.cells import Spelling, spelling
 from hubpub.privacy.secret_scan import MASK_START
 from hubpub.run import MODE, STEP, Row
 from hubpub.tables.equality import row_hash, same
 
+# Whether a published cell, and the same cell as it is now read, differ only by a correction.
+CellTest = Callable[[Any, Any], bool]
+_MASK = re.compile(rf"{re.escape(MASK_START)}[^\]]*\]")
 
-def are_corrected(old: Iterable[Row], new: Iterable[Row], shared: Counter[int], *, redacts: bool) -> bool:
+
+def are_corrected(old: Iterable[Row], new: Iterable[Row], shared: Counter[int], tests: Sequence[CellTest]) -> bool:
     """Whether each old row that `shared` does not account for has a corrected copy among the new rows."""
     candidates: defaultdict[str, list[Row]] = defaultdict(list)
     for row in _without(new, shared):
         candidates[repr((row.get(STEP), row.get(MODE)))].append(row)
     for row in _without(old, shared):
         at_step = candidates[repr((row.get(STEP), row.get(MODE)))]
-        match = next((index for index, other in enumerate(at_step) if _is_corrected(row, other, redacts)), None)
+        match = next((index for index, other in enumerate(at_step) if _is_corrected(row, other, tests)), None)
         if match is None:
             return False
         del at_step[match]
@@ -37,18 +42,16 @@ def _without(rows: Iterable[Row], hashes: Counter[int]) -> Iterable[Row]:
             yield row
 
 
-def _is_corrected(old: Any, new: Any, redacts: bool) -> bool:
+def _is_corrected(old: Any, new: Any, tests: Sequence[CellTest]) -> bool:
     if type(old) is dict and type(new) is dict:
-        return old.keys() <= new.keys() and all(_is_corrected(old.get(key), new[key], redacts) for key in new)
+        return old.keys() <= new.keys() and all(_is_corrected(old.get(key), new[key], tests) for key in new)
     if type(old) is list and type(new) is list:
-        return len(old) == len(new) and all(_is_corrected(*pair, redacts) for pair in zip(old, new, strict=True))
-    if type(old) is str and type(new) is str and redacts and _differ_only_in_masks(old, new):
-        return True
-    return same(old, new) or _was_misread(old, new)
+        return len(old) == len(new) and all(_is_corrected(*pair, tests) for pair in zip(old, new, strict=True))
+    return same(old, new) or any(test(old, new) for test in tests)
 
 
-def _was_misread(old: Any, new: Any) -> bool:
-    """Whether hubpub 0.1 could have made `old` of the cell that is now read as `new`."""
+def was_misread(old: Any, new: Any) -> bool:
+    """Whether hubpub 0.1 could have made `old` of the CSV or Parquet cell that is now read as `new`."""
     if type(old) is str:
         # Parquet's nanoseconds: a time of day lost three digits, and a duration was ISO text.
         is_cut_time = re.fullmatch(r"[\d:]{8}(\.\d{6})?", old) and str(new).startswith(old)
@@ -57,10 +60,12 @@ def _was_misread(old: Any, new: Any) -> bool:
         return False
     # A CSV cell: `(1,2)` was -1.2, `1e5` was 100000.0, `TRUE` was true, and `-` or `None` was null.
     if old is None:
-        return len(new.strip()) <= len("#div/0!")
+        return spelling(new) in (Spelling.ERROR, Spelling.NO_VALUE)
     with suppress(ValueError):
         if same(old, float(new)):
             return True
+    if spelling(new) in (Spelling.PLAIN, Spelling.POINT):
+        return False
     return str(old).lower() == new.strip().lower() or (
         any(map(str.isdecimal, new)) and _digits(str(old)) == _digits(new)
     )
@@ -70,7 +75,18 @@ def _digits(text: str) -> str:
     return "".join(str(int(digit)) for digit in re.findall(r"\d", text)).strip("0")
 
 
-def _differ_only_in_masks(old: str, new: str) -> bool:
-    """The text before the first mask must agree. What follows it depends on how much each version masked."""
-    first = min((text.index(MASK_START) for text in (old, new) if MASK_START in text), default=None)
-    return first is not None and old[:first] == new[:first]
+def differ_only_in_masks(old: Any, new: Any) -> bool:
+    """Either may be the more masked: hubpub 0.1 missed some secrets, and masked prose after a bare BEGIN line."""
+    return type(old) is str and type(new) is str and (_is_masked_copy(new, old) or _is_masked_copy(old, new))
+
+
+def _is_masked_copy(masked: str, text: str) -> bool:
+    first, *others = _MASK.split(masked)
+    if not others or not text.startswith(first):
+        return False
+    position = len(first)
+    for part in others[:-1]:
+        if (found := text.find(part, position)) < 0:
+            return False
+        position = found + len(part)
+    return text.endswith(others[-1], position)

@@ -9,6 +9,8 @@ from enum import Enum, auto
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+(?:[eE][-+]?[0-9]{1,3})?|[eE][-+][0-9]{1,3})?")
 _NOT_FINITE = re.compile(r"-?(?:nan|NaN|inf|Inf|Infinity)")
 _MAYBE_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}[.,][0-9]{3}")
+_THOUSANDS = re.compile(r"[1-9][0-9]{0,2}(,[0-9]{3})+")
+_SHORT_POWER = re.compile(r"[0-9]{1,6}[eE][0-9]")
 _LARGEST_EXACT_WHOLE = 2**53
 _DIGITS_ALWAYS_HELD = 15
 _LONGEST_NUMBER = 400
@@ -64,6 +66,13 @@ def spelling(cell: str) -> Spelling:
 def is_number(cell: str) -> bool:
     """Whether the cell is a number with either decimal mark."""
     return spelling(cell) in ANY_NUMBER
+
+
+def step_digits(cell: str, delimiter: str) -> str:
+    """A step is a count, so `1e3` is 1000, and so is `1,000` unless the file may have decimal commas."""
+    if _SHORT_POWER.fullmatch(cell):
+        return str(int(float(cell)))
+    return cell.replace(",", "") if delimiter == "," and _THOUSANDS.fullmatch(cell) else cell
 
 
 def _number(text: str) -> int | float | None:

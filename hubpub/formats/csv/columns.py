@@ -10,12 +10,13 @@ from hubpub.errors import InputError
 from hubpub.formats.csv.cells import ANY_NUMBER, NUMBERS, Spelling, spelling, typed
 from hubpub.run import Reading
 
+_MODEL_TEXT = re.compile(r"(prompt|completion|response|generation|input|output|question)(_text)?", re.I)
 # These stay text even if every cell is a number.
-_ALWAYS_TEXT = re.compile(
-    r"(prompt|completion|response|generation|input|output|question)(_text)?|.*run_id|chain_id", re.I
-)
+_ALWAYS_TEXT = re.compile(rf"{_MODEL_TEXT.pattern}|.*run_id|chain_id", re.I)
 # In these, `1,2` may be a pair and `None` an answer, whatever the other columns hold.
-_ANSWER = re.compile(r"(.*[\W_])?(answer|solution|ground_truth|gt|gold|label|target|reference|pred|prediction)s?", re.I)
+_ANSWER = re.compile(
+    r"(.*[\W_])?(answer|solution|ground_truth|gt|gold|expected|label|target|reference|pred|prediction)s?", re.I
+)
 # These can hold only measurements.
 _MEASURE = re.compile(r"(.*[\W_])?(reward|score|advantage|loss|kl|acc|accuracy)s?([\W_].*)?", re.I)
 _MISSING = {Spelling.ERROR, Spelling.NO_VALUE}
@@ -63,15 +64,17 @@ class CsvColumn:
 
 def converters(columns: Sequence[CsvColumn], path: Path, delimiter: str, reading: Reading) -> list[Converter]:
     candidates = {column.name: column for column in columns if not _ALWAYS_TEXT.fullmatch(column.name)}
-    marks = _decimal_marks(candidates.values(), path, delimiter)
+    # Beside a model's text, `1,2` may be a pair in a column of any name.
+    any_shows_mark = delimiter == ";" and not any(_MODEL_TEXT.fullmatch(column.name) for column in columns)
+    marks = _decimal_marks(candidates.values(), path, any_shows_mark)
     return [_converter(column, marks, path, reading) if column.name in candidates else str for column in columns]
 
 
-def _decimal_marks(columns: Iterable[CsvColumn], path: Path, delimiter: str) -> set[str]:
-    """The marks that the file uses. Only a measurement, or any number between semicolons, can show a comma."""
+def _decimal_marks(columns: Iterable[CsvColumn], path: Path, any_shows_mark: bool) -> set[str]:
+    """The marks that the file uses, as its measurements show them, or else its other numbers."""
     numeric = [column for column in columns if not column.is_answer and column.first_not(ANY_NUMBER) is None]
     measures = [column for column in numeric if column.is_measure]
-    witnesses = numeric if delimiter == ";" else []
+    witnesses = numeric if any_shows_mark else []
     for group in (measures, witnesses):
         if marks := {mark for column in group for mark in column.marks}:
             return marks

@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from hubpub.errors import InputError
-from hubpub.formats.csv.cells import is_number
+from hubpub.formats.csv.cells import is_number, step_digits
 from hubpub.formats.csv.columns import CsvColumn, converters
 from hubpub.formats.csv.records import records as read_records
 from hubpub.formats.limits import MAX_KEYS, OverLimit
@@ -123,7 +123,9 @@ def _body(layout: _CsvLayout, reading: Reading) -> Iterator[_NumberedCells]:
     for line, cells, is_ended in records:
         if line <= layout.header_line:
             continue
-        step = cells[step_index].strip() if step_index is not None and step_index < len(cells) else ""
+        step = ""
+        if step_index is not None and step_index < len(cells):
+            step = cells[step_index] = step_digits(cells[step_index].strip(), layout.delimiter)
         if not is_ended and len(cells) < width:
             reading.note(f"{path}, line {line}: the last line is half-written, and is left for the next push.")
         elif _filled(cells[width:]):

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +26,9 @@ from hubpub.sources.checkpoints.model_files import TOKEN_LISTS, VOCABULARY, is_n
 _NEVER_A_WORD_PIECE = (HF_TOKEN, GITHUB_TOKEN)
 _WORD_PIECE_KEYS = {"model", "normalizer"}
 _AROUND_CLUE = 512
+# A JWT may be longer than that, so a window goes on to the end of its last word.
+_LONGEST_WORD = 2**14
+_REST_OF_WORD = re.compile(rb"[\w.-]{0,%d}" % _LONGEST_WORD)
 Edit = Callable[[dict[str, Any]], None]
 
 
@@ -118,11 +122,12 @@ def _secrets_in_file(path: Path, is_vocabulary: bool) -> Iterator[str]:
         data = tail + piece.replace(b"\0", b"")
         for offset in sorted(secret_scan.clue_search().find(data)[0]):
             start = max(offset - _AROUND_CLUE, 0)
-            for kind, at in secret_scan.find(data[start : offset + _AROUND_CLUE].decode("latin-1")):
+            rest = _REST_OF_WORD.match(data, offset + _AROUND_CLUE)
+            for kind, at in secret_scan.find(data[start : rest.end() if rest else None].decode("latin-1")):
                 # A match at the very start of a window may be the middle of a longer word.
                 if (at or not (start or tail)) and (not is_vocabulary or kind in _NEVER_A_WORD_PIECE):
                     found.setdefault(kind, line + data.count(b"\n", 0, start + at))
-        tail = data[-2 * _AROUND_CLUE :]
+        tail = data[-2 * _AROUND_CLUE - _LONGEST_WORD :]
         line += data.count(b"\n", 0, len(data) - len(tail))
     return (_secret_fault(f"{path}, line {line}", kind) for kind, line in found.items())
 

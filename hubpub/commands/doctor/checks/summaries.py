@@ -66,8 +66,6 @@ def _is_shard(path: str, own: Glimpse, table: str, columns: frozenset[str], is_o
     shared, every = len(own.columns & columns), len(own.columns | columns)
     if shared and name_words(path) == name_words(table) and PurePosixPath(path).suffix == PurePosixPath(table).suffix:
         return True
-    if own.rows > 1:
-        return shared * 2 > every
     if _is_named(path, _SUMMARY) or (is_one_object and _is_named(path, _RESULTS)):
         return own.columns == columns
     return shared * 2 > every or (not is_one_object and shared in (len(own.columns), len(columns)))
