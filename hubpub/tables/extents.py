@@ -25,7 +25,7 @@ def narrow_columns(path: Path, names: Collection[str]) -> dict[str, Extent]:
     # As dictionaries, texts that repeat are decoded and measured once.
     texts = [leaf for leaf in range(metadata.num_columns) if _is_plain_text(metadata.schema.column(leaf))]
     with pq.ParquetFile(path, metadata=metadata, read_dictionary=texts) as file:
-        tallies = {column.name: _Tally(column.type) for column in schema if column.name in names}
+        tallies = {column.name: _ExtentSoFar(column.type) for column in schema if column.name in names}
         _use_footer(file, tallies)
         for group in range(file.num_row_groups):
             rows = read_group(file, group, list(tallies))
@@ -39,7 +39,7 @@ def narrow_columns(path: Path, names: Collection[str]) -> dict[str, Extent]:
 
 
 @dataclass
-class _Tally:
+class _ExtentSoFar:
     kind: pa.DataType
     has_huge_value: bool = False
     count: int = 0
@@ -75,7 +75,7 @@ def _is_plain_text(leaf: Any) -> bool:
     return bool(leaf.physical_type == "BYTE_ARRAY" and not leaf.max_repetition_level)
 
 
-def _use_footer(file: pq.ParquetFile, tallies: dict[str, _Tally]) -> None:
+def _use_footer(file: pq.ParquetFile, tallies: dict[str, _ExtentSoFar]) -> None:
     """Drop the columns that the footer settles, which are most numbers, so that they are never read."""
     groups = [file.metadata.row_group(group) for group in range(file.num_row_groups)]
     stored_bytes: Counter[str] = Counter()
