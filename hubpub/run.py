@@ -1,9 +1,10 @@
 """A run and its logs, in the form that every reader returns, whichever trainer wrote the files."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -36,6 +37,54 @@ class Logged(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Columns:
+    """Consecutive rows, by column. It is staged without visiting each row, so it is much faster than `Logged` rows."""
+
+    # Each is a list of JSON values, or an Arrow array of int64, float64, bool or string, or of lists of one of them.
+    cells: Mapping[str, Any]
+    # The file and the line of each row, as in `Logged`.
+    places: Sequence[tuple[Path, int]]
+
+    @staticmethod
+    def joined(batches: Sequence["Columns"]) -> "Columns":
+        """Join batches that have the same `layout`."""
+        import pyarrow as pa
+
+        if len(batches) == 1:
+            return batches[0]
+        cells = {}
+        for name, first in batches[0].cells.items():
+            columns = [batch.cells[name] for batch in batches]
+            cells[name] = list(chain.from_iterable(columns)) if type(first) is list else pa.concat_arrays(columns)
+        return Columns(cells, [place for batch in batches for place in batch.places])
+
+    @property
+    def layout(self) -> list[tuple[str, Any]]:
+        return [(name, list if type(column) is list else column.type) for name, column in self.cells.items()]
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def __getitem__(self, rows: slice) -> "Columns":
+        return Columns({name: column[rows] for name, column in self.cells.items()}, self.places[rows])
+
+    def __or__(self, cells: Mapping[str, Any]) -> "Columns":
+        return Columns({**self.cells, **cells}, self.places)
+
+    def renamed(self, names: Mapping[str, str]) -> "Columns":
+        return Columns({names.get(name, name): column for name, column in self.cells.items()}, self.places)
+
+    def values(self, name: str) -> list[Any]:
+        """A column as JSON values. One that is absent is all None."""
+        column: Any = self.cells[name] if name in self.cells else [None] * len(self)
+        return column if type(column) is list else column.to_pylist()
+
+    def rows(self) -> Iterator[Logged]:
+        for (file, line), *values in zip(self.places, *map(self.values, self.cells), strict=True):
+            yield Logged(dict(zip(self.cells, values, strict=True)), file, line)
+
+
+@dataclass(frozen=True)
 class JsonLines:
     """A log with one row per line. Prefer it to `Rows` where possible, because it is parsed in bulk."""
 
@@ -47,8 +96,13 @@ class JsonLines:
 
 
 # A function that yields a log's rows. It may be called more than once, and must start from the first row each time.
-Rows = Callable[[], Iterable[Logged]]
+Rows = Callable[[], Iterable[Logged | Columns]]
 Log = JsonLines | Rows
+
+
+def each_row(content: Iterable[Logged | Columns]) -> Iterator[Logged]:
+    for item in content:
+        yield from item.rows() if isinstance(item, Columns) else [item]
 
 
 class Lineage(Struct, frozen=True, omit_defaults=True):

@@ -129,6 +129,13 @@ def parse_line(line: bytes) -> Row:
     return row
 
 
+def is_shallow(logged: Logged, reading: Reading) -> bool:
+    """Whether the row is within the depth limit. One that is not is reported as a bad line."""
+    if too_deep := is_too_deep(logged.row):
+        reading.bad_line(logged.file, logged.line, TOO_DEEP)
+    return not too_deep
+
+
 def is_too_deep(value: Any) -> bool:
     level = [value]
     for _ in range(MAX_DEPTH):

@@ -1,12 +1,13 @@
-"""The rows of a Parquet file as JSON values."""
+"""Read a Parquet file. Plain columns stay in Arrow, and the others become JSON values."""
 
 import base64
 import json
+import os
 import re
 from collections.abc import Callable, Iterator
 from datetime import date, time, timedelta
 from decimal import Decimal
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -14,10 +15,12 @@ from hubpub.errors import InputError
 from hubpub.formats.limits import MAX_LINE_BYTES, OverLimit
 from hubpub.formats.overwrites import open_source
 from hubpub.formats.text import readable
-from hubpub.run import Row
+from hubpub.run import Columns, Row, each_row
 
 MAGIC = b"PAR1"
-_BATCH_ROWS = 512
+# The footer understates the size of text that repeats, so a batch is limited in rows too.
+_BATCH_ROWS, _BATCH_BYTES = 512, 2**20
+_SMALL_FILE_BYTES = 2**20
 _MAX_FOOTER_BYTES = 128 * 2**20
 _Convert = Callable[[Any], Any]
 
@@ -27,22 +30,33 @@ class BrokenParquet(InputError):
 
 
 def rows(path: Path) -> Iterator[Row]:
+    return (logged.row for logged in each_row(batches(path)))
+
+
+def batches(path: Path) -> Iterator[Columns]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     with readable(path), open_source(path) as file:
         try:
-            _check_footer(file, path)
-            table = pq.ParquetFile(file, page_checksum_verification=True, buffer_size=2**20, pre_buffer=False)
-            _check_row_sizes(table.metadata, path)
-            schema = table.schema_arrow
-            if len(set(schema.names)) < len(schema.names):
+            # Arrow makes many small reads, and each read of a Python file waits for the GIL.
+            file_size = os.fstat(file.fileno()).st_size
+            is_small = file_size <= _SMALL_FILE_BYTES
+            if not is_small:
+                _check_footer(file, path)
+            source = pa.BufferReader(file.read(file_size)) if is_small else file
+            table = pq.ParquetFile(source, page_checksum_verification=True, buffer_size=2**20, pre_buffer=False)
+            names = table.schema_arrow.names
+            if len(set(names)) < len(names):
                 raise InputError(f"{path}: two of its columns have the same name. Rename one.")
-            converters = {field.name: convert for field in schema if (convert := _converter(field.type))}
-            stored = pa.schema(field.with_type(_without_nanoseconds(field.type)) for field in schema)
-            for batch in table.iter_batches(_BATCH_ROWS, use_threads=False):
-                for row in (batch if stored == schema else batch.cast(stored)).to_pylist():
-                    yield _converted(row, converters)
+            size = min(_BATCH_ROWS, _BATCH_BYTES // _row_bytes(table.metadata, path) + 1)
+            first = 1
+            for batch in table.iter_batches(size, use_threads=False):
+                # Arrow reads text without checking that it is UTF-8.
+                batch.validate(full=True)
+                places = [(path, number) for number in range(first, first + len(batch))]
+                yield Columns(dict(zip(names, map(_column, batch.columns), strict=True)), places)
+                first += len(batch)
         except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
             cause = "cut short" if is_cut(path) else f"damaged ({type(error).__name__})"
             raise BrokenParquet(f"{path}: the Parquet file is {cause}. Restore or remove it.") from error
@@ -59,10 +73,13 @@ def _check_footer(file: BinaryIO, path: Path) -> None:
         )
 
 
-def _check_row_sizes(metadata: Any, path: Path) -> None:
-    for group in map(metadata.row_group, range(metadata.num_row_groups)):
-        if group.total_byte_size > MAX_LINE_BYTES * max(group.num_rows, 1):
-            raise OverLimit(f"{path}: a row is larger than {MAX_LINE_BYTES >> 20} MiB, which is the limit. Shorten it.")
+def _row_bytes(metadata: Any, path: Path) -> int:
+    """The mean size of a row, in the row group where it is largest."""
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    size = max((group.total_byte_size // max(group.num_rows, 1) for group in groups), default=0)
+    if size > MAX_LINE_BYTES:
+        raise OverLimit(f"{path}: a row is larger than {MAX_LINE_BYTES >> 20} MiB, which is the limit. Shorten it.")
+    return max(size, 1)
 
 
 def is_cut(path: Path) -> bool:
@@ -71,6 +88,31 @@ def is_cut(path: Path) -> bool:
         size = file.seek(0, 2)
         file.seek(max(0, size - len(MAGIC)))
         return size <= len(MAGIC) or file.read() != MAGIC
+
+
+def _column(array: Any) -> Any:
+    kind = array.type
+    if plain := _plain_type(kind):
+        return array if kind == plain else array.cast(plain)
+    stored, convert = _without_nanoseconds(kind), _converter(kind)
+    values = (array if stored == kind else array.cast(stored)).to_pylist()
+    return [None if value is None else convert(value) for value in values] if convert else values
+
+
+@cache
+def _plain_type(kind: Any) -> Any:
+    """The type that holds these values in `Columns`, or None if they must become JSON values."""
+    import pyarrow as pa
+
+    types = pa.types
+    if types.is_list(kind) or types.is_large_list(kind):
+        item = _plain_type(kind.value_type)
+        return pa.list_(item) if item and not types.is_list(item) else None
+    if types.is_string(kind) or types.is_large_string(kind):
+        return pa.string()
+    if types.is_integer(kind) and not types.is_uint64(kind):
+        return pa.int64()
+    return pa.float64() if types.is_floating(kind) else kind if types.is_boolean(kind) else None
 
 
 def _converted(row: Row, converters: dict[str, _Convert]) -> Row:

@@ -1,10 +1,11 @@
-"""Parse a block in bulk with Arrow, or decline if the result could differ from that of `tables/batch.py`.
+"""Stage lines or columns in bulk with Arrow, or decline if the result could differ from that of `tables/batch.py`.
 
 Arrow is always given a schema, so it never guesses that text is a date, and it refuses a block with unknown fields.
 """
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +14,7 @@ import pyarrow.json
 
 from hubpub.formats.jsonl import Block, is_too_deep
 from hubpub.privacy.local_paths import last_part
-from hubpub.run import MODE, STEP, TIMESTAMP, UNKNOWN, Row
+from hubpub.run import MODE, STEP, TIMESTAMP, UNKNOWN, Columns, Row
 from hubpub.staging import non_finite
 from hubpub.staging.rules import RUN_DIR, Rules
 from hubpub.staging.shapes import Shape
@@ -39,13 +40,37 @@ def parse(block: Block, shape: Shape, rules: Rules) -> tuple[Batch, str | None] 
             columns, odd_rows = _read(block.data, block.line_count, shape)
         except (pa.ArrowInvalid, _Declined):
             columns, odd_rows = _read_with_non_finite(block, shape)
-        batch, lineage = _batch(columns, block.line_count, rules)
-        if odd_rows:
-            batch = _with_odd_fields(batch, odd_rows, rules)
-        valued = {name for name, kind in batch.kinds.items() if kind != k.NULL}
-        _require(valued <= _column_names(tuple(batch.kinds.items())))
+        return _whole_batch(columns, odd_rows, block.line_count, rules)
     except (pa.ArrowInvalid, _Declined):
         return None
+
+
+def convert(logged: Columns, rules: Rules) -> tuple[Batch, str | None] | None:
+    """Like `parse`, for a reader's columns."""
+    try:
+        _require(not rules.picks_rows)
+        arrays = {name: _array(column) for name, column in logged.cells.items() if name not in rules.as_text}
+        typed = {name: array for name, array in arrays.items() if array is not None}
+        odd = Columns({name: column for name, column in logged.cells.items() if name not in typed}, logged.places)
+        _require(not any(map(rules.touches, odd.cells)))
+        return _whole_batch(typed, [row for row, _, _ in odd.rows()] if odd.cells else None, len(logged), rules)
+    except (pa.ArrowInvalid, UnicodeEncodeError, _Declined):
+        return None
+
+
+def _array(column: Any) -> pa.Array | None:
+    if type(column) is not list:
+        return column
+    kind = k.typed_kind(column)
+    return None if kind is None else pa.array(column, k.arrow_type(kind))
+
+
+def _whole_batch(columns: _Arrays, odd_rows: list[Row] | None, size: int, rules: Rules) -> tuple[Batch, str | None]:
+    batch, lineage = _batch(columns, size, rules)
+    if odd_rows:
+        batch = _with_odd_fields(batch, odd_rows, rules)
+    valued = {name for name, kind in batch.kinds.items() if kind != k.NULL}
+    _require(valued <= _column_names(tuple(batch.kinds.items())))
     return batch, lineage
 
 
@@ -188,7 +213,9 @@ def _kind(column: pa.Array) -> k.Kind:
     if pa.types.is_integer(column.type):
         ends = pc.min_max(column).as_py()
         return k.INT if max(-ends["min"], ends["max"]) <= k.LARGEST_EXACT_FLOAT else k.BIG_INT
-    sizes = np.abs(column.to_numpy(zero_copy_only=False))
-    # A float this large may be an integer that was rounded on the way in.
-    _require(not np.any((sizes >= k.LARGEST_EXACT_FLOAT) & (sizes != np.inf)))
+    values = column.to_numpy(zero_copy_only=False)
+    if not -k.LARGEST_EXACT_FLOAT < values.min() <= values.max() < k.LARGEST_EXACT_FLOAT:
+        # A float this large may be an integer that was rounded on the way in.
+        sizes = np.abs(values)
+        _require(not np.any((sizes >= k.LARGEST_EXACT_FLOAT) & (sizes != np.inf)))
     return k.FLOAT

@@ -4,11 +4,13 @@ import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, groupby
+from typing import Any
 
 from hubpub.formats import jsonl
 from hubpub.formats.jsonl import Block
 from hubpub.formats.limits import Keys
-from hubpub.run import JsonLines, Log, Logged, Reading
+from hubpub.run import Columns, JsonLines, Log, Logged, Reading, Rows
 from hubpub.staging.rules import Rules
 
 CHUNK_BYTES = 12 * 2**20
@@ -17,9 +19,9 @@ _STEP = re.compile(rb'"(?:global_)?step": ?(\d+)')
 
 @dataclass(frozen=True)
 class Piece:
-    """About one block of a log: either unparsed lines, or rows from a reader."""
+    """About one block of a log: unparsed lines, or rows or columns from a reader."""
 
-    content: Block | Sequence[Logged]
+    content: Block | Columns | Sequence[Logged]
     size: int
     rules: Rules
 
@@ -47,22 +49,46 @@ def _pieces(logs: Iterable[Log], rules: Rules, reading: Reading, on_read: Callab
         if isinstance(log, JsonLines):
             own_rules = replace(rules, rename=log.rename, defaults=log.defaults)
             yield from (Piece(block, len(block.data), own_rules) for block in jsonl.blocks(log.path, reading, on_read))
-            continue
-        rows: list[Logged] = []
-        size, keys = 0, Keys()
-        for logged in log():
-            if jsonl.is_too_deep(logged.row):
-                reading.bad_line(logged.file, logged.line, jsonl.TOO_DEEP)
+        else:
+            yield from (Piece(content, size, rules) for content, size in _gathered(log, reading))
+
+
+def _gathered(log: Rows, reading: Reading) -> Iterator[tuple[Columns | list[Logged], int]]:
+    """Gather a reader's rows or small batches into blocks, each with its size."""
+    keys = Keys()
+    for layout, items in groupby(log(), lambda item: item.layout if isinstance(item, Columns) else None):
+        block: list[Any] = []
+        size = 0
+        for item in items:
+            if isinstance(item, Columns):
+                size += sum(map(_size, item.cells.values()))
+            elif jsonl.is_shallow(item, reading):
+                # The workers count keys too, but only after a whole chunk has been read, which is slow for tiny rows.
+                keys.add([item.row], item.file)
+                size += _size(list(item.row.values()))
+            else:
                 continue
-            # The workers count keys too, but only after a whole chunk has been read, which is slow for tiny rows.
-            keys.add([logged.row], logged.file)
-            rows.append(logged)
-            size += sum(8 if type(value) is float else 8 + len(str(value)) for value in logged.row.values())
+            block.append(item)
             if size >= jsonl.BLOCK_BYTES:
-                yield Piece(rows, size, rules)
-                rows, size = [], 0
-        if rows:
-            yield Piece(rows, size, rules)
+                yield block if layout is None else Columns.joined(block), size
+                block, size = [], 0
+        if block:
+            yield block if layout is None else Columns.joined(block), size
+
+
+def _size(values: Any) -> int:
+    """About how many bytes a list of JSON values, or an Arrow array, takes in Arrow."""
+    if type(values) is not list:
+        return values.nbytes
+    size = 0
+    while values:
+        types = set(map(type, values))
+        size += 8 * len(values)
+        if str in types:
+            size += sum(map(len, values if len(types) == 1 else (value for value in values if type(value) is str)))
+        nested = () if types.isdisjoint((list, dict)) else (value for value in values if type(value) in (list, dict))
+        values = list(chain.from_iterable(value if type(value) is list else value.values() for value in nested))
+    return size
 
 
 def _split_at_new_step(previous: Piece, piece: Piece) -> tuple[Piece | None, Piece | None]:
@@ -91,6 +117,10 @@ def _length(piece: Piece) -> int:
 
 def _step_at(piece: Piece, position: int) -> object:
     """The step at `position`, which is a row index for parsed rows and a byte offset for unparsed lines."""
+    if isinstance(piece.content, Columns):
+        cells = piece.content.cells
+        steps = cells.get("global_step", cells.get("step"))
+        return None if steps is None else steps[position] if type(steps) is list else steps[position].as_py()
     if not isinstance(piece.content, Block):
         row = piece.content[position].row
         return row.get("global_step", row.get("step"))

@@ -13,7 +13,7 @@ import pyarrow as pa
 from hubpub.formats import jsonl
 from hubpub.formats.jsonl import Block
 from hubpub.formats.limits import Keys
-from hubpub.run import Log, Logged, Reading, Row
+from hubpub.run import Columns, Log, Logged, Reading, Row
 from hubpub.runtime.parallel import ordered_map
 from hubpub.runtime.scratch import Scratch
 from hubpub.staging import bulk
@@ -131,13 +131,13 @@ class _Chunk:
 
     def _batches(self, piece: Piece) -> Iterator[Batch]:
         content, rules = piece.content, piece.rules
-        if isinstance(content, Block):
+        if isinstance(content, Block | Columns):
             parsed = self._in_bulk(content, rules)
             if parsed and not self._is_suspect(parsed[0]):
                 self._staged.saw_lineage(parsed[1])
                 yield parsed[0]
                 return
-            content = list(jsonl.block_rows(content, self._reading.bad_line))
+            content = list(self._rows(content))
         groups = [content[start : start + _ROWS_PER_BATCH] for start in range(0, len(content), _ROWS_PER_BATCH)]
         # Flatten every group first: encoding rows with too many keys would take far longer than refusing them.
         flats = [self._flattened((logged.row for logged in rows), rules, rows[-1].file) for rows in groups]
@@ -145,8 +145,16 @@ class _Chunk:
             if batch := self._exact(rows, flat, rules):
                 yield batch
 
-    def _in_bulk(self, block: Block, rules: Rules) -> tuple[Batch, str | None] | None:
-        """Parse the block with Arrow. On failure, extend the shape with the lines that do not fit, and retry once."""
+    def _rows(self, block: Block | Columns) -> Iterator[Logged]:
+        if isinstance(block, Block):
+            return jsonl.block_rows(block, self._reading.bad_line)
+        return (logged for logged in block.rows() if jsonl.is_shallow(logged, self._reading))
+
+    def _in_bulk(self, block: Block | Columns, rules: Rules) -> tuple[Batch, str | None] | None:
+        """Stage the block with Arrow. If lines do not fit the shape, extend it with them, and retry once."""
+        if isinstance(block, Columns):
+            self._keys.add([block.cells], block.places[0][0])
+            return bulk.convert(block, rules)
         if not self._shape:
             return None
         if parsed := bulk.parse(block, self._shape, rules):

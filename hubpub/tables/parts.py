@@ -23,6 +23,8 @@ from hubpub.tables.thrift import Struct
 
 # A text column with a larger mean cell size is prose: dictionary encoding and min/max statistics rarely help it.
 _SHORT_CELL_BYTES = 64
+# Such lists, as of log-probabilities, are mostly widened float32. With their bytes regrouped, zstd skips the zeros.
+_FLOAT_LIST = k.arrow_type(k.LIST + k.FLOAT)
 
 
 @dataclass(frozen=True)
@@ -166,6 +168,7 @@ def to_parquet(table: pa.Table) -> pa.Buffer:
         compression="zstd",
         compression_level=1,
         use_dictionary=repetitive,
+        use_byte_stream_split=[f"{field.name}.list.element" for field in table.schema if field.type == _FLOAT_LIST],
         write_statistics=short,
         write_page_index=True,
     )

@@ -21,6 +21,22 @@ PEERS = {
     "pyarrow": "from pyarrow import json, parquet; parquet.write_table(json.read_json(log), out, compression='zstd')",
 }
 OTHER_RUNS = 200
+# For each shape: the path to push, the files that the peers convert, and the rows in them.
+SHAPES = {
+    "trl": (".", "completions/*.parquet", 320_000),
+    "trl_long": (".", "completions/*.parquet", 20_480),
+    "swift": (".", "**/completions.jsonl", 320_000),
+    "verl": (".", "*_data/*.jsonl", 337_920),
+    "agentic": (".", "generations.jsonl", 24_000),
+    "csv_table": ("generations.csv", "generations.csv", 320_000),
+    "logprobs": ("generations.parquet", "generations.parquet", 4096),
+}
+# How polars and DuckDB read each kind of file.
+READERS = {
+    ".parquet": ("scan_parquet(log)", "read_parquet(log)"),
+    ".csv": ("scan_csv(log)", "read_csv(log)"),
+    ".jsonl": ("scan_ndjson(log, infer_schema_length=None)", "read_json(log, sample_size=-1, union_by_name=True)"),
+}
 
 
 @dataclass(frozen=True)
@@ -75,17 +91,15 @@ def require(holds: bool, otherwise: str) -> None:
         sys.exit(f"The measurement is void: {otherwise}.")
 
 
+def peer(code: str, log: Path, out: Path) -> Command:
+    return Command([sys.executable, "-c", f"import sys; _, log, out = sys.argv; {code}", log, out], lambda: remove(out))
+
+
 def convert(bench: Bench) -> Iterator[Goal]:
     clean, messy = bench.log("clean"), bench.log("messy", "--messy")
     shuffled = bench.made("shuffled", "inputs", "shuffled", "{}", clean)
     outputs = {name: bench.folder / f"{name}.parquet" for name in PEERS}
-    peers = {
-        name: Command(
-            [sys.executable, "-c", f"import sys; _, log, out = sys.argv; {code}", clean / "generations.jsonl", out],
-            lambda out=out: remove(out),
-        )
-        for (name, code), out in zip(PEERS.items(), outputs.values(), strict=True)
-    }
+    peers = {name: peer(code, clean / "generations.jsonl", outputs[name]) for name, code in PEERS.items()}
     ours = {"messy": bench.to_dir(messy), "shuffled": bench.to_dir(shuffled), "clean": bench.to_dir(clean)}
     figures = alternate(peers | ours | {"again": bench.to_dir(clean, lambda: None)}, bench.rounds)
     fastest = min(figures[name].seconds for name in PEERS)
@@ -102,6 +116,23 @@ def convert(bench: Bench) -> Iterator[Goal]:
     yield from (Goal(f"Peak memory, {name} log", figures[name].megabytes, 700, " MB") for name in ours)
     yield Goal("Parquet size, against the smallest peer's", size / smallest, 1.2)
     yield Goal("Unchanged push, against the first", figures["again"].seconds / figures["clean"].seconds, 0.15)
+
+
+def shapes(bench: Bench) -> Iterator[Goal]:
+    for shape, (pushed, pattern, rows) in SHAPES.items():
+        folder, out = bench.made(shape, "shapes", shape, "{}"), bench.folder / "peer.parquet"
+        polars, duckdb = READERS[Path(pattern).suffix]
+        codes = {
+            "polars": f"import polars; polars.{polars}.sink_parquet(out, compression='zstd')",
+            "DuckDB": f"import duckdb; duckdb.{duckdb}.write_parquet(out, compression='zstd')",
+        }
+        commands = {f"{shape}, {name}": peer(code, folder / pattern, out) for name, code in codes.items()}
+        *theirs, ours = alternate(commands | {shape: bench.to_dir(folder / pushed)}, bench.rounds).values()
+        (published,) = bench.folder.glob("out/runs/*/generations.parquet")
+        require(pq.read_metadata(published).num_rows == rows, f"{published} does not hold every row")
+        remove(out)
+        yield Goal(f"`{shape}`, against the faster peer", ours.seconds / min(one.seconds for one in theirs), 1.5)
+        yield Goal(f"`{shape}`, peak memory", ours.megabytes, 700, " MB")
 
 
 def scale(bench: Bench) -> Iterator[Goal]:
@@ -185,4 +216,4 @@ def start(bench: Bench) -> Iterator[Goal]:
     yield Goal("`hubpub --help`, against `hf --help`", figures["hubpub"].seconds / figures["hf"].seconds, 1.2)
 
 
-SUITES = {suite.__name__: suite for suite in (convert, scale, growth, crowd, checkpoint, start)}
+SUITES = {suite.__name__: suite for suite in (convert, shapes, scale, growth, crowd, checkpoint, start)}

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from tensorboardX.proto.event_pb2 import Event
 
 from hubpub.formats import jsonl
-from hubpub.run import JsonLines, Reading
+from hubpub.run import JsonLines, Reading, each_row
 from hubpub.sources.find import find_sources
 from tests.folders import write
 
@@ -139,7 +139,7 @@ class Read:
                     moved = {old: new for old, new in log.rename.items() if new not in row}
                     rows.append(log.defaults | {moved.get(key, key): value for key, value in row.items()})
             else:
-                rows += (logged.row for logged in log())
+                rows += (logged.row for logged in each_row(log()))
         return rows
 
 

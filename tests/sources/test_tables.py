@@ -37,7 +37,8 @@ SAVED_AS = {
 
 @pytest.mark.parametrize("content", SAVED_AS.values(), ids=SAVED_AS)
 def test_a_csv_reads_like_the_clean_one(tmp_path, content):
-    assert Read(write(tmp_path / "export.csv", content)).metrics == ROWS
+    rows = Read(write(tmp_path / "export.csv", content)).metrics
+    assert [{name: value for name, value in row.items() if value is not None} for row in rows] == ROWS
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ _MAYBE_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _THOUSANDS = re.compile(r"[1-9][0-9]{0,2}(,[0-9]{3})+")
 _SHORT_POWER = re.compile(r"[0-9]{1,6}[eE][0-9]")
 _LARGEST_EXACT_WHOLE = 2**53
-_DIGITS_ALWAYS_HELD = 15
+DIGITS_ALWAYS_HELD = 15
 _LONGEST_NUMBER = 400
 _FLAGS = {"true": True, "false": False}
 _ERRORS = {"#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?", "#NULL!"}
@@ -81,7 +81,7 @@ def _number(text: str) -> int | float | None:
     if text.lstrip("-").isdecimal() and text != "-0":
         return whole if abs(whole := int(text)) <= _LARGEST_EXACT_WHOLE else None
     value = float(text)
-    is_short = len(text) <= _DIGITS_ALWAYS_HELD and "e" not in text.lower()
+    is_short = len(text) <= DIGITS_ALWAYS_HELD and "e" not in text.lower()
     return value if is_short or repr(value) == text or _prints_as(value, Decimal(text)) else None
 
 

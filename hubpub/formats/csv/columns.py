@@ -40,6 +40,10 @@ class CsvColumn:
             self.seen.setdefault(spelling(cell), (line, cell))
 
     @property
+    def is_always_text(self) -> bool:
+        return bool(_ALWAYS_TEXT.fullmatch(self.name))
+
+    @property
     def is_answer(self) -> bool:
         return not self.is_chosen_reward and bool(_ANSWER.fullmatch(self.name))
 
@@ -63,7 +67,7 @@ class CsvColumn:
 
 
 def converters(columns: Sequence[CsvColumn], path: Path, delimiter: str, reading: Reading) -> list[Converter]:
-    candidates = {column.name: column for column in columns if not _ALWAYS_TEXT.fullmatch(column.name)}
+    candidates = {column.name: column for column in columns if not column.is_always_text}
     # Beside a model's text, `1,2` may be a pair in a column of any name.
     any_shows_mark = delimiter == ";" and not any(_MODEL_TEXT.fullmatch(column.name) for column in columns)
     marks = _decimal_marks(candidates.values(), path, any_shows_mark)
@@ -96,7 +100,7 @@ def _converter(column: CsvColumn, file_marks: set[str], path: Path, reading: Rea
         return typed
     if has_numbers and line is None:
         if kinds.isdisjoint(_MISSING):
-            return lambda cell: typed(cell, mark)
+            return typed if mark == "." else lambda cell: typed(cell, mark)
         line, cell = min(column.seen[kind] for kind in kinds & _MISSING)
         reading.note(
             f"{path}, line {line}: cells such as {cell} among the numbers of `{column.name}` are read as null."

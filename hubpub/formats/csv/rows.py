@@ -2,18 +2,25 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
 from hubpub.errors import InputError
+from hubpub.formats.csv import arrays
+from hubpub.formats.csv.blocks import CsvBlock, Unusual, blocks
 from hubpub.formats.csv.cells import is_number, step_digits
 from hubpub.formats.csv.columns import CsvColumn, converters
 from hubpub.formats.csv.records import records as read_records
 from hubpub.formats.limits import MAX_KEYS, OverLimit
-from hubpub.run import Logged, Reading, Rows
+from hubpub.formats.overwrites import Overwritten
+from hubpub.formats.text import UnfinishedGzip
+from hubpub.run import Columns, Logged, Reading, Rows
+from hubpub.runtime.parallel import ordered_map
 
 _DELIMITERS = ",;\t|"
+_MOST_WORKERS = 4
 _HEADER_WITHIN_ROWS = 50
 _HEADER_WITHIN_CHARACTERS = 2**23
 # Picks the step column from a header, if it has one.
@@ -34,8 +41,60 @@ class _CsvLayout:
 
 def reader(path: Path, reading: Reading, step_column: StepFinder) -> Rows:
     layout = _layout(path, step_column)
-    names = _names(layout)
-    columns = [CsvColumn(name, at == layout.step_index, name == reading.reward_column) for at, name in enumerate(names)]
+    with suppress(Unusual, UnfinishedGzip):
+        return _block_reader(layout, reading)
+    return _record_reader(layout, reading)
+
+
+def _columns(layout: _CsvLayout, reading: Reading) -> list[CsvColumn]:
+    names = enumerate(_names(layout))
+    return [CsvColumn(name, at == layout.step_index, name == reading.reward_column) for at, name in names]
+
+
+def _block_reader(layout: _CsvLayout, reading: Reading) -> Rows:
+    """Read a file that is only a header and full rows, each with a step. Raises `Unusual` for any other."""
+    path, delimiter, columns = layout.path, layout.delimiter, _columns(layout, reading)
+    names = [column.name for column in columns]
+    if layout.header_line != 1 or layout.is_spaced or layout.step_index is None:
+        raise Unusual
+
+    def first_cells(block: CsvBlock) -> tuple[int, list[tuple[CsvColumn, str, int]]]:
+        found = []
+        for column, cells in zip(columns, block.parse(names, delimiter), strict=True):
+            examples = [] if column.is_always_text and not column.is_step else list(arrays.spellings(cells))
+            # This also finds comments, empty rows and repeated headers.
+            if column.is_step and (cells.null_count or not all(_is_plain_step(cell) for _, cell in examples)):
+                raise Unusual
+            found += [(column, cell, int(block.lines[index])) for index, cell in examples]
+        return block.end, found
+
+    size = 0
+    for end, found in ordered_map(first_cells, blocks(path, delimiter), _MOST_WORKERS):
+        size = end
+        for column, cell, line in found:
+            column.add(cell, line)
+    readers = converters(columns, path, delimiter, reading)
+
+    def batches() -> Iterator[Columns]:
+        try:
+            # Stop where the first pass did: the file may have grown, and the new cells' types are unknown.
+            for block in blocks(path, delimiter, size):
+                parsed = zip(names, block.parse(names, delimiter), readers, strict=True)
+                filled = ((name, text, read) for name, text, read in parsed if text.null_count < len(text))
+                cells = {name: arrays.converted(text, read) for name, text, read in filled}
+                yield Columns(cells, [(path, line) for line in block.lines.tolist()])
+        except Unusual:
+            raise Overwritten(path) from None
+
+    return batches
+
+
+def _is_plain_step(cell: str) -> bool:
+    return is_number(cell) and "," not in cell
+
+
+def _record_reader(layout: _CsvLayout, reading: Reading) -> Rows:
+    path, names, columns = layout.path, _names(layout), _columns(layout, reading)
     last_line = 0
     for last_line, cells in _body(layout, reading):
         for column, cell in zip(columns, cells, strict=False):

@@ -9,10 +9,9 @@ from typing import Any
 
 from hubpub.errors import InputError
 from hubpub.formats import jsonl, parquet
-from hubpub.formats.csv import rows as csv_rows
 from hubpub.formats.text import head, read_json, readable, unzipped_name
 from hubpub.metrics import step_columns
-from hubpub.run import JsonLines, Log, Logged, Reading, Row, Rows, Run
+from hubpub.run import Columns, JsonLines, Log, Logged, Reading, Row, Rows, Run, each_row
 from hubpub.sources.claims import TABLE, Claim, RunFiles
 from hubpub.sources.reader import Reader
 from hubpub.wording import some
@@ -44,7 +43,7 @@ class AnyTable(Reader):
         generations: list[Log] = []
         for path in files.of(TABLE):
             is_json_lines, rows = _rows(path, reading)
-            sample = [logged.row for logged in islice(rows(), _SAMPLED_ROWS)]
+            sample = [logged.row for logged in islice(each_row(rows()), _SAMPLED_ROWS)]
             if not sample:
                 continue
             holds_generations = _holds_generations(path, sample)
@@ -71,7 +70,7 @@ def _rows(path: Path, reading: Reading) -> tuple[bool, Rows]:
         magic = file.read(4)
     start, suffix = head(path), Path(unzipped_name(path)).suffix.lower()
     if magic == parquet.MAGIC or suffix == ".parquet":
-        return False, lambda: (Logged(row, path, number) for number, row in enumerate(parquet.rows(path), 1))
+        return False, partial(parquet.batches, path)
     if magic.startswith(_FOREIGN_STARTS):
         raise InputError(f"{path}: it is a workbook, an archive or a pickle. Save the table as CSV, JSONL or Parquet.")
     if _is_json_document(start, suffix):
@@ -79,6 +78,9 @@ def _rows(path: Path, reading: Reading) -> tuple[bool, Rows]:
         return False, partial(_record_rows, records, path, reading)
     if start.startswith(b"{") or suffix in (".jsonl", ".ndjson", ".json"):
         return True, partial(jsonl.rows, path, reading)
+    # Imported here because it loads Arrow.
+    from hubpub.formats.csv import rows as csv_rows
+
     return False, csv_rows.reader(path, reading, partial(step_columns.step_column, chosen=reading.step_column))
 
 
@@ -166,6 +168,9 @@ def _step_rename(path: Path, sample: list[Row], reading: Reading, *, needs_step:
     return {} if reading.step_column or column in (None, "global_step", "step") else {str(column): "global_step"}
 
 
-def _renamed(rows: Rows, rename: dict[str, str]) -> Iterator[Logged]:
-    for logged in rows():
-        yield logged._replace(row={rename.get(key, key): value for key, value in logged.row.items()})
+def _renamed(rows: Rows, rename: dict[str, str]) -> Iterator[Logged | Columns]:
+    for item in rows():
+        if isinstance(item, Columns):
+            yield item.renamed(rename)
+        else:
+            yield item._replace(row={rename.get(key, key): value for key, value in item.row.items()})

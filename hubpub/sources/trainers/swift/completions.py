@@ -3,15 +3,14 @@
 from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 from hubpub.formats import jsonl
 from hubpub.formats.text import first_line
-from hubpub.run import Logged, Reading, Row
+from hubpub.run import Columns, Reading, Row
 from hubpub.sources.trainers.trl import completion_modes as modes
 from hubpub.sources.trainers.trl.reward_terms import RewardTerms
 from hubpub.sources.trainers.trl.trainer_log import is_training_row
-
-_Completions = list[Row]
 
 
 def logs_total(path: Path) -> bool:
@@ -23,26 +22,25 @@ def logs_total(path: Path) -> bool:
     return b'"messages":' in line and b'"prompt":' not in line
 
 
-def rows(path: Path, metrics: list[Row], arguments: Row, reading: Reading) -> Iterator[Logged]:
+def rows(path: Path, metrics: list[Row], arguments: Row, reading: Reading) -> Iterator[Columns]:
     by_step = modes.rows_by_step(metrics)
     terms = RewardTerms.named_in(metrics, reading)
     is_old = logs_total(path)
-    for step, group in groupby(_batches(path, reading), lambda numbered: numbered[1][0].get("step")):
-        lines, batches = map(list, zip(*group, strict=True))
+    for step, group in groupby(_batches(path, reading), lambda batch: batch.cells["step"][0]):
+        batches = list(group)
         at_step = by_step.get(step, []) if type(step) is int else []
         if is_old:
-            batches = [[{"prompt": row.pop("messages", None), **row} for row in batch] for batch in batches]
+            batches = list(map(_with_prompts, batches))
             is_train = type(step) is int and step < max(by_step, default=0) and not modes.evals_in(at_step)
             labels = [["train" if is_train else "unknown"] * len(batch) for batch in batches]
         else:
             batches = [_with_rewards(batch, terms, arguments, bool(at_step)) for batch in batches]
             labels = _modes(batches, at_step, arguments)
-        for line, batch, batch_labels in zip(lines, batches, labels, strict=True):
-            for row, mode in zip(batch, batch_labels, strict=True):
-                yield Logged({**row, "mode": mode}, path, line)
+        for batch, batch_labels in zip(batches, labels, strict=True):
+            yield batch | {"mode": batch_labels}
 
 
-def _batches(path: Path, reading: Reading) -> Iterator[tuple[int, _Completions]]:
+def _batches(path: Path, reading: Reading) -> Iterator[Columns]:
     for columns, _, line in jsonl.rows(path, reading):
         lists = {name: values for name, values in columns.items() if type(values) is list}
         sizes = {len(lists[name]) for name in ("prompt", "messages", "completion") if name in lists}
@@ -54,30 +52,37 @@ def _batches(path: Path, reading: Reading) -> Iterator[tuple[int, _Completions]]
             reading.note(
                 f"{path}: `{name}` does not always have a value for each completion. Such lists are kept whole."
             )
-        batch = [_row(columns, index, size) for index in range(size)]
-        if batch:
-            yield line, batch
+        if size:
+            cells = {name: _column(values, size) for name, values in columns.items() if values != []}
+            steps = cells.get("step", cells.get("gen_step", [None] * size))
+            yield Columns(cells | {"step": list(map(_step, steps))}, [(path, line)] * size)
 
 
-def _row(columns: Row, index: int, size: int) -> Row:
-    row = {
-        name: values[index] if type(values) is list and len(values) == size else values
-        for name, values in columns.items()
-        if values != []
-    }
-    step = row.get("step", row.get("gen_step"))
-    return row | {"step": int(step) if type(step) is str and step.isdecimal() and len(step) < 19 else step}
+def _column(values: Any, size: int) -> list[Any]:
+    return values if type(values) is list and len(values) == size else [values] * size
 
 
-def _with_rewards(batch: _Completions, terms: RewardTerms, arguments: Row, has_metrics: bool) -> _Completions:
-    if "reward" not in batch[0] or "reward" in terms.known:
+def _step(logged: Any) -> Any:
+    return int(logged) if type(logged) is str and logged.isdecimal() and len(logged) < 19 else logged
+
+
+def _with_prompts(batch: Columns) -> Columns:
+    return Columns({"prompt": batch.values("messages")}, batch.places) | _without(batch, "messages").cells
+
+
+def _with_rewards(batch: Columns, terms: RewardTerms, arguments: Row, has_metrics: bool) -> Columns:
+    if "reward" not in batch.cells or "reward" in terms.known:
         return terms.apply(batch, arguments, has_metrics=has_metrics)
-    totals = [row.pop("reward", None) for row in batch]
-    named = terms.apply(batch, arguments, has_metrics=has_metrics)
-    return [row | {"reward": total} for row, total in zip(named, totals, strict=True)]
+    return terms.apply(_without(batch, "reward"), arguments, has_metrics=has_metrics) | {
+        "reward": batch.cells["reward"]
+    }
 
 
-def _modes(batches: list[_Completions], metrics: list[Row], arguments: Row) -> list[list[str]]:
+def _without(batch: Columns, left_out: str) -> Columns:
+    return Columns({name: column for name, column in batch.cells.items() if name != left_out}, batch.places)
+
+
+def _modes(batches: list[Columns], metrics: list[Row], arguments: Row) -> list[list[str]]:
     """The mode of each completion at one step, found by pairing the batches with the step's metrics rows.
 
     Each log call writes a row of metrics and then a line of completions, so the two are in the same order.
@@ -86,7 +91,8 @@ def _modes(batches: list[_Completions], metrics: list[Row], arguments: Row) -> l
     if not evals:
         # A batch without a metrics row may be from an eval that ended after the metrics were read.
         is_told = [
-            bool(metrics) and (index < len(metrics) or batch == batches[0]) for index, batch in enumerate(batches)
+            bool(metrics) and (index < len(metrics) or batch.cells == batches[0].cells)
+            for index, batch in enumerate(batches)
         ]
         return [["train" if told else "unknown"] * len(batch) for told, batch in zip(is_told, batches, strict=True)]
     # The end-of-training summary row may have no batch. It comes last, so the earlier rows still pair up.
@@ -100,6 +106,6 @@ def _modes(batches: list[_Completions], metrics: list[Row], arguments: Row) -> l
     return labels
 
 
-def _modes_by_means(batch: _Completions, metrics: list[Row]) -> list[str]:
+def _modes_by_means(batch: Columns, metrics: list[Row]) -> list[str]:
     fitting = {row["mode"] for row in metrics if modes.has_means(batch, row)}
     return [fitting.pop() if len(fitting) == 1 and modes.rewards_vary(batch) else "unknown"] * len(batch)

@@ -7,10 +7,11 @@ eval ran, and how many rows it appended.
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
+from typing import Any
 
-from hubpub.run import Row
+from hubpub.run import Columns, Row
 from hubpub.sources.trainers.trl.trainer_log import is_training_row
 
 _EVAL_SIGN = re.compile(r"eval_reward|eval_(.*_)?(loss|runtime)$")
@@ -32,13 +33,12 @@ def evals_in(metrics: Iterable[Row]) -> list[Row]:
     return [row for row in metrics if row["mode"] == "eval" and any(map(_EVAL_SIGN.match, row))]
 
 
-def has_means(batch: Sequence[Row], metrics: Row) -> bool:
+def has_means(batch: Columns, metrics: Row) -> bool:
     """Whether the batch reproduces every reward mean in the metrics row. A single mean could match by chance."""
     prefix = "eval_" if metrics["mode"] == "eval" else ""
     compared = False
-    for term in (key for key in batch[0] if key.startswith("rewards/")):
+    for term, scores in _scores(batch):
         logged = metrics.get(f"{prefix}{term}/mean", metrics.get(prefix + term))
-        scores = [row[term] for row in batch if is_score(row.get(term))]
         if is_score(logged):
             if not scores or not math.isclose(sum(scores) / len(scores), logged or 0, rel_tol=1e-5, abs_tol=1e-5):
                 return False
@@ -50,17 +50,30 @@ def is_score(value: object) -> bool:
     return isinstance(value, int | float) and value == value
 
 
-def rewards_vary(batch: Sequence[Row]) -> bool:
+def only_scores(values: list[Any]) -> list[float]:
+    return values if are_scores(values) else list(filter(is_score, values))
+
+
+def are_scores(values: list[Any]) -> bool:
+    """Whether the values are all floats, and none is NaN. This is the usual case, and is checked without a loop."""
+    return set(map(type, values)) == {float} and not any(map(math.isnan, values))
+
+
+def rewards_vary(batch: Columns) -> bool:
     """Whether any reward differs within the batch. If none does (all 0, say), matching means prove nothing."""
-    terms = [key for key in batch[0] if key.startswith("rewards/")]
-    return any(len({row[term] for row in batch if is_score(row.get(term))}) > 1 for term in terms)
+    return any(len(set(scores)) > 1 for _, scores in _scores(batch))
 
 
-def modes_after_eval(batch: Sequence[Row], evals: Sequence[Row], arguments: Row) -> list[str]:
+def _scores(batch: Columns) -> Iterator[tuple[str, list[float]]]:
+    return ((name, only_scores(batch.values(name))) for name in batch.cells if name.startswith("rewards/"))
+
+
+def modes_after_eval(batch: Columns, evals: Sequence[Row], arguments: Row) -> list[str]:
     """A mode for each row of a buffer that was written after these evals."""
     group_size = arguments.get("num_generations_eval") or arguments.get("num_generations")
     is_stated = type(group_size) is int
-    groups = [len(list(rows)) for _, rows in groupby(batch, lambda row: row.get("prompt"))]
+    prompts = batch.values("prompt")
+    groups = [len(list(rows)) for _, rows in groupby(prompts)]
     expected = _eval_prompts(evals) * (group_size if type(group_size) is int else groups[-1])
     if expected >= len(batch):
         return ["eval"] * len(batch)
@@ -73,8 +86,8 @@ def modes_after_eval(batch: Sequence[Row], evals: Sequence[Row], arguments: Row)
     if not is_measured and not (is_stated and expected and len(evals) > 1):
         return ["unknown"] * (len(batch) - size) + ["eval"] * size
     # An earlier row with an eval prompt may be padding from another device, or left over from the previous eval.
-    eval_prompts = [row.get("prompt") for row in batch[-size:]]
-    return ["unknown" if row.get("prompt") in eval_prompts else "train" for row in batch[:-size]] + ["eval"] * size
+    eval_prompts = prompts[-size:]
+    return ["unknown" if prompt in eval_prompts else "train" for prompt in prompts[:-size]] + ["eval"] * size
 
 
 def _eval_prompts(evals: Sequence[Row]) -> int:

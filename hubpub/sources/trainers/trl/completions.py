@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Iterator
-from itertools import count, groupby
-from operator import itemgetter
+from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 from hubpub.formats import parquet
 from hubpub.formats.overwrites import Overwritten, refusing_overwrites
 from hubpub.formats.text import readable
-from hubpub.run import Logged, Reading, Row
+from hubpub.run import Columns, Reading, Row
 from hubpub.sources.trainers.trl import completion_modes as modes
 from hubpub.sources.trainers.trl.reward_terms import RewardTerms
 from hubpub.sources.trainers.trl.trainer_log import TrainerLog, is_training_row
@@ -27,8 +27,8 @@ def modified(path: Path) -> int:
         return path.stat().st_mtime_ns
 
 
-def rows(files: dict[Path, int], log: TrainerLog, reading: Reading, *, may_be_live: bool) -> Iterator[Logged]:
-    """Yield each completion with its mode and total reward.
+def rows(files: dict[Path, int], log: TrainerLog, reading: Reading, *, may_be_live: bool) -> Iterator[Columns]:
+    """Yield each step's completions with their modes and total rewards.
 
     `files` maps each path to its mtime from before the metrics were read. A file that has changed since then may not
     match the metrics, so its mode is unknown.
@@ -40,12 +40,11 @@ def rows(files: dict[Path, int], log: TrainerLog, reading: Reading, *, may_be_li
     for path, modified_before in files.items():
         # The file being written usually has the highest step. After a restart in the same folder, it has the latest
         # logged step instead.
-        file_rows = _read(path, may_be_live and (path == last_path or step_of(path) == latest_step), reading)
-        numbers = count(1)
-        for step, group in groupby(file_rows, itemgetter("step")):
+        may_be_growing = may_be_live and (path == last_path or step_of(path) == latest_step)
+        for step, group in _by_step(_read(path, may_be_growing, reading), step_of(path)):
             at_step = metrics.get(step, []) if type(step) is int else []
             arguments = log.arguments_at(step) if type(step) is int else {}
-            batch = terms.apply(list(group), arguments, has_metrics=bool(at_step))
+            batch = terms.apply(group, arguments, has_metrics=bool(at_step))
             # An `evaluate()` after training overwrites the last file. No checkpoint records that eval; only TensorBoard
             # events do, and their rows have a timestamp.
             may_hide_eval = path == last_path and not any(row.get("timestamp_utc") for row in at_step)
@@ -54,17 +53,27 @@ def rows(files: dict[Path, int], log: TrainerLog, reading: Reading, *, may_be_li
                 labels = ["unknown"] * len(batch)
             if not arguments and set(labels) == {"train"}:
                 _check_weights(batch, at_step, reading)
-            for row, mode in zip(batch, labels, strict=True):
-                yield Logged({**row, "mode": mode}, path, next(numbers))
+            yield batch | {"mode": labels}
 
 
-def _read(path: Path, may_be_growing: bool, reading: Reading) -> list[Row]:
+def _by_step(batches: list[Columns], named_step: int | None) -> Iterator[tuple[Any, Columns]]:
+    if not batches:
+        return
+    whole = Columns.joined(batches)
+    steps = whole.values("step") if "step" in whole.cells else [named_step] * len(whole)
+    whole, start = whole | {"step": steps}, 0
+    for step, group in groupby(steps):
+        size = len(list(group))
+        yield step, whole if size == len(whole) else whole[start : start + size]
+        start += size
+
+
+def _read(path: Path, may_be_growing: bool, reading: Reading) -> list[Columns]:
     half_written = f"{path} is half-written, and is left for the next push."
     try:
-        named_step = {"step": step_of(path)}
         # An evaluation rewrites the file of its step, which does no harm once the file has been read.
         with refusing_overwrites():
-            return [named_step | row for row in parquet.rows(path)]
+            return list(parquet.batches(path))
     except Overwritten:
         if not may_be_growing:
             raise
@@ -81,7 +90,7 @@ def _read(path: Path, may_be_growing: bool, reading: Reading) -> list[Row]:
         return []
 
 
-def _modes(batch: list[Row], metrics: list[Row], arguments: Row, *, is_latest: bool, may_hide_eval: bool) -> list[str]:
+def _modes(batch: Columns, metrics: list[Row], arguments: Row, *, is_latest: bool, may_hide_eval: bool) -> list[str]:
     evals = modes.evals_in(metrics)
     training = next(filter(is_training_row, metrics), None)
     is_train_batch = training is not None and modes.has_means(batch, training) and modes.rewards_vary(batch)
@@ -94,9 +103,9 @@ def _modes(batch: list[Row], metrics: list[Row], arguments: Row, *, is_latest: b
     return ["train" if is_train else "unknown"] * len(batch)
 
 
-def _check_weights(batch: list[Row], metrics: list[Row], reading: Reading) -> None:
+def _check_weights(batch: Columns, metrics: list[Row], reading: Reading) -> None:
     training = next(filter(is_training_row, metrics), {})
-    totals = [row["reward"] for row in batch if modes.is_score(row.get("reward"))]
+    totals = modes.only_scores(batch.values("reward"))
     if len(totals) == len(batch) and modes.is_score(training.get("reward")) and modes.has_means(batch, training):
         difference = abs(sum(totals) / len(totals) - training["reward"])
         if modes.rewards_vary(batch) and difference > 1e-4 * (1 + abs(training["reward"])):

@@ -4,9 +4,10 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
-from hubpub.run import Reading, Row
-from hubpub.sources.trainers.trl.completion_modes import is_score
+from hubpub.run import Columns, Reading, Row
+from hubpub.sources.trainers.trl.completion_modes import are_scores, is_score
 
 _TERM_KEY = re.compile(r"(?:eval_)?rewards/(.+?)(?:/mean|/std)?", re.DOTALL)
 _NEVER_TERMS = ("step", "gen_step", "prompt", "messages", "completion")
@@ -42,31 +43,32 @@ class RewardTerms:
         keys: set[str] = set().union(*metrics)
         return cls({match[1] for match in map(_TERM_KEY.fullmatch, keys) if match}, reading)
 
-    def apply(self, batch: list[Row], arguments: Row, *, has_metrics: bool) -> list[Row]:
+    def apply(self, batch: Columns, arguments: Row, *, has_metrics: bool) -> Columns:
         """Return the rows with the reward columns renamed to `rewards/<name>`, and their weighted sum as `reward`."""
         weights = weights_in(arguments)
         terms = self._terms(batch, len(weights or ()), has_metrics and bool(self.known))
+        names = {name: f"extra/{name}" for name in _OUR_COLUMNS} | {name: f"rewards/{name}" for name in terms}
         if weights and terms and len(weights) != len(terms):
             self.reading.note("`reward` is left empty where the reward weights do not pair up with the reward columns.")
-            return [self._renamed(row, terms) for row in batch]
-        weighted = list(zip(terms, weights or [1.0] * len(terms), strict=False))
-        return [self._renamed(row, terms) | ({"reward": _total(row, weighted)} if terms else {}) for row in batch]
+            return batch.renamed(names)
+        scores = list(map(batch.values, terms))
+        return batch.renamed(names) | ({"reward": _totals(scores, weights or [1.0] * len(terms))} if terms else {})
 
-    def _terms(self, batch: list[Row], weight_count: int, has_metrics: bool) -> list[str]:
+    def _terms(self, batch: Columns, weight_count: int, has_metrics: bool) -> list[str]:
         """The names of the batch's reward columns.
 
         Reward columns come first and hold floats. The user's extra columns follow and may also hold floats, so the
         metrics and the number of weights decide where the rewards end.
         """
         leading: list[str] = []
-        for name in (name for name in batch[0] if name not in _NEVER_TERMS):
-            values = [row.get(name) for row in batch]
-            is_numeric = all(type(value) in (float, int, type(None)) for value in values)
-            if name in _AFTER_TERMS or not (is_numeric if name in self.known else float in map(type, values)):
+        for name in (name for name in batch.cells if name not in _NEVER_TERMS):
+            types = set(map(type, batch.values(name)))
+            is_numeric = types <= {float, int, type(None)}
+            if name in _AFTER_TERMS or not (is_numeric if name in self.known else float in types):
                 break
             if is_numeric:
                 leading.append(name)
-        named = [name for name in batch[0] if name in self.known and name not in _NEVER_TERMS]
+        named = [name for name in batch.cells if name in self.known and name not in _NEVER_TERMS]
         if has_metrics:
             # TensorBoard events omit a reward function that only returned None, but that function still has a weight.
             count = max([weight_count, *(index + 1 for index, name in enumerate(leading) if name in self.known)])
@@ -77,14 +79,14 @@ class RewardTerms:
             self.reading.note(f"No metrics name the reward functions, so {', '.join(unnamed)} are taken to be rewards.")
         return list(dict.fromkeys(guessed + named))
 
-    @staticmethod
-    def _renamed(row: Row, terms: list[str]) -> Row:
-        return {
-            f"rewards/{key}" if key in terms else f"extra/{key}" if key in _OUR_COLUMNS else key: value
-            for key, value in row.items()
-        }
+
+def _totals(terms: list[list[Any]], weights: list[float]) -> list[float]:
+    if all(map(are_scores, terms)):
+        weighted = ([score * weight for score in scores] for scores, weight in zip(terms, weights, strict=True))
+        return list(map(sum, zip(*weighted, strict=True)))
+    return [_total(scores, weights) for scores in zip(*terms, strict=True)]
 
 
-def _total(row: Row, weighted: list[tuple[str, float]]) -> float:
-    scores = [row[name] * weight for name, weight in weighted if is_score(row.get(name))]
-    return sum(scores) if scores else math.nan
+def _total(scores: Sequence[Any], weights: list[float]) -> float:
+    weighted = [score * weight for score, weight in zip(scores, weights, strict=True) if is_score(score)]
+    return sum(weighted) if weighted else math.nan

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 
 from hubpub.formats import jsonl
@@ -31,7 +32,9 @@ def logs(paths: list[Path]) -> list[JsonLines]:
     folders: defaultdict[Path, list[Path]] = defaultdict(list)
     for path in paths:
         folders[path.parent].append(path)
-    return [log for folder, dumps in folders.items() for log in _folder_logs(folder, dumps)]
+    found = [log for folder, dumps in folders.items() for log in _folder_logs(folder, dumps)]
+    # In step order, the rows need no sorting on disk.
+    return sorted(found, key=lambda log: log.defaults.get("global_step", -1))
 
 
 def _folder_logs(folder: Path, dumps: list[Path]) -> list[JsonLines]:
@@ -52,4 +55,7 @@ def _folder_logs(folder: Path, dumps: list[Path]) -> list[JsonLines]:
 
 
 def _first_row(path: Path) -> Row | None:
+    with suppress(jsonl.BadLine):
+        return jsonl.parse_line(first_line(path))
+    # The first line is very long, or is no row.
     return next((logged.row for logged in jsonl.rows(path, Reading(skip_bad_lines=True))), None)

@@ -1,0 +1,101 @@
+"""Read an ordinary CSV file in blocks, with Arrow. It declines any file that `records.py` might split differently."""
+
+import codecs
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from hubpub.formats import jsonl
+from hubpub.formats.text import utf8_pieces
+
+_QUOTE = ord('"')
+_LONGEST_RECORD = 8 * 2**20
+
+
+class Unusual(Exception):
+    """The file must be read record by record."""
+
+
+@dataclass(frozen=True)
+class CsvBlock:
+    """Whole records, and the line on which each starts."""
+
+    data: memoryview
+    lines: np.ndarray
+    # The bytes of text that had been read when the block was complete.
+    end: int
+
+    def parse(self, names: Sequence[str], delimiter: str) -> list[pa.Array]:
+        """Each column as text, with null for an empty cell."""
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(self.data),
+                pyarrow.csv.ReadOptions(use_threads=False, block_size=len(self.data) + 1, column_names=names),
+                pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=False),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
+                ),
+            )
+        except pa.ArrowInvalid:
+            raise Unusual from None
+        # Arrow would drop a byte order mark from the first cell.
+        if len(table) != len(self.lines) or bytes(self.data[:3]) == codecs.BOM_UTF8:
+            raise Unusual
+        return table.combine_chunks().to_batches()[0].columns
+
+
+def blocks(path: Path, delimiter: str, size: int = sys.maxsize) -> Iterator[CsvBlock]:
+    """The records in the first `size` bytes of text, except the first record, which is the header."""
+    rest, line = b"", 1
+    for piece, read in _ended_pieces(path, size):
+        data = rest + piece
+        codes = np.frombuffer(data, np.uint8)
+        quotes, line_ends = np.flatnonzero(codes == _QUOTE), _line_ends(codes)
+        # A line end that follows an odd number of quotes is inside a cell.
+        ends = np.flatnonzero(np.searchsorted(quotes, line_ends) % 2 == 0)
+        if not len(ends):
+            if len(rest := data) > _LONGEST_RECORD:
+                raise Unusual
+            continue
+        stop = line_ends[ends[-1]] + 1
+        _check_quotes(codes[:stop], quotes[quotes < stop], delimiter)
+        starts = line + np.r_[0, ends[:-1] + 1]
+        if line > 1:
+            yield CsvBlock(memoryview(data)[:stop], starts, read)
+        elif len(ends) > 1:
+            yield CsvBlock(memoryview(data)[line_ends[ends[0]] + 1 : stop], starts[1:], read)
+        rest, line = data[stop:], line + ends[-1] + 1
+    if rest:
+        raise Unusual
+
+
+def _ended_pieces(path: Path, size: int) -> Iterator[tuple[bytes, int]]:
+    """Each piece of the text with the count of bytes so far, and a last line end if the text lacks it."""
+    read, is_ended = 0, True
+    for whole in utf8_pieces(path, jsonl.BLOCK_BYTES):
+        if piece := whole[: size - read]:
+            read, is_ended = read + len(piece), piece.endswith(b"\n")
+            yield piece, read
+        if read == size:
+            break
+    if not is_ended:
+        yield b"\n", read
+
+
+def _line_ends(codes: np.ndarray) -> np.ndarray:
+    feeds, returns = np.flatnonzero(codes == ord("\n")), np.flatnonzero(codes[:-1] == ord("\r"))
+    return np.union1d(feeds, returns[codes[returns + 1] != ord("\n")])
+
+
+def _check_quotes(codes: np.ndarray, quotes: np.ndarray, delimiter: str) -> None:
+    """Every quote must open a cell, close one, or be doubled. Arrow would drop a stray quote without an error."""
+    may_touch = np.zeros(256, bool)
+    may_touch[list(f'{delimiter}"\r\n'.encode())] = True
+    # Before the first byte, index -1 finds the last, which is a line end.
+    if not (may_touch[codes[quotes[::2] - 1]].all() and may_touch[codes[quotes[1::2] + 1]].all()):
+        raise Unusual
