@@ -1,5 +1,7 @@
 """JSON Lines: cut a log into blocks of whole lines, and parse lines exactly."""
 
+import gc
+import io
 import json
 import re
 from collections.abc import Callable, Iterator
@@ -43,10 +45,10 @@ def rows(path: Path, reading: Reading) -> Iterator[Logged]:
 
 
 def block_rows(block: Block, bad_line: Callable[[Path, int, str], None]) -> Iterator[Logged]:
-    for number, line in enumerate(block.data.split(b"\n"), block.first_line):
-        if line and not line.isspace():
+    for number, line in enumerate(io.BytesIO(block.data), block.first_line):
+        if not line.isspace():
             try:
-                yield Logged(parse_line(line), block.file, number)
+                yield Logged(parse_line(line.removesuffix(b"\n")), block.file, number)
             except BadLine as error:
                 bad_line(block.file, number, str(error))
 
@@ -124,7 +126,7 @@ def parse_line(line: bytes) -> Row:
         raise BadLine(TOO_DEEP) from None
     if type(row) is not dict:
         raise BadLine("it is not a JSON object")
-    if line.count(b"[") + line.count(b"{") > MAX_DEPTH and is_too_deep(row):
+    if is_too_deep(row):
         raise BadLine(TOO_DEEP)
     return row
 
@@ -139,11 +141,10 @@ def is_shallow(logged: Logged, reading: Reading) -> bool:
 def is_too_deep(value: Any) -> bool:
     level = [value]
     for _ in range(MAX_DEPTH):
-        children = (item.values() if type(item) is dict else item for item in level)
-        level = [child for group in children for child in group if type(child) in (dict, list)]
-        if not level:
+        # The items of every list and dict on this level, without a Python loop.
+        if not (level := gc.get_referents(*level)):
             return False
-    return True
+    return any(type(item) in (dict, list) for item in level)
 
 
 def _parse_as_python_does(line: bytes) -> Any:

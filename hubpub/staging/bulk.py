@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -19,7 +20,7 @@ from hubpub.staging import non_finite
 from hubpub.staging.rules import RUN_DIR, Rules
 from hubpub.staging.shapes import Shape
 from hubpub.tables import kinds as k
-from hubpub.tables.batch import Batch, encode, json_text
+from hubpub.tables.batch import Batch, ToJson, encode, json_text
 from hubpub.tables.schema import JSON_FIELDS, LINEAGE, OTHER_FIELDS, choose_columns
 
 # Arrow allocates a cell for every row and column, so a sparse table is limited by cells rather than by bytes.
@@ -40,7 +41,9 @@ def parse(block: Block, shape: Shape, rules: Rules) -> tuple[Batch, str | None] 
             columns, odd_rows = _read(block.data, block.line_count, shape)
         except (pa.ArrowInvalid, _Declined):
             columns, odd_rows = _read_with_non_finite(block, shape)
-        return _whole_batch(columns, odd_rows, block.line_count, rules)
+        # Odd cells come from msgspec, so they hold no NaN or lone surrogate, and its fast encoder is exact for them.
+        odd = _odd_batch(odd_rows, rules, msgspec.json.encode) if odd_rows else None
+        return _whole_batch(columns, odd, block.line_count, rules)
     except (pa.ArrowInvalid, _Declined):
         return None
 
@@ -53,7 +56,8 @@ def convert(logged: Columns, rules: Rules) -> tuple[Batch, str | None] | None:
         typed = {name: array for name, array in arrays.items() if array is not None}
         odd = Columns({name: column for name, column in logged.cells.items() if name not in typed}, logged.places)
         _require(not any(map(rules.touches, odd.cells)))
-        return _whole_batch(typed, [row for row, _, _ in odd.rows()] if odd.cells else None, len(logged), rules)
+        odd_batch = _odd_batch([row for row, _, _ in odd.rows()], rules, json_text) if odd.cells else None
+        return _whole_batch(typed, odd_batch, len(logged), rules)
     except (pa.ArrowInvalid, UnicodeEncodeError, _Declined):
         return None
 
@@ -65,10 +69,10 @@ def _array(column: Any) -> pa.Array | None:
     return None if kind is None else pa.array(column, k.arrow_type(kind))
 
 
-def _whole_batch(columns: _Arrays, odd_rows: list[Row] | None, size: int, rules: Rules) -> tuple[Batch, str | None]:
+def _whole_batch(columns: _Arrays, odd: Batch | None, size: int, rules: Rules) -> tuple[Batch, str | None]:
     batch, lineage = _batch(columns, size, rules)
-    if odd_rows:
-        batch = _with_odd_fields(batch, odd_rows, rules)
+    if odd:
+        batch = _with_odd_fields(batch, odd)
     valued = {name for name, kind in batch.kinds.items() if kind != k.NULL}
     _require(valued <= _column_names(tuple(batch.kinds.items())))
     return batch, lineage
@@ -103,11 +107,15 @@ def _read_with_non_finite(block: Block, shape: Shape) -> tuple[_Arrays, list[Row
     return {name: column for name, (column, _) in revealed.items()}, odd_rows
 
 
-def _with_odd_fields(batch: Batch, rows: list[Row], rules: Rules) -> Batch:
+def _odd_batch(rows: list[Row], rules: Rules, to_json: ToJson) -> Batch:
     for name in filter(rules.spreads, rows[0]):
         _require(not any(type(row[name]) is dict and row[name] for row in rows))
-    _require(batch.kinds.keys().isdisjoint(rows[0]) and not is_too_deep(rows))
-    odd = encode(rows, as_text=rules.as_text)
+    _require(not is_too_deep(rows))
+    return encode(rows, as_text=rules.as_text, to_json=to_json)
+
+
+def _with_odd_fields(batch: Batch, odd: Batch) -> Batch:
+    _require(batch.kinds.keys().isdisjoint(odd.kinds))
     table = batch.table.drop_columns(JSON_FIELDS)
     for name in odd.table.drop_columns([STEP, MODE, OTHER_FIELDS]).column_names:
         table = table.append_column(name, odd.table[name])

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -18,6 +18,7 @@ from hubpub.tables.kinds import Kind, Kinds
 from hubpub.tables.schema import JSON_FIELDS, OTHER_FIELDS, choose_columns
 
 Cells = dict[int, Any]
+ToJson = Callable[[Any], str | bytes]
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 
 
@@ -55,7 +56,9 @@ def cells_by_field(rows: Sequence[Row]) -> dict[str, Cells]:
     return dict(fields)
 
 
-def encode(rows: Sequence[Row], *, as_text: Collection[str] = (), placed: Kinds | None = None) -> Batch:
+def encode(
+    rows: Sequence[Row], *, as_text: Collection[str] = (), placed: Kinds | None = None, to_json: ToJson = json_text
+) -> Batch:
     """Encode rows as a batch. `placed` gives the fields that get a column, and their kinds; by default, inferred."""
     size = len(rows)
     fields = cells_by_field(rows)
@@ -73,7 +76,7 @@ def encode(rows: Sequence[Row], *, as_text: Collection[str] = (), placed: Kinds 
         elif name == TIMESTAMP:
             columns[name] = _fixed_column(name, cells, size, others)
         elif placed[name] == k.TEXT:
-            columns[name] = _text_column(name, cells, size, marks)
+            columns[name] = _text_column(name, cells, size, marks, to_json)
         else:
             columns[name] = _column(cells, size, placed[name])
 
@@ -144,9 +147,9 @@ def _column(cells: Mapping[int, Any], size: int, kind: Kind) -> pa.Array:
     return pa.array(values, k.arrow_type(kind))
 
 
-def _text_column(name: str, cells: Cells, size: int, marks: dict[int, tuple[str, ...]]) -> pa.Array:
+def _text_column(name: str, cells: Cells, size: int, marks: dict[int, tuple[str, ...]], to_json: ToJson) -> pa.Array:
     def with_json(odd: list[int]) -> pa.Array:
-        column = _column(cells | {index: json_text(cells[index]) for index in odd}, size, k.TEXT)
+        column = _column(cells | {index: to_json(cells[index]) for index in odd}, size, k.TEXT)
         for index in odd:
             marks[index] += (name,)
         return column

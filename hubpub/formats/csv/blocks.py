@@ -13,7 +13,7 @@ import pyarrow.csv
 from hubpub.formats import jsonl
 from hubpub.formats.text import utf8_pieces
 
-_QUOTE = ord('"')
+_QUOTE, _FEED, _RETURN = b'"\n\r'
 _LONGEST_RECORD = 8 * 2**20
 
 
@@ -88,8 +88,11 @@ def _ended_pieces(path: Path, size: int) -> Iterator[tuple[bytes, int]]:
 
 
 def _line_ends(codes: np.ndarray) -> np.ndarray:
-    feeds, returns = np.flatnonzero(codes == ord("\n")), np.flatnonzero(codes[:-1] == ord("\r"))
-    return np.union1d(feeds, returns[codes[returns + 1] != ord("\n")])
+    """The position of each line feed, and of each carriage return that is known to have none after it."""
+    controls = np.flatnonzero(codes <= _RETURN)
+    following = codes[np.minimum(controls + 1, len(codes) - 1)]
+    is_bare_return = (codes[controls] == _RETURN) & (following != _FEED) & (controls < len(codes) - 1)
+    return controls[(codes[controls] == _FEED) | is_bare_return]
 
 
 def _check_quotes(codes: np.ndarray, quotes: np.ndarray, delimiter: str) -> None:
