@@ -19,7 +19,7 @@ from hubpub.run import Columns, Row, each_row
 
 MAGIC = b"PAR1"
 # The footer understates the size of text that repeats, so a batch is limited in rows too.
-_BATCH_ROWS, _BATCH_BYTES = 512, 2**20
+_BATCH_ROWS, _BATCH_BYTES = 512, 4 * 2**20
 _SMALL_FILE_BYTES = 2**20
 _MAX_FOOTER_BYTES = 128 * 2**20
 _Convert = Callable[[Any], Any]

@@ -79,7 +79,7 @@ def _gathered(log: Rows, reading: Reading) -> Iterator[tuple[Columns | list[Logg
 def _size(values: Any) -> int:
     """About how many bytes a list of JSON values, or an Arrow array, takes in Arrow."""
     if type(values) is not list:
-        return values.nbytes
+        return values.get_total_buffer_size()
     size = 0
     while values:
         types = set(map(type, values))

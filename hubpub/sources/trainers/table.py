@@ -43,7 +43,7 @@ class AnyTable(Reader):
         generations: list[Log] = []
         for path in files.of(TABLE):
             is_json_lines, rows = _rows(path, reading)
-            sample = [logged.row for logged in islice(each_row(rows()), _SAMPLED_ROWS)]
+            sample = _sample(rows)
             if not sample:
                 continue
             holds_generations = _holds_generations(path, sample)
@@ -62,6 +62,15 @@ class AnyTable(Reader):
                 "Push them one at a time, each with a --run-id."
             )
         return Run(metrics=list(metrics.values()), generations=generations)
+
+
+def _sample(rows: Rows) -> list[Row]:
+    items = iter(rows())
+    first = list(islice(items, 1))
+    # One batch is enough. Its rows may hold long lists, which are slow to convert.
+    if first and isinstance(first[0], Columns):
+        return [logged.row for logged in first[0][:_SAMPLED_ROWS].rows()]
+    return [logged.row for logged in each_row([*first, *islice(items, _SAMPLED_ROWS - 1)])]
 
 
 def _rows(path: Path, reading: Reading) -> tuple[bool, Rows]:

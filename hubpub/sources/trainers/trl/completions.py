@@ -10,11 +10,13 @@ from hubpub.formats import parquet
 from hubpub.formats.overwrites import Overwritten, refusing_overwrites
 from hubpub.formats.text import readable
 from hubpub.run import Columns, Reading, Row
+from hubpub.runtime.parallel import ordered_map
 from hubpub.sources.trainers.trl import completion_modes as modes
 from hubpub.sources.trainers.trl.reward_terms import RewardTerms
 from hubpub.sources.trainers.trl.trainer_log import TrainerLog, is_training_row
 
 NAME = re.compile(r"completions_([0-9]+)\.parquet")
+_MOST_READERS = 4
 
 
 def step_of(path: Path) -> int | None:
@@ -37,11 +39,15 @@ def rows(files: dict[Path, int], log: TrainerLog, reading: Reading, *, may_be_li
     terms = RewardTerms.named_in((logged.row for logged in log.rows), reading)
     latest_step = log.rows[-1].row["global_step"] if log.rows else None
     last_path = next(reversed(files))
-    for path, modified_before in files.items():
+
+    def read(path: Path) -> tuple[list[Columns], bool]:
         # The file being written usually has the highest step. After a restart in the same folder, it has the latest
         # logged step instead.
-        may_be_growing = may_be_live and (path == last_path or step_of(path) == latest_step)
-        for step, group in _by_step(_read(path, may_be_growing, reading), step_of(path)):
+        batches = _read(path, may_be_live and (path == last_path or step_of(path) == latest_step), reading)
+        return batches, modified(path) != files[path]
+
+    for path, (batches, has_changed) in zip(files, ordered_map(read, files, _MOST_READERS), strict=True):
+        for step, group in _by_step(batches, step_of(path)):
             at_step = metrics.get(step, []) if type(step) is int else []
             arguments = log.arguments_at(step) if type(step) is int else {}
             batch = terms.apply(group, arguments, has_metrics=bool(at_step))
@@ -49,7 +55,7 @@ def rows(files: dict[Path, int], log: TrainerLog, reading: Reading, *, may_be_li
             # events do, and their rows have a timestamp.
             may_hide_eval = path == last_path and not any(row.get("timestamp_utc") for row in at_step)
             labels = _modes(batch, at_step, arguments, is_latest=step == latest_step, may_hide_eval=may_hide_eval)
-            if modified(path) != modified_before:
+            if has_changed:
                 labels = ["unknown"] * len(batch)
             if not arguments and set(labels) == {"train"}:
                 _check_weights(batch, at_step, reading)
@@ -93,22 +99,22 @@ def _read(path: Path, may_be_growing: bool, reading: Reading) -> list[Columns]:
 def _modes(batch: Columns, metrics: list[Row], arguments: Row, *, is_latest: bool, may_hide_eval: bool) -> list[str]:
     evals = modes.evals_in(metrics)
     training = next(filter(is_training_row, metrics), None)
-    is_train_batch = training is not None and modes.has_means(batch, training) and modes.rewards_vary(batch)
-    if evals and is_latest and is_train_batch and not modes.has_means(batch, evals[-1]):
+    is_latest_training = is_latest and training and modes.has_means(batch, training) and modes.rewards_vary(batch)
+    if evals and is_latest_training and not modes.has_means(batch, evals[-1]):
         # An eval logs its metrics before it writes its completions, so this file may be about to be overwritten.
         return ["unknown"] * len(batch)
     if evals:
         return modes.modes_after_eval(batch, evals, arguments)
-    is_train = bool(metrics) and (is_train_batch or not is_latest or not may_hide_eval)
+    is_train = bool(metrics) and (is_latest_training or not is_latest or not may_hide_eval)
     return ["train" if is_train else "unknown"] * len(batch)
 
 
 def _check_weights(batch: Columns, metrics: list[Row], reading: Reading) -> None:
     training = next(filter(is_training_row, metrics), {})
     totals = modes.only_scores(batch.values("reward"))
-    if len(totals) == len(batch) and modes.is_score(training.get("reward")) and modes.has_means(batch, training):
-        difference = abs(sum(totals) / len(totals) - training["reward"])
-        if modes.rewards_vary(batch) and difference > 1e-4 * (1 + abs(training["reward"])):
+    if len(totals) == len(batch) and modes.is_score(training.get("reward")):
+        differs = abs(sum(totals) / len(totals) - training["reward"]) > 1e-4 * (1 + abs(training["reward"]))
+        if differs and modes.has_means(batch, training) and modes.rewards_vary(batch):
             reading.note(
                 "The run weighted its rewards, and only TensorBoard events record the weights. "
                 "The derived `reward` of its completions is the plain sum, which differs from the logged mean."
