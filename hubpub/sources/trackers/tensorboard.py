@@ -6,13 +6,13 @@ from functools import partial
 from pathlib import Path
 
 from hubpub.formats import events
-from hubpub.run import Logged, Reading, Run
+from hubpub.run import Logged, Reading, Row, Run
 from hubpub.sources.claims import Claim, Role, RunFiles
 from hubpub.sources.reader import Tracker
 
 EVENTS = Role("tensorboard", "events", is_tracked=True)
 
-_OUR_COLUMNS = ("global_step", "timestamp_utc", "mode")
+_OUR_COLUMNS = frozenset(("global_step", "timestamp_utc", "mode"))
 
 
 class TensorBoard(Tracker):
@@ -38,14 +38,16 @@ class TensorBoard(Tracker):
 def rows(paths: list[Path], reading: Reading) -> Iterator[Logged]:
     for launch in events.launches(paths):
         current: Logged | None = None
-        for tag, value, step, wall_time, record in launch.scalars(reading):
-            column = f"scalars/{tag}" if tag in _OUR_COLUMNS else tag
-            if current is None or step != current.row["global_step"] or column in current.row:
+        row: Row = {}
+        row_step = None
+        for column, value, step, wall_time, record in launch.scalars(reading):
+            if column in _OUR_COLUMNS:
+                column = f"scalars/{column}"
+            if step != row_step or column in row:
                 if current:
                     yield current
-                current = Logged(
-                    {"global_step": step, "timestamp_utc": events.timestamp(wall_time)}, launch.path, record
-                )
-            current.row[column] = value
+                row, row_step = {"global_step": step, "timestamp_utc": events.timestamp(wall_time)}, step
+                current = Logged(row, launch.path, record)
+            row[column] = value
         if current and not launch.is_cut:
             yield current

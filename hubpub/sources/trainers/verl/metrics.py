@@ -51,10 +51,8 @@ def _with_mode(logged: Logged) -> Logged:
     verl logs validation scores in the training step's row, except for the validation before training.
     """
     row = logged.row
-    is_eval = any(key.startswith(_VALIDATION_KEYS) for key in row) and not any(
-        key.startswith(_TRAINING_KEYS) for key in row
-    )
-    row["mode"] = "eval" if is_eval else "train"
+    trains = any(key.startswith(_TRAINING_KEYS) for key in row)
+    row["mode"] = "eval" if not trains and any(key.startswith(_VALIDATION_KEYS) for key in row) else "train"
     return logged
 
 
