@@ -4,15 +4,17 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.transforms import Bbox
 
 from hubpub.metrics.curves import Curves, Panel
 from hubpub.render import curve_panel
 from hubpub.render.curve_math import smoothing_window
-from hubpub.render.curve_panel import MUTED, Shared, Style, draw_panel
-from hubpub.render.fonts import font, label, two_lines, width
+from hubpub.render.curve_panel import MUTED, Shared, draw_panel
+from hubpub.render.fonts import label, two_lines, width
+from hubpub.render.frame import Frame, Style
+from hubpub.render.labels import Label
 from hubpub.wording import count
 
 MOST_TERMS = 36
@@ -32,30 +34,34 @@ class _LegendEntry(NamedTuple):
     style: Style
 
 
-class _Page:
+class Page:
     """A figure addressed in inches from its top left corner."""
 
     def __init__(self, height: float) -> None:
         self.height = round(height * DPI) / DPI
         self.figure = Figure(figsize=(WIDTH, self.height), dpi=DPI)
+        # Each panel's name and frame.
+        self.panels: list[tuple[str, Frame]] = []
+        self.labels: list[Label] = []
 
     def text(self, x: float, y: float, text: str, size: float, **style: Any) -> None:
-        self.figure.text(x / WIDTH, 1 - y / self.height, text, fontproperties=font(size), **style)
+        x, y = self.figure.transFigure.transform((x / WIDTH, 1 - y / self.height))
+        self.labels.append(Label(x, y, text, size, **style))
 
-    def axes(self, x: float, y: float, wide: float, high: float, name: str) -> Axes:
-        box = (x / WIDTH, 1 - (y + high) / self.height, wide / WIDTH, high / self.height)
-        return self.figure.add_axes(box, label=name)
+    def panel(self, x: float, y: float, wide: float, high: float, panel: Panel, shared: Shared, large: bool) -> Frame:
+        box = Bbox.from_bounds(x / WIDTH, 1 - (y + high) / self.height, wide / WIDTH, high / self.height)
+        frame = draw_panel(self.figure, box.transformed(self.figure.transFigure), panel, shared, large=large)
+        self.panels.append((panel.name, frame))
+        self.labels += frame.labels
+        return frame
 
     def key(self, x: float, y: float, style: Style) -> None:
         xs = [(x + offset) / WIDTH for offset in (0, 0.13, 0.26)]
         self.figure.add_artist(Line2D(xs, [1 - y / self.height] * 3, markevery=[1], **style))
 
 
-def build_figure(curves: Curves, title: str, resumes: Sequence[tuple[int, str]]) -> Figure:
-    """Draw the total reward (or else the loss) above a grid of reward terms.
-
-    Each Axes is labelled with its panel's name.
-    """
+def build_figure(curves: Curves, title: str, resumes: Sequence[tuple[int, str]]) -> Page:
+    """Draw the total reward (or else the loss) above a grid of reward terms."""
     main, terms = curves.total or curves.loss, curves.terms[:MOST_TERMS]
     panels = [main, *terms] if main else terms
     if not panels:
@@ -71,23 +77,23 @@ def build_figure(curves: Curves, title: str, resumes: Sequence[tuple[int, str]])
     main_top = TITLE_HEIGHT + LEGEND_ROW * (legend[-1].row + 1) + (RESUME_ROW if resumes and main else 0) + 0.05
     terms_top = main_top + (MAIN_HEIGHT + MAIN_BELOW if main else 0)
     terms_height = math.ceil(len(terms) / _column_count(len(terms))) * TERM_ROW
-    page = _Page(terms_top + terms_height + (0.25 if terms else 0) + (0.25 if note else 0))
+    page = Page(terms_top + terms_height + (0.25 if terms else 0) + (0.25 if note else 0))
     _draw_heading(page, title, legend)
     if main:
-        axes = _draw_main(page, main, main_top, shared)
-        _name_resumes(page, resumes, axes.get_xlim(), main_top - 0.06)
+        steps = _draw_main(page, main, main_top, shared).steps
+        _name_resumes(page, resumes, (steps.low, steps.high), main_top - 0.06)
     _draw_terms(page, terms, terms_top, shared)
     if note:
         page.text(LEFT, page.height - 0.14, note, 8, color=MUTED)
-    return page.figure
+    return page
 
 
-def _empty_figure(title: str) -> Figure:
-    page = _Page(1.6)
+def _empty_figure(title: str) -> Page:
+    page = Page(1.6)
     _draw_heading(page, title, [])
     page.text(LEFT, 0.9, "No reward or loss was logged.", 10, color=MUTED)
     page.text(LEFT, 1.15, "If the reward has another name, give it with --reward-column.", 8.5, color=MUTED)
-    return page.figure
+    return page
 
 
 def _column_count(terms: int) -> int:
@@ -126,7 +132,7 @@ def _flow(entries: list[tuple[str, Style]]) -> list[_LegendEntry]:
     return placed
 
 
-def _draw_heading(page: _Page, title: str, legend: list[_LegendEntry]) -> None:
+def _draw_heading(page: Page, title: str, legend: list[_LegendEntry]) -> None:
     page.text(LEFT, 0.33, label(title, 12, INNER), 12)
     for x, row, name, style in legend:
         y = TITLE_HEIGHT + LEGEND_ROW * row + 0.06
@@ -134,7 +140,7 @@ def _draw_heading(page: _Page, title: str, legend: list[_LegendEntry]) -> None:
         page.text(LEFT + x + _KEY_WIDTH, y + 0.04, name, 8.5)
 
 
-def _name_resumes(page: _Page, resumes: Sequence[tuple[int, str]], limits: tuple[float, float], y: float) -> None:
+def _name_resumes(page: Page, resumes: Sequence[tuple[int, str]], limits: tuple[float, float], y: float) -> None:
     """Write each resumed run's name beside its resume line, if there is room before the next line."""
     runs: dict[int, list[str]] = {}
     for step, run_id in sorted(resumes):
@@ -151,22 +157,21 @@ def _name_resumes(page: _Page, resumes: Sequence[tuple[int, str]], limits: tuple
         taken = x + min(width(name, 7.5), room) + 0.1
 
 
-def _draw_main(page: _Page, panel: Panel, top: float, shared: Shared) -> Axes:
-    axes = page.axes(LEFT, top, INNER, MAIN_HEIGHT, panel.name)
-    draw_panel(axes, panel, shared, large=True)
+def _draw_main(page: Page, panel: Panel, top: float, shared: Shared) -> Frame:
+    frame = page.panel(LEFT, top, INNER, MAIN_HEIGHT, panel, shared, large=True)
     name = label({"reward": "Total reward", "loss": "Loss"}.get(panel.name, panel.name), 9.5, MAIN_HEIGHT)
     page.text(0.18, top + MAIN_HEIGHT / 2, name, 9.5, rotation=90, ha="center", va="center")
     page.text(LEFT + INNER / 2, top + MAIN_HEIGHT + 0.4, shared.step_name, 9.5, ha="center")
-    return axes
+    return frame
 
 
-def _draw_terms(page: _Page, terms: list[Panel], top: float, shared: Shared) -> None:
+def _draw_terms(page: Page, terms: list[Panel], top: float, shared: Shared) -> None:
     columns = _column_count(len(terms))
     wide = (INNER - TERM_GAP * (columns - 1)) / columns
     for index, term in enumerate(terms):
         row, column = divmod(index, columns)
         x, y = LEFT + column * (wide + TERM_GAP), top + row * TERM_ROW + TERM_ABOVE
-        draw_panel(page.axes(x, y, wide, TERM_HEIGHT, term.name), term, shared, large=False)
+        page.panel(x, y, wide, TERM_HEIGHT, term, shared, large=False)
         lines = two_lines(term.name, 8, wide + RIGHT - 0.05)
         for height, line in zip((0.08, 0.21), reversed(lines), strict=False):
             page.text(x, y - height, line, 8)

@@ -1,9 +1,11 @@
 """Reward curves as a PNG."""
 
-import io
 from collections.abc import Sequence
 
+import numpy as np
+
 from hubpub.metrics.curves import Curves
+from hubpub.render import png
 from hubpub.render.plotting import house_style
 
 
@@ -12,13 +14,12 @@ def draw_curves(curves: Curves, title: str, resumes: Sequence[tuple[int, str]]) 
     with house_style():
         # Imported here, once `house_style` has loaded matplotlib safely.
         from matplotlib.backends.backend_agg import FigureCanvasAgg
-        from PIL import Image
 
         from hubpub.render.curve_figure import build_figure
+        from hubpub.render.labels import draw_labels
 
-        canvas = FigureCanvasAgg(build_figure(curves, title, resumes))
+        page = build_figure(curves, title, resumes)
+        canvas = FigureCanvasAgg(page.figure)
         canvas.draw()
-    image = Image.frombuffer("RGBA", canvas.get_width_height(), canvas.buffer_rgba())
-    png = io.BytesIO()
-    image.convert("RGB").save(png, "PNG", compress_level=1, dpi=(canvas.figure.dpi,) * 2)
-    return png.getvalue()
+        draw_labels(canvas, page.labels)
+    return png.encode(np.asarray(canvas.buffer_rgba()), page.figure.dpi)

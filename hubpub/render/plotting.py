@@ -11,18 +11,7 @@ from typing import Any
 
 # matplotlib's settings and font objects are shared by the whole process.
 _LOCK = threading.RLock()
-_STYLE: dict[Any, Any] = {
-    "text.parse_math": False,
-    "axes.edgecolor": "#555555",
-    "axes.linewidth": 0.7,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "grid.color": "#e8e8e8",
-    "grid.linewidth": 0.6,
-    "xtick.major.size": 2.5,
-    "ytick.major.size": 0,
-    "agg.path.chunksize": 10_000,
-}
+_STYLE: dict[Any, Any] = {"text.parse_math": False, "agg.path.chunksize": 10_000}
 
 
 def load_matplotlib() -> None:

@@ -25,92 +25,104 @@ def curves_of(columns, first_step=1):
 
 
 def drawn(columns, title="run", resumes=(), first_step=1):
-    """The figure, once it is known that all its text lies on the page and none of it overlaps."""
+    """The page, once it is known that all its text lies on it and none of it overlaps."""
     with house_style():
-        figure = build_figure(curves_of(columns, first_step), title, resumes)
+        page = build_figure(curves_of(columns, first_step), title, resumes)
+        figure = page.figure
         FigureCanvasAgg(figure).draw()
-        ticks = [text for axes in figure.axes for text in axes.get_xticklabels() + axes.get_yticklabels()]
-        boxes = [(text.get_text(), text.get_window_extent().padded(-1)) for text in figure.texts + ticks]
+        boxes = [(label.text, label.artist(figure).get_window_extent().padded(-1)) for label in page.labels]
     assert [text for text, box in boxes if not all(figure.bbox.contains(*corner) for corner in box.corners())] == []
     assert [(a, b) for (a, one), (b, other) in itertools.combinations(boxes, 2) if one.overlaps(other)] == []
-    return figure
+    return page
 
 
-def lines(axes):
-    return {line.get_label(): line for line in axes.lines}
+def frames(page):
+    return [frame for _, frame in page.panels]
 
 
-def texts(figure):
-    return [text.get_text() for text in figure.texts]
+def names(page):
+    return [name for name, _ in page.panels]
+
+
+def lines(frame):
+    return {line.get_label(): line for line in frame.lines}
+
+
+def texts(page):
+    return [label.text for label in page.labels]
 
 
 def test_raw_smoothed_and_eval():
     raw = [0.0, 3.0] * 5
-    found = lines(drawn({"reward": raw, "eval_reward": [None] * 4 + [1.0] + [None] * 4 + [2.0]}).axes[0])
+    found = lines(frames(drawn({"reward": raw, "eval_reward": [None] * 4 + [1.0] + [None] * 4 + [2.0]}))[0])
     assert found["train"].get_ydata().tolist() == raw
     assert found["train, smoothed"].get_ydata().tolist() == [1.5, 1, 2, 1, 2, 1, 2, 1, 2, 1.5]
     assert found["eval"].get_xydata().tolist() == [[5, 1], [10, 2]]
 
 
 def test_gaps_stay_gaps_and_a_point_between_them_gets_a_marker():
-    found = lines(drawn({"reward": [1, 2, np.nan, 3, np.inf, 4, 5, 6, 7, 8]}).axes[0])
+    found = lines(frames(drawn({"reward": [1, 2, np.nan, 3, np.inf, 4, 5, 6, 7, 8]}))[0])
     for line in found.values():
         assert np.flatnonzero(np.isnan(line.get_ydata())).tolist() == [2, 4]
         assert (line.get_marker(), np.flatnonzero(line.get_markevery()).tolist()) == ("o", [3])
 
 
 def test_one_step_is_a_marker_above_one_tick():
-    (axes,) = drawn({"reward": [0.5]}).axes
-    assert (axes.lines[0].get_marker(), axes.lines[0].get_markevery().tolist()) == ("o", [True])
-    assert axes.get_xticks().tolist() == [1]
+    (frame,) = frames(drawn({"reward": [0.5]}))
+    assert (frame.lines[0].get_marker(), frame.lines[0].get_markevery().tolist()) == ("o", [True])
+    assert frame.steps.ticks == [1]
 
 
 def test_a_resume_is_marked_everywhere_and_not_smoothed_over():
     reward = [0.0] * 8 + [1.0] * 8
-    figure = drawn({"reward": reward, "rewards/late": [None] * 8 + [1.0] * 8}, resumes=[(8, "run-b")])
-    total, late = figure.axes
-    assert [set(lines(axes)["resume"].get_xdata()) for axes in figure.axes] == [{8}, {8}]
-    assert "run-b" in texts(figure)
+    page = drawn({"reward": reward, "rewards/late": [None] * 8 + [1.0] * 8}, resumes=[(8, "run-b")])
+    total, late = frames(page)
+    assert [set(lines(frame)["resume"].get_xdata()) for frame in frames(page)] == [{8}, {8}]
+    assert "run-b" in texts(page)
     assert lines(total)["train, smoothed"].get_ydata().tolist() == reward
-    assert (lines(late)["train"].get_xdata()[0], late.get_xlim()) == (9, total.get_xlim())
+    assert (lines(late)["train"].get_xdata()[0], late.steps.low, late.steps.high) == (
+        9,
+        total.steps.low,
+        total.steps.high,
+    )
 
 
 def test_a_long_run_with_many_resumes_keeps_its_one_spike():
     reward = np.zeros(100_000)
     reward[54_321] = 7
     resumes = [(step, f"a_long_run_name_{step}") for step in range(5_000, 100_001, 5_000)]
-    (axes,) = drawn({"reward": reward}, resumes=resumes).axes
-    assert lines(axes)["train"].get_ydata().max() == 7 < axes.get_ylim()[1]
-    assert len(set(lines(axes)["resume"].get_xdata())) == 20
+    (frame,) = frames(drawn({"reward": reward}, resumes=resumes))
+    assert lines(frame)["train"].get_ydata().max() == 7 < frame.values.high
+    assert len(set(lines(frame)["resume"].get_xdata())) == 20
 
 
 def test_hundreds_of_resumes_are_marks_that_leave_the_curve_clear():
     resumes = [(step, f"run-{step}") for step in range(5, 2000, 5)]
-    for axes in drawn({"reward": np.zeros(2000), "rewards/a": np.zeros(2000)}, resumes=resumes).axes:
-        marks = lines(axes)["resume"]
+    for frame in frames(drawn({"reward": np.zeros(2000), "rewards/a": np.zeros(2000)}, resumes=resumes)):
+        marks = lines(frame)["resume"]
         assert len(set(marks.get_xdata())) == len(resumes)
         assert np.nanmin(marks.get_ydata()) > 0.9
 
 
 def test_terms_are_in_natural_order():
-    figure = drawn({f"rewards/{name}": [0.0, 1.0] for name in ("t1", "t10", "t2", "format")})
-    assert [axes.get_label() for axes in figure.axes] == ["format", "t1", "t2", "t10"]
+    page = drawn({f"rewards/{name}": [0.0, 1.0] for name in ("t1", "t10", "t2", "format")})
+    assert names(page) == ["format", "t1", "t2", "t10"]
 
 
 def test_terms_past_the_limit_are_counted():
-    figure = drawn({f"rewards/t{index}": [0.0, 1.0] for index in range(300)})
-    assert [axes.get_label() for axes in figure.axes] == [f"t{index}" for index in range(MOST_TERMS)]
-    assert f"Showing the first {MOST_TERMS} of 300 reward terms. The tables hold them all." in texts(figure)
+    page = drawn({f"rewards/t{index}": [0.0, 1.0] for index in range(300)})
+    assert names(page) == [f"t{index}" for index in range(MOST_TERMS)]
+    assert f"Showing the first {MOST_TERMS} of 300 reward terms. The tables hold them all." in texts(page)
 
 
 def test_the_loss_is_drawn_only_without_a_reward():
-    assert [axes.get_label() for axes in drawn({"loss": [2.0, 1.0]}).axes] == ["loss"]
-    assert [axes.get_label() for axes in drawn({"loss": [2.0], "reward": [1.0]}).axes] == ["reward"]
+    assert names(drawn({"loss": [2.0, 1.0]})) == ["loss"]
+    assert names(drawn({"loss": [2.0], "reward": [1.0]})) == ["reward"]
 
 
 def test_nothing_to_draw_is_said():
     assert "No reward or loss was logged." in texts(drawn({"kl": [1.0]}))
-    assert drawn({"reward": [np.nan]}).axes[0].texts[0].get_text() == "no finite values"
+    assert "no finite values" in texts(drawn({"reward": [np.nan]}))
 
 
 @pytest.mark.parametrize(
@@ -124,8 +136,8 @@ def test_nothing_to_draw_is_said():
     ],
 )
 def test_names_stay_text(name, shown):
-    figure = drawn({"reward": [1.0, 2.0], f"rewards/{name}/mean": [1.0, 2.0]}, title=name, resumes=[(1, name)])
-    assert texts(figure).count(shown) == 3
+    page = drawn({"reward": [1.0, 2.0], f"rewards/{name}/mean": [1.0, 2.0]}, title=name, resumes=[(1, name)])
+    assert texts(page).count(shown) == 3
 
 
 def test_long_names_keep_both_ends():
@@ -140,23 +152,23 @@ def test_long_names_keep_both_ends():
     "values", [(0, 0), (-3, -3), (1, 1 + 1e-15), (-1.79e308, 1.79e308), (1e308, 1e308), (-1e-9, -1.003e-9), (0, 5e-324)]
 )
 def test_any_values_lie_inside_a_labelled_axis(values):
-    (axes,) = drawn({"reward": np.array(values * 10, float)}).axes
-    low, high = axes.get_ylim()
-    assert all(low < value < high for line in axes.lines for value in line.get_ydata())
-    labels = [text.get_text() for text in axes.get_yticklabels()]
+    (frame,) = frames(drawn({"reward": np.array(values * 10, float)}))
+    low, high = frame.values.low, frame.values.high
+    assert all(low < value < high for line in frame.lines for value in line.get_ydata())
+    labels = frame.values.labels
     assert len(set(labels)) == len(labels) >= 2
 
 
 def test_scaled_values_are_labelled_with_their_real_size():
-    (axes,) = drawn({"reward": [1e300, 5e300]}).axes
-    labels = {text.get_position()[1]: text.get_text() for text in axes.get_yticklabels()}
-    assert [labels[value] for value in axes.lines[0].get_ydata().round(9)] == ["1e300", "5e300"]
+    (frame,) = frames(drawn({"reward": [1e300, 5e300]}))
+    labels = dict(zip(frame.values.ticks, frame.values.labels, strict=True))
+    assert [labels[value] for value in frame.lines[0].get_ydata().round(9)] == ["1e300", "5e300"]
 
 
 @pytest.mark.parametrize("first_step", [-5, 1_000_000, 2**62])
 def test_any_steps_lie_inside_the_axis(first_step):
-    for axes in drawn({"reward": [1.0] * 9, "reward_a": [1.0] * 9}, first_step=first_step).axes:
-        assert axes.get_xlim()[0] < first_step < first_step + 8 < axes.get_xlim()[1]
+    for frame in frames(drawn({"reward": [1.0] * 9, "reward_a": [1.0] * 9}, first_step=first_step)):
+        assert frame.steps.low < first_step < first_step + 8 < frame.steps.high
 
 
 def test_the_callers_settings_are_neither_used_nor_changed():
