@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Literal
 
 from hubpub.metrics.modes import TRAINING_SECTIONS
@@ -122,6 +123,7 @@ def _split_and_key(name: str) -> tuple[str | None, str]:
     return prefix or None, key
 
 
+@lru_cache(maxsize=4096)
 def _role(name: str, eval_sets: tuple[str, ...]) -> MetricRole | None:
     split, key = _split_and_key(name)
     if found := _first_match(_TOTALS, key):

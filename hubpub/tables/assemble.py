@@ -4,6 +4,8 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from operator import call
 from pathlib import Path
 from typing import Any
 
@@ -34,8 +36,9 @@ def assemble(sections: Sequence[Section], schema: Schema, path: Path) -> tuple[B
     escapes = Escapes()
 
     def groups() -> Iterator[tuple[int, list[splice.ColumnChunk]]]:
-        work = ((part, section) for section in sections for part in section[0].parts)
-        for chunks, marks in ordered_map(lambda job: _row_group(*job, schema), work, _MOST_WORKERS):
+        jobs = [partial(_row_group, part, section, schema) for section in sections for part in section[0].parts]
+        # For a small run, starting a thread costs about as much as the work.
+        for chunks, marks in ordered_map(call, jobs, _MOST_WORKERS) if len(jobs) > 1 else map(call, jobs):
             escapes.json_fields += _names_in(marks[JSON_FIELDS])
             escapes.other_fields += _names_in(marks[OTHER_FIELDS])
             yield len(marks), chunks

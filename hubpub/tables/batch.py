@@ -49,6 +49,11 @@ def json_fields_text(names: tuple[str, ...]) -> str:
 
 
 def cells_by_field(rows: Sequence[Row]) -> dict[str, Cells]:
+    names = list(rows[0]) if rows else []
+    if all(list(row) == names for row in rows):
+        # Most logs repeat the same keys, and `zip` turns such rows into columns with no Python loop over the cells.
+        columns, indexes = zip(*(row.values() for row in rows), strict=True), list(range(len(rows)))
+        return {name: dict(zip(indexes, column, strict=True)) for name, column in zip(names, columns, strict=True)}
     fields: dict[str, Cells] = defaultdict(dict)
     for index, row in enumerate(rows):
         for name, value in row.items():
@@ -141,6 +146,8 @@ def _has_surrogate(value: Any) -> bool:
 def _column(cells: Mapping[int, Any], size: int, kind: Kind) -> pa.Array:
     if not cells:
         return pa.nulls(size, k.arrow_type(kind))
+    if len(cells) == size:
+        return pa.array(list(map(cells.get, range(size))), k.arrow_type(kind))
     values = [None] * size
     for index, value in cells.items():
         values[index] = value
