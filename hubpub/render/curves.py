@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from hubpub.metrics.curves import Curves
 from hubpub.render import png
 from hubpub.render.plotting import house_style
@@ -13,13 +11,8 @@ def draw_curves(curves: Curves, title: str, resumes: Sequence[tuple[int, str]]) 
     """The figure as PNG bytes, identical for the same input. `resumes` holds (step, id of the run that began there)."""
     with house_style():
         # Imported here, once `house_style` has loaded matplotlib safely.
-        from matplotlib.backends.backend_agg import FigureCanvasAgg
-
         from hubpub.render.curve_figure import build_figure
-        from hubpub.render.labels import draw_labels
+        from hubpub.render.labels import draw_with_labels
 
         page = build_figure(curves, title, resumes)
-        canvas = FigureCanvasAgg(page.figure)
-        canvas.draw()
-        draw_labels(canvas, page.labels)
-    return png.encode(np.asarray(canvas.buffer_rgba()), page.figure.dpi)
+        return png.encode(draw_with_labels(page.figure, page.labels), page.figure.dpi)

@@ -1,13 +1,14 @@
-"""Draw a figure's text, reusing the pixels of earlier figures.
+"""Draw a figure with its text, reusing the pixels of earlier figures.
 
 Text takes most of a figure's time, and the runs of one push share most of theirs: step ticks, legends and term names.
 """
 
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.backends.backend_agg import RendererAgg
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 from numpy.typing import NDArray
@@ -46,26 +47,36 @@ class _Drawn(NamedTuple):
 _drawn: dict[tuple[Label, tuple[int, ...]], _Drawn] = {}
 
 
-def draw_labels(canvas: FigureCanvasAgg, labels: Iterable[Label]) -> None:
-    """Add the labels to a canvas that is already drawn."""
-    pixels = np.asarray(canvas.buffer_rgba())
+def draw_with_labels(figure: Figure, labels: Iterable[Label]) -> NDArray[np.uint8]:
+    """The figure's RGBA pixels, which the next call may overwrite."""
+    renderer = _renderer(round(figure.bbox.width), round(figure.bbox.height), figure.dpi)
+    renderer.clear()
+    figure.draw(renderer)
+    pixels = np.asarray(renderer.buffer_rgba())
     for label in labels:
         drawn = _drawn.pop((label, pixels.shape), None)
         if drawn and np.array_equal(pixels[drawn.area], drawn.before):
             pixels[drawn.area] = drawn.after
         else:
-            drawn = _draw(label, canvas, pixels)
+            drawn = _draw(label, figure, renderer, pixels)
         # Other scripts have marks that may reach outside the area.
         if label.text.isascii():
             _drawn[label, pixels.shape] = drawn
         if len(_drawn) > _MOST_KEPT:
             del _drawn[next(iter(_drawn))]
+    return pixels
 
 
-def _draw(label: Label, canvas: FigureCanvasAgg, pixels: NDArray[np.uint8]) -> _Drawn:
-    text, renderer = label.artist(canvas.figure), canvas.get_renderer()
+@lru_cache(maxsize=1)
+def _renderer(width: int, height: int, dpi: float) -> RendererAgg:
+    """Figures share a renderer, because matplotlib measures each text again for a new one."""
+    return RendererAgg(width, height, dpi)
+
+
+def _draw(label: Label, figure: Figure, renderer: RendererAgg, pixels: NDArray[np.uint8]) -> _Drawn:
+    text = label.artist(figure)
     # A letter can overhang the text's box, so leave a third of the font's size around it.
-    box = text.get_window_extent(renderer).padded(label.size * canvas.figure.dpi / 72 / 3)
+    box = text.get_window_extent(renderer).padded(label.size * figure.dpi / 72 / 3)
     edges = (len(pixels) - box.y1, len(pixels) - box.y0, box.x0, box.x1)
     top, bottom, left, right = (max(0, round(edge)) for edge in edges)
     area = slice(top, bottom), slice(left, right)

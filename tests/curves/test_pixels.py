@@ -15,7 +15,7 @@ from hubpub.render import labels, png
 from hubpub.render.curve_math import step_scale, value_scale
 from hubpub.render.fonts import font
 from hubpub.render.frame import Frame
-from hubpub.render.labels import Label, draw_labels
+from hubpub.render.labels import Label, draw_with_labels
 from hubpub.render.plotting import house_style
 
 
@@ -25,10 +25,9 @@ def styled():
         yield
 
 
-def pixels(figure, texts=()):
+def pixels(figure):
     canvas = FigureCanvasAgg(figure)
     canvas.draw()
-    draw_labels(canvas, texts)
     return np.asarray(canvas.buffer_rgba())
 
 
@@ -56,7 +55,7 @@ def test_a_frame_looks_like_matplotlibs_axes(seed):
     axes.grid(axis="y", color="#e8e8e8", linewidth=0.6)
     axes.plot(x, y, color="red")
     axes.plot([x[1]] * 2, [0, 1], color="blue", transform=axes.get_xaxis_transform())
-    assert np.array_equal(pixels(ours, frame.labels), pixels(theirs))
+    assert np.array_equal(draw_with_labels(ours, frame.labels), pixels(theirs))
 
 
 def test_reused_labels_look_like_fresh_ones(monkeypatch):
@@ -76,7 +75,7 @@ def test_reused_labels_look_like_fresh_ones(monkeypatch):
         ours, theirs = (Figure(figsize=size, dpi=150, facecolor=paper) for _ in range(2))
         for label in shown:
             theirs.add_artist(label.artist(theirs)).set_transform(None)
-        assert np.array_equal(pixels(ours, shown), pixels(theirs))
+        assert np.array_equal(draw_with_labels(ours, shown), pixels(theirs))
     assert len(labels._drawn) == 60
 
 
