@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -17,6 +17,7 @@ from hubpub.tables.fixed_columns import FIXED_READERS
 from hubpub.tables.kinds import Kind, Kinds
 from hubpub.tables.schema import JSON_FIELDS, OTHER_FIELDS, choose_columns
 
+# Row index -> value, in the order of the rows.
 Cells = dict[int, Any]
 ToJson = Callable[[Any], str | bytes]
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
@@ -85,9 +86,11 @@ def encode(
         else:
             columns[name] = _column(cells, size, placed[name])
 
-    columns[JSON_FIELDS] = _column({index: json_fields_text(names) for index, names in marks.items()}, size, k.TEXT)
+    columns[JSON_FIELDS] = _column(
+        {index: json_fields_text(names) for index, names in sorted(marks.items())}, size, k.TEXT
+    )
     columns[OTHER_FIELDS] = _column(
-        {i: json_text(dict(sorted(row.items()))) for i, row in others.items()}, size, k.TEXT
+        {i: json_text(dict(sorted(row.items()))) for i, row in sorted(others.items())}, size, k.TEXT
     )
     return Batch(pa.table(columns), kinds)
 
@@ -143,11 +146,11 @@ def _has_surrogate(value: Any) -> bool:
     return False
 
 
-def _column(cells: Mapping[int, Any], size: int, kind: Kind) -> pa.Array:
+def _column(cells: Cells, size: int, kind: Kind) -> pa.Array:
     if not cells:
         return pa.nulls(size, k.arrow_type(kind))
     if len(cells) == size:
-        return pa.array(list(map(cells.get, range(size))), k.arrow_type(kind))
+        return pa.array(list(cells.values()), k.arrow_type(kind))
     values = [None] * size
     for index, value in cells.items():
         values[index] = value
