@@ -1,9 +1,9 @@
 """Reward curves as a PNG."""
 
+import io
 from collections.abc import Sequence
 
 from hubpub.metrics.curves import Curves
-from hubpub.render import png
 from hubpub.render.plotting import house_style
 
 
@@ -11,8 +11,13 @@ def draw_curves(curves: Curves, title: str, resumes: Sequence[tuple[int, str]]) 
     """The figure as PNG bytes, identical for the same input. `resumes` holds (step, id of the run that began there)."""
     with house_style():
         # Imported here, once `house_style` has loaded matplotlib safely.
+        from PIL import Image
+
         from hubpub.render.curve_figure import build_figure
         from hubpub.render.labels import draw_with_labels
 
         page = build_figure(curves, title, resumes)
-        return png.encode(draw_with_labels(page.figure, page.labels), page.figure.dpi)
+        image = Image.fromarray(draw_with_labels(page.figure, page.labels)).convert("RGB")
+    png = io.BytesIO()
+    image.save(png, "PNG", compress_level=1, dpi=(page.figure.dpi,) * 2)
+    return png.getvalue()

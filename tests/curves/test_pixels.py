@@ -1,6 +1,5 @@
-"""Each shortcut in drawing gives the pixels that matplotlib and Pillow give without it."""
+"""Each shortcut in drawing gives the pixels that matplotlib gives without it."""
 
-import io
 import random
 import string
 
@@ -9,9 +8,8 @@ import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox
-from PIL import Image
 
-from hubpub.render import labels, png
+from hubpub.render import labels
 from hubpub.render.curve_math import step_scale, value_scale
 from hubpub.render.fonts import font
 from hubpub.render.frame import Frame
@@ -77,12 +75,3 @@ def test_reused_labels_look_like_fresh_ones(monkeypatch):
             theirs.add_artist(label.artist(theirs)).set_transform(None)
         assert np.array_equal(draw_with_labels(ours, shown), pixels(theirs))
     assert len(labels._drawn) == 60
-
-
-def test_pillow_reads_the_png_back():
-    rgba = np.random.default_rng(0).integers(0, 256, (7, 13, 4), np.uint8)
-    data = png.encode(rgba, 150)
-    Image.open(io.BytesIO(data)).verify()
-    image = Image.open(io.BytesIO(data))
-    assert np.array_equal(np.asarray(image), rgba[:, :, :3])
-    assert image.info["dpi"] == pytest.approx((150, 150), abs=0.02)
