@@ -70,10 +70,19 @@ def _gathered(log: Rows, reading: Reading) -> Iterator[tuple[Columns | list[Logg
                 continue
             block.append(item)
             if size >= jsonl.BLOCK_BYTES:
-                yield block if layout is None else Columns.joined(block), size
+                yield _in_columns(block) if layout is None else Columns.joined(block), size
                 block, size = [], 0
         if block:
-            yield block if layout is None else Columns.joined(block), size
+            yield _in_columns(block) if layout is None else Columns.joined(block), size
+
+
+def _in_columns(rows: list[Logged]) -> Columns | list[Logged]:
+    """The rows as columns, if they all have the same keys."""
+    names = list(rows[0].row)
+    if any(list(logged.row) != names for logged in rows):
+        return rows
+    columns = map(list, zip(*(logged.row.values() for logged in rows), strict=True))
+    return Columns(dict(zip(names, columns, strict=True)), [logged[1:] for logged in rows])
 
 
 def _size(values: Any) -> int:
