@@ -131,8 +131,8 @@ def parse_line(line: bytes) -> Row:
     return row
 
 
-def is_shallow(logged: Logged, reading: Reading) -> bool:
-    """Whether the row is within the depth limit. One that is not is reported as a bad line."""
+def check_depth(logged: Logged, reading: Reading) -> bool:
+    """Report a row that is too deep as a bad line. Returns whether to keep the row."""
     if too_deep := is_too_deep(logged.row):
         reading.bad_line(logged.file, logged.line, TOO_DEEP)
     return not too_deep

@@ -62,7 +62,7 @@ def _gathered(log: Rows, reading: Reading) -> Iterator[tuple[Columns | list[Logg
         for item in items:
             if isinstance(item, Columns):
                 size += sum(map(_size, item.cells.values()))
-            elif jsonl.is_shallow(item, reading):
+            elif jsonl.check_depth(item, reading):
                 # The workers count keys too, but only after a whole chunk has been read, which is slow for tiny rows.
                 keys.add([item.row], item.file)
                 size += _size(list(item.row.values()))
@@ -126,12 +126,9 @@ def _length(piece: Piece) -> int:
 
 def _step_at(piece: Piece, position: int) -> object:
     """The step at `position`, which is a row index for parsed rows and a byte offset for unparsed lines."""
-    if isinstance(piece.content, Columns):
-        cells = piece.content.cells
-        steps = cells.get("global_step", cells.get("step"))
-        return None if steps is None else steps[position] if type(steps) is list else steps[position].as_py()
     if not isinstance(piece.content, Block):
-        row = piece.content[position].row
+        one = piece.content[position : position + 1]
+        row = (next(one.rows()) if isinstance(one, Columns) else one[0]).row
         return row.get("global_step", row.get("step"))
     data = piece.content.data
     match = _STEP.search(data, data.rfind(b"\n", 0, position) + 1, data.find(b"\n", position))

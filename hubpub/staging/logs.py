@@ -148,7 +148,7 @@ class _Chunk:
     def _rows(self, block: Block | Columns) -> Iterator[Logged]:
         if isinstance(block, Block):
             return jsonl.block_rows(block, self._reading.bad_line)
-        return (logged for logged in block.rows() if jsonl.is_shallow(logged, self._reading))
+        return (logged for logged in block.rows() if jsonl.check_depth(logged, self._reading))
 
     def _in_bulk(self, block: Block | Columns, rules: Rules) -> tuple[Batch, str | None] | None:
         """Stage the block with Arrow. If lines do not fit the shape, extend it with them, and retry once."""

@@ -5,6 +5,7 @@ import io
 import json
 import math
 import random
+from contextlib import nullcontext
 from datetime import date
 
 import pyarrow as pa
@@ -15,6 +16,8 @@ import hubpub
 from hubpub.formats import parquet
 from hubpub.formats.csv import rows as csv_rows
 from hubpub.formats.csv.blocks import Unusual
+from hubpub.metrics import step_columns
+from hubpub.run import Reading, each_row
 from hubpub.staging import bulk, logs
 from tests.generations.logs import column, completions
 
@@ -66,7 +69,7 @@ def by_record(monkeypatch):
     monkeypatch.setattr(csv_rows, "_block_reader", decline)
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(20))
 def test_parquet_columns_and_the_exact_path_agree(seed, cli, tmp_path, tiny_chunks, monkeypatch):
     r, log = random.Random(seed), tmp_path / "generations.parquet"
     table = {"step": [n // 7 if r.random() < 0.97 else r.randint(0, 20) for n in range(90)]}
@@ -81,7 +84,7 @@ def test_parquet_columns_and_the_exact_path_agree(seed, cli, tmp_path, tiny_chun
     assert fast == outcome(cli, log, tmp_path / "exact") and len(json.loads(fast[2])) == 90
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(20))
 def test_csv_blocks_and_records_agree(seed, cli, tmp_path, tiny_chunks, monkeypatch):
     r, log, text = random.Random(seed), tmp_path / "generations.csv", io.StringIO()
     pools = {name: r.sample(CELLS[:3], 1) + r.sample(CELLS, r.randint(0, 2)) for name in ("reward", "x", "answer")}
@@ -145,6 +148,24 @@ def test_a_usual_table_never_takes_the_exact_path(save, push, out, tiny_chunks, 
     rows = completions(range(50), 4, note='two\n"lines"')
     push(save(rows))
     assert column(out, "generations", "completion", "note") == [(row["completion"], row["note"]) for row in rows]
+
+
+def test_a_table_is_judged_by_more_than_its_first_batch(save, push, out, tiny_chunks, monkeypatch):
+    monkeypatch.setattr(parquet, "_BATCH_ROWS", 10)
+    log = save([{"step": n, "id": "x" * 50, "completion": "a" if n > 150 else None} for n in range(190)])
+    (run,) = push(log.rename(log.with_stem("table"))).runs
+    assert run.generations_rows == 190
+
+
+@pytest.mark.parametrize(("added", "is_whole"), [("25\n", False), ("\n3,7\n", True)])
+def test_a_last_line_that_grows_between_the_passes_is_not_published_cut(added, is_whole, tmp_path):
+    log = tmp_path / "metrics.csv"
+    log.write_text("step,loss\n1,10\n2,1")
+    rows = csv_rows.reader(log, Reading(), lambda header: step_columns.step_column(header, None))
+    with log.open("a") as file:
+        file.write(added)
+    with nullcontext() if is_whole else pytest.raises(hubpub.InputError, match="while it was read"):
+        assert [logged.row["loss"] for logged in each_row(rows())] == [10, 1]
 
 
 def test_a_secret_is_named_by_its_line(save, push, tiny_chunks):

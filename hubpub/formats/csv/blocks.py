@@ -78,10 +78,14 @@ def _ended_pieces(path: Path, size: int) -> Iterator[tuple[bytes, int]]:
     """Each piece of the text with the count of bytes so far, and a last line end if the text lacks it."""
     read, is_ended = 0, True
     for whole in utf8_pieces(path, jsonl.BLOCK_BYTES):
-        if piece := whole[: size - read]:
+        piece, beyond = whole[: size - read], whole[size - read :]
+        if piece:
             read, is_ended = read + len(piece), piece.endswith(b"\n")
             yield piece, read
-        if read == size:
+        if beyond:
+            if not is_ended and not beyond.startswith((b"\r", b"\n")):
+                # The last line looked whole, but was still being written.
+                raise Unusual
             break
     if not is_ended:
         yield b"\n", read

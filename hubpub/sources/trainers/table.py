@@ -65,12 +65,9 @@ class AnyTable(Reader):
 
 
 def _sample(rows: Rows) -> list[Row]:
-    items = iter(rows())
-    first = list(islice(items, 1))
-    # One batch is enough. Its rows may hold long lists, which are slow to convert.
-    if first and isinstance(first[0], Columns):
-        return [logged.row for logged in first[0][:_SAMPLED_ROWS].rows()]
-    return [logged.row for logged in each_row([*first, *islice(items, _SAMPLED_ROWS - 1)])]
+    # Batches are cut first, because converting a whole one is slow.
+    cut = (item[:_SAMPLED_ROWS] if isinstance(item, Columns) else item for item in rows())
+    return [logged.row for logged in islice(each_row(cut), _SAMPLED_ROWS)]
 
 
 def _rows(path: Path, reading: Reading) -> tuple[bool, Rows]:
