@@ -33,7 +33,7 @@ MIXED = Column(pa.string(), Value("string"), is_mixed=True)
 
 
 @dataclass
-class Columns:
+class ColumnChoices:
     # For each column, the ways to store it, best first. A choice is dropped if it turns out to change a value.
     choices: dict[str, list[Column]]
     # Fields that cannot have their own column, and go into `other_fields`.
@@ -69,7 +69,7 @@ class Columns:
 
 def plan_columns(
     files: FileTypes, known: Iterable[Features], *, text_only: Collection[str], reserved: Collection[str]
-) -> Columns:
+) -> ColumnChoices:
     """Choose how to store each column. Features in `known`, from the card or the files, are kept if the values fit."""
     observed: dict[str, list[pa.DataType | None]] = {}
     for types in files.values():
@@ -87,7 +87,7 @@ def plan_columns(
         _check_labels_stay(name, offered.get(name, []), observed[name], choices[name][0])
     allowed = {name: options for name, options in choices.items() if name not in reserved}
     kept = _within_limits(allowed, needs_escapes=len(allowed) < len(choices))
-    return Columns({name: choices[name] for name in names if name in kept}, [n for n in names if n not in kept])
+    return ColumnChoices({name: choices[name] for name in names if name in kept}, [n for n in names if n not in kept])
 
 
 def _choices(kind: pa.DataType | None, offered: list[Any], text_only: bool) -> list[Column]:

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import pyarrow as pa
 
-from hubpub.commands.doctor.repairs.columns import Columns
+from hubpub.commands.doctor.repairs.columns import ColumnChoices
 from hubpub.tables.batch import json_fields_text, json_text
 from hubpub.tables.equality import same
 from hubpub.tables.schema import JSON_FIELDS, OTHER_FIELDS
@@ -20,7 +20,7 @@ class Inexact(Exception):
     """A chosen type would change a column's values. The arguments are the names of the affected columns."""
 
 
-def encode(rows: int, source: Mapping[str, Cells], columns: Columns) -> pa.RecordBatch:
+def encode(rows: int, source: Mapping[str, Cells], columns: ColumnChoices) -> pa.RecordBatch:
     cells = dict(source)
     if mixed := [name for name in columns.mixed if name in source]:
         marks = _parsed(source, JSON_FIELDS, rows, list)
@@ -39,7 +39,7 @@ def encode(rows: int, source: Mapping[str, Cells], columns: Columns) -> pa.Recor
     return pa.record_batch(arrays)
 
 
-def changed_columns(source: Mapping[str, Cells], stored: pa.Table, columns: Columns) -> Iterator[str]:
+def changed_columns(source: Mapping[str, Cells], stored: pa.Table, columns: ColumnChoices) -> Iterator[str]:
     """The columns whose stored values, decoded as a reader would decode them, differ from the source."""
     mixed, rows = set(columns.mixed), len(stored)
     if mixed or columns.stashed:

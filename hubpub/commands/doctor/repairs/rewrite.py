@@ -11,7 +11,7 @@ from hubpub.commands.doctor.files.arrow_types import plain
 from hubpub.commands.doctor.files.listing import CSV, PARQUET, format_of
 from hubpub.commands.doctor.files.text_types import text_batches
 from hubpub.commands.doctor.findings import RESTORE, NeedsDecision
-from hubpub.commands.doctor.repairs.columns import Columns
+from hubpub.commands.doctor.repairs.columns import ColumnChoices
 from hubpub.commands.doctor.repairs.escapes import Cells, Inexact, changed_columns, encode
 from hubpub.commands.doctor.repo import ExaminedRepo
 from hubpub.formats.csv import cells as csv_cells
@@ -21,7 +21,7 @@ GROUP_BYTES = 48 * 2**20
 _WRITERS_KEYS = (b"huggingface", b"pandas", b"ARROW:schema", b"content_defined_chunking")
 
 
-def rewrite(repo: ExaminedRepo, path: str, config: Config, columns: Columns) -> Blob:
+def rewrite(repo: ExaminedRepo, path: str, config: Config, columns: ColumnChoices) -> Blob:
     """The file rewritten as Parquet with these columns. Raises `Inexact` if a column's type changes a value."""
     local = repo.scratch.path(".parquet")
     schema = columns.schema
@@ -39,7 +39,9 @@ def _owners_metadata(repo: ExaminedRepo, path: str) -> dict[bytes, bytes]:
     return {key: value for key, value in (metadata or {}).items() if key not in _WRITERS_KEYS}
 
 
-def _source(repo: ExaminedRepo, path: str, config: Config, columns: Columns) -> Iterator[tuple[int, dict[str, Cells]]]:
+def _source(
+    repo: ExaminedRepo, path: str, config: Config, columns: ColumnChoices
+) -> Iterator[tuple[int, dict[str, Cells]]]:
     if format_of(path) == PARQUET:
         for batch in repo.batches(path) if repo.size(path) else ():
             yield len(batch), dict(zip(batch.schema.names, batch.columns, strict=True))
@@ -67,7 +69,7 @@ def _row_groups(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
         yield pa.Table.from_batches(group)
 
 
-def _check(path: str, source: Iterator[tuple[int, dict[str, Cells]]], written: Path, columns: Columns) -> None:
+def _check(path: str, source: Iterator[tuple[int, dict[str, Cells]]], written: Path, columns: ColumnChoices) -> None:
     with pq.ParquetFile(written) as file:
         groups = (file.read_row_group(index) for index in range(file.num_row_groups))
         unread = empty = file.schema_arrow.empty_table()

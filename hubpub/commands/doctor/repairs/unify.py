@@ -16,7 +16,7 @@ from hubpub.commands.doctor.files.listing import CSV, PARQUET, format_of
 from hubpub.commands.doctor.files.rich_features import features_of, has_fixed_length
 from hubpub.commands.doctor.files.text_types import FileSurvey, survey
 from hubpub.commands.doctor.findings import NeedsDecision
-from hubpub.commands.doctor.repairs.columns import Columns, plan_columns
+from hubpub.commands.doctor.repairs.columns import ColumnChoices, plan_columns
 from hubpub.commands.doctor.repairs.escapes import Inexact
 from hubpub.commands.doctor.repairs.rewrite import rewrite
 from hubpub.commands.doctor.repo import ExaminedRepo
@@ -34,7 +34,7 @@ class Family:
 
     repo: ExaminedRepo
     members: list[Resolved]
-    # Columns whose declared feature does not suit a file.
+    # ColumnChoices whose declared feature does not suit a file.
     disputed: Collection[str]
     # Whether the members' JSON and CSV files get Parquet copies.
     convert: bool
@@ -49,7 +49,7 @@ class Family:
         return {path: self._survey(path, config) for path, config in self.configs_by_file.items()}
 
     @cached_property
-    def columns(self) -> Columns:
+    def columns(self) -> ColumnChoices:
         types = {path: found.types for path, found in self.surveys.items() if found.rows}
         known = [self._undisputed(one.config.features) for one in self.members if one.config.features]
         known += [features_of(self.repo.footer(path).schema) for path in types if format_of(path) == PARQUET]

@@ -10,13 +10,11 @@ from hubpub.formats import parquet
 from hubpub.formats.overwrites import Overwritten, refusing_overwrites
 from hubpub.formats.text import readable
 from hubpub.run import Columns, Reading, Row
-from hubpub.runtime.parallel import ordered_map
 from hubpub.sources.trainers.trl import completion_modes as modes
 from hubpub.sources.trainers.trl.reward_terms import RewardTerms
 from hubpub.sources.trainers.trl.trainer_log import TrainerLog, is_training_row
 
 NAME = re.compile(r"completions_([0-9]+)\.parquet")
-_MOST_READERS = 4
 
 
 def step_of(path: Path) -> int | None:
@@ -39,15 +37,11 @@ def rows(files: dict[Path, int], log: TrainerLog, reading: Reading, *, may_be_li
     terms = RewardTerms.named_in((logged.row for logged in log.rows), reading)
     latest_step = log.rows[-1].row["global_step"] if log.rows else None
     last_path = next(reversed(files))
-
-    def read(path: Path) -> tuple[list[Columns], bool]:
+    for path, modified_before in files.items():
         # The file being written usually has the highest step. After a restart in the same folder, it has the latest
         # logged step instead.
-        batches = _read(path, may_be_live and (path == last_path or step_of(path) == latest_step), reading)
-        return batches, modified(path) != files[path]
-
-    for path, (batches, has_changed) in zip(files, ordered_map(read, files, _MOST_READERS), strict=True):
-        for step, group in _by_step(batches, step_of(path)):
+        may_be_growing = may_be_live and (path == last_path or step_of(path) == latest_step)
+        for step, group in _by_step(_read(path, may_be_growing, reading), step_of(path)):
             at_step = metrics.get(step, []) if type(step) is int else []
             arguments = log.arguments_at(step) if type(step) is int else {}
             batch = terms.apply(group, arguments, has_metrics=bool(at_step))
@@ -55,7 +49,7 @@ def rows(files: dict[Path, int], log: TrainerLog, reading: Reading, *, may_be_li
             # events do, and their rows have a timestamp.
             may_hide_eval = path == last_path and not any(row.get("timestamp_utc") for row in at_step)
             labels = _modes(batch, at_step, arguments, is_latest=step == latest_step, may_hide_eval=may_hide_eval)
-            if has_changed:
+            if modified(path) != modified_before:
                 labels = ["unknown"] * len(batch)
             if not arguments and set(labels) == {"train"}:
                 _check_weights(batch, at_step, reading)
