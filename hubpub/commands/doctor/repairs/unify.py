@@ -34,7 +34,7 @@ class Family:
 
     repo: ExaminedRepo
     members: list[Resolved]
-    # ColumnChoices whose declared feature does not suit a file.
+    # Columns whose declared feature does not suit a file.
     disputed: Collection[str]
     # Whether the members' JSON and CSV files get Parquet copies.
     convert: bool
