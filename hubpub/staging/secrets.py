@@ -18,6 +18,8 @@ from hubpub.tables.batch import Batch
 Policy = Literal["refuse", "redact", "allow"]
 
 _LISTED = 10
+# Arrow compiles a pattern at each call, which takes longer than a full scan of this much text.
+_CHEAPER_IN_PYTHON_BYTES = 2**13
 
 
 def may_hold_secret(batch: Batch) -> bool:
@@ -58,6 +60,9 @@ def _likely_cells(array: pa.Array, search: ClueSearch) -> Iterable[str]:
         return
     starts = np.frombuffer(offsets, np.int32, len(array), 4 * array.offset)
     cells = array.take(np.unique(np.searchsorted(starts, places, "right") - 1).clip(0))
+    if cells.nbytes <= _CHEAPER_IN_PYTHON_BYTES:
+        yield from cells.drop_null().to_pylist()
+        return
     # Ordinary words can hold a clue ("sk-" in "task-specific") in every row, so filter in Arrow before the full scan.
     for pattern in search.patterns_for(clues):
         yield from pc.unique(cells.filter(pc.match_substring_regex(cells, pattern))).to_pylist()

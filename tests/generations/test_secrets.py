@@ -160,6 +160,14 @@ def test_a_private_key_is_masked_in_any_wrapping(wrapping, lines, push, tmp_path
         assert_no_piece_of(line, row)
 
 
+def test_each_kind_is_found_in_a_long_text_too(push, tmp_path):
+    # A long text is first filtered by Arrow's regular expressions, which are not Python's.
+    for kind, around, secret in TOKENS:
+        rows = completions([1], completion="Some words. " * 1000 + around.format(secret))
+        with pytest.raises(hubpub.InputError, match=kind):
+            push(write_run(tmp_path / "run", generations=rows))
+
+
 def test_a_key_in_base64_or_without_its_first_line_is_masked(push, tmp_path, out):
     encoded, body = base64.b64encode("\n".join(KEY).encode()).decode(), "MIIEowIBAAKC" + "\n".join(BODY[:3])
     _, row = redacted(push, tmp_path, out, completion=f"client-key-data: {encoded}", prompt=f"It holds {body}.")
