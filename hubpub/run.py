@@ -1,7 +1,7 @@
 """A run and its logs, in the form that every reader returns, whichever trainer wrote the files."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
@@ -70,6 +70,9 @@ class Columns:
 
     def __or__(self, cells: Mapping[str, Any]) -> "Columns":
         return Columns({**self.cells, **cells}, self.places)
+
+    def without(self, names: Container[str]) -> "Columns":
+        return Columns({name: column for name, column in self.cells.items() if name not in names}, self.places)
 
     def renamed(self, names: Mapping[str, str]) -> "Columns":
         return Columns({names.get(name, name): column for name, column in self.cells.items()}, self.places)

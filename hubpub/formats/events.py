@@ -115,7 +115,7 @@ class EventFile:
         fault = f"{self.path}, record {record}: the event file is {'cut short' if is_cut else 'damaged'}"
         if not reading.skip_bad_lines:
             raise InputError(f"{fault}. Restore or remove it, or publish what comes before with --skip-bad-lines.")
-        reading.skipped.setdefault(self.path, set()).add(record)
+        reading.skip(self.path, record)
         reading.note(f"{fault}, so the rest of it is left out.")
 
 

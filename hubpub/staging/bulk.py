@@ -54,7 +54,7 @@ def convert(logged: Columns, rules: Rules) -> tuple[Batch, str | None] | None:
         _require(not rules.picks_rows)
         arrays = {name: _array(column) for name, column in logged.cells.items() if name not in rules.as_text}
         typed = {name: array for name, array in arrays.items() if array is not None}
-        odd = Columns({name: column for name, column in logged.cells.items() if name not in typed}, logged.places)
+        odd = logged.without(typed)
         _require(not any(map(rules.touches, odd.cells)))
         odd_batch = _odd_batch([row for row, _, _ in odd.rows()], rules, json_text) if odd.cells else None
         return _whole_batch(typed, odd_batch, len(logged), rules)

@@ -57,6 +57,7 @@ def _gathered(log: Rows, reading: Reading) -> Iterator[tuple[Columns | list[Logg
     """Gather a reader's rows or small batches into blocks, each with its size."""
     keys = Keys()
     for layout, items in groupby(log(), lambda item: item.layout if isinstance(item, Columns) else None):
+        join = _in_columns if layout is None else Columns.joined
         block: list[Any] = []
         size = 0
         for item in items:
@@ -70,10 +71,10 @@ def _gathered(log: Rows, reading: Reading) -> Iterator[tuple[Columns | list[Logg
                 continue
             block.append(item)
             if size >= jsonl.BLOCK_BYTES:
-                yield _in_columns(block) if layout is None else Columns.joined(block), size
+                yield join(block), size
                 block, size = [], 0
         if block:
-            yield _in_columns(block) if layout is None else Columns.joined(block), size
+            yield join(block), size
 
 
 def _in_columns(rows: list[Logged]) -> Columns | list[Logged]:

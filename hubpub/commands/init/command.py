@@ -94,7 +94,7 @@ def _check_places(outputs: Path, config: Path) -> None:
 
 
 def _check_config(text: str, path: Path) -> None:
-    if any(secret_scan.find(text)):
+    if secret_scan.holds_secret(text):
         raise InputError("A path or an option holds what looks like a secret, and would be written down. Change it.")
     try:
         parse_config(text, path)

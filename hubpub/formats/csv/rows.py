@@ -94,7 +94,8 @@ def _is_plain_step(cell: str) -> bool:
 
 
 def _record_reader(layout: _CsvLayout, reading: Reading) -> Rows:
-    path, names, columns = layout.path, _names(layout), _columns(layout, reading)
+    path, columns = layout.path, _columns(layout, reading)
+    names = [column.name for column in columns]
     last_line = 0
     for last_line, cells in _body(layout, reading):
         for column, cell in zip(columns, cells, strict=False):

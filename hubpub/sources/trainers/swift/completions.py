@@ -67,19 +67,15 @@ def _step(logged: Any) -> Any:
 
 
 def _with_prompts(batch: Columns) -> Columns:
-    return Columns({"prompt": batch.values("messages")}, batch.places) | _without(batch, "messages").cells
+    return Columns({"prompt": batch.values("messages")}, batch.places) | batch.without({"messages"}).cells
 
 
 def _with_rewards(batch: Columns, terms: RewardTerms, arguments: Row, has_metrics: bool) -> Columns:
     if "reward" not in batch.cells or "reward" in terms.known:
         return terms.apply(batch, arguments, has_metrics=has_metrics)
-    return terms.apply(_without(batch, "reward"), arguments, has_metrics=has_metrics) | {
+    return terms.apply(batch.without({"reward"}), arguments, has_metrics=has_metrics) | {
         "reward": batch.cells["reward"]
     }
-
-
-def _without(batch: Columns, left_out: str) -> Columns:
-    return Columns({name: column for name, column in batch.cells.items() if name != left_out}, batch.places)
 
 
 def _modes(batches: list[Columns], metrics: list[Row], arguments: Row) -> list[list[str]]:

@@ -83,7 +83,7 @@ def _read(path: Path, may_be_growing: bool, reading: Reading) -> list[Columns]:
         if may_be_growing and parquet.is_cut(path):
             reading.note(half_written)
         elif reading.skip_bad_lines:
-            reading.skipped.setdefault(path, set()).add(1)
+            reading.skip(path, 1)
             reading.note(f"{path} is broken, and all of it is left out.")
         else:
             raise
