@@ -94,13 +94,31 @@ class JsonLines:
     path: Path
     # Old key -> new key. A row that already has the new key is left alone.
     rename: Mapping[str, str] = field(default_factory=dict)
-    # Values for keys that a row lacks.
+    # Values for keys that a row lacks. A file that holds one step gives it here, as `global_step`.
     defaults: Row = field(default_factory=dict)
 
 
 # A function that yields a log's rows. It may be called more than once, and must start from the first row each time.
 Rows = Callable[[], Iterable[Logged | Columns]]
-Log = JsonLines | Rows
+
+
+class StepRows(NamedTuple):
+    """A log's rows at one step, not parsed yet."""
+
+    number: int | None
+    # The files and facts that the rows depend on. While none of them changes, `sync` does not read the step again.
+    inputs: Sequence[Path | bytes]
+    read: Callable[[], Iterable[Columns]]
+
+
+@dataclass(frozen=True)
+class StepLog:
+    """The generations of a trainer that may rewrite a step. Prefer it to `Rows`, which a live run reads whole."""
+
+    steps: Callable[[], Iterable[StepRows]]
+
+
+Log = JsonLines | StepLog | Rows
 
 
 def each_row(content: Iterable[Logged | Columns]) -> Iterator[Logged]:
@@ -175,6 +193,8 @@ class Run:
     rewrites_steps: bool = False
     # The trainer writes a step's train and eval generations to separate files, so neither replaces the other.
     has_file_per_mode: bool = False
+    # The step at which the trainer said that it had finished.
+    final_step: int | None = None
     # Only some of the run's files were named, so a table that is absent here may still exist.
     partial: bool = False
     # `doctor` rebuilt the run from the repo's files. The original logs may have fewer tables and no lineage.

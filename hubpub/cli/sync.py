@@ -46,10 +46,13 @@ def command(
         _Loop(config, dry_run, as_json).run(seconds_in(every))
     with stopping_on_sigterm(lambda: _show_error("Stopped by SIGTERM. Run it again.", as_json), TERMINATED):
         result = hubpub.sync(config, dry_run=dry_run)
-    _show_remarks(result)
     if as_json:
+        _show_remarks(result)
         output.show_json(result)
+    elif line := _idle_line(result):
+        output.say(line)
     else:
+        _show_remarks(result)
         _show(result, output.say, every_item=True)
     raise Exit(result.exit_code)
 
@@ -76,7 +79,7 @@ class _Loop:
                 raise
 
     def _one_pass(self) -> None:
-        self._say(f"Pass {self._passes + 1:,} at {time.strftime('%Y-%m-%d %H:%M:%S %Z')}")
+        heading = f"Pass {self._passes + 1:,} at {time.strftime('%Y-%m-%d %H:%M:%S %Z')}"
         try:
             result = hubpub.sync(self._config, dry_run=self._dry_run)
         except HubpubError as error:
@@ -84,9 +87,14 @@ class _Loop:
             if not self._passes:
                 raise
             self._count({"error": str(error), "exit_code": error.exit_code})
+            self._say(heading)
             output.warn(f"error: {error}")
+            return
+        self._count(dataclasses.asdict(result))
+        if line := _idle_line(result):
+            self._say(f"{heading}. {line}")
         else:
-            self._count(dataclasses.asdict(result))
+            self._say(heading)
             _show_remarks(result)
             _show(result, self._say, every_item=self._passes == 1)
 
@@ -105,6 +113,14 @@ def _show_error(message: str, as_json: bool) -> None:
     output.warn(f"error: {message}")
     if as_json:
         output.show_json({"error": message, "exit_code": TERMINATED})
+
+
+def _idle_line(result: "SyncResult") -> str | None:
+    """All that there is to say if every item is unchanged. Their notes were shown when they were published."""
+    if result.changed or result.dry_run or {item.status for item in result.items} != {"unchanged"}:
+        return None
+    notes = f" (--dry-run shows {count(len(result.notes), 'note')})" if result.notes else ""
+    return f"Nothing to change: {len(result.items):,} unchanged{notes}"
 
 
 def _show_remarks(result: "SyncResult") -> None:

@@ -20,7 +20,7 @@ from hubpub.sources.find import find_sources
 from hubpub.sources.registry import reader_named
 from hubpub.targets.options import TargetOptions
 from hubpub.targets.planner import all_or_nothing
-from hubpub.targets.publish import publish
+from hubpub.targets.publish import offload_to, publish
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,7 +84,9 @@ def push_generations(
         _check_apart(sources, options.to_dir)
         if not dry_run:
             target.check_writable()
-        planner = RunsPlanner([(source, options) for source in sources], target, scratch)
+        planner = RunsPlanner(
+            [(source, options) for source in sources], target, scratch, offload=offload_to(target, dry_run=dry_run)
+        )
         decision, changes = publish(target, all_or_nothing(planner), dry_run=dry_run)
     notes = [note for outcome in decision.outcomes for note in outcome.notes]
     runs = tuple(filter(None, map(_pushed_run, decision.outcomes)))

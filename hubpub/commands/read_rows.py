@@ -89,7 +89,5 @@ def _tables(index: Index, config: str, run_id: str | None, repo_name: str) -> di
     if config == layout.CHAIN_METRICS:
         tables = {layout.chain_metrics_path(run.placed.chain_id): {} for run in runs}
     else:
-        tables = {
-            layout.table_path(run.run_id, config): run.tables[config].kinds for run in runs if config in run.tables
-        }
+        tables = {path: run.tables[config].kinds for run in runs for path in run.files(config)}
     return {path: tables[path] for path in sorted(tables) if path in index.files}

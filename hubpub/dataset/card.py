@@ -1,7 +1,7 @@
 """The dataset card: configs and features for `datasets`, and a generated section that describes the runs."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from hubpub.dataset import layout
@@ -14,6 +14,7 @@ from hubpub.render.templates import render
 from hubpub.run import EVAL, GENERATIONS, METRICS, TRAIN
 from hubpub.tables.schema import Schema
 from hubpub.targets.base import Target
+from hubpub.wording import some
 
 OPEN_RUNS = 25
 LISTED_RUNS = 600
@@ -23,9 +24,9 @@ _DESCRIPTIVE_FIELDS = ("description", "citation", "homepage", "license", "versio
 
 
 def dataset_card(
-    card: Card, index: Index, configs: Mapping[str, Statistics], target: Target, *, is_idle: bool
+    card: Card, index: Index, configs: Mapping[str, Statistics], target: Target, paths: Iterable[str], *, is_idle: bool
 ) -> bytes:
-    """The card for this index. `is_idle` says that the push changes nothing else."""
+    """The card for this index. `paths` are the repo's files, and `is_idle` says that the push changes nothing else."""
     features = {name: one.features for name, one in configs.items()}
     # A card without class labels, as hubpub 0.1 wrote it, is worth a commit of its own only if they mend something.
     if is_idle and not any(one.needs_labels for one in configs.values()):
@@ -33,7 +34,7 @@ def dataset_card(
         infos = _by_name(card.metadata.get("dataset_info"))
         features = plain if all(infos.get(name, {}).get("features") == plain[name] for name in plain) else features
     metadata: dict[str, Any] = {
-        "configs": _configs(card, list(configs)),
+        "configs": _configs(card, {name: _patterns(name, index, paths)[0] for name in configs}),
         "dataset_info": [
             *(
                 {"config_name": name, "features": features[name], **_additions(card, "dataset_info", name)}
@@ -59,18 +60,29 @@ def config_statistics(index: Index) -> dict[str, Statistics]:
     return {name: Statistics(index, name, schema) for name, schema in declared_schemas(index).items()}
 
 
-def misdeclared_configs(metadata: Mapping[str, Any], index: Index) -> Iterator[str]:
+def misdeclared_configs(metadata: Mapping[str, Any], index: Index, paths: Iterable[str]) -> Iterator[str]:
     """Each way in which a card's configs and features differ from what a push would write, or hubpub 0.1 wrote."""
     configs, infos = (_by_name(metadata.get(key)) for key in ("configs", "dataset_info"))
     ours = config_statistics(index)
-    for name, pattern in layout.CONFIGS.items():
+    for name in layout.CONFIGS:
+        patterns = _patterns(name, index, paths)
         if name not in ours:
             if name in configs:
                 yield f"it declares config {name}, which has no files"
-        elif configs.get(name, {}).get("data_files") != [{"split": "train", "path": pattern}]:
-            yield f"config {name} does not name {pattern} as its train split"
+        elif configs.get(name, {}).get("data_files") not in [[{"split": "train", "path": one}] for one in patterns]:
+            yield f"config {name} does not name {patterns[0]} as its train split"
         elif infos.get(name, {}).get("features") not in (ours[name].features, ours[name].schema.features({})):
             yield f"the features of {name} are not those of its files"
+
+
+def _patterns(config: str, index: Index, paths: Iterable[str]) -> list[str | list[str]]:
+    """The ways in which a card may name a config's files. A push writes the first."""
+    if config != GENERATIONS or not any(run.has_shards for run in index.runs.values()):
+        return [layout.CONFIGS[config]]
+    # `datasets` refuses a pattern with no match.
+    has_single_file = any(run.files(config) and not run.has_shards for run in index.runs.values())
+    exact = [layout.CONFIGS[config]] * has_single_file + [layout.ONLY_SHARDS]
+    return [exact] if any(map(layout.is_lookalike, paths)) else [layout.ALL_GENERATIONS, exact]
 
 
 def _by_name(entries: object) -> dict[str, dict[str, object]]:
@@ -78,9 +90,9 @@ def _by_name(entries: object) -> dict[str, dict[str, object]]:
     return {str(entry.get("config_name")): entry for entry in listed if isinstance(entry, dict)}
 
 
-def _configs(card: Card, names: list[str]) -> list[dict[str, Any]]:
+def _configs(card: Card, patterns: Mapping[str, str | list[str]]) -> list[dict[str, Any]]:
     ours: list[dict[str, Any]] = [
-        {"config_name": name, "data_files": [{"split": "train", "path": layout.CONFIGS[name]}]} for name in names
+        {"config_name": name, "data_files": [{"split": "train", "path": path}]} for name, path in patterns.items()
     ]
     owners = _owners(card, "configs")
     # `datasets` refuses a card with two defaults.
@@ -118,7 +130,8 @@ def _block(card: Card, index: Index, configs: list[str], target: Target) -> str:
         repo_id=target.repo_id,
         revision=target.revision,
         configs=configs,
-        patterns=layout.CONFIGS,
+        patterns=layout.CONFIGS
+        | ({GENERATIONS: layout.ALL_GENERATIONS} if any(run.has_shards for run in runs) else {}),
         models=[(model, "/" in model and is_hub_id(model)) for model in models[:SHOWN_MODELS]],
         more_models=len(models[SHOWN_MODELS:]),
         totals={name: sum(run.tables[name].rows for run in runs if name in run.tables) for name in layout.TABLES},
@@ -128,6 +141,7 @@ def _block(card: Card, index: Index, configs: list[str], target: Target) -> str:
         folded_runs=[_row(run) for run in runs[OPEN_RUNS:LISTED_RUNS]],
         has_eval=any(EVAL in run.reward for run in runs),
         curves=[(chain_id, target.file_url(layout.curves_path(chain_id))) for chain_id in chains[:SHOWN_CURVES]],
+        live_runs=some(run.run_id for run in runs if run.live),
         index_name=layout.INDEX,
         has_safe_names=not all(map(layout.is_safe, [*index.runs, *chains])),
     )

@@ -1,14 +1,15 @@
 """An incoming run: stage its source once, check it against the published run, and build its `RunState`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field, fields
-from functools import cached_property
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
-from hubpub.dataset import layout
+from hubpub.dataset import layout, shards
+from hubpub.dataset.finishing import has_finished
 from hubpub.dataset.lineage import placement
 from hubpub.dataset.lineage.infer_parent import combined, family, has_only_lost_checkpoints
 from hubpub.dataset.options import RunOptions
@@ -20,10 +21,12 @@ from hubpub.formats.overwrites import refusing_overwrites
 from hubpub.metrics import reward_state
 from hubpub.privacy import secret_scan
 from hubpub.privacy.hub_ids import is_well_formed, model_name
-from hubpub.run import METRICS, Reading, Source
-from hubpub.runtime import cache
+from hubpub.run import GENERATIONS, METRICS, Reading, Source
+from hubpub.runtime import cache, progress
 from hubpub.runtime.scratch import Scratch
 from hubpub.sources.live import Watch
+from hubpub.staging.continuation import Published
+from hubpub.staging.cursor import CannotContinue
 from hubpub.staging.runs import StagedRun, stage_run, without_paths
 from hubpub.tables.parts import Table
 from hubpub.targets.base import Snapshot
@@ -44,7 +47,10 @@ class IncomingRun:
     options: RunOptions
     scratch: Scratch
     target_url: str
+    # True in `sync`, where the trainer may still be writing.
+    live: bool
     reading: Reading = field(init=False)
+    _staged: StagedRun | None = None
 
     def __post_init__(self) -> None:
         self.reading = Reading(self.options.skip_bad_lines, self.options.step_column, self.options.reward_column)
@@ -59,19 +65,40 @@ class IncomingRun:
         """The cached result of the last push, or None if the source or the published run has changed since."""
         memory = cache.recall(self._key, self._stamp, Memory)
         is_current = memory and memory.run_id in runs and runs[memory.run_id].content_id == memory.content_id
-        return memory if is_current else None
+        needs_merging = memory and is_current and runs[memory.run_id].live and not self._may_grow()
+        return memory if is_current and not needs_merging else None
 
     def remember(self, record: RunRecord) -> None:
         notes = list(map(secret_scan.mask, self.reading.notes))
         cache.remember(self._key, self._stamp, Memory(record.run_id, record.content_id, notes))
 
-    @cached_property
+    @property
     def staged(self) -> StagedRun:
+        assert self._staged, "a run is read before it is planned"
+        return self._staged
+
+    def read(self, published: Callable[[str], RunState | None]) -> None:
+        """Stage the source, unless an earlier plan did. `sync` reads only what the published run lacks."""
+        continues = self._staged and self._staged.continues
+        if self._staged and (not continues or continues == _published(published(continues.run_id))):
+            return
+
+        def find(likely_id: str) -> Published | None:
+            ids = [self.options.run_id] if self.options.run_id else [likely_id, *self.source.former_names]
+            return _published(next(filter(None, map(published, ids)), None))
+
+        try:
+            self._stage(find if self.live else lambda _: None)
+        except CannotContinue:
+            self._stage(lambda _: None)
+
+    def _stage(self, find_published: Callable[[str], Published | None]) -> None:
         # An attempt that failed, before the commit was planned again, may have read other lines.
+        self._staged = None
         self.reading.notes.clear()
         self.reading.skipped.clear()
-        with refusing_overwrites():
-            staged = stage_run(self.source, self.reading, self.options.secrets, self.scratch)
+        with refusing_overwrites(), progress.only_if_slow() if self.live else nullcontext():
+            staged = stage_run(self.source, self.reading, self.options.secrets, self.scratch, find_published)
         name = self.source.name
         for file, lines in self.reading.skipped.items():
             self.reading.note(f"{file}: left out {count(len(lines), 'bad line')}: {some(sorted(lines), 10)}.")
@@ -79,9 +106,10 @@ class IncomingRun:
             kinds = ", ".join(f"{kind}: {number}" for kind, number in sorted(staged.masked.items()))
             self.reading.note(f"{name}: redacted {count(sum(staged.masked.values()), 'secret')} ({kinds}).")
         chosen = self.options.reward_column
-        if chosen and staged.tables and not any(chosen in table.kinds for table in staged.tables.values()):
+        logged = [one.kinds for one in (*staged.tables.values(), staged.continues) if one]
+        if chosen and logged and not any(chosen in kinds for kinds in logged):
             raise InputError(f"{self.source.path} has no column {chosen!r}. Check --reward-column.")
-        return staged
+        self._staged = staged
 
     def run_id_among(self, published: Mapping[str, RunRecord]) -> str:
         """The run's id. A run that hubpub 0.1 published under a different name keeps that name."""
@@ -107,12 +135,29 @@ class IncomingRun:
 
     def state(self, run_id: str, runs: Mapping[str, RunState], snapshot: Snapshot, *, replaces: bool) -> RunState:
         """The run as it will be published, except for what depends on the other runs."""
+        try:
+            return self._state(run_id, runs, snapshot, replaces=replaces)
+        except CannotContinue:
+            self._stage(lambda _: None)
+            return self._state(run_id, runs, snapshot, replaces=replaces)
+
+    def _may_grow(self) -> bool:
+        return self.live and not self.watch.is_still()
+
+    def _state(self, run_id: str, runs: Mapping[str, RunState], snapshot: Snapshot, *, replaces: bool) -> RunState:
+        before = None if replaces else runs.get(run_id)
+        is_live = self._may_grow() and not has_finished(self.staged, before)
+        if continues := self.staged.continues:
+            if not before or continues.run_id != run_id:
+                raise CannotContinue
+            # A finished run is read whole once more, so that it gets the very file that one push gives.
+            if not is_live and (before.record.live or GENERATIONS in self.staged.tables):
+                raise CannotContinue
         if replaces and not self.staged.tables:
             raise InputError(f"{self.source.path} has no rows to replace {run_id} with. Check the path.")
         self._check_names(run_id, runs)
         run = self.staged.run
-        before = None if replaces else runs.get(run_id)
-        changed = self._grown(before) if before else self.staged.tables
+        changed = dict(self._grown(before, is_live) if before else self.staged.tables)
         old = before.record if before else RunRecord(run_id, self.source.format)
         details = self._details(before.details if before else Details())
         if before and not changed and has_only_lost_checkpoints(before.details.history, details.history):
@@ -131,7 +176,29 @@ class IncomingRun:
             step_column=self.options.step_column or old.step_column,
         )
         placement.check_no_cycle(record, {other: state.record for other, state in runs.items()})
-        return RunState(record, snapshot, dict(changed), details)
+        state = RunState(record, snapshot, changed, details, replaces)
+        state.has_all_means = (
+            is_live and old.live and bool(details.step_means) and record.reward_column == old.reward_column
+        )
+        self._divide(state, before, is_live)
+        return state
+
+    def _divide(self, state: RunState, before: RunState | None, is_live: bool) -> None:
+        """Divide the generations into files, and keep the cursor if it is worth its place in the summary."""
+        table, staged = state.changed.get(GENERATIONS), self.staged.tables.get(GENERATIONS)
+        if before and before.record.live and not is_live and not table:
+            published = before.table(GENERATIONS)
+            table = staged if staged and staged.rows == published.rows else shards.compacted(published, self.scratch)
+        if table:
+            files = shards.live_files(table, before, self.scratch) if is_live else shards.finished_files(table)
+            state.changed[GENERATIONS] = Table([part for file in files for part in file], table.kinds)
+            state.groups_per_file = list(map(len, files))
+            state.record = replace(state.record, live=is_live and len(files) > 1)
+            needs_cursor = len(files) > 1 or sum(part.size for part in table.parts) > shards.CHEAP_BYTES
+        else:
+            needs_cursor = bool(state.details.outlines)
+        if staged or self.staged.continues:
+            state.loaded_details = replace(state.details, cursor=self.staged.cursor if needs_cursor else None)
 
     def _source_model(self, old: RunRecord) -> str | None:
         given, near = self.options.source_model, self.source.path
@@ -144,7 +211,7 @@ class IncomingRun:
         # The published name is not checked against local folders, or it could change from one push to the next.
         return model_name(given, near) or model_name(old.source_model) or model_name(self.staged.run.source_model, near)
 
-    def _grown(self, before: RunState) -> Mapping[str, Table]:
+    def _grown(self, before: RunState, is_live: bool) -> Mapping[str, Table]:
         try:
             return grown_tables(
                 before,
@@ -153,6 +220,7 @@ class IncomingRun:
                 self.scratch,
                 self.reading.note,
                 redacts=self.options.redact_secrets,
+                is_live=is_live,
             )
         except DifferentRun as error:
             old, new = before.record, self.options
@@ -184,6 +252,8 @@ class IncomingRun:
     def _details(self, old: Details) -> Details:
         run = self.staged.run
         skipped = {_relative(file, self.source.path): sorted(lines) for file, lines in self.reading.skipped.items()}
+        for file, lines in old.skipped_lines.items() if self.staged.continues else ():
+            skipped[file] = sorted({*lines, *skipped.get(file, ())})
         kept = old if run.partial else Details()
         return replace(
             old,
@@ -195,6 +265,12 @@ class IncomingRun:
             lineage_in_rows=without_paths(self.staged.lineage_in_rows),
             history=combined(kept.history, run.history) if kept.history and run.history else run.history or old.history,
         )
+
+
+def _published(state: RunState | None) -> Published | None:
+    if not state or GENERATIONS not in state.record.tables or not (cursor := state.details.cursor):
+        return None
+    return Published(state.record.run_id, cursor, state.record.tables[GENERATIONS].kinds)
 
 
 def _relative(file: Path, source: Path) -> str:

@@ -17,8 +17,14 @@ CONFIGS = {
     METRICS: "runs/*/metrics.parquet",
     CHAIN_METRICS: "chains/*/chain_metrics.parquet",
 }
+# The generations' pattern while some run has shards.
+ALL_GENERATIONS = "runs/*/generations*.parquet"
+ONLY_SHARDS = f"runs/*/generations-{'[0-9]' * 5}.parquet"
 MAX_NAME_BYTES = 200
-_DATA_FILE = re.compile("|".join(re.escape(pattern).replace(r"\*", "[^/]+") for pattern in CONFIGS.values()))
+_SHARD, _LIKE_GENERATIONS = (
+    re.compile(glob.replace(".", r"\.").replace("*", "[^/]*")) for glob in (ONLY_SHARDS, ALL_GENERATIONS)
+)
+_TABLE = re.compile("|".join(re.escape(pattern).replace(r"\*", "[^/]+") for pattern in CONFIGS.values()))
 _SUMMARY = re.compile(r"runs/[^/]+/run_summary\.json")
 _RUN_LOG = re.compile(r"runs/[^/]+/(metrics|generations|all_generations)\.(parquet|jsonl|jsonl\.gz)")
 _IN_FOLDER = re.compile(r"(runs|chains)/([^/]+)/(.+)")
@@ -57,8 +63,8 @@ def run_file(run_id: str, name: str) -> str:
     return f"{run_folder(run_id)}/{name}"
 
 
-def table_path(run_id: str, table: str) -> str:
-    return run_file(run_id, f"{table}.parquet")
+def table_path(run_id: str, table: str, shard: int | None = None) -> str:
+    return run_file(run_id, f"{table}.parquet" if shard is None else f"{table}-{shard:05}.parquet")
 
 
 def summary_path(run_id: str) -> str:
@@ -75,7 +81,16 @@ def curves_path(chain_id: str) -> str:
 
 def is_data_file(path: str) -> bool:
     """Whether one of our configs would load this file."""
-    return bool(_DATA_FILE.fullmatch(path))
+    return bool(_TABLE.fullmatch(path)) or is_shard(path)
+
+
+def is_shard(path: str) -> bool:
+    return bool(_SHARD.fullmatch(path))
+
+
+def is_lookalike(path: str) -> bool:
+    """Whether this is an owner's file, such as `generations_old.parquet`, that `ALL_GENERATIONS` would load."""
+    return bool(_LIKE_GENERATIONS.fullmatch(path)) and not is_data_file(path)
 
 
 def is_summary(path: str) -> bool:
@@ -84,7 +99,7 @@ def is_summary(path: str) -> bool:
 
 def is_run_log(path: str) -> bool:
     """Whether the file holds a run's rows, in any form that `doctor` can adopt."""
-    return bool(_RUN_LOG.fullmatch(path))
+    return bool(_RUN_LOG.fullmatch(path)) or is_shard(path)
 
 
 def is_in_runs(path: str) -> bool:
@@ -99,6 +114,11 @@ def is_of_run(path: str, run_id: str) -> bool:
     return path.startswith(run_file(run_id, ""))
 
 
+def table_files(paths: Iterable[str], run_id: str, table: str) -> list[str]:
+    """Those of the paths that a run's table would load, in order."""
+    return sorted(path for path in paths if is_of_run(path, run_id) and is_data_file(path) and table_of(path) == table)
+
+
 def folder_of(path: str) -> str:
     """The name of the run's or chain's folder that holds this file. Only the records tell its id."""
     return path.split("/")[1]
@@ -106,7 +126,7 @@ def folder_of(path: str) -> str:
 
 def table_of(path: str) -> str:
     """The config of a data file."""
-    return path.rpartition("/")[2].removesuffix(".parquet")
+    return GENERATIONS if is_shard(path) else path.rpartition("/")[2].removesuffix(".parquet")
 
 
 def check_name(name: str, what: str, flag: str) -> None:

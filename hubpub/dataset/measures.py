@@ -2,52 +2,76 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec.structs import replace
 
 from hubpub.dataset import records
-from hubpub.dataset.records import Reward, TableRecord
+from hubpub.dataset.records import Outline, Reward, TableRecord
 from hubpub.formats import strict_json
 from hubpub.metrics.curves import Curves, Series, wanted_columns
 from hubpub.metrics.modes import STEP_MARKERS, is_training
 from hubpub.run import EVAL, MODE, STEP, TRAIN
-from hubpub.tables.parts import Table
+from hubpub.tables.kinds import Kinds
+from hubpub.tables.parts import Part, Table
 
 MOST_STORED_MEANS = 1000
 _MOST_MEAN_COLUMNS = 32
 _NUMBER = r"^(-?\d+(\.\d+)?([eE][-+]?\d+)?|NaN|-?Infinity)$"
 
 
-def describe(table: Table, *, is_metrics: bool) -> TableRecord:
-    markers = STEP_MARKERS if is_metrics else ()
+def outline(part: Part) -> Outline:
+    rows = part.read([STEP, MODE])
+    modes = {entry["values"]: entry["counts"] for entry in pc.value_counts(rows[MODE]).to_pylist()}
+    ends = pc.min_max(rows[STEP]).as_py()
+    first_train_step = pc.min(_training_rows(rows)[STEP]).as_py()
+    return Outline(dict(sorted(modes.items())), ends["min"], ends["max"], first_train_step, rows[STEP].null_count)
+
+
+def describe(outlines: Sequence[Outline], digests: Sequence[str], kinds: Kinds) -> TableRecord:
+    """The record of a table with these row groups."""
     modes: Counter[str] = Counter()
-    ends: list[Any] = []
-    train_starts: list[Any] = []
-    step_starts: list[Any] = []
-    for part in table.parts:
-        rows = part.read([STEP, MODE, *markers])
-        modes.update({entry["values"]: entry["counts"] for entry in pc.value_counts(rows[MODE]).to_pylist()})
-        ends += pc.min_max(rows[STEP]).as_py().values()
-        train = rows.filter(pc.is_in(rows[MODE], pa.array(filter(is_training, modes), pa.string())))
-        train_starts.append(pc.min(train[STEP]).as_py())
-        for marker in set(markers) & set(train.column_names):
-            step_starts.append(pc.min(train[STEP].filter(train[marker].is_valid())).as_py())
-    steps, step_starts, train_starts = (
-        [s for s in found if s is not None] for found in (ends, step_starts, train_starts)
-    )
+    for one in outlines:
+        modes.update(one.rows_by_mode)
     return TableRecord(
-        rows=table.rows,
+        rows=modes.total(),
         rows_by_mode=dict(sorted(modes.items())),
-        first_step=min(steps, default=None),
-        last_step=max(steps, default=None),
-        first_train_step=min(step_starts or train_starts, default=None),
-        kinds=dict(table.kinds),
-        digest=records.digest([part.digest for part in table.parts]),
+        first_step=min(_known(one.first_step for one in outlines), default=None),
+        last_step=max(_known(one.last_step for one in outlines), default=None),
+        first_train_step=min(_known(one.first_train_step for one in outlines), default=None),
+        kinds=dict(kinds),
+        digest=records.digest(digests),
     )
+
+
+def describe_table(table: Table, *, is_metrics: bool) -> TableRecord:
+    record = describe(list(map(outline, table.parts)), [part.digest for part in table.parts], table.kinds)
+    # A metrics row counts as a training step only if it has a marker, unless none has.
+    marked = min(steps_with(table, STEP_MARKERS), default=None) if is_metrics else None
+    return record if marked is None else replace(record, first_train_step=marked)
+
+
+def steps_with(metrics: Table, names: Collection[str]) -> list[int]:
+    """The steps of the training rows that have a value for one of these names."""
+    steps = []
+    for part in metrics.parts if metrics.kinds.keys() & names else ():
+        rows = _training_rows(part.read([STEP, MODE, *names]))
+        for name in set(names) & set(rows.column_names):
+            steps += rows[STEP].filter(rows[name].is_valid()).drop_null().to_pylist()
+    return steps
+
+
+def _training_rows(rows: pa.Table) -> pa.Table:
+    modes = filter(is_training, pc.unique(rows[MODE]).to_pylist())
+    return rows.filter(pc.is_in(rows[MODE], pa.array(modes, pa.string())))
+
+
+def _known(steps: Iterable[int | None]) -> Iterator[int]:
+    return (step for step in steps if step is not None)
 
 
 def reward_columns(table: Table, chosen: str | None) -> pa.Table:
@@ -92,13 +116,12 @@ def means_table(columns: Mapping[str, list[Any]]) -> pa.Table:
     return joined([pa.table({name: pa.array(cells, types.get(name, pa.float64())) for name, cells in columns.items()})])
 
 
-def thinned(means: pa.Table) -> dict[str, list[Any]]:
-    """Sample at most `MOST_STORED_MEANS` rows per mode for the summary. NaN and infinities become null."""
+def thinned(means: pa.Table) -> pa.Table:
+    """Sample at most `MOST_STORED_MEANS` rows per mode for the summary."""
     modes = np.array(means[MODE].to_pylist(), object)
     by_mode = (np.flatnonzero(modes == mode) for mode in set(modes))
     picks = {int(rows[at]) for rows in by_mode for at in np.linspace(0, len(rows) - 1, MOST_STORED_MEANS).astype(int)}
-    columns = means.take(pa.array(sorted(picks), pa.int64())).to_pydict()
-    return strict_json.finite(columns)
+    return means.take(pa.array(sorted(picks), pa.int64()))
 
 
 def last_and_best(curves: Curves, table: str) -> dict[str, Reward]:

@@ -13,14 +13,14 @@ from hubpub.dataset.options import RunOptions
 from hubpub.dataset.records import Index, RunRecord
 from hubpub.dataset.renamed import Renamed
 from hubpub.dataset.settle import settle
-from hubpub.dataset.state import RunState, changed_by_others, foreign_files, is_intact, load_index
+from hubpub.dataset.state import RunState, changed_by_others, foreign_files, is_intact, load_index, published_runs
 from hubpub.dataset.updates.merge import DifferentRun
 from hubpub.dataset.writes import Writes
 from hubpub.errors import InputError
 from hubpub.run import UNKNOWN, Source
 from hubpub.runtime.scratch import Scratch
 from hubpub.targets.base import Snapshot, Target
-from hubpub.targets.plan import Plan
+from hubpub.targets.plan import Offload, Plan
 from hubpub.targets.planner import Replace
 from hubpub.wording import count, some
 
@@ -61,6 +61,9 @@ class RunsDecision:
     def is_altered(self, run_id: str) -> bool:
         return any(layout.is_of_run(path, run_id) for path in self.foreign)
 
+    def intact_run(self, run_id: str) -> RunState | None:
+        return None if self.is_altered(run_id) else self.runs.get(run_id)
+
     def remember(self) -> None:
         """Cache the outcomes, so that the next push can skip unchanged sources. Call only after the commit landed."""
         for outcome in self.outcomes:
@@ -72,15 +75,21 @@ class RunsPlanner:
     """The `Planner` for dataset repos. With `live`, a run that is still being written is skipped instead of failing."""
 
     def __init__(
-        self, items: Sequence[tuple[Source, RunOptions]], target: Target, scratch: Scratch, *, live: bool = False
+        self,
+        items: Sequence[tuple[Source, RunOptions]],
+        target: Target,
+        scratch: Scratch,
+        *,
+        live: bool = False,
+        offload: Offload = dict,
     ) -> None:
-        self._incoming = [IncomingRun(source, options, scratch, target.url) for source, options in items]
-        self._target, self._scratch, self._live = target, scratch, live
+        self._incoming = [IncomingRun(source, options, scratch, target.url, live) for source, options in items]
+        self._target, self._scratch, self._live, self._offload = target, scratch, live, offload
 
     def decide(self, snapshot: Snapshot) -> RunsDecision:
         snapshot = Renamed(snapshot)
         index = load_index(snapshot)
-        decision = RunsDecision(snapshot, index, foreign_files(snapshot, index), _published_runs(index, snapshot))
+        decision = RunsDecision(snapshot, index, foreign_files(snapshot, index), published_runs(index, snapshot))
         if decision.foreign and not any(incoming.options.replace for incoming in self._incoming):
             raise changed_by_others(map(snapshot.stored, decision.foreign))
         for incoming in self._incoming:
@@ -105,7 +114,7 @@ class RunsPlanner:
 
         decision.notes += link_families(runs, {str(one.run_id) for one in taken if one.was_read}, self._scratch)
         _settle_and_place(runs)
-        writes = Writes(runs, index, snapshot, self._scratch)
+        writes = Writes(runs, index, snapshot, self._scratch, self._offload)
         deletes = writes.plan(self._target)
         if lost := [
             snapshot.stored(path) for path in foreign if path not in writes.writes and snapshot.stored(path) in deletes
@@ -136,6 +145,7 @@ def _take(incoming: IncomingRun, when: Replace, decision: RunsDecision) -> Outco
     if memory and _is_whole(memory.run_id, decision):
         _check_first_of_its_id(incoming, memory.run_id, decision.outcomes)
         return Outcome(incoming, UNCHANGED, memory.run_id, notes=memory.notes, was_read=False)
+    incoming.read(decision.intact_run)
     run_id = incoming.run_id_among(decision.index.runs)
     if not incoming.staged.tables and run_id not in decision.runs:
         return Outcome(incoming, EMPTY, notes=[*incoming.reading.notes, f"{incoming.source.path} has no rows yet."])
@@ -152,18 +162,8 @@ def _take(incoming: IncomingRun, when: Replace, decision: RunsDecision) -> Outco
     return Outcome(incoming, UPDATED, run_id, notes=list(incoming.reading.notes), replaces=replaces)
 
 
-def _published_runs(index: Index, snapshot: Snapshot) -> dict[str, RunState]:
-    """The published runs, minus tables that the repo's owner deleted. A run with no table left is dropped."""
-    runs = {}
-    for run_id, record in index.runs.items():
-        tables = {name: t for name, t in record.tables.items() if layout.table_path(run_id, name) in snapshot.files}
-        if tables:
-            runs[run_id] = RunState(replace(record, tables=tables), snapshot)
-    return runs
-
-
 def _is_whole(run_id: str, decision: RunsDecision) -> bool:
-    paths = (layout.table_path(run_id, name) for name in decision.index.runs[run_id].tables)
+    paths = decision.index.runs[run_id].table_paths
     return not decision.is_altered(run_id) and all(
         is_intact(decision.snapshot, path, decision.index.files) for path in paths
     )

@@ -13,10 +13,12 @@ from hubpub.errors import newer_format
 from hubpub.formats import strict_json
 from hubpub.run import History, Lineage
 from hubpub.runtime.blob import Blob, git_blob_id
+from hubpub.staging.cursor import Cursor
 from hubpub.tables.viewer_limits import Extent
 
 T = TypeVar("T")
 FIRST_FORMAT, NEWEST_FORMAT = 1, 2
+_OPTIONAL_DETAILS = ("cursor", "outlines")
 
 
 class Place(Struct, frozen=True):
@@ -29,7 +31,33 @@ class Place(Struct, frozen=True):
     resume_step: int | None
 
 
-class TableRecord(Struct, frozen=True):
+class Outline(Struct, frozen=True, array_like=True, omit_defaults=True):
+    """The steps and modes of one row group, so that a pass need not fetch it."""
+
+    rows_by_mode: dict[str, int]
+    first_step: int | None
+    last_step: int | None
+    first_train_step: int | None
+    rows_without_step: int = 0
+
+    @property
+    def rows(self) -> int:
+        return sum(self.rows_by_mode.values())
+
+
+class Shard(Struct, frozen=True):
+    """One file of a table."""
+
+    # None for a table's only file, which has no number in its name and holds all of the row groups.
+    number: int | None
+    row_groups: int | None
+    rows: int
+    first_step: int | None
+    last_step: int | None
+    digest: str
+
+
+class TableRecord(Struct, frozen=True, omit_defaults=True):
     rows: int
     rows_by_mode: dict[str, int]
     first_step: int | None
@@ -38,6 +66,8 @@ class TableRecord(Struct, frozen=True):
     # The kind of each field as this run logged it. The repo's schema is the join of these.
     kinds: dict[str, str]
     digest: str
+    # Empty if the table is one file.
+    shards: list[Shard] = []
 
 
 class Reward(Struct, frozen=True):
@@ -69,6 +99,23 @@ class RunRecord(Struct, frozen=True, omit_defaults=True):
     tables: dict[str, TableRecord] = {}
     details_digest: str = ""
     adopted: bool = False
+    # True while `sync` follows the run in several files, which are merged when it ends.
+    live: bool = False
+
+    def files(self, table: str) -> dict[str, Shard]:
+        """A table's files by path, in the order of their rows."""
+        if not (one := self.tables.get(table)):
+            return {}
+        shards = one.shards or [Shard(None, None, one.rows, one.first_step, one.last_step, one.digest)]
+        return {layout.table_path(self.run_id, table, shard.number): shard for shard in shards}
+
+    @property
+    def table_paths(self) -> list[str]:
+        return [path for table in self.tables for path in self.files(table)]
+
+    @property
+    def has_shards(self) -> bool:
+        return any(table.shards for table in self.tables.values())
 
     @property
     def placed(self) -> Place:
@@ -83,8 +130,9 @@ class RunRecord(Struct, frozen=True, omit_defaults=True):
     @property
     def format_version(self) -> int:
         """The oldest format that holds this run, so that an older hubpub is shut out only where it would do harm."""
-        # hubpub 0.1 takes a folder's name for its id.
-        return FIRST_FORMAT if layout.is_safe(self.run_id) and layout.is_safe(self.placed.chain_id) else 2
+        # hubpub 0.1 takes a folder's name for its id, and would take a table in shards for a deleted one.
+        has_plain_names = layout.is_safe(self.run_id) and layout.is_safe(self.placed.chain_id)
+        return FIRST_FORMAT if has_plain_names and not self.has_shards else 2
 
     @property
     def content_id(self) -> str:
@@ -105,6 +153,14 @@ class Details(Struct, frozen=True):
     history: History | None = None
     # Mean rewards of the generations by step, as columns, for a run whose metrics have no reward.
     step_means: dict[str, list[Any]] = {}
+    # These two only spare a later pass some reading, and are left out where the generations are small.
+    cursor: Cursor | None = None
+    outlines: list[Outline] = []
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """The fields that every summary has. Only a change in these makes the run count as changed."""
+        return {name: value for name, value in msgspec.structs.asdict(self).items() if name not in _OPTIONAL_DETAILS}
 
 
 class FileRecord(Struct, frozen=True, omit_defaults=True):
@@ -157,7 +213,8 @@ def encode_summary(record: RunRecord, details: Details) -> bytes:
         "last_step": last_step,
         "rows": {name: table.rows for name, table in record.tables.items()},
         "reward": record.reward,
-        **msgspec.structs.asdict(details),
+        **details.facts,
+        **{name: value for name in _OPTIONAL_DETAILS if (value := getattr(details, name))},
         "record": record,
     }
     return strict_json.dumps(msgspec.to_builtins(summary))

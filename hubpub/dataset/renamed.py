@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from hubpub.dataset import layout
+from hubpub.runtime.blob import Blob
 from hubpub.targets.base import Snapshot
 
 
@@ -34,6 +35,12 @@ class Renamed(Snapshot):
 
     def open(self, path: str) -> BinaryIO:
         return self._base.open(self.stored(path))
+
+    def release(self, path: str) -> None:
+        self._base.release(self.stored(path))
+
+    def as_blob(self, path: str, sha256: str) -> Blob:
+        return self._base.as_blob(self.stored(path), sha256)
 
     def sha256(self, path: str) -> str:
         return self._base.sha256(self.stored(path))

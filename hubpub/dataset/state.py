@@ -2,17 +2,19 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import compress
 
 from msgspec.structs import replace
 
-from hubpub.dataset import layout, records
-from hubpub.dataset.records import Details, FileRecord, Index, RunRecord
+from hubpub.dataset import layout, measures, records
+from hubpub.dataset.records import Details, FileRecord, Index, Outline, RunRecord
 from hubpub.dataset.renamed import Renamed
 from hubpub.errors import InputError
+from hubpub.run import GENERATIONS, METRICS
 from hubpub.runtime.blob import Blob
 from hubpub.runtime.parallel import ordered_map
-from hubpub.runtime.scratch import Scratch
-from hubpub.tables.parts import Table
+from hubpub.tables.parts import Part, PublishedFile, Table
 from hubpub.targets.base import Snapshot
 from hubpub.wording import some
 
@@ -25,9 +27,17 @@ class RunState:
 
     record: RunRecord
     snapshot: Snapshot
-    # Tables whose rows differ from the published ones.
+    # Tables whose rows or files differ from the published ones.
     changed: dict[str, Table] = field(default_factory=dict)
     loaded_details: Details | None = None
+    # True if the run overwrites the published one, whose files then cannot be trusted.
+    replaces: bool = False
+    # If the generations changed, how many of their row groups go into each file.
+    groups_per_file: list[int] = field(default_factory=list)
+    # True if `details.step_means` has every published step, for the reward column that is chosen now.
+    has_all_means: bool = False
+    _published: dict[str, Table] = field(default_factory=dict)
+    _outlines: dict[str, Outline] | None = None
 
     @property
     def details(self) -> Details:
@@ -43,12 +53,63 @@ class RunState:
             return self.changed[name]
         if name not in self.record.tables:
             return Table()
-        path = self.snapshot.fetch(layout.table_path(self.record.run_id, name))
-        return Table.published(path, self.record.tables[name].kinds, self.details.row_groups[name])
+        if name == METRICS:
+            # Metrics are small and are read many times, so one download is cheaper than many ranges.
+            self.snapshot.fetch(layout.table_path(self.record.run_id, name))
+        if name not in self._published:
+            self._published[name] = self._read_table(name)
+        return self._published[name]
 
-    def excerpt(self, name: str, groups: Iterable[int], scratch: Scratch) -> Table:
-        with self.snapshot.open(layout.table_path(self.record.run_id, name)) as file:
-            return Table.excerpt(file, groups, self.record.tables[name].kinds, scratch)
+    def outline(self, part: Part) -> Outline:
+        """The outline of a row group of the generations, staged or published."""
+        if self._outlines is None:
+            digests = self.details.row_groups.get(GENERATIONS, ())
+            self._outlines = dict(zip(digests, self.details.outlines, strict=False))
+        if part.digest not in self._outlines:
+            self._outlines[part.digest] = measures.outline(part)
+        return self._outlines[part.digest]
+
+    def _read_table(self, name: str) -> Table:
+        """Reads one footer, and no more if the summary has outlines."""
+        groups = []
+        for path, shard in self.record.files(name).items():
+            file = PublishedFile(partial(self.snapshot.open, path), partial(self.snapshot.fetch, path))
+            groups += [(file, group) for group in range(shard.row_groups or file.metadata.num_row_groups)]
+        outlines = self.details.outlines if name == GENERATIONS else []
+        rows = [one.rows for one in outlines] or [file.metadata.row_group(group).num_rows for file, group in groups]
+        described = zip(groups, rows, self.details.row_groups[name], strict=True)
+        return Table.published(
+            [(*group, size, digest) for group, size, digest in described], self.record.tables[name].kinds
+        )
+
+
+def published_runs(index: Index, snapshot: Snapshot) -> dict[str, RunState]:
+    """The published runs, minus files that the repo's owner deleted. A run with no table left is dropped."""
+    runs = {}
+    for run_id, record in index.runs.items():
+        tables = {name: t for name, t in record.tables.items() if snapshot.files.keys() & record.files(name)}
+        if tables:
+            state = runs[run_id] = RunState(replace(record, tables=tables), snapshot)
+            if state.record.files(GENERATIONS).keys() - snapshot.files.keys():
+                _forget_deleted_shards(state)
+            elif GENERATIONS not in tables:
+                state.record = replace(state.record, live=False)
+    return runs
+
+
+def _forget_deleted_shards(state: RunState) -> None:
+    record, details = state.record, state.details
+    files = record.files(GENERATIONS)
+    remains = [path in state.snapshot.files for path, shard in files.items() for _ in range(shard.row_groups or 0)]
+    digests, outlines = (
+        list(compress(details.row_groups[GENERATIONS], remains)),
+        list(compress(details.outlines, remains)),
+    )
+    table = measures.describe(outlines, digests, record.tables[GENERATIONS].kinds)
+    shards = [shard for path, shard in files.items() if path in state.snapshot.files]
+    state.record = replace(record, tables=record.tables | {GENERATIONS: replace(table, shards=shards)})
+    row_groups = details.row_groups | {GENERATIONS: digests}
+    state.loaded_details = replace(details, row_groups=row_groups, outlines=outlines, cursor=None, step_means={})
 
 
 def load_index(snapshot: Renamed) -> Index:
@@ -62,7 +123,7 @@ def load_index(snapshot: Renamed) -> Index:
     )
     recovered = {run_id: record for run_id, record in _read_records(snapshot, unknown).items() if run_id not in runs}
     for run_id, record in recovered.items():
-        summary, paths = layout.summary_path(run_id), [layout.table_path(run_id, name) for name in record.tables]
+        summary, paths = layout.summary_path(run_id), record.table_paths
         files[summary] = FileRecord.of(summary, Blob.of_bytes(snapshot.read(summary)), {})
         chain_id = record.placed.chain_id
         for path in snapshot.files.keys() & {*paths, layout.chain_metrics_path(chain_id), layout.curves_path(chain_id)}:
@@ -79,7 +140,7 @@ def read_index(snapshot: Renamed) -> Index | None:
 
 def foreign_files(snapshot: Snapshot, index: Index) -> list[str]:
     """Data files and summaries in hubpub's layout that someone else added or changed."""
-    tables = {layout.table_path(run_id, name) for run_id, record in index.runs.items() for name in record.tables}
+    tables = {path for record in index.runs.values() for path in record.table_paths}
     return [
         path
         for path in sorted(snapshot.files)

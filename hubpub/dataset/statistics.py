@@ -68,7 +68,7 @@ class Statistics:
         if self.config == layout.CHAIN_METRICS:
             lines = {layout.chain_metrics_path(chain_id): line for chain_id, line in placement.main_lines(runs).items()}
         else:
-            lines = {layout.table_path(run_id, self.config): [run_id] for run_id in runs}
+            lines = {path: [run_id] for run_id, run in runs.items() for path in run.files(self.config)}
         return ((path, [runs[run_id] for run_id in line]) for path, line in lines.items() if path in self.index.files)
 
 

@@ -68,7 +68,7 @@ def _card_problems(snapshot: Snapshot, index: Index) -> Iterator[Problem]:
     except InputError:
         yield Problem(card.PATH, "invalid", "its metadata is not a valid YAML mapping")
         return
-    yield from (Problem(card.PATH, "altered", fault) for fault in misdeclared_configs(metadata, index))
+    yield from (Problem(card.PATH, "altered", fault) for fault in misdeclared_configs(metadata, index, snapshot.files))
 
 
 def _table_problems(snapshot: Snapshot, index: Index, faulty: set[str]) -> Iterator[Problem]:
@@ -78,8 +78,7 @@ def _table_problems(snapshot: Snapshot, index: Index, faulty: set[str]) -> Itera
         if name == layout.CHAIN_METRICS:
             expected |= {layout.chain_metrics_path(chain_id): (schema, None) for chain_id in index.chains}
         for run in index.runs.values():
-            if name in run.tables:
-                expected[layout.table_path(run.run_id, name)] = schema, run.tables[name].rows
+            expected |= {path: (schema, shard.rows) for path, shard in run.files(name).items()}
     for path in sorted(expected.keys() & snapshot.files.keys() - faulty):
         schema, rows = expected[path]
         try:

@@ -1,6 +1,6 @@
 """Work out which files to write and delete so that the repo holds a given set of runs."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from itertools import filterfalse
@@ -11,7 +11,7 @@ import msgspec
 from hubpub.dataset import layout, records
 from hubpub.dataset.card import config_statistics, dataset_card
 from hubpub.dataset.lineage import main_line, placement
-from hubpub.dataset.records import FileRecord, Index, RunRecord
+from hubpub.dataset.records import FileRecord, Index, RunRecord, Shard
 from hubpub.dataset.renamed import Renamed
 from hubpub.dataset.state import RunState, is_intact
 from hubpub.dataset.statistics import failure_notes, valued_columns
@@ -23,10 +23,15 @@ from hubpub.runtime.blob import Blob
 from hubpub.runtime.scratch import Scratch
 from hubpub.tables.assemble import Escapes, Section, assemble
 from hubpub.tables.extents import narrow_columns
+from hubpub.tables.parts import Table
 from hubpub.tables.schema import LINEAGE, Schema
 from hubpub.tables.viewer_limits import Extent
 from hubpub.targets.base import Target
-from hubpub.wording import count, some
+from hubpub.targets.plan import Offload
+from hubpub.wording import count, size, some
+
+# Smaller files are offloaded together, to save requests.
+_OFFLOAD_BYTES = 10**6
 
 
 @dataclass
@@ -37,6 +42,7 @@ class Writes:
     before: Index
     snapshot: Renamed
     scratch: Scratch
+    offload: Offload = dict
     writes: dict[str, Blob] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
@@ -44,6 +50,8 @@ class Writes:
         self._runs = {run_id: state.record for run_id, state in sorted(self.states.items())}
         self._paths: set[str] = set()
         self._narrow: dict[str, dict[str, Extent]] = {}
+        self._renamed: dict[str, str] = {}
+        self._rewritten: dict[str, Blob] = {}
         self._drawings: dict[str, Callable[[], bytes]] = {}
         self._schemas = {
             name: Schema.of(logged, all_numbers_are_floats=name == METRICS)
@@ -58,6 +66,7 @@ class Writes:
 
     def plan(self, target: Target) -> frozenset[str]:
         """Fill `writes`, and return the paths to delete, as they are stored."""
+        self._announce_widening()
         lines = placement.main_lines(self._runs)
         # A chain may take its id from a run that is not in the repo, so only now are all chain ids known.
         for chain_id in filterfalse(layout.is_safe, lines):
@@ -72,6 +81,7 @@ class Writes:
             self.writes |= zip(self._drawings, map(Blob.of_bytes, pictures()), strict=True)
 
         written = {path: FileRecord.of(path, blob, self._narrow.get(path, {})) for path, blob in self.writes.items()}
+        written |= {path: self.before.files[old_path] for path, old_path in self._renamed.items()}
         files = {path: written.get(path) or self.before.files[path] for path in self._paths}
         schemas = {name: dict(schema.kinds) for name, schema in self._schemas.items()}
         version = max((record.format_version for record in self._runs.values()), default=records.FIRST_FORMAT)
@@ -87,7 +97,9 @@ class Writes:
 
     def _plan_card(self, index: Index, target: Target) -> None:
         configs, is_idle = config_statistics(index), index == self.before
-        content = dataset_card(card.Card.read(self.snapshot), index, configs, target, is_idle=is_idle)
+        content = dataset_card(
+            card.Card.read(self.snapshot), index, configs, target, self.snapshot.files, is_idle=is_idle
+        )
         self.writes[card.PATH] = Blob.of_bytes(content)
         if not is_idle:
             self.notes += failure_notes(configs)
@@ -96,15 +108,56 @@ class Writes:
         record, old = state.record, self.before.runs.get(state.record.run_id)
         has_moved = not old or _lineage_columns(old) != _lineage_columns(record)
         for name in record.tables:
-            path = layout.table_path(record.run_id, name)
-            if self._keep_or_write(path, has_moved or name in state.changed or name in self._reshaped):
-                sections = [(state.table(name), _lineage_columns(record))]
-                with progress.task(f"Writing {path}") if name != METRICS else nullcontext():
-                    escapes = self._write_table(path, name, sections, [record])
-                self._report(path, escapes)
+            self._plan_table(state, name, old.files(name) if old else {}, has_moved or name in self._reshaped)
         path = layout.summary_path(record.run_id)
         if self._keep_or_write(path, record != old or record.format_version > self.before.format_version):
             self.writes[path] = Blob.of_bytes(records.encode_summary(record, state.details))
+
+    def _plan_table(self, state: RunState, name: str, old_files: dict[str, Shard], is_stale: bool) -> None:
+        record, start, escapes = state.record, 0, Escapes()
+        files = record.files(name)
+        sound = {} if is_stale or state.replaces else {p: one for p, one in old_files.items() if self._is_sound(p)}
+        for path, shard in files.items():
+            self._paths.add(path)
+            stop = shard.row_groups and start + shard.row_groups
+            copies = [old_path for old_path, old in sound.items() if old.digest == shard.digest]
+            if not copies:
+                table = state.table(name)
+                self._write_run_file(path, Table(table.parts[start:stop], table.kinds), record, escapes)
+                if old_files and is_stale:
+                    self._free_space(path, old_files)
+            elif path not in copies:
+                self._renamed[path] = copies[0]
+                self.writes[path] = self.snapshot.as_blob(copies[0], self.before.files[copies[0]].sha256)
+            start = stop or 0
+        self._report(path if len(files) == 1 else layout.run_file(record.run_id, f"{name}-*.parquet"), escapes)
+
+    def _write_run_file(self, path: str, table: Table, record: RunRecord, escapes: Escapes) -> None:
+        name = layout.table_of(path)
+        with progress.task(f"Writing {path}") if name != METRICS else nullcontext():
+            # Fetch here, or each of the threads that copy row groups would.
+            for file in {part.file for part in table.parts}:
+                file.local_path()
+            escapes.add(self._write_table(path, name, [(table, _lineage_columns(record))], [record]))
+
+    def _free_space(self, path: str, old_paths: Iterable[str]) -> None:
+        """A push may rewrite every table in the repo, so keep only a few old and new files at a time."""
+        for old_path in self.snapshot.files.keys() & old_paths:
+            self.snapshot.release(old_path)
+        self._rewritten[path] = self.writes[path]
+        if sum(blob.size for blob in self._rewritten.values()) >= _OFFLOAD_BYTES:
+            self.writes |= self.offload(self._rewritten)
+            self._rewritten = {}
+
+    def _announce_widening(self) -> None:
+        widened = self._reshaped & self.before.schemas.keys()
+        configs = widened | ({layout.CHAIN_METRICS} if METRICS in widened else set())
+        paths = [path for path in filter(layout.is_data_file, self.before.files) if layout.table_of(path) in configs]
+        if paths:
+            amount = f"{count(len(paths), 'published file')} ({size(sum(self.before.files[p].bytes for p in paths))})"
+            progress.status(f"Rewriting {amount} for the new columns")
+            if len(self._runs) > 1:
+                self.notes.append(f"The columns of {' and '.join(sorted(widened))} change, which rewrites {amount}.")
 
     def _plan_chain(self, chain_id: str, line: list[str]) -> str:
         signature = main_line.signature([self._runs[run_id] for run_id in line])
@@ -128,13 +181,18 @@ class Writes:
     def _write_table(self, path: str, table: str, sections: Sequence[Section], runs: list[RunRecord]) -> Escapes:
         local = self.scratch.path(".parquet")
         self.writes[path], escapes = assemble(sections, self._schemas[table], local)
-        self._narrow[path] = narrow_columns(local, valued_columns(runs, table))
+        # A live run may later log a column that is null in this shard, and the shard is not measured again.
+        names = self._schemas[table].kinds if layout.is_shard(path) else valued_columns(runs, table)
+        self._narrow[path] = narrow_columns(local, names)
         return escapes
 
     def _keep_or_write(self, path: str, is_stale: bool) -> bool:
         """Record that the file belongs in the repo, and return whether it must be written."""
         self._paths.add(path)
-        return is_stale or path in self.snapshot.moved or not is_intact(self.snapshot, path, self.before.files)
+        return is_stale or not self._is_sound(path)
+
+    def _is_sound(self, path: str) -> bool:
+        return path not in self.snapshot.moved and is_intact(self.snapshot, path, self.before.files)
 
     def _report(self, path: str, escapes: Escapes) -> None:
         if cells := escapes.json_fields:

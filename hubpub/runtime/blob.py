@@ -16,6 +16,12 @@ class Blob:
     sha256: str
     # True for a file in our scratch space, which a folder target may link rather than copy.
     ours: bool = False
+    # True if the Hub has the bytes already, so that a commit only names their hash. `content` is then empty.
+    is_uploaded: bool = False
+
+    @classmethod
+    def uploaded(cls, size: int, sha256: str) -> Self:
+        return cls(b"", size, sha256, is_uploaded=True)
 
     @classmethod
     def of_bytes(cls, content: bytes) -> Self:
@@ -25,6 +31,12 @@ class Blob:
     def of_file(cls, path: Path, *, ours: bool = False) -> Self:
         with path.open("rb") as file:
             return cls(path, path.stat().st_size, hashlib.file_digest(file, "sha256").hexdigest(), ours)
+
+    def discarded(self) -> Self:
+        """Delete the scratch file, and keep only its size and hash."""
+        assert self.ours and isinstance(self.content, Path)
+        self.content.unlink()
+        return self.uploaded(self.size, self.sha256)
 
 
 def git_blob_id(size: int, chunks: Iterable[bytes], algorithm: str = "sha1") -> str:

@@ -14,6 +14,8 @@ from hubpub.sources.run_names import LINEAGE
 
 # A file that has not changed for this long is no longer being written.
 QUIET_SECONDS = 600
+# A run whose files have not changed for this long is taken to have ended, whatever its trainer said.
+STILL_SECONDS = 4 * 3600
 # Files that a trainer rewrites whole. Other files are logs, and appending to a log cannot fix a bad line in it.
 _DOCUMENTS = (".json", ".parquet")
 
@@ -37,6 +39,9 @@ class Watch:
 
     def is_being_written(self) -> bool:
         return any(map(_is_fresh, (self._source.path, *self._before)))
+
+    def is_still(self) -> bool:
+        return all(time.time() - status.st_mtime > STILL_SECONDS for status in self._before.values() if status)
 
     def excuse_for(self, error: InputError) -> str | None:
         """If the error comes from a file that the trainer was writing or deleting, a sentence that says so."""

@@ -10,7 +10,8 @@ from typing import Any
 from hubpub.formats import jsonl
 from hubpub.formats.jsonl import Block
 from hubpub.formats.limits import Keys
-from hubpub.run import Columns, JsonLines, Log, Logged, Reading, Rows
+from hubpub.run import Columns, JsonLines, Log, Logged, Reading, StepLog
+from hubpub.staging.cursor import Follower
 from hubpub.staging.rules import Rules
 
 CHUNK_BYTES = 12 * 2**20
@@ -27,11 +28,11 @@ class Piece:
 
 
 def chunks(
-    logs: Iterable[Log], rules: Rules, reading: Reading, on_read: Callable[[int], None]
+    logs: Sequence[Log], rules: Rules, reading: Reading, follower: Follower, on_read: Callable[[int], None]
 ) -> Iterator[list[Piece]]:
     chunk: list[Piece] = []
     size = 0
-    for piece in _pieces(logs, rules, reading, on_read):
+    for piece in _pieces(logs, rules, reading, follower, on_read):
         if size >= CHUNK_BYTES or size + piece.size > 2 * CHUNK_BYTES:
             head, tail = _split_at_new_step(chunk[-1], piece) if chunk and size < 2 * CHUNK_BYTES else (None, piece)
             if tail:
@@ -44,19 +45,25 @@ def chunks(
         yield chunk
 
 
-def _pieces(logs: Iterable[Log], rules: Rules, reading: Reading, on_read: Callable[[int], None]) -> Iterator[Piece]:
-    for log in logs:
+def _pieces(
+    logs: Sequence[Log], rules: Rules, reading: Reading, follower: Follower, on_read: Callable[[int], None]
+) -> Iterator[Piece]:
+    for log in follower.logs(logs):
         if isinstance(log, JsonLines):
             own_rules = replace(rules, rename=log.rename, defaults=log.defaults)
-            yield from (Piece(block, len(block.data), own_rules) for block in jsonl.blocks(log.path, reading, on_read))
+            blocks = follower.blocks(log, jsonl.blocks(log.path, reading, on_read))
+            yield from (Piece(block, len(block.data), own_rules) for block in blocks)
         else:
-            yield from (Piece(content, size, rules) for content, size in _gathered(log, reading))
+            rows = follower.steps(log) if isinstance(log, StepLog) else log()
+            for content, size in _gathered(rows, reading):
+                on_read(size)
+                yield Piece(content, size, rules)
 
 
-def _gathered(log: Rows, reading: Reading) -> Iterator[tuple[Columns | list[Logged], int]]:
+def _gathered(rows: Iterable[Logged | Columns], reading: Reading) -> Iterator[tuple[Columns | list[Logged], int]]:
     """Gather a reader's rows or small batches into blocks, each with its size."""
     keys = Keys()
-    for layout, items in groupby(log(), lambda item: item.layout if isinstance(item, Columns) else None):
+    for layout, items in groupby(rows, lambda item: item.layout if isinstance(item, Columns) else None):
         join = _in_columns if layout is None else Columns.joined
         block: list[Any] = []
         size = 0

@@ -13,11 +13,12 @@ import pyarrow as pa
 from hubpub.formats import jsonl
 from hubpub.formats.jsonl import Block
 from hubpub.formats.limits import Keys
-from hubpub.run import Columns, Log, Logged, Reading, Row
+from hubpub.run import STEP, Columns, Log, Logged, Reading, Row
 from hubpub.runtime.parallel import ordered_map
 from hubpub.runtime.scratch import Scratch
 from hubpub.staging import bulk
 from hubpub.staging.chunks import Piece, chunks
+from hubpub.staging.cursor import Follower
 from hubpub.staging.rules import Rules
 from hubpub.staging.secrets import Policy, Redactor, may_hold_secret
 from hubpub.staging.shapes import Shape, shape_of
@@ -53,6 +54,8 @@ class Staged:
     # `floats` were stored as floats in some batch. `wholes` may have been logged as integers in some batch.
     floats: set[str] = field(default_factory=set)
     wholes: set[str] = field(default_factory=set)
+    # A file that is named for one step has rows of another.
+    has_strays: bool = False
 
     @property
     def table(self) -> Table:
@@ -73,6 +76,7 @@ class Staged:
         self.inherited_rows += other.inherited_rows
         self.floats |= other.floats
         self.wholes |= other.wholes
+        self.has_strays |= other.has_strays
 
     def saw_lineage(self, lineage: str | None) -> None:
         if lineage:
@@ -86,6 +90,7 @@ def stage_logs(
     secrets: Policy,
     scratch: Scratch,
     on_read: Callable[[int], None] = lambda _: None,
+    follower: Follower | None = None,
 ) -> Staged:
     keys = Keys()
 
@@ -93,7 +98,7 @@ def stage_logs(
         return _Chunk(reading, Redactor(secrets), keys).stage(pieces, scratch)
 
     staged = Staged()
-    for done in ordered_map(stage_chunk, chunks(logs, rules, reading, on_read), MOST_WORKERS):
+    for done in ordered_map(stage_chunk, chunks(logs, rules, reading, follower or Follower(), on_read), MOST_WORKERS):
         staged.add(done)
     if not rules.is_metrics:
         staged.parts = list(merged(staged.table, scratch).parts)
@@ -124,9 +129,11 @@ class _Chunk:
 
     def _all_batches(self, pieces: list[Piece]) -> Iterator[Batch]:
         while pieces:
+            step = pieces[0].rules.defaults.get(STEP)
             # Pop each piece, so that its raw lines are freed once they are parsed.
             for batch in self._batches(pieces.pop(0)):
                 self._watch_numbers(batch)
+                self._staged.has_strays |= step is not None and batch.table[STEP].unique().to_pylist() != [step]
                 yield batch
 
     def _batches(self, piece: Piece) -> Iterator[Batch]:

@@ -2,18 +2,21 @@
 
 import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import msgspec
 
 from hubpub.errors import InputError
 from hubpub.formats.jsonl import TOO_DEEP, is_too_deep
-from hubpub.formats.text import readable
+from hubpub.formats.text import first_line, object_or_empty, readable
 from hubpub.privacy import local_paths
 from hubpub.run import GENERATIONS, METRICS, JsonLines, Lineage, Log, Reading, Row, Run, Source
 from hubpub.runtime import progress
 from hubpub.runtime.scratch import Scratch
+from hubpub.staging.continuation import Continuation, Published
+from hubpub.staging.cursor import Cursor
 from hubpub.staging.logs import Staged, stage_logs
 from hubpub.staging.rules import KEPT_PREFIX, Rules
 from hubpub.staging.secrets import Policy, Redactor
@@ -31,27 +34,46 @@ class StagedRun:
     tables: Mapping[str, Table]
     lineage_in_rows: Lineage
     masked: Mapping[str, int]
+    # None if a later pass cannot go on from this reading.
+    cursor: Cursor | None
+    # If set, the generations in `tables` are only those that these lack, or that were rewritten.
+    continues: Published | None
+    skipped_steps: Collection[int]
 
 
-def stage_run(source: Source, reading: Reading, secrets: Policy, scratch: Scratch) -> StagedRun:
+def stage_run(
+    source: Source,
+    reading: Reading,
+    secrets: Policy,
+    scratch: Scratch,
+    find_published: Callable[[str], Published | None] = lambda _: None,
+) -> StagedRun:
+    """Stage the run. If `find_published` knows its id, stage only new generations, or raise `CannotContinue`."""
     # A file may be deleted between the search and the reading.
     with readable(source.path):
         run = source.read(reading)
     logs = {name: found for name, found in ((METRICS, run.metrics), (GENERATIONS, run.generations)) if found}
+    continuation = Continuation(source, run, reading, secrets)
 
     def stage(name: str, rules: Rules) -> Staged:
         with progress.task(f"Reading {source.name}: {name}", _size(logs[name])) as advance:
-            return stage_logs(logs[name], rules, reading, secrets, scratch, advance)
+            stage_with = partial(stage_logs, logs[name], rules, reading, secrets, scratch, advance)
+            return continuation.stage(stage_with) if name == GENERATIONS else stage_with()
 
     first_rules = {name: Rules(name == METRICS, reading.step_column, reading.reward_column) for name in logs}
-    staged = {name: stage(name, rules) for name, rules in first_rules.items()}
+    staged: dict[str, Staged] = {}
+    for name, rules in first_rules.items():
+        if name == GENERATIONS:
+            continuation.go_on_from(find_published(_likely_id(run, list(staged.values())) or source.name))
+        staged[name] = stage(name, rules)
     in_rows, inherited, varying = _sort_out_lineage(list(staged.values()), run.lineage)
+    first_run_id = in_rows.run_id if "run_id" in varying else None
     for name, rules in first_rules.items():
         # Read the log again if the rules must change. That is rare, so it costs less than scanning every log first.
         if staged[name].blurred or (staged[name].lineages and (inherited or varying)):
             learnt = replace(rules, as_text=staged[name].blurred, inherited_runs=inherited, kept_lineage=varying)
-            first_run_id = in_rows.run_id if "run_id" in varying else None
             staged[name] = stage(name, replace(learnt, first_run_id=first_run_id))
+    cursor = continuation.cursor(lineage_rules=(sorted(inherited), sorted(varying), first_run_id))
 
     if left_out := sum(table.inherited_rows for table in staged.values()):
         reading.note(
@@ -64,7 +86,17 @@ def stage_run(source: Source, reading: Reading, secrets: Policy, scratch: Scratc
     redactor = Redactor(secrets, sum((table.masked for table in staged.values()), Counter()))
     in_rows = _cleaned(redactor, f"{source.path}, lineage fields of the rows", in_rows)
     tables = {name: table.table for name, table in staged.items() if table.parts}
-    return StagedRun(_clean_facts(run, in_rows, source, redactor), tables, in_rows, redactor.masked)
+    run = _clean_facts(run, in_rows, source, redactor)
+    return StagedRun(run, tables, in_rows, redactor.masked, cursor, continuation.continues, continuation.skipped_steps)
+
+
+def _likely_id(run: Run, metrics: Sequence[Staged]) -> str | None:
+    """The run id that the files state, as far as can be told before the generations are read."""
+    if stated := run.lineage.run_id or _sort_out_lineage(metrics, run.lineage)[0].run_id:
+        return stated
+    first = run.generations[0]
+    logged = object_or_empty(first_line(first.path)).get("run_id") if isinstance(first, JsonLines) else None
+    return None if logged is None else str(logged)
 
 
 def _size(logs: Sequence[Log]) -> int | None:

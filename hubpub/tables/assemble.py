@@ -31,6 +31,10 @@ class Escapes:
     json_fields: Counter[str] = field(default_factory=Counter)
     other_fields: Counter[str] = field(default_factory=Counter)
 
+    def add(self, other: "Escapes") -> None:
+        self.json_fields += other.json_fields
+        self.other_fields += other.other_fields
+
 
 def assemble(sections: Sequence[Section], schema: Schema, path: Path) -> tuple[Blob, Escapes]:
     escapes = Escapes()

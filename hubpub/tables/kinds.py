@@ -62,6 +62,17 @@ def join_all(all_kinds: Iterable[Kinds]) -> dict[str, Kind]:
     return joined
 
 
+def can_widen(stored: Kinds, wider: Kinds) -> bool:
+    """Whether published rows of the `stored` kinds still read exactly as rows of the `wider` kinds.
+
+    They do not if a column turns to text: a logged 12 that was published as 12.0 would become the JSON text `12.0`.
+    """
+    return all(
+        kind in (NULL, wider.get(name)) or join(kind, wider.get(name, TEXT)) == wider.get(name) != TEXT
+        for name, kind in stored.items()
+    )
+
+
 def typed_kind(values: Collection[Any]) -> Kind | None:
     """The kind that holds all these values as they are, or None if some need JSON text.
 

@@ -1,6 +1,7 @@
 """A run's table as a list of row groups on disk, staged or published, so that only a few are ever in memory."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -27,30 +28,55 @@ _SHORT_CELL_BYTES = 64
 _FLOAT_LIST = k.arrow_type(k.LIST + k.FLOAT)
 
 
-@dataclass(frozen=True)
 class ParquetFile:
-    """A local Parquet file. The footer is cached only if many parts share the file, to save memory."""
+    """A local Parquet file with one row group. Its footer is not cached, because there may be thousands of them."""
 
-    path: Path
-    is_shared: bool = False
+    def __init__(self, path: Path) -> None:
+        self._path = path
 
-    def open(self) -> pq.ParquetFile:
-        return pq.ParquetFile(self.path, metadata=self.metadata if self.is_shared else None)
+    def local_path(self) -> Path:
+        return self._path
+
+    def open(self) -> AbstractContextManager[pq.ParquetFile]:
+        return pq.ParquetFile(self._path)
+
+    def group_bytes(self, group: int) -> int:
+        return self._path.stat().st_size
 
     def raw_groups(self) -> list[Struct]:
-        return self._raw_groups if self.is_shared else self._read_raw_groups()
+        with pa.OSFile(str(self.local_path())) as file:
+            return splice.row_groups(file)
+
+
+class PublishedFile(ParquetFile):
+    """A Parquet file in a target. Reading it transfers only the columns that are read, and copying fetches it whole."""
+
+    def __init__(self, open_file: Callable[[], BinaryIO], fetch: Callable[[], Path]) -> None:
+        self._open_file, self._fetch = open_file, fetch
+
+    def local_path(self) -> Path:
+        return self._fetch()
+
+    @contextmanager
+    def open(self) -> Iterator[pq.ParquetFile]:
+        with self._open_file() as file:
+            yield pq.ParquetFile(file, metadata=self.metadata, pre_buffer=True)
+
+    def group_bytes(self, group: int) -> int:
+        chunks = self.metadata.row_group(group)
+        return sum(chunks.column(index).total_compressed_size for index in range(chunks.num_columns))
+
+    def raw_groups(self) -> list[Struct]:
+        return self._raw_groups
 
     @cached_property
     def metadata(self) -> pq.FileMetaData:
-        return pq.read_metadata(self.path)
+        with self._open_file() as file:
+            return pq.read_metadata(file)
 
     @cached_property
     def _raw_groups(self) -> list[Struct]:
-        return self._read_raw_groups()
-
-    def _read_raw_groups(self) -> list[Struct]:
-        with pa.OSFile(str(self.path)) as file:
-            return splice.row_groups(file)
+        return super().raw_groups()
 
 
 @dataclass(frozen=True)
@@ -66,6 +92,11 @@ class Part:
     # A hash of the bytes as first staged. Equal digests mean equal rows; different digests prove nothing.
     digest: str
 
+    @property
+    def size(self) -> int:
+        """Compressed bytes."""
+        return self.file.group_bytes(self.group)
+
     def read(self, names: Iterable[str] | None = None) -> pa.Table:
         with self.file.open() as file:
             return read_group(file, self.group, [name for name in names or self.types if name in self.types])
@@ -75,7 +106,7 @@ class Part:
         return self.read([name])[name].to_pylist()
 
     def column_chunks(self, names: Iterable[str]) -> list[splice.ColumnChunk]:
-        with pa.OSFile(str(self.file.path)) as file:
+        with pa.OSFile(str(self.file.local_path())) as file:
             return splice.column_chunks(file, self.file.raw_groups()[self.group], names)
 
 
@@ -88,21 +119,10 @@ class Table:
     kinds: Kinds = field(default_factory=dict)
 
     @classmethod
-    def published(cls, path: Path, kinds: Kinds, digests: Sequence[str]) -> Self:
-        file = ParquetFile(path, is_shared=True)
-        metadata = file.metadata
-        types, stashed = _own_columns(metadata.schema.to_arrow_schema(), kinds)
-        sizes = (metadata.row_group(group).num_rows for group in range(metadata.num_row_groups))
-        groups = enumerate(zip(sizes, digests, strict=True))
-        return cls([Part(file, group, rows, types, stashed, digest) for group, (rows, digest) in groups], kinds)
-
-    @classmethod
-    def excerpt(cls, remote: BinaryIO, groups: Iterable[int], kinds: Kinds, scratch: Scratch) -> Self:
-        """Some row groups of a published file, without transferring the others."""
-        file = pq.ParquetFile(remote, pre_buffer=True)
-        types, stashed = _own_columns(file.schema_arrow, kinds)
-        tables = (conform(read_group(file, group, list(types)), stashed, kinds, kinds) for group in groups)
-        return cls([save_part(table, scratch) for table in tables], kinds)
+    def published(cls, groups: Sequence[tuple[PublishedFile, int, int, str]], kinds: Kinds) -> Self:
+        """A table of (file, row group, rows, digest). Its files share a schema, so only the last one's is read."""
+        types, stashed = _own_columns(groups[-1][0].metadata.schema.to_arrow_schema(), kinds)
+        return cls([Part(file, group, rows, types, stashed, digest) for file, group, rows, digest in groups], kinds)
 
     @property
     def rows(self) -> int:
@@ -127,6 +147,15 @@ class Table:
             elif mask.any():
                 parts.append(save_part(self.read(part).filter(pa.array(mask)).combine_chunks(), scratch))
         return type(self)(parts, self.kinds)
+
+    def sliced(self, start: int, stop: int, scratch: Scratch) -> Self:
+        keep = np.zeros(self.rows, bool)
+        keep[start:stop] = True
+        return self.filtered(keep, scratch)
+
+    def copied(self, scratch: Scratch) -> Self:
+        """A local copy, for rows of a published table that are read more than once."""
+        return type(self)([save_part(self.read(part), scratch) for part in self.parts], self.kinds)
 
     def values(self, name: str) -> list[Any]:
         return [value for part in self.parts for value in part.values(name)]

@@ -1,7 +1,7 @@
 """Sort generations. Logs are nearly sorted already, so only overlapping parts are merged, on disk."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -17,6 +17,8 @@ from hubpub.runtime.scratch import Scratch
 from hubpub.tables.parts import Part, Table, save_part
 
 BUCKET_BYTES = 16 * 2**20
+# Rows without a step sort as if they had this one.
+NO_STEP = 2**63 - 1
 _INDEXES = ("prompt_index", "candidate_index")
 _KEY_COLUMNS = (STEP, MODE, *_INDEXES)
 _SAMPLES_PER_BUCKET = 16
@@ -44,9 +46,18 @@ def merged(table: Table, scratch: Scratch) -> Table:
     return Table(parts, table.kinds)
 
 
+def sort_steps(parts: Iterable[Part]) -> np.ndarray:
+    """The step that each row sorts by."""
+    return np.concatenate([np.empty(0, np.int64), *(steps_of(part.read([STEP])) for part in parts)])
+
+
+def steps_of(rows: pa.Table) -> np.ndarray:
+    return rows[STEP].fill_null(NO_STEP).to_numpy()
+
+
 def _keys(table: pa.Table) -> pa.Table:
     """Sort keys with no nulls and the same types in every part, even if an index was logged as text."""
-    keys = {STEP: table[STEP].fill_null(2**63 - 1), MODE: table[MODE]}
+    keys = {STEP: table[STEP].fill_null(NO_STEP), MODE: table[MODE]}
     for name in _INDEXES:
         number, text = pa.nulls(len(table), pa.float64()), pa.nulls(len(table), pa.string())
         column = table[name] if name in table.column_names else number

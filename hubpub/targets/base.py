@@ -91,6 +91,13 @@ class Snapshot(ABC):
             return known
         return Blob.of_file(self.fetch(path)).sha256
 
+    def release(self, path: str) -> None:  # noqa: B027 (a folder makes no copies)
+        """Free the temporary space that `fetch` took for this file."""
+
+    def as_blob(self, path: str, sha256: str) -> Blob:
+        """The file as a blob, to give it another path without transferring it."""
+        return Blob(self.fetch(path), self.files[path].size, sha256, ours=True)
+
     def holds(self, path: str, blob: Blob) -> bool:
         info = self.files.get(path)
         return info is not None and info.size == blob.size and self.sha256(path) == blob.sha256
@@ -135,6 +142,13 @@ class Target(ABC):
 
         Raises `Conflict` if `parent` is no longer the head, and `OutcomeUnknown` if the reply was lost.
         """
+
+    def send_ahead(self, blobs: Mapping[str, Blob]) -> dict[str, Blob]:
+        """Take scratch files before their commit, where that is possible, and return the blobs to commit instead.
+
+        Call it inside a writing snapshot of a target that exists. The files that were taken are deleted.
+        """
+        return dict(blobs)
 
     def leave_unchanged(self, head: Snapshot, *, dry_run: bool) -> Commit:
         """Finish a push that makes no commit, and return the current head."""

@@ -1,12 +1,14 @@
 """What a command wants to change in a target."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from hubpub.runtime.blob import Blob
 
 T = TypeVar("T")
+# Takes scratch files before their commit, as `Target.send_ahead` does. `dict` leaves them where they are.
+Offload = Callable[[Mapping[str, Blob]], dict[str, Blob]]
 
 
 @dataclass(frozen=True)

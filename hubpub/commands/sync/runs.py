@@ -18,7 +18,7 @@ from hubpub.runtime.scratch import scratch_space
 from hubpub.sources import registry
 from hubpub.sources.find import claim_unnamed, find_sources
 from hubpub.targets.planner import all_but_failures
-from hubpub.targets.publish import publish
+from hubpub.targets.publish import offload_to, publish
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,8 @@ def sync_runs(job: Job, target_folders: list[Path], tally: Tally) -> None:
             target = job.destination.open(scratch, job.public)
             if not tally.dry_run:
                 target.check_writable()
-            runs_planner = RunsPlanner([(run.source, run.options) for run in runs], target, scratch, live=True)
+            items, offload = [(run.source, run.options) for run in runs], offload_to(target, dry_run=tally.dry_run)
+            runs_planner = RunsPlanner(items, target, scratch, live=True, offload=offload)
             decision, changes = publish(target, all_but_failures(runs_planner), dry_run=tally.dry_run)
     except HubpubError as error:
         tally.items += [run.item.failed(error) for run in runs]

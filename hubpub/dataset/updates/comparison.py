@@ -1,10 +1,9 @@
 """Compare a staged table with the published table.
 
-Row groups with equal digests are known to be equal, so only the others are fetched and compared value by value.
+Row groups that match whole are set aside first, so that only the others are compared row by row.
 """
 
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,7 +11,8 @@ from hubpub.dataset.records import TableRecord
 from hubpub.dataset.state import RunState
 from hubpub.run import Run
 from hubpub.runtime.scratch import Scratch
-from hubpub.tables.parts import Table
+from hubpub.tables.matching import matching_parts, without
+from hubpub.tables.parts import Part, Table
 
 
 class Differs(Exception):
@@ -43,22 +43,18 @@ class Comparison:
         return self.published.details.row_groups[self.name]
 
     @cached_property
+    def old(self) -> Table:
+        return self.published.table(self.name)
+
+    @cached_property
+    def matches(self) -> dict[int, Part]:
+        return matching_parts(self.old, self.new)
+
+    @cached_property
     def only_old(self) -> Table:
-        return self.published.excerpt(
-            self.name, _unmatched(self.old_digests, (p.digest for p in self.new.parts)), self.scratch
-        )
+        matched = set(map(id, self.matches.values()))
+        return Table([part for part in self.old.parts if id(part) not in matched], self.old.kinds).copied(self.scratch)
 
     @cached_property
     def only_new(self) -> Table:
-        groups = _unmatched([part.digest for part in self.new.parts], self.old_digests)
-        return Table([self.new.parts[group] for group in groups], self.new.kinds)
-
-
-def _unmatched(digests: list[str], others: Iterable[str]) -> list[int]:
-    spare = Counter(others)
-    unmatched = []
-    for index, digest in enumerate(digests):
-        spare[digest] -= 1
-        if spare[digest] < 0:
-            unmatched.append(index)
-    return unmatched
+        return without(self.matches, self.new, self.scratch)

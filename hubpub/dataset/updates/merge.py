@@ -7,10 +7,14 @@ from hubpub.dataset.layout import TABLES
 from hubpub.dataset.state import RunState
 from hubpub.dataset.updates.appended import appended
 from hubpub.dataset.updates.comparison import Differs
+from hubpub.dataset.updates.continued import continued
 from hubpub.dataset.updates.rewritten import Rewriting
 from hubpub.errors import InputError
+from hubpub.run import GENERATIONS
 from hubpub.runtime.scratch import Scratch
 from hubpub.staging.runs import StagedRun
+from hubpub.tables.kinds import can_widen
+from hubpub.tables.matching import matching_parts, with_old_parts
 from hubpub.tables.parts import Table
 
 
@@ -30,8 +34,12 @@ def grown_tables(
     note: Callable[[str], None],
     *,
     redacts: bool,
+    is_live: bool,
 ) -> dict[str, Table]:
-    """The tables that change. Raises `DifferentRun` if the staged rows do not continue the published run."""
+    """The tables that change. Raises `DifferentRun` if the staged rows do not continue the published run.
+
+    With `is_live`, the generations keep the published row groups where they can.
+    """
     changed = {}
     is_proven = False
     try:
@@ -40,13 +48,18 @@ def grown_tables(
             table = staged.tables.get(name)
             if name not in published.record.tables:
                 grown = table
+            elif name == GENERATIONS and staged.continues:
+                grown = continued(published, staged, scratch, is_proven=is_proven)
             elif table is None:
                 if not (staged.run.partial or staged.run.rewrites_steps or published.record.adopted):
                     raise Differs(f"it has {name}, and this one has none", only_shrunk=True)
                 grown = None
             else:
-                grown = _grown(Rewriting(published, name, table, staged.run, scratch, redacts, note), is_proven)
-                is_proven = True
+                both = Rewriting(published, name, table, staged.run, scratch, redacts, note)
+                grown, is_proven = _grown(both, is_proven), True
+                if grown and is_live and name == GENERATIONS and can_widen(both.old.kinds, grown.kinds):
+                    matches = both.matches if grown is table else matching_parts(both.old, grown)
+                    grown = with_old_parts(matches, grown, scratch)
             if grown:
                 changed[name] = grown
     except Differs as difference:

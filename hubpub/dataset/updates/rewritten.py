@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from hubpub.dataset.measures import describe
+from hubpub.dataset.measures import describe_table
 from hubpub.dataset.records import TableRecord
 from hubpub.dataset.updates.comparison import Comparison, Differs
 from hubpub.metrics.matching import interleaved, paired
-from hubpub.run import EVAL, METRICS, MODE, STEP, TRAIN, UNKNOWN, Logged, Reading, Row
+from hubpub.run import EVAL, METRICS, MODE, STEP, TRAIN, UNKNOWN, Logged, Reading, Row, Run
 from hubpub.staging.logs import stage_logs
 from hubpub.staging.rules import Rules
 from hubpub.tables import kinds as k
@@ -20,6 +20,8 @@ from hubpub.tables.equality import count_missing, row_hashes
 from hubpub.tables.parts import Table
 from hubpub.tables.schema import choose_columns
 from hubpub.tables.sorting import merged
+
+_Key = tuple[int | None, str]
 
 
 class Rewriting(Comparison):
@@ -29,7 +31,7 @@ class Rewriting(Comparison):
 
     @cached_property
     def _new_record(self) -> TableRecord:
-        return describe(self.new, is_metrics=self.name == METRICS)
+        return describe_table(self.new, is_metrics=self.name == METRICS)
 
     def _starts_afresh(self) -> bool:
         """Whether the new log starts later than the published log, as when the trainer truncated it on a resume."""
@@ -82,11 +84,10 @@ class Rewriting(Comparison):
     def _rewritten_generations(self, is_proven: bool) -> Table | None:
         if not is_proven and not self._starts_afresh():
             self._check_same_first_generations()
-        rewritten = self._rewritten_keys()
-        gone = np.array([key not in rewritten for key in _keys(self.only_old)], bool)
-        kept = self.only_old.filtered(gone, self.scratch)
+        stays = not_rewritten(self.only_old, rewritten_keys(self.new, self.run, self.old_record.rows_by_mode))
+        kept = self.only_old.filtered(stays, self.scratch)
         if self.only_old.rows == kept.rows + self.only_new.rows:
-            replaced = self.only_old.filtered(~gone, self.scratch)
+            replaced = self.only_old.filtered(~stays, self.scratch)
             if not count_missing(row_hashes(replaced.logged_rows()), row_hashes(self.only_new.logged_rows())):
                 self._check_not_shrunk()
                 return None
@@ -94,19 +95,6 @@ class Rewriting(Comparison):
             return self.new
         kinds = choose_columns(k.join_all([kept.kinds, self.new.kinds]))
         return merged(Table([*kept.parts, *self.new.parts], kinds), self.scratch)
-
-    def _rewritten_keys(self) -> set[tuple[int | None, str]]:
-        """The (step, mode) pairs whose published generations are replaced by the new generations."""
-        keys = set(_keys(self.new))
-        has_file_per_mode = self.run.has_file_per_mode
-        if not self.run.partial and not has_file_per_mode:
-            return set(product({step for step, _ in keys}, set(self.only_old.values(MODE))))
-        # Replace only the modes that the source has: a step's train rows do not replace its eval rows. But either push
-        # may have labelled the same rows `unknown`, so new (5, train) also replaces published (5, unknown), and the
-        # reverse. A trainer with a file per mode always labels its eval rows.
-        doubtful = ((step, mode) for step, mode in keys if mode != EVAL or not has_file_per_mode)
-        relabelled = {(step, TRAIN if mode == UNKNOWN else UNKNOWN) for step, mode in doubtful}
-        return keys | relabelled | (set() if self.run.partial else _overwritten_by_validation(keys))
 
     def _check_same_first_generations(self) -> None:
         record = self.old_record
@@ -116,12 +104,29 @@ class Rewriting(Comparison):
             raise Differs(f"their generations differ at step {step}")
 
 
-def _keys(table: Table) -> Iterable[tuple[int | None, str]]:
+def rewritten_keys(new: Table, run: Run, published_modes: Iterable[str]) -> set[_Key]:
+    """The (step, mode) pairs whose published generations are replaced by the new generations."""
+    keys = set(_keys(new))
+    if not run.partial and not run.has_file_per_mode:
+        return set(product({step for step, _ in keys}, published_modes))
+    # Replace only the modes that the source has: a step's train rows do not replace its eval rows. But either push
+    # may have labelled the same rows `unknown`, so new (5, train) also replaces published (5, unknown), and the
+    # reverse. A trainer with a file per mode always labels its eval rows.
+    doubtful = ((step, mode) for step, mode in keys if mode != EVAL or not run.has_file_per_mode)
+    relabelled = {(step, TRAIN if mode == UNKNOWN else UNKNOWN) for step, mode in doubtful}
+    return keys | relabelled | (set() if run.partial else _overwritten_by_validation(keys))
+
+
+def not_rewritten(published: Table, rewritten: set[_Key]) -> np.ndarray:
+    return np.array([key not in rewritten for key in _keys(published)], bool)
+
+
+def _keys(table: Table) -> Iterable[_Key]:
     for part in table.parts:
         yield from zip(part.values(STEP), part.values(MODE), strict=True)
 
 
-def _overwritten_by_validation(keys: set[tuple[int | None, str]]) -> set[tuple[int | None, str]]:
+def _overwritten_by_validation(keys: set[_Key]) -> set[_Key]:
     """The keys of rollouts that verl overwrote with a validation file, as it does when both share a folder.
 
     Steps before the first remaining rollout do not count: those rollouts were merely deleted, and stay published.

@@ -11,6 +11,7 @@ import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -47,7 +48,7 @@ class _Step(NamedTuple):
 
 
 class Journal:
-    """Only the holder of the folder's write lock may call `commit` and `roll_back`."""
+    """Only the holder of the folder's write lock may call the methods that write."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
@@ -74,6 +75,18 @@ class Journal:
             raise
         # The commit stands; the next writer clears whatever stays.
         shutil.rmtree(self._work, ignore_errors=True)
+
+    def take(self, blob: Blob) -> Blob:
+        """Move a scratch file into the work folder, where it waits for `commit`."""
+        assert blob.ours and isinstance(blob.content, Path)
+        self._work.mkdir(exist_ok=True)
+        taken = Path(shutil.move(blob.content, self._work / f"taken-{blob.content.name}", shutil.copyfile))
+        return replace(blob, content=taken)
+
+    def drop_taken(self) -> None:
+        """Delete the files that were taken for a commit that was never made."""
+        if not self.interrupted:
+            shutil.rmtree(self._work, ignore_errors=True)
 
     def roll_back(self) -> None:
         """Undo an unfinished commit, if there is one, and clear the work folder."""
@@ -120,7 +133,7 @@ class Journal:
         return steps
 
     def _stage(self, blobs: Mapping[Path, Blob]) -> None:
-        self._work.mkdir()
+        self._work.mkdir(exist_ok=True)
         with progress.task("Writing files", sum(blob.size for blob in blobs.values())) as advance:
             for staged, blob in blobs.items():
                 if _link(blob, staged):

@@ -3,7 +3,7 @@
 import errno
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -105,6 +105,10 @@ class FolderTarget(Target):
                 cache.remember(_hash_key(self._root / path), cache.stamp([self._root / path]), blob.sha256)
         return Commit(None, self.url)
 
+    def send_ahead(self, blobs: Mapping[str, Blob]) -> dict[str, Blob]:
+        with _failures(self._root, "write to"):
+            return {path: Journal(self._root).take(blob) for path, blob in blobs.items()}
+
     def file_url(self, path: str) -> str:
         return quote(path)
 
@@ -127,6 +131,7 @@ class FolderTarget(Target):
             return FolderSnapshot(self._root, exists=False)
         if writing:
             Journal(self._root).roll_back()
+            stack.callback(Journal(self._root).drop_taken)
         snapshot = FolderSnapshot(self._root, exists=True)
         snapshot.write_locked = writing
         stack.callback(setattr, snapshot, "write_locked", False)

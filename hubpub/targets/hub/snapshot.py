@@ -19,7 +19,7 @@ from hubpub.targets.base import FileInfo, Snapshot
 from hubpub.targets.blob_reading import chunks_of
 from hubpub.targets.hub import failures
 from hubpub.targets.hub.client import HubClient
-from hubpub.targets.hub.client_internals import httpx
+from hubpub.targets.hub.client_internals import can_upload_directly, httpx
 
 ANNOUNCED_BYTES = 5_000_000
 READ_AHEAD_BYTES = 2**16
@@ -90,6 +90,16 @@ class HubSnapshot(Snapshot):
             return self.fetch(path).open("rb")
         ranges = _Ranges(info.size, lambda span, write: self._downloads.copy(self.commit, path, span, write))
         return io.BufferedReader(ranges, READ_AHEAD_BYTES)
+
+    def release(self, path: str) -> None:
+        if local := self._downloads.done.pop(self.files[path], None):
+            local.unlink()
+
+    def as_blob(self, path: str, sha256: str) -> Blob:
+        info = self.files[path]
+        if info.sha256 == sha256 and can_upload_directly():
+            return Blob.uploaded(info.size, sha256)
+        return Blob.of_file(self.fetch(path))
 
     def holds(self, path: str, blob: Blob) -> bool:
         info = self.files.get(path)

@@ -4,6 +4,7 @@ import random
 import re
 import time
 import warnings
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 from urllib.parse import quote
@@ -36,6 +37,8 @@ _NOT_A_NEW_BRANCH = re.compile(r"refs/.*|[0-9a-f]{40}")
 
 class HubTarget(Target):
     repo_id: str
+    # The snapshot that the next commit is being planned against.
+    _writing: HubSnapshot
 
     def __init__(
         self,
@@ -93,7 +96,10 @@ class HubTarget(Target):
                 raise self._card_refused(error) from error
 
     def snapshot(self, *, writing: bool = False) -> AbstractContextManager[Snapshot]:
-        return self.preview() if writing else nullcontext(self._repo.head(self.revision) or self._repo.nothing())
+        if not writing:
+            return nullcontext(self._repo.head(self.revision) or self._repo.nothing())
+        self._writing = self._base()
+        return nullcontext(self._writing)
 
     def preview(self) -> AbstractContextManager[Snapshot]:
         return nullcontext(self._base())
@@ -111,6 +117,11 @@ class HubTarget(Target):
         made = self._send_commit(plan, additions, parent.commit)
         notes = (*self._take_notes(parent), *self._check_landed(plan, made.oid))
         return Commit(made.oid, made.pr_url or self.url, notes)
+
+    def send_ahead(self, blobs: Mapping[str, Blob]) -> dict[str, Blob]:
+        self._create_branch(self._writing)
+        sent = self._uploads.send_ahead({path: CheckedBlob(blob, self._started) for path, blob in blobs.items()})
+        return {path: blob.discarded() if path in sent else blob for path, blob in blobs.items()}
 
     def leave_unchanged(self, head: Snapshot, *, dry_run: bool) -> Commit:
         assert isinstance(head, HubSnapshot)
@@ -186,6 +197,7 @@ class HubTarget(Target):
                 api.create_branch(
                     self.repo_id, repo_type=self._type, branch=self._branch, revision=start.commit, exist_ok=True
                 )
+            start.branch_is_missing = False
             self._notes.append(f"The branch {self._branch} was created.")
 
     def _wait_for_turn(self) -> None:

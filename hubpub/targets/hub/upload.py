@@ -34,13 +34,22 @@ class Uploads:
         large = large_paths(self._client, sources, self._branch, create_pr=self._create_pr)
         if not client_internals.can_upload_directly():
             return plain_upload.send(self._client, sources, large, self._branch, create_pr=self._create_pr)
+        large |= {path for path, source in sources.items() if source.blob.is_uploaded}
         large |= _past_inline_limit({path: source.blob.size for path, source in sources.items() if path not in large})
         additions = [Addition(path, source, is_large=path in large) for path, source in sources.items()]
         self._send_large(additions)
         return [*additions]
 
+    def send_ahead(self, sources: Mapping[str, CheckedBlob]) -> set[str]:
+        """Upload the large files for a later `send`, and return their paths."""
+        if not client_internals.can_upload_directly():
+            return set()
+        large = large_paths(self._client, sources, self._branch, create_pr=self._create_pr)
+        self._send_large(Addition(path, sources[path], is_large=True) for path in sorted(large))
+        return large
+
     def _send_large(self, additions: Iterable[Addition]) -> None:
-        large = {addition.source.blob.sha256: addition for addition in additions if addition.is_large}
+        large = {one.source.blob.sha256: one for one in additions if one.is_large and not one.source.blob.is_uploaded}
         if not (waiting := {sha256: large[sha256] for sha256 in large if sha256 not in self._arrived}):
             return
         total = sum(addition.source.blob.size for addition in waiting.values())

@@ -63,7 +63,7 @@ def layout_drift(repo: ExaminedRepo, metadata: dict[str, Any]) -> LayoutDrift | 
         mismatched |= {path for path in stored.files if not _is_as_written(repo, path, stored)}
     if recovered := index.runs.keys() - (stored.runs if stored else {}).keys():
         mismatched |= {layout.INDEX, *_mismatched_tables(repo, index, recovered)}
-    elif stored and any(misdeclared_configs(metadata, stored)):
+    elif stored and any(misdeclared_configs(metadata, stored, snapshot.files)):
         mismatched.add(PATH)
     for path in filter(layout.is_summary, mismatched & snapshot.files.keys()):
         # Raises if a newer version of hubpub wrote the summary.
@@ -84,11 +84,13 @@ def _mismatched_tables(repo: ExaminedRepo, index: Index, run_ids: set[str]) -> I
         tables = {run_id: run.tables[name] for run_id, run in index.runs.items() if name in run.tables}
         schema = Schema.of([table.kinds for table in tables.values()], all_numbers_are_floats=name == METRICS)
         for run_id in run_ids & tables.keys():
-            path, summary = layout.table_path(run_id, name), layout.summary_path(run_id)
+            summary = layout.summary_path(run_id)
             details = records.decode(repo.snapshot.read(summary), records.Details, summary)
-            expected = (tables[run_id].rows, len(details.row_groups.get(name, ())) if details else None, schema.arrow)
-            if path not in repo.snapshot.files or _shape(repo, path) != expected:
-                yield path
+            groups = len(details.row_groups.get(name, ())) if details else None
+            for path, shard in index.runs[run_id].files(name).items():
+                expected = (shard.rows, shard.row_groups or groups, schema.arrow)
+                if path not in repo.snapshot.files or _shape(repo, path) != expected:
+                    yield path
 
 
 def _shape(repo: ExaminedRepo, path: str) -> tuple[int, int, Any] | None:

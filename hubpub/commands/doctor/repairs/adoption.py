@@ -1,6 +1,7 @@
 """Adopt the runs in a repo's `runs/` folder: rewrite them as a push would, and check that no row is lost."""
 
 from collections.abc import Collection, Iterable
+from itertools import product
 
 from hubpub.commands.doctor.checks.own_layout import LayoutDrift
 from hubpub.commands.doctor.files.listing import TABULAR, format_of
@@ -25,6 +26,8 @@ from hubpub.targets.planner import all_or_nothing
 from hubpub.wording import count, some
 
 _MOVED_LINEAGE = {KEPT_PREFIX + name for name in LINEAGE}
+# For each run, the files of each of its tables.
+_RunFiles = dict[str, dict[str, list[str]]]
 
 
 def adopt(stored: ExaminedRepo, drift: LayoutDrift, target: Target) -> Repair:
@@ -47,15 +50,20 @@ def _adopt(stored: ExaminedRepo, renamed: Renamed, drift: LayoutDrift, target: T
     hidden = {*map(renamed.stored, map(layout.summary_path, runs)), *filter(layout.is_in_chains, drift.mismatched)}
     repair = _plan(repo, Overlay(stored.snapshot, repo.scratch, {}, hidden), drift, runs, target)
     unwritten = {*filter(layout.is_data_file, hidden), *repair.deletes} & stored.snapshot.files.keys()
-    repair.deletes = frozenset(renamed.left_behind(repair.writes))
+    # An adopted run's shards become one file.
+    merged = {
+        path for path in repair.deletes if layout.is_shard(path) and any(layout.is_of_run(path, one) for one in runs)
+    }
+    repair.deletes = frozenset(renamed.left_behind(repair.writes) | merged)
     if strays := sorted(unwritten - repair.writes.keys() - repair.deletes):
         raise NeedsDecision(f"No run in the repo accounts for {some(strays)}. Add the missing runs, or remove these.")
-    after = repo.after(repair.writes)
-    run_tables = {layout.table_path(run_id, name): run_id for run_id in (*drift.known, *runs) for name in layout.TABLES}
-    for path in [path for path in repair.writes if layout.is_data_file(path)]:
-        if run_id := run_tables.get(path):
-            _check_run_table(repo, runs.get(run_id, {}).get(layout.table_of(path), path), after, path, run_id)
-        elif path in renamed.files and renamed.stored(path) in drift.mismatched:
+    after = repo.after(repair.writes, merged)
+    for run_id, table in product(dict.fromkeys([*drift.known, *runs]), layout.TABLES):
+        if layout.table_files(repair.writes, run_id, table):
+            paths = layout.table_files(after.snapshot.files, run_id, table)
+            _check_run_table(repo, runs.get(run_id, {}).get(table, paths), after, paths, run_id)
+    for path in [path for path in repair.writes if layout.is_data_file(path) and layout.is_in_chains(path)]:
+        if path in renamed.files and renamed.stored(path) in drift.mismatched:
             _check_chain_table(repo, after, path, repair)
     if runs:
         repair.notes.insert(0, f"Adopting {count(len(runs), 'run')}: {some(runs)}.")
@@ -70,7 +78,7 @@ def _other_tables(repo: ExaminedRepo, run_ids: Collection[str]) -> list[str]:
     return [path for path in others if any(layout.is_of_run(path, run_id) for run_id in run_ids)]
 
 
-def _check_adoptable(repo: ExaminedRepo, runs: dict[str, dict[str, str]]) -> None:
+def _check_adoptable(repo: ExaminedRepo, runs: _RunFiles) -> None:
     for run_id, tables in runs.items():
         try:
             layout.check_name(run_id, "run id", "")
@@ -78,7 +86,8 @@ def _check_adoptable(repo: ExaminedRepo, runs: dict[str, dict[str, str]]) -> Non
             raise NeedsDecision(
                 f"{str(error).partition(' Give another')[0]} Rename its folder in {layout.RUNS}."
             ) from error
-        paths = [layout.table_path(run_id, name) for name in layout.TABLES if name not in tables]
+        absent = [name for name in layout.TABLES if name not in tables]
+        paths = [path for name in absent for path in layout.table_files(repo.snapshot.files, run_id, name)]
         paths += [] if tables else [layout.summary_path(run_id)]
         if rowless := [path for path in paths if path in repo.snapshot.files]:
             raise NeedsDecision(
@@ -87,9 +96,7 @@ def _check_adoptable(repo: ExaminedRepo, runs: dict[str, dict[str, str]]) -> Non
             )
 
 
-def _plan(
-    repo: ExaminedRepo, view: Overlay, drift: LayoutDrift, runs: dict[str, dict[str, str]], target: Target
-) -> Repair:
+def _plan(repo: ExaminedRepo, view: Overlay, drift: LayoutDrift, runs: _RunFiles, target: Target) -> Repair:
     try:
         if runs:
             items = [source_of(repo, run_id, tables, drift.known.get(run_id)) for run_id, tables in runs.items()]
@@ -106,25 +113,27 @@ def _plan(
         raise NeedsDecision(f"The runs cannot be pushed as they are. {error}") from error
 
 
-def _check_run_table(before: ExaminedRepo, source: str, after: ExaminedRepo, path: str, run_id: str) -> None:
-    table = layout.table_of(path)
-    old, logged_ids = _digest(before, source, table)
+def _check_run_table(
+    before: ExaminedRepo, sources: list[str], after: ExaminedRepo, paths: list[str], run_id: str
+) -> None:
+    table, source = layout.table_of(paths[0]), some(sources)
+    old, logged_ids = _digest(before, sources, table)
     if others := sorted(logged_ids - {run_id}):
         raise NeedsDecision(
             f"{source} has rows whose run_id is {some(others)}, and a run keeps only its own. "
             "Move those rows to their run's folder, or name the folder after the run."
         )
-    if (new := _digest(after, path, table)[0]) != old:
+    if (new := _digest(after, paths, table)[0]) != old:
         raise NeedsDecision(
             f"{source} has {count(old[0], 'row')}, and as a run's table it would have {new[0]:,} or other values. "
             "Remove the rows that the run inherited, or push the run's own logs with --replace."
         )
 
 
-def _digest(repo: ExaminedRepo, path: str, table: str) -> tuple[tuple[int, int], set[str]]:
+def _digest(repo: ExaminedRepo, paths: list[str], table: str) -> tuple[tuple[int, int], set[str]]:
     """((row count, hash of the rows in any order), the run ids that the rows name)."""
     rows, total, run_ids = 0, 0, set()
-    for row, lineage in flat_rows(repo, path, table):
+    for row, lineage in flat_rows(repo, paths, table):
         values = {name: value for name, value in row.items() if value is not None and name not in _MOVED_LINEAGE}
         rows += 1
         total += row_hash(values)
@@ -135,11 +144,11 @@ def _digest(repo: ExaminedRepo, path: str, table: str) -> tuple[tuple[int, int],
 def _check_chain_table(before: ExaminedRepo, after: ExaminedRepo, path: str, repair: Repair) -> None:
     """Keep a copy of the old chain table if it has values that no run has, because the repair rebuilds it from runs."""
     try:
-        old = [row for row, _ in flat_rows(before, path, METRICS)]
+        old = [row for row, _ in flat_rows(before, [path], METRICS)]
     except Unreadable:
         old = None
     tables = after.listing.matches(layout.CONFIGS[METRICS])
-    own = (row for table in tables for row, _ in flat_rows(after, table, METRICS))
+    own = (row for row, _ in flat_rows(after, tables, METRICS))
     if old is None or _cells(old) - _cells(own):
         kept = path.replace(".parquet", f".{before.snapshot.sha256(path)[:8]}.parquet")
         repair.writes[kept] = Blob.of_bytes(before.snapshot.read(path))

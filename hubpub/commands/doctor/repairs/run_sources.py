@@ -28,21 +28,27 @@ _LOGS = {METRICS: ("metrics",), GENERATIONS: ("all_generations", "generations")}
 _SIDE_FILES = ("lineage.json", "run_summary.json", "reward_state.json")
 
 
-def table_files(repo: ExaminedRepo, run_id: str, *, is_known: bool) -> dict[str, str]:
-    """For each table of a run, the path of the file that holds all its rows."""
+def table_files(repo: ExaminedRepo, run_id: str, *, is_known: bool) -> dict[str, list[str]]:
+    """For each table of a run, the one file or the shards that hold all its rows."""
     chosen = {}
     for table, stems in _LOGS.items():
         logs = [layout.run_file(run_id, stem + suffix) for stem in stems for suffix in (".jsonl", ".jsonl.gz")]
         stored = [layout.run_file(run_id, f"{stem}.parquet") for stem in stems]
-        # Once hubpub has a record of a run, pushes update only its Parquet file, so the logs beside it may be stale.
-        is_current = is_known and stored[-1] in repo.snapshot.files
-        paths = [path for path in (stored[-1:] if is_current else logs + stored) if path in repo.snapshot.files]
-        if filled := [path for path in paths if repo.size(path) and next(stored_rows(repo, path), None) is not None]:
+        shards = list(filter(layout.is_shard, layout.table_files(repo.snapshot.files, run_id, table)))
+        # Once hubpub has a record of a run, pushes update only its Parquet files, so the logs beside them may be stale.
+        is_current = is_known and (shards or stored[-1] in repo.snapshot.files)
+        copies = [[path] for path in (stored[-1:] if is_current else logs + stored) if path in repo.snapshot.files]
+        copies = [paths for paths in (*copies, shards) if any(map(repo.size, paths))]
+        if filled := [paths for paths in copies if next(stored_rows(repo, paths), None) is not None]:
             chosen[table] = _fullest(repo, table, filled)
     return chosen
 
 
-def stored_rows(repo: ExaminedRepo, path: str) -> Iterator[Row]:
+def stored_rows(repo: ExaminedRepo, paths: list[str]) -> Iterator[Row]:
+    return (row for path in paths for row in _file_rows(repo, path))
+
+
+def _file_rows(repo: ExaminedRepo, path: str) -> Iterator[Row]:
     if not path.endswith(".parquet"):
         yield from text_rows(repo, path, {})
         return
@@ -57,10 +63,10 @@ def stored_rows(repo: ExaminedRepo, path: str) -> Iterator[Row]:
         raise Unreadable(f"{path}: its rows cannot be read") from error
 
 
-def flat_rows(repo: ExaminedRepo, path: str, table: str) -> Iterator[tuple[Row, Row]]:
+def flat_rows(repo: ExaminedRepo, paths: list[str], table: str) -> Iterator[tuple[Row, Row]]:
     """Each row as a push would store it, paired with the row's lineage fields."""
     rules = Rules(is_metrics=table == METRICS)
-    for row, lineage in filter(None, map(rules.flatten, stored_rows(repo, path))):
+    for row, lineage in filter(None, map(rules.flatten, stored_rows(repo, paths))):
         if row.get(TIMESTAMP) is not None:
             moment, is_exact = FIXED_READERS[TIMESTAMP][1](row[TIMESTAMP])
             row[TIMESTAMP] = moment.isoformat() if is_exact else row[TIMESTAMP]
@@ -68,11 +74,13 @@ def flat_rows(repo: ExaminedRepo, path: str, table: str) -> Iterator[tuple[Row, 
 
 
 def source_of(
-    repo: ExaminedRepo, run_id: str, tables: dict[str, str], record: RunRecord | None
+    repo: ExaminedRepo, run_id: str, tables: dict[str, list[str]], record: RunRecord | None
 ) -> tuple[Source, RunOptions]:
     # The secrets are in the repo already, so they are reported and do not stop the repair.
     options = RunOptions(run_id=run_id, replace=True, allow_secrets=True)
-    logs = {table: [partial(_logged, repo, path, record is not None)] for table, path in tables.items()}
+    logs = {
+        table: [partial(_logged, repo, path, record is not None) for path in paths] for table, paths in tables.items()
+    }
     run = _with_side_files(repo, run_id, Run(metrics=logs.get(METRICS, ()), generations=logs.get(GENERATIONS, ())))
     run = replace(run, adopted=record is None or record.adopted)
     if record:
@@ -84,19 +92,19 @@ def source_of(
     ), options
 
 
-def _fullest(repo: ExaminedRepo, table: str, paths: list[str]) -> str:
-    def rows(path: str) -> Iterator[Row]:
-        for row, lineage in flat_rows(repo, path, table):
+def _fullest(repo: ExaminedRepo, table: str, copies: list[list[str]]) -> list[str]:
+    def rows(paths: list[str]) -> Iterator[Row]:
+        for row, lineage in flat_rows(repo, paths, table):
             yield row | lineage | ({MODE: None} if row[MODE] == UNKNOWN else {})
 
-    for path in paths:
-        if all(other == path or covers(rows(path), rows(other)) for other in paths):
-            return path
-    raise disagreement(paths)
+    for paths in copies:
+        if all(other == paths or covers(rows(paths), rows(other)) for other in copies):
+            return paths
+    raise disagreement([path for paths in copies for path in paths])
 
 
 def _logged(repo: ExaminedRepo, path: str, is_known: bool) -> Iterator[Logged]:
-    for number, row in enumerate(stored_rows(repo, path), 1):
+    for number, row in enumerate(_file_rows(repo, path), 1):
         # hubpub's tables have null columns for keys that only other runs logged. Leave those keys out.
         own = {name: value for name, value in row.items() if value is not None or name == STEP} if is_known else row
         yield Logged(own, Path(path), number)

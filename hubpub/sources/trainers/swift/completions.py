@@ -1,16 +1,23 @@
 """ms-swift's `completions.jsonl`, in which one line is a batch of parallel lists."""
 
+import io
+import re
 from collections.abc import Iterator
+from functools import partial
 from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 from hubpub.formats import jsonl
+from hubpub.formats.jsonl import Block
 from hubpub.formats.text import first_line
-from hubpub.run import Columns, Reading, Row
+from hubpub.run import Columns, Reading, Row, StepRows
 from hubpub.sources.trainers.trl import completion_modes as modes
 from hubpub.sources.trainers.trl.reward_terms import RewardTerms
 from hubpub.sources.trainers.trl.trainer_log import is_training_row
+
+_STEP_PATTERNS = [re.compile(rb'"%b":[\s\["]*([0-9]{1,18})' % key) for key in (b"step", b"gen_step")]
 
 
 def logs_total(path: Path) -> bool:
@@ -22,26 +29,45 @@ def logs_total(path: Path) -> bool:
     return b'"messages":' in line and b'"prompt":' not in line
 
 
-def rows(path: Path, metrics: list[Row], arguments: Row, reading: Reading) -> Iterator[Columns]:
+def steps(path: Path, metrics: list[Row], arguments: Row, reading: Reading) -> Iterator[StepRows]:
     by_step = modes.rows_by_step(metrics)
     terms = RewardTerms.named_in(metrics, reading)
-    is_old = logs_total(path)
-    for step, group in groupby(_batches(path, reading), lambda batch: batch.cells["step"][0]):
-        batches = list(group)
-        at_step = by_step.get(step, []) if type(step) is int else []
-        if is_old:
-            batches = list(map(_with_prompts, batches))
-            is_train = type(step) is int and step < max(by_step, default=0) and not modes.evals_in(at_step)
-            labels = [["train" if is_train else "unknown"] * len(batch) for batch in batches]
-        else:
-            batches = [_with_rewards(batch, terms, arguments, bool(at_step)) for batch in batches]
-            labels = _modes(batches, at_step, arguments)
-        for batch, batch_labels in zip(batches, labels, strict=True):
-            yield batch | {"mode": batch_labels}
+    is_old, latest_step = logs_total(path), max(by_step, default=0)
+
+    def read(lines: list[Block]) -> Iterator[Columns]:
+        for step, group in groupby(_batches(lines, reading), lambda batch: batch.cells["step"][0]):
+            batches = list(group)
+            at_step = by_step.get(step, []) if type(step) is int else []
+            if is_old:
+                batches = list(map(_with_prompts, batches))
+                is_train = type(step) is int and step < latest_step and not modes.evals_in(at_step)
+                labels = [["train" if is_train else "unknown"] * len(batch) for batch in batches]
+            else:
+                batches = [_with_rewards(batch, terms, arguments, bool(at_step)) for batch in batches]
+                labels = _modes(batches, at_step, arguments)
+            for batch, batch_labels in zip(batches, labels, strict=True):
+                yield batch | {"mode": batch_labels}
+
+    for number, numbered in groupby(_lines(path, reading), itemgetter(0)):
+        lines = [line for _, line in numbered]
+        at_step = [] if number is None else by_step.get(number, [])
+        facts = terms.facts(at_step, arguments, is_old and (number or 0) < latest_step)
+        step = StepRows(number, [*(line.data for line in lines), facts], partial(read, lines))
+        yield terms.watched(step, has_metrics=bool(at_step))
 
 
-def _batches(path: Path, reading: Reading) -> Iterator[Columns]:
-    for columns, _, line in jsonl.rows(path, reading):
+def _lines(path: Path, reading: Reading) -> Iterator[tuple[int | None, Block]]:
+    """Each line with its step, found without parsing. A line that shows none stays with the line before."""
+    step = None
+    for block in jsonl.blocks(path, reading):
+        for number, line in enumerate(io.BytesIO(block.data), block.first_line):
+            match = next(filter(None, (pattern.search(line) for pattern in _STEP_PATTERNS)), None)
+            step = int(match[1]) if match else step
+            yield step, Block(path, number, 1, line)
+
+
+def _batches(lines: list[Block], reading: Reading) -> Iterator[Columns]:
+    for columns, path, line in (logged for one in lines for logged in jsonl.block_rows(one, reading.bad_line)):
         lists = {name: values for name, values in columns.items() if type(values) is list}
         sizes = {len(lists[name]) for name in ("prompt", "messages", "completion") if name in lists}
         if len(sizes) != 1:

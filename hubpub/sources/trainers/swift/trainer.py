@@ -8,7 +8,7 @@ from hubpub.formats import jsonl
 from hubpub.formats.text import first_line, head, unzipped_name
 from hubpub.privacy import local_paths
 from hubpub.privacy.hub_ids import model_name
-from hubpub.run import Lineage, Logged, Reading, Row, Run
+from hubpub.run import Lineage, Logged, Reading, Row, Run, StepLog
 from hubpub.sources.claims import Claim, Role, RunFiles
 from hubpub.sources.reader import Trainer
 from hubpub.sources.run_names import checkpoint_step, run_folder
@@ -47,7 +47,9 @@ class Swift(Trainer):
         is_derived = any(not completions.logs_total(path) for path in completion_files)
         return Run(
             metrics=[lambda: rows] if files.of(LOG) else [],
-            generations=[partial(completions.rows, path, metrics, arguments, reading) for path in completion_files],
+            generations=[
+                StepLog(partial(completions.steps, path, metrics, arguments, reading)) for path in completion_files
+            ],
             lineage=_lineage(arguments, metrics, files, reading),
             source_model=model_name(arguments.get("model") or arguments.get("model_id_or_path")),
             summary=summary,

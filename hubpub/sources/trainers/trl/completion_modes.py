@@ -68,13 +68,18 @@ def _scores(batch: Columns) -> Iterator[tuple[str, list[float]]]:
     return ((name, only_scores(batch.values(name))) for name in batch.cells if name.startswith("rewards/"))
 
 
+def group_size(arguments: Row) -> int | None:
+    """How many completions an eval makes for each prompt, if the training arguments say."""
+    size = arguments.get("num_generations_eval") or arguments.get("num_generations")
+    return size if type(size) is int else None
+
+
 def modes_after_eval(batch: Columns, evals: Sequence[Row], arguments: Row) -> list[str]:
     """A mode for each row of a buffer that was written after these evals."""
-    group_size = arguments.get("num_generations_eval") or arguments.get("num_generations")
-    is_stated = type(group_size) is int
+    stated = group_size(arguments)
     prompts = batch.values("prompt")
     groups = [len(list(rows)) for _, rows in groupby(prompts)]
-    expected = _eval_prompts(evals) * (group_size if type(group_size) is int else groups[-1])
+    expected = _eval_prompts(evals) * (groups[-1] if stated is None else stated)
     if expected >= len(batch):
         return ["eval"] * len(batch)
 
@@ -83,7 +88,7 @@ def modes_after_eval(batch: Columns, evals: Sequence[Row], arguments: Row) -> li
     matching = [size for size in sizes if len(evals) == 1 and has_means(batch[-size:], evals[0])]
     is_measured = bool(matching) and (matching[0] == expected or rewards_vary(batch[-matching[0] :]))
     size = matching[0] if is_measured else expected
-    if not is_measured and not (is_stated and expected and len(evals) > 1):
+    if not is_measured and not (stated and expected and len(evals) > 1):
         return ["unknown"] * (len(batch) - size) + ["eval"] * size
     # An earlier row with an eval prompt may be padding from another device, or left over from the previous eval.
     eval_prompts = prompts[-size:]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 from hubpub.formats import parquet
 from hubpub.formats.overwrites import Overwritten, refusing_overwrites
 from hubpub.formats.text import readable
-from hubpub.run import Columns, Reading, Row
+from hubpub.run import Columns, Reading, Row, StepRows
 from hubpub.sources.trainers.trl import completion_modes as modes
 from hubpub.sources.trainers.trl.reward_terms import RewardTerms
 from hubpub.sources.trainers.trl.trainer_log import TrainerLog, is_training_row
@@ -27,7 +28,7 @@ def modified(path: Path) -> int:
         return path.stat().st_mtime_ns
 
 
-def rows(files: dict[Path, int], log: TrainerLog, reading: Reading, *, may_be_live: bool) -> Iterator[Columns]:
+def steps(files: dict[Path, int], log: TrainerLog, reading: Reading, *, may_be_live: bool) -> Iterator[StepRows]:
     """Yield each step's completions with their modes and total rewards.
 
     `files` maps each path to its mtime from before the metrics were read. A file that has changed since then may not
@@ -37,7 +38,8 @@ def rows(files: dict[Path, int], log: TrainerLog, reading: Reading, *, may_be_li
     terms = RewardTerms.named_in((logged.row for logged in log.rows), reading)
     latest_step = log.rows[-1].row["global_step"] if log.rows else None
     last_path = next(reversed(files))
-    for path, modified_before in files.items():
+
+    def read(path: Path) -> Iterator[Columns]:
         # The file being written usually has the highest step. After a restart in the same folder, it has the latest
         # logged step instead.
         may_be_growing = may_be_live and (path == last_path or step_of(path) == latest_step)
@@ -49,11 +51,18 @@ def rows(files: dict[Path, int], log: TrainerLog, reading: Reading, *, may_be_li
             # events do, and their rows have a timestamp.
             may_hide_eval = path == last_path and not any(row.get("timestamp_utc") for row in at_step)
             labels = _modes(batch, at_step, arguments, is_latest=step == latest_step, may_hide_eval=may_hide_eval)
-            if modified(path) != modified_before:
+            if modified(path) != files[path]:
                 labels = ["unknown"] * len(batch)
             if not arguments and set(labels) == {"train"}:
                 _check_weights(batch, at_step, reading)
             yield batch | {"mode": labels}
+
+    for path, modified_before in files.items():
+        number = step_of(path)
+        at_step = [] if number is None else metrics.get(number, [])
+        place = (number == latest_step, path == last_path, modified(path) == modified_before)
+        facts = terms.facts(at_step, log.arguments_at(number or 0), place)
+        yield terms.watched(StepRows(number, [path, facts], partial(read, path)), has_metrics=bool(at_step))
 
 
 def _by_step(batches: list[Columns], named_step: int | None) -> Iterator[tuple[Any, Columns]]:

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from hubpub.run import Columns, Reading, Row
-from hubpub.sources.trainers.trl.completion_modes import are_scores, is_score
+from hubpub.run import Columns, Reading, Row, StepRows
+from hubpub.sources.trainers.trl.completion_modes import are_scores, group_size, is_score
 
 _TERM_KEY = re.compile(r"(?:eval_)?rewards/(.+?)(?:/mean|/std)?", re.DOTALL)
 _NEVER_TERMS = ("step", "gen_step", "prompt", "messages", "completion")
@@ -37,14 +37,30 @@ class RewardTerms:
     known: set[str]
     reading: Reading
     _extras: set[str] = field(default_factory=set)
+    # The last step that has metrics, if it was not read.
+    _skipped: StepRows | None = None
 
     @classmethod
     def named_in(cls, metrics: Iterable[Row], reading: Reading) -> "RewardTerms":
         keys: set[str] = set().union(*metrics)
         return cls({match[1] for match in map(_TERM_KEY.fullmatch, keys) if match}, reading)
 
+    def facts(self, metrics: list[Row], arguments: Row, place: object) -> bytes:
+        """All that a step's rewards and modes depend on besides its completions, for `StepRows.inputs`."""
+        settings = weights_in(arguments), group_size(arguments), bool(arguments)
+        return ascii((metrics, sorted(self.known), settings, place)).encode()
+
+    def watched(self, step: StepRows, *, has_metrics: bool) -> StepRows:
+        """Remember a step that `sync` may skip. A later step without metrics needs it to tell extra columns apart."""
+        if has_metrics:
+            self._skipped = step
+        return step
+
     def apply(self, batch: Columns, arguments: Row, *, has_metrics: bool) -> Columns:
         """Return the rows with the reward columns renamed to `rewards/<name>`, and their weighted sum as `reward`."""
+        skipped, self._skipped = self._skipped, None
+        if skipped and not has_metrics:
+            list(skipped.read())
         weights = weights_in(arguments)
         terms = self._terms(batch, len(weights or ()), has_metrics and bool(self.known))
         names = {name: f"extra/{name}" for name in _OUR_COLUMNS} | {name: f"rewards/{name}" for name in terms}

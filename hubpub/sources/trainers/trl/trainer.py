@@ -7,7 +7,7 @@ from pathlib import Path
 from hubpub.formats import events
 from hubpub.formats.text import head, unzipped_name
 from hubpub.privacy.hub_ids import model_name
-from hubpub.run import Reading, Run
+from hubpub.run import Reading, Run, StepLog
 from hubpub.sources.checkpoints.save import Save
 from hubpub.sources.claims import Claim, Role, RunFiles
 from hubpub.sources.reader import Trainer
@@ -67,7 +67,7 @@ class Trl(Trainer):
                 "Give each experiment an output_dir of its own."
             )
         steps = [step for step in map(completions.step_of, completion_files) if step is not None]
-        generations = partial(completions.rows, completion_files, log, reading, may_be_live=may_be_live)
+        generations = StepLog(partial(completions.steps, completion_files, log, reading, may_be_live=may_be_live))
         return Run(
             metrics=[lambda: log.rows, partial(tensorboard.rows, foreign, reading)] if has_metrics else [],
             generations=[generations] if completion_files else [],
@@ -79,6 +79,7 @@ class Trl(Trainer):
             if completion_files
             else {},
             rewrites_steps=True,
+            final_step=log.states[-1].final_step if log.states else None,
         )
 
     def save_in(self, folder: Path) -> Save | None:

@@ -1,7 +1,9 @@
 """verl's console output: `step:N - key:value - ...` lines among everything else that a job prints."""
 
 import re
+from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from hubpub.formats.limits import EmptyLines
@@ -15,6 +17,7 @@ _SEARCHED_BYTES_IF_NAMED = 2**30
 # Limits the memory for one line, because progress bars redraw themselves without ever writing a newline.
 _LONGEST_LINE_BYTES = 4 * 2**20
 _STEP_LINE = re.compile(rb"step:[0-9]+(?: - [^\n]{0,500}?)? - [A-Za-z][\w.-]*/[^\n]{1,200}?:[-0-9ni]")
+_CLOSING_LINE = b"Final validation metrics"
 _SECTION = re.compile(r"[A-Za-z][\w.-]*/")
 _COLOUR = re.compile(r"(?:\x1b|\\x1b|#033|\^\[)\[[0-9;?]*[A-Za-z]")
 _STEP = re.compile(r"(?<![\w/])step:([0-9]{1,18})(?= - )")
@@ -55,6 +58,15 @@ def experiment(path: Path) -> str | None:
     """The experiment name, from the command line or the config that verl prints at start-up."""
     match = _EXPERIMENT.search(head(path, 2**18))
     return match[1].decode(errors="replace") if match else None
+
+
+def final_step(path: Path) -> int | None:
+    """The last step, if verl's closing line follows it."""
+    with suppress(UnfinishedGzip):
+        before, closing, after = b"".join(deque(utf8_pieces(path), 2)).rpartition(_CLOSING_LINE)
+        if closing and not _STEP_LINE.search(after):
+            return next(map(int, reversed(_STEP.findall(before.decode(errors="replace")))), None)
+    return None
 
 
 def rows(path: Path, reading: Reading) -> Iterator[Logged]:

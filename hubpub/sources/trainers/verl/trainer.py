@@ -44,6 +44,7 @@ class Verl(Trainer):
             source_model=next(filter(None, map(console.source_model, files.of(CONSOLE))), None),
             rewrites_steps=True,
             has_file_per_mode=True,
+            final_step=max(filter(None, map(console.final_step, files.of(CONSOLE))), default=None),
         )
 
     def save_in(self, folder: Path) -> Save | None:
