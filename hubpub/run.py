@@ -82,6 +82,9 @@ class Columns:
         column: Any = self.cells[name] if name in self.cells else [None] * len(self)
         return column if type(column) is list else column.to_pylist()
 
+    def logged_steps(self) -> list[Any]:
+        return self.values(STEP if STEP in self.cells else "step")
+
     def rows(self) -> Iterator[Logged]:
         for (file, line), *values in zip(self.places, *map(self.values, self.cells), strict=True):
             yield Logged(dict(zip(self.cells, values, strict=True)), file, line)
@@ -106,8 +109,8 @@ class StepRows(NamedTuple):
     """A log's rows at one step, not parsed yet."""
 
     number: int | None
-    # The files and facts that the rows depend on. While none of them changes, `sync` does not read the step again.
-    inputs: Sequence[Path | bytes]
+    # The unparsed rows, and any facts that they depend on. While these stay the same, `sync` does not parse the step.
+    inputs: Sequence[bytes]
     read: Callable[[], Iterable[Columns]]
 
 

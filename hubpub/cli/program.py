@@ -18,10 +18,28 @@ class _NoPandas:
 
 def run() -> None:
     if sys.argv[1:2] and sys.argv[1] in _STAGING_COMMANDS:
+        from hubpub.runtime import forking
+
         _tune_for_staging()
+        forking.allow()
+        # Loading matplotlib takes as long as all other imports, during which the other cores are idle.
+        with forking.standing_by(_load_drawing):
+            _main()
     elif sys.argv[1:2] == ["push-checkpoint"]:
         # Xet frees large buffers on many threads, and glibc would keep a pool of freed memory for each thread.
         _tune_glibc({_M_MMAP_THRESHOLD: 4 * 2**20, _M_TRIM_THRESHOLD: 8 * 2**20, _M_ARENA_MAX: 1})
+        _main()
+    else:
+        _main()
+
+
+def _load_drawing() -> None:
+    from hubpub.render.curves import load_drawing
+
+    load_drawing()
+
+
+def _main() -> None:
     from hubpub.cli.app import main
 
     try:
@@ -32,9 +50,6 @@ def run() -> None:
 
 
 def _tune_for_staging() -> None:
-    from hubpub.runtime import forking
-
-    forking.allow()
     sys.meta_path.insert(0, _NoPandas())
     # Collect rarely: millions of rows are parsed, and they hold no reference cycles.
     gc.set_threshold(200_000)

@@ -93,18 +93,21 @@ def step_means(generations: Table, chosen: str | None) -> pa.Table:
     for part in generations.parts if names else ():
         rows = _as_numbers(part.read([STEP, MODE, *names]))
         rows = rows.filter(rows[STEP].is_valid())
-        keys = list(zip(rows[STEP].to_pylist(), rows[MODE].to_pylist(), strict=True))
+        if not len(rows):
+            continue
         # Generations are sorted, so the rows of a step and mode are adjacent.
-        starts = [index for index, key in enumerate(keys) if index == 0 or key != keys[index - 1]]
+        differs = [pc.not_equal(rows[name][1:], rows[name][:-1]).to_numpy() for name in (STEP, MODE)]
+        starts = np.flatnonzero(np.r_[True, differs[0] | differs[1]])
+        keys = zip(rows[STEP].take(starts).to_pylist(), rows[MODE].take(starts).to_pylist(), strict=True)
         sums = np.zeros((len(starts), len(names), 2))
         for position, name in enumerate(names):
-            if starts and name in rows.column_names:
+            if name in rows.column_names:
                 values = rows[name].fill_null(math.nan).to_numpy()
                 known = ~np.isnan(values)
                 with np.errstate(all="ignore"):
                     sums[:, position] = np.add.reduceat(np.c_[np.where(known, values, 0), known], starts)
-        for start, group in zip(starts, sums, strict=True):
-            totals[keys[start]] += group
+        for key, group in zip(keys, sums, strict=True):
+            totals[key] += group
     columns: dict[str, list[Any]] = {STEP: [step for step, _ in totals], MODE: [mode for _, mode in totals]}
     for position, name in enumerate(names):
         columns[name] = [float(t[position, 0] / t[position, 1]) if t[position, 1] else None for t in totals.values()]

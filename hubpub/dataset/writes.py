@@ -16,7 +16,7 @@ from hubpub.dataset.renamed import Renamed
 from hubpub.dataset.state import RunState, is_intact
 from hubpub.dataset.statistics import failure_notes, valued_columns
 from hubpub.render import card
-from hubpub.render.plotting import load_matplotlib
+from hubpub.render.curves import load_drawing
 from hubpub.run import METRICS
 from hubpub.runtime import forking, progress
 from hubpub.runtime.blob import Blob
@@ -74,7 +74,7 @@ class Writes:
         signatures = {chain_id: self._plan_chain(chain_id, line) for chain_id, line in lines.items()}
         if len(self._drawings) > 1:
             # Otherwise each child would import it for itself.
-            load_matplotlib()
+            load_drawing()
         with forking.started(list(self._drawings.values())) as pictures:
             for state in self.states.values():
                 self._plan_run(state)

@@ -4,7 +4,7 @@ import gc
 import io
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -53,13 +53,17 @@ def block_rows(block: Block, bad_line: Callable[[Path, int, str], None]) -> Iter
                 bad_line(block.file, number, str(error))
 
 
-def blocks(path: Path, reading: Reading, on_read: Callable[[int], None] = lambda _: None) -> Iterator[Block]:
-    line = 1
+def blocks(path: Path, reading: Reading) -> Iterator[Block]:
+    return blocks_in(utf8_pieces(path, BLOCK_BYTES), path, 1, reading)
+
+
+def blocks_in(pieces: Iterable[bytes], path: Path, line: int, reading: Reading) -> Iterator[Block]:
+    """The blocks in a file's text from the start of `line` on."""
     unfinished: list[bytes] = []
     too_long = False
     empty = EmptyLines(path)
     try:
-        for piece in utf8_pieces(path, BLOCK_BYTES, on_read):
+        for piece in pieces:
             first_end = piece.find(b"\n") + 1
             if not too_long and sum(map(len, unfinished)) + (first_end or len(piece)) > MAX_LINE_BYTES:
                 reading.bad_line(path, line, f"it is longer than {MAX_LINE_BYTES >> 20} MiB")

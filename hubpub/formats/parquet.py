@@ -1,6 +1,7 @@
 """Read a Parquet file. Plain columns stay in Arrow, and the others become JSON values."""
 
 import base64
+import io
 import json
 import os
 import re
@@ -34,32 +35,35 @@ def rows(path: Path) -> Iterator[Row]:
 
 
 def batches(path: Path) -> Iterator[Columns]:
+    with readable(path), open_source(path) as file:
+        size = os.fstat(file.fileno()).st_size
+        # Arrow makes many small reads, and each read of a Python file waits for the GIL.
+        yield from batches_in(file.read(size) if size <= _SMALL_FILE_BYTES else file, path)
+
+
+def batches_in(content: bytes | BinaryIO, path: Path) -> Iterator[Columns]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    with readable(path), open_source(path) as file:
-        try:
-            # Arrow makes many small reads, and each read of a Python file waits for the GIL.
-            file_size = os.fstat(file.fileno()).st_size
-            is_small = file_size <= _SMALL_FILE_BYTES
-            if not is_small:
-                _check_footer(file, path)
-            source = pa.BufferReader(file.read(file_size)) if is_small else file
-            table = pq.ParquetFile(source, page_checksum_verification=True, buffer_size=2**20, pre_buffer=False)
-            names = table.schema_arrow.names
-            if len(set(names)) < len(names):
-                raise InputError(f"{path}: two of its columns have the same name. Rename one.")
-            size = min(_BATCH_ROWS, _BATCH_BYTES // _row_bytes(table.metadata, path) + 1)
-            first = 1
-            for batch in table.iter_batches(size, use_threads=False):
-                # Arrow reads text without checking that it is UTF-8.
-                batch.validate(full=True)
-                places = [(path, number) for number in range(first, first + len(batch))]
-                yield Columns(dict(zip(names, map(_column, batch.columns), strict=True)), places)
-                first += len(batch)
-        except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
-            cause = "cut short" if is_cut(path) else f"damaged ({type(error).__name__})"
-            raise BrokenParquet(f"{path}: the Parquet file is {cause}. Restore or remove it.") from error
+    file = io.BytesIO(content) if isinstance(content, bytes) else content
+    try:
+        _check_footer(file, path)
+        source = pa.BufferReader(content) if isinstance(content, bytes) else file
+        table = pq.ParquetFile(source, page_checksum_verification=True, buffer_size=2**20, pre_buffer=False)
+        names = table.schema_arrow.names
+        if len(set(names)) < len(names):
+            raise InputError(f"{path}: two of its columns have the same name. Rename one.")
+        size = min(_BATCH_ROWS, _BATCH_BYTES // _row_bytes(table.metadata, path) + 1)
+        first = 1
+        for batch in table.iter_batches(size, use_threads=False):
+            # Arrow reads text without checking that it is UTF-8.
+            batch.validate(full=True)
+            places = [(path, number) for number in range(first, first + len(batch))]
+            yield Columns(dict(zip(names, map(_column, batch.columns), strict=True)), places)
+            first += len(batch)
+    except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
+        cause = "cut short" if is_cut(file) else f"damaged ({type(error).__name__})"
+        raise BrokenParquet(f"{path}: the Parquet file is {cause}. Restore or remove it.") from error
 
 
 def _check_footer(file: BinaryIO, path: Path) -> None:
@@ -82,12 +86,11 @@ def _row_bytes(metadata: Any, path: Path) -> int:
     return max(size, 1)
 
 
-def is_cut(path: Path) -> bool:
+def is_cut(file: BinaryIO) -> bool:
     """Whether the file is truncated: it lacks the closing magic bytes, which a writer adds last."""
-    with readable(path), path.open("rb") as file:
-        size = file.seek(0, 2)
-        file.seek(max(0, size - len(MAGIC)))
-        return size <= len(MAGIC) or file.read() != MAGIC
+    size = file.seek(0, 2)
+    file.seek(max(0, size - len(MAGIC)))
+    return size <= len(MAGIC) or file.read() != MAGIC
 
 
 def _column(array: Any) -> Any:

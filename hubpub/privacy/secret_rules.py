@@ -185,8 +185,13 @@ _CLUE_LENGTH = 16
 
 def current_rules() -> tuple[Rule, ...]:
     """The table, and a rule for each of this process's variables that is named like a secret. No table is complete."""
-    names = sorted(filter(_SECRET_NAME.fullmatch, os.environ))
+    names = sorted(filter(_is_secret_name, os.environ))
     return _with_variables(tuple((name, os.environ.get(name, "").strip()) for name in names))
+
+
+@cache
+def _is_secret_name(name: str) -> bool:
+    return bool(_SECRET_NAME.fullmatch(name))
 
 
 @cache

@@ -2,9 +2,17 @@
 
 import io
 from collections.abc import Sequence
+from importlib import import_module
 
 from hubpub.metrics.curves import Curves
-from hubpub.render.plotting import house_style
+from hubpub.render.plotting import house_style, load_matplotlib
+
+
+def load_drawing() -> None:
+    """Import what `draw_curves` needs, so that processes forked afterwards need not."""
+    load_matplotlib()
+    for module in ("PIL.PngImagePlugin", "hubpub.render.curve_figure"):
+        import_module(module)
 
 
 def draw_curves(curves: Curves, title: str, resumes: Sequence[tuple[int, str]]) -> bytes:

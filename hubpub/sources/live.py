@@ -85,5 +85,5 @@ def _is_cut(path: Path) -> bool:
         if path.suffix == ".json":
             return is_cut_json(read_document(path))
         if path.suffix == ".parquet" and parquet.MAGIC.startswith(file.read(len(parquet.MAGIC))):
-            return parquet.is_cut(path)
+            return parquet.is_cut(file)
     return False

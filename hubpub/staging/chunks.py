@@ -10,7 +10,8 @@ from typing import Any
 from hubpub.formats import jsonl
 from hubpub.formats.jsonl import Block
 from hubpub.formats.limits import Keys
-from hubpub.run import Columns, JsonLines, Log, Logged, Reading, StepLog
+from hubpub.formats.text import utf8_pieces
+from hubpub.run import STEP, Columns, JsonLines, Log, Logged, Reading, StepLog
 from hubpub.staging.cursor import Follower
 from hubpub.staging.rules import Rules
 
@@ -51,7 +52,7 @@ def _pieces(
     for log in follower.logs(logs):
         if isinstance(log, JsonLines):
             own_rules = replace(rules, rename=log.rename, defaults=log.defaults)
-            blocks = follower.blocks(log, jsonl.blocks(log.path, reading, on_read))
+            blocks = follower.blocks(log, utf8_pieces(log.path, jsonl.BLOCK_BYTES, on_read), reading)
             yield from (Piece(block, len(block.data), own_rules) for block in blocks)
         else:
             rows = follower.steps(log) if isinstance(log, StepLog) else log()
@@ -136,8 +137,9 @@ def _step_at(piece: Piece, position: int) -> object:
     """The step at `position`, which is a row index for parsed rows and a byte offset for unparsed lines."""
     if not isinstance(piece.content, Block):
         one = piece.content[position : position + 1]
-        row = (next(one.rows()) if isinstance(one, Columns) else one[0]).row
-        return row.get("global_step", row.get("step"))
+        if isinstance(one, Columns):
+            return one.logged_steps()[0]
+        return one[0].row.get(STEP, one[0].row.get("step"))
     data = piece.content.data
     match = _STEP.search(data, data.rfind(b"\n", 0, position) + 1, data.find(b"\n", position))
     return match and match[1]

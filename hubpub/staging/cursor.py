@@ -7,19 +7,26 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
-from pathlib import Path
 
 import xxhash
 from msgspec import Struct
 
-from hubpub.formats.jsonl import Block, count_lines
-from hubpub.run import STEP, Columns, JsonLines, Log, StepLog, StepRows
-
-_READ_BYTES = 2**20
+from hubpub.errors import InputError
+from hubpub.formats.jsonl import Block, blocks_in
+from hubpub.formats.text import UnfinishedGzip, utf8_pieces
+from hubpub.run import STEP, Columns, JsonLines, Log, Reading, StepLog
 
 
 class CannotContinue(Exception):
     """The published rows plus the unread rows might not be the rows of a whole reading."""
+
+
+class Prefix(Struct, frozen=True, array_like=True):
+    """The start of a log's text, in whole lines."""
+
+    size: int = 0
+    lines: int = 0
+    digest: str = ""
 
 
 class Cursor(Struct, frozen=True, omit_defaults=True):
@@ -28,8 +35,8 @@ class Cursor(Struct, frozen=True, omit_defaults=True):
     # Digests of hubpub's version and options, and of the rules that the rows' lineage called for.
     options: str = ""
     rules: str = ""
-    # For each log that is only appended to: how many bytes were read, and their digest.
-    prefixes: list[tuple[int, str]] = []
+    # What was read of each log that is only appended to.
+    prefixes: list[Prefix] = []
     # For a trainer that rewrites steps: a digest of each step's inputs, separated by spaces.
     steps: str = ""
     # The distinct lineage fields of the rows, as in `Staged`.
@@ -49,8 +56,8 @@ class Follower:
     def logs(self, logs: Sequence[Log]) -> Iterator[Log]:
         return iter(logs)
 
-    def blocks(self, log: JsonLines, blocks: Iterator[Block]) -> Iterator[Block]:
-        return blocks
+    def blocks(self, log: JsonLines, pieces: Iterator[bytes], reading: Reading) -> Iterator[Block]:
+        return blocks_in(pieces, log.path, 1, reading)
 
     def steps(self, log: StepLog) -> Iterator[Columns]:
         return chain.from_iterable(step.read() for step in log.steps())
@@ -65,26 +72,18 @@ class AppendFollower(Follower):
 
     def __init__(self, after: Cursor | None) -> None:
         super().__init__(after)
-        self._prefixes: list[tuple[int, str]] = []
+        self._prefixes: list[Prefix] = []
 
-    def blocks(self, log: JsonLines, blocks: Iterator[Block]) -> Iterator[Block]:
-        earlier = self._after.prefixes[len(self._prefixes) :]
-        known, expected = earlier[0] if earlier else (0, "")
-        digest, position = xxhash.xxh3_64(_rules_of(log)), 0
-        for block in blocks:
-            old = max(0, min(known - position, len(block.data)))
-            digest.update(memoryview(block.data)[:old])
-            if old and position + old == known and digest.hexdigest() != expected:
-                raise CannotContinue
-            digest.update(memoryview(block.data)[old:])
-            position += len(block.data)
-            self.has_skipped |= bool(old)
-            if old < len(block.data):
-                lines = count_lines(block.data[:old])
-                yield Block(block.file, block.first_line + lines, block.line_count - lines, block.data[old:])
-        if position < known:
-            raise CannotContinue
-        self._prefixes.append((position, digest.hexdigest()))
+    def blocks(self, log: JsonLines, pieces: Iterator[bytes], reading: Reading) -> Iterator[Block]:
+        known = next(iter(self._after.prefixes[len(self._prefixes) :]), Prefix())
+        digest, size, lines = xxhash.xxh3_64(_rules_of(log)), known.size, known.lines
+        if known.size:
+            pieces, self.has_skipped = _text_after(known, digest, pieces), True
+        for block in blocks_in(pieces, log.path, lines + 1, reading):
+            digest.update(block.data)
+            size, lines = size + len(block.data), lines + block.line_count
+            yield block
+        self._prefixes.append(Prefix(size, lines, digest.hexdigest()))
 
     def cursor(self, staged_steps: Callable[[], set[int | None]]) -> Cursor | None:
         if len(self._prefixes) < len(self._after.prefixes):
@@ -93,13 +92,14 @@ class AppendFollower(Follower):
 
 
 class StepFollower(Follower):
-    """For a trainer that may write a step again. A step is read whole, or not at all."""
+    """For a trainer that may write a step again. A step is parsed whole, or not at all."""
 
     def __init__(self, after: Cursor | None) -> None:
         super().__init__(after)
         # Counted, because a trainer that restarts may log the very same step twice.
         self._known = Counter(self._after.steps.split())
-        self._digests: list[tuple[int | None, str]] = []
+        self._digests: list[str] = []
+        self._step_digest = xxhash.xxh3_64()
         self._has_strays = False
 
     def logs(self, logs: Sequence[Log]) -> Iterator[Log]:
@@ -110,67 +110,72 @@ class StepFollower(Follower):
             else:
                 yield log
         for step, own in files.items():
-            inputs = [one for log in own for one in (log.path, _rules_of(log))]
-            for _ in self._unless_known(step, inputs):
-                yield from own
+            # A file that cannot be read is reported when it is parsed.
+            with suppress(InputError):
+                texts = (chain([_rules_of(log)], utf8_pieces(log.path)) for log in own)
+                if self._known and self._skips(step, _digest(step, chain.from_iterable(texts))):
+                    continue
+            # Hash the bytes that are parsed, since the files may have changed by then.
+            self._step_digest = _digest(step, [])
+            yield from own
+            self._digests.append(self._step_digest.hexdigest())
+
+    def blocks(self, log: JsonLines, pieces: Iterator[bytes], reading: Reading) -> Iterator[Block]:
+        def hashed() -> Iterator[bytes]:
+            self._step_digest.update(_rules_of(log))
+            for piece in pieces:
+                self._step_digest.update(piece)
+                yield piece
+
+        return super().blocks(log, hashed(), reading)
 
     def steps(self, log: StepLog) -> Iterator[Columns]:
         for step in log.steps():
-            for _ in self._unless_known(step.number, step.inputs):
-                yield from self._checked(step)
+            if step.number is not None:
+                if self._skips(step.number, digest := _digest(step.number, step.inputs)):
+                    continue
+                self._digests.append(digest.hexdigest())
+            for rows in step.read():
+                self._has_strays |= rows.logged_steps().count(step.number) < len(rows)
+                yield rows
 
     def cursor(self, staged_steps: Callable[[], set[int | None]]) -> Cursor | None:
-        staged = staged_steps()
-        # The rows that were read would replace all of their step's published rows, also those that were skipped.
-        if not staged.isdisjoint(self.skipped_steps):
+        # The rows that were parsed would replace all of their step's published rows, also those that were skipped.
+        if self.has_skipped and not staged_steps().isdisjoint(self.skipped_steps):
             raise CannotContinue
-        if self._has_strays:
-            return None
-        # A step that gave no rows may have been half-written.
-        done = (digest for step, digest in self._digests if step in staged or step in self.skipped_steps)
-        return Cursor(steps=" ".join(done))
+        return None if self._has_strays else Cursor(steps=" ".join(self._digests))
 
-    def _unless_known(self, step: int | None, inputs: Sequence[Path | bytes]) -> Iterator[None]:
-        """Yield once if the step must be read. If its files change meanwhile, the next pass reads it again."""
-        before, digest = _versions(inputs), _digest(step, inputs)
-        if step is not None and digest and self._known[digest]:
-            self._known[digest] -= 1
-            self.has_skipped = True
-            self.skipped_steps.add(step)
-        else:
-            yield
-            digest = digest if _versions(inputs) == before else None
-        if step is not None and digest:
-            self._digests.append((step, digest))
+    def _skips(self, step: int, inputs: xxhash.xxh3_64) -> bool:
+        if not self._known[digest := inputs.hexdigest()]:
+            return False
+        self._known[digest] -= 1
+        self._digests.append(digest)
+        self.skipped_steps.add(step)
+        self.has_skipped = True
+        return True
 
-    def _checked(self, step: StepRows) -> Iterator[Columns]:
-        for rows in step.read():
-            steps = rows.values(STEP if STEP in rows.cells else "step")
-            self._has_strays |= steps.count(step.number) < len(steps)
-            yield rows
+
+def _text_after(prefix: Prefix, digest: xxhash.xxh3_64, pieces: Iterator[bytes]) -> Iterator[bytes]:
+    """Hash the prefix, and return the text that follows it."""
+    left, rest = prefix.size, b""
+    with suppress(UnfinishedGzip):
+        while left and (piece := next(pieces, None)) is not None:
+            digest.update(memoryview(piece)[:left])
+            left, rest = max(left - len(piece), 0), piece[left:]
+    if left == 1:
+        # A last line was given its line end when it was read.
+        digest.update(b"\n")
+    if digest.hexdigest() != prefix.digest:
+        raise CannotContinue
+    return chain([rest], pieces)
 
 
 def _rules_of(log: JsonLines) -> bytes:
     return ascii((log.rename, log.defaults)).encode()
 
 
-def _digest(step: int | None, inputs: Iterable[Path | bytes]) -> str | None:
-    """None if a file cannot be read. The step's reader then says why."""
-    digest = xxhash.xxh3_64(str(step).encode())
-    with suppress(OSError):
-        for one in inputs:
-            if isinstance(one, bytes):
-                digest.update(one)
-                continue
-            with one.open("rb", buffering=0) as file:
-                while data := file.read(_READ_BYTES):
-                    digest.update(data)
-        return digest.hexdigest()
-    return None
-
-
-def _versions(inputs: Iterable[Path | bytes]) -> list[tuple[int, int]] | None:
-    with suppress(OSError):
-        statuses = (path.stat() for path in inputs if isinstance(path, Path))
-        return [(status.st_size, status.st_ctime_ns) for status in statuses]
-    return None
+def _digest(step: int, inputs: Iterable[bytes]) -> xxhash.xxh3_64:
+    digest = xxhash.xxh3_64(b"%d" % step)
+    for data in inputs:
+        digest.update(data)
+    return digest

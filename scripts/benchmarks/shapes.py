@@ -1,4 +1,4 @@
-"""Make a run as one kind of trainer saves it: `python -m scripts.benchmarks.shapes SHAPE FOLDER`."""
+"""Make a run as one kind of trainer saves it: `python -m scripts.benchmarks.shapes SHAPE FOLDER [STEPS]`."""
 
 import csv
 import json
@@ -67,10 +67,10 @@ def swift(folder: Path) -> None:
     write_jsonl(folder / "logging.jsonl", iter(history))
 
 
-def verl(folder: Path) -> None:
+def verl(folder: Path, steps: int = 1200) -> None:
     for name, every, score in (("rollout_data", 1, "score"), ("validation_data", 10, "reward")):
         (folder / name).mkdir()
-        for step in range(every, 1201, every):
+        for step in range(every, steps + 1, every):
             dump = (
                 {"input": row["prompt"], "output": row["completion"], "score": 0, "step": step} | {score: row["meter"]}
                 for row in rows(step, 256)
@@ -104,6 +104,6 @@ def logprobs(folder: Path, size: int = 4096, tokens: int = 16_000) -> None:
 
 
 if __name__ == "__main__":
-    shape, path = sys.argv[1], Path(sys.argv[2])
+    shape, path, sizes = sys.argv[1], Path(sys.argv[2]), map(int, sys.argv[3:])
     path.mkdir()
-    {make.__name__: make for make in (trl, trl_long, swift, verl, agentic, csv_table, logprobs)}[shape](path)
+    {make.__name__: make for make in (trl, trl_long, swift, verl, agentic, csv_table, logprobs)}[shape](path, *sizes)

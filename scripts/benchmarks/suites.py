@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
+from scripts.benchmarks.growing import replay
 from scripts.benchmarks.measure import BIN, Command, alternate, remove, run
 from tests.loopback import Hub, environment
 
@@ -21,6 +22,7 @@ PEERS = {
     "pyarrow": "from pyarrow import json, parquet; parquet.write_table(json.read_json(log), out, compression='zstd')",
 }
 OTHER_RUNS = 200
+PASSES = 40
 # For each shape: the path to push, the files that the peers convert, and the rows in them.
 SHAPES = {
     "trl": (".", "completions/*.parquet", 320_000),
@@ -159,6 +161,50 @@ def growth(bench: Bench) -> Iterator[Goal]:
     remove(live)
 
 
+def live(bench: Bench) -> Iterator[Goal]:
+    folder, out, config = bench.folder / "live", bench.folder / "out", bench.folder / "live.toml"
+    runs = {
+        "plain": bench.log("clean"),
+        "TRL": bench.made("trl-1gb", "shapes", "trl", "{}", 12_500),
+        "verl": bench.made("verl-1gb", "shapes", "verl", "{}", 3000),
+    }
+    config.write_text('[[generations]]\npaths = "live"\nto_dir = "out"\n')
+    for name, finished in runs.items():
+
+        def start(finished: Path = finished) -> None:
+            remove(folder, out, bench.folder / "cache")
+            replay(finished, folder, 100 / 101)
+
+        def add(finished: Path = finished) -> None:
+            remove(bench.folder / "cache")
+            replay(finished, folder, 1)
+
+        commands = {f"{name}, first pass": start, f"{name}, grown by 1%": add}
+        passes = {label: bench.hubpub("sync", config, prepare=prepare) for label, prepare in commands.items()}
+        first, grown = alternate(passes, bench.rounds).values()
+        require(len(list(out.glob("runs/live/generations-*"))) > 2, "the pass added no file")
+        yield Goal(f"A pass that adds 1% to a {name} run, against the first", grown.seconds / first.seconds, 0.3)
+    remove(folder)
+
+
+def passes(bench: Bench) -> Iterator[Goal]:
+    folder, config = bench.folder / "live", bench.folder / "live.toml"
+    runs = {"plain": bench.log("medium", rows=100_000), "TRL": bench.made("trl-medium", "shapes", "trl", "{}", 1200)}
+    config.write_text('[[generations]]\npaths = "live"\nrepo_id = "lab/live"\n')
+    for name, finished in runs.items():
+        remove(folder)
+        with bench.hub() as (hub, variables):
+            for number in range(1, PASSES + 1):
+                replay(finished, folder, number / PASSES)
+                run(bench.hubpub("sync", config, **variables))
+            run(bench.hubpub("push-generations", folder, "--repo-id", "lab/live", **variables))
+            size = hub.repo("lab/live").at().files["runs/live/generations.parquet"].size
+            sent = sum(request.received for request in hub.requests)
+            print(f"  {name}: {sent / 1e6:.1f} MB sent for {size / 1e6:.1f} MB of generations")
+        yield Goal(f"{PASSES} passes over a {name} run and its merge, bytes sent", sent / size, 4)
+    remove(folder)
+
+
 def crowd(bench: Bench) -> Iterator[Goal]:
     small, others = bench.log("small", rows=2000), bench.folder / "others"
     remove(others)
@@ -216,4 +262,4 @@ def start(bench: Bench) -> Iterator[Goal]:
     yield Goal("`hubpub --help`, against `hf --help`", figures["hubpub"].seconds / figures["hf"].seconds, 1.2)
 
 
-SUITES = {suite.__name__: suite for suite in (convert, shapes, scale, growth, crowd, checkpoint, start)}
+SUITES = {suite.__name__: suite for suite in (convert, shapes, scale, growth, live, passes, crowd, checkpoint, start)}

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from functools import cached_property
-from itertools import product
+from itertools import accumulate, product
 from pathlib import Path
 
 import numpy as np
@@ -57,6 +57,8 @@ class Rewriting(Comparison):
             raise Differs(f"its {self.name} reach step {before:,}, and this one's only {now:,}", only_shrunk=True)
 
     def _merged_metrics(self) -> Table | None:
+        if self._starts_with_old_rows():
+            return self.new if self.new.rows > self.old.rows else None
         old, new = list(self.published.table(METRICS).logged_rows()), list(self.new.logged_rows())
         pairs = paired(old, new)
         if not self._starts_afresh():
@@ -70,6 +72,10 @@ class Rewriting(Comparison):
             return self.new
         logs = [lambda: (Logged(row, Path(METRICS), line) for line, row in enumerate(rows, 1))]
         return stage_logs(logs, Rules(is_metrics=True), Reading(), "allow", self.scratch).table
+
+    def _starts_with_old_rows(self) -> bool:
+        """The usual case of a live run, which needs no pairing of rows."""
+        return list(self.matches) == list(accumulate((part.rows for part in self.old.parts[:-1]), initial=0))
 
     def _check_same_start(self, old: list[Row], new: list[Row], pairs: dict[int, int]) -> None:
         # Prefer a training row: the first eval measures the base model, so different experiments can agree on it.

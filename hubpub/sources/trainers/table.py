@@ -65,9 +65,18 @@ class AnyTable(Reader):
 
 
 def _sample(rows: Rows) -> list[Row]:
-    # Batches are cut first, because converting a whole one is slow.
-    cut = (item[:_SAMPLED_ROWS] if isinstance(item, Columns) else item for item in rows())
+    cut = (_start_of(item) if isinstance(item, Columns) else item for item in rows())
     return [logged.row for logged in islice(each_row(cut), _SAMPLED_ROWS)]
+
+
+def _start_of(batch: Columns) -> Columns:
+    """The first rows, with the first item of each list. Converting a whole batch would be slow."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    batch = batch[:_SAMPLED_ROWS]
+    lists = {name: column for name, column in batch.cells.items() if isinstance(column, pa.ListArray)}
+    return batch | {name: pc.list_slice(column, 0, 1) for name, column in lists.items()}
 
 
 def _rows(path: Path, reading: Reading) -> tuple[bool, Rows]:

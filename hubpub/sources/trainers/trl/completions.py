@@ -1,5 +1,7 @@
 """TRL's `completions/completions_<step>.parquet`, with a mode and a total reward for each row."""
 
+import io
+import os
 import re
 from collections.abc import Iterator
 from functools import partial
@@ -8,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from hubpub.formats import parquet
-from hubpub.formats.overwrites import Overwritten, refusing_overwrites
+from hubpub.formats.overwrites import Overwritten, open_source, refusing_overwrites
 from hubpub.formats.text import readable
 from hubpub.run import Columns, Reading, Row, StepRows
 from hubpub.sources.trainers.trl import completion_modes as modes
@@ -16,6 +18,7 @@ from hubpub.sources.trainers.trl.reward_terms import RewardTerms
 from hubpub.sources.trainers.trl.trainer_log import TrainerLog, is_training_row
 
 NAME = re.compile(r"completions_([0-9]+)\.parquet")
+_HALF_WRITTEN = "is half-written, and is left for the next push."
 
 
 def step_of(path: Path) -> int | None:
@@ -39,11 +42,8 @@ def steps(files: dict[Path, int], log: TrainerLog, reading: Reading, *, may_be_l
     latest_step = log.rows[-1].row["global_step"] if log.rows else None
     last_path = next(reversed(files))
 
-    def read(path: Path) -> Iterator[Columns]:
-        # The file being written usually has the highest step. After a restart in the same folder, it has the latest
-        # logged step instead.
-        may_be_growing = may_be_live and (path == last_path or step_of(path) == latest_step)
-        for step, group in _by_step(_read(path, may_be_growing, reading), step_of(path)):
+    def read(path: Path, content: bytes, is_changed: bool, may_be_growing: bool) -> Iterator[Columns]:
+        for step, group in _by_step(_parsed(path, content, may_be_growing, reading), step_of(path)):
             at_step = metrics.get(step, []) if type(step) is int else []
             arguments = log.arguments_at(step) if type(step) is int else {}
             batch = terms.apply(group, arguments, has_metrics=bool(at_step))
@@ -51,7 +51,7 @@ def steps(files: dict[Path, int], log: TrainerLog, reading: Reading, *, may_be_l
             # events do, and their rows have a timestamp.
             may_hide_eval = path == last_path and not any(row.get("timestamp_utc") for row in at_step)
             labels = _modes(batch, at_step, arguments, is_latest=step == latest_step, may_hide_eval=may_hide_eval)
-            if modified(path) != files[path]:
+            if is_changed:
                 labels = ["unknown"] * len(batch)
             if not arguments and set(labels) == {"train"}:
                 _check_weights(batch, at_step, reading)
@@ -59,10 +59,18 @@ def steps(files: dict[Path, int], log: TrainerLog, reading: Reading, *, may_be_l
 
     for path, modified_before in files.items():
         number = step_of(path)
-        at_step = [] if number is None else metrics.get(number, [])
-        place = (number == latest_step, path == last_path, modified(path) == modified_before)
-        facts = terms.facts(at_step, log.arguments_at(number or 0), place)
-        yield terms.watched(StepRows(number, [path, facts], partial(read, path)), has_metrics=bool(at_step))
+        is_latest, is_last = number == latest_step, path == last_path
+        # The file being written usually has the highest step. After a restart in the same folder, it has the latest
+        # logged step instead.
+        may_be_growing = may_be_live and (is_last or is_latest)
+        if (content := _content(path, may_be_growing, reading)) is None:
+            continue
+        is_changed, at_step = modified(path) != modified_before, [] if number is None else metrics.get(number, [])
+        facts = terms.facts(at_step, log.arguments_at(number or 0), is_latest, is_last, is_changed)
+        yield terms.watched(
+            StepRows(number, [content, facts], partial(read, path, content, is_changed, may_be_growing)),
+            has_metrics=bool(at_step),
+        )
 
 
 def _by_step(batches: list[Columns], named_step: int | None) -> Iterator[tuple[Any, Columns]]:
@@ -77,20 +85,24 @@ def _by_step(batches: list[Columns], named_step: int | None) -> Iterator[tuple[A
         start += size
 
 
-def _read(path: Path, may_be_growing: bool, reading: Reading) -> list[Columns]:
-    half_written = f"{path} is half-written, and is left for the next push."
+def _content(path: Path, may_be_growing: bool, reading: Reading) -> bytes | None:
     try:
         # An evaluation rewrites the file of its step, which does no harm once the file has been read.
-        with refusing_overwrites():
-            return list(parquet.batches(path))
+        with refusing_overwrites(), readable(path), open_source(path) as file:
+            return file.read(os.fstat(file.fileno()).st_size)
     except Overwritten:
         if not may_be_growing:
             raise
-        reading.note(half_written)
-        return []
+        reading.note(f"{path} {_HALF_WRITTEN}")
+        return None
+
+
+def _parsed(path: Path, content: bytes, may_be_growing: bool, reading: Reading) -> list[Columns]:
+    try:
+        return list(parquet.batches_in(content, path))
     except parquet.BrokenParquet:
-        if may_be_growing and parquet.is_cut(path):
-            reading.note(half_written)
+        if may_be_growing and parquet.is_cut(io.BytesIO(content)):
+            reading.note(f"{path} {_HALF_WRITTEN}")
         elif reading.skip_bad_lines:
             reading.skip(path, 1)
             reading.note(f"{path} is broken, and all of it is left out.")

@@ -1,5 +1,6 @@
 """Find the reward columns of completions and sum them. TRL and ms-swift log each reward function, but no total."""
 
+import marshal
 import math
 import re
 from collections.abc import Iterable, Sequence
@@ -45,10 +46,11 @@ class RewardTerms:
         keys: set[str] = set().union(*metrics)
         return cls({match[1] for match in map(_TERM_KEY.fullmatch, keys) if match}, reading)
 
-    def facts(self, metrics: list[Row], arguments: Row, place: object) -> bytes:
+    def facts(self, metrics: list[Row], arguments: Row, *flags: bool) -> bytes:
         """All that a step's rewards and modes depend on besides its completions, for `StepRows.inputs`."""
         settings = weights_in(arguments), group_size(arguments), bool(arguments)
-        return ascii((metrics, sorted(self.known), settings, place)).encode()
+        # Version 2 gives equal bytes for equal values, and is much faster than `repr` with floats.
+        return marshal.dumps((metrics, sorted(self.known), settings, flags), 2)
 
     def watched(self, step: StepRows, *, has_metrics: bool) -> StepRows:
         """Remember a step that `sync` may skip. A later step without metrics needs it to tell extra columns apart."""
