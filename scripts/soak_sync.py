@@ -8,6 +8,7 @@ import hashlib
 import json
 import os
 import random
+import shutil
 import signal
 import subprocess
 import sys
@@ -16,10 +17,12 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 
-from soak_trainer import Trainer
+from soak_trainer import Dumper, Trainer
 
+import hubpub
 from tests import loopback
 
 REPO_ID = "lab/soak"
@@ -36,38 +39,67 @@ class Soak:
         self.problems: list[str] = []
         self._root, self._hub, self._to_dir, self._random = root, hub, to_dir, random.Random(seed)
         self._trainers = [Trainer(root / "outputs", seed, raw=raw) for raw in (False, True)]
+        self._dumper = Dumper(root / "outputs/dumps", seed)
+        self._rival: subprocess.Popen | None = None
         self._reported: Counter[str] = Counter()
         (root / "tmp").mkdir()
-        (root / "sync.toml").write_text(self._config())
+        tables = self._tables()
+        (root / "sync.toml").write_text("".join(tables))
+        (root / "rival.toml").write_text(tables[0])
         self._environment = os.environ | loopback.environment(hub.url)
         self._environment |= {"HF_HOME": str(root / "hf"), "TMPDIR": str(root / "tmp"), "NO_PROXY": "127.0.0.1"}
         self._environment |= {"HUBPUB_RETRY_SECONDS": "10", "HUBPUB_TIMEOUT_SECONDS": "1"}
 
-    def _config(self) -> str:
+    def _tables(self) -> list[str]:
         def table(kind: str, paths: str, more: str = "") -> str:
             target = f'to_dir = "{kind}"' if self._to_dir else f'repo_id = "{REPO_ID}"'
             return f'[[{kind}]]\npaths = ["outputs/{paths}"]\n{target}\n{more}\n'
 
         prepare = f"prepare = {json.dumps(['sh', '-c', MERGE, '{source}', '{target}'])}"
-        return table("generations", "*") + table("checkpoints", "run-*") + table("checkpoints", "raw-*", prepare)
+        return [table("generations", "*"), table("checkpoints", "run-*"), table("checkpoints", "raw-*", prepare)]
 
     def run(self, seconds: float) -> None:
-        end = time.monotonic() + seconds
-        for trainer in self._trainers:
+        end, trainers = time.monotonic() + seconds, [*self._trainers, self._dumper]
+        for trainer in trainers:
             trainer.start()
         while time.monotonic() < end:
+            self._start_rival()
             self._troubled_pass()
-        for trainer in self._trainers:
+        for trainer in trainers:
             trainer.stop.set()
             trainer.join()
             self.counts += trainer.counts
             assert trainer.finished
         self._hub.faults.clear()
+        self._finish_rival()
+        self._catch_up()
+        long_ago = time.time() - 24 * 3600
+        for log in (*self._root.glob("outputs/*/*.json*"), *self._root.glob("outputs/dumps/*/*")):
+            os.utime(log, (long_ago, long_ago))
+        if shards := list(self._catch_up().glob("runs/*/generations-*")):
+            self.problems.append(f"The runs are still, and {len(shards)} of their files were not merged")
+        self.problems += [*self._history_problems(), *self._checkpoint_problems(), *self._leftovers()]
+
+    def _catch_up(self) -> Path:
+        """Two quiet passes, after which every logged row must be published. Returns a copy of the dataset."""
         self._finish(self._start_pass())
         last = self._finish(self._start_pass())
         if not last or last["changed"] or any(item["status"] != "unchanged" for item in last["items"]):
             self.problems.append(f"The last pass had nothing to do, and reported {last}")
-        self.problems += [*self._row_problems(), *self._checkpoint_problems(), *self._leftovers()]
+        folder = self._published("generations", "dataset")
+        self.problems += self._row_problems(folder)
+        return folder
+
+    def _start_rival(self) -> None:
+        """Another machine that publishes the same runs to the same target."""
+        if self._rival is None or self._rival.poll() is not None:
+            self._finish_rival()
+            self.counts["passes of a rival"] += 1
+            self._rival = self._hubpub("sync", "rival.toml", name="rival-")
+
+    def _finish_rival(self) -> None:
+        if self._rival and self._rival.wait(PASS_SECONDS):
+            self.problems.append(f"A rival's pass failed: {(self._root / 'rival-stderr').read_text()[-1500:]}")
 
     def _troubled_pass(self) -> None:
         draw = self._random
@@ -85,11 +117,13 @@ class Soak:
         else:
             self._finish(process)
         self.counts["Hub faults"] += sum(not fault.times for fault in waiting)
+        if self._to_dir and (self._root / "generations/hubpub_index.json").exists():
+            self.problems += map(str, hubpub.verify(self._root / "generations").problems)
 
-    def _hubpub(self, *arguments: str) -> subprocess.Popen:
+    def _hubpub(self, *arguments: str, name: str = "") -> subprocess.Popen:
         # Now and then the cache is a new one, as if it had been deleted.
-        cache = self._root / f"cache-{self.counts['passes'] // 7}"
-        with (self._root / "stdout").open("wb") as out, (self._root / "stderr").open("wb") as err:
+        cache = self._root / f"{name}cache-{self.counts['passes'] // 7}"
+        with (self._root / f"{name}stdout").open("wb") as out, (self._root / f"{name}stderr").open("wb") as err:
             command = [sys.executable, "-m", "hubpub", *arguments]
             environment = self._environment | {"HUBPUB_CACHE": str(cache)}
             return subprocess.Popen(command, cwd=self._root, env=environment, stdout=out, stderr=err)
@@ -114,18 +148,39 @@ class Soak:
         if self._hubpub("verify", *target).wait(PASS_SECONDS):
             self.problems.append(f"verify failed on the {kind}: {(self._root / 'stdout').read_text()}")
         if not self._to_dir:
-            repo = self._hub.repo(REPO_ID, repo_type)
-            self.counts["commits"] += len(repo.pushes())
-            repo.materialise(self._root / kind)
+            shutil.rmtree(self._root / kind, ignore_errors=True)
+            self._hub.repo(REPO_ID, repo_type).materialise(self._root / kind)
         return self._root / kind
 
-    def _row_problems(self) -> Iterator[str]:
+    def _history_problems(self) -> Iterator[str]:
+        """Every commit must be a sound dataset."""
         from tests import check_dataset
 
-        folder = self._published("generations", "dataset")
+        repo = None if self._to_dir else self._hub.repo(REPO_ID, "dataset")
+        for commit in repo.pushes() if repo else ():
+            folder = repo.materialise(self._root / "commit", commit)
+            yield from map(str, [*hubpub.verify(folder).problems, *check_dataset.problems(folder, load_rows=False)])
+            rows = (
+                [(row["run_id"], row["global_step"], row["completion"]) for row in hubpub.read_rows(folder)]
+                if any(folder.glob("runs/*/generations*"))
+                else []
+            )
+            if any(one[0] == other[0] and one[1] > other[1] for one, other in pairwise(rows)) or len(set(rows)) < len(
+                rows
+            ):
+                yield f"{commit.id} has rows twice, or out of order"
+            files = Counter(path.parent for path in folder.glob("runs/*/generations*"))
+            self.counts["files of a run, at most"] = max(self.counts["files of a run, at most"], *files.values(), 0)
+            self.counts["dataset commits checked"] += 1
+            shutil.rmtree(folder)
+
+    def _row_problems(self, folder: Path) -> Iterator[str]:
+        from tests import check_dataset
+
         yield from check_dataset.problems(folder)
         for table in ("metrics", "generations"):
             logged = [row for trainer in self._trainers for row in trainer.rows[table]]
+            logged += self._dumper.rows if table == "generations" else []
             names = sorted({name for row in logged for name in row})
             published = [row | {"step": row["global_step"]} for row in check_dataset.rows(folder, table)]
             want, got = (Counter(tuple(map(row.get, names)) for row in rows) for rows in (logged, published))

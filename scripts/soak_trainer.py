@@ -18,20 +18,32 @@ MODEL = DATA / "trl/tiny-qwen-base"
 SAVE_EVERY, KEPT_CHECKPOINTS = 6, 2
 
 
-class Trainer(threading.Thread):
-    """With `raw`, it saves as verl does, and its shard is a safetensors file under another name."""
-
-    def __init__(self, outputs: Path, seed: int, *, raw: bool) -> None:
+class _Writer(threading.Thread):
+    def __init__(self, seed: str) -> None:
         super().__init__(daemon=True)
         self.stop = threading.Event()
         self.finished = False
+        self.counts: Counter[str] = Counter()
+        self._random = random.Random(seed)
+
+    def _write(self, path: Path, content: bytes, mode: str = "wb", pause: float = 0.06) -> None:
+        cut = self._random.randrange(len(content))
+        with path.open(mode, buffering=0) as file:
+            for piece in (content[:cut], content[cut:]):
+                time.sleep(self._random.uniform(0, pause))
+                file.write(piece)
+
+
+class Trainer(_Writer):
+    """With `raw`, it saves as verl does, and its shard is a safetensors file under another name."""
+
+    def __init__(self, outputs: Path, seed: int, *, raw: bool) -> None:
+        super().__init__(f"{seed} {raw}")
         self.rows: dict[str, list[dict]] = {"metrics": [], "generations": []}
         # The SHA-256 of the weights, for each checkpoint's folder in the repo.
         self.weights: dict[str, str] = {}
         self.kept: list[tuple[str, Path]] = []
-        self.counts: Counter[str] = Counter()
         self._outputs, self._raw = outputs, raw
-        self._random = random.Random(f"{seed} {raw}")
         self._saves: list[tuple[str, Path]] = []
         self._step = 0
 
@@ -68,7 +80,7 @@ class Trainer(threading.Thread):
         self._write(self._folder / "reward_state.json", json.dumps({"calls": self._step}).encode())
 
     def _log(self, table: str, rows: list[dict]) -> None:
-        self._write(self._folder / f"{table}.jsonl", "".join(json.dumps(row) + "\n" for row in rows).encode(), "ab")
+        self._write(self._folder / f"{table}.jsonl", _lines(rows), "ab")
         self.rows[table] += [{"run_id": self._folder.name, **row} for row in rows]
 
     def _rewrite_log(self) -> None:
@@ -109,9 +121,31 @@ class Trainer(threading.Thread):
         shutil.rmtree(home / "actor" if self._raw else home)
         self.counts["checkpoints rotated"] += 1
 
-    def _write(self, path: Path, content: bytes, mode: str = "wb", pause: float = 0.06) -> None:
-        cut = self._random.randrange(len(content))
-        with path.open(mode, buffering=0) as file:
-            for piece in (content[:cut], content[cut:]):
-                time.sleep(self._random.uniform(0, pause))
-                file.write(piece)
+
+class Dumper(_Writer):
+    """One long run with a file for each step, as verl writes them. Now and then it writes an earlier step again."""
+
+    def __init__(self, folder: Path, seed: int) -> None:
+        super().__init__(f"{seed} dumps")
+        self._folder = folder
+        self._steps: dict[int, list[dict]] = {}
+
+    @property
+    def rows(self) -> list[dict]:
+        return [row for rows in self._steps.values() for row in rows]
+
+    def run(self) -> None:
+        (self._folder / "rollout_data").mkdir(parents=True)
+        while not self.stop.is_set():
+            is_again = len(self._steps) > 5 and self._random.random() < 0.05
+            step = self._random.randint(2, len(self._steps)) if is_again else len(self._steps) + 1
+            self.counts["steps rewritten"] += is_again
+            dump = [{"input": "q", "output": f"c{n}", "score": self._random.random(), "step": step} for n in range(3)]
+            self._write(self._folder / f"rollout_data/{step}.jsonl", _lines(dump), pause=0.2)
+            shared = {"run_id": self._folder.name, "step": step, "mode": "train"}
+            self._steps[step] = [shared | {"completion": row["output"], "reward": row["score"]} for row in dump]
+        self.finished = True
+
+
+def _lines(rows: list[dict]) -> bytes:
+    return "".join(json.dumps(row) + "\n" for row in rows).encode()

@@ -180,25 +180,8 @@ class IncomingRun:
         state.has_all_means = (
             is_live and old.live and bool(details.step_means) and record.reward_column == old.reward_column
         )
-        self._divide(state, before, is_live)
+        shards.divide(state, self.staged, runs, self.scratch, is_live=is_live)
         return state
-
-    def _divide(self, state: RunState, before: RunState | None, is_live: bool) -> None:
-        """Divide the generations into files, and keep the cursor if it is worth its place in the summary."""
-        table, staged = state.changed.get(GENERATIONS), self.staged.tables.get(GENERATIONS)
-        if before and before.record.live and not is_live and not table:
-            published = before.table(GENERATIONS)
-            table = staged if staged and staged.rows == published.rows else shards.compacted(published, self.scratch)
-        if table:
-            files = shards.live_files(table, before, self.scratch) if is_live else shards.finished_files(table)
-            state.changed[GENERATIONS] = Table([part for file in files for part in file], table.kinds)
-            state.groups_per_file = list(map(len, files))
-            state.record = replace(state.record, live=is_live and len(files) > 1)
-            needs_cursor = len(files) > 1 or sum(part.size for part in table.parts) > shards.CHEAP_BYTES
-        else:
-            needs_cursor = bool(state.details.outlines)
-        if staged or self.staged.continues:
-            state.loaded_details = replace(state.details, cursor=self.staged.cursor if needs_cursor else None)
 
     def _source_model(self, old: RunRecord) -> str | None:
         given, near = self.options.source_model, self.source.path

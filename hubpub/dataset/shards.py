@@ -1,22 +1,26 @@
 """Divide a run's generations into files: one when it has finished, and several small ones while it is live."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import groupby, islice
+from itertools import groupby, islice, takewhile
 
 import numpy as np
 import pyarrow as pa
+from msgspec.structs import replace
 
 from hubpub.dataset.state import RunState
 from hubpub.run import GENERATIONS
 from hubpub.runtime.scratch import Scratch
 from hubpub.staging import chunks
+from hubpub.staging.runs import StagedRun
 from hubpub.tables.parts import Part, Table, save_part
+from hubpub.tables.schema import Schema
 from hubpub.tables.sorting import sort_steps
 
 MAX_SINGLE_FILE_BYTES = 2 * 10**9
 SHARD_BYTES = 500 * 10**6
-MAX_SMALL_FILES = 24
+MAX_SMALL_FILES = 32
+_FILES_PER_MERGE = 10
 # Below this, reading or sending a table again costs too little to be worth avoiding.
 CHEAP_BYTES = 4 * 10**6
 # A trainer may still change the rows of the newest files, so they are left out of merges.
@@ -30,29 +34,67 @@ class _File:
     size: int
     is_published: bool = False
 
+    @property
+    def is_small(self) -> bool:
+        return self.size < SHARD_BYTES // 2
+
     @classmethod
     def new(cls, parts: Sequence[Part]) -> "_File":
         return cls(parts, sum(part.size for part in parts))
 
 
-def finished_files(table: Table) -> list[Sequence[Part]]:
+def divide(
+    state: RunState, staged: StagedRun, runs: Mapping[str, RunState], scratch: Scratch, *, is_live: bool
+) -> None:
+    """Give `state` its files, and the cursor if that is worth a place in the summary. `runs` are as published."""
+    before = None if state.replaces else runs.get(state.record.run_id)
+    table, read = state.changed.get(GENERATIONS), staged.tables.get(GENERATIONS)
+    if before and before.record.live and not is_live and not table:
+        published = before.table(GENERATIONS)
+        table = read if read and read.rows == published.rows else _compacted(published, scratch)
+    needs_cursor = bool(state.details.outlines)
+    if table:
+        if is_live and before and _widens_schema(table, before.record.run_id, runs):
+            # Every file is written again for the new schema, so merging them now costs nothing.
+            table, before = _compacted(table, scratch), None
+        files = _live_files(table, before, scratch) if is_live else _finished_files(table)
+        state.changed[GENERATIONS] = Table([part for file in files for part in file.parts], table.kinds)
+        state.groups_per_file = [len(file.parts) for file in files]
+        state.record = replace(state.record, live=is_live and len(files) > 1)
+        needs_cursor = len(files) > 1 or files[0].size > CHEAP_BYTES
+    if read or staged.continues:
+        state.loaded_details = replace(state.details, cursor=staged.cursor if needs_cursor else None)
+
+
+def _widens_schema(table: Table, run_id: str, runs: Mapping[str, RunState]) -> bool:
+    kinds = {one: run.record.tables[GENERATIONS].kinds for one, run in runs.items() if GENERATIONS in run.record.tables}
+    if kinds.get(run_id, table.kinds) == table.kinds:
+        return False
+    old, new = (Schema.of(one.values(), all_numbers_are_floats=False) for one in (kinds, kinds | {run_id: table.kinds}))
+    return old != new
+
+
+def _finished_files(table: Table) -> list[_File]:
     whole = _File.new(table.parts)
-    return [file.parts for file in ([whole] if whole.size <= MAX_SINGLE_FILE_BYTES else _packed(table.parts))]
+    return [whole] if whole.size <= MAX_SINGLE_FILE_BYTES else _packed(table.parts)
 
 
-def live_files(table: Table, published: RunState | None, scratch: Scratch) -> list[Sequence[Part]]:
+def _live_files(table: Table, published: RunState | None, scratch: Scratch) -> list[_File]:
     """Keep each published file whose row groups are all still in the table, and put the rest into new files."""
     files = list(_kept_and_new(table, published) if published else _packed(table.parts))
     replaces_files = published and sum(file.is_published for file in files) < len(published.record.files(GENERATIONS))
     if not files[-1].is_published and (replaces_files or files[-1].size > CHEAP_BYTES):
         # The last step may be half-written, or its mode not known yet. Alone in a file, it is cheap to replace.
         files[-1:] = _with_last_step_apart(Table(files[-1].parts, table.kinds), scratch)
-    if sum(len(stretch) for stretch in _stretches(files) if len(stretch) > 1) > MAX_SMALL_FILES:
-        files[:-_UNSETTLED_FILES] = _merged(files[:-_UNSETTLED_FILES], table, scratch)
-    return [file.parts for file in files]
+    while sum(file.is_small for file in files) > MAX_SMALL_FILES and (
+        best := _best_to_merge(files[:-_UNSETTLED_FILES])
+    ):
+        parts = [part for file in files[best] for part in file.parts]
+        files[best] = _packed(_compacted(Table(parts, table.kinds), scratch).parts)
+    return files
 
 
-def compacted(table: Table, scratch: Scratch) -> Table:
+def _compacted(table: Table, scratch: Scratch) -> Table:
     """Join neighbouring small row groups. Each pass adds one, and thousands would make a footer of many megabytes."""
     parts: list[Part] = []
     for columns, group in groupby(table.parts, lambda part: part.size < _SMALL_ROW_GROUP_BYTES and part.types):
@@ -77,10 +119,11 @@ def _kept_and_new(table: Table, published: RunState) -> Iterator[_File]:
     shards, digests = published.record.files(GENERATIONS), iter(published.details.row_groups.get(GENERATIONS, ()))
     own = {path: list(islice(digests, shard.row_groups)) for path, shard in shards.items()}
     by_first_digest = {listed[0]: path for path, listed in own.items()}
+    wanted, position = [part.digest for part in table.parts], 0
     # New files end where the ones that they replace did. Otherwise a trainer that keeps changing its recent steps
     # would make one file grow, and be sent again, at every pass.
-    ends = {shard.last_step for shard in shards.values() if shard.last_step != shard.first_step}
-    wanted, position = [part.digest for part in table.parts], 0
+    replaced = (shard for path, shard in shards.items() if not set(own[path]) <= set(wanted))
+    ends = {shard.last_step for shard in replaced if shard.last_step != shard.first_step}
     pending: list[Part] = []
     while position < len(wanted):
         path = by_first_digest.get(wanted[position])
@@ -116,18 +159,15 @@ def _with_last_step_apart(table: Table, scratch: Scratch) -> list[_File]:
     return [_File.new(half.parts) for half in halves if half.parts]
 
 
-def _stretches(files: Sequence[_File]) -> Iterator[list[_File]]:
-    """Each large file alone, and each stretch of small files together."""
-    for is_small, group in groupby(files, lambda file: file.size < SHARD_BYTES // 2):
-        stretch = list(group)
-        yield from [stretch] if is_small else ([file] for file in stretch)
+def _best_to_merge(files: Sequence[_File]) -> slice | None:
+    """The neighbouring small files that are most alike in size. Merging like with like sends no row many times."""
 
+    def imbalance(window: slice) -> tuple[float, int]:
+        sizes = [file.size for file in files[window]]
+        return max(sizes) / sum(sizes), sum(sizes)
 
-def _merged(files: Sequence[_File], table: Table, scratch: Scratch) -> Iterator[_File]:
-    """Merge small files, except old ones that are larger than all later ones together. So no row is merged often."""
-    for stretch in _stretches(files):
-        sizes = [file.size for file in stretch]
-        start = next((index for index, size in enumerate(sizes) if size <= sum(sizes[index + 1 :])), len(sizes))
-        yield from stretch[:start]
-        parts = [part for file in stretch[start:] for part in file.parts]
-        yield from _packed(compacted(Table(parts, table.kinds), scratch).parts)
+    windows = []
+    for start in range(len(files)):
+        length = len(list(takewhile(lambda file: file.is_small, files[start : start + _FILES_PER_MERGE])))
+        windows += [slice(start, start + length)] if length > 1 else []
+    return min(windows, key=imbalance, default=None)

@@ -1,0 +1,48 @@
+"""A dataset in format 2, with two live runs, and the logs that it was made from. It is never made again."""
+
+import os
+import shutil
+
+import pytest
+
+import hubpub
+from tests import DATA, check_dataset
+from tests.folders import write_lines
+from tests.generations.logs import column, completions
+from tests.live.jobs import Job, append
+
+FORMAT_2 = DATA / "format-2"
+STEPS = {"pass@8": [1, 2], "plain": [1, 2, 3, 4], "verl": [1, 2, 3]}
+
+
+@pytest.fixture
+def job(tmp_path):
+    shutil.copytree(FORMAT_2 / "outputs", tmp_path / "outputs")
+    shutil.copytree(FORMAT_2 / "dataset", tmp_path / "generations")
+    for path in tmp_path.glob("outputs/**/*"):
+        os.utime(path)
+    return Job(tmp_path)
+
+
+def steps(folder):
+    logged = column(folder, "generations", "run_id", "global_step")[::2]
+    return {run_id: [step for one, step in logged if one == run_id] for run_id, _ in logged}
+
+
+def test_it_opens_whole():
+    dataset = FORMAT_2 / "dataset"
+    assert hubpub.verify(dataset).ok and hubpub.doctor(dataset).ok and not list(check_dataset.problems(dataset))
+    assert steps(dataset) == STEPS and len(list(dataset.glob("runs/*/generations-*"))) == 6
+
+
+def test_the_job_goes_on(job):
+    assert not job.step().changed
+    append(job.home / "outputs/plain/generations.jsonl", completions([5], 2))
+    write_lines(job.home / "outputs/verl/rollout_data/4.jsonl", [{"input": "q", "output": "a", "score": 1}] * 2)
+    job.step()
+    assert steps(job.out) == STEPS | {"plain": [1, 2, 3, 4, 5], "verl": [1, 2, 3, 4]} and hubpub.verify(job.out).ok
+
+
+def test_it_takes_a_push_of_the_same_runs(job):
+    hubpub.push_generations(job.home / "outputs", to_dir=job.out)
+    assert steps(job.out) == STEPS and not list(job.out.glob("runs/*/generations-*")) and hubpub.verify(job.out).ok
