@@ -39,7 +39,7 @@ class Soak:
         self.problems: list[str] = []
         self._root, self._hub, self._to_dir, self._random = root, hub, to_dir, random.Random(seed)
         self._trainers = [Trainer(root / "outputs", seed, raw=raw) for raw in (False, True)]
-        self._dumper = Dumper(root / "outputs/dumps", seed)
+        self._dumper = Dumper(root / "outputs/long-run", seed)
         self._rival: subprocess.Popen | None = None
         self._reported: Counter[str] = Counter()
         (root / "tmp").mkdir()
@@ -74,7 +74,7 @@ class Soak:
         self._finish_rival()
         self._catch_up()
         long_ago = time.time() - 24 * 3600
-        for log in (*self._root.glob("outputs/*/*.json*"), *self._root.glob("outputs/dumps/*/*")):
+        for log in (*self._root.glob("outputs/*/*.json*"), *self._root.glob("outputs/long-run/*/*")):
             os.utime(log, (long_ago, long_ago))
         if shards := list(self._catch_up().glob("runs/*/generations-*")):
             self.problems.append(f"The runs are still, and {len(shards)} of their files were not merged")

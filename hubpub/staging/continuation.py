@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from hubpub.privacy import local_paths
 from hubpub.run import STEP, JsonLines, Reading, Run, Source, StepLog
 from hubpub.staging.cursor import AppendFollower, CannotContinue, Cursor, Follower, StepFollower
-from hubpub.staging.logs import Staged
 from hubpub.staging.secrets import Policy
+from hubpub.staging.staged import Staged
 from hubpub.tables.kinds import Kinds
 from hubpub.version import __version__
 

@@ -17,9 +17,10 @@ from hubpub.runtime import progress
 from hubpub.runtime.scratch import Scratch
 from hubpub.staging.continuation import Continuation, Published
 from hubpub.staging.cursor import Cursor
-from hubpub.staging.logs import Staged, stage_logs
+from hubpub.staging.logs import stage_logs
 from hubpub.staging.rules import KEPT_PREFIX, Rules
 from hubpub.staging.secrets import Policy, Redactor
+from hubpub.staging.staged import Staged
 from hubpub.tables.batch import json_text
 from hubpub.tables.parts import Table
 from hubpub.tables.schema import LINEAGE

@@ -75,6 +75,8 @@ def _constant(value: Any, arrow_type: pa.DataType, rows: int) -> pa.Array:
 
 def _names_in(column: pa.ChunkedArray) -> Counter[str]:
     names: Counter[str] = Counter()
+    if column.null_count == len(column):
+        return names
     for entry in pc.value_counts(column.drop_null()).to_pylist():
         for name in json.loads(entry["values"]):
             names[name] += entry["counts"]

@@ -6,7 +6,6 @@ The numbers below are field ids from parquet.thrift.
 """
 
 import hashlib
-import os
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -20,7 +19,6 @@ from hubpub.runtime.blob import Blob
 from hubpub.tables.thrift import I32, I64, LIST, STRUCT, Struct, read_struct, write_struct
 
 _MAGIC = b"PAR1"
-_LARGE_WRITE_BYTES = 2**20
 _FILE_ROWS, _FILE_GROUPS = 3, 4
 _GROUP_COLUMNS, _GROUP_BYTES, _GROUP_ROWS, _GROUP_OFFSET, _GROUP_COMPRESSED_BYTES = 1, 2, 3, 5, 6
 _CHUNK_METADATA, _CHUNK_OFFSET_INDEX, _CHUNK_COLUMN_INDEX = 3, 4, 6
@@ -106,9 +104,6 @@ class _Output:
         data, self._pending = b"".join(self._pending), []
         earlier, self._hashed = self._hashed, self._hashing.submit(self.digest.update, data)
         self._file.write(data)
-        if len(data) > _LARGE_WRITE_BYTES and hasattr(os, "posix_fadvise"):
-            # This starts the write to disk now. A commit to a folder would otherwise wait for all of it at the end.
-            os.posix_fadvise(self._file.fileno(), self.size - len(data), len(data), os.POSIX_FADV_DONTNEED)
         if earlier:
             earlier.result()
 

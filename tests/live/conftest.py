@@ -1,6 +1,6 @@
 import pytest
 
-from hubpub.staging import logs
+from hubpub.staging.chunk_stager import ChunkStager
 from tests.generations.conftest import quick_curves, real_curves, tiny_chunks  # noqa: F401
 from tests.live.jobs import Job
 
@@ -13,7 +13,7 @@ def job(tmp_path):
 @pytest.fixture
 def parsed(monkeypatch):
     """The number of generations in each chunk that was parsed."""
-    counts, stage = [], logs._Chunk.stage
+    counts, stage = [], ChunkStager.stage
 
     def counting(self, pieces, scratch):
         is_metrics = pieces[0].rules.is_metrics
@@ -21,5 +21,5 @@ def parsed(monkeypatch):
         counts.extend([] if is_metrics else [staged.table.rows])
         return staged
 
-    monkeypatch.setattr(logs._Chunk, "stage", counting)
+    monkeypatch.setattr(ChunkStager, "stage", counting)
     return counts

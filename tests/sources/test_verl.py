@@ -1,7 +1,9 @@
+import json
 import math
 
 import pytest
 
+import hubpub
 from hubpub.errors import InputError
 from hubpub.sources.find import find_sources
 from tests.folders import write, write_lines
@@ -128,3 +130,19 @@ def test_the_folder_that_verl_ran_in_is_one_run(tmp_path):
     dump(tmp_path / "job/checkpoints/project/exp/rollout_data/1.jsonl")
     read = Read(tmp_path / "job")
     assert (read.source.name, steps(read.metrics), steps(read.generations)) == ("job", [1], [1])
+
+
+@pytest.mark.parametrize("odd", [None, {"step": None}, {"score": "n/a"}, {"new": [1]}, "broken"], ids=str)
+def test_many_small_dumps_are_parsed_together_with_the_same_result(tmp_path, odd):
+    logged = {
+        step: [{"input": "q", "output": f"a{n}", "score": n / 2, "step": step} for n in (0, 1)] for step in range(1, 13)
+    }
+    if isinstance(odd, dict):
+        logged[6][1] |= odd
+    for step, rows in logged.items():
+        text = "".join(json.dumps(row) + "\n" for row in rows)
+        write(tmp_path / f"run/rollout_data/{step}.jsonl", text + "broken\n" * (odd == "broken" and step == 6))
+    result = hubpub.push_generations(tmp_path / "run", to_dir=tmp_path / "out", skip_bad_lines=True)
+    found = [(row["global_step"], row["reward"], row.get("new")) for row in hubpub.read_rows(tmp_path / "out")]
+    assert found == [(step, row["score"], row.get("new")) for step, rows in logged.items() for row in rows]
+    assert ("6.jsonl: left out 1 bad line: 3." in "".join(result.notes)) == (odd == "broken")
