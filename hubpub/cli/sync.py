@@ -50,6 +50,7 @@ def command(
         _show_remarks(result)
         output.show_json(result)
     elif line := _idle_line(result):
+        _show_skipped(result)
         output.say(line)
     else:
         _show_remarks(result)
@@ -92,6 +93,7 @@ class _Loop:
             return
         self._count(dataclasses.asdict(result))
         if line := _idle_line(result):
+            _show_skipped(result)
             self._say(f"{heading}. {line}")
         else:
             self._say(heading)
@@ -116,16 +118,25 @@ def _show_error(message: str, as_json: bool) -> None:
 
 
 def _idle_line(result: "SyncResult") -> str | None:
-    """All that there is to say if every item is unchanged. Their notes were shown when they were published."""
-    if result.changed or result.dry_run or {item.status for item in result.items} != {"unchanged"}:
+    """All that there is to say if nothing changed or failed. The notes were shown when their items were published."""
+    if result.changed or result.dry_run or result.exit_code or not result.items:
         return None
     notes = f" (--dry-run shows {count(len(result.notes), 'note')})" if result.notes else ""
-    return f"Nothing to change: {len(result.items):,} unchanged{notes}"
+    return f"Nothing to change: {_totals(result)}{notes}"
+
+
+def _totals(result: "SyncResult") -> str:
+    statuses = Counter(_status(item, result) for item in result.items)
+    return ", ".join(f"{number:,} {status}" for status, number in sorted(statuses.items()))
+
+
+def _show_skipped(result: "SyncResult") -> None:
+    output.show_notes(f"Skipped {item.source}: {item.reason}." for item in result.items if item.status == "skipped")
 
 
 def _show_remarks(result: "SyncResult") -> None:
     output.show_notes(result.notes)
-    output.show_notes(f"Skipped {item.source}: {item.reason}." for item in result.items if item.status == "skipped")
+    _show_skipped(result)
     # A failed target gives all its items the same reason, so print each reason once.
     for reason in dict.fromkeys(item.reason for item in result.items if item.status == "failed"):
         output.warn(f"error: {reason}")
@@ -141,8 +152,7 @@ def _show(result: "SyncResult", say: Callable[[str], None], *, every_item: bool)
         files = count(len(changes.added + changes.updated + changes.deleted), "file")
         done = f"Dry run, nothing written ({files})" if result.dry_run else f"Committed {files}"
         say(f"{done if changes.changed else 'Nothing to change'}: {changes.url}")
-    statuses = Counter(_status(item, result) for item in result.items)
-    say(", ".join(f"{number:,} {status}" for status, number in sorted(statuses.items())) or "Nothing to publish yet")
+    say(_totals(result) or "Nothing to publish yet")
 
 
 def _status(item: "SyncItem", result: "SyncResult") -> str:

@@ -48,7 +48,7 @@ class IncomingRun:
     scratch: Scratch
     target_url: str
     # True in `sync`, where the trainer may still be writing.
-    live: bool
+    may_be_live: bool
     reading: Reading = field(init=False)
     _staged: StagedRun | None = None
 
@@ -88,7 +88,7 @@ class IncomingRun:
             return _published(next(filter(None, map(published, ids)), None))
 
         try:
-            self._stage(find if self.live else lambda _: None)
+            self._stage(find if self.may_be_live else lambda _: None)
         except CannotContinue:
             self._stage(lambda _: None)
 
@@ -97,7 +97,7 @@ class IncomingRun:
         self._staged = None
         self.reading.notes.clear()
         self.reading.skipped.clear()
-        with refusing_overwrites(), progress.only_if_slow() if self.live else nullcontext():
+        with refusing_overwrites(), progress.only_if_slow() if self.may_be_live else nullcontext():
             staged = stage_run(self.source, self.reading, self.options.secrets, self.scratch, find_published)
         name = self.source.name
         for file, lines in self.reading.skipped.items():
@@ -142,7 +142,7 @@ class IncomingRun:
             return self._state(run_id, runs, snapshot, replaces=replaces)
 
     def _may_grow(self) -> bool:
-        return self.live and not self.watch.is_still()
+        return self.may_be_live and not self.watch.is_still()
 
     def _state(self, run_id: str, runs: Mapping[str, RunState], snapshot: Snapshot, *, replaces: bool) -> RunState:
         before = None if replaces else runs.get(run_id)

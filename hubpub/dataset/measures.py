@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -51,16 +51,15 @@ def describe(outlines: Sequence[Outline], digests: Sequence[str], kinds: Kinds) 
 def describe_table(table: Table, *, is_metrics: bool) -> TableRecord:
     record = describe(list(map(outline, table.parts)), [part.digest for part in table.parts], table.kinds)
     # A metrics row counts as a training step only if it has a marker, unless none has.
-    marked = min(steps_with(table, STEP_MARKERS), default=None) if is_metrics else None
+    marked = min(_marked_steps(table), default=None) if is_metrics else None
     return record if marked is None else replace(record, first_train_step=marked)
 
 
-def steps_with(metrics: Table, names: Collection[str]) -> list[int]:
-    """The steps of the training rows that have a value for one of these names."""
+def _marked_steps(metrics: Table) -> list[int]:
     steps = []
-    for part in metrics.parts if metrics.kinds.keys() & names else ():
-        rows = _training_rows(part.read([STEP, MODE, *names]))
-        for name in set(names) & set(rows.column_names):
+    for part in metrics.parts:
+        rows = _training_rows(part.read([STEP, MODE, *STEP_MARKERS]))
+        for name in set(STEP_MARKERS) & set(rows.column_names):
             steps += rows[STEP].filter(rows[name].is_valid()).drop_null().to_pylist()
     return steps
 

@@ -17,7 +17,7 @@ from hubpub.dataset.state import RunState, changed_by_others, foreign_files, is_
 from hubpub.dataset.updates.merge import DifferentRun
 from hubpub.dataset.writes import Writes
 from hubpub.errors import InputError
-from hubpub.run import UNKNOWN, Source
+from hubpub.run import GENERATIONS, UNKNOWN, Source
 from hubpub.runtime.scratch import Scratch
 from hubpub.targets.base import Snapshot, Target
 from hubpub.targets.plan import Offload, Plan
@@ -193,6 +193,9 @@ def _conclude(outcome: Outcome, runs: dict[str, RunState], index: Index) -> None
         outcome.status = UNCHANGED if old else ADDED
     else:
         outcome.status = REPLACED if outcome.replaces else UPDATED
+    if old and old.live and not record.live and not outcome.replaces:
+        merged, left = (count(len(one.files(GENERATIONS)), "file") for one in (old, record))
+        outcome.notes.append(f"{record.run_id}: the {merged} of its generations are now {left}.")
     outcome.notes += _remarks(record, runs, options.chain_id)
 
 

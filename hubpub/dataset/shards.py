@@ -26,6 +26,7 @@ CHEAP_BYTES = 4 * 10**6
 # A trainer may still change the rows of the newest files, so they are left out of merges.
 _UNSETTLED_FILES = 2
 _SMALL_ROW_GROUP_BYTES = 10**6
+_LARGE_REWRITE_BYTES = 16 * 10**6
 
 
 @dataclass(frozen=True)
@@ -56,8 +57,9 @@ def divide(
     if table:
         if is_live and before and _widens_schema(table, before.record.run_id, runs):
             # Every file is written again for the new schema, so merging them now costs nothing.
-            table, before = _compacted(table, scratch), None
-        files = _live_files(table, before, scratch) if is_live else _finished_files(table)
+            files = _live_files(_compacted(table, scratch), None, scratch)
+        else:
+            files = _live_files(table, before, scratch) if is_live else _finished_files(table)
         state.changed[GENERATIONS] = Table([part for file in files for part in file.parts], table.kinds)
         state.groups_per_file = [len(file.parts) for file in files]
         state.record = replace(state.record, live=is_live and len(files) > 1)
@@ -97,8 +99,9 @@ def _live_files(table: Table, published: RunState | None, scratch: Scratch) -> l
 def _compacted(table: Table, scratch: Scratch) -> Table:
     """Join neighbouring small row groups. Each pass adds one, and thousands would make a footer of many megabytes."""
     parts: list[Part] = []
-    for columns, group in groupby(table.parts, lambda part: part.size < _SMALL_ROW_GROUP_BYTES and part.types):
-        if not columns:
+    # Row groups with different columns stay apart, as joining sparse ones could multiply their cells.
+    for (is_small, _), group in groupby(table.parts, lambda part: (part.size < _SMALL_ROW_GROUP_BYTES, part.types)):
+        if not is_small:
             parts += group
             continue
         pending: list[pa.Table] = []
@@ -128,18 +131,33 @@ def _kept_and_new(table: Table, published: RunState) -> Iterator[_File]:
     while position < len(wanted):
         path = by_first_digest.get(wanted[position])
         if path and wanted[position : position + len(own[path])] == own[path]:
-            yield from _packed(pending)
+            yield from _new_files(pending)
             yield _File(table.parts[position : position + len(own[path])], published.snapshot.files[path].size, True)
             pending, position = [], position + len(own[path])
             continue
         part = table.parts[position]
         step = published.outline(pending[-1]).last_step if pending else None
         if step in ends and published.outline(part).first_step != step:
-            yield from _packed(pending)
+            yield from _new_files(pending)
             pending = []
         pending.append(part)
         position += 1
-    yield from _packed(pending)
+    yield from _new_files(pending)
+
+
+def _new_files(parts: Sequence[Part]) -> list[_File]:
+    """The files for row groups that no published file holds as they are."""
+    last_changed = max((index for index, part in enumerate(parts) if not part.is_published), default=len(parts))
+    stop = last_changed + 1
+    if stop >= len(parts) or _File.new(parts).size < _LARGE_REWRITE_BYTES:
+        return _packed(parts)
+    # A trainer that went back into a large file will rewrite the steps that follow, one pass after another. In files
+    # that double in size, those steps are sent only a few times more.
+    files, length = _packed(parts[:stop]), 1
+    while stop < len(parts):
+        files += _packed(parts[stop : stop + length])
+        stop, length = stop + length, 2 * length
+    return files
 
 
 def _packed(parts: Sequence[Part]) -> list[_File]:

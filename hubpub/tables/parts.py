@@ -93,6 +93,10 @@ class Part:
     digest: str
 
     @property
+    def is_published(self) -> bool:
+        return isinstance(self.file, PublishedFile)
+
+    @property
     def size(self) -> int:
         """Compressed bytes."""
         return self.file.group_bytes(self.group)

@@ -46,6 +46,12 @@ def merged(table: Table, scratch: Scratch) -> Table:
     return Table(parts, table.kinds)
 
 
+def count_before(parts: Sequence[Part], later: Part) -> int:
+    """How many of these sorted parts sort wholly before a later part. Reads from the end, as few as it can."""
+    first = _end_keys(later)[0]
+    return next((count for count in range(len(parts), 0, -1) if _end_keys(parts[count - 1])[1] <= first), 0)
+
+
 def sort_steps(parts: Iterable[Part]) -> np.ndarray:
     """The step that each row sorts by."""
     return np.concatenate([np.empty(0, np.int64), *(steps_of(part.read([STEP])) for part in parts)])
@@ -76,10 +82,14 @@ def _order(keys: pa.Table) -> np.ndarray:
     return order.to_numpy().astype(np.int64)
 
 
+def _end_keys(part: Part) -> list[tuple[Any, ...]]:
+    return [tuple(row.values()) for row in _keys(part.read(_KEY_COLUMNS).take([0, part.rows - 1])).to_pylist()]
+
+
 def _overlapping(parts: Sequence[Part]) -> Iterator[list[Part]]:
     def span(index: int) -> tuple[Any, Any, int]:
-        ends = _keys(parts[index].read(_KEY_COLUMNS).take([0, parts[index].rows - 1])).to_pylist()
-        return (*ends[0].values(), index), (*ends[1].values(), index), index
+        first, last = _end_keys(parts[index])
+        return (*first, index), (*last, index), index
 
     cluster: list[int] = []
     reach: tuple[Any, ...] = ()

@@ -108,6 +108,13 @@ def test_verl_replaces_only_the_file_of_a_rewritten_step(job, parsed):
     ]
 
 
+def test_a_validation_that_overwrites_a_rollout_in_a_shared_folder(job):
+    for step, fields in [(1, {}), (2, {}), (2, {"reward": 1}), (3, {}), (4, {}), (4, {"reward": 1})]:
+        dump(job, "rollout_data", step, **fields)
+        job.step()
+        job.assert_as_pushed()
+
+
 def test_a_dump_with_rows_of_another_step_is_never_skipped(job):
     for step in (1, 2, 3):
         dump(job, "rollout_data", step)

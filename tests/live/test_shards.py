@@ -45,21 +45,25 @@ def trainer_ends(job):
     append(job.run / "metrics.jsonl", [{"step": 3, "train_runtime": 9.0}])
 
 
+def time_passes(job):
+    job.age()
+    # The cache then knows the files as they are now.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("hubpub.sources.live.STILL_SECONDS", 10**9)
+        assert not job.step().changed
+
+
 def script_ends(job):
     write(job.run / "run_summary.json", '{"steps": 3}')
 
 
 @pytest.mark.parametrize("keeps_cache", [False, True])
-@pytest.mark.parametrize("end", [trainer_ends, script_ends, lambda job: job.age()], ids=["runtime", "summary", "still"])
+@pytest.mark.parametrize("end", [trainer_ends, script_ends, time_passes], ids=["runtime", "summary", "still"])
 def test_a_finished_run_is_what_one_push_writes(job, end, keeps_cache):
     grow(job, [1], [2], [3])
     end(job)
-    if keeps_cache and not (job.run / "metrics.jsonl").exists() and not (job.run / "run_summary.json").exists():
-        # Time passes without touching the files.
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr("hubpub.sources.live.STILL_SECONDS", 10**9)
-            assert not job.step().changed
-    assert len(job.step(keeps_cache=keeps_cache).deleted) == 3
+    result = job.sync(keeps_cache=keeps_cache)
+    assert len(result.targets[0].deleted) == 3 and "run: the 3 files of its generations are now 1 file." in result.notes
     hubpub.push_generations(job.run, to_dir=job.home / "once")
     assert contents(job.out) == contents(job.home / "once") and not job.step().changed
 
@@ -76,6 +80,43 @@ def test_a_run_goes_on_after_an_earlier_end(job):
     assert job.files() == ["generations.parquet"]
     grow(job, [4], [5])
     assert len(job.files()) == 3
+
+
+@pytest.mark.parametrize("later", [[{"step": 4, "loss": 1, "train_runtime": 2.0}], train([2])], ids=["timed", "redone"])
+def test_a_runtime_that_is_not_the_last_word_does_not_end_the_run(job, later):
+    append(job.run / "metrics.jsonl", [{"step": 4, "train_runtime": 9.0, "train_loss": 1}, *later])
+    grow(job, [1], [2])
+    assert len(job.files()) == 2
+
+
+def test_steps_redone_in_a_large_file_do_not_send_it_at_every_pass(job, tiny_chunks, monkeypatch):
+    monkeypatch.setattr(shards, "CHEAP_BYTES", 10_000)
+    monkeypatch.setattr(shards, "_LARGE_REWRITE_BYTES", 30_000)
+
+    def dump(step, attempt):
+        text = random.Random(f"{step} {attempt}").randbytes(5000).hex()
+        write(job.run / f"rollout_data/{step}.jsonl", as_lines([{"input": "q", "output": text, "score": 1}]))
+
+    for step in range(1, 41):
+        dump(step, 1)
+    job.step()
+    seen, whole = set(job.tables().values()), sum(map(len, job.tables().values()))
+    for step in range(20, 28):
+        dump(step, 2)
+        job.step()
+        seen |= set(job.tables().values())
+    job.assert_as_pushed()
+    assert sum(map(len, seen)) < 3 * whole
+
+
+def test_a_log_without_steps_fetches_only_its_last_file(job, hub):
+    job.keys["repo_id"] = "lab/live"
+    for number in range(5):
+        hub.forget_requests()
+        append(job.run / "generations.jsonl", [{"completion": str(number)}])
+        job.step()
+    assert {path[-13:] for path in hub.downloads() if "generations" in path} == {"00003.parquet"}
+    assert [row["completion"] for row in hubpub.read_rows(repo_id="lab/live")] == list("01234")
 
 
 def test_trl_ends_at_its_last_step_and_verl_at_its_closing_line(job):
@@ -249,3 +290,6 @@ def test_an_idle_pass_prints_one_line(job, cli, monkeypatch):
     monkeypatch.setenv("HUBPUB_CACHE", str(job.home / "empty"))
     done = cli("sync", job.config())
     assert (done.code, done.out, done.err) == (0, "Nothing to change: 3 unchanged (--dry-run shows 2 notes)\n", "")
+    write(job.home / "outputs/new/generations.jsonl", "")
+    done = cli("sync", job.config())
+    assert done.out.startswith("Nothing to change: 1 skipped, 3 unchanged") and done.out.count("\n") == 1

@@ -15,7 +15,7 @@ from hubpub.staging.runs import StagedRun
 from hubpub.tables import kinds as k
 from hubpub.tables.matching import matching_parts, with_old_parts
 from hubpub.tables.parts import Part, Table
-from hubpub.tables.sorting import NO_STEP, merged, sort_steps
+from hubpub.tables.sorting import NO_STEP, count_before, merged, sort_steps
 
 
 class _Insertion(NamedTuple):
@@ -44,13 +44,21 @@ def continued(published: RunState, staged: StagedRun, scratch: Scratch, *, is_pr
     parts: list[Part] = []
     done = 0
     for rows, groups in _insertions(steps, published):
+        added = new.sliced(rows.start, rows.stop, scratch).parts
         touched = Table(old.parts[groups.start : groups.stop], old.kinds)
-        kept = touched if rewritten is None else touched.filtered(not_rewritten(touched, rewritten), scratch)
-        both = merged(Table([*kept.parts, *new.sliced(rows.start, rows.stop, scratch).parts], new.kinds), scratch)
-        if touched.parts and rewritten is not None:
+        if rewritten is None:
+            # In a log without steps, every row group shares the new rows' step.
+            before = count_before(touched.parts, added[0])
+            both = [
+                *touched.parts[:before],
+                *merged(Table([*touched.parts[before:], *added], new.kinds), scratch).parts,
+            ]
+        else:
+            kept = touched.filtered(not_rewritten(touched, rewritten), scratch)
+            table = merged(Table([*kept.parts, *added], new.kinds), scratch)
             # A step is read again when its metrics change, and then mostly has the same rows.
-            both = with_old_parts(matching_parts(touched, both), both, scratch)
-        parts += [*old.parts[done : groups.start], *both.parts]
+            both = [*with_old_parts(matching_parts(touched, table), table, scratch).parts]
+        parts += [*old.parts[done : groups.start], *both]
         done = groups.stop
     parts += old.parts[done:]
     is_same = new.kinds == old.kinds and [part.digest for part in parts] == [part.digest for part in old.parts]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from functools import cached_property
-from itertools import accumulate, product
+from itertools import accumulate, chain, product
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,7 @@ from hubpub.dataset.measures import describe_table
 from hubpub.dataset.records import TableRecord
 from hubpub.dataset.updates.comparison import Comparison, Differs
 from hubpub.metrics.matching import interleaved, paired
-from hubpub.run import EVAL, METRICS, MODE, STEP, TRAIN, UNKNOWN, Logged, Reading, Row, Run
+from hubpub.run import EVAL, METRICS, MODE, STEP, TRAIN, UNKNOWN, JsonLines, Logged, Reading, Row, Run
 from hubpub.staging.logs import stage_logs
 from hubpub.staging.rules import Rules
 from hubpub.tables import kinds as k
@@ -120,7 +120,7 @@ def rewritten_keys(new: Table, run: Run, published_modes: Iterable[str]) -> set[
     # reverse. A trainer with a file per mode always labels its eval rows.
     doubtful = ((step, mode) for step, mode in keys if mode != EVAL or not run.has_file_per_mode)
     relabelled = {(step, TRAIN if mode == UNKNOWN else UNKNOWN) for step, mode in doubtful}
-    return keys | relabelled | (set() if run.partial else _overwritten_by_validation(keys))
+    return keys | relabelled | (set() if run.partial else _overwritten_by_validation(keys, run))
 
 
 def not_rewritten(published: Table, rewritten: set[_Key]) -> np.ndarray:
@@ -132,12 +132,17 @@ def _keys(table: Table) -> Iterable[_Key]:
         yield from zip(part.values(STEP), part.values(MODE), strict=True)
 
 
-def _overwritten_by_validation(keys: set[_Key]) -> set[_Key]:
+def _overwritten_by_validation(keys: set[_Key], run: Run) -> set[_Key]:
     """The keys of rollouts that verl overwrote with a validation file, as it does when both share a folder.
 
     Steps before the first remaining rollout do not count: those rollouts were merely deleted, and stay published.
     """
-    first_rollout = min((step for step, mode in keys if step is not None and mode != EVAL), default=math.inf)
+    # The keys lack the files that a cursor skipped.
+    of_files = (
+        (log.defaults.get(STEP), log.defaults.get(MODE)) for log in run.generations if isinstance(log, JsonLines)
+    )
+    rollouts = (step for step, mode in chain(keys, of_files) if step is not None and mode != EVAL)
+    first_rollout = min(rollouts, default=math.inf)
     steps = {step for step, mode in keys if mode == EVAL and step is not None and step > first_rollout}
     return set(product(steps, (TRAIN, UNKNOWN)))
 

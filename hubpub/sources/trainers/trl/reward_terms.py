@@ -38,8 +38,8 @@ class RewardTerms:
     known: set[str]
     reading: Reading
     _extras: set[str] = field(default_factory=set)
-    # The last step that has metrics, if it was not read.
-    _skipped: StepRows | None = None
+    # The last step that has metrics, until it is read.
+    _unread: StepRows | None = None
 
     @classmethod
     def named_in(cls, metrics: Iterable[Row], reading: Reading) -> "RewardTerms":
@@ -55,14 +55,15 @@ class RewardTerms:
     def watched(self, step: StepRows, *, has_metrics: bool) -> StepRows:
         """Remember a step that `sync` may skip. A later step without metrics needs it to tell extra columns apart."""
         if has_metrics:
-            self._skipped = step
+            self._unread = step
         return step
 
     def apply(self, batch: Columns, arguments: Row, *, has_metrics: bool) -> Columns:
         """Return the rows with the reward columns renamed to `rewards/<name>`, and their weighted sum as `reward`."""
-        skipped, self._skipped = self._skipped, None
-        if skipped and not has_metrics:
-            list(skipped.read())
+        unread, self._unread = self._unread, None
+        if unread and not has_metrics:
+            # Reading it passes its batches through here, which learns its extra columns.
+            list(unread.read())
         weights = weights_in(arguments)
         terms = self._terms(batch, len(weights or ()), has_metrics and bool(self.known))
         names = {name: f"extra/{name}" for name in _OUR_COLUMNS} | {name: f"rewards/{name}" for name in terms}

@@ -79,7 +79,7 @@ class Trl(Trainer):
             if completion_files
             else {},
             rewrites_steps=True,
-            final_step=log.states[-1].final_step if log.states else None,
+            final_step=trainer_log.final_step(log),
         )
 
     def save_in(self, folder: Path) -> Save | None:

@@ -59,6 +59,15 @@ def started_over(log: TrainerLog) -> bool:
     return is_from_start and any(later <= steps[0] < earlier for earlier, later in pairwise(steps))
 
 
+def final_step(log: TrainerLog) -> int | None:
+    """The newest state's step, if training ends there and no later launch has gone back."""
+    if not log.states or not log.rows:
+        return None
+    state = log.states[-1]
+    has_gone_back = bool(state.rows) and log.rows[-1].row["global_step"] < state.rows[-1].row["global_step"]
+    return state.step if 0 < (state.whole_number("max_steps") or 0) <= state.step and not has_gone_back else None
+
+
 def history(log: TrainerLog, state_paths: list[Path], completion_steps: list[int]) -> History | None:
     line = _saved_line(log)
     if not line:

@@ -28,11 +28,6 @@ class State:
     def step(self) -> int:
         return self.whole_number("global_step") or (self.rows[-1].row["global_step"] if self.rows else 0)
 
-    @property
-    def final_step(self) -> int | None:
-        """The state's step, if training ends there."""
-        return self.step if 0 < (self.whole_number("max_steps") or 0) <= self.step else None
-
     def whole_number(self, key: str) -> int | None:
         value = self.facts.get(key)
         return value if type(value) is int else None
