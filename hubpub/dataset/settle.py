@@ -33,7 +33,7 @@ def settle(state: RunState) -> None:
         }
         if GENERATIONS in described:
             parts = state.table(GENERATIONS).parts if details.cursor or state.record.has_shards else ()
-            state.loaded_details = replace(state.details, outlines=list(map(state.outline, parts)))
+            state.loaded_details = replace(state.details, outlines=state.outlines(parts))
         state.loaded_details = replace(state.details, row_groups={name: row_groups[name] for name in sorted(tables)})
     else:
         state.changed.clear()
@@ -44,7 +44,7 @@ def settle(state: RunState) -> None:
 
 def _describe_generations(state: RunState) -> TableRecord:
     table = state.changed[GENERATIONS]
-    outlines, digests = list(map(state.outline, table.parts)), [part.digest for part in table.parts]
+    outlines, digests = state.outlines(table.parts), [part.digest for part in table.parts]
     shards = []
     for number, (start, stop) in enumerate(pairwise(accumulate(state.groups_per_file, initial=0))):
         file = measures.describe(outlines[start:stop], digests[start:stop], {})

@@ -1,6 +1,6 @@
 """The state of a dataset repo and its runs at one commit. Files other than the index are read on demand."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import compress
@@ -62,12 +62,16 @@ class RunState:
 
     def outline(self, part: Part) -> Outline:
         """The outline of a row group of the generations, staged or published."""
+        return self.outlines([part])[0]
+
+    def outlines(self, parts: Sequence[Part]) -> list[Outline]:
         if self._outlines is None:
             digests = self.details.row_groups.get(GENERATIONS, ())
             self._outlines = dict(zip(digests, self.details.outlines, strict=False))
-        if part.digest not in self._outlines:
-            self._outlines[part.digest] = measures.outline(part)
-        return self._outlines[part.digest]
+        unknown = [part for part in parts if part.digest not in self._outlines]
+        measured = (ordered_map if len(unknown) > 1 else map)(measures.outline, unknown)
+        self._outlines |= zip((part.digest for part in unknown), measured, strict=True)
+        return [self._outlines[part.digest] for part in parts]
 
     def _read_table(self, name: str) -> Table:
         """Reads one footer, and no more if the summary has outlines."""

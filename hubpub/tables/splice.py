@@ -9,6 +9,7 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 from typing import BinaryIO
 
@@ -19,6 +20,7 @@ from hubpub.runtime.blob import Blob
 from hubpub.tables.thrift import I32, I64, LIST, STRUCT, Struct, read_struct, write_struct
 
 _MAGIC = b"PAR1"
+_LARGE_PIECE_BYTES = 2**20
 _FILE_ROWS, _FILE_GROUPS = 3, 4
 _GROUP_COLUMNS, _GROUP_BYTES, _GROUP_ROWS, _GROUP_OFFSET, _GROUP_COMPRESSED_BYTES = 1, 2, 3, 5, 6
 _CHUNK_METADATA, _CHUNK_OFFSET_INDEX, _CHUNK_COLUMN_INDEX = 3, 4, 6
@@ -101,11 +103,19 @@ class _Output:
         self.size += len(data)
 
     def flush(self) -> None:
-        data, self._pending = b"".join(self._pending), []
-        earlier, self._hashed = self._hashed, self._hashing.submit(self.digest.update, data)
-        self._file.write(data)
+        pieces: list[bytes | bytearray | pa.Buffer] = []
+        # Joining copies, and each call on a piece waits for the GIL. So only the small pieces are joined.
+        for is_large, group in groupby(self._pending, lambda data: len(data) > _LARGE_PIECE_BYTES):
+            alike = list(group)
+            pieces += alike if is_large else [b"".join(alike)]
+        earlier, self._hashed, self._pending = self._hashed, self._hashing.submit(self._hash, pieces), []
+        self._file.writelines(pieces)
         if earlier:
             earlier.result()
+
+    def _hash(self, pieces: list[bytes | bytearray | pa.Buffer]) -> None:
+        for data in pieces:
+            self.digest.update(data)
 
 
 def _footer(file: pa.NativeFile) -> Struct:

@@ -66,7 +66,7 @@ def continued(published: RunState, staged: StagedRun, scratch: Scratch, *, is_pr
 
 
 def _insertions(steps: np.ndarray, published: RunState) -> Iterator[_Insertion]:
-    outlines = list(map(published.outline, published.table(GENERATIONS).parts))
+    outlines = published.outlines(published.table(GENERATIONS).parts)
     firsts = [NO_STEP if one.first_step is None else one.first_step for one in outlines]
     lasts = [NO_STEP if one.rows_without_step or one.last_step is None else one.last_step for one in outlines]
     starts, stops = np.searchsorted(lasts, steps), np.searchsorted(firsts, steps, "right")
