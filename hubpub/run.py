@@ -190,6 +190,8 @@ class Run:
     # The summary that the run wrote itself. Its keys are kept in the published summary.
     summary: Row = field(default_factory=dict)
     reward_state: Row | None = None
+    # The trainer's settings as it recorded them, secrets included. Staging keeps only those that are safe to publish.
+    hyperparameters: Row = field(default_factory=dict)
     # Columns that the reader computed, each with a sentence that explains how.
     derived: Mapping[str, str] = field(default_factory=dict)
     # The trainer may write a step again, or start its log afresh on a resume, and still be the same run.
@@ -211,6 +213,7 @@ class Reading:
     skip_bad_lines: bool = False
     step_column: str | None = None
     reward_column: str | None = None
+    reward_weights: Mapping[str, float] = field(default_factory=dict)
     notes: dict[str, None] = field(default_factory=dict)
     skipped: dict[Path, set[int]] = field(default_factory=dict)
 
@@ -246,3 +249,5 @@ class Source:
     read: Callable[[Reading], Run]
     # The run ids under which hubpub 0.1 may have published this run.
     former_names: Sequence[str] = ()
+    # If this run was split from files that hold several, those files as one run, which is how hubpub 0.1 read them.
+    whole: "Source | None" = None

@@ -30,6 +30,13 @@ def command(
     ] = None,
     step_column: Annotated[str | None, Option(metavar="NAME", help="The column that holds the step.")] = None,
     reward_column: Annotated[str | None, Option(metavar="NAME", help="The column that holds the total reward.")] = None,
+    reward_weights: Annotated[
+        str | None, Option(metavar="NAME=W,...", help="The reward functions' weights, if the run recorded none.")
+    ] = None,
+    hyperparameters: Annotated[
+        Path | None, Option(metavar="FILE", help="JSON or YAML settings to add to the trainer's own.")
+    ] = None,
+    no_hyperparameters: Annotated[bool, Option("--no-hyperparameters", help="Publish no settings.")] = False,
     skip_bad_lines: Annotated[
         bool, Option("--skip-bad-lines", help="Leave out broken lines, and record which in the summary.")
     ] = False,

@@ -67,6 +67,9 @@ def push_generations(
     format: str | None = None,
     step_column: str | None = None,
     reward_column: str | None = None,
+    reward_weights: str | None = None,
+    hyperparameters: PathArg | None = None,
+    no_hyperparameters: bool = False,
     skip_bad_lines: bool = False,
     redact_secrets: bool = False,
     allow_secrets: bool = False,
@@ -79,7 +82,7 @@ def push_generations(
     options = from_arguments(PushGenerationsOptions, locals())
     with scratch_space() as scratch:
         target = options.open_target("dataset", scratch)
-        sources = find_sources(map(Path, options.paths), options.format)
+        sources = find_sources(map(Path, options.paths), options.format, splits=not options.is_for_one_run)
         options.check_fits(len(sources))
         _check_apart(sources, options.to_dir)
         if not dry_run:

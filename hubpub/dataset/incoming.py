@@ -1,6 +1,6 @@
 """An incoming run: stage its source once, check it against the published run, and build its `RunState`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -17,11 +17,12 @@ from hubpub.dataset.records import Details, RunRecord
 from hubpub.dataset.state import RunState
 from hubpub.dataset.updates.merge import DifferentRun, ShrunkRun, grown_tables
 from hubpub.errors import InputError
+from hubpub.formats.config_files import read_settings
 from hubpub.formats.overwrites import refusing_overwrites
 from hubpub.metrics import reward_state
-from hubpub.privacy import secret_scan
+from hubpub.privacy import hyperparameters, secret_scan
 from hubpub.privacy.hub_ids import is_well_formed, model_name
-from hubpub.run import GENERATIONS, METRICS, Reading, Source
+from hubpub.run import GENERATIONS, METRICS, Reading, Row, Source
 from hubpub.runtime import cache, progress
 from hubpub.runtime.scratch import Scratch
 from hubpub.sources.live import Watch
@@ -51,15 +52,25 @@ class IncomingRun:
     may_be_live: bool
     reading: Reading = field(init=False)
     _staged: StagedRun | None = None
+    _whole: "IncomingRun | None" = None
 
     def __post_init__(self) -> None:
-        self.reading = Reading(self.options.skip_bad_lines, self.options.step_column, self.options.reward_column)
+        self.reading = self.options.reading()
         self._key = f"run {self.source.path.absolute()} {self.source.name} {self.target_url}"
         settings = [getattr(self.options, option.name) for option in fields(RunOptions)]
+        files = [*self.source.files, *filter(None, [self.options.hyperparameters])]
         self._stamp = cache.stamp(
-            self.source.files, self.source.format, settings, model_name(self.options.source_model, self.source.path)
+            files, self.source.format, settings, model_name(self.options.source_model, self.source.path)
         )
         self.watch = Watch(self.source)
+
+    def or_whole(self, published: Container[str]) -> "IncomingRun":
+        """Files that are published as one run stay one, though they would now be split into several."""
+        whole = self.source.whole
+        if not whole or whole.name not in published or self.source.name in published:
+            return self
+        self._whole = self._whole or IncomingRun(whole, self.options, self.scratch, self.target_url, self.may_be_live)
+        return self._whole
 
     def recall(self, runs: Mapping[str, RunRecord]) -> Memory | None:
         """The cached result of the last push, or None if the source or the published run has changed since."""
@@ -232,6 +243,21 @@ class IncomingRun:
         layout.check_case(run_id, runs, "--run-id")
         layout.check_case(given.chain_id or "", chain_ids, "--chain-id")
 
+    def _hyperparameters(self, published: Row) -> Row:
+        """Published settings stay, since the checkpoint that held them may be gone."""
+        if self.options.no_hyperparameters:
+            return {}
+        own: Row = {}
+        if path := self.options.hyperparameters:
+            given = hyperparameters.flattened(read_settings(path))
+            own = hyperparameters.publishable(given, path)
+            if left_out := sorted(given.keys() - own.keys()):
+                self.reading.note(
+                    f"{path}: {some(map(secret_scan.mask, left_out))} left out. Text is published only for the "
+                    "algorithm, loss, scheduler, model, dataset and versions, and nothing that is named like a secret."
+                )
+        return dict(sorted((published | self.staged.run.hyperparameters | own).items()))
+
     def _details(self, old: Details) -> Details:
         run = self.staged.run
         skipped = {_relative(file, self.source.path): sorted(lines) for file, lines in self.reading.skipped.items()}
@@ -240,6 +266,7 @@ class IncomingRun:
         kept = old if run.partial else Details()
         return replace(
             old,
+            hyperparameters=self._hyperparameters(old.hyperparameters),
             reward_state=reward_state.digest(run.reward_state) if run.reward_state else old.reward_state,
             derived_columns={**kept.derived_columns, **run.derived},
             skipped_lines=dict(sorted({**kept.skipped_lines, **skipped}.items())),

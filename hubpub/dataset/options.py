@@ -1,6 +1,8 @@
 """The options that apply to each run of a push, checked before any work."""
 
+import math
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,8 +11,9 @@ from msgspec.structs import replace
 from hubpub.dataset import layout
 from hubpub.errors import InputError
 from hubpub.privacy import secret_scan
-from hubpub.run import Lineage
+from hubpub.run import Lineage, Reading
 from hubpub.runtime.options import (
+    FilePath,
     Switch,
     Text,
 )
@@ -25,6 +28,9 @@ class RunOptions:
     replace: Switch = False
     step_column: Text = None
     reward_column: Text = None
+    reward_weights: Text = None
+    hyperparameters: FilePath = None
+    no_hyperparameters: Switch = False
     skip_bad_lines: Switch = False
     redact_secrets: Switch = False
     allow_secrets: Switch = False
@@ -32,6 +38,9 @@ class RunOptions:
     def __post_init__(self) -> None:
         if self.redact_secrets and self.allow_secrets:
             raise InputError("Give --redact-secrets or --allow-secrets, not both.")
+        if self.hyperparameters and self.no_hyperparameters:
+            raise InputError("Give --hyperparameters or --no-hyperparameters, not both.")
+        self.reading()
         if secret_scan.holds_secret(self.source_model or ""):
             raise InputError("--source-model holds what looks like a secret. Give the model's id, such as NS/NAME.")
         given = self.lineage_over(Lineage())
@@ -43,6 +52,15 @@ class RunOptions:
     @property
     def secrets(self) -> Literal["refuse", "redact", "allow"]:
         return "redact" if self.redact_secrets else "allow" if self.allow_secrets else "refuse"
+
+    @property
+    def is_for_one_run(self) -> bool:
+        """Whether an option names the run or one of its columns, so that its files must not be split into several."""
+        return bool(self.run_id or self.parent or self.reward_column)
+
+    def reading(self) -> Reading:
+        weights = _weights(self.reward_weights) if self.reward_weights is not None else {}
+        return Reading(self.skip_bad_lines, self.step_column, self.reward_column, weights)
 
     def lineage_over(self, earlier: Lineage) -> Lineage:
         """`earlier`, overridden by --parent and --chain-id where those flags were given."""
@@ -58,3 +76,12 @@ class RunOptions:
         for flag, value in (("--run-id", self.run_id), ("--parent", self.parent)):
             if value is not None and runs > 1:
                 raise InputError(f"{flag} is for one run, and {runs} were found. Push that run by itself.")
+
+
+def _weights(text: str) -> dict[str, float]:
+    pairs = [item.rpartition("=") for item in text.split(",")]
+    with suppress(ValueError):
+        weights = {name.strip().removeprefix("rewards/"): float(weight) for name, _, weight in pairs}
+        if "" not in weights and len(weights) == len(pairs) and all(map(math.isfinite, weights.values())):
+            return weights
+    raise InputError("--reward-weights takes each reward function once, with a number, as in accuracy=1,format=0.2.")

@@ -93,7 +93,7 @@ class RunsPlanner:
         if decision.foreign and not any(incoming.options.replace for incoming in self._incoming):
             raise changed_by_others(map(snapshot.stored, decision.foreign))
         for incoming in self._incoming:
-            decision.outcomes.append(self._outcome(incoming, decision))
+            decision.outcomes.append(self._outcome(incoming.or_whole(index.runs), decision))
         return decision
 
     def refusal(self, decision: RunsDecision) -> InputError | None:
@@ -129,6 +129,8 @@ class RunsPlanner:
         )
 
     def _outcome(self, incoming: IncomingRun, decision: RunsDecision) -> Outcome:
+        if any(other.incoming.source is incoming.source for other in decision.outcomes):
+            return Outcome(incoming, SKIPPED, reason=f"it is published as a part of the run {incoming.source.name}")
         if self._live and (reason := incoming.watch.why_not_yet()):
             return Outcome(incoming, SKIPPED, reason=reason)
         try:

@@ -143,6 +143,7 @@ class RunRecord(Struct, frozen=True, omit_defaults=True):
 class Details(Struct, frozen=True):
     """The part of a run's summary that is not in the index. Fetched only when the run or its chain changes."""
 
+    hyperparameters: dict[str, Any] = {}
     reward_state: dict[str, Any] | None = None
     derived_columns: dict[str, str] = {}
     skipped_lines: dict[str, list[int]] = {}
@@ -159,8 +160,10 @@ class Details(Struct, frozen=True):
 
     @property
     def facts(self) -> dict[str, Any]:
-        """The fields that every summary has. Only a change in these makes the run count as changed."""
-        return {name: value for name, value in msgspec.structs.asdict(self).items() if name not in _OPTIONAL_DETAILS}
+        """The fields whose change makes the run count as changed."""
+        # hubpub 0.1 had no hyperparameters, and a run without any keeps its digest.
+        left_out = _OPTIONAL_DETAILS + ("hyperparameters",) * (not self.hyperparameters)
+        return {name: value for name, value in msgspec.structs.asdict(self).items() if name not in left_out}
 
 
 class FileRecord(Struct, frozen=True, omit_defaults=True):
@@ -213,6 +216,7 @@ def encode_summary(record: RunRecord, details: Details) -> bytes:
         "last_step": last_step,
         "rows": {name: table.rows for name, table in record.tables.items()},
         "reward": record.reward,
+        "hyperparameters": details.hyperparameters,
         **details.facts,
         **{name: value for name in _OPTIONAL_DETAILS if (value := getattr(details, name))},
         "record": record,

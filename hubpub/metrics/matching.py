@@ -34,7 +34,7 @@ def paired(old: list[Row], new: list[Row]) -> dict[int, int]:
 
 def _is_same_row(old: Row, new: Row) -> bool:
     fewer, more = sorted((row.keys() - {STEP, MODE, TIMESTAMP} for row in (old, new)), key=len)
-    return fewer <= more and all(_is_close(old[name], new[name]) for name in fewer)
+    return fewer <= more and all(is_close(old[name], new[name]) for name in fewer)
 
 
 def interleaved(old: list[Row], new: list[Row], pairs: dict[int, int]) -> list[Row]:
@@ -101,7 +101,7 @@ def _agree(exact: Row, rough: Row, tolerance: float) -> bool:
     fewer, more = sorted((exact.keys() - _BOOKKEEPING, rough.keys() - _BOOKKEEPING), key=len)
     shared = [(exact[key], rough[key]) for key in fewer & more]
     is_alike = 2 * len(shared) > len(fewer)
-    return is_alike and all(one is None or other is None or _is_close(one, other, tolerance) for one, other in shared)
+    return is_alike and all(one is None or other is None or is_close(one, other, tolerance) for one, other in shared)
 
 
 def _filled(exact: Row, rough: Row) -> Row:
@@ -118,7 +118,7 @@ def _unpaired(exact: Sequence[Logged], rough: Sequence[Logged]) -> list[Logged]:
     return [*exact[:split], *rough, *exact[split:]]
 
 
-def _is_close(one: Any, other: Any, tolerance: float = 0.0) -> bool:
+def is_close(one: Any, other: Any, tolerance: float = 0.0) -> bool:
     """Whether two values are equal, or are numbers that differ only by float32 rounding or at most `tolerance`."""
     if type(one) is type(other) is str and MASK_START in one + other:
         # A row is the same row whether or not a push masked the secret in it.

@@ -1,6 +1,4 @@
-"""Whether a metrics row is from training or from an evaluation, judged by its keys."""
-
-import re
+"""Which modes and which metrics keys mean training."""
 
 from hubpub.run import EVAL, TRAIN, Row
 
@@ -10,9 +8,6 @@ STEP_MARKERS = ("loss", "reward", "critic/score/mean", "train/loss", "train/rewa
 CLOSING_KEYS = ("train_runtime", "train_loss", "train/train_runtime", "train/train_loss")
 # Key prefixes of training metrics. The row's mode is not enough: verl logs validation in the training step's row.
 TRAINING_SECTIONS = ("critic/", "actor/")
-
-_TRAINING_KEYS = (*STEP_MARKERS, "grad_norm", "train_loss")
-_EVAL_KEY = re.compile(r"(eval|val|validation|test)[_/-]")
 
 
 def is_training(mode: str) -> bool:
@@ -29,12 +24,3 @@ def is_closing_row(row: Row) -> bool:
     """Whether the row is the summary that the Trainer logs when training ends. Training rows may have a runtime too."""
     keys = {key.removeprefix("train/") for key in row}
     return "train_runtime" in keys and ("train_loss" in keys or keys.isdisjoint(STEP_MARKERS))
-
-
-def mode_by_keys(row: Row) -> str:
-    """Guess the mode of a row that has no `mode` field."""
-    if any(type(label := row.get(key)) is str and _EVAL_KEY.match(f"{label.lower()}/") for key in ("split", "phase")):
-        return EVAL
-    if any(row.get(key) is not None for key in _TRAINING_KEYS):
-        return TRAIN
-    return EVAL if any(value is not None and _EVAL_KEY.match(key) for key, value in row.items()) else TRAIN

@@ -29,7 +29,7 @@ _TOTALS = (
     "reward",
     "critic/score/mean",
     r"rewards?[/_. ](total|all|overall)([/_. ]mean)?",
-    r"rewards?[/_. ](mean|avg)|rewards",
+    r"rewards?[/_. ](mean|avg)|rewards|reward_score",
     r"((mean|avg|average|total|episode|final|overall)[/_. ])+rewards?([/_. ]mean)?",
     r"reward/avg_raw_reward|rollout/(raw_reward|reward_mean|ep_rew_mean)|env/reward_mean|objective/scores",
 )

@@ -14,12 +14,16 @@ class Role:
     name: str
     # The file is written by an experiment tracker, so it joins the run that it is found in, whatever the trainer.
     is_tracked: bool = False
-    # A folder with such a file is a whole run, and the folders below it are not searched.
+    # A folder with such a file is a whole run, and no other run is looked for below it.
     ends_search: bool = False
+    holds_generations: bool = False
 
 
 # A table that no trainer recognises. It is added to the run that it is found in.
 TABLE = Role("table", "table", ends_search=True)
+# A script's own logs, in the folder of a run that a trainer's reader reads.
+OWN_METRICS = Role("table", "own metrics")
+OWN_GENERATIONS = Role("table", "own generations", holds_generations=True)
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,8 @@ class RunFiles:
     roles: dict[Path, Role] = field(default_factory=dict)
     # The user named only a part of the run's folder.
     partial: bool = True
+    # Which of the runs in its file this is, if the file holds several.
+    part: str | None = None
 
     def of(self, *roles: Role) -> list[Path]:
         return sorted((path for path, role in self.roles.items() if role in roles), key=natural_order)

@@ -61,6 +61,10 @@ class Reader(ABC):
             and not any(run_names.LAUNCH.fullmatch(file.parent.name) for file in other.roles)
         ]
 
+    def separate_runs(self, files: RunFiles) -> list[RunFiles]:
+        """The runs in these files, if the user named files that hold several."""
+        return [files]
+
     def can_join(self, parts: Sequence[RunFiles]) -> bool:
         """Whether these sets of files could all come from one run."""
         return True

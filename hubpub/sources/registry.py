@@ -8,7 +8,7 @@ from hubpub.sources.checkpoints.save import Save
 from hubpub.sources.claims import Claim, RunFiles
 from hubpub.sources.reader import Reader, Tracker, Trainer
 from hubpub.sources.trackers import tensorboard
-from hubpub.sources.trainers import plain, swift, table, trl, verl
+from hubpub.sources.trainers import easyr1, plain, swift, table, trl, verl
 
 # Order matters: a run is read by the first reader that claimed any of its files. For example, ms-swift comes before TRL
 # because an ms-swift folder has the Trainer's files too.
@@ -17,6 +17,7 @@ READERS: tuple[Reader, ...] = (
     swift.Swift(),
     trl.Trl(),
     verl.Verl(),
+    easyr1.EasyR1(),
     tensorboard.TensorBoard(),
     table.AnyTable(),
 )

@@ -14,6 +14,8 @@ from hubpub.sources.folders import json_object
 LINEAGE = "lineage.json"
 # Folders with these names are checkpoints even without weights. `step_8` is not enough: it may be a folder of logs.
 CHECKPOINT = re.compile(r"(?:checkpoint|global_step)[-_]?([0-9]+)")
+# A folder of one step's logs, as in Tinker's iteration_000012.
+LOGGED_STEP = re.compile(r"(step|iter|iteration)[-_]?[0-9]{1,18}")
 # The Trainer's folder for the events of one launch, such as Dec25_04-53-28_host.
 LAUNCH = re.compile(r"\w{3,4}\.?\d\d_\d\d-\d\d-\d\d(_.*)?")
 LOGS = re.compile(r"runs|logs?|(tb|tensorboard)([-_]?(logs?|dir))?")

@@ -5,6 +5,7 @@ Arrow is always given a schema, so it never guesses that text is a date, and it 
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import product
 from typing import Any
 
 import msgspec
@@ -14,8 +15,9 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from hubpub.formats.jsonl import Block, is_too_deep
+from hubpub.metrics.row_modes import is_label_column, mode_of_label
 from hubpub.privacy.local_paths import last_part
-from hubpub.run import MODE, STEP, TIMESTAMP, UNKNOWN, Columns, Row
+from hubpub.run import EVAL, MODE, STEP, TIMESTAMP, TRAIN, UNKNOWN, Columns, Row
 from hubpub.staging import non_finite
 from hubpub.staging.rules import RUN_DIR, Rules
 from hubpub.staging.shapes import Shape
@@ -151,7 +153,9 @@ def _batch(columns: _Arrays, size: int, rules: Rules) -> tuple[Batch, str | None
         _require(type(run_dir) is str)
         valued[RUN_DIR] = pa.repeat(last_part(str(run_dir)), size)
     nulls = pa.nulls(size, pa.string())
-    table = pa.table({STEP: step, MODE: _modes(mode, size, rules), **valued, JSON_FIELDS: nulls, OTHER_FIELDS: nulls})
+    table = pa.table(
+        {STEP: step, MODE: _modes(mode, valued, size, rules), **valued, JSON_FIELDS: nulls, OTHER_FIELDS: nulls}
+    )
     return Batch(table, kinds), json_text(lineage) if lineage else None
 
 
@@ -186,12 +190,22 @@ def _only(column: pa.Array) -> object:
     return values[0].as_py()
 
 
-def _modes(column: pa.Array | None, size: int, rules: Rules) -> pa.Array:
+def _modes(column: pa.Array | None, others: _Arrays, size: int, rules: Rules) -> pa.Array:
     if column is None or column.null_count:
         _require(not rules.is_metrics and (column is None or column.null_count == size))
-        return pa.repeat(UNKNOWN, size)
+        return _labelled_modes(others, size)
     _require(pa.types.is_string(column.type) and all(mode.isprintable() for mode in pc.unique(column).to_pylist()))
     return column
+
+
+def _labelled_modes(columns: _Arrays, size: int) -> pa.Array:
+    """`labelled_mode`, for whole columns."""
+    labels = [name for name, column in columns.items() if is_label_column(name) and pa.types.is_string(column.type)]
+    modes = pa.repeat(UNKNOWN, size)
+    for mode, name in product((TRAIN, EVAL), labels):
+        if values := [value for value in pc.unique(columns[name]).to_pylist() if mode_of_label(value, name) == mode]:
+            modes = pc.if_else(pc.is_in(columns[name], pa.array(values)), mode, modes)
+    return modes
 
 
 def _timestamps(column: pa.Array) -> pa.Array:

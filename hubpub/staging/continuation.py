@@ -29,9 +29,8 @@ class Published(NamedTuple):
 
 class Continuation:
     def __init__(self, source: Source, run: Run, reading: Reading, secrets: Policy) -> None:
-        self._options = _digest(
-            __version__, source.format, secrets, reading.skip_bad_lines, reading.step_column, reading.reward_column
-        )
+        options = reading.skip_bad_lines, reading.step_column, reading.reward_column, *reading.reward_weights.items()
+        self._options = _digest(__version__, source.format, secrets, *options)
         self._follower_type = _follower_type(run, reading)
         self._follower = Follower()
         self._published: Published | None = None
@@ -89,11 +88,11 @@ class Continuation:
 
 def _follower_type(run: Run, reading: Reading) -> type[Follower]:
     logs = run.generations
-    if not run.rewrites_steps:
+    is_by_step = [isinstance(log, StepLog) or (isinstance(log, JsonLines) and STEP in log.defaults) for log in logs]
+    if not run.rewrites_steps or not any(is_by_step):
         return AppendFollower if all(isinstance(log, JsonLines) for log in logs) else Follower
-    is_by_step = all(isinstance(log, StepLog) or (isinstance(log, JsonLines) and STEP in log.defaults) for log in logs)
     # With --step-column, a row's step need not be the one that its file is named for.
-    return StepFollower if is_by_step and not reading.step_column else Follower
+    return StepFollower if all(is_by_step) and not reading.step_column else Follower
 
 
 def _digest(*facts: object) -> str:

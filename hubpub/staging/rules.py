@@ -4,7 +4,7 @@ from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from hubpub.metrics.modes import mode_by_keys
+from hubpub.metrics.row_modes import is_label_column, labelled_mode, metrics_mode
 from hubpub.privacy.local_paths import last_part
 from hubpub.run import MODE, STEP, TIMESTAMP, UNKNOWN, Row
 from hubpub.tables.batch import json_text
@@ -48,8 +48,8 @@ class Rules:
     def touches(self, key: str) -> bool:
         """Whether any rule reads or changes this field, instead of just copying it."""
         moved = (name for move in self.moves([str(self.step_column)]) for name in move)
-        reward = (self.reward_column, "reward") if self.reward_column else ()
-        return key in {*_NEVER_SPREAD, TIMESTAMP, RUN_DIR, *self.defaults, *moved, *reward}
+        reward = (self.reward_column, self.reward_column.partition("/")[0], "reward") if self.reward_column else ()
+        return key in {*_NEVER_SPREAD, TIMESTAMP, RUN_DIR, *self.defaults, *moved, *reward} or is_label_column(key)
 
     def flatten(self, logged: Row) -> tuple[Row, str | None] | None:
         """The flat row and the JSON text of its lineage fields, or None for a row that the run inherited."""
@@ -64,10 +64,12 @@ class Rules:
         for key, value in self.defaults.items():
             if row.get(key) is None:
                 row[key] = value
+        if self.reward_column and self.reward_column not in row:
+            row |= _nested(row, self.reward_column)
         if self.reward_column in row and row.get("reward") is None:
             row["reward"] = row[self.reward_column]
         if row.get(MODE) is None:
-            row[MODE] = mode_by_keys(row) if self.is_metrics else UNKNOWN
+            row[MODE] = metrics_mode(row) if self.is_metrics else labelled_mode(row) or UNKNOWN
         if type(row.get(RUN_DIR)) is str:
             row[RUN_DIR] = last_part(row[RUN_DIR])
         lineage = {name: value for name in LINEAGE if (value := row.pop(name, None)) is not None}
@@ -84,6 +86,13 @@ class Rules:
                     del row[key]
                     row.update(flat)
         return row
+
+
+def _nested(row: Row, path: str) -> Row:
+    """The value at a path such as `metrics/reward`, under that path. Empty if there is none."""
+    key = path.partition("/")[0]
+    leaves = _leaves(row[key], key) if type(row.get(key)) is dict else ()
+    return {name: value for name, value in leaves if name == path}
 
 
 def _leaves(value: Row, prefix: str) -> Iterator[tuple[str, Any]]:

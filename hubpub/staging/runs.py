@@ -11,7 +11,7 @@ import msgspec
 from hubpub.errors import InputError
 from hubpub.formats.jsonl import TOO_DEEP, is_too_deep
 from hubpub.formats.text import first_line, object_or_empty, readable
-from hubpub.privacy import local_paths
+from hubpub.privacy import hyperparameters, local_paths
 from hubpub.run import GENERATIONS, METRICS, JsonLines, Lineage, Log, Reading, Row, Run, Source
 from hubpub.runtime import progress
 from hubpub.runtime.scratch import Scratch
@@ -162,7 +162,15 @@ def _clean_facts(run: Run, in_rows: Lineage, source: Source, redactor: Redactor)
     )
     declared = _cleaned(redactor, str(source.path / "lineage.json"), run.lineage)
     lineage = Lineage(**msgspec.to_builtins(in_rows) | msgspec.to_builtins(declared))
-    return replace(run, lineage=lineage, summary=summary, reward_state=reward_state, source_model=source_model)
+    settings = hyperparameters.publishable(hyperparameters.flattened(run.hyperparameters), source.path)
+    return replace(
+        run,
+        lineage=lineage,
+        summary=summary,
+        reward_state=reward_state,
+        source_model=source_model,
+        hyperparameters=settings,
+    )
 
 
 def without_paths(lineage: Lineage) -> Lineage:

@@ -145,7 +145,7 @@ def test_the_whole_config_is_judged_without_downloading_it(tmp_path, hub, push):
 def test_a_format_1_card_changes_only_with_the_repo(tmp_path, out, push):
     shutil.copytree(DATA / "format-1/dataset", out)
     before = contents(out)
-    assert not push(DATA / "trl/trl-chain/run-a").changed and contents(out) == before
+    assert not push(DATA / "trl/trl-chain/run-a", no_hyperparameters=True).changed and contents(out) == before
     push(DATA / "trl/trl-chain/run-b")
     assert labels(out, "metrics", INDEX) == ["0", "1"]
 

@@ -85,7 +85,7 @@ class TestATrainerThatRewritesSteps:
                 write_log(logs[name], rows)
             run = Run(**{name: [JsonLines(path)] for name, path in logs.items()}, rewrites_steps=True)
             source = Source("verl", tmp_path, "a", list(logs.values()), lambda _: run)
-            monkeypatch.setattr("hubpub.commands.push_generations.find_sources", lambda *_: [source])
+            monkeypatch.setattr("hubpub.commands.push_generations.find_sources", lambda *_, **__: [source])
             return push(tmp_path)
 
         return push_logs

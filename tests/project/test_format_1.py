@@ -38,8 +38,10 @@ def test_the_dataset_opens_whole():
 
 
 def test_the_same_sources_are_still_the_same_runs_and_weights(repos):
-    runs = hubpub.push_generations([CHAIN / "run-a", FORMAT_1 / "plain-run"], to_dir=repos / "dataset").runs
-    assert [run.status for run in runs] == ["unchanged", "unchanged"]
+    result = hubpub.push_generations([CHAIN / "run-a", FORMAT_1 / "plain-run"], to_dir=repos / "dataset")
+    # The TRL run gains its hyperparameters, and keeps its rows.
+    assert [run.status for run in result.runs] == ["updated", "unchanged"]
+    assert [path for path in result.updated if path.startswith("runs/")] == ["runs/run-a/run_summary.json"]
     for source, name in (("run-a/checkpoint-8", "model"), ("run-a/checkpoint-4", "collection")):
         assert hubpub.push_checkpoint(CHAIN / source, to_dir=repos / name).checkpoints[0].status == "unchanged"
 

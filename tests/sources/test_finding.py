@@ -22,7 +22,7 @@ def test_a_nested_and_mixed_tree(tmp_path):
     Trainer(tmp_path / "runs/final").train(4)
     write_events(tmp_path / "runs/final/logs/extra/events.out.tfevents.9", [(1, {"gpu/a": 1, "gpu/b": 2})])
     Trainer(tmp_path / "a/b/just-started", completions=False).train(2)
-    write_lines(Trainer(tmp_path / "plain").train(4).folder / "metrics.jsonl", [ROW])
+    write_lines(Trainer(tmp_path / "plain", completions=False).train(4).folder / "metrics.jsonl", [ROW])
     write_lines(tmp_path / "swift/v0-20260101-000000/logging.jsonl", [{"global_step/max_steps": "1/2"}])
     write_events(tmp_path / "other/events.out.tfevents.1", [(1, {"charts/return": 1, "charts/length": 2})])
     write_lines(tmp_path / "published/runs/x/metrics.jsonl", [ROW])

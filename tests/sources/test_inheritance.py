@@ -14,7 +14,8 @@ CHAIN = DATA / "trl/trl-chain"
 
 
 def push(repo, *paths, **options):
-    return "\n".join(hubpub.push_generations(paths, to_dir=repo, **options).notes)
+    notes = hubpub.push_generations(paths, to_dir=repo, **options).notes
+    return "\n".join(note for note in notes if "log_completions" not in note)
 
 
 def metrics(repo, run_id):

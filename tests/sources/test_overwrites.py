@@ -155,16 +155,16 @@ def test_a_log_that_is_touched_or_rotated_away_is_published(tmp_path, log, while
 
 
 def test_appended_bytes_may_first_read_as_zeros(tmp_path, while_read):
-    whole = as_jsonl(rows(OLD, 4))
-    path = write(tmp_path / "run/metrics.jsonl", as_jsonl(rows(OLD, 3)).ljust(len(whole), b"\0"))
+    whole = as_jsonl(rows(OLD, ROWS + 1))
+    path = write(tmp_path / "run/metrics.jsonl", as_jsonl(rows(OLD, ROWS)).ljust(len(whole), b"\0"))
     while_read(path, lambda: path.write_bytes(whole), at_end=True)
     hubpub.push_generations(path, to_dir=tmp_path / "out")
-    assert rewards(tmp_path / "out") == [OLD] * 3
+    assert rewards(tmp_path / "out") == [OLD] * ROWS
 
 
 def test_metrics_of_one_attempt_are_not_published_with_generations_of_the_next(cli, tmp_path, while_read):
     metrics = write(tmp_path / "run/metrics.jsonl", as_jsonl(rows(OLD, 3)))
-    generations = write(tmp_path / "run/generations.jsonl", as_jsonl(rows(NEW, 3)))
+    generations = write(tmp_path / "run/generations.jsonl", as_jsonl(rows(NEW, ROWS)))
     while_read(generations, lambda: metrics.write_bytes(as_jsonl(rows(NEW, 4))), at_end=True)
     done = cli("push-generations", tmp_path / "run", "--to-dir", tmp_path / "out")
     assert done.code == 2 and f"{metrics}: it was overwritten" in done.err

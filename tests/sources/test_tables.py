@@ -52,7 +52,7 @@ def test_a_csv_reads_like_the_clean_one(tmp_path, content):
         ("step,loss,loss\n1,2,3\n", "two columns are called loss"),
         ('step,note\n1,"open\n2,b\n', "line 2: its quotes"),
         (b"step,note\n1,a\n2,\xe9\n", "line 3: it is not UTF-8"),
-        ("iteration,reward\n1,0.5\n", "--step-column: iteration, reward"),
+        ("round,reward\n1,0.5\n", "--step-column: round, reward"),
         ("Some notes\non this, and that\n", "no log or table"),
         (b"PK\x03\x04", "workbook"),
     ],
@@ -127,11 +127,12 @@ def test_two_tables_of_one_run(tmp_path):
         Read(metrics, write(tmp_path / "other.csv", CLEAN))
 
 
-def test_a_chart_of_several_runs_gets_a_note(tmp_path):
+def test_a_chart_of_several_runs_that_is_kept_together_gets_a_note(tmp_path):
     one = "Step,a - reward,a - reward__MIN\n1,0.5,0.5\n"
     assert not Read(write(tmp_path / "one.csv", one)).notes
     two = "Step,a - reward,a - reward__MIN,b - reward,b - reward__MIN\n1,0.5,0.5,,\n2,,,1,1\n"
-    assert "2 W&B runs (a, b)" in Read(write(tmp_path / "two.csv", two)).notes
+    result = hubpub.push_generations(write(tmp_path / "two.csv", two), to_dir=tmp_path / "out", run_id="both")
+    assert "2 W&B runs (a, b)" in "".join(result.notes)
 
 
 def test_a_list_of_runs_is_no_run(tmp_path):

@@ -70,7 +70,7 @@ def test_weights_come_from_the_events_and_extra_columns_are_no_rewards(tmp_path)
     for row in Read(tmp_path).generations:
         assert row["reward"] == 2 * row["rewards/a"] + row["rewards/b"] / 2 and row["difficulty"] == 0.5
     shutil.rmtree(tmp_path / "runs")
-    assert "weighted its rewards" in Read(tmp_path).notes
+    assert not any("reward" in row for row in Read(tmp_path).generations)
 
 
 def test_completions_alone(run_a, tmp_path):

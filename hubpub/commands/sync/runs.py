@@ -84,7 +84,12 @@ def _sources_of(table: RunsTable, job: Job, excluded: list[Path], tally: Tally) 
 
     def search(paths: list[Path]) -> list[Source]:
         with readable(paths[0] if paths else Path()):
-            return find_sources(filter(may_hold_run, paths), table.options.format, allow_none=True)
+            return find_sources(
+                filter(may_hold_run, paths),
+                table.options.format,
+                allow_none=True,
+                splits=not table.options.is_for_one_run,
+            )
 
     def split(path: Path) -> list[Path]:
         # Symlinks inside a matched folder are not followed, since they may form a loop.

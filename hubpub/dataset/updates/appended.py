@@ -20,7 +20,10 @@ def appended(both: Comparison) -> Table | None:
             ),
         )
     old_steps = set(both.only_old.values(STEP))
-    candidates = [part for part in both.only_new.parts if not old_steps.isdisjoint(part.values(STEP))]
+    # A row that was published without a step may have any now.
+    candidates = [
+        part for part in both.only_new.parts if None in old_steps or not old_steps.isdisjoint(part.values(STEP))
+    ]
     new = Table(candidates, both.new.kinds)
     old_hashes, new_hashes = row_hashes(both.only_old.logged_rows()), row_hashes(new.logged_rows())
     if not (missing := count_missing(old_hashes, new_hashes)):
@@ -33,6 +36,7 @@ def appended(both: Comparison) -> Table | None:
         raise Differs(f"this one lacks {missing:,} of its rows of {both.name}, or has other values in them")
     both.note(
         f"{both.published.record.run_id}: corrected {count(missing, 'published row')} of {both.name}, by masking a "
-        "secret or keeping a cell as logged. On the Hub, the repo's history still holds the earlier rows."
+        "secret, keeping a cell as logged, or finding its step or mode. "
+        "On the Hub, the repo's history still holds the earlier rows."
     )
     return both.new

@@ -29,7 +29,7 @@ def continued(published: RunState, staged: StagedRun, scratch: Scratch, *, is_pr
     """The whole table, or None if it is unchanged. Raises `CannotContinue` if only a whole reading can tell."""
     new, run = staged.tables.get(GENERATIONS, Table()), staged.run
     record, steps = published.record.tables[GENERATIONS], sort_steps(new.parts)
-    if run.rewrites_steps:
+    if staged.skipped_steps:
         # Either could mean a different run in the same folder, which `Rewriting` decides.
         has_new_start = not is_proven and not {record.first_step, record.first_train_step}.isdisjoint(steps.tolist())
         if has_new_start or max([*staged.skipped_steps, *steps[-1:]]) < (record.last_step or 0):
@@ -40,7 +40,7 @@ def continued(published: RunState, staged: StagedRun, scratch: Scratch, *, is_pr
         raise CannotContinue
 
     old = published.table(GENERATIONS)
-    rewritten = rewritten_keys(new, run, record.rows_by_mode) if run.rewrites_steps else None
+    rewritten = rewritten_keys(new, run, record.rows_by_mode) if staged.skipped_steps else None
     parts: list[Part] = []
     done = 0
     for rows, groups in _insertions(steps, published):

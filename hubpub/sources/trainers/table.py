@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from hubpub.errors import InputError
-from hubpub.formats import jsonl, parquet
-from hubpub.formats.text import head, read_json, readable, unzipped_name
+from hubpub.formats import indented_json, jsonl, parquet
+from hubpub.formats.text import first_line, head, read_json, readable, unzipped_name
 from hubpub.metrics import step_columns
 from hubpub.run import Columns, JsonLines, Log, Logged, Reading, Row, Rows, Run, each_row
 from hubpub.sources.claims import TABLE, Claim, RunFiles
+from hubpub.sources.json_logs import step_rename
 from hubpub.sources.reader import Reader
+from hubpub.sources.unread import TRACKER_ADVICE
 from hubpub.wording import some
 
 _SUFFIXES = (".jsonl", ".ndjson", ".json", ".parquet", ".csv", ".tsv")
@@ -22,10 +24,15 @@ _RUN_LIST_COLUMNS = {"State", "Created", "Runtime", "End Time", "Sweep", "Hostna
 _CHART_COLUMN = re.compile(r"(.+) - .+__MIN")
 # Names of columns that hold model text. A table with such a column is read as generations, not metrics.
 _TEXT_COLUMN = re.compile(
-    r"(.*[_/ ])?(prompt|completion|response|generation|input|output|question|message|text)s?([_ ](text|preview))?",
+    r"(.*[_/ ])?(prompt|completion|response|resp|generation|input|output|question|message|text)s?([_ ](text|preview))?",
     re.IGNORECASE,
 )
 _FOREIGN_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x80\x02", b"\x80\x04", b"\x80\x05")
+_TRACKER_FILES = {
+    b":W&B": "W&B's log of a run",
+    b":SWL": "SwanLab's log of a run",
+    b"SQLite format 3": "a SQLite database, as trackio and MLflow keep",
+}
 
 
 class AnyTable(Reader):
@@ -38,11 +45,25 @@ class AnyTable(Reader):
     def assume(self, path: Path, named: bool) -> Claim | None:
         return Claim(TABLE) if unzipped_name(path).lower().endswith(_SUFFIXES) else None
 
+    def separate_runs(self, files: RunFiles) -> list[RunFiles]:
+        """A W&B chart of several runs has a `<run> - <metric>` column for each."""
+        path, *others = files.roles
+        if others or not re.search(rb" - .+__MIN", first_line(path)):
+            return [files]
+        # A run may have no value in the first rows, so look at them all.
+        runs = _charted_runs([logged.row for logged in each_row(_rows(path, Reading(skip_bad_lines=True))[1]())])
+        names = {re.sub(r"[^\w.=+-]+", "-", run).strip("-._"): run for run in runs}
+        if len(names) < max(2, len(runs)) or "" in names:
+            return [files]
+        return [RunFiles(files.folder, name, files.roles, part=run) for name, run in names.items()]
+
     def read(self, files: RunFiles, reading: Reading) -> Run:
         metrics: dict[Path, Log] = {}
         generations: list[Log] = []
         for path in files.of(TABLE):
             is_json_lines, rows = _rows(path, reading)
+            if files.part:
+                is_json_lines, rows = False, partial(_charted_rows, rows, files.part)
             sample = _sample(rows)
             if not sample:
                 continue
@@ -88,9 +109,13 @@ def _rows(path: Path, reading: Reading) -> tuple[bool, Rows]:
         return False, partial(parquet.batches, path)
     if magic.startswith(_FOREIGN_STARTS):
         raise InputError(f"{path}: it is a workbook, an archive or a pickle. Save the table as CSV, JSONL or Parquet.")
+    if tracker := next((name for mark, name in _TRACKER_FILES.items() if start.startswith(mark)), None):
+        raise InputError(f"{path}: it is {tracker}, which hubpub does not read. {TRACKER_ADVICE}")
     if _is_json_document(start, suffix):
         records = _records(read_json(path), path, reading)
         return False, partial(_record_rows, records, path, reading)
+    if indented_json.is_indented(path):
+        return False, partial(indented_json.rows, path, reading)
     if start.startswith(b"{") or suffix in (".jsonl", ".ndjson", ".json"):
         return True, partial(jsonl.rows, path, reading)
     # Imported here because it loads Arrow.
@@ -149,8 +174,14 @@ def _holds_generations(path: Path, sample: list[Row]) -> bool:
     name = unzipped_name(path).lower()
     if name.partition(".")[0] in ("metrics", "generations", "all_generations"):
         return "generations" in name
-    texts = {key for row in sample for key, value in row.items() if isinstance(value, str | list) and value}
+    texts = {key for row in sample for key, value in row.items() if _is_text(value)}
     return any(map(_TEXT_COLUMN.fullmatch, texts))
+
+
+def _is_text(value: Any) -> bool:
+    """An object such as `{"text": "..."}` counts, and one of statistics does not."""
+    values = value.values() if isinstance(value, dict) else [value]
+    return any(isinstance(one, str | list) and one for one in values)
 
 
 def _check_no_run_list(path: Path, sample: list[Row]) -> None:
@@ -163,24 +194,36 @@ def _check_no_run_list(path: Path, sample: list[Row]) -> None:
         )
 
 
+def _charted_runs(sample: list[Row]) -> list[str]:
+    charted = (_CHART_COLUMN.fullmatch(key) for row in sample for key in row)
+    return list(dict.fromkeys(match[1] for match in charted if match))
+
+
+def _charted_rows(rows: Rows, run: str) -> Iterator[Logged]:
+    """The rows in which this run has a value, with its columns under the metrics' own names."""
+    for logged in each_row(rows()):
+        split = {key: key.rpartition(" - ") for key, value in logged.row.items() if value is not None}
+        own = {metric: logged.row[key] for key, (owner, _, metric) in split.items() if owner == run}
+        if own:
+            yield logged._replace(row=own | {key: logged.row[key] for key, (owner, _, _) in split.items() if not owner})
+
+
 def _note_several_runs(path: Path, sample: list[Row], reading: Reading) -> None:
     """Warn if the table is a W&B chart of several runs, which has a `<run> - <metric>` column for each run."""
-    charted = (_CHART_COLUMN.fullmatch(key) for row in sample for key in row)
-    runs = dict.fromkeys(match[1] for match in charted if match)
-    if len(runs) > 1:
+    if len(runs := _charted_runs(sample)) > 1:
         reading.note(
             f"{path} has columns of {len(runs)} W&B runs ({some(runs)}), and is published as one. "
-            "Export them one at a time to keep them apart, or choose the one to plot with --reward-column."
+            "A new repo keeps them apart, if you push the file by itself without --run-id, --parent or --reward-column."
         )
 
 
 def _step_rename(path: Path, sample: list[Row], reading: Reading, *, needs_step: bool) -> dict[str, str]:
-    columns = dict.fromkeys(key for row in sample for key, value in row.items() if value is not None)
-    column = step_columns.step_column(columns, reading.step_column)
+    column = step_columns.step_column_in(sample, reading.step_column)
     if column is None and (needs_step or reading.step_column):
+        columns = dict.fromkeys(key for row in sample for key, value in row.items() if value is not None)
         wanted = f"`{reading.step_column}`" if reading.step_column else f"step column ({step_columns.LISTED})"
         raise InputError(f"{path} has no {wanted}. Name one of its columns with --step-column: {some(columns, 12)}.")
-    return {} if reading.step_column or column in (None, "global_step", "step") else {str(column): "global_step"}
+    return {} if reading.step_column else step_rename(column)
 
 
 def _renamed(rows: Rows, rename: dict[str, str]) -> Iterator[Logged | Columns]:

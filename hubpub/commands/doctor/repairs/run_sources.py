@@ -127,4 +127,4 @@ def _with_side_files(repo: ExaminedRepo, run_id: str, run: Run) -> Run:
     if not details:
         return run
     run = replace(run, summary=details.logged_summary, history=details.history, derived=details.derived_columns)
-    return replace(run, reward_state=run.reward_state or details.reward_state)
+    return replace(run, reward_state=run.reward_state or details.reward_state, hyperparameters=details.hyperparameters)

@@ -43,7 +43,7 @@ def steps(path: Path, metrics: list[Row], arguments: Row, reading: Reading) -> I
                 is_train = type(step) is int and step < latest_step and not modes.evals_in(at_step)
                 labels = [["train" if is_train else "unknown"] * len(batch) for batch in batches]
             else:
-                batches = [_with_rewards(batch, terms, arguments, bool(at_step)) for batch in batches]
+                batches = [_with_rewards(batch, step, terms, arguments, bool(at_step)) for batch in batches]
                 labels = _modes(batches, at_step, arguments)
             for batch, batch_labels in zip(batches, labels, strict=True):
                 yield batch | {"mode": batch_labels}
@@ -51,7 +51,7 @@ def steps(path: Path, metrics: list[Row], arguments: Row, reading: Reading) -> I
     for number, numbered in groupby(_lines(path, reading), itemgetter(0)):
         lines = [line for _, line in numbered]
         at_step = [] if number is None else by_step.get(number, [])
-        facts = terms.facts(at_step, arguments, is_old and (number or 0) < latest_step)
+        facts = terms.facts(number, at_step, arguments, is_old and (number or 0) < latest_step)
         step = StepRows(number, [*(line.data for line in lines), facts], partial(read, lines))
         yield terms.watched(step, has_metrics=bool(at_step))
 
@@ -96,10 +96,10 @@ def _with_prompts(batch: Columns) -> Columns:
     return Columns({"prompt": batch.values("messages")}, batch.places) | batch.without({"messages"}).cells
 
 
-def _with_rewards(batch: Columns, terms: RewardTerms, arguments: Row, has_metrics: bool) -> Columns:
+def _with_rewards(batch: Columns, step: Any, terms: RewardTerms, arguments: Row, has_metrics: bool) -> Columns:
     if "reward" not in batch.cells or "reward" in terms.known:
-        return terms.apply(batch, arguments, has_metrics=has_metrics)
-    return terms.apply(batch.without({"reward"}), arguments, has_metrics=has_metrics) | {
+        return terms.apply(batch, step, arguments, has_metrics=has_metrics)
+    return terms.apply(batch.without({"reward"}), step, arguments, has_metrics=has_metrics) | {
         "reward": batch.cells["reward"]
     }
 

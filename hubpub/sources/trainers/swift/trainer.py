@@ -16,7 +16,7 @@ from hubpub.sources.side_files import read_object
 from hubpub.sources.trainers.swift import completions
 from hubpub.sources.trainers.trl import reward_terms, trainer_state
 
-LOG, COMPLETIONS = Role("ms-swift", "log"), Role("ms-swift", "completions")
+LOG, COMPLETIONS = Role("ms-swift", "log"), Role("ms-swift", "completions", holds_generations=True)
 
 _LOG_FILE, _COMPLETIONS_FILE, _ARGUMENTS_FILE = "logging.jsonl", "completions.jsonl", "args.json"
 # The step is text such as "10/438", but a number in old versions.
@@ -53,7 +53,8 @@ class Swift(Trainer):
             lineage=_lineage(arguments, metrics, files, reading),
             source_model=model_name(arguments.get("model") or arguments.get("model_id_or_path")),
             summary=summary,
-            derived={"reward": reward_terms.rule([arguments] if arguments else [])} if is_derived else {},
+            hyperparameters=arguments,
+            derived={"reward": reward_terms.rule([arguments] if arguments else [], reading)} if is_derived else {},
             rewrites_steps=True,
         )
 

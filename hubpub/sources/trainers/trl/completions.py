@@ -38,7 +38,7 @@ def steps(files: dict[Path, int], log: TrainerLog, reading: Reading, *, may_be_l
     match the metrics, so its mode is unknown.
     """
     metrics = modes.rows_by_step(logged.row for logged in log.rows)
-    terms = RewardTerms.named_in((logged.row for logged in log.rows), reading)
+    terms = RewardTerms.named_in([logged.row for logged in log.rows], reading, log.arguments_at)
     latest_step = log.rows[-1].row["global_step"] if log.rows else None
     last_path = next(reversed(files))
 
@@ -46,15 +46,13 @@ def steps(files: dict[Path, int], log: TrainerLog, reading: Reading, *, may_be_l
         for step, group in _by_step(_parsed(path, content, may_be_growing, reading), step_of(path)):
             at_step = metrics.get(step, []) if type(step) is int else []
             arguments = log.arguments_at(step) if type(step) is int else {}
-            batch = terms.apply(group, arguments, has_metrics=bool(at_step))
+            batch = terms.apply(group, step, arguments, has_metrics=bool(at_step))
             # An `evaluate()` after training overwrites the last file. No checkpoint records that eval; only TensorBoard
             # events do, and their rows have a timestamp.
             may_hide_eval = path == last_path and not any(row.get("timestamp_utc") for row in at_step)
             labels = _modes(batch, at_step, arguments, is_latest=step == latest_step, may_hide_eval=may_hide_eval)
             if is_changed:
                 labels = ["unknown"] * len(batch)
-            if not arguments and set(labels) == {"train"}:
-                _check_weights(batch, at_step, reading)
             yield batch | {"mode": labels}
 
     for path, modified_before in files.items():
@@ -66,7 +64,7 @@ def steps(files: dict[Path, int], log: TrainerLog, reading: Reading, *, may_be_l
         if (content := _content(path, may_be_growing, reading)) is None:
             continue
         is_changed, at_step = modified(path) != modified_before, [] if number is None else metrics.get(number, [])
-        facts = terms.facts(at_step, log.arguments_at(number or 0), is_latest, is_last, is_changed)
+        facts = terms.facts(number, at_step, log.arguments_at(number or 0), is_latest, is_last, is_changed)
         yield terms.watched(
             StepRows(number, [content, facts], partial(read, path, content, is_changed, may_be_growing)),
             has_metrics=bool(at_step),
@@ -122,15 +120,3 @@ def _modes(batch: Columns, metrics: list[Row], arguments: Row, *, is_latest: boo
         return modes.modes_after_eval(batch, evals, arguments)
     is_train = bool(metrics) and (is_latest_training or not is_latest or not may_hide_eval)
     return ["train" if is_train else "unknown"] * len(batch)
-
-
-def _check_weights(batch: Columns, metrics: list[Row], reading: Reading) -> None:
-    training = next(filter(is_training_row, metrics), {})
-    totals = modes.only_scores(batch.values("reward"))
-    if len(totals) == len(batch) and modes.is_score(training.get("reward")):
-        differs = abs(sum(totals) / len(totals) - training["reward"]) > 1e-4 * (1 + abs(training["reward"]))
-        if differs and modes.has_means(batch, training) and modes.rewards_vary(batch):
-            reading.note(
-                "The run weighted its rewards, and only TensorBoard events record the weights. "
-                "The derived `reward` of its completions is the plain sum, which differs from the logged mean."
-            )

@@ -3,12 +3,15 @@
 import marshal
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import repeat
 from typing import Any
 
 from hubpub.run import Columns, Reading, Row, StepRows
 from hubpub.sources.trainers.trl.completion_modes import are_scores, group_size, is_score
+from hubpub.sources.trainers.trl.logged_means import LoggedMeans
+from hubpub.wording import some
 
 _TERM_KEY = re.compile(r"(?:eval_)?rewards/(.+?)(?:/mean|/std)?", re.DOTALL)
 _NEVER_TERMS = ("step", "gen_step", "prompt", "messages", "completion")
@@ -21,10 +24,13 @@ def weights_in(arguments: Row) -> list[float] | None:
     return weights if isinstance(weights, list) and weights and all(map(is_score, weights)) else None
 
 
-def rule(all_arguments: Sequence[Row]) -> str:
+def rule(all_arguments: Sequence[Row], reading: Reading) -> str:
     """The sentence in the run's summary that explains how `reward` was derived."""
     weights = list(dict.fromkeys(str(weights_in(arguments) or "1 each") for arguments in all_arguments))
     used = f"the run's reward weights ({', then '.join(weights)})" if weights else "weights of 1, as none were recorded"
+    if reading.reward_weights:
+        given = ", ".join(f"{name}={weight:g}" for name, weight in reading.reward_weights.items())
+        used = f"the weights that were given ({given})"
     return (
         f"Derived, not logged: the sum of the rewards/ columns with {used}. NaN terms are skipped; all NaN gives NaN."
     )
@@ -37,20 +43,25 @@ class RewardTerms:
     # The reward functions that the metrics name.
     known: set[str]
     reading: Reading
+    means: LoggedMeans
     _extras: set[str] = field(default_factory=set)
     # The last step that has metrics, until it is read.
     _unread: StepRows | None = None
 
     @classmethod
-    def named_in(cls, metrics: Iterable[Row], reading: Reading) -> "RewardTerms":
+    def named_in(
+        cls, metrics: Sequence[Row], reading: Reading, arguments_at: Callable[[int], Row] = lambda _: {}
+    ) -> "RewardTerms":
         keys: set[str] = set().union(*metrics)
-        return cls({match[1] for match in map(_TERM_KEY.fullmatch, keys) if match}, reading)
+        return cls(
+            {match[1] for match in map(_TERM_KEY.fullmatch, keys) if match}, reading, LoggedMeans(metrics, arguments_at)
+        )
 
-    def facts(self, metrics: list[Row], arguments: Row, *flags: bool) -> bytes:
+    def facts(self, step: int | None, metrics: list[Row], arguments: Row, *flags: bool) -> bytes:
         """All that a step's rewards and modes depend on besides its completions, for `StepRows.inputs`."""
         settings = weights_in(arguments), group_size(arguments), bool(arguments)
         # Version 2 gives equal bytes for equal values, and is much faster than `repr` with floats.
-        return marshal.dumps((metrics, sorted(self.known), settings, flags), 2)
+        return marshal.dumps((metrics, sorted(self.known), settings, flags, self.means.fingerprint(step)), 2)
 
     def watched(self, step: StepRows, *, has_metrics: bool) -> StepRows:
         """Remember a step that `sync` may skip. A later step without metrics needs it to tell extra columns apart."""
@@ -58,7 +69,7 @@ class RewardTerms:
             self._unread = step
         return step
 
-    def apply(self, batch: Columns, arguments: Row, *, has_metrics: bool) -> Columns:
+    def apply(self, batch: Columns, step: Any, arguments: Row, *, has_metrics: bool) -> Columns:
         """Return the rows with the reward columns renamed to `rewards/<name>`, and their weighted sum as `reward`."""
         unread, self._unread = self._unread, None
         if unread and not has_metrics:
@@ -67,11 +78,30 @@ class RewardTerms:
         weights = weights_in(arguments)
         terms = self._terms(batch, len(weights or ()), has_metrics and bool(self.known))
         names = {name: f"extra/{name}" for name in _OUR_COLUMNS} | {name: f"rewards/{name}" for name in terms}
-        if weights and terms and len(weights) != len(terms):
-            self.reading.note("`reward` is left empty where the reward weights do not pair up with the reward columns.")
-            return batch.renamed(names)
-        scores = list(map(batch.values, terms))
-        return batch.renamed(names) | ({"reward": _totals(scores, weights or [1.0] * len(terms))} if terms else {})
+        batch, given = batch.renamed(names), self.reading.reward_weights
+        if not terms:
+            return batch
+        if unknown := given.keys() - self.known - set(terms):
+            self.reading.note(f"--reward-weights names {some(sorted(unknown))}, but the rewards are {some(terms, 10)}.")
+        if weights and len(weights) != len(terms):
+            if not given:
+                self.reading.note(
+                    "`reward` is left empty where the reward weights do not pair up with the reward columns. "
+                    "Give them by name with --reward-weights."
+                )
+                return batch
+            weights = None
+        weighted = {
+            names[term]: given.get(term, weight) for term, weight in zip(terms, weights or repeat(1.0), strict=False)
+        }
+        totals = _totals(list(map(batch.values, weighted)), list(weighted.values()))
+        if self.means.contradict(step, batch, weighted, totals, are_weights_known=bool(arguments or given)):
+            self.reading.note(
+                f"`reward` is left empty where the weighted sum of {some(terms, 10)} is not the logged mean reward. "
+                f"Give the run's weights with --reward-weights {','.join(f'{term}=W' for term in terms[:10])}."
+            )
+            return batch
+        return batch | {"reward": totals}
 
     def _terms(self, batch: Columns, weight_count: int, has_metrics: bool) -> list[str]:
         """The names of the batch's reward columns.

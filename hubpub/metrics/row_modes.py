@@ -1,0 +1,56 @@
+"""The mode of a row that logs none: by a column that says so, or else by the names of its metrics."""
+
+import re
+from functools import lru_cache
+
+from hubpub.metrics.modes import STEP_MARKERS, TRAINING_SECTIONS
+from hubpub.metrics.names import assign_roles
+from hubpub.run import EVAL, TRAIN, Row
+
+_LABEL_COLUMN = re.compile(r"((record|row|log|event|entry|data)_)?(split|phase|stage|type|kind|event|subset)", re.I)
+_LABEL = re.compile(
+    r"(?:(?P<eval>eval|evaluation|val|valid|validation|test)|train|training)(?P<rest>[_/-].*)?", re.I | re.S
+)
+# A split may be `test_hard`. A `type` of `test_generation` is a kind of task.
+_SPLITS, _HARMLESS_ENDS = ("split", "phase"), ("step", "metrics", "summary", "log", "end")
+# PPO's `val/` keys describe the value model and the policy ratio.
+_EVAL_KEY = re.compile(r"(?!val/(ratio|ratio_var|num_eos_tokens|clipfrac(_avg)?)$)(eval|val|validation|test)[_/-]")
+
+
+@lru_cache(maxsize=4096)
+def is_label_column(key: str) -> bool:
+    return bool(_LABEL_COLUMN.fullmatch(key))
+
+
+def mode_of_label(value: object, column: str = "split") -> str | None:
+    if not (match := _LABEL.fullmatch(value) if type(value) is str else None):
+        return None
+    if match["rest"] and column not in _SPLITS and match["rest"][1:] not in _HARMLESS_ENDS:
+        return None
+    return EVAL if match["eval"] else TRAIN
+
+
+def labelled_mode(row: Row) -> str | None:
+    """The mode in a column such as `split` or `type`. An evaluation may run on the train split, so `eval` wins."""
+    modes = {mode_of_label(row[key], key) for key in filter(is_label_column, row)}
+    return EVAL if EVAL in modes else TRAIN if TRAIN in modes else None
+
+
+def metrics_mode(row: Row) -> str:
+    """A row with a training key is a train row, whatever evaluation keys share it."""
+    if labelled := labelled_mode(row):
+        return labelled
+    modes = {_mode_of_key(key) for key, value in row.items() if value is not None}
+    return EVAL if EVAL in modes and TRAIN not in modes else TRAIN
+
+
+@lru_cache(maxsize=4096)
+def _mode_of_key(key: str) -> str | None:
+    if key in (*STEP_MARKERS, "grad_norm") or key.startswith(TRAINING_SECTIONS):
+        return TRAIN
+    if _EVAL_KEY.match(key):
+        return EVAL
+    role = assign_roles([key]).get(key)
+    # An evaluation's row may call its own result `score`.
+    is_score = re.fullmatch(r"((mean|avg)[_ ])?scores?([/_]mean)?", key)
+    return TRAIN if role and role.kind != "term" and role.split in (None, TRAIN) and not is_score else None
