@@ -128,6 +128,15 @@ class StepLog:
 Log = JsonLines | StepLog | Rows
 
 
+def leaves(row: Row, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The values of nested objects, under names such as `rewards/format`. An empty object counts as a value."""
+    for key, value in row.items():
+        if type(value) is dict and value:
+            yield from leaves(value, f"{prefix}{key}/")
+        else:
+            yield f"{prefix}{key}", value
+
+
 def each_row(content: Iterable[Logged | Columns]) -> Iterator[Logged]:
     for item in content:
         yield from item.rows() if isinstance(item, Columns) else [item]
@@ -250,6 +259,12 @@ class Reading:
     def note(self, text: str) -> None:
         """Add a note for the user. Duplicates are dropped, because a log may be read more than once."""
         self.notes[text] = None
+
+    def note_half_written(self, file: Path, line: int, what: str = "line") -> None:
+        self.note(f"{file}, line {line}: the last {what} is half-written, and is left for the next push.")
+
+    def note_unfinished_gzip(self, file: Path) -> None:
+        self.note(f"{file}: the gzip data ends early, as in a live run. The rest is left for the next push.")
 
     def bad_line(self, file: Path, line: int, cause: str) -> None:
         if not self.skip_bad_lines:

@@ -100,7 +100,5 @@ def main() -> None:
 
 
 def _fail(message: str, exit_code: int) -> None:
-    output.warn(f"error: {message}")
-    if "--json" in sys.argv[1:]:
-        output.show_json({"error": message, "exit_code": exit_code})
+    output.show_error(message, exit_code, as_json="--json" in sys.argv[1:])
     sys.exit(exit_code)

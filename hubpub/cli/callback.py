@@ -22,7 +22,7 @@ from hubpub.formats.text import object_or_empty
 from hubpub.runtime.scratch import scratch_space
 from hubpub.sources.checkpoints.model_files import STATE
 from hubpub.sources.checkpoints.weight_files import holds_weights
-from hubpub.targets.history import REMOVED
+from hubpub.targets.removal import REMOVED
 
 # A pass skips files that were written a moment ago, so the last one is repeated if need be.
 _LAST_PASSES = 3
@@ -176,7 +176,8 @@ class _Passes:
         try:
             with tempfile.TemporaryDirectory(prefix="hubpub-callback-") as folder:
                 (config := Path(folder, "hubpub.toml")).write_text(self._config, "utf-8")
-                command = [sys.executable, "-m", "hubpub", "sync", str(config), "--json"]
+                # With -P, a file beside the training script, such as datasets.py, cannot take a library's place.
+                command = [sys.executable, "-P", "-m", "hubpub", "sync", str(config), "--json"]
                 done = subprocess.run(
                     command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
                 )

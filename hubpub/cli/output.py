@@ -35,6 +35,12 @@ def show_notes(notes: Iterable[str]) -> None:
         warn(f"note: {note}")
 
 
+def show_error(message: str, exit_code: int, *, as_json: bool) -> None:
+    warn(f"error: {message}")
+    if as_json:
+        show_json({"error": message, "exit_code": exit_code})
+
+
 def show_json(result: Any) -> None:
     document = result if isinstance(result, dict) else dataclasses.asdict(result)
     # ASCII, so that the document is valid whatever the encoding of stdout.

@@ -5,6 +5,7 @@ import signal
 import time
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -44,7 +45,8 @@ def command(
     """
     if every is not None:
         _Loop(config, dry_run, as_json).run(seconds_in(every))
-    with stopping_on_sigterm(lambda: _show_error("Stopped by SIGTERM. Run it again.", as_json), TERMINATED):
+    last_words = partial(output.show_error, "Stopped by SIGTERM. Run it again.", TERMINATED, as_json=as_json)
+    with stopping_on_sigterm(last_words, TERMINATED):
         result = hubpub.sync(config, dry_run=dry_run)
     if as_json:
         _show_remarks(result)
@@ -109,12 +111,6 @@ class _Loop:
         self._say(f"Stopped. Passes: {self._passes:,}, of which {self._failed:,} failed.")
         if self._as_json:
             output.show_json({"passes": self._passes, "failed_passes": self._failed, "last_pass": self._last})
-
-
-def _show_error(message: str, as_json: bool) -> None:
-    output.warn(f"error: {message}")
-    if as_json:
-        output.show_json({"error": message, "exit_code": TERMINATED})
 
 
 def _idle_line(result: "SyncResult") -> str | None:

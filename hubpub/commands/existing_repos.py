@@ -34,5 +34,15 @@ def existing_repos(
                 is_found = True
                 yield "dataset" if not (repo_id or repo_type) and is_dataset(snapshot) else kind, target, snapshot
     if not is_found:
-        what = f"{' or '.join(kinds)} repo{f' with the revision {revision}' if revision else ''} that you may read"
-        raise InputError(f"{target.name}: no such {what if repo_id else 'folder'}. Check the name.")
+        raise no_such(target, " or ".join(kinds))
+
+
+def check_one_given(folder: PathArg | None, repo_id: str | None, verb: str) -> None:
+    if (folder is None) == (repo_id is None):
+        raise InputError(f"Give exactly one thing to {verb}: a folder, or --repo-id NS/NAME.")
+
+
+def no_such(target: Target, repo_type: str) -> InputError:
+    revision = f" with the revision {target.revision}" if target.revision else ""
+    what = f"{repo_type} repo{revision} that you may read" if target.repo_id else "folder"
+    return InputError(f"{target.name}: no such {what}. Check the name.")

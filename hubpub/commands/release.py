@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from hubpub.commands.verify import audit
 from hubpub.dataset.card_metadata import CardOptions
-from hubpub.dataset.planner import plan_finishing
+from hubpub.dataset.finishing import plan_finishing
 from hubpub.errors import HubpubError, InputError
 from hubpub.models.planner import plan_card
 from hubpub.render import card, citation

@@ -12,8 +12,8 @@ from hubpub.models.state import read_repo
 from hubpub.results import Changes
 from hubpub.runtime.options import PathArg
 from hubpub.runtime.scratch import scratch_space
-from hubpub.targets.history import history_note
 from hubpub.targets.publish import offload_to, publish
+from hubpub.targets.removal import history_note
 from hubpub.wording import nearest
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from hubpub.commands.existing_repos import existing_repos
+from hubpub.commands.existing_repos import check_one_given, existing_repos
 from hubpub.dataset import layout
 from hubpub.dataset.overview import settings_of
 from hubpub.dataset.renamed import Renamed
@@ -73,8 +73,7 @@ def show(
 
     Raises `InputError` if hubpub published nothing there, and `TargetError` if it cannot be read.
     """
-    if (folder is None) == (repo_id is None):
-        raise InputError("Give exactly one thing to show: a folder, or --repo-id NS/NAME.")
+    check_one_given(folder, repo_id, "show")
     result = empty = ShowResult(target=repo_id or str(folder))
     with scratch_space() as scratch:
         for kind, _, snapshot in existing_repos(scratch, folder, repo_id, repo_type, revision):

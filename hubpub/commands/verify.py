@@ -2,8 +2,7 @@
 
 from dataclasses import replace
 
-from hubpub.commands.existing_repos import existing_repos
-from hubpub.errors import InputError
+from hubpub.commands.existing_repos import check_one_given, existing_repos
 from hubpub.results import Problem, VerifyResult
 from hubpub.runtime.options import PathArg
 from hubpub.runtime.scratch import scratch_space
@@ -23,8 +22,7 @@ def verify(
 
     Raises `InputError` if there is nothing to check in the folder or repo, and `TargetError` if it cannot be read.
     """
-    if (folder is None) == (repo_id is None):
-        raise InputError("Give exactly one thing to verify: a folder, or --repo-id NS/NAME.")
+    check_one_given(folder, repo_id, "verify")
     with scratch_space() as scratch:
         repos = existing_repos(scratch, folder, repo_id, repo_type, revision)
         results = [audit(snapshot, target.name, deep, kind == "dataset") for kind, target, snapshot in repos]

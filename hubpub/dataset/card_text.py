@@ -17,11 +17,10 @@ from hubpub.render.templates import render
 from hubpub.run import EVAL, GENERATIONS, TRAIN
 from hubpub.runtime.ordering import natural_order
 from hubpub.targets.base import Target
-from hubpub.wording import some
+from hubpub.wording import SHOWN_NAMES, some
 
 OPEN_RUNS = 25
 LISTED_RUNS = 600
-SHOWN_NAMES = 5
 _SETTING_COLUMNS = 4
 
 

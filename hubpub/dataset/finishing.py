@@ -1,11 +1,19 @@
-"""Tell whether a run's trainer has finished."""
+"""Tell whether a run's trainer has finished, and finish the live runs of a repo that is released."""
 
-from hubpub.dataset import measures
-from hubpub.dataset.state import RunState
+from hubpub.dataset import measures, shards
+from hubpub.dataset.card_metadata import CardOptions
+from hubpub.dataset.renamed import Renamed
+from hubpub.dataset.settle import settle_and_place
+from hubpub.dataset.state import RunState, load_index, published_runs
+from hubpub.dataset.writes import Writes
 from hubpub.metrics.modes import CLOSING_KEYS, STEP_MARKERS, is_closing_row, is_training
 from hubpub.run import GENERATIONS, METRICS, MODE, STEP
+from hubpub.runtime.scratch import Scratch
 from hubpub.staging.runs import StagedRun
 from hubpub.tables.parts import Table
+from hubpub.targets.base import Snapshot, Target
+from hubpub.targets.plan import Offload, Plan
+from hubpub.wording import some
 
 
 def has_finished(staged: StagedRun, published: RunState | None) -> bool:
@@ -20,6 +28,23 @@ def has_finished(staged: StagedRun, published: RunState | None) -> bool:
     if staged.continues and published:
         steps.append(published.record.tables[GENERATIONS].last_step or 0)
     return end >= max(steps, default=0)
+
+
+def plan_finishing(
+    snapshot: Snapshot, target: Target, scratch: Scratch, card_options: CardOptions, offload: Offload
+) -> Plan[list[str]]:
+    """Merge the files of every live run, and write the card again. The outcome is the notes."""
+    snapshot = Renamed(snapshot)
+    index = load_index(snapshot)
+    runs = published_runs(index, snapshot)
+    live = [run_id for run_id, state in runs.items() if state.record.live]
+    for run_id in live:
+        shards.finish(runs[run_id], scratch)
+    settle_and_place(runs)
+    writes = Writes(runs, index, snapshot, scratch, offload, card_options)
+    deletes = writes.plan(target)
+    notes = [f"{some(live)} had not finished. The release has the rows that were published so far."] if live else []
+    return Plan("", notes, writes.writes, deletes)
 
 
 def _closing_step(metrics: Table) -> int | None:

@@ -47,6 +47,8 @@ class Memory(msgspec.Struct, frozen=True):
 class IncomingRun:
     source: Source
     options: RunOptions
+    # The repo's rule, which already has the changes that the options ask for.
+    columns: ColumnRule
     scratch: Scratch
     target_url: str
     # True in `sync`, where the trainer may still be writing.
@@ -59,27 +61,27 @@ class IncomingRun:
     def __post_init__(self) -> None:
         self.reading = self.options.reading()
         self._key = f"run {self.source.path.absolute()} {self.source.name} {self.target_url}"
-        settings = [getattr(self.options, option.name) for option in fields(RunOptions)]
+        own = (option.name for option in fields(RunOptions) if option.name not in ("drop_column", "keep_column"))
+        settings = [self.columns, *(getattr(self.options, name) for name in own)]
         files = [*self.source.files, *filter(None, [self.options.hyperparameters])]
         self._stamp = cache.stamp(
             files, self.source.format, settings, model_name(self.options.source_model, self.source.path)
         )
         self.watch = Watch(self.source)
-        self._columns = ColumnRule(self.options.drop_column, self.options.keep_column)
 
     def or_whole(self, published: Container[str]) -> "IncomingRun":
         """Files that are published as one run stay one, though they would now be split into several."""
         whole = self.source.whole
         if not whole or whole.name not in published or self.source.name in published:
             return self
-        self._whole = self._whole or IncomingRun(whole, self.options, self.scratch, self.target_url, self.may_be_live)
+        self._whole = self._whole or self._like_this(whole)
         return self._whole
 
     def without_added(self, published: Mapping[str, RunRecord]) -> "IncomingRun | None":
         """The run as hubpub 0.1 read it, if that is how it is published."""
         older = self.source.without_added
         if older and not self._older:
-            self._older = IncomingRun(older, self.options, self.scratch, self.target_url, self.may_be_live)
+            self._older = self._like_this(older)
         if not self._older or self.options.replace:
             return None
         with suppress(InputError):
@@ -88,6 +90,9 @@ class IncomingRun:
             record = published.get(memory.run_id if memory else self._older.run_id_among(published))
             return self._older if record and not record.has_added_files else None
         return None
+
+    def _like_this(self, source: Source) -> "IncomingRun":
+        return IncomingRun(source, self.options, self.columns, self.scratch, self.target_url, self.may_be_live)
 
     def recall(self, runs: Mapping[str, RunRecord]) -> Memory | None:
         """The cached result of the last push, or None if the source or the published run has changed since."""
@@ -132,7 +137,7 @@ class IncomingRun:
                 self.options.secrets,
                 self.scratch,
                 find_published,
-                columns=self._columns,
+                columns=self.columns,
                 metrics_only=self.options.metrics_only,
             )
         name = self.source.name
@@ -219,6 +224,8 @@ class IncomingRun:
         details = self._details(before.details if before else Details())
         if before and not changed and has_only_lost_checkpoints(before.details.history, details.history):
             details = replace(details, history=before.details.history)
+        # With --metrics-only the published generations stay, and so still lack their columns.
+        still_dropped = old.dropped if self.staged.metrics_only else filter(self.columns.drops, old.dropped)
         keeps_lineage = (run.partial or old.adopted) and not msgspec.to_builtins(run.lineage)
         record = replace(
             old,
@@ -229,13 +236,7 @@ class IncomingRun:
             adopted=old.adopted or run.adopted,
             has_added_files=old.has_added_files or self.source.is_added or bool(self.source.without_added),
             launches=sorted({*old.launches, *self.source.launches()}),
-            dropped=sorted(
-                {
-                    *filter(self._columns.drops, old.dropped),
-                    *self.staged.dropped,
-                    *(old.dropped if self.staged.metrics_only else ()),
-                }
-            ),
+            dropped=sorted({*still_dropped, *self.staged.dropped}),
             family=family(details.history) if details.history else None,
             inherited=None if METRICS in changed else old.inherited,
             reward_column=self.options.reward_column or old.reward_column,
@@ -273,7 +274,7 @@ class IncomingRun:
                 self.reading.note,
                 redacts=self.options.redact_secrets,
                 is_live=is_live,
-                restored={name for name in before.record.dropped if not self._columns.drops(name)},
+                restored={name for name in before.record.dropped if not self.columns.drops(name)},
             )
         except DifferentRun as error:
             old, new = before.record, self.options

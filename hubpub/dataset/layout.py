@@ -22,10 +22,10 @@ CONFIGS = {
 ALL_GENERATIONS = "runs/*/generations*.parquet"
 ONLY_SHARDS = f"runs/*/generations-{'[0-9]' * 5}.parquet"
 MAX_NAME_BYTES = 200
-_SHARD, _LIKE_GENERATIONS = (
-    re.compile(glob.replace(".", r"\.").replace("*", "[^/]*")) for glob in (ONLY_SHARDS, ALL_GENERATIONS)
+_SHARD, _LIKE_GENERATIONS, _TABLE = (
+    re.compile("|".join(globs).replace(".", r"\.").replace("*", "[^/]*"))
+    for globs in ([ONLY_SHARDS], [ALL_GENERATIONS], CONFIGS.values())
 )
-_TABLE = re.compile("|".join(re.escape(pattern).replace(r"\*", "[^/]+") for pattern in CONFIGS.values()))
 _SUMMARY = re.compile(r"runs/[^/]+/run_summary\.json")
 _RUN_LOG = re.compile(r"runs/[^/]+/(metrics|generations|all_generations)\.(parquet|jsonl|jsonl\.gz)")
 _IN_FOLDER = re.compile(r"(runs|chains)/([^/]+)/(.+)")

@@ -118,6 +118,12 @@ def means_table(columns: Mapping[str, list[Any]]) -> pa.Table:
     return joined([pa.table({name: pa.array(cells, types.get(name, pa.float64())) for name, cells in columns.items()})])
 
 
+def means_until(columns: Mapping[str, list[Any]] | None, last_step: int | None) -> pa.Table:
+    """The means in a run's summary, through `last_step` if that is given."""
+    means = means_table(columns or {STEP: [], MODE: []})
+    return means if last_step is None else means.filter(pa.array(means[STEP].to_numpy() <= last_step))
+
+
 def thinned(means: pa.Table) -> pa.Table:
     """Sample at most `MOST_STORED_MEANS` rows per mode for the summary."""
     modes = np.array(means[MODE].to_pylist(), object)

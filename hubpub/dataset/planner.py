@@ -1,22 +1,17 @@
 """Plan one commit to a dataset repo, for any number of runs."""
 
-import dataclasses
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
-from msgspec.structs import replace
-
-from hubpub.dataset import layout, shards
+from hubpub.dataset import layout
 from hubpub.dataset.card_metadata import CardOptions
 from hubpub.dataset.dropped_columns import drop_from_published, rule_notes
 from hubpub.dataset.incoming import IncomingRun
-from hubpub.dataset.lineage import placement
 from hubpub.dataset.lineage.inherited_rows import link_families
 from hubpub.dataset.options import RunOptions
 from hubpub.dataset.records import Index, RepoRules, RunRecord
 from hubpub.dataset.renamed import Renamed
-from hubpub.dataset.settle import settle
+from hubpub.dataset.settle import settle_and_place
 from hubpub.dataset.state import RunState, changed_by_others, foreign_files, is_intact, load_index, published_runs
 from hubpub.dataset.updates.merge import DifferentRun
 from hubpub.dataset.writes import Writes
@@ -25,9 +20,9 @@ from hubpub.privacy.column_rule import ColumnRule
 from hubpub.run import GENERATIONS, METRICS, UNKNOWN, Source
 from hubpub.runtime.scratch import Scratch
 from hubpub.targets.base import Snapshot, Target
-from hubpub.targets.history import REMOVED, Removed, check_not_removed, history_note
 from hubpub.targets.plan import Offload, Plan
 from hubpub.targets.planner import Replace
+from hubpub.targets.removal import REMOVED, Removed, check_not_removed, history_note
 from hubpub.wording import count, some
 
 ADDED, UPDATED, REPLACED, UNCHANGED = "added", "updated", "replaced", "unchanged"
@@ -47,8 +42,6 @@ class Outcome:
     reason: str | None = None
     notes: list[str] = field(default_factory=list)
     was_read: bool = True
-    # True if the source overwrites the published run instead of adding to it.
-    replaces: bool = False
 
 
 @dataclass
@@ -125,20 +118,14 @@ class RunsPlanner:
         for incoming in self._incoming_under(rule):
             decision.outcomes.append(outcome := self._outcome(incoming.or_whole(index.runs), decision))
             if len(self._items) > 1:
-                names = outcome.run_id or incoming.source.name, str(incoming.source.path), incoming.source.name
-                outcome.notes = [
-                    one if any(name in one for name in names) else f"{names[0]}: {one}" for one in outcome.notes
-                ]
+                outcome.notes = [_with_run_name(note, outcome) for note in outcome.notes]
         return decision
 
     def _incoming_under(self, rule: ColumnRule) -> list[IncomingRun]:
         """The sources are read once, unless another writer changes the rule between two attempts."""
         if rule not in self._incoming:
-            columns: dict[str, Any] = {"drop_column": rule.dropped, "keep_column": rule.kept}
             self._incoming[rule] = [
-                IncomingRun(
-                    source, dataclasses.replace(options, **columns), self._scratch, self._target.url, self._live
-                )
+                IncomingRun(source, options, rule, self._scratch, self._target.url, self._live)
                 for source, options in self._items
             ]
         return self._incoming[rule]
@@ -155,7 +142,7 @@ class RunsPlanner:
         # `sync` has its rule again at the next pass, so it need not create an empty repo for it.
         if not taken and (decision.columns == index.rules.columns or (self._live and not runs)):
             return Plan("", decision)
-        replaced = [str(outcome.run_id) for outcome in taken if outcome.replaces]
+        replaced = [run_id for run_id, state in runs.items() if state.replaces]
         foreign = [path for path in decision.foreign if not any(layout.is_of_run(path, one) for one in replaced)]
         if left := [snapshot.stored(path) for path in foreign if layout.is_in_runs(path)]:
             raise changed_by_others(left)
@@ -223,23 +210,6 @@ class RunsPlanner:
         return None
 
 
-def plan_finishing(
-    snapshot: Snapshot, target: Target, scratch: Scratch, card_options: CardOptions, offload: Offload
-) -> Plan[list[str]]:
-    """Merge the files of every live run, and write the card again. The outcome is the notes."""
-    snapshot = Renamed(snapshot)
-    index = load_index(snapshot)
-    runs = published_runs(index, snapshot)
-    live = [run_id for run_id, state in runs.items() if state.record.live]
-    for run_id in live:
-        shards.finish(runs[run_id], scratch)
-    settle_and_place(runs)
-    writes = Writes(runs, index, snapshot, scratch, offload, card_options)
-    deletes = writes.plan(target)
-    notes = [f"{some(live)} had not finished. The release has the rows that were published so far."] if live else []
-    return Plan("", notes, writes.writes, deletes)
-
-
 def _take(incoming: IncomingRun, when: Replace, decision: RunsDecision, removed: Container[str]) -> Outcome:
     """Put the source's run into `decision.runs`."""
     # The likely ids come first, which spares reading a removed run at every pass.
@@ -268,7 +238,15 @@ def _take(incoming: IncomingRun, when: Replace, decision: RunsDecision, removed:
         run_id, replaces = spare_id or run_id, not spare_id
         state = incoming.state(run_id, decision.runs, decision.snapshot, replaces=replaces)
     decision.runs[run_id] = state
-    return Outcome(incoming, UPDATED, run_id, notes=list(incoming.reading.notes), replaces=replaces)
+    return Outcome(incoming, UPDATED, run_id, notes=list(incoming.reading.notes))
+
+
+def _with_run_name(note: str, outcome: Outcome) -> str:
+    """The note with its run's id in front, unless it starts with the run's name or path."""
+    source = outcome.incoming.source
+    names = [outcome.run_id or source.name, source.name, str(source.path)]
+    is_named = any(note.startswith((f"{name}:", f"{name} ", f"{name},", f"{name}/")) for name in names)
+    return note if is_named else f"{names[0]}: {note}"
 
 
 def _is_whole(run_id: str, decision: RunsDecision) -> bool:
@@ -287,22 +265,15 @@ def _check_first_of_its_id(incoming: IncomingRun, run_id: str, earlier: list[Out
             )
 
 
-def settle_and_place(runs: dict[str, RunState]) -> None:
-    for run in runs.values():
-        if run.loaded_details is not None:
-            settle(run)
-    for run_id, place in placement.places({run_id: run.record for run_id, run in runs.items()}).items():
-        runs[run_id].record = replace(runs[run_id].record, place=place)
-
-
 def _conclude(outcome: Outcome, runs: dict[str, RunState], index: Index) -> None:
-    record = outcome.record = runs[str(outcome.run_id)].record
+    state = runs[str(outcome.run_id)]
+    record = outcome.record = state.record
     old, options = index.runs.get(record.run_id), outcome.incoming.options
     if old is None or old == record:
         outcome.status = UNCHANGED if old else ADDED
     else:
-        outcome.status = REPLACED if outcome.replaces else UPDATED
-    if old and old.live and not record.live and not outcome.replaces:
+        outcome.status = REPLACED if state.replaces else UPDATED
+    if old and old.live and not record.live and not state.replaces:
         merged, left = (count(len(one.files(GENERATIONS)), "file") for one in (old, record))
         outcome.notes.append(f"{record.run_id}: the {merged} of its generations are now {left}.")
     outcome.notes += _remarks(record, runs, options.chain_id)

@@ -5,8 +5,8 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from hubpub.dataset import layout
-from hubpub.dataset.planner import settle_and_place
 from hubpub.dataset.renamed import Renamed
+from hubpub.dataset.settle import settle_and_place
 from hubpub.dataset.state import changed_by_others, foreign_files, load_index, published_runs, read_index
 from hubpub.dataset.writes import Writes
 from hubpub.runtime.scratch import Scratch

@@ -7,6 +7,7 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from hubpub.dataset import measures, records
+from hubpub.dataset.lineage import placement
 from hubpub.dataset.lineage.repeated_steps import current_rows
 from hubpub.dataset.records import Shard, TableRecord
 from hubpub.dataset.state import RunState
@@ -14,6 +15,14 @@ from hubpub.formats import strict_json
 from hubpub.metrics.curves import find_curves
 from hubpub.run import GENERATIONS, METRICS, STEP
 from hubpub.tables.parts import Table
+
+
+def settle_and_place(runs: dict[str, RunState]) -> None:
+    for run in runs.values():
+        if run.loaded_details is not None:
+            settle(run)
+    for run_id, place in placement.places({run_id: run.record for run_id, run in runs.items()}).items():
+        runs[run_id].record = replace(runs[run_id].record, place=place)
 
 
 def settle(state: RunState) -> None:

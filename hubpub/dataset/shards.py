@@ -137,7 +137,8 @@ def _kept_and_new(table: Table, published: RunState) -> Iterator[_File]:
     wanted, position = [part.digest for part in table.parts], 0
     # New files end where the ones that they replace did. Otherwise a trainer that keeps changing its recent steps
     # would make one file grow, and be sent again, at every pass.
-    replaced = (shard for path, shard in shards.items() if not set(own[path]) <= set(wanted))
+    remaining = set(wanted)
+    replaced = (shard for path, shard in shards.items() if not remaining.issuperset(own[path]))
     ends = {shard.last_step for shard in replaced if shard.last_step != shard.first_step}
     pending: list[Part] = []
     while position < len(wanted):

@@ -72,7 +72,7 @@ class RunState:
             digests = self.details.row_groups.get(GENERATIONS, ())
             self._outlines = dict(zip(digests, self.details.outlines, strict=False))
         unknown = [part for part in parts if part.digest not in self._outlines]
-        measured = (ordered_map if len(unknown) > 1 else map)(measures.outline, unknown)
+        measured = ordered_map(measures.outline, unknown)
         self._outlines |= zip((part.digest for part in unknown), measured, strict=True)
         return [self._outlines[part.digest] for part in parts]
 
@@ -136,9 +136,10 @@ def load_index(snapshot: Renamed) -> Index:
         chain_id = record.placed.chain_id
         for path in snapshot.files.keys() & {*paths, layout.chain_metrics_path(chain_id), layout.curves_path(chain_id)}:
             files[path] = FileRecord(snapshot.files[path].size, snapshot.sha256(path))
-    # The schema of recovered files is unknown. Clearing `schemas` makes the plan rewrite every table.
+    # Without the index, the summaries still show which columns were left out.
     if not stored and (names := sorted({name for record in recovered.values() for name in record.dropped})):
         index = replace(index, rules=RepoRules(ColumnRule(tuple(names))))
+    # The schema of recovered files is unknown. Clearing `schemas` makes the plan rewrite every table.
     return replace(index, runs=runs | recovered, files=files, schemas={} if recovered else index.schemas)
 
 

@@ -57,12 +57,8 @@ def lines(path: Path, marks: re.Pattern[bytes], reading: Reading) -> Iterator[tu
             yield from ((at, _plain(line), True) for at, line in found if marks.search(line))
             number += text.count(b"\n") + len(line_end)
     except UnfinishedGzip:
-        reading.note(f"{path}: the gzip data ends early, as in a live run. The rest is left for the next push.")
+        reading.note_unfinished_gzip(path)
     yield number + 1, _plain(rest), rest.endswith(b"\r")
-
-
-def note_half_written(path: Path, line: int, reading: Reading) -> None:
-    reading.note(f"{path}, line {line}: the last line is half-written, and is left for the next push.")
 
 
 def _plain(text: bytes) -> str:

@@ -39,4 +39,4 @@ def _objects(path: Path, reading: Reading) -> Iterator[tuple[int, str]]:
             elif lines and (size := size + len(line)) <= MAX_LINE_BYTES:
                 lines.append(line)
     if lines:
-        reading.note(f"{path}, line {start}: the last object is half-written, and is left for the next push.")
+        reading.note_half_written(path, start, "object")

@@ -87,7 +87,7 @@ def blocks_in(pieces: Iterable[bytes], path: Path, line: int, reading: Reading) 
             yield Block(path, line, line_count, data)
             line += line_count
     except UnfinishedGzip:
-        reading.note(f"{path}: the gzip data ends early, as in a live run. The rest is left for the next push.")
+        reading.note_unfinished_gzip(path)
     yield from _last_line(path, line, b"".join(unfinished), reading)
 
 
@@ -113,7 +113,7 @@ def _last_line(path: Path, line: int, data: bytes, reading: Reading) -> Iterator
     if b"}\r{" in data:
         raise InputError(f"{path}: its lines end in a bare carriage return. Save it with LF or CRLF line ends.")
     if data.lstrip().startswith(b"{") and not _starts_with_whole_value(data):
-        reading.note(f"{path}, line {line}: the last line is half-written, and is left for the next push.")
+        reading.note_half_written(path, line)
     else:
         yield Block(path, line, 1, data + b"\n")
 

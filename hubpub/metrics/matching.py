@@ -14,6 +14,8 @@ from typing import Any
 from hubpub.privacy.secret_scan import MASK_START
 from hubpub.run import MODE, STEP, TIMESTAMP, Logged, Row
 
+# verl versions from before 2025 round console values to three decimals.
+CONSOLE_ROUNDING = 5.001e-4
 _FLOAT32_ERROR = 2e-7
 _FLOAT32_MAX, _FLOAT32_MIN = 3.4e38, 1.2e-38
 _SECTION = re.compile(r"^(?:train/|(eval|test)[/_])")

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Literal
 
 from hubpub.metrics.modes import TRAINING_SECTIONS
@@ -34,11 +34,12 @@ _TOTALS = (
     r"(?:ppo|grpo)_actor/task_reward/avg",
     r"reward/avg_raw_reward|rollout/(raw_reward|reward_mean|ep_rew_mean)|env/reward_mean|objective/scores",
 )
+SCORE = r"((mean|avg)[_ ])?scores?([/_]mean)?"
 _TOTAL_STAND_INS = (
     r"critic/rewards/mean|objective/rlhf_reward|ppo/mean_scores|rollout/rewards?",
     r"agg/all/(.+/)?reward/mean",
     r"agg/.+/reward/mean",
-    r"((mean|avg)[_ ])?scores?([/_]mean)?",
+    SCORE,
     r"(env|env/all|episode|metrics|rl)/reward([/_](mean|total))?",
     r"(rollout|generation)/(avg_reward|outcome_reward_mean)",
 )
@@ -152,9 +153,14 @@ def _role(name: str, eval_sets: tuple[str, ...]) -> MetricRole | None:
     return None
 
 
+@cache
+def _compiled(pattern: str) -> re.Pattern[str]:
+    return re.compile(pattern, re.I | re.S)
+
+
 def _first_match(patterns: tuple[str, ...], text: str) -> tuple[int, re.Match[str]] | None:
     for rank, pattern in enumerate(patterns):
-        if match := re.fullmatch(pattern, text, re.I | re.S):
+        if match := _compiled(pattern).fullmatch(text):
             return rank, match
     return None
 

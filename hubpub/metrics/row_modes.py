@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 
 from hubpub.metrics.modes import STEP_MARKERS, TRAINING_SECTIONS
-from hubpub.metrics.names import assign_roles
+from hubpub.metrics.names import SCORE, assign_roles
 from hubpub.run import EVAL, TRAIN, Row
 
 _LABEL_COLUMN = re.compile(r"((record|row|log|event|entry|data)_)?(split|phase|stage|type|kind|event|subset)", re.I)
@@ -40,17 +40,22 @@ def metrics_mode(row: Row) -> str:
     """A row with a training key is a train row, whatever evaluation keys share it."""
     if labelled := labelled_mode(row):
         return labelled
-    modes = {_mode_of_key(key) for key, value in row.items() if value is not None}
-    return EVAL if EVAL in modes and TRAIN not in modes else TRAIN
+    keys = [key for key, value in row.items() if value is not None]
+    return EVAL if any(map(_is_eval_key, keys)) and not any(map(_is_training_key, keys)) else TRAIN
 
 
 @lru_cache(maxsize=4096)
-def _mode_of_key(key: str) -> str | None:
+def _is_eval_key(key: str) -> bool:
+    return bool(_EVAL_KEY.match(key))
+
+
+@lru_cache(maxsize=4096)
+def _is_training_key(key: str) -> bool:
     if key in (*STEP_MARKERS, "grad_norm") or key.startswith(TRAINING_SECTIONS):
-        return TRAIN
-    if _EVAL_KEY.match(key):
-        return EVAL
+        return True
+    if _is_eval_key(key):
+        return False
     role = assign_roles([key]).get(key)
     # An evaluation's row may call its own result `score`.
-    is_score = re.fullmatch(r"((mean|avg)[_ ])?scores?([/_]mean)?", key)
-    return TRAIN if role and role.kind != "term" and role.split in (None, TRAIN) and not is_score else None
+    is_score = re.fullmatch(SCORE, key)
+    return bool(role and role.kind != "term" and role.split in (None, TRAIN) and not is_score)

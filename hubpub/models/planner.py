@@ -23,8 +23,8 @@ from hubpub.runtime.scratch import Scratch
 from hubpub.sources.checkpoints.checkpoint import Checkpoint
 from hubpub.sources.checkpoints.findings import refusal
 from hubpub.targets.base import Snapshot, Target
-from hubpub.targets.history import REMOVED, Removed
 from hubpub.targets.plan import Plan, discard
+from hubpub.targets.removal import REMOVED, Removed
 from hubpub.wording import some
 
 # `auto` means `collection` if the target is already a collection, and otherwise `root`. `auto` and `root` take a single

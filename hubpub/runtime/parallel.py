@@ -3,7 +3,7 @@
 import math
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
@@ -28,6 +28,10 @@ def allowed_cores() -> int:
 
 def ordered_map(work: Callable[[T], R], items: Iterable[T], workers: int | None = None) -> Iterator[R]:
     """Like `map`, but on threads. Reads only a few items ahead of the results, so that memory stays flat."""
+    if isinstance(items, Sized) and len(items) < 2:
+        # For a small item, starting a thread costs about as much as the work.
+        yield from map(work, items)
+        return
     workers = min(workers or allowed_cores(), allowed_cores())
     pending: deque[Future[R]] = deque()
     pool = ThreadPoolExecutor(workers)

@@ -72,4 +72,4 @@ def report_broken(path: Path, line: int, is_ended: bool, reading: Reading) -> No
     if is_ended:
         reading.skip(path, line)
     else:
-        console.note_half_written(path, line, reading)
+        reading.note_half_written(path, line)

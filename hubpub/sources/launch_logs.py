@@ -4,18 +4,15 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-from hubpub.metrics.matching import merge
+from hubpub.metrics.matching import CONSOLE_ROUNDING, merge
 from hubpub.metrics.names import assign_roles
-from hubpub.run import MODE, STEP, TIMESTAMP, JsonLines, Log, Logged, Reading, Row, Run, StepLog
+from hubpub.run import MODE, STEP, TIMESTAMP, JsonLines, Log, Logged, Reading, Row, Run, StepLog, leaves
 from hubpub.sources.claims import RunFiles
 from hubpub.sources.launches import LaunchLog, start_alike
 from hubpub.sources.own_logs import interleaved, rows_of
 from hubpub.sources.reader import Reader
 from hubpub.sources.trackers import tables
 from hubpub.wording import some
-
-# The trainer's own log may be rounded, at worst to the three decimals of verl's console before 2025.
-_ROUNDING = 5.001e-4
 
 
 def read_launches(files: RunFiles, reading: Reading, *, consoles: bool) -> list[LaunchLog]:
@@ -64,7 +61,7 @@ def add_to(run: Run, files: RunFiles, reader: Reader, reading: Reading) -> Run:
 
 def _metrics(run: Run, tracked: list[Logged], name: str, reading: Reading) -> Iterator[Logged]:
     own = list(rows_of(run.metrics, reading))
-    flat = [logged._replace(row=dict(_flat(logged.row))) for logged in own]
+    flat = [logged._replace(row=dict(leaves(logged.row))) for logged in own]
     own_keys, keys = (
         set[str]().union(*(one.row for one in rows)) - {STEP, MODE, TIMESTAMP} for rows in (flat, tracked)
     )
@@ -72,7 +69,7 @@ def _metrics(run: Run, tracked: list[Logged], name: str, reading: Reading) -> It
     if not own:
         yield from tracked
     elif run.rewrites_steps and have_steps and 2 * len(own_keys & keys) > min(len(own_keys), len(keys)):
-        yield from merge(tracked, flat, _ROUNDING)
+        yield from merge(tracked, flat, CONSOLE_ROUNDING)
     elif not assign_roles(own_keys):
         yield from interleaved([lambda: tracked], [lambda: own], reading)
     else:
@@ -87,14 +84,6 @@ def _metrics(run: Run, tracked: list[Logged], name: str, reading: Reading) -> It
 
 def _copies(key: str, own_keys: Collection[str]) -> bool:
     return key.partition("/")[2] in own_keys or key.replace("/", "_", 1) in own_keys or key.endswith("step")
-
-
-def _flat(row: Row, prefix: str = "") -> Iterator[tuple[str, object]]:
-    for key, value in row.items():
-        if type(value) is dict and value:
-            yield from _flat(value, f"{prefix}{key}/")
-        else:
-            yield prefix + key, value
 
 
 def _with_tables(run: Run, logs: list[LaunchLog], name: str, copies: Collection[str], reading: Reading) -> Run:

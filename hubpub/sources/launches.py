@@ -70,6 +70,11 @@ class Launch:
         return xxhash.xxh3_64_hexdigest(ascii(identity).encode())
 
 
+def first_table_rows(logs: Sequence[LaunchLog], key: str) -> list[Logged]:
+    """The rows of the first table under this key that has any."""
+    return next(filter(None, (table.read() for log in logs for table in log.tables if table.key == key)), [])
+
+
 def start_alike(rows: Sequence[Logged], others: Sequence[Logged]) -> bool:
     """Whether the shorter is the start of the longer. Rows are compared as text, so that NaN equals NaN."""
     return all(repr(one.row) == repr(other.row) for one, other in zip(rows, others, strict=False))

@@ -9,13 +9,12 @@ from pathlib import Path
 from hubpub.errors import InputError
 from hubpub.formats import console
 from hubpub.formats.text import head
-from hubpub.sources.walk import WANDB, walk
+from hubpub.sources.walk import UNREAD_TRACKERS, WANDB, walk
 
 _ADVICE = (
     "hubpub reads the local files of W&B (offline too), trackio and TensorBoard. Have the trainer write one of them: "
     'report_to="tensorboard" in TRL and ms-swift, or "tensorboard" in trainer.logger in verl, EasyR1 and SkyRL.'
 )
-_FOLDERS = {"swanlog": "SwanLab", "mlruns": "MLflow"}
 _CONSOLES = {
     rb"skyrl_entrypoint|skyrl[._]train": "SkyRL's console log, which hubpub does not read. "
     "Give the job's wandb folder or its export_path, or set trainer.logger=tensorboard.",
@@ -62,7 +61,7 @@ def why_no_run(folder: Path) -> str | None:
     consoles = []
     with suppress(InputError):
         for visit in walk(folder, max_depth=3):
-            for name, tracker in _FOLDERS.items():
+            for name, tracker in UNREAD_TRACKERS.items():
                 if visit.folder.name == name or os.path.isdir(visit.folder / name):  # noqa: PTH112 (never raises)
                     return f"It has files of {tracker}, which hubpub does not read. {_ADVICE}"
             if any(visit.folder.glob(f"{WANDB}/*run-*/files")):

@@ -9,13 +9,12 @@ from pathlib import Path
 from hubpub.run import DATASET_INDEX
 from hubpub.runtime.ordering import natural_order
 from hubpub.sources.run_names import CHECKPOINT
-from hubpub.sources.walk import NEVER_RUNS
+from hubpub.sources.walk import NEVER_RUNS, UNREAD_TRACKERS
 from hubpub.wording import some
 
 _DATA_FILE = re.compile(
     r".*\.(jsonl|ndjson|csv|tsv|parquet|log|out|err|db)(\.gz)?|.*tfevents.*|trainer_state\.json", re.I
 )
-_UNREAD_TRACKERS = ("swanlog", "mlruns")
 _MAX_DEPTH = 3
 
 
@@ -32,7 +31,7 @@ def _unread(folder: Path, read: Container[Path], run_folders: Container[Path], d
         return
     paths = (folder / name for name in files if not name.startswith(".") and _DATA_FILE.fullmatch(name))
     yield from (path for path in paths if path not in read and _has_content(path))
-    yield from (folder / name for name in subfolders if name in _UNREAD_TRACKERS)
+    yield from (folder / name for name in subfolders if name in UNREAD_TRACKERS)
     for child in (folder / name for name in subfolders if depth < _MAX_DEPTH and not name.startswith(".")):
         is_apart = child.name in NEVER_RUNS or CHECKPOINT.fullmatch(child.name) or child in run_folders
         if not is_apart and not child.is_symlink():

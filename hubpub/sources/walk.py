@@ -13,8 +13,10 @@ from hubpub.run import DATASET_INDEX
 
 MAX_DEPTH = 6
 WANDB = "wandb"
+# The trackers that hubpub does not read, by their folders.
+UNREAD_TRACKERS = {"swanlog": "SwanLab", "mlruns": "MLflow"}
 # `wandb` holds copies of the console output, and `mlruns` copies of checkpoints.
-NEVER_RUNS = frozenset({WANDB, "swanlog", "mlruns", "node_modules", "site-packages", "__pycache__", "lost+found"})
+NEVER_RUNS = frozenset({WANDB, *UNREAD_TRACKERS, "node_modules", "site-packages", "__pycache__", "lost+found"})
 # Folders that a trainer is about to rename or delete.
 TRANSIENT = re.compile(r"(tmp|old)[-_](step|checkpoint)[-_]\d+|best_global_step\d+")
 

@@ -2,12 +2,11 @@
 
 from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from hubpub.metrics.row_modes import is_label_column, labelled_mode, metrics_mode
 from hubpub.privacy.column_rule import ColumnRule
 from hubpub.privacy.local_paths import last_part
-from hubpub.run import MODE, STEP, TIMESTAMP, UNKNOWN, Row
+from hubpub.run import MODE, STEP, TIMESTAMP, UNKNOWN, Row, leaves
 from hubpub.tables.batch import json_text
 from hubpub.tables.schema import LINEAGE
 
@@ -81,10 +80,10 @@ class Rules:
         row = dict(logged)
         for key, value in logged.items():
             if type(value) is dict and value and self.spreads(key):
-                leaves = list(_leaves(value, key))
-                flat = dict(leaves)
+                pairs = list(leaves({key: value}))
+                flat = dict(pairs)
                 # `a/b` beside `{"a": {"b": ...}}` would lose one of the two, so that object stays whole.
-                if len(flat) == len(leaves) and row.keys().isdisjoint(flat):
+                if len(flat) == len(pairs) and row.keys().isdisjoint(flat):
                     del row[key]
                     row.update(flat)
         return row
@@ -93,13 +92,4 @@ class Rules:
 def _nested(row: Row, path: str) -> Row:
     """The value at a path such as `metrics/reward`, under that path. Empty if there is none."""
     key = path.partition("/")[0]
-    leaves = _leaves(row[key], key) if type(row.get(key)) is dict else ()
-    return {name: value for name, value in leaves if name == path}
-
-
-def _leaves(value: Row, prefix: str) -> Iterator[tuple[str, Any]]:
-    for key, item in value.items():
-        if type(item) is dict and item:
-            yield from _leaves(item, f"{prefix}/{key}")
-        else:
-            yield f"{prefix}/{key}", item
+    return {name: value for name, value in leaves({key: row.get(key)}) if name == path != key}

@@ -41,8 +41,7 @@ def assemble(sections: Sequence[Section], schema: Schema, path: Path) -> tuple[B
 
     def groups() -> Iterator[tuple[int, list[splice.ColumnChunk]]]:
         jobs = [partial(_row_group, part, section, schema) for section in sections for part in section[0].parts]
-        # For a small run, starting a thread costs about as much as the work.
-        for chunks, marks in ordered_map(call, jobs, _MOST_WORKERS) if len(jobs) > 1 else map(call, jobs):
+        for chunks, marks in ordered_map(call, jobs, _MOST_WORKERS):
             escapes.json_fields += _names_in(marks[JSON_FIELDS])
             escapes.other_fields += _names_in(marks[OTHER_FIELDS])
             yield len(marks), chunks

@@ -151,12 +151,12 @@ class Target(ABC):
         Raises `Conflict` if `parent` is no longer the head, and `OutcomeUnknown` if the reply was lost.
         """
 
+    @abstractmethod
     def send_ahead(self, blobs: Mapping[str, Blob]) -> dict[str, Blob]:
         """Take scratch files before their commit, where that is possible, and return the blobs to commit instead.
 
         Call it inside a writing snapshot of a target that exists. The files that were taken are deleted.
         """
-        return dict(blobs)
 
     def send_early(self, blobs: Mapping[str, Blob]) -> dict[str, Blob]:
         """Like `send_ahead`, before any snapshot is taken. The Hub can do this, and creates the repo for it."""

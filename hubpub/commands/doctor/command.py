@@ -7,7 +7,7 @@ from hubpub.commands.doctor.files.listing import quiet_libraries
 from hubpub.commands.doctor.findings import Finding, faults
 from hubpub.commands.doctor.repairs.plan import RepairOutcome, plan_repair
 from hubpub.commands.doctor.repo import ExaminedRepo
-from hubpub.errors import InputError
+from hubpub.commands.existing_repos import check_one_given, no_such
 from hubpub.results import Changes
 from hubpub.runtime.options import PathArg
 from hubpub.runtime.scratch import Scratch, scratch_space
@@ -46,8 +46,7 @@ def doctor(
     Faults are not raised: they are listed in the result, whose `ok` is then false.
     Raises `InputError` if the folder or repo does not exist, and `TargetError` if it cannot be read or written.
     """
-    if (folder is None) == (repo_id is None):
-        raise InputError("Give exactly one thing to examine: a folder, or --repo-id NS/NAME.")
+    check_one_given(folder, repo_id, "examine")
     with scratch_space() as scratch, quiet_libraries():
         target = open_target("dataset", scratch, repo_id=repo_id, folder=folder, revision=revision, create_pr=create_pr)
         if fix or dry_run or create_pr:
@@ -92,6 +91,4 @@ def _fix(target: Target, scratch: Scratch, *, dry_run: bool, create_pr: bool) ->
 
 def _check_exists(target: Target, snapshot: Snapshot) -> None:
     if not snapshot.exists:
-        revision = f" with the revision {target.revision}" if target.revision else ""
-        what = f"dataset repo{revision} that you may read" if target.repo_id else "folder"
-        raise InputError(f"{target.name}: no such {what}. Check the name.")
+        raise no_such(target, "dataset")

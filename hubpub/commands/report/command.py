@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from hubpub.commands.existing_repos import check_one_given, no_such
 from hubpub.commands.report import documents, evaluations
 from hubpub.commands.report.published import Chain, find_chains
 from hubpub.commands.report.results import Estimate, ReportGroup, at_last_shared_step, by_metric, read_curves
@@ -74,15 +75,13 @@ def report(
     """
     options = from_arguments(ReportOptions, locals())
     ks = options.ks
-    if (folder is None) == (repo_id is None):
-        raise InputError("Give exactly one dataset to report on: a folder, or --repo-id NS/NAME.")
+    check_one_given(folder, repo_id, "report on")
     notes: list[str] = []
     with scratch_space() as scratch:
         target = open_target("dataset", scratch, repo_id=repo_id, folder=folder, revision=revision)
         with target.snapshot() as snapshot, progress.task(f"Reading {target.name}"):
             if not snapshot.exists:
-                what = f"dataset{f' with the revision {revision}' if revision else ''} that you may read"
-                raise InputError(f"{target.name}: no such {what if repo_id else 'folder'}. Check the name.")
+                raise no_such(target, "dataset")
             chains = {chain.id: chain for chain in find_chains(snapshot, options.runs, target.name)}
             settings = {chain_id: chain.settings for chain_id, chain in chains.items()}
             grouped = group_chains(settings, options.group_by)

@@ -59,10 +59,8 @@ class Chain:
 
     def generation_means(self) -> Curves:
         """The curves of a chain whose metrics have no reward. Its summaries have the means."""
-        tables = []
-        for run in self.line:
-            means = measures.means_table(_summary(self.snapshot, run.folder).get("step_means") or {STEP: [], MODE: []})
-            tables.append(means if run.until is None else means.filter(pa.array(means[STEP].to_numpy() <= run.until)))
+        means = (_summary(self.snapshot, run.folder).get("step_means") for run in self.line)
+        tables = map(measures.means_until, means, (run.until for run in self.line))
         return find_curves(measures.joined(tables), self.reward_column)
 
     def generation_files(self) -> Iterator[tuple[RunPart, str]]:
@@ -117,19 +115,14 @@ def _indexed(snapshot: Snapshot, index: Index) -> list[Chain]:
     chains = []
     for chain_id, run_ids in placement.main_lines(index.runs).items():
         runs = [index.runs[run_id] for run_id in run_ids]
-        resumes = [run.placed.resume_step for run in runs[1:]]
-        line = [
-            RunPart(
-                run_id, layout.run_folder(run_id), min((one for one in resumes[at:] if one is not None), default=None)
-            )
-            for at, run_id in enumerate(run_ids)
-        ]
+        cuts = zip(run_ids, placement.cut_steps(runs), strict=True)
+        line = [RunPart(run_id, layout.run_folder(run_id), until) for run_id, until in cuts]
         settings = [
             settings_of(index, run.run_id) if run.run_id in index.settings else _hyperparameters(snapshot, run.folder)
             for run in line
         ]
         path = layout.chain_metrics_path(chain_id)
-        chosen = next(filter(None, (run.reward_column for run in reversed(runs))), None)
+        chosen = placement.reward_column(runs)
         merged = chain_settings([run.source_model for run in runs], settings)
         chains.append(Chain(chain_id, line, merged, path if path in snapshot.files else None, chosen, snapshot))
     return chains

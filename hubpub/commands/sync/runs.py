@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from hubpub.commands.push_generations import PushGenerationsOptions
 from hubpub.commands.sync.config import Job
 from hubpub.commands.sync.outcomes import PUBLISHED, UNCHANGED, SyncItem, Tally, item_of
 from hubpub.commands.sync.patterns import Pattern, is_within, off_limits, search_apart
@@ -48,7 +49,7 @@ def sync_runs(job: Job, target_folders: list[Path], models: Sequence[str], tally
                 scratch,
                 live=True,
                 offload=offload,
-                card_options=_card_options(job, models),
+                card_options=_card_options(options, models),
                 columns=options,
             )
             decision, changes = publish(target, all_but_failures(runs_planner), dry_run=tally.dry_run)
@@ -66,9 +67,9 @@ def sync_runs(job: Job, target_folders: list[Path], models: Sequence[str], tally
     tally.add_changes(changes.with_notes(decision.notes))
 
 
-def _card_options(job: Job, models: Sequence[str]) -> CardOptions:
+def _card_options(options: Sequence[PushGenerationsOptions], models: Sequence[str]) -> CardOptions:
     """A card has one title and one licence, so the first table that gives one decides."""
-    asked = [table.options.card_options for table in job.tables if isinstance(table, RunsTable)]
+    asked = [one.card_options for one in options]
     title, license = (next(filter(None, (getattr(one, key) for one in asked)), None) for key in ("title", "license"))
     return CardOptions(title, license, tuple(tag for one in asked for tag in one.tags), tuple(models))
 

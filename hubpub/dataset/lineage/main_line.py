@@ -9,11 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from hubpub.dataset import measures, records
+from hubpub.dataset.lineage import placement
 from hubpub.dataset.lineage.repeated_steps import current_rows, steps_by_mode
 from hubpub.dataset.records import RunRecord
 from hubpub.dataset.state import RunState
 from hubpub.metrics.curves import Curves, find_curves
-from hubpub.run import METRICS, MODE, STEP
+from hubpub.run import METRICS
 from hubpub.runtime.scratch import Scratch
 from hubpub.tables.parts import Table
 from hubpub.wording import count
@@ -53,11 +54,9 @@ def signature(line: Sequence[RunRecord]) -> str:
 
 
 def stretches(line: Sequence[RunState]) -> list[Stretch]:
-    resume_steps = [state.record.placed.resume_step for state in line[1:]]
     covered: dict[str, np.ndarray] = defaultdict(lambda: np.empty(0, np.int64))
     found = []
-    for position, state in enumerate(line):
-        until = min((step for step in resume_steps[position:] if step is not None), default=None)
+    for state, until in zip(line, placement.cut_steps([state.record for state in line]), strict=True):
         metrics = state.table(METRICS)
         current = current_rows(metrics)
         kept = current.copy()
@@ -70,7 +69,7 @@ def stretches(line: Sequence[RunState]) -> list[Stretch]:
 
 def curves_of(line: Sequence[Stretch]) -> tuple[Curves, bool]:
     """The chain's curves, and whether they are the means of its generations because its metrics have no reward."""
-    chosen = next((s.state.record.reward_column for s in reversed(line) if s.state.record.reward_column), None)
+    chosen = placement.reward_column([stretch.state.record for stretch in line])
     logged = measures.joined(measures.reward_columns(s.metrics, chosen).filter(pa.array(s.kept)) for s in line)
     curves = find_curves(logged, chosen)
     if not curves.total and (means := find_curves(measures.joined(map(_means, line)), chosen)).total:
@@ -90,5 +89,4 @@ def drawing(chain_id: str, line: Sequence[Stretch], curves: Curves, are_means: b
 
 
 def _means(stretch: Stretch) -> pa.Table:
-    means = measures.means_table(stretch.state.details.step_means or {STEP: [], MODE: []})
-    return means if stretch.until is None else means.filter(pa.array(means[STEP].to_numpy() <= stretch.until))
+    return measures.means_until(stretch.state.details.step_means, stretch.until)

@@ -56,6 +56,17 @@ def main_lines(runs: Runs) -> dict[str, list[str]]:
     return {chain_id: _line(run_id, parents) for chain_id, run_id in sorted(furthest.items())}
 
 
+def cut_steps(line: Sequence[RunRecord]) -> list[int | None]:
+    """For each run of a main line, the earliest step that a later run resumed from. Its rows after that are cut."""
+    resumes = [record.placed.resume_step for record in line[1:]]
+    return [min((step for step in resumes[at:] if step is not None), default=None) for at in range(len(line))]
+
+
+def reward_column(line: Sequence[RunRecord]) -> str | None:
+    """The --reward-column that was given last in a main line."""
+    return next(filter(None, (record.reward_column for record in reversed(line))), None)
+
+
 def _reach(record: RunRecord) -> tuple[int, int, str]:
     return record.steps[1] if record.steps else -1, record.placed.run_sequence_index, record.run_id
 

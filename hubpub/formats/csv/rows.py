@@ -187,7 +187,7 @@ def _body(layout: _CsvLayout, reading: Reading) -> Iterator[_NumberedCells]:
         if step_index is not None and step_index < len(cells):
             step = cells[step_index] = step_digits(cells[step_index].strip(), layout.delimiter)
         if not is_ended and len(cells) < width:
-            reading.note(f"{path}, line {line}: the last line is half-written, and is left for the next push.")
+            reading.note_half_written(path, line)
         elif _filled(cells[width:]):
             cause = f"it has {len(cells)} cells and the header has {width}, as when a decimal comma is not quoted"
             reading.bad_line(path, line, cause)

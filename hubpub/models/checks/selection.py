@@ -15,7 +15,6 @@ from hubpub.models.options import CheckpointOptions
 from hubpub.sources.checkpoints.checkpoint import Checkpoint
 from hubpub.sources.checkpoints.findings import Findings
 from hubpub.sources.checkpoints.model_files import (
-    GENERATION_CONFIG,
     LICENSE,
     REWARD_STATE,
     SETTINGS,
@@ -47,10 +46,8 @@ def select(
     present = list(files_under(folder))
     names = set(filter(is_needed, present)) | set(_model_code(checkpoint, present, findings))
     names |= _sentence_modules(checkpoint, present, findings)
-    made = merged.more_files if merged else {}
-    if merged and merged.is_adapter:
-        # These describe the base model. Beside an adapter, transformers would look for that model's weights.
-        names -= {CONFIG, GENERATION_CONFIG}
+    made, used_up = (merged.more_files, merged.source_paths) if merged else ({}, set())
+    names = {name for name in names if folder / name not in used_up}
     if weights.weight_map:
         names.add(INDEX)
     for config, is_required in ((CONFIG, bool(weights.model)), (ADAPTER_CONFIG, weights.has_adapter)):
@@ -69,7 +66,7 @@ def select(
     files = {name: path for name, path in sorted(files.items()) if name not in weights.names}
     if not any(map(VOCABULARY.fullmatch, files)):
         findings.notes.append(f"{folder}: has no tokenizer, so users must take it from the base model.")
-    used = {folder / name for name in (*files, *weights.names)} | (merged.source_paths if merged else set())
+    used = {folder / name for name in (*files, *weights.names)} | used_up
     return Selection(files, tuple(name for name in present if folder / name not in used))
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from hubpub.sources.checkpoints.converters import Converter
+from hubpub.sources.checkpoints.converters import Converter, RawLayout
 from hubpub.sources.checkpoints.gcs import Mirror
 from hubpub.sources.checkpoints.save import Save
 
@@ -34,7 +34,7 @@ class Checkpoint:
         return self.save.folder if self.save else self.folder
 
     @property
-    def raw_layout(self) -> str | None:
+    def raw_layout(self) -> RawLayout | None:
         """The format of the weights, if they are raw and hubpub converts them itself."""
         return self.converter.layout if self.converter else None
 

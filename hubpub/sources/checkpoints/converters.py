@@ -5,9 +5,13 @@ import shlex
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from hubpub.sources.checkpoints.weight_files import CONFIG
 from hubpub.sources.folders import files_under, json_object
+
+# The formats that hubpub reads itself. Manifests record these names.
+RawLayout = Literal["fsdp_shards", "torch_distributed", "pytorch_bin", "adapter_bin"]
 
 
 @dataclass(frozen=True)
@@ -23,8 +27,8 @@ class Converter:
     # `needs` names the package that the command requires.
     prepare: tuple[str, ...] = ()
     needs: str = ""
-    # Set if hubpub reads the format itself, to its name in `raw.merge`. The command is then for files that it refuses.
-    layout: str | None = None
+    # Set if hubpub reads the format itself. The command is then for files that it refuses.
+    layout: RawLayout | None = None
 
     def advice(self, weights: Path, step_folder: Path) -> str:
         command = shlex.join(self.command(weights, step_folder))

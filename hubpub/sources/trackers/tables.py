@@ -7,7 +7,7 @@ from itertools import groupby
 from hubpub.metrics.row_modes import mode_of_label
 from hubpub.metrics.text_columns import has_text_column
 from hubpub.run import MODE, STEP, Logged, StepRows, step_rows
-from hubpub.sources.launches import LaunchLog, LoggedTable, start_alike
+from hubpub.sources.launches import LaunchLog, LoggedTable, first_table_rows, start_alike
 
 # verl and EasyR1 have one row for each step, with columns such as `input_1`, `output_1`, `score_1`, `input_2`.
 _NUMBERED = re.compile(r"(input|output|label|score)_([0-9]+)")
@@ -21,8 +21,8 @@ def mode_of(key: str) -> str | None:
 
 def holds_generations(logs: Sequence[LaunchLog], key: str) -> bool | None:
     """None if the tables have no rows."""
-    rows = next(filter(None, (table.read() for log in logs for table in log.tables if table.key == key)), None)
-    return rows and has_text_column([sample.row for logged in rows for sample in _samples(logged)])  # type: ignore[return-value]
+    rows = first_table_rows(logs, key)
+    return has_text_column([sample.row for logged in rows for sample in _samples(logged)]) if rows else None
 
 
 def steps(logs: Sequence[LaunchLog], key: str) -> Iterator[StepRows]:

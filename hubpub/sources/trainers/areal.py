@@ -79,4 +79,4 @@ def _rows(path: Path, reading: Reading) -> Iterator[Logged]:
                 yield Logged(row | {STEP: step}, path, number)
             row = {}
     if row:
-        console.note_half_written(path, number, reading)
+        reading.note_half_written(path, number)

@@ -109,4 +109,4 @@ def _samples(path: Path, reading: Reading) -> Iterator[Logged]:
             reading.bad_line(path, line, "the sample lacks its [output] or its [ground_truth]")
         line += sample.count("\n") + 2
     if rest.strip():
-        reading.note(f"{path}, line {line}: the last sample is half-written, and is left for the next push.")
+        reading.note_half_written(path, line, "sample")

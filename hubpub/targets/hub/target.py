@@ -264,10 +264,11 @@ class HubTarget(Target):
         return [(commit, f"{self._home}/discussions/{number}") for number, commit in opened.items()]
 
     def _new_repo_note(self, verb: str) -> str:
+        created = f"The {self._type} {self.name} {verb} created"
         if self._public:
-            return f"{self.name} {verb} created as a public repo."
+            return f"{created} as a public repo."
         viewer = " The viewer of a private dataset needs a paid plan." if self._type == "dataset" else ""
-        return f"{self.name} {verb} created as a private repo (--public makes a new repo public).{viewer}"
+        return f"{created} as a private repo (--public makes a new repo public).{viewer}"
 
     def _take_notes(self, head: Snapshot) -> tuple[str, ...]:
         notes, self._notes = self._notes, []

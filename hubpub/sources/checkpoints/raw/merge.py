@@ -12,6 +12,7 @@ from hubpub.formats.safetensors import Tensor, encode_header
 from hubpub.runtime import progress
 from hubpub.runtime.parallel import ordered_map
 from hubpub.sources.checkpoints.checkpoint import Checkpoint
+from hubpub.sources.checkpoints.converters import RawLayout
 from hubpub.sources.checkpoints.fingerprint import weight_files
 from hubpub.sources.checkpoints.model_files import GENERATION_CONFIG, VALUE_HEAD
 from hubpub.sources.checkpoints.raw import bin_files, distributed, fsdp, lora
@@ -38,10 +39,9 @@ _SAVED_WITH_FUSED_EXPERTS = ("gpt_oss", "llama4", "llama4_text")
 class Merged:
     # Holds the weights, and their index or the adapter's config.
     folder: Path
-    layout: str
-    is_adapter: bool
+    layout: RawLayout
     sources: list[SourceFile]
-    # The files that were used up, and so are not left out.
+    # The files that were used up, which are neither published nor listed as left out.
     source_paths: set[Path]
     # Files to publish that are not in the side folder: the index or the adapter's config, and a value head.
     more_files: dict[str, Path]
@@ -58,7 +58,7 @@ def side_folder(checkpoint: Checkpoint) -> Path:
     return next(has_config, folder / "huggingface" if (folder / "huggingface").is_dir() else candidates[-1])
 
 
-def merge(checkpoint: Checkpoint, layout: str, target: Path) -> Merged:
+def merge(checkpoint: Checkpoint, layout: RawLayout, target: Path) -> Merged:
     """Write the checkpoint's weights into the new folder `target`."""
     folder, beside, raw = checkpoint.folder, side_folder(checkpoint), _read(checkpoint, layout)
     config, notes = json_object(beside / CONFIG), list(raw.notes)
@@ -89,13 +89,14 @@ def merge(checkpoint: Checkpoint, layout: str, target: Path) -> Merged:
     with progress.task(f"Converting {checkpoint.source}", total) as advance:
         list(ordered_map(lambda name: _write(target / name, files[name], advance), files))
     paths = {folder / name for name in (bin_files.INDEX, *(source.path for source in raw.sources))}
+    # These describe the base model. Beside an adapter, transformers would look for that model's weights.
     paths |= {beside / CONFIG, beside / GENERATION_CONFIG} if is_adapter else set()
     more = {name: target / name for name in documents}
     more |= {VALUE_HEAD: folder / VALUE_HEAD} if (folder / VALUE_HEAD).exists() else {}
-    return Merged(target, layout, is_adapter, raw.sources, paths, more, notes)
+    return Merged(target, layout, raw.sources, paths, more, notes)
 
 
-def _read(checkpoint: Checkpoint, layout: str) -> RawWeights:
+def _read(checkpoint: Checkpoint, layout: RawLayout) -> RawWeights:
     folder = checkpoint.folder
     paths = [path for path in weight_files(checkpoint) if path.parent == folder]
     if checkpoint.mirror:

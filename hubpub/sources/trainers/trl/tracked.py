@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from hubpub.run import EVAL, MODE, STEP, TIMESTAMP, TRAIN, Columns, Logged, Reading, Row, StepRows, in_columns
-from hubpub.sources.launches import Launch, LaunchLog, LoggedTable
+from hubpub.sources.launches import Launch, LaunchLog, LoggedTable, first_table_rows
 from hubpub.sources.trainers.trl import completion_modes as modes
 from hubpub.sources.trainers.trl.reward_terms import RewardTerms
 from hubpub.sources.trainers.trl.trainer_events import trainer_key
@@ -44,7 +44,7 @@ def _as_trainers(logged: Logged) -> Logged | None:
 
 def has_completions(logs: Sequence[LaunchLog]) -> bool:
     """The reward and PPO trainers log other tables under the same key."""
-    first = next(filter(None, (table.read() for log in logs for table in log.tables if table.key == TABLE)), None)
+    first = first_table_rows(logs, TABLE)
     return bool(first and {"step", "prompt", "completion"} <= first[0].row.keys())
 
 

@@ -70,7 +70,7 @@ def rows(path: Path, reading: Reading) -> Iterator[Logged]:
         for row, rest in _parse(line):
             last_key = next(reversed(row))
             if not is_ended and (rest or (last_keys and last_key not in last_keys)):
-                console.note_half_written(path, number, reading)
+                reading.note_half_written(path, number)
                 continue
             if rest.startswith(" - "):
                 reading.note(f"{path}, line {number}: the step line breaks off, and only its whole values are kept.")

@@ -8,7 +8,7 @@ from pathlib import Path
 from hubpub.errors import InputError
 from hubpub.formats import jsonl
 from hubpub.formats.text import unzipped_name
-from hubpub.metrics.matching import merge
+from hubpub.metrics.matching import CONSOLE_ROUNDING, merge
 from hubpub.metrics.modes import TRAINING_SECTIONS
 from hubpub.run import Logged, Reading, Row
 from hubpub.sources.claims import RunFiles
@@ -20,8 +20,6 @@ from hubpub.wording import some
 
 _VALIDATION_KEYS = ("val-", "val/")
 _TRAINING_KEYS = (*TRAINING_SECTIONS, "train/", "response_length/")
-# verl versions from before 2025 round console values to three decimals.
-_CONSOLE_ROUNDING = 5.001e-4
 
 
 def rows(files: RunFiles, reading: Reading) -> Iterable[Logged]:
@@ -41,7 +39,7 @@ def rows(files: RunFiles, reading: Reading) -> Iterable[Logged]:
     most_exact, *others = (map(_with_mode, rows) for kind, rows in loggers.items() if files.of(kind))
     merged: Iterable[Logged] = most_exact
     for other in others:
-        merged = merge(list(merged), list(other), _CONSOLE_ROUNDING if is_rounded else 0.0)
+        merged = merge(list(merged), list(other), CONSOLE_ROUNDING if is_rounded else 0.0)
     return merged
 
 

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from hubpub.sources.checkpoints.converters import Converter, filled
+from hubpub.sources.checkpoints.converters import Converter, RawLayout, filled
 from hubpub.sources.checkpoints.save import MARKERS, Save
 
 
@@ -32,7 +32,7 @@ def _holds_shards(folder: Path) -> bool:
     return any(folder.glob("*/*_world_size_*_rank_*.pt")) or any(folder.glob("actor/**/dist_ckpt"))
 
 
-def _merger(backend: str, sign: str, layout: str | None = None) -> Converter:
+def _merger(backend: str, sign: str, layout: RawLayout | None = None) -> Converter:
     merge = ("python", "-m", "verl.model_merger", "merge", "--backend", backend)
     template = (*merge, "--local_dir", "{source}", "--target_dir", "{target}")
     return Converter(
