@@ -17,11 +17,14 @@ from typing import Any
 from hubpub.cli import output
 from hubpub.commands.sync.config import Job, parse_config
 from hubpub.commands.sync.run_config import config_for_run
+from hubpub.commands.sync.tables import RunsTable
+from hubpub.dataset.layout import check_name
 from hubpub.errors import HubpubError, InputError, TargetError
 from hubpub.formats.text import object_or_empty
 from hubpub.runtime.scratch import scratch_space
 from hubpub.sources.checkpoints.model_files import STATE
 from hubpub.sources.checkpoints.weight_files import holds_weights
+from hubpub.sources.run_names import run_folder, run_id_in
 from hubpub.targets.removal import REMOVED
 
 # A pass skips files that were written a moment ago, so the last one is repeated if need be.
@@ -67,6 +70,7 @@ class HubpubCallback:
 
             if not get_token():
                 raise InputError("HubpubCallback: no Hub token was found. Set HF_TOKEN, or run `hf auth login`.")
+        _check_run_name(jobs, Path(args.output_dir))
         threading.Thread(target=_check_targets, args=(jobs,), daemon=True).start()
         self._passes = _Passes(text, self._report)
 
@@ -122,6 +126,15 @@ def _remarks(result: Mapping[str, Any]) -> list[str]:
         *(f"note: {note}" for note in result.get("notes", ())),
         *(f"error: {one}" for one in dict.fromkeys(errors) if one),
     ]
+
+
+def _check_run_name(jobs: list[Job], folder: Path) -> None:
+    """The output folder names the run, and a name that the Hub cannot take would only show after the first save."""
+    if any(isinstance(table, RunsTable) and not table.options.run_id for job in jobs for table in job.tables):
+        try:
+            check_name(run_id_in(run_folder(folder.absolute(), holds_saves=True)), "run id", "`run_id`")
+        except InputError as error:
+            output.warn(f"hubpub: error: {error}")
 
 
 def _check_targets(jobs: list[Job]) -> None:

@@ -11,8 +11,10 @@ from importlib import import_module
 from pathlib import Path
 
 import pytest
+import typer
 
 import hubpub
+from hubpub.cli.app import app
 from hubpub.commands.push_checkpoint import PushCheckpointOptions
 from hubpub.commands.push_generations import PushGenerationsOptions
 from tests import DATA
@@ -24,15 +26,30 @@ def python(*arguments, **options):
     return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, check=True, **options)
 
 
-def test_a_built_wheel_works_from_another_folder(tmp_path):
+def test_a_built_wheel_runs_every_command_from_another_folder(hub, tmp_path):
     python("-m", "hatchling", "build", "--target", "wheel", "--directory", tmp_path, cwd=ROOT)
     (wheel,) = tmp_path.glob("*.whl")
     zipfile.ZipFile(wheel).extractall(tmp_path / "site")
     elsewhere = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(tmp_path / "site")}}
     assert str(tmp_path) in python("-c", "import hubpub; print(hubpub.__file__)", **elsewhere).stdout
-    python("-m", "hubpub", "init", DATA / "trl/trl-chain/run-a", "--to-dir", "out", "--scheduler", "cron", **elsewhere)
-    python("-m", "hubpub", "sync", "hubpub.toml", **elsewhere)
-    assert hubpub.verify(tmp_path / "out/generations").ok and hubpub.verify(tmp_path / "out/checkpoints").ok
+    (tmp_path / "outputs").symlink_to(DATA / "trl/trl-chain")
+    lines = [
+        "init outputs/run-a --to-dir out --scheduler cron",
+        "sync hubpub.toml",
+        "push-generations outputs --repo-id lab/grpo",
+        "push-checkpoint outputs/run-a --steps last --repo-id lab/grpo",
+        "remove run-b --repo-id lab/grpo",
+        "show --repo-id lab/grpo",
+        "report --repo-id lab/grpo --out report",
+        "release v1 --dataset lab/grpo --model lab/grpo",
+        "verify --repo-id lab/grpo --revision v1",
+        "doctor out/generations",
+    ]
+    assert {line.split()[0] for line in lines} == set(typer.main.get_command(app).commands)
+    for line in lines:
+        python("-m", "hubpub", *line.split(), **elsewhere)
+    assert hubpub.verify(tmp_path / "out/checkpoints").ok and (tmp_path / "report/figure.pdf").exists()
+    assert [run.run_id for run in hubpub.show(repo_id="lab/grpo", revision="v1").runs] == ["run-a"]
 
 
 def test_help_imports_nothing_heavy():

@@ -64,6 +64,7 @@ def test_a_failing_hub_is_reported_with_the_command_that_finishes_the_job(cli, h
 
 def test_only_the_main_rank_publishes_and_paths_are_the_scripts(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    (tmp_path / "typer.py").write_text("raise SystemExit('a file of the user, and not the library')")
     for is_main in (False, True):
         training = Training(tmp_path / str(is_main), hubpub.HubpubCallback(to_dir="out", checkpoints=False), is_main)
         training.save(8)
@@ -90,6 +91,12 @@ def test_a_missing_token_shows_when_training_starts(hub, tmp_path, monkeypatch):
     monkeypatch.delenv("HF_TOKEN")
     with pytest.raises(InputError, match="no Hub token"):
         Training(tmp_path, hubpub.HubpubCallback("lab/grpo"))
+
+
+@pytest.mark.parametrize("run_id", [None, "sweep-1"])
+def test_a_folder_name_that_is_no_run_id_shows_when_training_starts(tmp_path, capfd, run_id):
+    Training(tmp_path / "sweep[1]", hubpub.HubpubCallback(to_dir=tmp_path / "out", run_id=run_id))
+    assert ("Give another with `run_id`" in capfd.readouterr().err) == (run_id is None)
 
 
 def test_it_imports_neither_transformers_nor_torch():
