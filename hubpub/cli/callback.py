@@ -17,19 +17,21 @@ from typing import Any
 from hubpub.cli import output
 from hubpub.commands.sync.config import Job, parse_config
 from hubpub.commands.sync.run_config import config_for_run
-from hubpub.commands.sync.tables import RunsTable
+from hubpub.commands.sync.tables import CheckpointsTable, RunsTable
 from hubpub.dataset.layout import check_name
 from hubpub.errors import HubpubError, InputError, TargetError
 from hubpub.formats.text import object_or_empty
 from hubpub.runtime.scratch import scratch_space
 from hubpub.sources.checkpoints.model_files import STATE
-from hubpub.sources.checkpoints.weight_files import holds_weights
 from hubpub.sources.run_names import run_folder, run_id_in
 from hubpub.targets.removal import REMOVED
+from hubpub.wording import some
 
 # A pass skips files that were written a moment ago, so the last one is repeated if need be.
 _LAST_PASSES = 3
 _SETTLING_SECONDS = 2
+_REMINDER_SECONDS = 30
+_STATE_FOLDER = "logs"
 
 
 class HubpubCallback:
@@ -54,6 +56,8 @@ class HubpubCallback:
         self._options = {"repo_id": repo_id, **options}, generations, checkpoints
         self._config(os.devnull)
         self._passes: _Passes | None = None
+        # The saved steps that are not published yet. None unless every checkpoint is to be published.
+        self._unpublished: set[int] | None = None
 
     def __getattr__(self, name: str) -> Callable[..., None]:
         # Ignore the Trainer's other events. Subclassing `TrainerCallback` would import transformers.
@@ -72,6 +76,8 @@ class HubpubCallback:
                 raise InputError("HubpubCallback: no Hub token was found. Set HF_TOKEN, or run `hf auth login`.")
         _check_run_name(jobs, Path(args.output_dir))
         threading.Thread(target=_check_targets, args=(jobs,), daemon=True).start()
+        tables = (table for job in jobs for table in job.tables if isinstance(table, CheckpointsTable))
+        self._unpublished = set() if any(table.options.wanted_steps == "all" for table in tables) else None
         self._passes = _Passes(text, self._report)
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
@@ -79,16 +85,18 @@ class HubpubCallback:
             # If training crashes, what was saved is still published before the process ends.
             atexit.unregister(self._finish)
             atexit.register(self._finish, args.output_dir)
+            if self._unpublished is not None:
+                self._unpublished.add(state.global_step)
             self._passes.ask()
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if not self._passes:
             return
         try:
-            # As `Trainer.save_state` does, since no other file need have the metrics from after the last save.
-            # Beside an earlier training's final model, though, it would give that model the wrong step.
-            if not holds_weights(Path(args.output_dir)):
-                state.save_to_json(str(Path(args.output_dir, STATE)))
+            # No other file need have the metrics from after the last save. In the output folder itself, the state
+            # would pass for that of a model which the script saves there, also after a later training.
+            Path(args.output_dir, _STATE_FOLDER).mkdir(parents=True, exist_ok=True)
+            state.save_to_json(str(Path(args.output_dir, _STATE_FOLDER, STATE)))
         except OSError as error:
             output.warn(f"hubpub: the trainer's state could not be saved ({error.strerror}).")
         self._finish(args.output_dir)
@@ -103,7 +111,11 @@ class HubpubCallback:
         result = self.result or {}
         for item in (item for item in result.get("items", ()) if item["status"] == "skipped"):
             output.warn(f"hubpub: skipped {item['source']}: {item['reason']}.")
-        for target in result.get("targets", ()):
+        missed = sorted(step for step in self._unpublished or () if not Path(output_dir, f"checkpoint-{step}").exists())
+        if missed:
+            output.warn(f"hubpub: save_total_limit deleted step {some(missed)} before it could be published.")
+        # A target that nothing was published to need not exist.
+        for target in (one for one in result.get("targets", ()) if one["commit"] or Path(one["url"]).is_dir()):
             output.warn(f"hubpub: {'the rest is at' if result['exit_code'] else 'published to'} {target['url']}")
         if result.get("exit_code"):
             retry = f"hubpub sync {passes.kept_config(output_dir)}"
@@ -115,6 +127,8 @@ class HubpubCallback:
 
     def _report(self, result: dict[str, Any]) -> None:
         before, self.result = _remarks(self.result or {}), result
+        if self._unpublished:
+            self._unpublished -= {item["step"] for item in result.get("items", ()) if item["path"]}
         for remark in _remarks(result):
             if remark not in before:
                 output.warn(f"hubpub: {remark}")
@@ -144,7 +158,7 @@ def _check_targets(jobs: list[Job]) -> None:
             for job in jobs:
                 job.destination.open(scratch).check_writable()
     except HubpubError as error:
-        output.warn(f"hubpub: error: {error} Training goes on, and each save tries again.")
+        output.warn(f"hubpub: error: {error} This does not stop the training.")
 
 
 class _Passes:
@@ -162,7 +176,10 @@ class _Passes:
     def finish(self) -> None:
         self._is_ending = True
         self.ask()
-        self._thread.join()
+        self._thread.join(_REMINDER_SECONDS)
+        while self._thread.is_alive():
+            output.warn("hubpub: still waiting for the last upload. Ctrl-C leaves it for a later push.")
+            self._thread.join(_REMINDER_SECONDS)
 
     def kept_config(self, folder: str) -> str:
         """Write the config into the run's folder, and return its path as a shell word."""

@@ -7,13 +7,14 @@ from typer import Argument, Option
 
 import hubpub
 from hubpub.cli import options, output
+from hubpub.errors import InputError
 from hubpub.wording import count, public_columns
 
 
 def command(
     paths: Annotated[
-        list[Path], Argument(metavar="PATH...", help="Run folders, folders of runs, or single log files.")
-    ],
+        list[Path] | None, Argument(metavar="PATH...", help="Run folders, folders of runs, or single log files.")
+    ] = None,
     repo_id: options.RepoId = None,
     to_dir: options.ToDir = None,
     revision: options.Revision = None,
@@ -64,6 +65,9 @@ def command(
       hubpub push-generations outputs/run-b --parent run-a@800 --repo-id lab/grpo-runs
       hubpub push-generations export.csv --reward-column score --to-dir preview
     """
+    if not (paths or drop_column or keep_column):
+        raise InputError("Give at least one PATH: a run folder, a folder of runs, or a log file.")
+    paths = paths or []
     result = hubpub.push_generations(**options.for_function(locals()))
     output.show_notes(result.notes)
     if as_json:

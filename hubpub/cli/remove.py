@@ -6,6 +6,7 @@ from typer import Argument
 
 import hubpub
 from hubpub.cli import options, output
+from hubpub.wording import some
 
 
 def command(
@@ -32,4 +33,4 @@ def command(
     if as_json:
         output.show_json(result)
     else:
-        output.show_changes(result)
+        output.show_changes(result, f"Removed {some(result.removed)}")

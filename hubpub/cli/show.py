@@ -45,7 +45,8 @@ def command(
     for title, names in (
         ("Dropped columns", result.dropped_columns),
         ("Kept all the same", result.kept_columns),
-        ("Removed", result.removed),
+        ("Removed runs", result.removed_runs),
+        ("Removed checkpoints", result.removed_checkpoints),
     ):
         if names:
             output.say(f"{title}: {some(names, 20)}")

@@ -158,9 +158,10 @@ def _check_found(found: Found, sources: Iterable[str], steps: Steps, to_dir: Pat
 
 def _layout(asked: str, found: Found) -> Layout:
     if asked == "root" and len(found.checkpoints) > 1:
+        has_several_runs = len({one.run for one in found.checkpoints}) > 1
         raise InputError(
             f"--layout root takes one checkpoint, and {count(len(found.checkpoints), 'checkpoint')} were found. "
-            "Pick one with --steps."
+            + ("Give one run's folder, or --steps best." if has_several_runs else "Pick one with --steps.")
         )
     return "collection" if asked == "auto" and not found.single else cast(Layout, asked)
 

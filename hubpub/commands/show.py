@@ -59,7 +59,9 @@ class ShowResult:
     dropped_columns: tuple[str, ...] = ()
     # The exceptions to those.
     kept_columns: tuple[str, ...] = ()
-    removed: tuple[str, ...] = ()
+    removed_runs: tuple[str, ...] = ()
+    # Folders, and runs whose later checkpoints stay out too.
+    removed_checkpoints: tuple[str, ...] = ()
 
 
 def show(
@@ -107,13 +109,12 @@ def _with_runs(result: ShowResult, snapshot: Snapshot) -> ShowResult:
                 live=run.live,
             )
         )
-    removed = (*result.removed, *index.rules.removed)
     return replace(
         result,
         runs=tuple(runs),
         dropped_columns=index.rules.columns.dropped,
         kept_columns=index.rules.columns.kept,
-        removed=removed,
+        removed_runs=index.rules.removed,
     )
 
 
@@ -135,7 +136,7 @@ def _with_checkpoints(result: ShowResult, snapshot: Snapshot) -> ShowResult:
             members, records, _differing([one.hyperparameters for one in records]), strict=True
         )
     )
-    return replace(result, checkpoints=tuple(checkpoints), removed=(*result.removed, *repo.removed))
+    return replace(result, checkpoints=tuple(checkpoints), removed_checkpoints=repo.removed)
 
 
 def _differing(recorded: list[Settings]) -> list[dict[str, Any]]:

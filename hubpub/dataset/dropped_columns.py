@@ -1,6 +1,7 @@
 """Apply a repo's rule on columns to its published runs, and tell the user what the rule did."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import filterfalse
 
 from msgspec.structs import replace
 
@@ -44,6 +45,9 @@ def rule_notes(before: Index, rule: ColumnRule, runs: Mapping[str, RunRecord]) -
     changed = (record for run_id, record in runs.items() if record != before.runs.get(run_id))
     if names := sorted(filter(rule.drops, dropped(changed))):
         yield f"The repo's rule leaves out {some(names, 20)}. --keep-column NAME lifts it."
+    was_dropped = filter(before.rules.columns.drops, dropped(before.runs.values()))
+    if lifted := sorted(filterfalse(rule.drops, was_dropped)):
+        yield f"--keep-column lifts the repo's rule for {some(lifted, 20)}, which will be public."
     columns = {name for record in runs.values() for table in record.tables.values() for name in table.kinds}
     for pattern in sorted({*rule.dropped} - {*before.rules.columns.dropped}):
         if not any(matches(name, pattern) for name in dropped(runs.values()) | columns):

@@ -147,7 +147,7 @@ class RunsPlanner:
         if left := [snapshot.stored(path) for path in foreign if layout.is_in_runs(path)]:
             raise changed_by_others(left)
 
-        decision.notes += link_families(runs, {str(one.run_id) for one in taken if one.was_read}, self._scratch)
+        decision.notes += link_families(runs, {str(one.run_id) for one in taken if one.was_read}, index, self._scratch)
         settle_and_place(runs)
         rules = RepoRules(decision.columns, tuple(run_id for run_id in index.rules.removed if run_id not in runs))
         writes = Writes(runs, index, snapshot, self._scratch, self._offload, self._card_options, rules)
@@ -163,10 +163,10 @@ class RunsPlanner:
         decision.notes += writes.notes + _hidden_data(snapshot, index)
         decision.notes += rule_notes(index, decision.columns, {run_id: run.record for run_id, run in runs.items()})
         if decision.narrowed:
-            decision.notes += [
-                f"Columns are dropped from the published runs {some(decision.narrowed)}.",
-                history_note(self._target, "dataset"),
-            ]
+            decision.notes.append(f"Columns are dropped from the published runs {some(decision.narrowed)}.")
+        had_generations = (one for one in replaced if one in index.runs and GENERATIONS in index.runs[one].tables)
+        if decision.narrowed or any(GENERATIONS not in runs[one].record.tables for one in had_generations):
+            decision.notes.append(history_note(self._target, "dataset"))
         return Plan(
             _message(taken, decision, has_moves=bool(snapshot.left_behind(writes.writes))),
             decision,

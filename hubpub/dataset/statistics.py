@@ -79,7 +79,10 @@ def valued_columns(runs: Iterable[RunRecord], table: str) -> set[str]:
 
 
 def failure_notes(configs: Mapping[str, Statistics]) -> list[str]:
-    places = [f"{name} ({some(one.causes)})" for name, one in configs.items() if one.causes]
+    alike = defaultdict(list)
+    for name, one in configs.items():
+        alike[some(one.causes)].append(name)
+    places = [f"{' or '.join(names)} ({causes})" for causes, names in alike.items() if causes]
     if not places:
         return []
     return [

@@ -23,7 +23,8 @@ def causes(result):
     """The columns that the push names, by config."""
     lines = [note for note in result.notes if "no statistics" in note]
     assert len(lines) <= 1
-    return {config: names.split(", ") for config, names in re.findall(r"(\w+) \((.*?)\)", "".join(lines))}
+    found = re.findall(r"(\w+(?: or \w+)*) \((.*?)\)", "".join(lines))
+    return {config: names.split(", ") for configs, names in found for config in configs.split(" or ")}
 
 
 def labels(folder, config, name):

@@ -161,3 +161,16 @@ def test_a_tables_rule_holds_though_its_paths_match_nothing(tmp_path, others):
     hubpub.push_generations(run(tmp_path / "outputs/a"), to_dir=tmp_path / "generations")
     hubpub.sync(write(tmp_path / "h.toml", table("generations", "later/*", drop_column="answer_key") + others))
     assert not is_public(tmp_path / "generations")
+
+
+def test_the_rule_changes_without_the_logs_and_says_when_it_is_lifted(cli, tmp_path, out):
+    hubpub.push_generations(run(tmp_path / "a"), to_dir=out)
+    assert cli("push-generations", "--to-dir", out).code == 2
+    assert cli("push-generations", "--to-dir", out, "--drop-column", "answer_key").code == 0 and not is_public(out)
+    assert "lifts the repo's rule for answer_key" in cli("push-generations", "--to-dir", out, "--keep-column", "*").err
+
+
+def test_taking_generations_out_warns_of_the_history(tmp_path, out):
+    hubpub.push_generations(folder := run(tmp_path / "a"), to_dir=out)
+    notes = hubpub.push_generations(folder, to_dir=out, metrics_only=True, replace=True).notes
+    assert "history still holds" in " ".join(notes) and not is_public(out)

@@ -1,5 +1,7 @@
 """`hubpub remove` and `hubpub show`."""
 
+import shutil
+
 import pytest
 
 import hubpub
@@ -56,7 +58,8 @@ def test_removing_everything_and_later_steps_of_a_removed_run(config, tmp_path):
     for kind in ("generations", "checkpoints"):
         hubpub.remove(SEEDS, to_dir=tmp_path / kind)
         assert hubpub.verify(tmp_path / kind).ok and not list((tmp_path / kind).rglob("*.p*"))
-        assert hubpub.show(tmp_path / kind).removed
+        shown = hubpub.show(tmp_path / kind)
+        assert SEEDS[0] in (shown.removed_runs if kind == "generations" else shown.removed_checkpoints)
     copy(RUN_B / "checkpoint-12", tmp_path / "outputs" / SEEDS[0] / "checkpoint-12")
     assert set(statuses(hubpub.sync(config)).values()) == {"skipped"}
     copy(RUN_A, tmp_path / "outputs/new")
@@ -108,3 +111,15 @@ def test_the_same_weights_at_the_root_get_a_note(tmp_path):
     assert "root" not in hubpub.remove("run-a/global_step_4", to_dir=tmp_path).notes[0]
     assert "root has the same weights" in hubpub.remove("run-a@8", to_dir=tmp_path).notes[0]
     assert hubpub.verify(tmp_path).ok
+
+
+def test_a_removed_parents_rows_do_not_come_back_with_its_child(cli, tmp_path, monkeypatch):
+    runs, out = tmp_path / "outputs", tmp_path / "out"
+    for run in (RUN_A, RUN_B):
+        # Without events and completions, only the parent shows which rows the child copied.
+        shutil.copytree(run, runs / run.name, ignore=shutil.ignore_patterns("runs", "completions"))
+    hubpub.push_generations(runs, to_dir=out)
+    assert "Removed run-a (" in cli("remove", "run-a", "--to-dir", out).out
+    monkeypatch.setenv("HUBPUB_CACHE", str(tmp_path / "another machine"))
+    assert not hubpub.push_generations(runs, to_dir=out).changed
+    assert hubpub.show(out).runs[0].first_step == 9

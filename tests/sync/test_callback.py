@@ -1,5 +1,7 @@
 """`HubpubCallback`, driven as a Trainer drives it, and by a real TRL run behind the `torch` marker."""
 
+import json
+import os
 import shlex
 import shutil
 import subprocess
@@ -12,7 +14,8 @@ import pytest
 import hubpub
 from hubpub import InputError
 from tests import DATA
-from tests.checkpoints.models import BASE, RUN_A, copy
+from tests.checkpoints.models import BASE, RUN_A, copy, read
+from tests.folders import write
 
 
 class Training:
@@ -30,6 +33,7 @@ class Training:
     def save(self, step):
         self.send("on_step_end")
         copy(RUN_A / f"checkpoint-{step}", self.folder / f"checkpoint-{step}")
+        self._event[1].global_step = step
         self.send("on_save")
 
 
@@ -99,6 +103,39 @@ def test_a_folder_name_that_is_no_run_id_shows_when_training_starts(tmp_path, ca
     assert ("Give another with `run_id`" in capfd.readouterr().err) == (run_id is None)
 
 
+def test_a_checkpoint_that_was_rotated_away_unpublished_is_named(hub, tmp_path, capfd):
+    asking, go_on = threading.Event(), threading.Event()
+    hub.fail("commit", lambda: (asking.set(), go_on.wait(60)))
+    training = Training(tmp_path / "run", hubpub.HubpubCallback("lab/grpo"))
+    training.save(4)
+    assert asking.wait(60)
+    training.save(8)
+    shutil.rmtree(tmp_path / "run/checkpoint-4")
+    go_on.set()
+    training.send("on_train_end")
+    assert "deleted step 4 before" in capfd.readouterr().err
+    assert [one.step for one in hubpub.show(repo_id="lab/grpo").checkpoints] == [8]
+
+
+@pytest.mark.parametrize("state", ["trainer_state.json", "logs/trainer_state.json"])
+def test_a_state_outside_the_checkpoints_does_not_hide_their_settings(tmp_path, state):
+    run = copy(DATA / "ablation/beta0.04-seed2", tmp_path / "run")
+    shutil.rmtree(run / "runs", ignore_errors=True)
+    (run / "training_args.bin").unlink(missing_ok=True)
+    write(run / state, (run / "checkpoint-16/trainer_state.json").read_text())
+    assert [one.run_id for one in hubpub.push_generations(run, to_dir=tmp_path / "out").runs] == ["run"]
+    assert read(tmp_path / "out/runs/run/run_summary.json")["hyperparameters"]["beta"] == 0.04
+
+
+@pytest.mark.parametrize(("is_saved_again", "steps"), [(False, [4, 8]), (True, [8])])
+def test_a_final_model_does_not_take_the_step_of_an_earlier_trainings_state(tmp_path, is_saved_again, steps):
+    run = copy(RUN_A / "checkpoint-4", tmp_path / "run")
+    copy(RUN_A / "checkpoint-8", run / "checkpoint-8")
+    os.utime(run / "checkpoint-8/trainer_state.json", (2000, 2000))
+    os.utime(run / "model.safetensors", (3000, 3000) if is_saved_again else (1000, 1000))
+    assert [one.step for one in hubpub.push_checkpoint(run, to_dir=tmp_path / "out").checkpoints] == steps
+
+
 def test_it_imports_neither_transformers_nor_torch():
     code = "import sys, hubpub; hubpub.HubpubCallback('lab/x'); print(*sys.modules)"
     imported = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
@@ -134,6 +171,8 @@ def train_with_trl(folder, callback):
 def test_a_trl_run_goes_from_training_to_a_verified_release(hub, tmp_path):
     assert train_with_trl(tmp_path / "grpo", hubpub.HubpubCallback(repo_id="lab/grpo")) == 7
     shown = hubpub.show(repo_id="lab/grpo")
+    summary = json.loads(hub.repo("lab/grpo").read("runs/grpo/run_summary.json"))
+    assert summary["hyperparameters"]["learning_rate"] == 1e-3
     assert (shown.runs[0].generations_rows, shown.runs[0].live, shown.checkpoints[-1].step) == (28, False, 7)
     assert hubpub.report(repo_id="lab/grpo", out=tmp_path / "report").groups[0].metrics["reward"].step == 7
     assert hubpub.release("v1", dataset="lab/grpo", model="lab/grpo").ok

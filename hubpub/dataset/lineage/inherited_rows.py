@@ -1,6 +1,6 @@
 """Link Trainer runs to their parents, and leave out the rows that they inherited."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Container, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from hubpub.dataset import layout, records
 from hubpub.dataset.lineage.infer_parent import Ancestry, continued, infer_ancestry
 from hubpub.dataset.lineage.placement import stated_parent
+from hubpub.dataset.records import Index, RunRecord
 from hubpub.dataset.state import RunState
 from hubpub.run import EVAL, METRICS, MODE, STEP, TIMESTAMP, History, Lineage
 from hubpub.runtime.scratch import Scratch
@@ -30,7 +31,9 @@ class _Cut(NamedTuple):
         return self.through + bool(self.extra)
 
 
-def link_families(states: Mapping[str, RunState], pushed: Collection[str], scratch: Scratch) -> list[str]:
+def link_families(
+    states: Mapping[str, RunState], pushed: Collection[str], before: Index, scratch: Scratch
+) -> list[str]:
     """Infer parents and drop inherited rows, for the pushed runs and their relatives. Returns notes for the user."""
     notes = []
     for run_id in pushed:
@@ -40,6 +43,12 @@ def link_families(states: Mapping[str, RunState], pushed: Collection[str], scrat
         histories = {run_id: history for run_id, state in members.items() if (history := state.details.history)}
         for run_id, ancestry in infer_ancestry(histories).items():
             state, history = members[run_id], histories[run_id]
+            earlier = before.runs.get(run_id)
+            if earlier and earlier.family == family and earlier.inherited and _has_lost_parent(earlier, before, states):
+                # The rows that it copied were removed with its parent, and must not come back as its own.
+                state.record = replace(state.record, inferred=earlier.inferred)
+                _leave_out(state, _Cut(*earlier.inherited), history, scratch)
+                continue
             state.record = replace(state.record, inferred=Lineage(None, ancestry.parent_run_id, ancestry.resume_step))
             held, proven = _held_by_others(state, ancestry, histories), _proven_by_own_files(state, history)
             if held or proven:
@@ -49,6 +58,11 @@ def link_families(states: Mapping[str, RunState], pushed: Collection[str], scrat
             if proven and (held is None or proven.last_step > held.last_step):
                 notes.append(_unpublished(run_id, history, held, proven))
     return notes
+
+
+def _has_lost_parent(record: RunRecord, before: Index, states: Container[str]) -> bool:
+    parent = stated_parent(record) or record.inferred.parent_run_id
+    return parent in before.rules.removed and parent not in states
 
 
 def _keep_published_evidence(state: RunState) -> None:

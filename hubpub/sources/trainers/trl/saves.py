@@ -39,8 +39,7 @@ class TrainerSave(Save):
     def _is_being_saved_again(self, folder: Path) -> bool:
         """Whether a resumed run is overwriting this checkpoint: the config and weights are newer than the state."""
         config = newest_change([folder / CONFIG, folder / ADAPTER_CONFIG])
-        names = (name for name in names_in(folder) if LOADABLE.fullmatch(name) and not name.endswith(".json"))
-        weights = newest_change(folder / name for name in names)
+        weights = _weights_time(folder)
         state = newest_change([self.folder / STATE])
         return min(config, weights) > state + _CLOCK_SLACK_SECONDS and time.time() - weights < _REWRITE_SECONDS
 
@@ -53,4 +52,13 @@ def step_save(folder: Path) -> Save | None:
 def final_save(folder: Path) -> Save | None:
     """The final model that `save_model` and `save_state` leave at the end of training, if `folder` holds one."""
     step = json_object(folder / STATE).get("global_step")
-    return TrainerSave(folder, step, is_final=True) if type(step) is int and step >= 0 else None
+    if type(step) is not int or step < 0:
+        return None
+    # A resumed run may have saved its model here again without `save_state`, so that the state is of older weights.
+    later = (one.folder / STATE for one in map(step_save, folder.glob("checkpoint-*")) if one and one.step > step)
+    return None if 0 < newest_change(later) < _weights_time(folder) else TrainerSave(folder, step, is_final=True)
+
+
+def _weights_time(folder: Path) -> float:
+    names = (name for name in names_in(folder) if LOADABLE.fullmatch(name) and not name.endswith(".json"))
+    return newest_change(folder / name for name in names)

@@ -15,6 +15,7 @@ from hubpub.sources.console_logs import console_launch
 from hubpub.sources.launch_logs import read_launches, rows_once
 from hubpub.sources.launches import Launch
 from hubpub.sources.reader import Trainer
+from hubpub.sources.run_names import checkpoint_step
 from hubpub.sources.trackers import tensorboard
 from hubpub.sources.trackers.tensorboard import EVENTS
 from hubpub.sources.trainers.trl import (
@@ -186,17 +187,22 @@ def _saves_beside(files: RunFiles, event_files: list[Path]) -> list[Path]:
     return list(files.folder.glob(_SAVES)) if files.partial and event_files and files.of(STATE) else []
 
 
+def _newest_save(states: list[Path]) -> list[Path]:
+    """The last checkpoint, or else the last state's folder. `save_state` writes a state with nothing beside it."""
+    folders = [path.parent for path in states]
+    return ([folder for folder in folders if checkpoint_step(folder) is not None] or folders)[-1:]
+
+
 def _argument_files(files: RunFiles, states: list[Path]) -> list[Path]:
     """The pickled arguments of the newest save, and of the final model. A save's state file is written after them."""
     # A renamed state may lie beside another experiment's files.
-    saves = [path.parent for path in states if path.name == trainer_state.NAME][-1:]
+    saves = _newest_save([path for path in states if path.name == trainer_state.NAME])
     folders = dict.fromkeys([*saves, files.folder] if saves or not states else [])
     return [folder / settings.ARGUMENTS for folder in folders if (folder / settings.ARGUMENTS).is_file()]
 
 
 def _model_files(files: RunFiles) -> list[Path]:
-    saves = [path.parent for path in files.of(STATE)[-1:]]
-    folders = dict.fromkeys([files.folder, *saves])
+    folders = dict.fromkeys([files.folder, *_newest_save(files.of(STATE))])
     return [folder / name for name in _MODEL_FIELDS for folder in folders if (folder / name).is_file()]
 
 
