@@ -29,7 +29,8 @@ def some(names: Iterable[object], most: int = SHOWN_NAMES) -> str:
 
 def nearest(name: str, known: Iterable[str]) -> str:
     """Advice on a name that is not known."""
-    names = sorted(known)
+    if not (names := sorted(known)):
+        return ""
     close = difflib.get_close_matches(name.lower(), names, 1, 0.5)
     return f"Did you mean `{close[0]}`?" if close else f"Use one of: {', '.join(names)}."
 

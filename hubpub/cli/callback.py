@@ -22,7 +22,7 @@ from hubpub.dataset.layout import check_name
 from hubpub.errors import HubpubError, InputError, TargetError
 from hubpub.formats.text import object_or_empty
 from hubpub.runtime.scratch import scratch_space
-from hubpub.sources.checkpoints.model_files import STATE
+from hubpub.sources.checkpoints.model_files import FINAL_STATE
 from hubpub.sources.run_names import run_folder, run_id_in
 from hubpub.targets.removal import REMOVED
 from hubpub.wording import some
@@ -31,7 +31,6 @@ from hubpub.wording import some
 _LAST_PASSES = 3
 _SETTLING_SECONDS = 2
 _REMINDER_SECONDS = 30
-_STATE_FOLDER = "logs"
 
 
 class HubpubCallback:
@@ -95,8 +94,8 @@ class HubpubCallback:
         try:
             # No other file need have the metrics from after the last save. In the output folder itself, the state
             # would pass for that of a model which the script saves there, also after a later training.
-            Path(args.output_dir, _STATE_FOLDER).mkdir(parents=True, exist_ok=True)
-            state.save_to_json(str(Path(args.output_dir, _STATE_FOLDER, STATE)))
+            (path := Path(args.output_dir, FINAL_STATE)).parent.mkdir(parents=True, exist_ok=True)
+            state.save_to_json(str(path))
         except OSError as error:
             output.warn(f"hubpub: the trainer's state could not be saved ({error.strerror}).")
         self._finish(args.output_dir)

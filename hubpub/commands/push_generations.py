@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from hubpub.commands.existing_repos import is_dataset
 from hubpub.dataset.card_metadata import CardOptions
 from hubpub.dataset.options import RunOptions
 from hubpub.dataset.planner import Outcome, RunsPlanner
@@ -21,6 +22,7 @@ from hubpub.runtime.options import (
 from hubpub.runtime.scratch import scratch_space
 from hubpub.sources.find import find_sources
 from hubpub.sources.registry import reader_named
+from hubpub.targets.base import Target
 from hubpub.targets.options import TargetOptions
 from hubpub.targets.planner import all_or_nothing
 from hubpub.targets.publish import offload_to, publish
@@ -114,6 +116,8 @@ def push_generations(
         )
         options.check_fits(len(sources))
         _check_apart(sources, options.to_dir)
+        if not sources and (options.drop_column or options.keep_column):
+            _check_is_published(target)
         if not dry_run:
             target.check_writable()
         if options.license:
@@ -139,6 +143,13 @@ def push_generations(
         columns=tuple(decision.generation_columns),
         new_columns=tuple(decision.new_columns),
     )
+
+
+def _check_is_published(target: Target) -> None:
+    """A mistyped name would get the rule, and the repo that was meant would keep its columns."""
+    with target.snapshot() as snapshot:
+        if not is_dataset(snapshot):
+            raise InputError(f"{target.name} holds no runs that hubpub published. Check its name, or give a PATH.")
 
 
 def _check_apart(sources: Iterable[Source], to_dir: PathArg | None) -> None:

@@ -52,7 +52,7 @@ def rule_notes(before: Index, rule: ColumnRule, runs: Mapping[str, RunRecord]) -
     for pattern in sorted({*rule.dropped} - {*before.rules.columns.dropped}):
         if not any(matches(name, pattern) for name in dropped(runs.values()) | columns):
             advice = nearest(pattern, columns)
-            yield f"--drop-column {pattern} matches no column yet, and holds for later pushes. {advice}"
+            yield f"--drop-column {pattern} matches no column yet, and holds for later pushes. {advice}".rstrip()
     lacking = [run_id for run_id, record in runs.items() if not all(map(rule.drops, record.dropped))]
     if lacking and rule != before.rules.columns:
         yield f"The kept columns come back when these runs are pushed again: {some(lacking)}."

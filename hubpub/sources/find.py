@@ -1,6 +1,7 @@
 """Find the runs under the paths that a user names. No log is read beyond its first bytes."""
 
 import os
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -12,6 +13,7 @@ from hubpub.run import Reading, Run, Source
 from hubpub.runtime.ordering import natural_order
 from hubpub.sources import config_files, launch_logs, own_logs, registry, side_files
 from hubpub.sources.claims import MORE_GENERATIONS, OWN_GENERATIONS, OWN_METRICS, TABLE, Claim, RunFiles
+from hubpub.sources.folders import newest_change
 from hubpub.sources.grouping import Grouping
 from hubpub.sources.launch_grouping import short_id
 from hubpub.sources.reader import Reader
@@ -39,7 +41,7 @@ def find_sources(
     With `wants_one`, runs that hubpub 0.1 did not find are left out if it found exactly one.
     """
     chosen = None if format is None else registry.reader_named(format)
-    grouping, searched = Grouping(), list(paths)
+    grouping, searched, started = Grouping(), list(paths), time.time()
     for path in searched:
         if not (found := _logs_at(path, chosen, max_depth)) and not allow_none:
             raise _no_run(path, chosen)
@@ -60,7 +62,12 @@ def find_sources(
         notes.append(f"The options are for one run, which is {runs[0].name}. Not published: {others}.")
         del runs[1:]
     read: set[Path] = set()
-    unread = partial(unread_note, read=read, run_folders={files.folder for files in runs})
+
+    def is_taken(path: Path) -> bool:
+        # A live trainer may have added a log since the search. The next push reads it.
+        return path in read or (newest_change([path]) > started and claim_unnamed(path, chosen) is not None)
+
+    unread = partial(unread_note, is_taken=is_taken, run_folders={files.folder for files in runs})
     sources = []
     for files in runs:
         reader = chosen or registry.reader_for(files)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,24 +18,28 @@ _DATA_FILE = re.compile(
 _MAX_DEPTH = 3
 
 
-def unread_note(folder: Path, read: Container[Path], run_folders: Container[Path]) -> str | None:
-    """`read` has the files that some run reads."""
-    names = sorted((os.path.relpath(path, folder) for path in _unread(folder, read, run_folders)), key=natural_order)
+def unread_note(folder: Path, is_taken: Callable[[Path], bool], run_folders: Container[Path]) -> str | None:
+    """`is_taken` says whether some run reads a file."""
+    names = sorted(
+        (os.path.relpath(path, folder) for path in _unread(folder, is_taken, run_folders)), key=natural_order
+    )
     return f"{folder}: not published with the run: {some(names, 3)}." if names else None
 
 
-def _unread(folder: Path, read: Container[Path], run_folders: Container[Path], depth: int = 0) -> Iterator[Path]:
+def _unread(
+    folder: Path, is_taken: Callable[[Path], bool], run_folders: Container[Path], depth: int = 0
+) -> Iterator[Path]:
     # `os.walk` passes over a folder that it cannot list.
     _, subfolders, files = next(os.walk(folder), ("", list[str](), list[str]()))
     if DATASET_INDEX in files:
         return
     paths = (folder / name for name in files if not name.startswith(".") and _DATA_FILE.fullmatch(name))
-    yield from (path for path in paths if path not in read and _has_content(path))
+    yield from (path for path in paths if not is_taken(path) and _has_content(path))
     yield from (folder / name for name in subfolders if name in UNREAD_TRACKERS)
     for child in (folder / name for name in subfolders if depth < _MAX_DEPTH and not name.startswith(".")):
         is_apart = child.name in NEVER_RUNS or CHECKPOINT.fullmatch(child.name) or child in run_folders
         if not is_apart and not child.is_symlink():
-            yield from _unread(child, read, run_folders, depth + 1)
+            yield from _unread(child, is_taken, run_folders, depth + 1)
 
 
 def _has_content(path: Path) -> bool:

@@ -166,6 +166,7 @@ def test_a_tables_rule_holds_though_its_paths_match_nothing(tmp_path, others):
 def test_the_rule_changes_without_the_logs_and_says_when_it_is_lifted(cli, tmp_path, out):
     hubpub.push_generations(run(tmp_path / "a"), to_dir=out)
     assert cli("push-generations", "--to-dir", out).code == 2
+    assert cli("push-generations", "--to-dir", tmp_path / "typo", "--drop-column", "answer_key").code == 2
     assert cli("push-generations", "--to-dir", out, "--drop-column", "answer_key").code == 0 and not is_public(out)
     assert "lifts the repo's rule for answer_key" in cli("push-generations", "--to-dir", out, "--keep-column", "*").err
 

@@ -1,10 +1,13 @@
 import json
 import math
+import os
+import time
 
 import pytest
 
 import hubpub
 from hubpub.errors import InputError
+from hubpub.run import Reading
 from hubpub.sources.find import find_sources
 from tests.folders import write, write_lines
 from tests.sources.logs import Read, steps, write_events
@@ -146,3 +149,13 @@ def test_many_small_dumps_are_parsed_together_with_the_same_result(tmp_path, odd
     found = [(row["global_step"], row["reward"], row.get("new")) for row in hubpub.read_rows(tmp_path / "out")]
     assert found == [(step, row["score"], row.get("new")) for step, rows in logged.items() for row in rows]
     assert ("6.jsonl: left out 1 bad line: 3." in "".join(result.notes)) == (odd == "broken")
+
+
+def test_a_dump_that_appears_after_the_search_is_not_called_unpublished(tmp_path):
+    line = '{"input": "q", "output": "a", "score": 1}\n'
+    write(tmp_path / "rollout_data/1.jsonl", line)
+    (source,) = find_sources([tmp_path])
+    for name in ("rollout_data/2.jsonl", "mine.jsonl"):
+        os.utime(write(tmp_path / name, line), (time.time() + 1,) * 2)
+    source.read(reading := Reading())
+    assert list(reading.notes) == [f"{tmp_path}: not published with the run: mine.jsonl."]

@@ -127,13 +127,20 @@ def test_a_state_outside_the_checkpoints_does_not_hide_their_settings(tmp_path, 
     assert read(tmp_path / "out/runs/run/run_summary.json")["hyperparameters"]["beta"] == 0.04
 
 
-@pytest.mark.parametrize(("is_saved_again", "steps"), [(False, [4, 8]), (True, [8])])
-def test_a_final_model_does_not_take_the_step_of_an_earlier_trainings_state(tmp_path, is_saved_again, steps):
+@pytest.mark.parametrize(("later", "step"), [(None, 4), ("checkpoint-8", None), ("logs", None)])
+def test_a_final_model_does_not_take_the_step_of_an_earlier_trainings_state(tmp_path, later, step):
     run = copy(RUN_A / "checkpoint-4", tmp_path / "run")
-    copy(RUN_A / "checkpoint-8", run / "checkpoint-8")
-    os.utime(run / "checkpoint-8/trainer_state.json", (2000, 2000))
-    os.utime(run / "model.safetensors", (3000, 3000) if is_saved_again else (1000, 1000))
-    assert [one.step for one in hubpub.push_checkpoint(run, to_dir=tmp_path / "out").checkpoints] == steps
+    if later:
+        write(run / later / "trainer_state.json", (RUN_A / "checkpoint-8/trainer_state.json").read_text())
+    assert hubpub.push_checkpoint(run, to_dir=tmp_path / "out", layout="root").checkpoints[0].step == step
+
+
+def test_a_shorter_training_in_a_used_folder_has_its_own_settings(tmp_path):
+    old = copy(DATA / "ablation/beta0-seed1/checkpoint-16", tmp_path / "run/checkpoint-16")
+    os.utime(old / "trainer_state.json", (1000, 1000))
+    copy(DATA / "ablation/beta0.04-seed2/checkpoint-8", tmp_path / "run/checkpoint-8")
+    hubpub.push_generations(tmp_path / "run", to_dir=tmp_path / "out")
+    assert read(tmp_path / "out/runs/run/run_summary.json")["hyperparameters"]["beta"] == 0.04
 
 
 def test_it_imports_neither_transformers_nor_torch():

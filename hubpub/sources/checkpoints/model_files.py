@@ -8,6 +8,8 @@ from hubpub.errors import InputError
 from hubpub.formats.text import read_json
 
 STATE = "trainer_state.json"
+# Where `HubpubCallback` saves the state when training ends.
+FINAL_STATE = f"logs/{STATE}"
 REWARD_STATE = "reward_state.json"
 LICENSE = "LICENSE"
 VALUE_HEAD = "value_head.safetensors"

@@ -5,10 +5,11 @@ import time
 from pathlib import Path
 
 from hubpub.privacy.local_paths import last_part
-from hubpub.sources.checkpoints.model_files import STATE
+from hubpub.sources.checkpoints.model_files import FINAL_STATE, STATE
 from hubpub.sources.checkpoints.save import STEP_FOLDER, Save
 from hubpub.sources.checkpoints.weight_files import ADAPTER_CONFIG, CONFIG, LOADABLE
 from hubpub.sources.folders import json_object, names_in, newest_change
+from hubpub.sources.run_names import checkpoint_step
 
 _OWN_NAME = re.compile(r"checkpoint-\d+")
 # Weights that are newer than `trainer_state.json` count as a save in progress for at most this long.
@@ -39,7 +40,8 @@ class TrainerSave(Save):
     def _is_being_saved_again(self, folder: Path) -> bool:
         """Whether a resumed run is overwriting this checkpoint: the config and weights are newer than the state."""
         config = newest_change([folder / CONFIG, folder / ADAPTER_CONFIG])
-        weights = _weights_time(folder)
+        names = (name for name in names_in(folder) if LOADABLE.fullmatch(name) and not name.endswith(".json"))
+        weights = newest_change(folder / name for name in names)
         state = newest_change([self.folder / STATE])
         return min(config, weights) > state + _CLOCK_SLACK_SECONDS and time.time() - weights < _REWRITE_SECONDS
 
@@ -55,10 +57,7 @@ def final_save(folder: Path) -> Save | None:
     if type(step) is not int or step < 0:
         return None
     # A resumed run may have saved its model here again without `save_state`, so that the state is of older weights.
-    later = (one.folder / STATE for one in map(step_save, folder.glob("checkpoint-*")) if one and one.step > step)
-    return None if 0 < newest_change(later) < _weights_time(folder) else TrainerSave(folder, step, is_final=True)
-
-
-def _weights_time(folder: Path) -> float:
-    names = (name for name in names_in(folder) if LOADABLE.fullmatch(name) and not name.endswith(".json"))
-    return newest_change(folder / name for name in names)
+    others = [checkpoint_step(one) for one in folder.glob("checkpoint-*")]
+    others.append(json_object(folder / FINAL_STATE).get("global_step"))
+    is_stale = any(type(other) is int and other > step for other in others)
+    return None if is_stale else TrainerSave(folder, step, is_final=True)

@@ -1,5 +1,6 @@
 """TRL and the transformers Trainer: state files, completions and TensorBoard events."""
 
+import math
 import re
 from functools import partial
 from pathlib import Path
@@ -83,7 +84,7 @@ class Trl(Trainer):
             states
             + event_files
             + files.of(COMPLETIONS, PROGRESS)
-            + _model_files(files)
+            + _model_files(files, files.of(STATE))
             + _argument_files(files, states)
         )
 
@@ -100,8 +101,10 @@ class Trl(Trainer):
         launches = [path for path in event_files if path not in foreign]
         in_tracker = [(tracked.rows(one, reading), one.config) for one in launch_logs]
         log = trainer_log.read_log(states, launches, in_tracker, reading, may_be_live=may_be_live or not has_metrics)
+        own_states = _of_last_training(states, log)
+        model_files = _model_files(files, _of_last_training(files.of(STATE), log))
         pickled = next(
-            filter(None, (settings.pickled_arguments(path, reading) for path in _argument_files(files, states))), {}
+            filter(None, (settings.pickled_arguments(path, reading) for path in _argument_files(files, own_states))), {}
         )
         if pickled and not log.arguments:
             log.arguments.append((0, pickled))
@@ -128,8 +131,8 @@ class Trl(Trainer):
             history=trainer_log.history(log, states + _saves_beside(files, event_files), steps)
             if has_metrics
             else None,
-            source_model=_source_model(files) or model_name(log.model_config.get("_name_or_path")),
-            hyperparameters=settings.model_settings(_model_files(files))
+            source_model=_source_model(model_files) or model_name(log.model_config.get("_name_or_path")),
+            hyperparameters=settings.model_settings(model_files)
             | pickled
             | (log.arguments[-1][1] if log.arguments else {}),
             derived={"reward": reward_terms.rule([arguments for _, arguments in log.arguments], reading)}
@@ -187,6 +190,12 @@ def _saves_beside(files: RunFiles, event_files: list[Path]) -> list[Path]:
     return list(files.folder.glob(_SAVES)) if files.partial and event_files and files.of(STATE) else []
 
 
+def _of_last_training(states: list[Path], log: trainer_log.TrainerLog) -> list[Path]:
+    """Without the checkpoints that an earlier, longer training left in the folder."""
+    last = log.states[-1].step if log.states else math.inf
+    return [path for path in states if (checkpoint_step(path.parent) or 0) <= last] or states
+
+
 def _newest_save(states: list[Path]) -> list[Path]:
     """The last checkpoint, or else the last state's folder. `save_state` writes a state with nothing beside it."""
     folders = [path.parent for path in states]
@@ -201,11 +210,11 @@ def _argument_files(files: RunFiles, states: list[Path]) -> list[Path]:
     return [folder / settings.ARGUMENTS for folder in folders if (folder / settings.ARGUMENTS).is_file()]
 
 
-def _model_files(files: RunFiles) -> list[Path]:
-    folders = dict.fromkeys([files.folder, *_newest_save(files.of(STATE))])
+def _model_files(files: RunFiles, states: list[Path]) -> list[Path]:
+    folders = dict.fromkeys([files.folder, *_newest_save(states)])
     return [folder / name for name in _MODEL_FIELDS for folder in folders if (folder / name).is_file()]
 
 
-def _source_model(files: RunFiles) -> str | None:
-    matches = (re.search(_MODEL_FIELDS[path.name], head(path)) for path in _model_files(files))
+def _source_model(model_files: list[Path]) -> str | None:
+    matches = (re.search(_MODEL_FIELDS[path.name], head(path)) for path in model_files)
     return next(filter(None, (model_name(match[1].decode(errors="replace")) for match in matches if match)), None)
