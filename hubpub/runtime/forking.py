@@ -83,20 +83,33 @@ def _result(job: Callable[[], T], pipe: BinaryIO | None) -> T:
 @contextmanager
 def _child(jobs: Sequence[Callable[[], T]], keep: int | None = None) -> Iterator[BinaryIO]:
     reading, writing = os.pipe()
+    process = None
     try:
-        process = os.fork()
-    except OSError:
-        process = None
-    if process == 0:
-        _serve(jobs, writing, keep)
-    os.close(writing)
-    try:
+        with _signals_deferred(), suppress(OSError):
+            if (process := os.fork()) == 0:
+                _serve(jobs, writing, keep)
+        os.close(writing)
         with os.fdopen(reading, "rb") as pipe:
             yield pipe
     finally:
         if process:
             os.kill(process, signal.SIGKILL)
             os.waitpid(process, 0)
+
+
+@contextmanager
+def _signals_deferred() -> Iterator[None]:
+    """Python ignores an exception in a fork's hooks. Ctrl-C there would be lost, and leave `logging`'s lock held."""
+    arrived: list[int] = []
+    stopping = (signal.SIGINT, signal.SIGTERM)
+    handlers = {number: signal.signal(number, lambda number, _: arrived.append(number)) for number in stopping}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        for one in arrived:
+            signal.raise_signal(one)
 
 
 def _serve(jobs: Sequence[Callable[[], T]], writing: int, keep: int | None) -> NoReturn:

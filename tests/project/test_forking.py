@@ -1,8 +1,12 @@
 import os
+import signal
+import subprocess
+import sys
 
 import pytest
 
 from hubpub.runtime import forking
+from hubpub.runtime.parallel import allowed_cores
 
 
 @pytest.fixture(autouse=True)
@@ -27,3 +31,15 @@ def test_a_child_holds_none_of_the_parents_files(tmp_path):
         with forking.started([lambda: os.path.lexists(f"/dev/fd/{file.fileno()}")]) as results:
             assert results() == [False]
         assert os.path.lexists(f"/dev/fd/{file.fileno()}")
+
+
+@pytest.mark.skipif(sys.platform != "linux" or allowed_cores() < 2, reason="Nothing is forked")
+def test_ctrl_c_during_a_fork_stops_the_program():
+    code = (
+        "import os, signal; from hubpub.runtime import forking; forking.allow()\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        "os.register_at_fork(after_in_parent=lambda: signal.raise_signal(signal.SIGINT))\n"
+        "with forking.started([int]): print('went on')"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (-signal.SIGINT, "") and "ignored" not in done.stderr
