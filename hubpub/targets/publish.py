@@ -32,10 +32,11 @@ def publish(target: Target, planner: Callable[[Snapshot], Plan[T]], *, dry_run: 
                 )
             if dry_run or not (plan.writes or plan.deletes):
                 return _report(target, plan, snapshot, target.leave_unchanged(snapshot, dry_run=dry_run), dry_run)
-            if snapshot.files != last_seen:
+            if last_seen is not None and snapshot.files != last_seen:
                 # Losing to writers that do land is a queue, not a fault.
                 backoff.restart_clock()
-                last_seen = snapshot.files
+            # The files that a new repo starts with are no other writer's commit.
+            last_seen = snapshot.files if snapshot.exists else None
             try:
                 return _report(target, plan, snapshot, target.commit(plan, snapshot), dry_run)
             except Conflict:

@@ -1,10 +1,12 @@
 """Whatever the network and the Hub do, a push lands once or not at all."""
 
+import random
 import signal
 import subprocess
 import threading
 import time
 from email.utils import formatdate
+from types import SimpleNamespace
 
 import pytest
 
@@ -27,17 +29,11 @@ def in_parts(hub):
 
 @pytest.fixture
 def pauses(monkeypatch):
-    """The waits between tries, which take no time."""
-    waited, now = [], time.monotonic
-
-    class Clock:
-        sleep = waited.append
-
-        @staticmethod
-        def monotonic():
-            return now() + sum(waited)
-
-    monkeypatch.setattr("hubpub.targets.backoff.time", Clock)
+    """The waits between tries, which take no time. They are seeded, and nothing else moves the clock."""
+    waited = []
+    clock = SimpleNamespace(sleep=waited.append, monotonic=lambda: sum(waited))
+    monkeypatch.setattr("hubpub.targets.backoff.time", clock)
+    monkeypatch.setattr("hubpub.targets.backoff.random", random.Random(0))
     monkeypatch.delenv("HUBPUB_RETRY_SECONDS")
     return waited
 
@@ -62,9 +58,7 @@ def test_a_lasting_fault_ends_within_the_stated_time(hub, scratch, pauses, route
     hub.fail(route, fault, times=None)
     with pytest.raises(TargetError, match="Run the command again later"):
         push(hub_target(scratch), FILES)
-    # The first commit creates the repo, and `publish` restarts its clock when it sees that change.
-    counted = pauses[1:] if route == "commit" else pauses
-    assert 60 < sum(counted) <= 90 and max(pauses) <= 8 and not on_hub(hub)
+    assert 82 < sum(pauses) <= 90 and max(pauses) <= 8 and not on_hub(hub)
 
 
 @pytest.mark.parametrize(("route", "status"), [("preupload", 429), ("commit", 429), ("commit", 503)])
@@ -134,11 +128,29 @@ def test_a_conflict_plans_again_and_sends_no_blob_twice(any_hub, scratch):
     assert len(any_hub.seen("batch", "xet_token")) == 1 and any_hub.uploaded_bytes == 55_000
 
 
-def test_endless_conflicts_end(hub, scratch, pauses):
-    hub.fail("commit", 412, times=None)
-    with pytest.raises(TargetError, match="another commit"):
+@pytest.fixture
+def even_pauses(pauses, monkeypatch):
+    """Pauses of 10 s each, so that one too many shows in their sum."""
+    monkeypatch.setattr("hubpub.targets.backoff.random", SimpleNamespace(uniform=lambda *_: 10))
+    return pauses
+
+
+@pytest.mark.parametrize("exists", [False, True])
+@pytest.mark.parametrize(("status", "cause"), [(412, "another commit"), (503, "not confirmed")])
+def test_commits_that_never_land_end_within_the_stated_time(hub, scratch, even_pauses, exists, status, cause):
+    if exists:
+        hub.create(REPO)
+    hub.fail("commit", status, times=None)
+    with pytest.raises(TargetError, match=cause):
         push(hub_target(scratch), FILES)
-    assert sum(pauses) <= 90
+    assert sum(even_pauses) == 90
+
+
+def test_losing_to_commits_that_land_does_not_use_up_the_time(hub, scratch, even_pauses):
+    repo = hub.create(REPO)
+    hub.fail("commit", lambda: repo.commit({f"other-{len(even_pauses)}": b"x"}), times=12)
+    push(hub_target(scratch), FILES)
+    assert sum(even_pauses) == 120 and FILES.items() <= on_hub(hub).items()
 
 
 def test_a_lost_reply_is_found_under_a_later_commit(hub, scratch):
