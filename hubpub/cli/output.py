@@ -5,7 +5,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Any, TextIO
 
 from hubpub.errors import TargetError
@@ -30,9 +30,18 @@ def warn(text: str) -> None:
     _write(sys.stderr, text)
 
 
-def show_notes(notes: Iterable[str]) -> None:
+def show_notes(notes: Iterable[str], run_ids: Container[str | None] = ()) -> None:
+    """Notes that differ only in the run id that they start with share one line, which names all their runs."""
+    alike: dict[str, list[str]] = {}
     for note in notes:
-        warn(f"note: {note}")
+        first_word = re.split("[: ]", note, maxsplit=1)[0]
+        if first_word in run_ids:
+            alike.setdefault(note.removeprefix(first_word), []).append(first_word)
+        else:
+            alike[note] = [""]
+    for text, (run_id, *others) in alike.items():
+        also = f" (also {', '.join(others)})" if others else ""
+        warn(f"note: {run_id}{also}{text}")
 
 
 def show_error(message: str, exit_code: int, *, as_json: bool) -> None:

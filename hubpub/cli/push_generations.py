@@ -69,7 +69,7 @@ def command(
         raise InputError("Give at least one PATH: a run folder, a folder of runs, or a log file.")
     paths = paths or []
     result = hubpub.push_generations(**options.for_function(locals()))
-    output.show_notes(result.notes)
+    output.show_notes(result.notes, {run.run_id for run in result.runs})
     if as_json:
         output.show_json(result)
         return

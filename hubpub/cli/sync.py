@@ -131,7 +131,7 @@ def _show_skipped(result: "SyncResult") -> None:
 
 
 def _show_remarks(result: "SyncResult") -> None:
-    output.show_notes(result.notes)
+    output.show_notes(result.notes, {item.run_id for item in result.items})
     _show_skipped(result)
     # A failed target gives all its items the same reason, so print each reason once.
     for reason in dict.fromkeys(item.reason for item in result.items if item.status == "failed"):

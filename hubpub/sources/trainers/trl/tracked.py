@@ -28,7 +28,7 @@ def is_trainers(launch: Launch) -> bool:
 def rows(log: LaunchLog, reading: Reading) -> list[Logged]:
     found = list(filter(None, map(_as_trainers, log.rows)))
     if any(key.startswith("profiling/") for logged in log.rows for key in logged.row):
-        reading.note(f"{log.rows[0].file}: TRL's `profiling/` timings are no metrics of a step, and are left out.")
+        reading.note("TRL's `profiling/` timings are no metrics of a step, and are left out.")
     closing = {key: log.summary[key] for key in _CLOSING_KEYS if key in log.summary}
     bare = [logged for logged in found if logged.row.keys() <= {STEP, MODE, TIMESTAMP, "epoch"}]
     if bare and closing:

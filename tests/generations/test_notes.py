@@ -1,0 +1,32 @@
+"""Notes are few, and name their runs."""
+
+import pytest
+
+from tests.generations.logs import train, write_run
+
+
+@pytest.fixture(params=["push-generations", "sync"])
+def push(request, cli, tmp_path):
+    config = tmp_path / "hubpub.toml"
+    config.write_text('[[generations]]\npaths = ["runs"]\nto_dir = "out"\n')
+    arguments = [config] if request.param == "sync" else [tmp_path / "runs", "--to-dir", tmp_path / "out"]
+    return lambda: cli(request.param, *arguments, "--json")
+
+
+def test_a_note_that_holds_for_several_runs_is_printed_once(push, tmp_path):
+    for name, rows in {"a": 3, "a.2": 3, "b": 4, "c": 3}.items():
+        write_run(tmp_path / "runs" / name, [{"reward": row / 7, "mode": "train", name: 1} for row in range(rows)])
+    write_run(tmp_path / "runs/sound", train(range(5)))
+    done = push()
+    printed = [line for line in done.err.splitlines() if "has a step" in line]
+    assert len(printed) == 1 and printed[0].startswith("note: a (also a.2, b, c): no row of metrics has a step")
+    assert [note.partition(":")[0] for note in done.json["notes"] if "has a step" in note] == ["a", "a.2", "b", "c"]
+
+
+def test_notes_that_differ_in_more_than_their_run_stay_apart(push, tmp_path):
+    for name, parent in {"a": "x", "b": "y", "c": "x"}.items():
+        write_run(tmp_path / "runs" / name, train(range(5), parent_run_id=parent, **{name: 1}))
+    assert [line for line in push().err.splitlines() if "not in the repo" in line] == [
+        "note: a (also c): its parent x is not in the repo yet.",
+        "note: b: its parent y is not in the repo yet.",
+    ]
