@@ -6,6 +6,7 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from hubpub.errors import InputError
@@ -32,6 +33,20 @@ def chunks_of(path: Path) -> Iterator[bytes]:
     with reading(path), path.open("rb") as file:
         while chunk := file.read(CHUNK_BYTES):
             yield chunk
+
+
+@dataclass(frozen=True)
+class FileRange:
+    """Part of an open file, in chunks. Each iteration begins at `start` again."""
+
+    file: io.BufferedIOBase
+    start: int
+    size: int
+
+    def __iter__(self) -> Iterator[bytes]:
+        self.file.seek(self.start)
+        for done in range(0, self.size, CHUNK_BYTES):
+            yield self.file.read(min(CHUNK_BYTES, self.size - done))
 
 
 class CheckedBlob:
@@ -77,6 +92,9 @@ class _BlobReader(io.BufferedIOBase):
         return data
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        if whence == os.SEEK_END:
+            # An upload takes its length from here. Given the hashed size, it reads far enough to notice a shrunk file.
+            return self._file.seek(self._source.blob.size + offset)
         return self._file.seek(offset, whence)
 
     def close(self) -> None:

@@ -1,5 +1,6 @@
 """Whatever the network and the Hub do, a push lands once or not at all."""
 
+import os
 import random
 import signal
 import subprocess
@@ -184,6 +185,23 @@ def test_a_failed_part_is_sent_again_alone(hub, scratch):
     assert on_hub(hub) == FILES and hub.uploaded_bytes == 55_000 + 20_000
 
 
+@pytest.mark.parametrize("part_bytes", [2**21 + 7, 2**23], ids=["in parts", "whole"])
+def test_an_upload_of_several_chunks_is_sent_again_whole(hub, scratch, pauses, part_bytes):
+    hub.part_bytes, files = part_bytes, {"w.safetensors": noise(5 * 2**20 + 1)}
+    hub.fail("upload", DROP)
+    hub.fail("part", DROP, skip=1)
+    push(hub_target(scratch), files)
+    assert on_hub(hub) == files and len(pauses) == 1
+
+
+@pytest.mark.parametrize("route", ["upload", "part"])
+def test_a_redirected_upload_is_sent_again_whole(hub, scratch, pauses, route):
+    hub.fail(route, 307, headers={"Location": "?moved"}, skip=route == "part")
+    push(hub_target(scratch), FILES)
+    assert on_hub(hub) == FILES and not pauses
+    assert [request.status for request in hub.seen(route)].count(307) == 1
+
+
 def test_a_failed_xet_batch_is_sent_again_alone(xet_hub, scratch, tmp_path, monkeypatch):
     monkeypatch.setattr("hubpub.targets.hub.xet.BATCH_BYTES", 1)
     (tmp_path / "file").touch()
@@ -231,6 +249,17 @@ def test_a_source_that_changes_during_the_push_never_arrives(any_hub, scratch, t
     with pytest.raises(SourceChanged):
         push(hub_target(scratch), {name: blob})
     assert not any_hub.seen("commit", "complete") and any_hub.xet.content(blob.sha256) is None
+
+
+@pytest.mark.parametrize("size", [5000, 50_000], ids=["whole", "in parts"])
+@pytest.mark.parametrize("share", [0, 0.5, 2])
+def test_a_source_that_changes_size_just_before_its_upload_never_arrives(hub, scratch, tmp_path, pauses, size, share):
+    source = tmp_path / "w.safetensors"
+    source.write_bytes(noise(size))
+    hub.fail("batch", lambda: os.truncate(source, int(size * share)))
+    with pytest.raises(SourceChanged):
+        push(hub_target(scratch), {source.name: Blob.of_file(source)})
+    assert not hub.seen("commit", "complete", "verify") and not pauses
 
 
 PUSH = """

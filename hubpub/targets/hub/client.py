@@ -22,6 +22,7 @@ from hubpub.errors import TargetError
 from hubpub.runtime import progress
 from hubpub.targets.backoff import Backoff, seconds_setting
 from hubpub.targets.base import OutcomeUnknown, RepoType
+from hubpub.targets.blob_reading import FileRange
 from hubpub.targets.hub import failures
 from hubpub.targets.hub.client_internals import anonymous_headers, httpx
 from hubpub.targets.hub.tokens import Token
@@ -99,8 +100,9 @@ class HubClient:
         is_commit = request.headers.get("Content-Type") == "application/x-ndjson"
         seconds = self.timeout * (SLOW_REQUEST_FACTOR if is_commit or upload else 1)
         request.extensions["timeout"] = httpx.Timeout(seconds, connect=min(seconds, CONNECT_SECONDS)).as_dict()
-        backoff, position = Backoff(), upload.tell() if upload else 0
-        renewed = False
+        if upload and not isinstance(request.stream, httpx.ByteStream):
+            request = _repeatable(request, upload)
+        backoff, renewed = Backoff(), False
         while True:
             token = self.token.value if self.token.is_in(request.headers.get("Authorization", "")) else None
             if token:
@@ -120,8 +122,6 @@ class HubClient:
                     self._after_bad_answer(response, backoff, is_commit)
                 else:
                     return response
-            if upload:
-                upload.seek(position)
 
     def _after_no_answer(self, error: Exception, backoff: Backoff, is_commit: bool) -> None:
         cause, was_sent = failures.no_answer(error), not isinstance(error, _NOT_SENT)
@@ -156,6 +156,14 @@ class HubClient:
             if url.scheme in ("http", "https") and url.host:
                 return str(url.copy_with(userinfo=b"")).rstrip("/")
         raise self.failure("HF_ENDPOINT is not an http or https URL. Correct it or unset it.")
+
+
+def _repeatable(request: Any, upload: io.BufferedIOBase) -> Any:
+    """The request with a body that a retry or a redirect can send again. httpx reads a file only once."""
+    body = FileRange(upload, upload.tell(), int(request.headers["Content-Length"]))
+    return httpx.Request(
+        request.method, request.url, headers=request.headers, content=body, extensions=request.extensions
+    )
 
 
 def _route_through_policy(session: Any) -> None:

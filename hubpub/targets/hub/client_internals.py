@@ -79,7 +79,7 @@ class Addition(CommitOperationAdd):
     def __init__(self, path: str, source: CheckedBlob, *, is_large: bool) -> None:
         super().__init__(path, b"")
         self.source, self.is_large = source, is_large
-        # While set, `huggingface_hub` reads from this file, so that `HubClient` can rewind it for a retry.
+        # While set, `huggingface_hub` reads from this file, so that `HubClient` can read it again for a retry.
         self.reader: io.BufferedIOBase | None = None
         # The sample serves only to choose the upload mode, which is already known.
         self.upload_info = _lfs(
