@@ -12,6 +12,7 @@ from hubpub.errors import TargetError
 from hubpub.formats import strict_json
 from hubpub.privacy import secret_scan
 from hubpub.results import Changes
+from hubpub.wording import some
 
 LISTED_FILES = 12
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -31,7 +32,7 @@ def warn(text: str) -> None:
 
 
 def show_notes(notes: Iterable[str], run_ids: Container[str | None] = ()) -> None:
-    """Notes that differ only in the run id that they start with share one line, which names all their runs."""
+    """Notes that differ only in the run id that they start with share one line."""
     alike: dict[str, list[str]] = {}
     for note in notes:
         first_word = re.split("[: ]", note, maxsplit=1)[0]
@@ -40,7 +41,7 @@ def show_notes(notes: Iterable[str], run_ids: Container[str | None] = ()) -> Non
         else:
             alike[note] = [""]
     for text, (run_id, *others) in alike.items():
-        also = f" (also {', '.join(others)})" if others else ""
+        also = f" (also {some(others)})" if others else ""
         warn(f"note: {run_id}{also}{text}")
 
 

@@ -286,7 +286,7 @@ def _remarks(record: RunRecord, runs: dict[str, RunState], asked_chain_id: str |
             yield f"{run_id}: the mode of {count(unknown, 'row')} of {name} cannot be told, and is unknown."
         # The summary has no reward from metrics that are plotted by row.
         is_by_row = name == METRICS and not any(reward.table == METRICS for reward in record.reward.values())
-        advice = "If a column holds the step, give --step-column NAME --replace."
+        advice = "If a column holds the step, give --step-column NAME and --replace."
         if table.first_step is None:
             yield f"{run_id}: no row of {name} has a step{', so its plot is by row' * is_by_row}. {advice}"
         elif is_by_row and table.first_step == table.last_step and max(table.rows_by_mode.values()) > 1:

@@ -23,6 +23,16 @@ def test_a_note_that_holds_for_several_runs_is_printed_once(push, tmp_path):
     assert [note.partition(":")[0] for note in done.json["notes"] if "has a step" in note] == ["a", "a.2", "b", "c"]
 
 
+def test_a_note_for_a_large_sweep_counts_most_of_its_runs(push, tmp_path):
+    for name in "abcdefghi":
+        write_run(tmp_path / "runs" / name, [{"reward": 0.5, "mode": "train", name: 1}])
+    done = push()
+    (printed,) = (line for line in done.err.splitlines() if "has a step" in line)
+    assert printed.startswith("note: a (also b, c, d, e, f and 3 more): no row")
+    assert printed.endswith(("--step-column NAME and --replace.", '`step_column = "NAME"` and `replace = true`.'))
+    assert sum("has a step" in note for note in done.json["notes"]) == 9
+
+
 def test_notes_that_differ_in_more_than_their_run_stay_apart(push, tmp_path):
     for name, parent in {"a": "x", "b": "y", "c": "x"}.items():
         write_run(tmp_path / "runs" / name, train(range(5), parent_run_id=parent, **{name: 1}))
