@@ -292,16 +292,12 @@ class Source:
     # Every file that `read` looks at. If none of them changed, the run is not read again.
     files: Sequence[Path]
     read: Callable[[Reading], Run]
-    # The run ids under which hubpub 0.1 may have published this run.
-    former_names: Sequence[str] = ()
-    # If this run was split from files that hold several, those files as one run, which is how hubpub 0.1 read them.
-    whole: "Source | None" = None
-    # The run without the kinds of file that hubpub 0.1 did not read, if it has any. A fault in those must not stop a
-    # job that worked before.
-    without_added: "Source | None" = None
-    # The run has only such files.
-    is_added: bool = False
+    # The folder or file that gave the run its name. The folders above it tell namesakes apart.
+    named_after: Path
+    # Names that the same logs get among other neighbours: a lone log is named after its folder, and one of several
+    # after its file. They find the published run when a sibling comes or goes.
+    other_names: Sequence[str] = ()
     # Digests of its launches in a tracker or the console. They find the published run even if `name` has changed.
     launches: Callable[[], list[str]] = list
-    # The run id to take if another training is published as `name`.
-    spare_name: str | None = None
+    # The tracker's short id of the training. It is appended to the name if another training has that.
+    tracker_id: str | None = None

@@ -111,9 +111,7 @@ def push_generations(
     options = from_arguments(PushGenerationsOptions, locals())
     with scratch_space() as scratch:
         target = options.open_target("dataset", scratch)
-        sources = find_sources(
-            map(Path, options.paths), options.format, splits=not options.is_for_one_run, wants_one=options.names_the_run
-        )
+        sources = find_sources(map(Path, options.paths), options.format, splits=not options.is_for_one_run)
         options.check_fits(len(sources))
         _check_apart(sources, options.to_dir)
         if not sources and (options.drop_column or options.keep_column):

@@ -1,7 +1,7 @@
 """An incoming run: stage its source once, check it against the published run, and build its `RunState`."""
 
 from collections.abc import Callable, Container, Mapping
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 
@@ -55,8 +55,6 @@ class IncomingRun:
     may_be_live: bool
     reading: Reading = field(init=False)
     _staged: StagedRun | None = None
-    _whole: "IncomingRun | None" = None
-    _older: "IncomingRun | None" = None
 
     def __post_init__(self) -> None:
         self.reading = self.options.reading()
@@ -68,31 +66,6 @@ class IncomingRun:
             files, self.source.format, settings, model_name(self.options.source_model, self.source.path)
         )
         self.watch = Watch(self.source)
-
-    def or_whole(self, published: Container[str]) -> "IncomingRun":
-        """Files that are published as one run stay one, though they would now be split into several."""
-        whole = self.source.whole
-        if not whole or whole.name not in published or self.source.name in published:
-            return self
-        self._whole = self._whole or self._like_this(whole)
-        return self._whole
-
-    def without_added(self, published: Mapping[str, RunRecord]) -> "IncomingRun | None":
-        """The run as hubpub 0.1 read it, if that is how it is published."""
-        older = self.source.without_added
-        if older and not self._older:
-            self._older = self._like_this(older)
-        if not self._older or self.options.replace:
-            return None
-        with suppress(InputError):
-            if not (memory := self._older.recall(published)):
-                self._older.read(lambda _: None)
-            record = published.get(memory.run_id if memory else self._older.run_id_among(published))
-            return self._older if record and not record.has_added_files else None
-        return None
-
-    def _like_this(self, source: Source) -> "IncomingRun":
-        return IncomingRun(source, self.options, self.columns, self.scratch, self.target_url, self.may_be_live)
 
     def recall(self, runs: Mapping[str, RunRecord]) -> Memory | None:
         """The cached result of the last push, or None if the source or the published run has changed since."""
@@ -117,7 +90,7 @@ class IncomingRun:
             return
 
         def find(likely_id: str) -> Published | None:
-            ids = [self.options.run_id] if self.options.run_id else [likely_id, *self.source.former_names]
+            ids = [self.options.run_id] if self.options.run_id else [likely_id]
             return _published(next(filter(None, map(published, ids)), None))
 
         try:
@@ -168,26 +141,14 @@ class IncomingRun:
         ]
         if same:
             return self.source.name if self.source.name in same else same[0]
-        name, history = self.source.name, self.staged.run.history
-        former = [
-            old
-            for old in self.source.former_names
-            if history and old in published and published[old].family == family(history) and old != name
-        ]
-        if (older := self.source.without_added) and older.name != name and older.name in published:
-            former.append(older.name)
-        if former and name in published:
-            self.reading.note(
-                f"{name} now has the rows that were published as the run {some(former)}, which is left as it is."
-            )
-        return name if name in published else next(iter(former), name)
+        return self.source.name
 
     def spare_id(self, run_id: str, published: Mapping[str, RunRecord]) -> str | None:
         """Another id for a tracker's run, if it has only its name in common with the published run."""
         record, is_stated = published.get(run_id), self.options.run_id or self.staged.run.lineage.run_id
         if not record or is_stated or set(self.source.launches()).intersection(record.launches):
             return None
-        return self.source.spare_name if self.source.is_added or record.launches else None
+        return self.source.tracker_id and f"{run_id}-{self.source.tracker_id}"
 
     def excuse_for(self, error: InputError) -> str | None:
         """A reason to think that the error is temporary, such as a half-written file; otherwise None."""
@@ -234,7 +195,7 @@ class IncomingRun:
             given=self.options.lineage_over(old.given),
             declared=old.declared if keeps_lineage else without_paths(run.lineage),
             adopted=old.adopted or run.adopted,
-            has_added_files=old.has_added_files or self.source.is_added or bool(self.source.without_added),
+            has_added_files=bool(self.source.launches()),
             launches=sorted({*old.launches, *self.source.launches()}),
             dropped=sorted({*still_dropped, *self.staged.dropped}),
             family=family(details.history) if details.history else None,

@@ -116,7 +116,7 @@ class RunsPlanner:
             intact = filter(None, map(decision.intact_run, runs))
             decision.narrowed = [one.record.run_id for one in intact if drop_from_published(one, rule, self._scratch)]
         for incoming in self._incoming_under(rule):
-            decision.outcomes.append(outcome := self._outcome(incoming.or_whole(index.runs), decision))
+            decision.outcomes.append(outcome := self._outcome(incoming, decision))
             if len(self._items) > 1:
                 outcome.notes = [_with_run_name(note, outcome) for note in outcome.notes]
         return decision
@@ -175,8 +175,6 @@ class RunsPlanner:
         )
 
     def _outcome(self, incoming: IncomingRun, decision: RunsDecision) -> Outcome:
-        if any(other.incoming.source is incoming.source for other in decision.outcomes):
-            return Outcome(incoming, SKIPPED, reason=f"it is published as a part of the run {incoming.source.name}")
         if self._live and (reason := incoming.watch.why_not_yet()):
             return Outcome(incoming, SKIPPED, reason=reason)
         is_named = incoming.source in self._named
@@ -190,31 +188,13 @@ class RunsPlanner:
         except InputError as error:
             if self._live and (reason := incoming.excuse_for(error)):
                 return Outcome(incoming, SKIPPED, reason=reason)
-            return self._despite(error, incoming, decision) or Outcome(incoming, FAILED, error=error)
-
-    def _despite(self, error: InputError, incoming: IncomingRun, decision: RunsDecision) -> Outcome | None:
-        """Carry on a job that worked with hubpub 0.1, if the error comes from files which that version did not read."""
-        published = decision.index.runs
-        if older := incoming.without_added(published):
-            outcome = self._outcome(older, decision)
-            outcome.notes = [
-                *outcome.notes,
-                f"{outcome.run_id} is updated only from the files that it was published from. {error}",
-            ]
-            return None if outcome.error else outcome
-        earlier = (one for one in decision.outcomes if not one.incoming.source.is_added and one.run_id in published)
-        record = published.get(incoming.source.name)
-        if incoming.source.is_added and any(earlier) and not (record and record.has_added_files):
-            note = f"{incoming.source.path} is not published. {error}"
-            return Outcome(incoming, SKIPPED, reason="it cannot be published; see the note", notes=[note])
-        return None
+            return Outcome(incoming, FAILED, error=error)
 
 
 def _take(incoming: IncomingRun, when: Replace, decision: RunsDecision, removed: Container[str]) -> Outcome:
     """Put the source's run into `decision.runs`."""
     # The likely ids come first, which spares reading a removed run at every pass.
     check_not_removed(incoming.options.run_id or incoming.source.name, removed)
-    check_not_removed(incoming.source.spare_name, removed)
     memory = None if when is Replace.ALWAYS else incoming.recall(decision.index.runs)
     if memory and _is_whole(memory.run_id, decision):
         _check_first_of_its_id(incoming, memory.run_id, decision.outcomes)

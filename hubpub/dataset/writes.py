@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import filterfalse
 from typing import Any
 
@@ -18,10 +19,9 @@ from hubpub.dataset.renamed import Renamed
 from hubpub.dataset.state import RunState, is_intact
 from hubpub.dataset.statistics import failure_notes, valued_columns
 from hubpub.metrics.sketches import sketches
-from hubpub.render import card, comparison
-from hubpub.render.curves import load_drawing
+from hubpub.render import card, comparison, pictures
 from hubpub.run import METRICS, Sketch
-from hubpub.runtime import forking, progress
+from hubpub.runtime import progress
 from hubpub.runtime.blob import Blob
 from hubpub.runtime.scratch import Scratch
 from hubpub.tables.assemble import Escapes, Section, assemble
@@ -83,15 +83,12 @@ class Writes:
             layout.check_case(chain_id, lines, "--chain-id")
         signatures = {chain_id: self._plan_chain(chain_id, line) for chain_id, line in lines.items()}
         shown = self._plan_overview(lines)
-        if len(self._drawings) > 1:
-            # Otherwise each child would import it for itself.
-            load_drawing()
         if len(self._drawings) > _QUICK_TO_DRAW:
             progress.status(f"Drawing {count(len(self._drawings), 'figure')}")
-        with forking.started(list(self._drawings.values())) as pictures:
+        with pictures.started(list(self._drawings.values())) as drawn:
             for state in self.states.values():
                 self._plan_run(state)
-            self.writes |= zip(self._drawings, map(Blob.of_bytes, pictures()), strict=True)
+            self.writes |= zip(self._drawings, map(Blob.of_bytes, drawn()), strict=True)
 
         written = {path: FileRecord.of(path, blob, self._narrow.get(path, {})) for path, blob in self.writes.items()}
         written |= {path: self.before.files[old_path] for path, old_path in self._renamed.items()}
@@ -138,8 +135,7 @@ class Writes:
         )
         is_stale = (index.runs, index.settings, index.curves) != (before.runs, before.settings, before.curves)
         if (chains := overview.ChainComparison(index)).groups and self._keep_or_write(layout.COMPARISON, is_stale):
-            plots = chains.plots()
-            self._drawings[layout.COMPARISON] = lambda: comparison.draw_comparison(plots)[0]
+            self._drawings[layout.COMPARISON] = partial(comparison.comparison_png, chains.plots())
         return index
 
     def _plan_card(self, index: Index, target: Target) -> None:

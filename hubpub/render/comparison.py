@@ -154,3 +154,7 @@ def _saved(figure: Any, format: str) -> bytes:
     blank = {"Software": None} if format == "png" else {"CreationDate": None, "Producer": None, "Creator": None}
     figure.savefig(content, format=format, metadata=blank)
     return content.getvalue()
+
+
+def comparison_png(plots: Sequence[Plot]) -> bytes:
+    return draw_comparison(plots)[0]

@@ -10,7 +10,6 @@ from pathlib import Path
 from hubpub.errors import InputError
 from hubpub.formats.text import readable
 from hubpub.run import Reading, Run, Source
-from hubpub.runtime.ordering import natural_order
 from hubpub.sources import config_files, launch_logs, own_logs, registry, side_files
 from hubpub.sources.claims import MORE_GENERATIONS, OWN_GENERATIONS, OWN_METRICS, TABLE, Claim, RunFiles
 from hubpub.sources.folders import newest_change
@@ -32,13 +31,11 @@ def find_sources(
     *,
     allow_none: bool = False,
     splits: bool = True,
-    wants_one: bool = False,
     max_depth: int = MAX_DEPTH,
 ) -> list[Source]:
     """The runs at or below each path, each once.
 
     With `allow_none`, a path that holds no run yet is no error. Without `splits`, files of one folder stay one run.
-    With `wants_one`, runs that hubpub 0.1 did not find are left out if it found exactly one.
     """
     chosen = None if format is None else registry.reader_named(format)
     grouping, searched, started = Grouping(), list(paths), time.time()
@@ -48,7 +45,7 @@ def find_sources(
         root = path.resolve()
         for file, file_claim in found:
             grouping.add(file, file_claim, root)
-    runs = sorted(grouping.runs(), key=lambda files: not files.without_added().roles)
+    runs = grouping.runs()
     if not runs and searched and not allow_none:
         raise _no_run(searched[0], chosen)
     notes = []
@@ -57,10 +54,6 @@ def find_sources(
             f"Not published, as probably the console output of the runs below it: {some(grouping.left_out, 3)}. "
             "If it is another run's, push it by itself."
         )
-    if wants_one and len(runs) > 1 and runs[0].without_added().roles and not runs[1].without_added().roles:
-        others = some(files.name for files in runs[1:])
-        notes.append(f"The options are for one run, which is {runs[0].name}. Not published: {others}.")
-        del runs[1:]
     read: set[Path] = set()
 
     def is_taken(path: Path) -> bool:
@@ -71,9 +64,9 @@ def find_sources(
     sources = []
     for files in runs:
         reader = chosen or registry.reader_for(files)
-        whole = _with_fallback(files, chosen, unread, notes if files is runs[0] else [])
+        whole = _source(files, reader, unread, notes if files is runs[0] else [])
         parts = reader.separate_runs(files) if splits and files.partial and not files.launches else []
-        sources += [replace(_source(one, reader, unread), whole=whole) for one in parts] if len(parts) > 1 else [whole]
+        sources += [_source(one, reader, unread) for one in parts] if len(parts) > 1 else [whole]
     read.update(path for source in sources for path in source.files)
     return sources
 
@@ -130,13 +123,6 @@ def _belongs_to(run: Path, folder: Path, claim: Claim) -> bool:
     return registry.reader_named(claim.role.reader).run_folder(folder, claim).resolve() == run.resolve()
 
 
-def _with_fallback(files: RunFiles, chosen: Reader | None, unread: _Unread, notes: Sequence[str]) -> Source:
-    source, older = _source(files, chosen or registry.reader_for(files), unread, notes), files.without_added()
-    if not older.roles or older.roles == files.roles:
-        return replace(source, is_added=not older.roles)
-    return replace(source, without_added=_source(older, chosen or registry.reader_for(older), lambda _: None, notes))
-
-
 def _source(files: RunFiles, reader: Reader, unread: _Unread, notes: Sequence[str] = ()) -> Source:
     beside = side_files.find(files.folder)
     configs = [] if files.partial else config_files.find(files.folder)
@@ -168,17 +154,10 @@ def _source(files: RunFiles, reader: Reader, unread: _Unread, notes: Sequence[st
         files.name,
         inputs,
         read,
-        _former_names(files),
+        files.folder,
         launches=lambda: [launch.digest for launch in files.launches],
-        spare_name=f"{files.name}-{short_id(tracked[-1])}" if tracked else None,
+        tracker_id=short_id(tracked[-1]) if tracked else None,
     )
-
-
-def _former_names(files: RunFiles) -> list[str]:
-    """The names that hubpub 0.1 may have given the run. It put `myrun/weights/checkpoint-8` in the run `weights`."""
-    folders = {path.parent for path in files.roles}
-    inner = (folder.relative_to(files.folder) for folder in folders if folder.is_relative_to(files.folder))
-    return sorted({name for folder in inner for name in folder.parts}, key=natural_order, reverse=True)
 
 
 def _no_run(path: Path, chosen: Reader | None) -> InputError:

@@ -9,6 +9,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from hubpub.errors import InputError
+from hubpub.naming import as_run_name
 from hubpub.privacy import local_paths
 from hubpub.run import Reading, Row
 from hubpub.sources import registry, run_names
@@ -156,7 +157,7 @@ def _new_run(training: Training, trainings: list[Training], taken: set[str]) -> 
     own = [folder.name for folder in training.output_folders if is_here(folder) and folder not in shared]
     # The Trainer's default name is its `output_dir`.
     is_path = local_paths.is_rooted(training.name) or re.fullmatch(r"\S+[/\\]\S*", training.name)
-    name = run_names.as_run_name(own[0] if own else local_paths.last_part(training.name) if is_path else training.name)
+    name = as_run_name(own[0] if own else local_paths.last_part(training.name) if is_path else training.name)
     return RunFiles(
         first.path.parent, f"{name}-{short_id(first)}" if name.lower() in taken else name or short_id(first)
     )
@@ -164,4 +165,4 @@ def _new_run(training: Training, trainings: list[Training], taken: set[str]) -> 
 
 def short_id(launch: Launch) -> str:
     """trackio's ids have 32 digits."""
-    return run_names.as_run_name(launch.id[:8] if len(launch.id) == 32 else launch.id)
+    return as_run_name(launch.id[:8] if len(launch.id) == 32 else launch.id)

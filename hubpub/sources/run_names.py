@@ -60,11 +60,6 @@ def dump_mode(folder: Path) -> str | None:
     return None
 
 
-def as_run_name(label: str) -> str:
-    """A name that a user gave in a tracker, with only the characters that a run id may have."""
-    return re.sub(r"[^\w.=+-]+", "-", label).strip("-._")
-
-
 def words_in(name: str) -> set[str]:
     return set(re.split(r"[-_. ]+", name.lower()))
 

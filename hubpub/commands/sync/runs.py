@@ -114,7 +114,6 @@ def _sources_of(table: RunsTable, job: Job, excluded: list[Path], tally: Tally) 
                 table.options.format,
                 allow_none=True,
                 splits=not table.options.is_for_one_run,
-                wants_one=table.options.names_the_run,
             )
 
     def split(path: Path) -> list[Path]:

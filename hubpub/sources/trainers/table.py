@@ -12,11 +12,11 @@ from hubpub.formats import indented_json, jsonl, parquet
 from hubpub.formats.text import first_line, head, read_json, readable, unzipped_name
 from hubpub.metrics import step_columns
 from hubpub.metrics.text_columns import has_text_column
+from hubpub.naming import as_run_name
 from hubpub.run import Columns, JsonLines, Log, Logged, Reading, Row, Rows, Run, each_row
 from hubpub.sources.claims import MORE_GENERATIONS, TABLE, Claim, RunFiles
 from hubpub.sources.json_logs import step_rename
 from hubpub.sources.reader import Reader
-from hubpub.sources.run_names import as_run_name
 from hubpub.sources.unknown_logs import named_if_no_table
 from hubpub.wording import some
 

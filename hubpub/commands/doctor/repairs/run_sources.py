@@ -87,9 +87,8 @@ def source_of(
         lineage = Lineage(run_id=run_id, **msgspec.structs.asdict(record.placed))
         run = replace(run, lineage=lineage, source_model=record.source_model)
         options = replace(options, chain_id=record.given.chain_id, reward_column=record.reward_column)
-    return Source(
-        record.format if record else "plain", Path(layout.run_folder(run_id)), run_id, (), lambda _: run
-    ), options
+    folder = Path(layout.run_folder(run_id))
+    return Source(record.format if record else "plain", folder, run_id, (), lambda _: run, folder), options
 
 
 def _fullest(repo: ExaminedRepo, table: str, copies: list[list[str]]) -> list[str]:

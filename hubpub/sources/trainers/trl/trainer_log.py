@@ -1,6 +1,5 @@
 """A Trainer run's metrics, from its state files and its events, with the evidence for its lineage."""
 
-import re
 from array import array
 from dataclasses import dataclass, field
 from hashlib import blake2b
@@ -10,12 +9,12 @@ from pathlib import Path
 from hubpub.formats import events
 from hubpub.metrics.matching import merge
 from hubpub.metrics.modes import has_loss_or_reward
+from hubpub.naming import TIMING_KEY
 from hubpub.run import History, Logged, Reading, Row
 from hubpub.sources.run_names import checkpoint_step
 from hubpub.sources.trainers.trl import trainer_events, trainer_state
 from hubpub.sources.trainers.trl.trainer_state import State
 
-_TIMING_KEY = re.compile(r"(^|[_/ ])(time|runtime|timing|seconds?)($|[_/ ])", re.IGNORECASE)
 _NOT_IN_MARKS = ("timestamp_utc", "total_flos")
 
 
@@ -88,7 +87,7 @@ def history(log: TrainerLog, state_paths: list[Path], completion_steps: list[int
     # Ignore completions at a step with an eval: `eval_on_start` writes them for a step that the parent run trained.
     first_own = min(trained + [step for step in completion_steps if step not in evaluated], default=None)
     saved = {checkpoint_step(path.parent) for path in state_paths} | {state.step for state in log.states}
-    timed_keys = set(filter(_TIMING_KEY.search, set().union(*line)))
+    timed_keys = set(filter(TIMING_KEY.search, set().union(*line)))
     return History(
         trail=_trail(line),
         first_own_step=first_own,
