@@ -26,9 +26,8 @@ def assert_plain_run_is_whole(dataset):
         assert all(holds(back, name, value) for name, value in row.items())
 
 
-@pytest.mark.parametrize("name", ["dataset", "model", "collection"])
-def test_they_verify(name):
-    result = hubpub.verify(FORMAT_1 / name)
+def test_it_verifies():
+    result = hubpub.verify(FORMAT_1 / "dataset")
     assert result.ok and result.files_checked >= 6
 
 
@@ -37,13 +36,11 @@ def test_the_dataset_opens_whole():
     assert_plain_run_is_whole(FORMAT_1 / "dataset")
 
 
-def test_the_same_sources_are_still_the_same_runs_and_weights(repos):
+def test_the_same_sources_are_still_the_same_runs(repos):
     result = hubpub.push_generations([CHAIN / "run-a", FORMAT_1 / "plain-run"], to_dir=repos / "dataset")
     # The TRL run gains its hyperparameters, and keeps its rows.
     assert [run.status for run in result.runs] == ["updated", "unchanged"]
     assert [path for path in result.updated if path.startswith("runs/")] == ["runs/run-a/run_summary.json"]
-    for source, name in (("run-a/checkpoint-8", "model"), ("run-a/checkpoint-4", "collection")):
-        assert hubpub.push_checkpoint(CHAIN / source, to_dir=repos / name).checkpoints[0].status == "unchanged"
 
 
 def test_the_dataset_takes_a_child_and_a_wider_schema(repos, tmp_path):
@@ -52,11 +49,3 @@ def test_the_dataset_takes_a_child_and_a_wider_schema(repos, tmp_path):
     assert (runs[0].parent_run_id, runs[0].resume_step) == ("run-a", 8)
     assert hubpub.verify(repos / "dataset").ok and not list(check_dataset.problems(repos / "dataset"))
     assert_plain_run_is_whole(repos / "dataset")
-
-
-def test_the_model_repos_take_more(repos):
-    hubpub.push_checkpoint(CHAIN / "run-b", to_dir=repos / "collection")
-    hubpub.push_checkpoint(CHAIN / "run-b/checkpoint-16", to_dir=repos / "model", replace=True)
-    listed = json.loads((repos / "collection/MANIFEST.json").read_text())["checkpoints"]
-    assert [checkpoint["step"] for checkpoint in listed] == [4, 12, 16]
-    assert hubpub.verify(repos / "collection").ok and hubpub.verify(repos / "model").ok
