@@ -4,11 +4,10 @@ import io
 import re
 import struct
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import cache, lru_cache
-from itertools import chain
+from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -74,29 +73,23 @@ class EventFile:
     is_cut: bool = False
 
     def scalars(self, reading: Reading) -> Iterator[Scalar]:
-        return chain.from_iterable(self._scalars_in_groups(reading))
-
-    def note_half_written(self, reading: Reading) -> None:
-        reading.note(f"{self.path}: its end is half-written, and is left for the next push.")
-
-    def _scalars_in_groups(self, reading: Reading) -> Iterator[Iterable[Scalar]]:
         from google.protobuf.message import DecodeError
 
         parse, number = _event_class().FromString, 0
         try:
             for number, record in _records(self.path, reading):
-                if not isinstance(record, bytes):
-                    yield record
-                    continue
                 event = parse(record)
                 for value in event.summary.value:
                     scalar = value.simple_value if value.HasField("simple_value") else self._from_tensor(value)
                     if scalar is not None:
-                        yield [(sys.intern(value.tag), scalar, event.step, event.wall_time, number)]
+                        yield sys.intern(value.tag), scalar, event.step, event.wall_time, number
         except DecodeError:
             self._stop_at(number, False, reading)
         except _BadRecord as fault:
             self._stop_at(fault.record, fault.is_cut, reading)
+
+    def note_half_written(self, reading: Reading) -> None:
+        reading.note(f"{self.path}: its end is half-written, and is left for the next push.")
 
     def _from_tensor(self, value: Any) -> float | None:
         """The scalar that newer writers store as a 0-d tensor, or None. A text tensor is saved in `texts`."""
@@ -156,21 +149,6 @@ def _event_class() -> Any:
     return protobuf.message_class("Event", _MESSAGES)
 
 
-@lru_cache(maxsize=2**14)
-def _tag_in(label: bytes) -> str | None:
-    """The tag, if `label` is exactly what protobuf writes for one tagged `simple_value`, up to the value."""
-    from google.protobuf.message import DecodeError
-
-    event, record = _event_class(), label + struct.pack("<f", 0)
-    try:
-        tag = event.FromString(record).summary.value[0].tag
-    except (DecodeError, IndexError):
-        return None
-    if type(tag) is str and event(summary={"value": [{"tag": tag, "simple_value": 0}]}).SerializeToString() == record:
-        return sys.intern(tag)
-    return None
-
-
 def _only_value(tensor: Any) -> float | None:
     """The value of a 0-d tensor, which is stored in a typed list, as the bits of a 16-bit float, or as raw bytes."""
     for name in _VALUE_FIELDS:
@@ -186,36 +164,25 @@ def _only_value(tensor: Any) -> float | None:
     return struct.unpack_from(f"<{code}", content.ljust(8, b"\0"))[0]
 
 
-def _records(path: Path, reading: Reading) -> Iterator[tuple[int, bytes | Iterator[Scalar]]]:
-    """Yield each record with its number, or raise `_BadRecord`. A stretch of plain scalars comes already decoded.
+def _records(path: Path, reading: Reading) -> Iterator[tuple[int, bytes]]:
+    """Yield each record with its number, or raise `_BadRecord`.
 
     TensorBoard's own reader computes checksums in slow pure Python, and cannot tell a truncated file from a corrupt
     one.
     """
     from google_crc32c import value as crc32c
 
-    from hubpub.formats.plain_scalars import PlainScalars, masked
-
     # Cache of verified headers. A header depends only on the record's length, and few distinct lengths occur.
     lengths: dict[bytes, int] = {}
     with readable(path), open_source(path) as source, io.BufferedReader(source, _BLOCK_BYTES) as file:
-        left = left_after_block = path.stat().st_size
+        left = path.stat().st_size
         number = 0
         while left > 0:
-            if left <= left_after_block:
-                block = file.peek()[:left]
-                plain, left_at_block, left_after_block = PlainScalars(block, _tag_in), left, left - len(block)
-            if stretch := plain.stretch_at(left_at_block - left, number + 1):
-                scalars, records, size = stretch
-                file.seek(size, 1)
-                number, left = number + records, left - size
-                yield number, scalars
-                continue
             number += 1
             header = file.read(_HEADER.size)
             length = lengths.get(header)
             if length is None:
-                if len(header) < _HEADER.size or _HEADER.unpack(header)[1] != masked(crc32c(header[:8])):
+                if len(header) < _HEADER.size or _HEADER.unpack(header)[1] != _masked(crc32c(header[:8])):
                     raise _BadRecord(number, len(header) < _HEADER.size or _ends_in_zeros(header, file))
                 length = lengths[header] = _HEADER.unpack(header)[0]
             left -= _HEADER.size + length + _CHECKSUM_BYTES
@@ -227,9 +194,14 @@ def _records(path: Path, reading: Reading) -> Iterator[tuple[int, bytes | Iterat
                 file.seek(length + _CHECKSUM_BYTES, 1)
                 continue
             record, checksum = file.read(length), file.read(_CHECKSUM_BYTES)
-            if int.from_bytes(checksum, "little") != masked(crc32c(record)):
+            if int.from_bytes(checksum, "little") != _masked(crc32c(record)):
                 raise _BadRecord(number, _ends_in_zeros(checksum, file))
             yield number, record
+
+
+def _masked(checksum: int) -> int:
+    """A checksum as TensorBoard stores it."""
+    return ((checksum >> 15 | checksum << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
 def _ends_in_zeros(last_read: bytes, file: BinaryIO) -> bool:

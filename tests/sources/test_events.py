@@ -3,8 +3,10 @@ import struct
 import pytest
 from tensorboardX.proto.event_pb2 import Event
 
+from hubpub.formats.events import EventFile
+from hubpub.run import Reading
 from tests.folders import write
-from tests.sources.logs import Read, _record
+from tests.sources.logs import Read, _record, write_events
 
 
 @pytest.mark.parametrize(
@@ -25,3 +27,12 @@ def test_a_scalar_that_is_stored_as_a_tensor(tmp_path, tensor, value):
     event = Event(wall_time=1.8e9, step=7, summary={"value": values})
     (row,) = Read(write(tmp_path / "events.out.tfevents.1", _record(event))).metrics
     assert (row["global_step"], row["zero"], row.get("x")) == (7, 0.0, value)
+
+
+def test_a_change_to_any_byte_is_noticed(tmp_path):
+    data = write_events(tmp_path / "events", [(0, {"a": 1}), (300, {"a": 2, "b": 3})]).read_bytes()
+    for at in range(len(data)):
+        changed = data[:at] + bytes([data[at] ^ 1 << at % 8]) + data[at + 1 :]
+        launch = EventFile(write(tmp_path / "events", changed), is_newest=True)
+        assert len(list(launch.scalars(Reading(skip_bad_lines=True)))) < 3
+        assert launch.is_cut
