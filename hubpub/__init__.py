@@ -11,37 +11,18 @@ from hubpub.errors import HubpubError, InputError, TargetError
 from hubpub.version import __version__
 
 if TYPE_CHECKING:
-    from hubpub.cli.callback import HubpubCallback
-    from hubpub.commands.doctor.command import doctor
-    from hubpub.commands.init.command import init
-    from hubpub.commands.push_checkpoint import push_checkpoint
-    from hubpub.commands.push_generations import push_generations
-    from hubpub.commands.read_rows import read_rows
-    from hubpub.commands.release import release
-    from hubpub.commands.remove import remove
-    from hubpub.commands.report.command import report
-    from hubpub.commands.show import show
-    from hubpub.commands.sync.command import sync
-    from hubpub.commands.verify import verify
-
-__all__ = [
-    "HubpubCallback",
-    "HubpubError",
-    "InputError",
-    "TargetError",
-    "__version__",
-    "doctor",
-    "init",
-    "push_checkpoint",
-    "push_generations",
-    "read_rows",
-    "release",
-    "remove",
-    "report",
-    "show",
-    "sync",
-    "verify",
-]
+    from hubpub.cli.callback import HubpubCallback as HubpubCallback
+    from hubpub.commands.doctor.command import doctor as doctor
+    from hubpub.commands.init.command import init as init
+    from hubpub.commands.push_checkpoint import push_checkpoint as push_checkpoint
+    from hubpub.commands.push_generations import push_generations as push_generations
+    from hubpub.commands.read_rows import read_rows as read_rows
+    from hubpub.commands.release import release as release
+    from hubpub.commands.remove import remove as remove
+    from hubpub.commands.report.command import report as report
+    from hubpub.commands.show import show as show
+    from hubpub.commands.sync.command import sync as sync
+    from hubpub.commands.verify import verify as verify
 
 # Loaded on first use, so that `hubpub --help` does not wait for Arrow or the Hub client.
 _HOMES = {
@@ -58,6 +39,7 @@ _HOMES = {
     "sync": "commands.sync.command",
     "verify": "commands.verify",
 }
+__all__ = ["HubpubError", "InputError", "TargetError", "__version__", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:

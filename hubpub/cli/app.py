@@ -1,49 +1,77 @@
 """The `hubpub` program: its commands, and the one place where errors become exit codes."""
 
 import sys
-from types import ModuleType
+from dataclasses import MISSING, Field, fields
+from importlib import import_module
+from inspect import Parameter, Signature
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
-from hubpub.cli import (
-    doctor,
-    init,
-    output,
-    progress_display,
-    push_checkpoint,
-    push_generations,
-    release,
-    remove,
-    report,
-    show,
-    sync,
-    verify,
-)
+from hubpub import flags
+from hubpub.cli import output, progress_display
 from hubpub.errors import HubpubError
 from hubpub.runtime import progress
 from hubpub.version import __version__
 
-_SECTIONS = {
-    "Publish": (push_generations, push_checkpoint, remove),
-    "Follow a live run": (init, sync),
-    "Compare and cite": (show, report, release),
-    "Check": (verify, doctor),
+_SECTIONS: dict[str, dict[str, type]] = {
+    "Publish": {
+        "push-generations": flags.PushGenerationsFlags,
+        "push-checkpoint": flags.PushCheckpointFlags,
+        "remove": flags.RemoveFlags,
+    },
+    "Follow a live run": {"init": flags.InitFlags, "sync": flags.SyncFlags},
+    "Compare and cite": {"show": flags.ShowFlags, "report": flags.ReportFlags, "release": flags.ReleaseFlags},
+    "Check": {"verify": flags.VerifyFlags, "doctor": flags.DoctorFlags},
 }
-
-
-def _name_of(module: ModuleType) -> str:
-    return module.__name__.rpartition(".")[2].replace("_", "-")
+# How Typer parses a field of each type. Any other is text.
+_PARSED_AS: dict[Any, Any] = {bool: bool, int | None: int, tuple[str, ...]: list[str], Path: Path, Path | None: Path}
+_JSON = typer.Option(False, "--json", help="Print the result as one JSON document.")
 
 
 class _CommandsInSections(TyperGroup):
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         width = max(map(len, self.commands))
-        for title, modules in _SECTIONS.items():
+        for title, section in _SECTIONS.items():
             with formatter.section(title):
-                rows = [(_name_of(one).ljust(width), str(one.command.__doc__).partition("\n")[0]) for one in modules]
-                formatter.write_dl(rows)
+                formatter.write_dl(
+                    [(name.ljust(width), str(self.commands[name].help).partition("\n")[0]) for name in section]
+                )
+
+
+def _spelt(option: Field[Any]) -> str:
+    return option.metadata["metavar"] if option.metadata["is_positional"] else f"--{option.name.replace('_', '-')}"
+
+
+def _parameter(option: Field[Any]) -> Parameter:
+    default = ... if option.default is MISSING else None if option.default == () else option.default
+    shown = {"metavar": option.metadata["metavar"], "help": option.metadata["help"]}
+    if option.metadata["is_positional"]:
+        declared = typer.Argument(default, **shown)
+    else:
+        declared = typer.Option(default, _spelt(option), **shown)
+    return Parameter(option.name, Parameter.KEYWORD_ONLY, default=declared, annotation=_PARSED_AS.get(option.type, str))
+
+
+def _add_command(name: str, flags_class: type) -> None:
+    """The command fills its class from the flags, and calls `run` in the module of its name for the exit code."""
+
+    def command(as_json: bool, **given: Any) -> None:
+        from hubpub.runtime.options import converted
+
+        values = {
+            option.name: converted(_spelt(option), given[option.name], option.type)
+            for option in fields(flags_class)
+            if given[option.name] is not None
+        }
+        module = import_module(f"hubpub.cli.{name.replace('-', '_')}")
+        raise typer.Exit(module.run(flags_class(**values), as_json) or 0)
+
+    as_json = Parameter("as_json", Parameter.KEYWORD_ONLY, default=_JSON, annotation=bool)
+    command.__signature__ = Signature([*map(_parameter, fields(flags_class)), as_json])  # type: ignore[attr-defined]
+    app.command(name, help=flags_class.__doc__)(command)
 
 
 app = typer.Typer(
@@ -54,8 +82,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for module in (module for section in _SECTIONS.values() for module in section):
-    app.command(_name_of(module))(module.command)
+for section in _SECTIONS.values():
+    for name, flags_class in section.items():
+        _add_command(name, flags_class)
 
 
 def _show_version(asked: bool) -> None:

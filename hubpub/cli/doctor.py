@@ -1,56 +1,29 @@
-"""The `hubpub doctor` command: its flags and its output."""
+"""What `hubpub doctor` prints."""
 
 from collections.abc import Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Exit, Option
-
-import hubpub
-from hubpub.cli import options, output
+from hubpub.cli import output
+from hubpub.commands.doctor.command import DoctorResult, doctor
+from hubpub.commands.doctor.findings import Finding
+from hubpub.flags import DoctorFlags
 from hubpub.wording import count, some
-
-if TYPE_CHECKING:
-    from hubpub.commands.doctor.command import DoctorResult
-    from hubpub.commands.doctor.findings import Finding
 
 SHOWN_OF_A_KIND = 5
 SHOWN_FILES = 8
 
 
-def command(
-    folder: Annotated[Path | None, Argument(metavar="[DIR]", help="A dataset folder, whoever wrote it.")] = None,
-    repo_id: options.RepoId = None,
-    revision: options.Revision = None,
-    fix: Annotated[bool, Option("--fix", help="Repair it in one commit. No file is deleted, no row dropped.")] = False,
-    dry_run: Annotated[bool, Option("--dry-run", help="Show the repair, and write nothing. Implies --fix.")] = False,
-    create_pr: Annotated[
-        bool, Option("--create-pr", help="Propose the repair as a pull request. Implies --fix.")
-    ] = False,
-    as_json: options.Json = False,
-) -> None:
-    """Find out why a dataset does not load or show in the viewer, and repair it.
-
-    Names the files and columns at fault. Exits 1 if loading or the viewer breaks or a value would change;
-    with --fix, only if that is still so after the repair.
-
-    \b
-    Examples:
-      hubpub doctor --repo-id lab/grpo-runs
-      hubpub doctor my-dataset/ --fix --dry-run
-      hubpub doctor --repo-id other/dataset --fix --create-pr
-    """
-    result = hubpub.doctor(folder, repo_id=repo_id, revision=revision, fix=fix, dry_run=dry_run, create_pr=create_pr)
+def run(flags: DoctorFlags, as_json: bool) -> int:
+    result = doctor(**vars(flags))
     output.show_notes(result.changes.notes if result.changes else ())
     if as_json:
         output.show_json(result)
     else:
         _show_findings(result.findings)
-        _show_verdict(result, create_pr)
-    raise Exit(0 if result.ok else 1)
+        _show_verdict(result, flags.create_pr)
+    return 0 if result.ok else 1
 
 
-def _show_findings(findings: Sequence["Finding"]) -> None:
+def _show_findings(findings: Sequence[Finding]) -> None:
     kinds: dict[tuple[str, str], list[Finding]] = {}
     for finding in findings:
         kinds.setdefault((finding.severity, finding.kind), []).append(finding)
@@ -62,7 +35,7 @@ def _show_findings(findings: Sequence["Finding"]) -> None:
             output.say(f"{severity}: {len(rest):,} more of this kind, in {some(files)}. --json lists them all.\n")
 
 
-def _show_finding(finding: "Finding") -> None:
+def _show_finding(finding: Finding) -> None:
     output.say(f"{finding.severity}: {finding.detail}")
     lines = {
         "configs": some(finding.configs) if finding.configs != ("default",) else "",
@@ -77,7 +50,7 @@ def _show_finding(finding: "Finding") -> None:
     output.say()
 
 
-def _show_verdict(result: "DoctorResult", is_proposal: bool) -> None:
+def _show_verdict(result: DoctorResult, is_proposal: bool) -> None:
     changes, verdict = result.changes, "OK" if result.ok else "FAILED"
     faults = [finding for finding in result.remaining if finding.severity == "fault"]
     tally = f"{count(len(faults), 'fault')} and {count(len(result.remaining) - len(faults), 'note')}"

@@ -1,4 +1,4 @@
-"""The `hubpub sync` command: its flags, its output and the --every loop."""
+"""What `hubpub sync` prints, and its --every loop."""
 
 import dataclasses
 import signal
@@ -6,48 +6,29 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
-
-from typer import Argument, Exit, Option
+from typing import TYPE_CHECKING, Any
 
 import hubpub
-from hubpub.cli import options, output
+from hubpub.cli import output
 from hubpub.cli.stopping import Terminated, stopping_on_sigterm
 from hubpub.errors import HubpubError
+from hubpub.flags import SyncFlags
 from hubpub.runtime.interval import seconds_in
 from hubpub.wording import count
 
+# The command takes a while to import, so it is loaded only once SIGTERM is handled.
 if TYPE_CHECKING:
     from hubpub.commands.sync.outcomes import SyncItem, SyncResult
 
 TERMINATED = 128 + signal.SIGTERM
 
 
-def command(
-    config: Annotated[Path, Argument(metavar="CONFIG", help="A TOML file, such as `hubpub init` writes.")],
-    every: Annotated[
-        str | None, Option("--every", metavar="TIME", help="Repeat until SIGTERM, as in 30s, 10m or 1h.")
-    ] = None,
-    dry_run: options.DryRun = False,
-    as_json: options.Json = False,
-) -> None:
-    """Publish the runs and checkpoints that are new or have grown.
-
-    Safe beside a live trainer: what is still being written is left for the next pass. One bad item does not hold back
-    the others, and the exit code is the worst of theirs.
-
-    \b
-    Examples:
-      hubpub sync hubpub.toml --dry-run
-      hubpub sync hubpub.toml
-      hubpub sync hubpub.toml --every 10m
-    """
-    if every is not None:
-        _Loop(config, dry_run, as_json).run(seconds_in(every))
+def run(flags: SyncFlags, as_json: bool) -> int:
+    if flags.every is not None:
+        _Loop(flags, as_json).run(seconds_in(flags.every))
     last_words = partial(output.show_error, "Stopped by SIGTERM. Run it again.", TERMINATED, as_json=as_json)
     with stopping_on_sigterm(last_words, TERMINATED):
-        result = hubpub.sync(config, dry_run=dry_run)
+        result = hubpub.sync(flags.config, dry_run=flags.dry_run)
     if as_json:
         _show_remarks(result)
         output.show_json(result)
@@ -57,14 +38,14 @@ def command(
     else:
         _show_remarks(result)
         _show(result, output.say, every_item=True)
-    raise Exit(result.exit_code)
+    return result.exit_code
 
 
 class _Loop:
     """Repeats passes until a signal. With --json, passes are reported on stderr, and stdout gets one final document."""
 
-    def __init__(self, config: Path, dry_run: bool, as_json: bool) -> None:
-        self._config, self._dry_run, self._as_json = config, dry_run, as_json
+    def __init__(self, flags: SyncFlags, as_json: bool) -> None:
+        self._flags, self._as_json = flags, as_json
         self._say = output.warn if as_json else output.say
         self._passes = self._failed = 0
         self._last: dict[str, Any] | None = None
@@ -84,7 +65,7 @@ class _Loop:
     def _one_pass(self) -> None:
         heading = f"Pass {self._passes + 1:,} at {time.strftime('%Y-%m-%d %H:%M:%S %Z')}"
         try:
-            result = hubpub.sync(self._config, dry_run=self._dry_run)
+            result = hubpub.sync(self._flags.config, dry_run=self._flags.dry_run)
         except HubpubError as error:
             # On the first pass, the user is there to fix a bad config. Later, the config may just be half edited.
             if not self._passes:

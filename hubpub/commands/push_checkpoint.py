@@ -8,24 +8,17 @@ from typing import cast, get_args
 
 from hubpub.commands.lazy_logs import LazyLogs
 from hubpub.errors import InputError
+from hubpub.flags import PushCheckpointFlags
 from hubpub.formats.text import head
 from hubpub.models.incoming import Item
 from hubpub.models.options import CheckpointOptions, parse_steps
 from hubpub.models.planner import CheckpointResult, CheckpointsPlanner, Layout
-from hubpub.runtime.options import (
-    PathArg,
-    Step,
-    StepChoice,
-    Text,
-    Texts,
-    from_arguments,
-)
+from hubpub.runtime.options import PathArg, checked
 from hubpub.runtime.scratch import scratch_space
 from hubpub.sources.checkpoints.discovery import Found, Steps, discover
 from hubpub.sources.checkpoints.weight_files import holds_weights
 from hubpub.targets import open_target
 from hubpub.targets.base import Target, check_tag
-from hubpub.targets.options import TargetOptions
 from hubpub.targets.planner import all_or_nothing
 from hubpub.targets.publish import publish
 from hubpub.wording import count, some
@@ -34,15 +27,7 @@ _LAYOUTS = get_args(Layout)
 
 
 @dataclass(frozen=True, kw_only=True)
-class PushCheckpointOptions(CheckpointOptions, TargetOptions):
-    paths: Texts = ()
-    steps: StepChoice = "all"
-    best_by: Text = None
-    run_id: Text = None
-    step: Step = None
-    layout: Text = "auto"
-    tag: Text = None
-
+class PushCheckpointOptions(CheckpointOptions, PushCheckpointFlags):
     def __post_init__(self) -> None:
         super().__post_init__()
         _ = self.wanted_steps  # Raises early if `steps` is not valid.
@@ -60,6 +45,7 @@ class PushCheckpointOptions(CheckpointOptions, TargetOptions):
         return "best" if self.best_by else parse_steps(self.steps)
 
 
+@checked
 def push_checkpoint(
     paths: PathArg | Iterable[PathArg],
     *,
@@ -92,12 +78,12 @@ def push_checkpoint(
 
     Raises `InputError` naming every fault found, with nothing published, and `TargetError` if the target fails.
     """
-    options = from_arguments(PushCheckpointOptions, locals())
+    options = PushCheckpointOptions(**locals())
     if not options.paths:
         raise InputError("Give at least one PATH: a checkpoint folder, or a trainer's output folder.")
     wanted = options.wanted_steps
     with scratch_space() as scratch:
-        target = options.open_target("model", scratch)
+        target = open_target("model", scratch, repo_id=repo_id, folder=to_dir, revision=revision, public=public)
         if not dry_run:
             target.check_writable()
         at_root = layout == "root" and wanted == "all"

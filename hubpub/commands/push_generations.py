@@ -9,34 +9,24 @@ from hubpub.dataset.card_metadata import CardOptions
 from hubpub.dataset.options import RunOptions
 from hubpub.dataset.planner import Outcome, RunsPlanner
 from hubpub.errors import InputError
+from hubpub.flags import PushGenerationsFlags
 from hubpub.models.licence_ids import IDS
 from hubpub.render.card import Card, check_card_text
 from hubpub.results import Changes
 from hubpub.run import GENERATIONS, METRICS, Source
-from hubpub.runtime.options import (
-    PathArg,
-    Text,
-    Texts,
-    from_arguments,
-)
+from hubpub.runtime.options import PathArg, checked
 from hubpub.runtime.scratch import scratch_space
 from hubpub.sources.find import find_sources
 from hubpub.sources.registry import reader_named
+from hubpub.targets import open_target
 from hubpub.targets.base import Target
-from hubpub.targets.options import TargetOptions
 from hubpub.targets.planner import all_or_nothing
 from hubpub.targets.publish import offload_to, publish
 from hubpub.wording import nearest
 
 
 @dataclass(frozen=True, kw_only=True)
-class PushGenerationsOptions(RunOptions, TargetOptions):
-    paths: Texts = ()
-    format: Text = None
-    title: Text = None
-    license: Text = None
-    tag: Texts = ()
-
+class PushGenerationsOptions(RunOptions, PushGenerationsFlags):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.format is not None:
@@ -75,6 +65,7 @@ class GenerationsResult(Changes):
     new_columns: tuple[str, ...]
 
 
+@checked
 def push_generations(
     paths: PathArg | Iterable[PathArg],
     *,
@@ -108,9 +99,9 @@ def push_generations(
 
     Raises `InputError` if a source or an option is wrong, and `TargetError` if the target fails.
     """
-    options = from_arguments(PushGenerationsOptions, locals())
+    options = PushGenerationsOptions(**locals())
     with scratch_space() as scratch:
-        target = options.open_target("dataset", scratch)
+        target = open_target("dataset", scratch, repo_id=repo_id, folder=to_dir, revision=revision, public=public)
         sources = find_sources(map(Path, options.paths), options.format, splits=not options.is_for_one_run)
         options.check_fits(len(sources))
         _check_apart(sources, options.to_dir)

@@ -15,7 +15,7 @@ from hubpub.dataset.state import load_index
 from hubpub.errors import InputError, TargetError
 from hubpub.run import GENERATIONS
 from hubpub.runtime import cache
-from hubpub.runtime.options import PathArg
+from hubpub.runtime.options import PathArg, checked
 from hubpub.runtime.scratch import scratch_space
 from hubpub.tables.batch import decode
 from hubpub.tables.conform import restore
@@ -26,6 +26,7 @@ from hubpub.wording import some
 _ROWS_AT_A_TIME = 1000
 
 
+@checked
 def read_rows(
     folder: PathArg | None = None,
     config: str = GENERATIONS,

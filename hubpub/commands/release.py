@@ -12,13 +12,14 @@ from hubpub.commands.verify import audit
 from hubpub.dataset.card_metadata import CardOptions
 from hubpub.dataset.finishing import plan_finishing
 from hubpub.errors import HubpubError, InputError
+from hubpub.flags import ReleaseFlags
 from hubpub.models.planner import plan_card
 from hubpub.render import card, citation
 from hubpub.render.card import Card, check_card_text
 from hubpub.render.citation import Citation
 from hubpub.results import Problem
 from hubpub.runtime.blob import Blob
-from hubpub.runtime.options import Text, Texts, from_arguments
+from hubpub.runtime.options import checked
 from hubpub.runtime.scratch import Scratch, scratch_space
 from hubpub.targets import open_target
 from hubpub.targets.base import RepoType, Snapshot, check_tag
@@ -30,15 +31,7 @@ _ARXIV = re.compile(r"(?:arxiv:|https?://arxiv\.org/(?:abs|pdf)/)?(\d{4}\.\d{4,5
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReleaseOptions:
-    tag: str
-    dataset: Text
-    model: Text
-    title: Text
-    author: Texts
-    arxiv: Text
-    revision: Text
-
+class ReleaseOptions(ReleaseFlags):
     def __post_init__(self) -> None:
         check_tag(self.tag, "TAG")
         if self.dataset is None and self.model is None:
@@ -76,6 +69,7 @@ class ReleaseResult:
     notes: tuple[str, ...]
 
 
+@checked
 def release(
     tag: str,
     *,
@@ -92,7 +86,7 @@ def release(
     If a repo fails its check, nothing is changed and the result's `ok` is false. Raises `InputError` if the tag is
     taken, and `TargetError` if the Hub fails.
     """
-    options = from_arguments(ReleaseOptions, locals())
+    options = ReleaseOptions(**locals())
     wanted: dict[RepoType, str | None] = {"dataset": dataset, "model": model}
     with scratch_space() as scratch:
         repos = [_Repo(kind, name, options, scratch) for kind, name in wanted.items() if name is not None]

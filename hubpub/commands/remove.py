@@ -10,7 +10,7 @@ from hubpub.errors import InputError
 from hubpub.models import removal as checkpoints
 from hubpub.models.state import read_repo
 from hubpub.results import Changes
-from hubpub.runtime.options import PathArg
+from hubpub.runtime.options import PathArg, checked
 from hubpub.runtime.scratch import scratch_space
 from hubpub.targets.publish import offload_to, publish
 from hubpub.targets.removal import history_note
@@ -24,6 +24,7 @@ class RemoveResult(Changes):
     removed: tuple[str, ...]
 
 
+@checked
 def remove(
     names: str | Iterable[str],
     *,
@@ -37,7 +38,7 @@ def remove(
 
     Raises `InputError` if the target has no such run or checkpoint, and `TargetError` if it fails.
     """
-    wanted = tuple(dict.fromkeys([names] if isinstance(names, str) else names))
+    wanted = tuple(dict.fromkeys(names))
     if not wanted:
         raise InputError("Name at least one RUN, or RUN@STEP for a checkpoint.")
     with scratch_space() as scratch:

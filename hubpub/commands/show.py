@@ -15,7 +15,7 @@ from hubpub.models.manifests.collection import in_order
 from hubpub.models.manifests.release import TrainingRecord
 from hubpub.models.state import read_repo
 from hubpub.run import GENERATIONS, METRICS
-from hubpub.runtime.options import PathArg
+from hubpub.runtime.options import PathArg, checked
 from hubpub.runtime.ordering import natural_order
 from hubpub.runtime.scratch import scratch_space
 from hubpub.targets.base import Snapshot
@@ -64,6 +64,7 @@ class ShowResult:
     removed_checkpoints: tuple[str, ...] = ()
 
 
+@checked
 def show(
     folder: PathArg | None = None,
     *,

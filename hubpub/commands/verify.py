@@ -4,12 +4,13 @@ from dataclasses import replace
 
 from hubpub.commands.existing_repos import check_one_given, existing_repos
 from hubpub.results import Problem, VerifyResult
-from hubpub.runtime.options import PathArg
+from hubpub.runtime.options import PathArg, checked
 from hubpub.runtime.scratch import scratch_space
 from hubpub.targets import open_target
 from hubpub.targets.base import RepoType, Snapshot
 
 
+@checked
 def verify(
     folder: PathArg | None = None,
     *,

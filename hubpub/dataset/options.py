@@ -10,36 +10,14 @@ from msgspec.structs import replace
 
 from hubpub.dataset import layout
 from hubpub.errors import InputError
+from hubpub.flags import RunFlags
 from hubpub.privacy import secret_scan
 from hubpub.run import Lineage, Reading
-from hubpub.runtime.options import (
-    FilePath,
-    Switch,
-    Text,
-    Texts,
-)
 from hubpub.tables.dropping import ALWAYS_KEPT
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunOptions:
-    source_model: Text = None
-    run_id: Text = None
-    chain_id: Text = None
-    parent: Text = None
-    replace: Switch = False
-    step_column: Text = None
-    reward_column: Text = None
-    reward_weights: Text = None
-    hyperparameters: FilePath = None
-    no_hyperparameters: Switch = False
-    drop_column: Texts = ()
-    keep_column: Texts = ()
-    metrics_only: Switch = False
-    skip_bad_lines: Switch = False
-    redact_secrets: Switch = False
-    allow_secrets: Switch = False
-
+class RunOptions(RunFlags):
     def __post_init__(self) -> None:
         if self.redact_secrets and self.allow_secrets:
             raise InputError("Give --redact-secrets or --allow-secrets, not both.")

@@ -7,17 +7,12 @@ from functools import cached_property
 from pathlib import Path
 
 from hubpub.errors import InputError
+from hubpub.flags import CheckpointFlags
 from hubpub.formats.text import readable
 from hubpub.models.licence_ids import IDS
 from hubpub.models.manifests.checksums import file_sha256
 from hubpub.privacy import secret_scan
 from hubpub.privacy.hub_ids import is_well_formed
-from hubpub.runtime.options import (
-    FilePath,
-    Switch,
-    Text,
-    Texts,
-)
 from hubpub.sources.checkpoints.discovery import Steps
 from hubpub.wording import nearest
 
@@ -27,22 +22,8 @@ _LICENCE_LINK = re.compile(r"LICENSE(\.md)?|https://[^\s/@]+(/\S*)?")
 
 
 @dataclass(frozen=True, kw_only=True)
-class CheckpointOptions:
+class CheckpointOptions(CheckpointFlags):
     """How one checkpoint is released."""
-
-    base_model: Text = None
-    license: Text = None
-    license_name: Text = None
-    license_link: Text = None
-    license_file: FilePath = None
-    dataset: Texts = ()
-    label: Text = None
-    dtype: Text = None
-    include: Texts = ()
-    compare_to: FilePath = None
-    training_view: FilePath = None
-    allow_non_finite: Switch = False
-    replace: Switch = False
 
     def __post_init__(self) -> None:
         ids = [("--base-model", self.base_model), *(("--dataset", name) for name in self.dataset)]

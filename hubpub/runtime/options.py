@@ -1,56 +1,88 @@
-"""The types of the commands' options.
+"""Check the type of an option's value, whether it comes from a function's caller, a config or the command line."""
 
-A command declares its options once, as the fields of a dataclass. The Python function fills that class from its
-arguments, and `sync` takes a config's keys and their types from it.
-"""
-
-from collections.abc import Iterable, Mapping
-from dataclasses import fields
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from functools import wraps
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, ParamSpec, TypeVar
 
+import msgspec
 from msgspec import Meta
 
+from hubpub.errors import InputError
+
+P = ParamSpec("P")
 T = TypeVar("T")
 PathArg = str | PathLike[str]
 
-_Word = Annotated[str, Meta(pattern=r"^[^\x00]*$")]
 _Text = Annotated[str, Meta(pattern=r"^[^\x00]+$")]
-_Step = Annotated[int, Meta(ge=0)]
+_Number = Annotated[int, Meta(ge=0)]
 
-# Each description completes a config's error message, "`key` must be ...".
-Text = Annotated[_Text | None, Meta(description="text in quotes, and not empty")]
-Texts = Annotated[tuple[_Text, ...], Meta(description='text or a list of texts, as in ["a", "b"]')]
-FilePath = Annotated[Path | None, Meta(description="a path in quotes")]
-Switch = Annotated[bool, Meta(description="true or false, without quotes")]
-Step = Annotated[_Step | None, Meta(description="a whole number, without quotes")]
-StepChoice = Annotated[
-    _Text | _Step | tuple[_Step, ...], Meta(description='"all", "last", "best" or a list such as [100, 200]')
-]
-CommandLine = Annotated[
-    tuple[_Word, ...] | None,
-    Meta(
-        description='a list of arguments, since no shell runs it, as in ["python", "merge.py", "{source}", "{target}"]'
-    ),
-]
+# Each description completes the message "`name` must be ...".
+_SWITCH = bool, "true or false, without quotes"
+_TEXT = _Text, "text in quotes, and not empty"
+_TEXTS = tuple[_Text, ...], 'text or a list of texts, as in ["a", "b"], and none of them empty'
+_PATH = _Text, "a path in quotes, and not empty"
+_NUMBER = _Number, "a whole number from 0, without quotes"
+_NUMBERS = _Text | _Number | tuple[_Number, ...], "text, a whole number from 0, or a list of such numbers"
+_OPTIONS = bool | dict[str, Any], "true, false or a dict of options"
+_COMMAND = (
+    tuple[Annotated[str, Meta(pattern=r"^[^\x00]*$")], ...],
+    'a list of arguments, since no shell runs it, as in ["python", "merge.py", "{source}", "{target}"]',
+)
 
-
-def option_types(options_class: Any) -> dict[str, Any]:
-    return {field.name: field.type for field in fields(options_class)}
-
-
-def from_arguments(options_class: type[T], arguments: Mapping[str, Any]) -> T:
-    """Build the options from a function's `locals()`. Accepts a string for a path, and a single value for a list."""
-    values = {}
-    for name, kind in option_types(options_class).items():
-        value = values[name] = arguments[name]
-        if kind is Texts:
-            values[name] = tuple(map(fspath, _several(value)))
-        elif kind is FilePath and value is not None:
-            values[name] = Path(value)
-    return options_class(**values)
+# By the annotation of a field or of a public function's parameter.
+_RULES: dict[Any, tuple[Any, str]] = {
+    bool: _SWITCH,
+    **dict.fromkeys([str, str | None], _TEXT),
+    **dict.fromkeys([tuple[str, ...], str | Iterable[str], PathArg | Iterable[PathArg]], _TEXTS),
+    **dict.fromkeys([Path, Path | None, PathArg, PathArg | None], _PATH),
+    int | None: _NUMBER,
+    str | int | Iterable[int]: _NUMBERS,
+    Mapping[str, Any] | bool: _OPTIONS,
+    tuple[str, ...] | None: _COMMAND,
+}
 
 
-def _several(values: PathArg | Iterable[PathArg]) -> Iterable[PathArg]:
-    return [values] if isinstance(values, str | PathLike) else values
+def converted(name: str, value: object, annotation: Any) -> Any:
+    """The value as the option holds it: a list as a tuple, and a path as a `Path`. `name` is for the message."""
+    rule = checked_type, must_be = _RULES[annotation]
+    if rule is _TEXTS and isinstance(value, str | PathLike):
+        value = [value]
+    if rule is _PATH and isinstance(value, PathLike):
+        value = fspath(value)
+    try:
+        fitting = msgspec.convert(value if rule is _OPTIONS else _builtin(value), checked_type)
+    except msgspec.ValidationError:
+        raise InputError(f"{name} must be {must_be}.") from None
+    return Path(fitting) if rule is _PATH else fitting
+
+
+def _builtin(value: object) -> object:
+    """NumPy's values as Python's, and any iterable as a list. Bytes stay, as they would pass for a list of numbers."""
+    if isinstance(value, bytes | bytearray | memoryview):
+        return value
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, str) or not isinstance(value, Iterable):
+        return value
+    return [fspath(item) if isinstance(item, PathLike) else _builtin(item) for item in value]
+
+
+def checked(function: Callable[P, T]) -> Callable[P, T]:
+    """Convert the arguments by their annotations at the call, also for a generator. None stands for the default."""
+    signature = inspect.signature(function)
+
+    @wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        given = signature.bind(*args, **kwargs)
+        for name, value in given.arguments.items():
+            parameter = signature.parameters[name]
+            if value is None and parameter.default is not parameter.empty:
+                given.arguments[name] = parameter.default
+            elif parameter.annotation not in (Any, parameter.empty):
+                given.arguments[name] = converted(f"`{name}`", value, parameter.annotation)
+        return function(*given.args, **given.kwargs)
+
+    return call

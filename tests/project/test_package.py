@@ -7,7 +7,6 @@ import subprocess
 import sys
 import zipfile
 from collections import Counter
-from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -15,17 +14,17 @@ import typer
 
 import hubpub
 from hubpub.cli.app import app
-from hubpub.commands.push_checkpoint import PushCheckpointOptions
-from hubpub.commands.push_generations import PushGenerationsOptions
 from tests import DATA
 
 ROOT = Path(__file__).parents[2]
+COMMANDS = typer.main.get_command(app).commands
 
 
 def python(*arguments, **options):
     return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, check=True, **options)
 
 
+@pytest.mark.slow
 def test_a_built_wheel_runs_every_command_from_another_folder(hub, tmp_path):
     python("-m", "hatchling", "build", "--target", "wheel", "--directory", tmp_path, cwd=ROOT)
     (wheel,) = tmp_path.glob("*.whl")
@@ -45,7 +44,7 @@ def test_a_built_wheel_runs_every_command_from_another_folder(hub, tmp_path):
         "verify --repo-id lab/grpo --revision v1",
         "doctor out/generations",
     ]
-    assert {line.split()[0] for line in lines} == set(typer.main.get_command(app).commands)
+    assert {line.split()[0] for line in lines} == set(COMMANDS)
     for line in lines:
         python("-m", "hubpub", *line.split(), **elsewhere)
     assert hubpub.verify(tmp_path / "out/checkpoints").ok and (tmp_path / "report/figure.pdf").exists()
@@ -56,7 +55,8 @@ def test_help_imports_nothing_heavy():
     imported = {
         line.split("|")[-1].strip() for line in python("-X", "importtime", "-m", "hubpub", "--help").stderr.splitlines()
     }
-    assert "typer" in imported and not imported & {"pyarrow", "numpy", "huggingface_hub", "datasets", "matplotlib"}
+    assert "typer" in imported
+    assert not imported & {"pyarrow", "numpy", "huggingface_hub", "datasets", "matplotlib", "msgspec"}
 
 
 def test_version_completion_and_usage_errors(cli):
@@ -74,19 +74,15 @@ def test_no_class_name_means_two_things():
     assert len(names) > 100 and [name for name, times in names.items() if times > 1] == []
 
 
-@pytest.mark.parametrize(
-    ("name", "options"), [("push_generations", PushGenerationsOptions), ("push_checkpoint", PushCheckpointOptions)]
-)
-def test_the_command_the_function_and_the_options_agree(name, options):
-    def defaults(function):
-        parameters = inspect.signature(function).parameters
-        return {
-            key: one.default or None for key, one in parameters.items() if key not in ("paths", "dry_run", "as_json")
-        }
-
-    assert defaults(options) == defaults(getattr(hubpub, name)) == defaults(import_module(f"hubpub.cli.{name}").command)
+@pytest.mark.parametrize("name", COMMANDS)
+def test_a_function_takes_its_commands_flags_with_their_defaults(name):
+    flags = {flag.name: flag.default for flag in COMMANDS[name].params}
+    parameters = inspect.signature(getattr(hubpub, name.replace("-", "_"))).parameters.values()
+    defaults = {one.name: None if one.default in ((), one.empty) else one.default for one in parameters}
+    assert flags == defaults | {"as_json": False} | ({"every": None} if name == "sync" else {})
 
 
+@pytest.mark.slow
 def test_output_that_cannot_be_written_does_not_stop_a_push(tmp_path):
     push = [sys.executable, "-m", "hubpub", "push-generations", DATA / "cases/control-clean", "--to-dir", tmp_path]
     with Path("/dev/full").open("w") as full:

@@ -9,7 +9,7 @@ from hubpub.commands.doctor.repairs.plan import RepairOutcome, plan_repair
 from hubpub.commands.doctor.repo import ExaminedRepo
 from hubpub.commands.existing_repos import check_one_given, no_such
 from hubpub.results import Changes
-from hubpub.runtime.options import PathArg
+from hubpub.runtime.options import PathArg, checked
 from hubpub.runtime.scratch import Scratch, scratch_space
 from hubpub.targets import open_target
 from hubpub.targets.base import Snapshot, Target
@@ -32,6 +32,7 @@ class DoctorResult:
     changes: Changes | None = None
 
 
+@checked
 def doctor(
     folder: PathArg | None = None,
     *,

@@ -11,7 +11,7 @@ from hubpub.errors import InputError, TargetError
 from hubpub.formats.text import readable
 from hubpub.privacy import secret_scan
 from hubpub.runtime.interval import seconds_in
-from hubpub.runtime.options import PathArg
+from hubpub.runtime.options import PathArg, checked
 from hubpub.wording import some
 
 DEFAULT_TARGET = "published"
@@ -38,6 +38,7 @@ class InitResult:
     notes: tuple[str, ...]
 
 
+@checked
 def init(
     folder: PathArg = ".",
     *,

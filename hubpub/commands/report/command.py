@@ -13,10 +13,11 @@ from hubpub.commands.report.published import Chain, find_chains
 from hubpub.commands.report.results import Estimate, ReportGroup, at_last_shared_step, by_metric, read_curves
 from hubpub.dataset.records import Example
 from hubpub.errors import InputError, TargetError
+from hubpub.flags import ReportFlags
 from hubpub.metrics.groups import Group, group_chains, without_seed
 from hubpub.metrics.sketches import Points
 from hubpub.runtime import progress
-from hubpub.runtime.options import FilePath, PathArg, StepChoice, Text, Texts, from_arguments
+from hubpub.runtime.options import PathArg, checked
 from hubpub.runtime.parallel import ordered_map
 from hubpub.runtime.scratch import scratch_space
 from hubpub.targets import open_target
@@ -24,14 +25,7 @@ from hubpub.wording import nearest, some
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReportOptions:
-    out: FilePath
-    group_by: Texts
-    metric: Texts
-    runs: Texts
-    pass_at: StepChoice
-    correct: Text
-
+class ReportOptions(ReportFlags):
     @property
     def ks(self) -> list[int]:
         words = re.split(r"[, ]+", str(self.pass_at)) if isinstance(self.pass_at, str | int) else map(str, self.pass_at)
@@ -56,6 +50,7 @@ class ReportResult:
     notes: tuple[str, ...]
 
 
+@checked
 def report(
     folder: PathArg | None = None,
     *,
@@ -73,7 +68,7 @@ def report(
 
     Raises `InputError` for a wrong option or nothing to compare, and `TargetError` if reading or writing fails.
     """
-    options = from_arguments(ReportOptions, locals())
+    options = ReportOptions(**locals())
     ks = options.ks
     check_one_given(folder, repo_id, "report on")
     notes: list[str] = []

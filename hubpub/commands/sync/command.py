@@ -11,9 +11,10 @@ from hubpub.commands.sync.pass_lock import only_pass
 from hubpub.commands.sync.runs import sync_runs
 from hubpub.errors import HubpubError, InputError
 from hubpub.formats.text import readable
-from hubpub.runtime.options import PathArg
+from hubpub.runtime.options import PathArg, checked
 
 
+@checked
 def sync(config: PathArg, *, dry_run: bool = False) -> SyncResult:
     """Make one pass over the tables of a TOML config, publishing whatever is new or has grown.
 

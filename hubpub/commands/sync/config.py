@@ -7,13 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from hubpub.commands.sync import keys
 from hubpub.commands.sync.tables import ConfigTable, Destination, make_table
 from hubpub.errors import InputError, newer_format
 from hubpub.formats.text import utf8_pieces
-from hubpub.runtime.options import Step, Switch
+from hubpub.runtime.options import converted
 from hubpub.wording import nearest
 
 FORMAT_VERSION = 1
@@ -69,11 +67,11 @@ def as_keys(message: str) -> str:
         # A config table cannot choose its layout, so advice about --layout refers to push-checkpoint and stays.
         if kind is None or key == "layout":
             return flag[0]
-        if kind is Switch:
+        if kind is bool:
             return f"`{key} = true`" + (f" {value}" if value else "")
         if not value:
             return f"`{key}`"
-        return f"`{key} = {value}`" if kind is Step else f'`{key} = "{value}"`'
+        return f"`{key} = {value}`" if kind == int | None else f'`{key} = "{value}"`'
 
     return _FLAG.sub(respell, message)
 
@@ -144,9 +142,9 @@ def _values(kind: str, index: int, given: dict[str, Any], lines: _Positions) -> 
             faults.append(f"{place}: `{key}` is given twice. Remove one.")
         else:
             try:
-                values[key] = keys.converted(value, keys.KEYS[kind][key], lines.path.absolute().parent)
-            except msgspec.ValidationError:
-                faults.append(f"{place}: `{spelt}` must be {keys.description(keys.KEYS[kind][key])}.")
+                values[key] = converted(f"`{spelt}`", value, keys.KEYS[kind][key])
+            except InputError as error:
+                faults.append(f"{place}: {error}")
     return values, faults
 
 

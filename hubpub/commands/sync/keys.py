@@ -1,15 +1,11 @@
 """The keys of a config's tables, which are the options of the two push commands."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
-
-import msgspec
 
 from hubpub.commands.push_checkpoint import PushCheckpointOptions
 from hubpub.commands.push_generations import PushGenerationsOptions
-from hubpub.runtime.options import CommandLine, Text, Texts, option_types
 from hubpub.wording import nearest
 
 GENERATIONS, CHECKPOINTS = "generations", "checkpoints"
@@ -17,26 +13,19 @@ GENERATIONS, CHECKPOINTS = "generations", "checkpoints"
 
 @dataclass(frozen=True, kw_only=True)
 class SyncCheckpointOptions(PushCheckpointOptions):
-    prepare: CommandLine = None
+    prepare: tuple[str, ...] | None = None
 
 
-KEYS = {GENERATIONS: option_types(PushGenerationsOptions), CHECKPOINTS: option_types(SyncCheckpointOptions)}
+# These are flags of `hubpub sync`, for the whole pass.
 _FLAGS = ("every", "dry_run", "json")
+# Each table's keys, with their types.
+KEYS = {
+    kind: {option.name: option.type for option in fields(options_class) if option.name not in _FLAGS}
+    for kind, options_class in ((GENERATIONS, PushGenerationsOptions), (CHECKPOINTS, SyncCheckpointOptions))
+}
 
 
-def converted(value: object, key_type: Any, config_folder: Path) -> Any:
-    """A TOML value as its option's type. Raises `msgspec.ValidationError` if it does not fit."""
-    listed = [value] if key_type is Texts and isinstance(value, str) else value
-    return msgspec.convert(
-        listed, key_type, dec_hook=lambda _, path: expanded(str(msgspec.convert(path, Text)), config_folder)
-    )
-
-
-def description(key_type: Any) -> str:
-    return str(key_type.__metadata__[0].description)
-
-
-def expanded(path: str, config_folder: Path) -> Path:
+def expanded(path: str | Path, config_folder: Path) -> Path:
     return config_folder / os.path.expanduser(path)  # noqa: PTH111 (never raises)
 
 

@@ -9,7 +9,6 @@ from typing import Any
 
 from hubpub.commands.sync.keys import CHECKPOINTS, GENERATIONS, KEYS
 from hubpub.errors import InputError
-from hubpub.runtime.options import FilePath
 from hubpub.wording import nearest
 
 OwnOptions = Mapping[str, Any] | bool
@@ -37,7 +36,7 @@ def config_for_run(folder: Path, shared: Mapping[str, Any], generations: OwnOpti
         values |= {**({} if isinstance(own, bool) else own), "paths": [glob.escape(str(folder.absolute()))]}
         lines.append(f"[[{kind}]]")
         for key, value in values.items():
-            is_path = KEYS[kind].get(key) is FilePath and isinstance(value, str | PathLike)
+            is_path = KEYS[kind].get(key) == Path | None and isinstance(value, str | PathLike)
             if value is not None:
                 lines.append(f"{toml(key)} = {toml(Path(value).expanduser().absolute() if is_path else value)}")
     return "\n".join(lines) + "\n"

@@ -65,6 +65,7 @@ class CheckpointsTable(ConfigTable):
 
 def make_table(kind: str, values: dict[str, Any], place: str, folder: Path) -> ConfigTable:
     """Validate and build a table. `values` are already converted to option types; `folder` is the config's folder."""
+    values = {key: expanded(value, folder) if isinstance(value, Path) else value for key, value in values.items()}
     patterns = [Pattern(text, folder) for text in values.get("paths", ())]
     destination = Destination(kind, *map(values.get, ("repo_id", "to_dir", "revision")))
     _check_ends(patterns, destination)
