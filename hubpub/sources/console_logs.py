@@ -9,7 +9,8 @@ from pathlib import Path
 
 from hubpub.errors import InputError
 from hubpub.formats import console, python_literal
-from hubpub.run import Logged, Reading, Row
+from hubpub.run import STEP, Logged, Reading, Row
+from hubpub.runtime import cache as disk_cache
 from hubpub.sources import run_names
 from hubpub.sources.launches import Launch, LaunchLog
 
@@ -18,32 +19,37 @@ _WANDB_FOLDER = re.compile(r"wandb: Run data is saved locally in \S*run-\d{8}_\d
 _BRACES = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[{}]""")
 
 
-def console_launch(
+def console_launches(
     path: Path, rows: Callable[[Path, Reading], Iterable[Logged]], settings: Callable[[str], Row] = lambda _: {}
-) -> Launch:
+) -> list[Launch]:
     """`settings` finds the hyperparameters in the text that the trainer prints at start-up."""
 
-    @cache
-    def first_rows() -> list[Row]:
+    def sound_rows() -> Iterator[Row]:
         # A fault is reported when the run is read.
         with suppress(InputError):
-            return [logged.row for logged in islice(rows(path, Reading(skip_bad_lines=True)), _FIRST_ROWS)]
-        return []
+            yield from (logged.row for logged in rows(path, Reading(skip_bad_lines=True)))
 
-    return Launch(
+    def last_step() -> int:
+        """It takes the whole log, so it is remembered for the next search."""
+        key, stamp = f"last step {path.absolute()}", disk_cache.stamp([path])
+        if (step := disk_cache.recall(key, stamp, int)) is None:
+            disk_cache.remember(key, stamp, step := max((row.get(STEP) or 0 for row in sound_rows()), default=0))
+        return step
+
+    start_up = console.start_up(path)
+    config, wandb_folder = settings(start_up), _WANDB_FOLDER.search(start_up)
+    launch = Launch(
         path=path,
-        read=lambda reading: LaunchLog(list(rows(path, reading)), settings(console.start_up(path))),
-        first_rows=first_rows,
+        read=lambda reading: LaunchLog(list(rows(path, reading)), config),
+        first_rows=cache(lambda: list(islice(sound_rows(), _FIRST_ROWS))),
         folder=run_names.run_folder(path.parent),
-        id=wandb_id_in(path) or str(path.resolve()),
+        id=wandb_folder[1] if wandb_folder else str(path.resolve()),
         started=str(path),
         is_console=True,
+        last_step=last_step,
+        config=config,
     )
-
-
-def wandb_id_in(path: Path) -> str | None:
-    match = _WANDB_FOLDER.search(console.start_up(path))
-    return match and match[1]
+    return [launch]
 
 
 def dict_at(text: str, start: int) -> tuple[Row | None, int]:

@@ -1,4 +1,8 @@
-"""Find the runs under the paths that a user names. No log is read beyond its first bytes."""
+"""Find the runs under the paths that a user names.
+
+Most logs are known by their names and first bytes. A text file that may be a console log is searched further, and a log
+is read whole only where that decides which runs there are: a W&B chart, or a log that another launch may continue.
+"""
 
 import os
 import time
@@ -9,14 +13,15 @@ from pathlib import Path
 
 from hubpub.errors import InputError
 from hubpub.formats.text import readable
+from hubpub.naming import as_run_name
 from hubpub.run import Reading, Run, Source
-from hubpub.sources import config_files, launch_logs, own_logs, registry, side_files
-from hubpub.sources.claims import MORE_GENERATIONS, OWN_GENERATIONS, OWN_METRICS, TABLE, Claim, RunFiles
+from hubpub.sources import config_files, merging, registry, run_names, side_files
 from hubpub.sources.folders import newest_change
-from hubpub.sources.grouping import Grouping
-from hubpub.sources.launch_grouping import short_id
+from hubpub.sources.grouping import Log, group
 from hubpub.sources.reader import Reader
+from hubpub.sources.roles import MORE_GENERATIONS, OWN_GENERATIONS, OWN_METRICS, TABLE, Role, RunFiles
 from hubpub.sources.run_names import CHECKPOINT, LOGGED_STEP, run_folder
+from hubpub.sources.trackers.tensorboard import EVENTS
 from hubpub.sources.unknown_logs import why_no_run
 from hubpub.sources.unread import unread_note
 from hubpub.sources.walk import MAX_DEPTH, WANDB, walk, wandb_logs_in
@@ -35,23 +40,24 @@ def find_sources(
 ) -> list[Source]:
     """The runs at or below each path, each once.
 
-    With `allow_none`, a path that holds no run yet is no error. Without `splits`, files of one folder stay one run.
+    With `allow_none`, a path that holds no run yet is no error. Without `splits`, a W&B chart stays one run, and so
+    do renamed states.
     """
     chosen = None if format is None else registry.reader_named(format)
-    grouping, searched, started = Grouping(), list(paths), time.time()
+    searched, started = list(paths), time.time()
+    logs: list[Log] = []
     for path in searched:
         if not (found := _logs_at(path, chosen, max_depth)) and not allow_none:
             raise _no_run(path, chosen)
         root = path.resolve()
-        for file, file_claim in found:
-            grouping.add(file, file_claim, root)
-    runs = grouping.runs()
+        logs += [Log(file, role, root) for file, role in found]
+    runs, left_out = group(logs)
     if not runs and searched and not allow_none:
         raise _no_run(searched[0], chosen)
     notes = []
-    if grouping.left_out:
+    if left_out:
         notes.append(
-            f"Not published, as probably the console output of the runs below it: {some(grouping.left_out, 3)}. "
+            f"Not published, as probably the console output of the runs below it: {some(left_out, 3)}. "
             "If it is another run's, push it by itself."
         )
     read: set[Path] = set()
@@ -61,17 +67,16 @@ def find_sources(
         return path in read or (newest_change([path]) > started and claim_unnamed(path, chosen) is not None)
 
     unread = partial(unread_note, is_taken=is_taken, run_folders={files.folder for files in runs})
-    sources = []
+    sources: list[Source] = []
     for files in runs:
         reader = chosen or registry.reader_for(files)
-        whole = _source(files, reader, unread, notes if files is runs[0] else [])
-        parts = reader.separate_runs(files) if splits and files.partial and not files.launches else []
-        sources += [_source(one, reader, unread) for one in parts] if len(parts) > 1 else [whole]
+        for part in reader.separate_runs(files, splits):
+            sources.append(_source(part, reader, unread, [] if sources else notes))
     read.update(path for source in sources for path in source.files)
     return sources
 
 
-def _logs_at(path: Path, chosen: Reader | None, max_depth: int) -> list[tuple[Path, Claim]]:
+def _logs_at(path: Path, chosen: Reader | None, max_depth: int) -> list[tuple[Path, Role]]:
     with readable(path):
         if not path.exists():
             raise InputError(f"{path} does not exist. Check the path.")
@@ -79,11 +84,11 @@ def _logs_at(path: Path, chosen: Reader | None, max_depth: int) -> list[tuple[Pa
             return list(_logs_under(path, chosen, max_depth))
         if not path.is_file():
             raise InputError(f"{path} is a pipe or a device, and can be read only once. Save it to a file.")
-        return [(path, claim)] if (claim := registry.claim(path, chosen, named=True)) else []
+        return [(path, role)] if (role := registry.claim(path, chosen, named=True)) else []
 
 
-def claim_unnamed(path: Path, chosen: Reader | None) -> Claim | None:
-    """The claim on a file that a search found, as opposed to a file that the user named."""
+def claim_unnamed(path: Path, chosen: Reader | None) -> Role | None:
+    """The role of a file that a search found, as opposed to a file that the user named."""
     try:
         return registry.claim(path, chosen, named=False)
     except InputError:
@@ -91,7 +96,7 @@ def claim_unnamed(path: Path, chosen: Reader | None) -> Claim | None:
         return None
 
 
-def _logs_under(root: Path, chosen: Reader | None, max_depth: int) -> Iterator[tuple[Path, Claim]]:
+def _logs_under(root: Path, chosen: Reader | None, max_depth: int) -> Iterator[tuple[Path, Role]]:
     in_checkpoints = {name for reader in registry.READERS for name in reader.logs_in_checkpoints}
     # For each folder inside a whole run, that run's folder.
     inside: dict[Path, Path] = {}
@@ -99,10 +104,10 @@ def _logs_under(root: Path, chosen: Reader | None, max_depth: int) -> Iterator[t
         is_checkpoint = visit.depth and CHECKPOINT.fullmatch(visit.folder.name)
         files = [path for path in visit.files if not is_checkpoint or path.name in in_checkpoints]
         files += wandb_logs_in(visit.folder / WANDB) if WANDB in visit.passed_over else []
-        found = {path: claim for path in files if (claim := claim_unnamed(path, chosen))}
+        found = {path: role for path in files if (role := claim_unnamed(path, chosen))}
         if run := inside.get(visit.folder):
-            found = {path: claim for path, claim in found.items() if _belongs_to(run, path.parent, claim)}
-        elif any(claim.role.ends_search for claim in found.values()):
+            found = {path: role for path, role in found.items() if _belongs_to(run, path.parent, role)}
+        elif any(role.ends_search for role in found.values()):
             run = visit.folder
         yield from found.items()
         if is_checkpoint or any(path.suffix == ".wandb" for path in visit.files):
@@ -117,10 +122,10 @@ def _may_be_part_of(run: Path, folder: Path) -> bool:
     return bool(is_part) and os.access(folder, os.R_OK | os.X_OK)
 
 
-def _belongs_to(run: Path, folder: Path, claim: Claim) -> bool:
-    if claim.role.ends_search or claim.run_name or claim.role.holds_launches:
-        return claim.role.holds_launches
-    return registry.reader_named(claim.role.reader).run_folder(folder, claim).resolve() == run.resolve()
+def _belongs_to(run: Path, folder: Path, role: Role) -> bool:
+    if role.ends_search or role.names_run or role.launches:
+        return bool(role.launches)
+    return role.run_folder(folder).resolve() == run.resolve()
 
 
 def _source(files: RunFiles, reader: Reader, unread: _Unread, notes: Sequence[str] = ()) -> Source:
@@ -130,11 +135,10 @@ def _source(files: RunFiles, reader: Reader, unread: _Unread, notes: Sequence[st
     tables = files.of(TABLE) if reader is not table_reader else []
 
     def read(reading: Reading) -> Run:
-        run = own_logs.add_to(reader.read(files, reading), files, reading)
+        run = merging.read_run(files, reader, reading)
         if tables:
             more = table_reader.read(files, reading)
             run = replace(run, metrics=[*run.metrics, *more.metrics], generations=[*run.generations, *more.generations])
-        run = launch_logs.add_to(run, files, reader, reading)
         for note in filter(None, [*notes, None if files.partial else unread(files.folder)]):
             reading.note(note)
         if not files.partial or files.launches:
@@ -144,25 +148,32 @@ def _source(files: RunFiles, reader: Reader, unread: _Unread, notes: Sequence[st
 
     first = next(iter(files.roles))
     is_one_file = len(files.roles) == 1 and (files.partial or files.name != files.folder.resolve().name)
-    own = files.of(OWN_METRICS, OWN_GENERATIONS, MORE_GENERATIONS)
-    own += [path for launch in files.launches for path in (launch.path, *launch.other_files)]
-    inputs = list(dict.fromkeys([*reader.inputs(files), *tables, *own, *beside, *configs]))
-    tracked = [launch for launch in files.launches if not launch.is_console]
+    added = files.of(OWN_METRICS, OWN_GENERATIONS, MORE_GENERATIONS, *([EVENTS] if reader.takes_events else []))
+    added += [path for launch in files.launches for path in (launch.path, *launch.other_files)]
+    named_after = files.named_after or files.folder
     return Source(
         reader.name,
         first if is_one_file else files.folder,
         files.name,
-        inputs,
+        list(dict.fromkeys([*reader.inputs(files), *tables, *added, *beside, *configs])),
         read,
-        files.folder,
+        # A folder above the working one is found by its real path, which the user did not spell.
+        named_after if first.is_absolute() else Path(os.path.relpath(named_after)),
+        files.other_names or _name_among_siblings(files),
         launches=lambda: [launch.digest for launch in files.launches],
-        tracker_id=short_id(tracked[-1]) if tracked else None,
+        tracker_id=next((launch.short_id for launch in files.launches if not launch.is_console), None),
     )
 
 
+def _name_among_siblings(files: RunFiles) -> list[str]:
+    """A console log or a table that has its folder's name would be named after its file, if a sibling came."""
+    logs = [path for path, role in files.roles.items() if role == TABLE or (role.launches and not role.is_tracked)]
+    return [] if files.named_after else list(dict.fromkeys(as_run_name(run_names.stem(path)) for path in logs))
+
+
 def _no_run(path: Path, chosen: Reader | None) -> InputError:
-    if path.is_file() and (claim := claim_unnamed(path, chosen)):
-        return InputError(f"{path} is a log of {claim.role.reader} that has no metrics yet. Push it once it has.")
+    if path.is_file() and (role := claim_unnamed(path, chosen)):
+        return InputError(f"{path} is a log of {role.reader} that has no metrics yet. Push it once it has.")
     if reason := why_no_run(path):
         return InputError(f"{path} holds no run. {reason}")
     readers = [chosen] if chosen else registry.READERS

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from hubpub.formats import indented_json, jsonl
 from hubpub.formats.text import head
+from hubpub.metrics.names import assign_roles
 from hubpub.metrics.step_columns import step_column_in
 from hubpub.run import STEP, JsonLines, Log, Logged, Reading, Row, StepLog, StepRows, step_rows
 
@@ -42,6 +43,11 @@ def with_step(logged: Logged, names: Iterable[str]) -> Logged:
 def first_rows(path: Path) -> list[Row]:
     """The whole rows among the file's first bytes."""
     return list(jsonl.good_rows(head(path).split(b"\n")[:_SAMPLED_ROWS]))
+
+
+def logs_training(path: Path) -> bool:
+    """Whether a script's metrics have a reward or a loss. They are then a copy of the trainer's, and a fuller one."""
+    return bool(assign_roles({key for row in first_rows(path) for key in row}))
 
 
 def converted_steps(

@@ -3,10 +3,11 @@
 from pathlib import Path
 
 from hubpub.errors import InputError
+from hubpub.formats import events
 from hubpub.sources.checkpoints.converters import COMMON_CONVERTERS, Converter
 from hubpub.sources.checkpoints.save import Save
-from hubpub.sources.claims import Claim, RunFiles
-from hubpub.sources.reader import Reader, Tracker, Trainer
+from hubpub.sources.reader import Reader, Trainer
+from hubpub.sources.roles import Role, RunFiles
 from hubpub.sources.trackers import tensorboard, trackio, wandb
 from hubpub.sources.trainers import (
     areal,
@@ -67,8 +68,8 @@ def reader_named(format: str) -> Reader:
     raise InputError(f"--format {format} is not known. Choose one of: {', '.join(formats())}.")
 
 
-def claim(path: Path, chosen: Reader | None, *, named: bool) -> Claim | None:
-    """The first certain claim on a file, or else the first claim. `chosen` is the reader that --format names."""
+def claim(path: Path, chosen: Reader | None, *, named: bool) -> Role | None:
+    """The first certain role that a reader gives the file, or else the first. --format names `chosen`."""
     first = None
     for reader in _offered_to(chosen):
         found = reader.claim(path, named)
@@ -84,20 +85,22 @@ def _offered_to(chosen: Reader | None) -> list[Reader]:
         return list(dict.fromkeys([*_trackers(), *READERS]))
     if not isinstance(chosen, Trainer) or isinstance(chosen, plain.Plain):
         return [chosen]
-    return [*(one for one in _trackers() if chosen.metric_names or not isinstance(one, Tracker)), chosen]
+    reads_events = chosen.takes_events or chosen.metric_names
+    return [*(tracker for tracker in _trackers() if reads_events or not tracker.takes_events), chosen]
 
 
 def reader_for(files: RunFiles) -> Reader:
-    owners = {role.reader for role in files.roles.values() if not role.holds_launches}
+    roles = set(files.roles.values())
+    owners = {role.reader for role in roles if not role.launches or reader_named(role.reader).is_scattered}
     if not owners:
         writers = (trainer.name for trainer in trainers() if any(map(trainer.wrote, files.launches)))
-        owners = {*writers, *(role.reader for role in files.roles.values())}
+        owners = {*writers, *(role.reader for role in roles)}
     first = next(reader for reader in READERS if reader.name in owners)
-    if isinstance(first, Tracker):
-        tracked = [path for path, role in files.roles.items() if role.reader == first.name]
+    if first.name == tensorboard.EVENTS.reader:
+        paths = files.of(tensorboard.EVENTS)
         # In reverse, so that verl's distinctive metric names are tried before TRL's generic ones, such as `train/loss`.
         for trainer in reversed(trainers()):
-            if trainer.metric_names and any(first.mentions(path, trainer.metric_names) for path in tracked):
+            if trainer.metric_names and any(events.mentions(path, trainer.metric_names) for path in paths):
                 return trainer
     return first
 

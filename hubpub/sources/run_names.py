@@ -40,6 +40,11 @@ def run_folder(folder: Path, *, holds_dumps: bool = False, holds_saves: bool = F
     return folder if folder.name else start
 
 
+def above(folder: Path, levels: int) -> Path:
+    """The folder that many levels up, spelt as `folder` is if that path reaches so far."""
+    return (folder if len(folder.parts) > levels else folder.absolute()).parents[levels - 1]
+
+
 def run_id_in(folder: Path) -> str:
     """The run id in the folder's `lineage.json`, or else the folder's name. A link such as `latest` is followed."""
     logged = json_object(folder / LINEAGE).get("run_id")
@@ -58,6 +63,10 @@ def dump_mode(folder: Path) -> str | None:
         if _names_dumps(words, _TRAIN_WORDS | _EVAL_WORDS):
             return "eval" if words & _EVAL_WORDS else "train"
     return None
+
+
+def stem(log: Path) -> str:
+    return Path(log.name.removesuffix(".gz")).stem
 
 
 def words_in(name: str) -> set[str]:

@@ -1,18 +1,23 @@
 """Sort launches into trainings. A training is a first launch and those that resumed it."""
 
 import os
-from collections.abc import Iterable
-from dataclasses import dataclass
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from hubpub.errors import InputError
 from hubpub.metrics import settings
+from hubpub.naming import digest
 from hubpub.privacy import hyperparameters
-from hubpub.run import STEP
+from hubpub.run import STEP, Reading
 from hubpub.runtime.ordering import natural_order
 from hubpub.sources import registry, run_names
-from hubpub.sources.launches import Launch
+from hubpub.sources.launches import Launch, LaunchLog, start_alike
+from hubpub.sources.leftovers import logging_interval, marker_in, starts_at_first_step, training_steps
+from hubpub.sources.roles import Role
 
 
 @dataclass(eq=False)
@@ -22,6 +27,10 @@ class Training:
     @property
     def first(self) -> Launch:
         return self.launches[0]
+
+    @property
+    def paths(self) -> list[Path]:
+        return [launch.path for launch in self.launches]
 
     @property
     def is_console(self) -> bool:
@@ -46,47 +55,98 @@ class Training:
 
     def differences(self, other: "Training") -> list[str]:
         """The seeds and main settings in which the two differ. A resume may raise the number of steps."""
+        if self.is_console and not (self.settings and other.settings):
+            return []
         keys = settings.differing([self.settings, other.settings])
         main = settings.main_settings(dict.fromkeys(keys))
         return [key for key in keys if settings.is_seed(key) or (key in main and key != "max_steps")]
 
+    def is_started_again_by(self, later: Launch) -> bool:
+        """Whether the launch measures this training's first step again. A second process measures other things."""
+        earlier, rows = self.first.first_rows(), later.first_rows()
+        has_same_marker = bool(training_steps(earlier, marker_in(rows)))
+        return later.has_steps and has_same_marker and starts_at_first_step(rows, earlier)
+
     def is_continued_by(self, later: "Training") -> bool:
         """Whether a launch with a new id resumed this training, or is a copy of its log."""
-        differences = self.differences(later)
-        is_alike = (self.is_console, self.first.folder.resolve(), self.output_folders) == (
-            later.is_console,
-            later.first.folder.resolve(),
-            later.output_folders,
-        )
-        # A tracker may make up a new name for each launch, so the output folder says more.
-        is_named = bool(self.output_folders) or (self.name == later.name and bool(self.name))
-        if not is_alike or any(map(settings.is_seed, differences)):
-            return False
-        if not is_named and (differences or self.name != later.name):
+        if not self._may_be_experiment_of(later):
             return False
         earlier, rows = self.first.first_rows(), later.first.first_rows()
-        if all(repr(one) == repr(other) for one, other in zip(earlier, rows, strict=False)):
+        if start_alike(earlier, rows):
             return self.is_console and bool(rows and earlier)
-        steps = list(dict.fromkeys(row[STEP] for row in rows if row.get(STEP) is not None))
-        interval = steps[1] - steps[0] if len(steps) > 1 else 1
-        return bool(steps) and steps[0] > max(1, interval, earlier[0].get(STEP) or 0)
+        earlier_steps, steps = ([row[STEP] for row in start if row.get(STEP) is not None] for start in (earlier, rows))
+        interval = logging_interval(steps, earlier_steps)
+        if not steps or steps[0] <= max(interval, earlier[0].get(STEP) or 0) or self.is_started_again_by(later.first):
+            return False
+        return not self.is_console or any(steps[0] - interval <= launch.last_step() for launch in self.launches)
+
+    def _may_be_experiment_of(self, later: "Training") -> bool:
+        if (self.is_console, self.first.folder.resolve()) != (later.is_console, later.first.folder.resolve()):
+            return False
+        differences = self.differences(later)
+        if self.is_console:
+            facts = ((self.name, later.name), (self.output_folders, later.output_folders))
+            return not differences and all(fact == other or not fact or not other for fact, other in facts)
+        if self.output_folders != later.output_folders or any(map(settings.is_seed, differences)):
+            return False
+        # A tracker may make up a new name for each launch, so the output folder says more.
+        return bool(self.output_folders) or (self.name == later.name and (bool(self.name) or not differences))
 
 
 def is_here(folder: Path) -> bool:
     return os.path.isdir(folder)  # noqa: PTH112 (never raises)
 
 
-def trainings_of(launches: Iterable[Launch]) -> list[Training]:
+def trainings_in(roles: Mapping[Path, Role]) -> list[Training]:
     """In the order of their starts, with those that only a console has last."""
-    by_id: dict[str, Training] = {}
-    for launch in sorted(launches, key=lambda launch: (launch.is_console, natural_order(launch.started))):
-        by_id.setdefault(launch.id, Training([])).launches.append(launch)
+    launches = [launch for path, role in roles.items() for launch in _launches_in(path, role)]
     trainings: list[Training] = []
-    # A job that fails at start-up leaves a tracker's run without rows.
-    for one in (one for one in by_id.values() if any(part.is_console or part.first_rows() for part in one.launches)):
-        if parents := [earlier for earlier in reversed(trainings) if earlier.is_continued_by(one)]:
-            closest = min(parents, key=lambda parent: len(settings.differing([parent.settings, one.settings])))
-            closest.launches += one.launches
+    by_id = _by_id(sorted(launches, key=lambda launch: (launch.is_console, natural_order(launch.started))))
+    printed = [training for training in by_id if training.is_console]
+    # The names of console logs may be in any order, but a resume starts at a later step.
+    in_step_order = sorted(printed, key=lambda training: training.first.first_step) if printed[1:] else printed
+    for training in [*(training for training in by_id if not training.is_console), *in_step_order]:
+        if parents := [earlier for earlier in reversed(trainings) if earlier.is_continued_by(training)]:
+            min(parents, key=lambda parent: _distance(parent, training)).launches += training.launches
         else:
-            trainings.append(one)
-    return trainings
+            trainings.append(training)
+    return sorted(trainings, key=by_id.index)
+
+
+def _by_id(launches: list[Launch]) -> list[Training]:
+    trainings: list[Training] = []
+    latest: dict[str, Training] = {}
+    for launch in launches:
+        training = latest.get(launch.id)
+        if training and (launch.is_console or not training.is_started_again_by(launch)):
+            training.launches.append(launch)
+            continue
+        # A job with a fixed id that finds no checkpoint trains afresh, and needs an id that tells it apart.
+        new_id = f"{launch.id}-{digest(launch.started)[:4]}" if training else launch.id
+        latest[launch.id] = Training([replace(launch, id=new_id)])
+        trainings.append(latest[launch.id])
+    # A job that fails at start-up leaves a tracker's run without rows.
+    return [
+        training for training in trainings if any(part.is_console or part.first_rows() for part in training.launches)
+    ]
+
+
+def _distance(parent: Training, resume: Training) -> tuple[int, int, bool]:
+    """For console logs, `grpo-resumed.log` is nearer to `grpo.log`, and `slurm-2.out` to `slurm-1.out`."""
+    starts = [parent.first.started, resume.first.started] if resume.is_console else ["", ""]
+    shared_start = os.path.commonprefix([re.sub(r"\d+", "", start) for start in starts])  # noqa: RUF071 (by letter)
+    is_later = natural_order(starts[0]) > natural_order(starts[1])
+    return len(settings.differing([parent.settings, resume.settings])), -len(shared_start), is_later
+
+
+def _launches_in(path: Path, role: Role) -> list[Launch]:
+    """A file that cannot be read becomes a run that fails, so that it does not stop the search for the others."""
+    try:
+        return role.launches(path) if role.launches else []
+    except InputError as error:
+        fault = error
+
+    def read(_: Reading) -> LaunchLog:
+        raise fault
+
+    return [Launch(path=path, read=read, first_rows=lambda: [{}], folder=path, id=path.stem, started=path.name)]

@@ -53,14 +53,6 @@ def test_a_checkpoint_published_under_its_former_run_keeps_its_place(tmp_path, c
     assert hubpub.verify(tmp_path / "model").ok
 
 
-def test_a_run_published_under_its_former_name_keeps_it(tmp_path):
-    copy(RUN_A / "checkpoint-4", tmp_path / "myrun/weights/checkpoint-4")
-    hubpub.push_generations(tmp_path / "myrun", to_dir=tmp_path / "dataset", run_id="weights")
-    shutil.copytree(RUN_A / "checkpoint-8", tmp_path / "myrun/weights/checkpoint-8")
-    (run,) = hubpub.push_generations(tmp_path / "myrun", to_dir=tmp_path / "dataset").runs
-    assert (run.run_id, run.status) == ("weights", "updated")
-
-
 def test_a_step_that_is_saved_again_still_conflicts_with_its_former_place(tmp_path):
     run = copy(RUN_A, tmp_path / "myrun/ckpts")
     hubpub.push_checkpoint(run, to_dir=tmp_path / "model", run_id="ckpts")

@@ -124,7 +124,7 @@ def test_two_tables_of_one_run(tmp_path):
     read = Read(metrics, write_lines(tmp_path / "samples.jsonl", [{"step": 1, "completion": "a"}]))
     assert (len(read.metrics), len(read.generations), read.run.partial) == (2, 1, True)
     with pytest.raises(InputError, match="--run-id"):
-        Read(metrics, write(tmp_path / "other.csv", CLEAN))
+        Read(metrics, tmp_path / "samples.jsonl", write(tmp_path / "other.csv", CLEAN))
 
 
 def test_a_chart_of_several_runs_that_is_kept_together_gets_a_note(tmp_path):

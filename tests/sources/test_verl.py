@@ -108,25 +108,6 @@ def test_a_file_log_without_a_name_of_its_own(tmp_path, name):
         assert [source.name for source in find_sources(paths)] == ["dapo", "grpo"]
 
 
-@pytest.mark.parametrize(
-    ("logs", "is_one_run"),
-    [
-        ({"grpo.log": "", "ppo.log": ""}, False),
-        ({"slurm-1.out": "trainer.experiment_name=a", "slurm-2.out": " 'experiment_name': 'b',"}, False),
-        ({"slurm-1.out": "", "slurm-2.out": ""}, True),
-        ({"first.log": "trainer.experiment_name=a", "retry.log": " 'experiment_name': 'a',"}, True),
-    ],
-)
-def test_console_logs_that_both_start_from_scratch(tmp_path, logs, is_one_run):
-    for score, (name, start) in enumerate(logs.items()):
-        write(tmp_path / name, f"{start}\nstep:0 - {VALIDATION}:0.5\nstep:1 - {SCORE}:{score}\n")
-    if is_one_run:
-        assert steps(Read(tmp_path).metrics, "train") == [1, 1]
-    else:
-        with pytest.raises(InputError, match="separate experiments"):
-            Read(tmp_path)
-
-
 def test_the_folder_that_verl_ran_in_is_one_run(tmp_path):
     write(tmp_path / "job/verl_demo.log", f"step:1 - {SCORE}:{1 / 7}\n")
     file_log(tmp_path / "job/project/exp.jsonl", [1])

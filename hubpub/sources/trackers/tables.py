@@ -40,7 +40,7 @@ def _new_rows(tables: list[LoggedTable]) -> Iterator[tuple[LoggedTable, list[Log
     if len(tables) > 2:
         first, last = tables[0].read(), tables[-1].read()
         # Reading each file of a growing table would take quadratic time.
-        if len(first) < len(last) and start_alike(first, last) and (key := _step_key(first, tables[0].step)):
+        if len(first) < len(last) and _extends(last, first) and (key := _step_key(first, tables[0].step)):
             yield tables[-1], last, key
             return
     previous: list[Logged] = []
@@ -49,9 +49,13 @@ def _new_rows(tables: list[LoggedTable]) -> Iterator[tuple[LoggedTable, list[Log
         rows = table.read()
         # A later table may hold the same answers by chance.
         repeats = len(rows) > len(previous) or (table.step == previous_step and len(rows) == len(previous))
-        new = rows[len(previous) :] if repeats and start_alike(rows, previous) else rows
+        new = rows[len(previous) :] if repeats and _extends(rows, previous) else rows
         yield table, new, _step_key(new, table.step)
         previous, previous_step = rows or previous, table.step
+
+
+def _extends(rows: list[Logged], earlier: list[Logged]) -> bool:
+    return start_alike((logged.row for logged in rows), (logged.row for logged in earlier))
 
 
 def _step_key(rows: list[Logged], logged_at: int) -> str | None:

@@ -1,38 +1,28 @@
 """Read TensorBoard events from any writer: one row per step, with the tags as columns."""
 
-import re
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 
 from hubpub.formats import events
-from hubpub.run import Logged, Reading, Row, Run
-from hubpub.sources.claims import Claim, Role, RunFiles
-from hubpub.sources.reader import Tracker
+from hubpub.run import Logged, Reading, Row
+from hubpub.sources.reader import Reader
+from hubpub.sources.roles import Role
 
-EVENTS = Role("tensorboard", "events", is_tracked=True)
+EVENTS = Role("tensorboard", "events", is_certain=True, is_tracked=True)
 
 _OUR_COLUMNS = frozenset(("global_step", "timestamp_utc", "mode"))
 
 
-class TensorBoard(Tracker):
+class TensorBoard(Reader):
     name = "tensorboard"
     looks_for = "events.out.tfevents.*"
+    takes_events = True
 
-    def claim(self, path: Path, named: bool) -> Claim | None:
-        return Claim(EVENTS, is_certain=True) if events.is_event_file(path) else None
+    def claim(self, path: Path, named: bool) -> Role | None:
+        return EVENTS if events.is_event_file(path) else None
 
-    def assume(self, path: Path, named: bool) -> Claim | None:
-        return Claim(EVENTS) if named else None
-
-    def mentions(self, path: Path, metric_names: re.Pattern[bytes]) -> bool:
-        return events.mentions(path, metric_names)
-
-    def is_empty(self, path: Path) -> bool:
-        return events.is_bare(path)
-
-    def read(self, files: RunFiles, reading: Reading) -> Run:
-        return Run(metrics=[partial(rows, files.of(EVENTS), reading)], rewrites_steps=True)
+    def assume(self, path: Path, named: bool) -> Role | None:
+        return EVENTS if named else None
 
 
 def rows(paths: list[Path], reading: Reading) -> Iterator[Logged]:

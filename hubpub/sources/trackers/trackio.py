@@ -14,13 +14,11 @@ import xxhash
 from hubpub.errors import InputError
 from hubpub.formats.text import head, object_or_empty, readable
 from hubpub.run import Logged, Reading, Row
-from hubpub.sources.claims import Claim, Role
 from hubpub.sources.launches import Launch, LaunchLog
 from hubpub.sources.reader import Reader
+from hubpub.sources.roles import Role
 from hubpub.sources.trackers import history
 from hubpub.sources.trackers.history import Call, TableSource
-
-DATABASE = Role("trackio", "database", is_tracked=True, holds_launches=True, is_added=True)
 
 _MAGIC = b"SQLite format 3\0"
 _NOT_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
@@ -31,34 +29,36 @@ class Trackio(Reader):
     name = "trackio"
     looks_for = "<project>.db, by default in ~/.cache/huggingface/trackio"
 
-    def claim(self, path: Path, named: bool) -> Claim | None:
+    def claim(self, path: Path, named: bool) -> Role | None:
         if not (named or path.suffix == ".db") or not head(path, len(_MAGIC)).startswith(_MAGIC):
             return None
-        return (
-            Claim(DATABASE, is_certain=True) if {"run_name", "step", "metrics"} <= _columns(path, "metrics") else None
-        )
+        return DATABASE if {"run_name", "step", "metrics"} <= _columns(path, "metrics") else None
 
-    def launches_in(self, path: Path) -> list[Launch]:
-        # Old versions know a run only by its name.
-        key = "run_id" if "run_id" in _columns(path, "metrics") else "run_name"
-        has_configs = {key, "config"} <= _columns(path, "configs")
-        configs = dict(_query(path, f"SELECT {key}, config FROM configs ORDER BY id")) if has_configs else {}
-        launches = []
-        for first, run, name in _query(path, f"SELECT min(id), {key}, run_name FROM metrics GROUP BY {key}"):
-            config, calls = object_or_empty(configs.get(run) or "{}"), partial(_calls, path, key, run)
-            launch = Launch(
-                path=path,
-                read=partial(_read, path, calls, config),
-                first_rows=cache(partial(_first_rows, calls)),
-                folder=path.absolute().parent,
-                id=str(run),
-                name=str(name),
-                started=f"{path.name} {first}",
-                config=config,
-                other_files=[_journal(path)],
-            )
-            launches.append(launch)
-        return launches
+
+def _launches(path: Path) -> list[Launch]:
+    # Old versions know a run only by its name.
+    key = "run_id" if "run_id" in _columns(path, "metrics") else "run_name"
+    has_configs = {key, "config"} <= _columns(path, "configs")
+    configs = dict(_query(path, f"SELECT {key}, config FROM configs ORDER BY id")) if has_configs else {}
+    launches = []
+    for first, run, name in _query(path, f"SELECT min(id), {key}, run_name FROM metrics GROUP BY {key}"):
+        config, calls = object_or_empty(configs.get(run) or "{}"), partial(_calls, path, key, run)
+        launch = Launch(
+            path=path,
+            read=partial(_read, path, calls, config),
+            first_rows=cache(partial(_first_rows, calls)),
+            folder=path.absolute().parent,
+            id=str(run),
+            name=str(name),
+            started=f"{path.name} {first}",
+            config=config,
+            other_files=[_journal(path)],
+        )
+        launches.append(launch)
+    return launches
+
+
+DATABASE = Role("trackio", "database", is_certain=True, is_tracked=True, launches=_launches)
 
 
 def _first_rows(calls: "partial[Iterator[Call]]") -> list[Row]:
@@ -71,8 +71,8 @@ def _read(path: Path, calls: "partial[Iterator[Call]]", config: Row, reading: Re
     packages = environment.get("packages") if type(environment) is dict else None
     versions = {f"{name}_version": version for name, version in packages.items()} if type(packages) is dict else {}
     # trackio's own entries name the user, the command and the code.
-    own = {key: value for key, value in config.items() if not key[1:2].isupper() or not key.startswith("_")}
-    return LaunchLog(rows, versions | own, tables)
+    settings = {key: value for key, value in config.items() if not key[1:2].isupper() or not key.startswith("_")}
+    return LaunchLog(rows, versions | settings, tables)
 
 
 def _calls(path: Path, key: str, run: Any, reading: Reading, limit: int = -1) -> Iterator[Call]:

@@ -11,15 +11,13 @@ from hubpub.errors import InputError
 from hubpub.formats import events, wandb_log
 from hubpub.formats.text import head, read_json
 from hubpub.run import Logged, Reading, Row
-from hubpub.sources.claims import Claim, Role
 from hubpub.sources.launches import Launch, LaunchLog
 from hubpub.sources.reader import Reader
+from hubpub.sources.roles import Role
 from hubpub.sources.trackers import history
 from hubpub.sources.trackers.history import Call, TableSource
 from hubpub.sources.walk import WANDB
 from hubpub.wording import count
-
-LOG = Role("wandb", "log", is_tracked=True, holds_launches=True, is_added=True)
 
 _TABLE_TYPES = ("table-file", "incremental-table-file")
 _LIBRARY = re.compile(
@@ -32,31 +30,36 @@ class Wandb(Reader):
     name = "wandb"
     looks_for = "wandb/run-<date>-<id>/run-<id>.wandb"
 
-    def claim(self, path: Path, named: bool) -> Claim | None:
+    def claim(self, path: Path, named: bool) -> Role | None:
         is_log = path.suffix == ".wandb" or (named and head(path).startswith(wandb_log.MAGIC))
-        return Claim(LOG, is_certain=True) if is_log else None
+        return LOG if is_log else None
 
-    def launches_in(self, path: Path) -> list[Launch]:
-        lenient = Reading(skip_bad_lines=True)
-        start = _parsed(path, lenient, history.FIRST_CALLS)
-        if lenient.skipped and not start.calls:
-            # Nothing but damage: raise the error that names it.
-            _parsed(path, Reading())
-        folder = path.absolute().parent
-        launch = Launch(
-            path=path,
-            read=partial(_read, path),
-            first_rows=partial(history.first_rows, start.calls, start.axes),
-            folder=_holder(folder),
-            id=start.id or path.stem.removeprefix("run-"),
-            name=start.name,
-            started=folder.resolve().name.removeprefix("offline-") + path.name,
-            config=start.config,
-            axes=start.axes,
-            # A table's file may arrive after the record that names it, which changes its folder.
-            other_files=[_requirements(path), path.parent / "files/media/table"],
-        )
-        return [launch]
+
+def _launches(path: Path) -> list[Launch]:
+    lenient = Reading(skip_bad_lines=True)
+    start = _parsed(path, lenient, history.FIRST_CALLS)
+    if lenient.skipped and not start.calls:
+        # Nothing but damage: raise the error that names it.
+        _parsed(path, Reading())
+    folder = path.absolute().parent
+    launch = Launch(
+        path=path,
+        read=partial(_read, path),
+        first_rows=partial(history.first_rows, start.calls, start.axes),
+        folder=_holder(folder),
+        id=start.id or path.stem.removeprefix("run-"),
+        name=start.name,
+        started=folder.resolve().name.removeprefix("offline-") + path.name,
+        config=start.config,
+        axes=start.axes,
+        has_steps=not history.has_no_steps(start.calls, start.axes),
+        # A table's file may arrive after the record that names it, which changes its folder.
+        other_files=[_requirements(path), path.parent / "files/media/table"],
+    )
+    return [launch]
+
+
+LOG = Role("wandb", "log", is_certain=True, is_tracked=True, launches=_launches)
 
 
 @dataclass
@@ -98,7 +101,7 @@ def _read(path: Path, reading: Reading) -> LaunchLog:
         f"{name.decode().lower().replace('-', '_')}_version": version.decode()
         for name, version in _LIBRARY.findall(head(_requirements(path)))
     }
-    numbered = len(found.calls) * history.has_no_steps(found.calls, found.axes)
+    numbered = len(found.calls) if history.has_no_steps(found.calls, found.axes) else 0
     summary = {key: value for key, value in found.summary.items() if not key.startswith("_")}
     return LaunchLog(rows, versions | found.config, tables, summary, found.has_exited, numbered)
 

@@ -8,13 +8,13 @@ from hubpub.formats import console
 from hubpub.formats.text import first_line, unzipped_name
 from hubpub.run import EVAL, MODE, STEP, TRAIN, JsonLines, Logged, Reading, Row, Run
 from hubpub.sources.checkpoints.save import Save
-from hubpub.sources.claims import Claim, Role, RunFiles
-from hubpub.sources.console_logs import console_launch
-from hubpub.sources.launches import Launch
+from hubpub.sources.console_logs import console_launches
 from hubpub.sources.reader import Trainer
+from hubpub.sources.roles import Role, RunFiles
+from hubpub.sources.run_names import above
 
-DUMP = Role("areal", "dump", holds_generations=True, is_added=True)
-CONSOLE = Role("areal", "console", holds_launches=True, is_added=True)
+DUMP = Role("areal", "dump", is_certain=True, run_folder=lambda folder: above(folder, 2), holds_generations=True)
+CONSOLE = Role("areal", "console", launches=lambda path: console_launches(path, _rows))
 
 _MODES = {"rollout": TRAIN, "eval-rollout": EVAL}
 _STEP_LINE = re.compile(rb"Train step ([0-9]{1,18})/[0-9]+ done\.")
@@ -35,17 +35,11 @@ class Areal(Trainer):
     looks_for = "rollout/<version>/<task>.jsonl, or a console log with `Train step N/M done.`"
     generations_setting = "AReaL does with rollout.dump_to_file=true"
 
-    def claim(self, path: Path, named: bool) -> Claim | None:
+    def claim(self, path: Path, named: bool) -> Role | None:
         if re.fullmatch(r"[0-9]+\.jsonl", unzipped_name(path)) and _place(path.parent):
             # verl names its dumps alike.
-            return Claim(DUMP, is_certain=True) if b'{"task_id"'.startswith(first_line(path)[:10]) else None
-        return Claim(CONSOLE) if console.shows(path, _STEP_LINE, named) else None
-
-    def run_folder(self, folder: Path, claim: Claim) -> Path:
-        return folder.absolute().parents[1] if len(folder.parts) < 3 else folder.parents[1]
-
-    def launches_in(self, path: Path) -> list[Launch]:
-        return [console_launch(path, _rows)]
+            return DUMP if b'{"task_id"'.startswith(first_line(path)[:10]) else None
+        return CONSOLE if console.shows(path, _STEP_LINE, named) else None
 
     def read(self, files: RunFiles, reading: Reading) -> Run:
         dumps = [JsonLines(path, defaults=_place(path.parent)) for path in files.of(DUMP)]

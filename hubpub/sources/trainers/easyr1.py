@@ -1,7 +1,7 @@
 """EasyR1: `experiment_log.jsonl`, `generations.log`, and verl's checkpoints with a tracker file of its own."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
@@ -9,12 +9,12 @@ from hubpub.formats import jsonl
 from hubpub.formats.text import first_line, head, open_text, unzipped_name
 from hubpub.run import EVAL, MODE, STEP, JsonLines, Logged, Reading, Run
 from hubpub.sources.checkpoints.save import Save
-from hubpub.sources.claims import Claim, Role, RunFiles
 from hubpub.sources.folders import json_object
 from hubpub.sources.reader import Trainer
+from hubpub.sources.roles import Role, RunFiles
 
-LOG = Role("easyr1", "log", is_added=True)
-SAMPLES = Role("easyr1", "samples", holds_generations=True, is_added=True)
+LOG = Role("easyr1", "log")
+SAMPLES = Role("easyr1", "samples", holds_generations=True)
 
 _CONFIG, _TRACKER = "experiment_config.json", "checkpoint_tracker.json"
 # The text is not escaped, so a sample ends only where a score is followed by the next prompt, or by the end.
@@ -41,27 +41,19 @@ class EasyR1Save(Save):
 class EasyR1(Trainer):
     name = "easyr1"
     looks_for = "experiment_log.jsonl"
+    is_scattered = takes_events = True
     generations_setting = "EasyR1 logs some validation samples with trainer.val_generations_to_log"
     folder_settings = ("trainer.save_checkpoint_path",)
 
-    def claim(self, path: Path, named: bool) -> Claim | None:
-        # A named file stays a table, which is how hubpub 0.1 published it.
-        name = "" if named else unzipped_name(path)
+    def claim(self, path: Path, named: bool) -> Role | None:
+        name = unzipped_name(path)
         if name == "experiment_log.jsonl":
             is_own = path.with_name(_CONFIG).is_file() or re.match(rb'\{"step": \d+, "\w+": \{', first_line(path))
-            return Claim(LOG) if is_own else None
-        return Claim(SAMPLES) if name == "generations.log" and head(path).startswith(b"[prompt] ") else None
+            return LOG if is_own else None
+        return SAMPLES if name == "generations.log" and head(path).startswith(b"[prompt] ") else None
 
-    def assume(self, path: Path, named: bool) -> Claim | None:
-        return Claim(LOG) if named else None
-
-    def revise_roles(self, files: RunFiles) -> None:
-        """Leave the run to its TensorBoard events, which also have the steps from before a resume."""
-        if any(role.is_tracked for role in files.roles.values()):
-            files.roles = {path: role for path, role in files.roles.items() if role.reader != self.name}
-
-    def parts_of(self, run: RunFiles, inside: Mapping[Path, RunFiles], own: set[Path]) -> list[Path]:
-        return []
+    def assume(self, path: Path, named: bool) -> Role | None:
+        return LOG if named else None
 
     def read(self, files: RunFiles, reading: Reading) -> Run:
         # Both files are emptied at every start, also on a resume.

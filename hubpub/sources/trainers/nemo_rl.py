@@ -2,7 +2,6 @@
 
 import re
 from collections import defaultdict
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +9,9 @@ from hubpub.formats.text import head, unzipped_name
 from hubpub.run import EVAL, MODE, TRAIN, Lineage, Logged, Reading, Row, Run
 from hubpub.sources import config_files, run_names
 from hubpub.sources.checkpoints.converters import Converter
-from hubpub.sources.claims import Claim, Role, RunFiles
 from hubpub.sources.json_logs import converted_steps
 from hubpub.sources.reader import Trainer
-from hubpub.sources.trackers import tensorboard
-
-DUMP = Role("nemo-rl", "dump", holds_generations=True, is_added=True)
+from hubpub.sources.roles import Role, RunFiles
 
 _DUMP_NAME = re.compile(r"(train|val)_data_step([0-9]{1,18})\.jsonl")
 _LAUNCH = re.compile(r"exp_[0-9]{3,9}")
@@ -33,31 +29,23 @@ class NemoRl(Trainer):
     name = "nemo-rl"
     looks_for = "train_data_stepN.jsonl or val_data_stepN.jsonl"
     folder_settings = ("logger.log_dir",)
+    takes_events = True
     converters = (
         _converter("megatron", r"(?P<inner>policy/weights/iter_[0-9]+/).+\.distcp", "--megatron-ckpt-path"),
         _converter("dcp", r"(?P<inner>policy/weights/)(.+\.distcp|model/shard-.+\.safetensors)", "--dcp-ckpt-path"),
     )
 
-    def claim(self, path: Path, named: bool) -> Claim | None:
-        # A named file stays a table, which is how hubpub 0.1 published it.
-        return Claim(DUMP, is_certain=True) if not named and _DUMP_NAME.fullmatch(unzipped_name(path)) else None
-
-    def run_folder(self, folder: Path, claim: Claim) -> Path:
-        return folder if _LAUNCH.fullmatch(folder.resolve().name) else run_names.run_folder(folder)
-
-    def revise_roles(self, files: RunFiles) -> None:
-        files.name, files.is_renamed = _run_name(files.folder.resolve()), True
+    def claim(self, path: Path, named: bool) -> Role | None:
+        return DUMP if _DUMP_NAME.fullmatch(unzipped_name(path)) else None
 
     def inputs(self, files: RunFiles) -> list[Path]:
-        return [*files.roles, *_saved_config(files.folder)]
+        return [*files.of(DUMP), *_saved_config(files.folder)]
 
     def read(self, files: RunFiles, reading: Reading) -> Run:
         dumps: defaultdict[int | None, list[Path]] = defaultdict(list)
         for path in files.of(DUMP):
             dumps[_step(path)].append(path)
-        events = files.of(tensorboard.EVENTS)
         return Run(
-            metrics=[partial(tensorboard.rows, events, reading)] if events else [],
             generations=[converted_steps(dumps, _generations, reading)],
             lineage=_lineage(files.folder.resolve(), files.of(DUMP)),
             hyperparameters=config_files.settings(_saved_config(files.folder), reading),
@@ -70,6 +58,13 @@ def _run_name(folder: Path) -> str:
     """Every experiment has an `exp_001`, so the name of its log folder comes first."""
     is_own = _LAUNCH.fullmatch(folder.name) and not run_names.LOGS.fullmatch(folder.parent.name)
     return f"{folder.parent.name}-{folder.name}".lstrip("-") if is_own else folder.name
+
+
+def _run_folder(folder: Path) -> Path:
+    return folder if _LAUNCH.fullmatch(folder.resolve().name) else run_names.run_folder(folder)
+
+
+DUMP = Role("nemo-rl", "dump", is_certain=True, run_folder=_run_folder, run_name=_run_name, holds_generations=True)
 
 
 def _step(path: Path) -> int:

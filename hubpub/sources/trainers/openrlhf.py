@@ -6,12 +6,11 @@ from pathlib import Path
 
 from hubpub.formats import console, python_literal
 from hubpub.run import EVAL, MODE, STEP, TRAIN, Logged, Reading, Row
-from hubpub.sources.claims import Claim, Role
-from hubpub.sources.console_logs import console_launch, labelled_dicts
-from hubpub.sources.launches import Launch
+from hubpub.sources.console_logs import console_launches, labelled_dicts
 from hubpub.sources.reader import Trainer
+from hubpub.sources.roles import Role
 
-CONSOLE = Role("openrlhf", "console", holds_launches=True, is_added=True)
+CONSOLE = Role("openrlhf", "console", launches=lambda path: console_launches(path, _rows, _settings))
 
 _LABEL = re.compile(rb"(?:Global step ([0-9]{1,18})|global_step ([0-9]{1,18}), eval_metrics): (?=\{')")
 _ARGUMENTS = re.compile(r"Namespace\(.*\)")
@@ -23,11 +22,8 @@ class OpenRlhf(Trainer):
     generations_setting = "OpenRLHF sends one sample for each step to W&B"
     folder_settings = ("save_path", "ckpt.output_dir")
 
-    def claim(self, path: Path, named: bool) -> Claim | None:
-        return Claim(CONSOLE) if console.shows(path, _LABEL, named) else None
-
-    def launches_in(self, path: Path) -> list[Launch]:
-        return [console_launch(path, _rows, _settings)]
+    def claim(self, path: Path, named: bool) -> Role | None:
+        return CONSOLE if console.shows(path, _LABEL, named) else None
 
 
 def _rows(path: Path, reading: Reading) -> Iterator[Logged]:

@@ -9,12 +9,13 @@ from typing import Any
 from hubpub.formats.text import unzipped_name
 from hubpub.run import EVAL, MODE, TRAIN, Logged, Reading, Row, Run
 from hubpub.sources import config_files
-from hubpub.sources.claims import PLAIN_LOG, Claim, Role, RunFiles
 from hubpub.sources.json_logs import converted_steps, json_log
 from hubpub.sources.reader import Trainer
+from hubpub.sources.roles import Role, RunFiles
+from hubpub.sources.run_names import above
 
-METRICS = Role("prime-rl", "metrics", formerly=PLAIN_LOG)
-TRACES = Role("prime-rl", "traces", holds_generations=True, is_added=True)
+METRICS = Role("prime-rl", "metrics", is_certain=True, run_folder=lambda folder: folder)
+TRACES = Role("prime-rl", "traces", is_certain=True, run_folder=lambda folder: above(folder, 4), holds_generations=True)
 
 # `effective/` repeats the episodes of `all/` that were trained on.
 _TRACES = re.compile(rf"rollouts/step_([0-9]{{1,18}})/({TRAIN}|{EVAL})/(all|effective)/traces\.jsonl(\.gz)?")
@@ -25,19 +26,14 @@ class PrimeRl(Trainer):
     looks_for = "rollouts/step_N/train/all/traces.jsonl, or metrics.jsonl beside configs/orchestrator.json"
     folder_settings = ("output_dir",)
 
-    def claim(self, path: Path, named: bool) -> Claim | None:
-        if named:
-            return None
+    def claim(self, path: Path, named: bool) -> Role | None:
         if unzipped_name(path) == "metrics.jsonl":
             is_own = _configs(path.parent) or any(path.parent.glob("rollouts/step_*/*/*/traces.jsonl*"))
-            return Claim(METRICS, is_certain=True) if is_own else None
-        return Claim(TRACES, is_certain=True) if path.name.startswith("traces.") and _place(path) else None
-
-    def run_folder(self, folder: Path, claim: Claim) -> Path:
-        return folder.absolute().parents[3] if claim.role == TRACES else folder
+            return METRICS if is_own else None
+        return TRACES if path.name.startswith("traces.") and _place(path) else None
 
     def inputs(self, files: RunFiles) -> list[Path]:
-        return [*files.roles, *_configs(files.folder)]
+        return [*super().inputs(files), *_configs(files.folder)]
 
     def read(self, files: RunFiles, reading: Reading) -> Run:
         traces: defaultdict[int | None, list[Path]] = defaultdict(list)

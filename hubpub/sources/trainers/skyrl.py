@@ -11,12 +11,18 @@ from typing import Any
 from hubpub.formats import jsonl
 from hubpub.formats.text import unzipped_name
 from hubpub.run import EVAL, MODE, STEP, Logged, Reading, Row, Run
-from hubpub.sources.claims import Claim, Role, RunFiles
 from hubpub.sources.json_logs import converted_steps
 from hubpub.sources.reader import Trainer
+from hubpub.sources.roles import Role, RunFiles
+from hubpub.sources.run_names import above
 
-DUMP = Role("skyrl", "dump", holds_generations=True, is_added=True)
-RESULTS = Role("skyrl", "results", is_added=True)
+
+def _export_path(folder: Path) -> Path:
+    return above(folder, 2 if _FOLDER.fullmatch(folder.absolute().name) else 3)
+
+
+DUMP = Role("skyrl", "dump", is_certain=True, run_folder=_export_path, holds_generations=True)
+RESULTS = Role("skyrl", "results", is_certain=True, run_folder=_export_path)
 
 _FOLDER = re.compile(r"global_step_([0-9]{1,18})_evals|eval_only")
 _NAMES = {"input_prompt": "prompt", "output_response": "completion"}
@@ -28,14 +34,10 @@ class SkyRl(Trainer):
     generations_setting = "SkyRL does with trainer.dump_eval_results=true"
     folder_settings = ("trainer.export_path",)
 
-    def claim(self, path: Path, named: bool) -> Claim | None:
-        # A named file stays a table, which is how hubpub 0.1 published it.
-        if named or not unzipped_name(path).endswith(".jsonl") or not _evaluation(path.parent):
+    def claim(self, path: Path, named: bool) -> Role | None:
+        if not unzipped_name(path).endswith(".jsonl") or not _evaluation(path.parent):
             return None
-        return Claim(RESULTS if unzipped_name(path) == "aggregated_results.jsonl" else DUMP, is_certain=True)
-
-    def run_folder(self, folder: Path, claim: Claim) -> Path:
-        return (_evaluation(folder) or folder).parents[1]
+        return RESULTS if unzipped_name(path) == "aggregated_results.jsonl" else DUMP
 
     def read(self, files: RunFiles, reading: Reading) -> Run:
         dumps: defaultdict[int | None, list[Path]] = defaultdict(list)

@@ -6,12 +6,11 @@ from pathlib import Path
 
 from hubpub.formats import console, python_literal
 from hubpub.run import STEP, Logged, Reading, Row
-from hubpub.sources.claims import Claim, Role
-from hubpub.sources.console_logs import console_launch, labelled_dicts
-from hubpub.sources.launches import Launch
+from hubpub.sources.console_logs import console_launches, labelled_dicts
 from hubpub.sources.reader import Trainer
+from hubpub.sources.roles import Role
 
-CONSOLE = Role("slime", "console", holds_launches=True, is_added=True)
+CONSOLE = Role("slime", "console", launches=lambda path: console_launches(path, _rows, _settings))
 
 _LABEL = re.compile(rb"(rollout|perf|eval|step|passrate|multi_turn) ([0-9]{1,18}): (?=\{'[\w-]+/)")
 _SIGN = re.compile(rb"(rollout|perf) [0-9]+: \{'(rollout|perf)/")
@@ -23,11 +22,8 @@ class Slime(Trainer):
     looks_for = "a console log with lines such as `rollout 3: {'rollout/raw_reward': ...}`"
     folder_settings = ("save",)
 
-    def claim(self, path: Path, named: bool) -> Claim | None:
-        return Claim(CONSOLE) if console.shows(path, _SIGN, named) else None
-
-    def launches_in(self, path: Path) -> list[Launch]:
-        return [console_launch(path, _rows, _settings)]
+    def claim(self, path: Path, named: bool) -> Role | None:
+        return CONSOLE if console.shows(path, _SIGN, named) else None
 
 
 def _rows(path: Path, reading: Reading) -> Iterator[Logged]:

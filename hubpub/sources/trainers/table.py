@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -14,15 +15,17 @@ from hubpub.metrics import step_columns
 from hubpub.metrics.text_columns import has_text_column
 from hubpub.naming import as_run_name
 from hubpub.run import Columns, JsonLines, Log, Logged, Reading, Row, Rows, Run, each_row
-from hubpub.sources.claims import MORE_GENERATIONS, TABLE, Claim, RunFiles
+from hubpub.sources import run_names
 from hubpub.sources.json_logs import step_rename
 from hubpub.sources.reader import Reader
+from hubpub.sources.roles import MORE_GENERATIONS, TABLE, Role, RunFiles
 from hubpub.sources.unknown_logs import named_if_no_table
 from hubpub.wording import some
 
 _SUFFIXES = (".jsonl", ".ndjson", ".json", ".parquet", ".csv", ".tsv")
 _SAMPLED_ROWS = 200
 _MORE_GENERATIONS = re.compile(r"generations[._-][0-9]+\.jsonl")
+_TABLE_WORDS = {"metrics", "history", "log", "generations", "samples", "completions", "rollouts"}
 _RUN_LIST_COLUMNS = {"State", "Created", "Runtime", "End Time", "Sweep", "Hostname", "Notes", "Tags"}
 _CHART_COLUMN = re.compile(r"(.+) - .+__MIN")
 _FOREIGN_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x80\x02", b"\x80\x04", b"\x80\x05")
@@ -32,26 +35,28 @@ class AnyTable(Reader):
     name = TABLE.reader
     looks_for = "a JSONL, JSON, Parquet or CSV table, if the file itself is the PATH"
 
-    def claim(self, path: Path, named: bool) -> Claim | None:
+    def claim(self, path: Path, named: bool) -> Role | None:
         if named:
-            return Claim(TABLE)
+            return TABLE
         is_more = path.parent.name == "generations" and _MORE_GENERATIONS.fullmatch(unzipped_name(path))
-        return Claim(MORE_GENERATIONS) if is_more else None
+        return MORE_GENERATIONS if is_more else None
 
-    def assume(self, path: Path, named: bool) -> Claim | None:
-        return Claim(TABLE) if unzipped_name(path).lower().endswith(_SUFFIXES) else None
+    def assume(self, path: Path, named: bool) -> Role | None:
+        return TABLE if unzipped_name(path).lower().endswith(_SUFFIXES) else None
 
-    def separate_runs(self, files: RunFiles) -> list[RunFiles]:
-        """A W&B chart of several runs has a `<run> - <metric>` column for each."""
+    def separate_runs(self, files: RunFiles, splits: bool) -> list[RunFiles]:
+        """Each table of metrics is a run. So is each run of a W&B chart, which has `<run> - <metric>` columns."""
         path, *others = files.roles
-        if others or not re.search(rb" - .+__MIN", first_line(path)):
+        if files.launches or others:
+            return [files] if files.launches else _run_for_each_metrics_table(files)
+        if not splits or not files.partial or not re.search(rb" - .+__MIN", first_line(path)):
             return [files]
         # A run may have no value in the first rows, so look at them all.
         runs = _charted_runs([logged.row for logged in each_row(_rows(path, Reading(skip_bad_lines=True))[1]())])
         names = {as_run_name(run): run for run in runs}
         if len(names) < max(2, len(runs)) or "" in names:
             return [files]
-        return [RunFiles(files.folder, name, files.roles, part=run) for name, run in names.items()]
+        return [RunFiles(files.folder, name, files.roles, named_after=path, part=run) for name, run in names.items()]
 
     def read(self, files: RunFiles, reading: Reading) -> Run:
         metrics: dict[Path, Log] = {}
@@ -76,10 +81,34 @@ class AnyTable(Reader):
                 _note_several_runs(path, sample, reading)
         if len(metrics) > 1:
             raise InputError(
-                f"{some(metrics)} are all tables of metrics, and their folder makes them one run, {files.name}. "
-                "Push them one at a time, each with a --run-id."
+                f"{some(metrics)} are all tables of metrics, and nothing says which of them the other files of "
+                f"{files.name} belong to. Push each run's files by themselves, with a --run-id."
             )
         return Run(metrics=list(metrics.values()), generations=generations)
+
+
+def _run_for_each_metrics_table(files: RunFiles) -> list[RunFiles]:
+    """`grpo_samples.jsonl` goes with `grpo_metrics.csv`. If a file has no such partner, `read` refuses them all."""
+    metrics = [path for path in files.of(TABLE) if not _is_table_of_generations(path)]
+    runs = {path: {path: TABLE} for path in metrics}
+    for path in (path for path in files.roles if path not in runs):
+        partners = [table for table in metrics if _run_words(table) == _run_words(path)]
+        if len(partners) != 1 or not _run_words(path):
+            return [files]
+        runs[partners[0]][path] = files.roles[path]
+    parts = [files.named_after_file(as_run_name(run_names.stem(path)), roles) for path, roles in runs.items()]
+    return parts if len(parts) > 1 else [files]
+
+
+def _run_words(table: Path) -> set[str]:
+    return run_names.words_in(run_names.stem(table)) - _TABLE_WORDS
+
+
+def _is_table_of_generations(path: Path) -> bool:
+    # A fault is reported when the table is read.
+    with suppress(InputError):
+        return _holds_generations(path, _sample(_rows(path, Reading(skip_bad_lines=True))[1]))
+    return False
 
 
 def _sample(rows: Rows) -> list[Row]:
@@ -201,7 +230,7 @@ def _note_several_runs(path: Path, sample: list[Row], reading: Reading) -> None:
     if len(runs := _charted_runs(sample)) > 1:
         reading.note(
             f"{path} has columns of {len(runs)} W&B runs ({some(runs)}), and is published as one. "
-            "A new repo keeps them apart, if you push the file by itself without --run-id, --parent or --reward-column."
+            "To keep them apart, push the file by itself, without --run-id, --parent or --reward-column."
         )
 
 

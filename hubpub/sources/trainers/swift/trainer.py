@@ -9,8 +9,8 @@ from hubpub.formats.text import first_line, head, unzipped_name
 from hubpub.privacy import local_paths
 from hubpub.privacy.hub_ids import model_name
 from hubpub.run import Lineage, Logged, Reading, Row, Run, StepLog
-from hubpub.sources.claims import Claim, Role, RunFiles
 from hubpub.sources.reader import Trainer
+from hubpub.sources.roles import Role, RunFiles
 from hubpub.sources.run_names import checkpoint_step, run_folder
 from hubpub.sources.side_files import read_object
 from hubpub.sources.trainers.swift import completions
@@ -31,11 +31,11 @@ class Swift(Trainer):
     copied_tables = ("completions",)
     generations_setting = "ms-swift does with --log_completions true"
 
-    def claim(self, path: Path, named: bool) -> Claim | None:
-        return Claim(role) if (role := _role_of(path, named)) else None
+    def claim(self, path: Path, named: bool) -> Role | None:
+        return _role_of(path, named)
 
-    def assume(self, path: Path, named: bool) -> Claim | None:
-        return Claim(COMPLETIONS if b'"completion"' in head(path) else LOG) if named else None
+    def assume(self, path: Path, named: bool) -> Role | None:
+        return (COMPLETIONS if b'"completion"' in head(path) else LOG) if named else None
 
     def inputs(self, files: RunFiles) -> list[Path]:
         arguments = [path for path in [files.folder / _ARGUMENTS_FILE] if path.is_file()]

@@ -17,7 +17,7 @@ def is_progress_log(path: Path) -> bool:
     return unzipped_name(path) == "trainer_log.jsonl" and _STEP_KEY.encode() in first_line(path)
 
 
-def joined(rows: list[Logged], paths: list[Path], reading: Reading) -> Iterator[Logged]:
+def added_to(rows: list[Logged], paths: list[Path], reading: Reading) -> Iterator[Logged]:
     """The Trainer's rows with the progress log's keys added, and the progress log's other rows in their places."""
     progress: defaultdict[int, list[Logged]] = defaultdict(list)
     for logged in _rows(paths, reading):

@@ -11,11 +11,11 @@ from hubpub.formats.text import head, unzipped_name
 from hubpub.privacy.hub_ids import model_name
 from hubpub.run import Logged, Reading, Run, StepLog
 from hubpub.sources.checkpoints.save import Save
-from hubpub.sources.claims import Claim, Role, RunFiles
-from hubpub.sources.console_logs import console_launch
-from hubpub.sources.launch_logs import read_launches, rows_once
+from hubpub.sources.console_logs import console_launches
 from hubpub.sources.launches import Launch
+from hubpub.sources.merging import read_launches, rows_once
 from hubpub.sources.reader import Trainer
+from hubpub.sources.roles import Role, RunFiles
 from hubpub.sources.run_names import checkpoint_step
 from hubpub.sources.trackers import tensorboard
 from hubpub.sources.trackers.tensorboard import EVENTS
@@ -32,9 +32,10 @@ from hubpub.sources.trainers.trl import (
     trainer_state,
 )
 
-STATE, COMPLETIONS = Role("trl", "state"), Role("trl", "completions", holds_generations=True)
-PROGRESS = Role("trl", "progress log", is_added=True)
-CONSOLE = Role("trl", "console", holds_launches=True, is_added=True)
+STATE = Role("trl", "state", is_certain=True)
+COMPLETIONS = Role("trl", "completions", is_certain=True, holds_generations=True)
+PROGRESS = Role("trl", "progress log")
+CONSOLE = Role("trl", "console", launches=lambda path: console_launches(path, console.rows))
 
 _SAVES = f"checkpoint-*/{trainer_state.NAME}"
 _MODEL_FIELDS = {
@@ -54,29 +55,26 @@ class Trl(Trainer):
     copied_tables = (tracked.TABLE,)
     generations_setting = "TRL's GRPOTrainer does with log_completions=True"
 
-    def claim(self, path: Path, named: bool) -> Claim | None:
+    def claim(self, path: Path, named: bool) -> Role | None:
         if completions.NAME.fullmatch(path.name):
-            return Claim(COMPLETIONS, is_certain=True)
-        if not named and progress_log.is_progress_log(path):
-            return Claim(PROGRESS)
+            return COMPLETIONS
+        if progress_log.is_progress_log(path):
+            return PROGRESS
         name = unzipped_name(path)
         is_renamed_state = named and name.endswith(".json") and re.match(rb'\{[^\[]*"log_history"\s*:', head(path))
         if name == trainer_state.NAME or is_renamed_state:
-            return Claim(STATE, is_certain=True)
-        return Claim(CONSOLE) if shows(path, console.ROW, named) else None
-
-    def launches_in(self, path: Path) -> list[Launch]:
-        return [console_launch(path, console.rows)]
+            return STATE
+        return CONSOLE if shows(path, console.ROW, named) else None
 
     def wrote(self, launch: Launch) -> bool:
         return not launch.is_console and tracked.is_trainers(launch)
 
-    def assume(self, path: Path, named: bool) -> Claim | None:
+    def assume(self, path: Path, named: bool) -> Role | None:
         if not named:
             return None
         if path.suffix == ".parquet":
-            return Claim(COMPLETIONS)
-        return Claim(STATE if head(path).startswith(b"{") else EVENTS)
+            return COMPLETIONS
+        return STATE if head(path).startswith(b"{") else EVENTS
 
     def inputs(self, files: RunFiles) -> list[Path]:
         states, event_files = _logs(files)
@@ -142,12 +140,14 @@ class Trl(Trainer):
             final_step=trainer_log.final_step(log),
         )
 
-    def separate_runs(self, files: RunFiles) -> list[RunFiles]:
+    def separate_runs(self, files: RunFiles, splits: bool) -> list[RunFiles]:
         """Renamed states, such as `a_trainer_state.json` and `b_trainer_state.json`, are copies from different runs."""
+        if not splits or not files.partial or files.launches:
+            return [files]
         names = {path: _name_in(path) for path in files.of(STATE) if path.parent.resolve() == files.folder.resolve()}
         if len(names) < max(2, len(files.roles)) or not all(names.values()) or len(set(names.values())) < len(names):
             return [files]
-        return [RunFiles(files.folder, name, {path: STATE}) for path, name in names.items()]
+        return [files.named_after_file(name, {path: STATE}) for path, name in names.items()]
 
     def save_in(self, folder: Path) -> Save | None:
         return saves.step_save(folder)
@@ -177,7 +177,7 @@ def _logs(files: RunFiles) -> tuple[list[Path], list[Path]]:
 
 def _rows(exact: list[Logged], files: RunFiles, reading: Reading) -> list[Logged]:
     """The Trainer's own rows, and the later ones that only LLaMA-Factory's log or the console has."""
-    rows = list(progress_log.joined(exact, files.of(PROGRESS), reading)) if files.of(PROGRESS) else exact
+    rows = list(progress_log.added_to(exact, files.of(PROGRESS), reading)) if files.of(PROGRESS) else exact
     return rows + console.after(rows, rows_once(read_launches(files, reading, consoles=True)))
 
 

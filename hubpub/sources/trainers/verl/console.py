@@ -4,15 +4,18 @@ import re
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from hubpub.formats import console
-from hubpub.formats.text import UnfinishedGzip, head, utf8_pieces
+from hubpub.formats.text import UnfinishedGzip, utf8_pieces
+from hubpub.metrics.row_modes import metrics_mode
 from hubpub.privacy.hub_ids import model_name
-from hubpub.run import Logged, Reading, Row
-from hubpub.sources.console_logs import dict_at
+from hubpub.run import MODE, Logged, Reading, Row
+from hubpub.sources.console_logs import console_launches, dict_at
+from hubpub.sources.launches import Launch, LaunchLog
 
-_STEP_LINE = re.compile(rb"step:[0-9]+(?: - [^\n]{0,500}?)? - [A-Za-z][\w.-]*/[^\n]{1,200}?:[-0-9ni]")
+STEP_LINE = re.compile(rb"step:[0-9]+(?: - [^\n]{0,500}?)? - [A-Za-z][\w.-]*/[^\n]{1,200}?:[-0-9ni]")
 _CLOSING_LINE = b"Final validation metrics"
 _SECTION = re.compile(r"[A-Za-z][\w.-]*/")
 _MARK = re.compile(b"step:")
@@ -23,48 +26,46 @@ _PAIR = re.compile(
     r"(?(call)[^()]*\))(?=$|[\sA-Z(\[])"
 )
 _MODEL = re.compile(
-    rb"actor_rollout_ref\.model\.path=['\"]?([^\s'\",]+)|'actor_rollout_ref':.*?'model': \{.*?'path': '([^'\n]+)'",
+    r"actor_rollout_ref\.model\.path=['\"]?([^\s'\",]+)|'actor_rollout_ref':.*?'model': \{.*?'path': '([^'\n]+)'",
     re.DOTALL,
 )
-_EXPERIMENT = re.compile(rb"""(?:trainer\.experiment_name=|'experiment_name': )['"]?([^\s'",$]+)""")
+_EXPERIMENT = re.compile(r"""(?:trainer\.experiment_name=|'experiment_name': )['"]?([^\s'",$]+)""")
 
 
-def is_console_log(path: Path, named: bool) -> bool:
-    return console.shows(path, _STEP_LINE, named)
+def launches(path: Path) -> list[Launch]:
+    (launch,) = console_launches(path, _rows, _settings)
+    start_up = console.start_up(path)
+
+    def read(reading: Reading) -> LaunchLog:
+        return replace(launch.read(reading), has_exited=_has_closed(path), source_model=_source_model(start_up))
+
+    experiment = _EXPERIMENT.search(start_up)
+    return [replace(launch, read=read, name=experiment[1] if experiment else "")]
 
 
-def settings(path: Path) -> Row:
+def _settings(start_up: str) -> Row:
     """The config that verl prints at start-up. Ray puts the process's name before each of its lines."""
-    text = console.start_up(path)
-    if not (start := re.search(r"(?m)^(.{0,200}?)\{'actor_rollout_ref':", text)):
-        return {}
-    own = (line.removeprefix(start[1]) for line in text[start.start() :].split("\n") if line.startswith(start[1]))
-    return dict_at("\n".join(own), 0)[0] or {}
+    before, opening, rest = start_up.partition("{'actor_rollout_ref':")
+    prefix = before.rpartition("\n")[2]
+    lines = (line.removeprefix(prefix) for line in (prefix + opening + rest).split("\n") if line.startswith(prefix))
+    return (opening and dict_at("\n".join(lines), 0)[0]) or {}
 
 
-def source_model(path: Path) -> str | None:
-    """The base model's name, from the command line or the config that verl prints at start-up."""
-    start = head(path, 2**18)
-    match = _MODEL.search(start) if start.count(b"'model': {") < 100 else None
-    return model_name((match[1] or match[2]).decode(errors="replace")) if match else None
+def _source_model(start_up: str) -> str | None:
+    """The base model's name, from the command line or the config."""
+    match = _MODEL.search(start_up) if start_up.count("'model': {") < 100 else None
+    return model_name(match[1] or match[2]) if match else None
 
 
-def experiment(path: Path) -> str | None:
-    """The experiment name, from the command line or the config that verl prints at start-up."""
-    match = _EXPERIMENT.search(head(path, 2**18))
-    return match[1].decode(errors="replace") if match else None
-
-
-def final_step(path: Path) -> int | None:
-    """The last step, if verl's closing line follows it."""
+def _has_closed(path: Path) -> bool:
+    """Whether verl's closing line follows the last step."""
     with suppress(UnfinishedGzip):
-        before, closing, after = b"".join(deque(utf8_pieces(path), 2)).rpartition(_CLOSING_LINE)
-        if closing and not _STEP_LINE.search(after):
-            return next(map(int, reversed(_STEP.findall(before.decode(errors="replace")))), None)
-    return None
+        _, closing, after = b"".join(deque(utf8_pieces(path), 2)).rpartition(_CLOSING_LINE)
+        return bool(closing) and not STEP_LINE.search(after)
+    return False
 
 
-def rows(path: Path, reading: Reading) -> Iterator[Logged]:
+def _rows(path: Path, reading: Reading) -> Iterator[Logged]:
     last_keys: set[str] = set()
     for number, line, is_ended in console.lines(path, _MARK, reading):
         for row, rest in _parse(line):
@@ -75,7 +76,7 @@ def rows(path: Path, reading: Reading) -> Iterator[Logged]:
             if rest.startswith(" - "):
                 reading.note(f"{path}, line {number}: the step line breaks off, and only its whole values are kept.")
             last_keys.add(last_key)
-            yield Logged(row, path, number)
+            yield Logged(row | {MODE: metrics_mode(row)}, path, number)
 
 
 def _parse(line: str) -> Iterator[tuple[Row, str]]:
