@@ -26,8 +26,8 @@ _SECTIONS: dict[str, dict[str, type]] = {
     "Compare and cite": {"show": flags.ShowFlags, "report": flags.ReportFlags, "release": flags.ReleaseFlags},
     "Check": {"verify": flags.VerifyFlags, "doctor": flags.DoctorFlags},
 }
-# How Typer parses a field of each type. Any other is text.
-_PARSED_AS: dict[Any, Any] = {bool: bool, int | None: int, tuple[str, ...]: list[str], Path: Path, Path | None: Path}
+# How Typer parses a field of each type. Any other is text, also a path, as Typer would read `--to-dir ""` as `.`.
+_PARSED_AS: dict[Any, Any] = {bool: bool, int | None: int, tuple[str, ...]: list[str]}
 _JSON = typer.Option(False, "--json", help="Print the result as one JSON document.")
 
 
@@ -48,11 +48,14 @@ def _spelt(option: Field[Any]) -> str:
 def _parameter(option: Field[Any]) -> Parameter:
     default = ... if option.default is MISSING else None if option.default == () else option.default
     shown = {"metavar": option.metadata["metavar"], "help": option.metadata["help"]}
+    parsed_as = _PARSED_AS.get(option.type, str)
     if option.metadata["is_positional"]:
         declared = typer.Argument(default, **shown)
+        # The help shows an argument's type.
+        parsed_as = Path if option.type in (Path, Path | None) else parsed_as
     else:
         declared = typer.Option(default, _spelt(option), **shown)
-    return Parameter(option.name, Parameter.KEYWORD_ONLY, default=declared, annotation=_PARSED_AS.get(option.type, str))
+    return Parameter(option.name, Parameter.KEYWORD_ONLY, default=declared, annotation=parsed_as)
 
 
 def _add_command(name: str, flags_class: type) -> None:

@@ -2,7 +2,6 @@
 
 import atexit
 import os
-import re
 import shlex
 import subprocess
 import sys
@@ -16,21 +15,23 @@ from typing import Any
 
 from hubpub.cli import output
 from hubpub.commands.sync.config import Job, parse_config
-from hubpub.commands.sync.run_config import config_for_run
+from hubpub.commands.sync.run_config import config_for_run, tables_for_run
 from hubpub.commands.sync.tables import CheckpointsTable, RunsTable
 from hubpub.dataset.layout import check_name
 from hubpub.errors import HubpubError, InputError, TargetError
 from hubpub.formats.text import object_or_empty
+from hubpub.runtime.options import checked
 from hubpub.runtime.scratch import scratch_space
 from hubpub.sources.checkpoints.model_files import FINAL_STATE
 from hubpub.sources.run_names import run_folder, run_id_in
-from hubpub.targets.removal import REMOVED
 from hubpub.wording import some
 
 # A pass skips files that were written a moment ago, so the last one is repeated if need be.
 _LAST_PASSES = 3
 _SETTLING_SECONDS = 2
 _REMINDER_SECONDS = 30
+# What messages name in place of the config, which the user never sees.
+_ORIGIN = "HubpubCallback"
 
 
 class HubpubCallback:
@@ -43,6 +44,7 @@ class HubpubCallback:
     stderr. `result` is the latest pass's result, as `hubpub sync --json` prints it.
     """
 
+    @checked
     def __init__(
         self,
         repo_id: str | None = None,
@@ -52,7 +54,7 @@ class HubpubCallback:
         **options: Any,
     ) -> None:
         self.result: dict[str, Any] | None = None
-        self._options = {"repo_id": repo_id, **options}, generations, checkpoints
+        self._tables = tables_for_run({"repo_id": repo_id, **options}, generations=generations, checkpoints=checkpoints)
         self._config(os.devnull)
         self._passes: _Passes | None = None
         # The saved steps that are not published yet. None unless every checkpoint is to be published.
@@ -114,15 +116,16 @@ class HubpubCallback:
         if missed:
             output.warn(f"hubpub: save_total_limit deleted step {some(missed)} before it could be published.")
         # A target that nothing was published to need not exist.
-        for target in (one for one in result.get("targets", ()) if one["commit"] or Path(one["url"]).is_dir()):
-            output.warn(f"hubpub: {'the rest is at' if result['exit_code'] else 'published to'} {target['url']}")
+        for target in result.get("targets", ()):
+            if target["commit"] or Path(target["url"]).is_dir():
+                output.warn(f"hubpub: {'the rest is at' if result['exit_code'] else 'published to'} {target['url']}")
         if result.get("exit_code"):
             retry = f"hubpub sync {passes.kept_config(output_dir)}"
             output.warn(f"hubpub: FAILED to publish everything. Mend the cause, or this file, and run: {retry}")
 
     def _config(self, output_dir: str) -> tuple[str, list[Job]]:
-        text = config_for_run(Path(output_dir), *self._options)
-        return text, parse_config(text, Path("HubpubCallback"), has_lines=False)
+        text = config_for_run(Path(output_dir), self._tables)
+        return text, parse_config(text, Path(output_dir), _ORIGIN)
 
     def _report(self, result: dict[str, Any]) -> None:
         before, self.result = _remarks(self.result or {}), result
@@ -137,7 +140,7 @@ def _remarks(result: Mapping[str, Any]) -> list[str]:
     errors = [result.get("error"), *(item["reason"] for item in result.get("items", ()) if item["status"] == "failed")]
     return [
         *(f"note: {note}" for note in result.get("notes", ())),
-        *(f"error: {one}" for one in dict.fromkeys(errors) if one),
+        *(f"error: {error}" for error in dict.fromkeys(errors) if error),
     ]
 
 
@@ -195,29 +198,24 @@ class _Passes:
             self._report(self._pass())
         for left in reversed(range(_LAST_PASSES)):
             self._report(result := self._pass())
-            if not left or all(
-                item["status"] != "skipped" or item["reason"] == REMOVED for item in result.get("items", ())
-            ):
+            if not left or all(item["status"] != "skipped" for item in result.get("items", ())):
                 return
             time.sleep(_SETTLING_SECONDS)
 
     def _pass(self) -> dict[str, Any]:
         try:
             with tempfile.TemporaryDirectory(prefix="hubpub-callback-") as folder:
-                (config := Path(folder, "hubpub.toml")).write_text(self._config, "utf-8")
+                (config := Path(folder, "hubpub.toml")).write_text(f'origin = "{_ORIGIN}"\n{self._config}', "utf-8")
                 # With -P, a file beside the training script, such as datasets.py, cannot take a library's place.
                 command = [sys.executable, "-P", "-m", "hubpub", "sync", str(config), "--json"]
                 done = subprocess.run(
                     command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
                 )
         except OSError as error:
-            return {"error": f"`hubpub sync` could not start ({error}).", "exit_code": TargetError.exit_code}
+            return _failure(f"could not start ({error}).")
         last_line = done.stderr.strip().rpartition("\n")[2]
-        stopped = {
-            "error": f"`hubpub sync` ended with code {done.returncode}. {last_line}",
-            "exit_code": TargetError.exit_code,
-        }
-        # The config is gone by now, so messages name the callback in its place.
-        return (
-            object_or_empty(re.sub(rf"{re.escape(str(config))}(, line \d+)?", "HubpubCallback", done.stdout)) or stopped
-        )
+        return object_or_empty(done.stdout) or _failure(f"ended with code {done.returncode}. {last_line}")
+
+
+def _failure(what_happened: str) -> dict[str, Any]:
+    return {"error": f"`hubpub sync` {what_happened}", "exit_code": TargetError.exit_code}

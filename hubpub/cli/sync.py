@@ -13,7 +13,7 @@ from hubpub.cli import output
 from hubpub.cli.stopping import Terminated, stopping_on_sigterm
 from hubpub.errors import HubpubError
 from hubpub.flags import SyncFlags
-from hubpub.runtime.interval import seconds_in
+from hubpub.runtime.options import seconds_in
 from hubpub.wording import count
 
 # The command takes a while to import, so it is loaded only once SIGTERM is handled.
@@ -32,12 +32,8 @@ def run(flags: SyncFlags, as_json: bool) -> int:
     if as_json:
         _show_remarks(result)
         output.show_json(result)
-    elif line := _idle_line(result):
-        _show_skipped(result)
-        output.say(line)
     else:
-        _show_remarks(result)
-        _show(result, output.say, every_item=True)
+        _show(result, output.say)
     return result.exit_code
 
 
@@ -75,13 +71,7 @@ class _Loop:
             output.warn(f"error: {error}")
             return
         self._count(dataclasses.asdict(result))
-        if line := _idle_line(result):
-            _show_skipped(result)
-            self._say(f"{heading}. {line}")
-        else:
-            self._say(heading)
-            _show_remarks(result)
-            _show(result, self._say, every_item=self._passes == 1)
+        _show(result, self._say, heading, every_item=self._passes == 1)
 
     def _count(self, document: dict[str, Any]) -> None:
         self._last = document
@@ -92,14 +82,6 @@ class _Loop:
         self._say(f"Stopped. Passes: {self._passes:,}, of which {self._failed:,} failed.")
         if self._as_json:
             output.show_json({"passes": self._passes, "failed_passes": self._failed, "last_pass": self._last})
-
-
-def _idle_line(result: "SyncResult") -> str | None:
-    """All that there is to say if nothing changed or failed. The notes were shown when their items were published."""
-    if result.changed or result.dry_run or result.exit_code or not result.items:
-        return None
-    notes = f" (--dry-run shows {count(len(result.notes), 'note')})" if result.notes else ""
-    return f"Nothing to change: {_totals(result)}{notes}"
 
 
 def _totals(result: "SyncResult") -> str:
@@ -119,7 +101,16 @@ def _show_remarks(result: "SyncResult") -> None:
         output.warn(f"error: {reason}")
 
 
-def _show(result: "SyncResult", say: Callable[[str], None], *, every_item: bool) -> None:
+def _show(result: "SyncResult", say: Callable[[str], None], heading: str = "", every_item: bool = True) -> None:
+    if result.items and not (result.changed or result.dry_run or result.exit_code):
+        # The notes were shown when their items were published.
+        notes = f" (--dry-run shows {count(len(result.notes), 'note')})" if result.notes else ""
+        _show_skipped(result)
+        say(f"{heading and f'{heading}. '}Nothing to change: {_totals(result)}{notes}")
+        return
+    if heading:
+        say(heading)
+    _show_remarks(result)
     if result.already_running:
         return
     for item in result.items:

@@ -1,6 +1,7 @@
-"""Check the type of an option's value, whether it comes from a function's caller, a config or the command line."""
+"""Check and convert an option's value, whether it comes from a function's caller, a config or the command line."""
 
 import inspect
+import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import wraps
 from os import PathLike, fspath
@@ -44,6 +45,10 @@ _RULES: dict[Any, tuple[Any, str]] = {
     tuple[str, ...] | None: _COMMAND,
 }
 
+_UNITS = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
+_AMOUNT = r"[0-9]{1,6}(?:\.[0-9]+)?"
+_LONGEST_SECONDS = 366 * _UNITS["d"]
+
 
 def converted(name: str, value: object, annotation: Any) -> Any:
     """The value as the option holds it: a list as a tuple, and a path as a `Path`. `name` is for the message."""
@@ -86,3 +91,13 @@ def checked(function: Callable[P, T]) -> Callable[P, T]:
         return function(*given.args, **given.kwargs)
 
     return call
+
+
+def seconds_in(text: str) -> float:
+    """The interval of `--every`, such as 30s or 1h30m."""
+    spelt = f"{text}s" if re.fullmatch(_AMOUNT, text) else text.lower()
+    parts = re.findall(rf"({_AMOUNT})([dhms])", spelt)
+    seconds = sum(float(number) * _UNITS[unit] for number, unit in parts)
+    if "".join(map("".join, parts)) != spelt or not 0 < seconds <= _LONGEST_SECONDS:
+        raise InputError(f"--every {text}: give a time above 0 and up to a year, such as 30s, 10m, 1h30m or 1d.")
+    return seconds

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 import hubpub
-from hubpub.commands.sync.keys import KEYS
-from hubpub.runtime.interval import seconds_in
+from hubpub.commands.sync.tables import KEYS
+from hubpub.runtime.options import seconds_in
 from tests.checkpoints.models import RUN_A, TOKEN, copy
 from tests.generations.logs import train, write_run
 from tests.sync.jobs import statuses, table

@@ -85,6 +85,7 @@ def test_nothing_is_overwritten_unasked(cli, home):
         (["--scheduler", "cron", "--every", "7m"], "divide an hour"),
         (["--scheduler", "cron", "--config", "a\nb.toml"], "cannot hold"),
         (["--repo-id", "a/b/c"], "a/b/c"),
+        (["--repo-id", "a/b/c"], "error: These options give no usable config: "),
         (["--repo-id", "a/b", "--to-dir", "c"], "not both"),
         (["--to-dir", TOKEN], "secret"),
         (["--config", "outputs"], "not a file"),
@@ -112,6 +113,7 @@ def test_the_job_keeps_what_locates_the_token(home, outputs, monkeypatch, schedu
     assert any(f"{variable}={home}/relative/place" in file.content for file in files)
 
 
+@pytest.mark.slow
 def test_a_job_finds_the_token_under_xdg_cache_home(hub, home, outputs, monkeypatch):
     write_run(outputs / "run", train([1]))
     (home / "cache/huggingface").mkdir(parents=True)
@@ -124,6 +126,7 @@ def test_a_job_finds_the_token_under_xdg_cache_home(hub, home, outputs, monkeypa
     assert hub.repo("lab/grpo").pushes()
 
 
+@pytest.mark.slow
 def test_the_cron_line_runs(odd):
     command = scheduled(odd, "cron")[0].content.splitlines()[-1].removeprefix("*/10 * * * * ")
     assert "%" not in re.sub(r"\\.", "", command) and "\\\\" not in command
@@ -133,6 +136,7 @@ def test_the_cron_line_runs(odd):
     assert "1 published" in (odd / "hubpub.log").read_text()
 
 
+@pytest.mark.slow
 def test_the_slurm_script_runs(odd):
     subprocess.run(["bash", scheduled(odd, "slurm")[0].path], check=True, capture_output=True)
     assert (odd / "published/generations/runs/run").is_dir()
@@ -146,6 +150,7 @@ def test_systemd_and_kubernetes_expand_nothing_in_a_path(odd):
     assert container["volumeMounts"][0]["mountPath"] == str(odd) and job["concurrencyPolicy"] == "Forbid"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("scheduler", "validator"),
     [

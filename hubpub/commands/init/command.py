@@ -10,8 +10,7 @@ from hubpub.commands.sync.config import parse_config, read_config
 from hubpub.errors import InputError, TargetError
 from hubpub.formats.text import readable
 from hubpub.privacy import secret_scan
-from hubpub.runtime.interval import seconds_in
-from hubpub.runtime.options import PathArg, checked
+from hubpub.runtime.options import PathArg, checked, seconds_in
 from hubpub.wording import some
 
 DEFAULT_TARGET = "published"
@@ -97,11 +96,7 @@ def _check_places(outputs: Path, config: Path) -> None:
 def _check_config(text: str, path: Path) -> None:
     if secret_scan.holds_secret(text):
         raise InputError("A path or an option holds what looks like a secret, and would be written down. Change it.")
-    try:
-        parse_config(text, path)
-    except InputError as error:
-        first_fault = str(error).split("\n")[0].removeprefix(str(path)).partition(": ")[2]
-        raise InputError(f"These options give no usable config: {first_fault}") from None
+    parse_config(text, path, origin="These options give no usable config")
 
 
 def _write(contents: dict[Path, str], *, force: bool, dry_run: bool) -> tuple[StarterFile, ...]:

@@ -5,12 +5,11 @@ from pathlib import Path
 
 from hubpub.commands.sync.checkpoints import has_checkpoints, sync_checkpoints
 from hubpub.commands.sync.config import Job, read_config
-from hubpub.commands.sync.keys import GENERATIONS
 from hubpub.commands.sync.outcomes import SyncResult, Tally, item_of
 from hubpub.commands.sync.pass_lock import only_pass
 from hubpub.commands.sync.runs import sync_runs
-from hubpub.errors import HubpubError, InputError
-from hubpub.formats.text import readable
+from hubpub.commands.sync.tables import GENERATIONS
+from hubpub.errors import HubpubError
 from hubpub.runtime.options import PathArg, checked
 
 
@@ -21,9 +20,6 @@ def sync(config: PathArg, *, dry_run: bool = False) -> SyncResult:
     Raises `InputError` for a bad config. Any other failure is reported in the result's `items` and `exit_code`.
     """
     path, tally = Path(config), Tally(dry_run)
-    with readable(path):
-        if not path.is_file():
-            raise InputError(f"{path}: no such file. Give a TOML config; `hubpub init FOLDER` writes one.")
     jobs = read_config(path)
     target_folders = [job.destination.folder for job in jobs if job.destination.folder]
     # A dry run takes no lock, because a real pass that found the lock taken would do nothing.
@@ -35,12 +31,12 @@ def sync(config: PathArg, *, dry_run: bool = False) -> SyncResult:
             partners = _partners(job, jobs)
             try:
                 if job.destination.kind == GENERATIONS:
-                    models = [one.destination.name for one in partners if has_checkpoints(one, target_folders)]
+                    models = [model.destination.name for model in partners if has_checkpoints(model, target_folders)]
                     sync_runs(job, target_folders, models, tally)
                 else:
                     # Datasets go first, so it is known by now which of them exist.
                     published = {item.target for item in tally.items if item.table == GENERATIONS and item.path}
-                    datasets = [one.destination.name for one in partners if one.destination.name in published]
+                    datasets = [other.destination.name for other in partners if other.destination.name in published]
                     sync_checkpoints(job, target_folders, datasets, tally)
             except HubpubError as error:
                 tally.items.append(item_of(job, job.tables[0].place).failed(error))
@@ -53,7 +49,7 @@ def _partners(job: Job, jobs: list[Job]) -> list[Job]:
         return []
 
     def overlap(other: Job) -> bool:
-        ours, theirs = ([pattern for table in one.tables for pattern in table.patterns] for one in (job, other))
+        ours, theirs = ([pattern for table in side.tables for pattern in table.patterns] for side in (job, other))
         return len(jobs) == 2 or any(a.overlaps(b) for a in ours for b in theirs)
 
     others = [other for other in jobs if other.destination.kind != job.destination.kind and other.destination.repo_id]

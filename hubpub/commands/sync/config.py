@@ -2,15 +2,15 @@
 
 import re
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from hubpub.commands.sync import keys
-from hubpub.commands.sync.tables import ConfigTable, Destination, make_table
+from hubpub.commands.sync.tables import KEYS, PASS_FLAGS, ConfigTable, Destination, make_table
 from hubpub.errors import InputError, newer_format
-from hubpub.formats.text import utf8_pieces
+from hubpub.formats.text import readable, utf8_pieces
 from hubpub.runtime.options import converted
 from hubpub.wording import nearest
 
@@ -33,28 +33,36 @@ class Job:
 
 
 def read_config(path: Path) -> list[Job]:
+    with readable(path):
+        if not path.is_file():
+            raise InputError(f"{path}: no such file. Give a TOML config; `hubpub init FOLDER` writes one.")
     text = b"".join(utf8_pieces(path)).decode(errors="surrogateescape")
     return parse_config(text, path)
 
 
-def parse_config(text: str, path: Path, *, has_lines: bool = True) -> list[Job]:
+def parse_config(text: str, path: Path, origin: str | None = None) -> list[Job]:
     """The config's jobs, with datasets first because they are quick. Raises `InputError` naming every fault.
 
-    Without `has_lines`, the messages give no line numbers, as the user never saw the text.
+    For a text that the user never saw, messages start with `origin`, or the key of that name, and not with a line.
     """
-    document, lines = _document(text, path), _Positions(path, text.split("\n") if has_lines else [])
-    faults, tables = list(_top_faults(document, lines)), []
-    for kind in keys.KEYS:
+    document = _document(text, origin or str(path))
+    if "origin" in document:
+        origin = converted(f"{path}: `origin`", document.pop("origin"), str)
+    place = partial(_place, origin, []) if origin else partial(_place, str(path), text.split("\n"))
+    faults, tables = list(_top_faults(document, place)), []
+    for kind in KEYS:
         for index, given in enumerate(_tables_in(document.get(kind)) or []):
-            values, found = _values(kind, index, given, lines)
+            values, found = _values(kind, given, partial(place, kind, index))
             faults += found
             try:
                 if not found:
-                    tables.append(make_table(kind, values, lines.place(kind, index), path.absolute().parent))
+                    tables.append(make_table(kind, values, place(kind, index), path.absolute().parent))
             except InputError as error:
-                faults.append(f"{lines.place(kind, index)}: {as_keys(str(error))}")
-    if faults or not tables:
-        raise InputError("\n".join(faults) or f"{path}: has no [[generations]] or [[checkpoints]] table. Add one.")
+                faults.append(f"{place(kind, index)}: {as_keys(str(error))}")
+    if faults:
+        raise InputError("\n".join(dict.fromkeys(faults)))
+    if not tables:
+        raise InputError(f"{path}: has no [[generations]] or [[checkpoints]] table. Add one.")
     return _jobs(tables)
 
 
@@ -63,7 +71,7 @@ def as_keys(message: str) -> str:
 
     def respell(flag: re.Match[str]) -> str:
         key, value = flag["name"].replace("-", "_"), flag["value"]
-        kind = next((table[key] for table in keys.KEYS.values() if key in table), None)
+        kind = next((table[key] for table in KEYS.values() if key in table), None)
         # A config table cannot choose its layout, so advice about --layout refers to push-checkpoint and stays.
         if kind is None or key == "layout":
             return flag[0]
@@ -76,29 +84,21 @@ def as_keys(message: str) -> str:
     return _FLAG.sub(respell, message)
 
 
-@dataclass(frozen=True)
-class _Positions:
-    """Finds the line of a table or key by searching the config's text, since tomllib keeps no positions."""
+def _place(path: str, lines: list[str], kind: str, index: int = 0, key: str | None = None) -> str:
+    """The file and line of a table or key, found in the config's text, since tomllib keeps no positions."""
 
-    path: Path
-    lines: list[str]
+    def lines_with(before: str, name: str, after: str) -> list[int]:
+        pattern = rf"\s*{before}[\"']?{re.escape(name)}[\"']?\s*{after}"
+        return [number for number, line in enumerate(lines, 1) if re.match(pattern, line)]
 
-    def place(self, kind: str, index: int = 0, key: str | None = None) -> str:
-        headers = self._matching(rf"\[\[?\s*[\"']?{re.escape(kind)}[\"']?\s*\]") or self._assigning(kind)
-        if not headers:
-            return str(self.path)
-        start = headers[min(index, len(headers) - 1)]
-        later = (number for number in self._assigning(key) if number >= start) if key else iter(())
-        return f"{self.path}, line {next(later, start)}"
-
-    def _assigning(self, key: str) -> list[int]:
-        return self._matching(rf"[\"']?{re.escape(key)}[\"']?\s*[=.]")
-
-    def _matching(self, pattern: str) -> list[int]:
-        return [number for number, line in enumerate(self.lines, 1) if re.match(pattern, line.lstrip())]
+    if not (headers := lines_with(r"\[\[?\s*", kind, r"\]") or lines_with("", kind, "[=.]")):
+        return path
+    start = headers[min(index, len(headers) - 1)]
+    assignments = lines_with("", key, "[=.]") if key else []
+    return f"{path}, line {next((number for number in assignments if number >= start), start)}"
 
 
-def _document(text: str, path: Path) -> dict[str, Any]:
+def _document(text: str, path: str) -> dict[str, Any]:
     try:
         text.encode()
         document = tomllib.loads(text)
@@ -110,7 +110,7 @@ def _document(text: str, path: Path) -> dict[str, Any]:
     if type(version) is not int or version < 1:
         raise InputError(f"{path}: `format_version` must be a whole number. Write {FORMAT_VERSION}, or leave it out.")
     if version > FORMAT_VERSION:
-        raise newer_format(str(path), version, FORMAT_VERSION)
+        raise newer_format(path, version, FORMAT_VERSION)
     return document
 
 
@@ -120,32 +120,41 @@ def _tables_in(value: object) -> list[dict[str, Any]] | None:
     return listed if all(isinstance(table, dict) for table in listed) else None
 
 
-def _top_faults(document: dict[str, Any], lines: _Positions) -> Iterator[str]:
+def _top_faults(document: dict[str, Any], place: Callable[[str], str]) -> Iterator[str]:
     for name, value in document.items():
         is_table = _tables_in(value) is not None
-        if name in keys.KEYS and not is_table:
-            yield f"{lines.place(name)}: `{name}` must be a table. Write [[{name}]] on a line, and its keys below."
-        elif name not in keys.KEYS and is_table:
-            yield f"{lines.place(name)}: unknown table `{name}`. {nearest(name, keys.KEYS)}"
-        elif name not in keys.KEYS:
-            yield f"{lines.place(name)}: unknown key `{name}`. {keys.advice_on_key(name.replace('-', '_'), None)}"
+        if name in KEYS and not is_table:
+            yield f"{place(name)}: `{name}` must be a table. Write [[{name}]] on a line, and its keys below."
+        elif name not in KEYS and is_table:
+            yield f"{place(name)}: unknown table `{name}`. {nearest(name, KEYS)}"
+        elif name not in KEYS:
+            yield f"{place(name)}: unknown key `{name}`. {_advice(name.replace('-', '_'), [*KEYS, 'format_version'])}"
 
 
-def _values(kind: str, index: int, given: dict[str, Any], lines: _Positions) -> tuple[dict[str, Any], list[str]]:
+def _values(kind: str, given: dict[str, Any], place: Callable[[str], str]) -> tuple[dict[str, Any], list[str]]:
     """A table's options, and a fault for each key that is unknown or has the wrong type."""
     values, faults = {}, []
     for spelt, value in given.items():
-        key, place = spelt.replace("-", "_"), lines.place(kind, index, spelt)
-        if key not in keys.KEYS[kind]:
-            faults.append(f"{place}: unknown key `{spelt}` in [[{kind}]]. {keys.advice_on_key(key, kind)}")
-        elif key in values:
-            faults.append(f"{place}: `{key}` is given twice. Remove one.")
-        else:
-            try:
-                values[key] = converted(f"`{spelt}`", value, keys.KEYS[kind][key])
-            except InputError as error:
-                faults.append(f"{place}: {error}")
+        key = spelt.replace("-", "_")
+        try:
+            if key not in KEYS[kind]:
+                raise InputError(f"unknown key `{spelt}` in [[{kind}]]. {_advice(key, KEYS[kind])}")
+            if key in values:
+                raise InputError(f"`{key}` is given twice. Remove one.")
+            values[key] = converted(f"`{spelt}`", value, KEYS[kind][key])
+        except InputError as error:
+            faults.append(f"{place(spelt)}: {error}")
     return values, faults
+
+
+def _advice(unknown_key: str, known: Iterable[str]) -> str:
+    if unknown_key in PASS_FLAGS:
+        return f"Give `hubpub sync` the flag --{unknown_key.replace('_', '-')} instead."
+    if unknown_key.lower().endswith("token"):
+        return "Keep tokens out of this file: set HF_TOKEN, or run `hf auth login`."
+    if homes := [f"[[{kind}]]" for kind, keys in KEYS.items() if unknown_key in keys]:
+        return f"It belongs in a {' or '.join(homes)} table."
+    return nearest(unknown_key, known)
 
 
 def _jobs(tables: list[ConfigTable]) -> list[Job]:

@@ -61,8 +61,8 @@ class Tally:
 
     def add_changes(self, changes: Changes) -> None:
         self.notes += changes.notes
-        own = {name: getattr(changes, name) for name in Changes.__dataclass_fields__}
-        self.targets.append(replace(Changes(**own), notes=tuple(map(_worded, changes.notes))))
+        common = {name: getattr(changes, name) for name in Changes.__dataclass_fields__}
+        self.targets.append(replace(Changes(**common), notes=tuple(map(_worded, changes.notes))))
 
     def add_unsearchable(self, job: Job, path: object, error: HubpubError) -> None:
         item = item_of(job, path)

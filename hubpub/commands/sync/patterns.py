@@ -47,7 +47,7 @@ class Pattern:
     def overlaps(self, other: "Pattern") -> bool:
         """Whether one may match a folder that holds a match of the other, as `outputs/*` and `outputs/a/ckpts` do."""
         pairs = zip(Path(*self._split()).parts, Path(*other._split()).parts, strict=False)
-        return all(one == its or fnmatchcase(one, its) or fnmatchcase(its, one) for one, its in pairs)
+        return all(ours == theirs or fnmatchcase(ours, theirs) or fnmatchcase(theirs, ours) for ours, theirs in pairs)
 
     def starts_in(self, folder: Path) -> bool:
         start, rest = self._split()

@@ -1,18 +1,34 @@
-"""Turn a config's tables into the options of the matching push commands."""
+"""A config's tables, whose keys are the options of the two push commands."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
+from hubpub.commands.push_checkpoint import PushCheckpointOptions
 from hubpub.commands.push_generations import PushGenerationsOptions
-from hubpub.commands.sync.keys import GENERATIONS, SyncCheckpointOptions, expanded
 from hubpub.commands.sync.patterns import Pattern
 from hubpub.errors import InputError
 from hubpub.runtime.scratch import Scratch
 from hubpub.sources.checkpoints import gcs
 from hubpub.targets import open_target
 from hubpub.targets.base import RepoType, Target
+
+GENERATIONS, CHECKPOINTS = "generations", "checkpoints"
+
+
+@dataclass(frozen=True, kw_only=True)
+class SyncCheckpointOptions(PushCheckpointOptions):
+    prepare: tuple[str, ...] | None = None
+
+
+# These are flags of `hubpub sync`, for the whole pass.
+PASS_FLAGS = ("every", "dry_run", "json")
+# Each table's keys, with their types.
+KEYS = {
+    kind: {option.name: option.type for option in fields(options_class) if option.name not in PASS_FLAGS}
+    for kind, options_class in ((GENERATIONS, PushGenerationsOptions), (CHECKPOINTS, SyncCheckpointOptions))
+}
 
 
 @dataclass(frozen=True)
@@ -42,7 +58,7 @@ class Destination:
         )
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class ConfigTable:
     # The file and line, for messages.
     place: str
@@ -52,12 +68,12 @@ class ConfigTable:
     public: bool | None
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class RunsTable(ConfigTable):
     options: PushGenerationsOptions
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class CheckpointsTable(ConfigTable):
     options: SyncCheckpointOptions
     config_folder: Path
@@ -65,24 +81,22 @@ class CheckpointsTable(ConfigTable):
 
 def make_table(kind: str, values: dict[str, Any], place: str, folder: Path) -> ConfigTable:
     """Validate and build a table. `values` are already converted to option types; `folder` is the config's folder."""
-    values = {key: expanded(value, folder) if isinstance(value, Path) else value for key, value in values.items()}
+    values = {key: _expanded(value, folder) if isinstance(value, Path) else value for key, value in values.items()}
     patterns = [Pattern(text, folder) for text in values.get("paths", ())]
     destination = Destination(kind, *map(values.get, ("repo_id", "to_dir", "revision")))
     _check_ends(patterns, destination)
-    shared: dict[str, Any] = {
-        "place": place,
-        "patterns": patterns,
-        "destination": destination,
-        "public": values.get("public"),
-    }
     if kind == GENERATIONS:
-        return RunsTable(**shared, options=PushGenerationsOptions(**values))
+        return RunsTable(place, patterns, destination, values.get("public"), PushGenerationsOptions(**values))
     if values.get("layout", "auto") not in ("auto", "collection"):
         raise InputError("a [[checkpoints]] table always uses the collection layout. Remove `layout`.")
     if "prepare" in values:
         _check_prepare(values["prepare"], patterns)
     values["include"] = tuple(_included(pattern, folder) for pattern in values.get("include", ()))
-    return CheckpointsTable(**shared, options=SyncCheckpointOptions(**values), config_folder=folder)
+    return CheckpointsTable(place, patterns, destination, values.get("public"), SyncCheckpointOptions(**values), folder)
+
+
+def _expanded(path: str | Path, config_folder: Path) -> Path:
+    return config_folder / os.path.expanduser(path)  # noqa: PTH111 (never raises)
 
 
 def _check_ends(patterns: list[Pattern], destination: Destination) -> None:
@@ -109,5 +123,5 @@ def _check_prepare(command: tuple[str, ...], patterns: list[Pattern]) -> None:
 
 def _included(pattern: str, folder: Path) -> str:
     """Resolve an `include` entry: a file relative to the config if it exists, or else a glob inside each checkpoint."""
-    path = expanded(pattern, folder)
+    path = _expanded(pattern, folder)
     return str(path) if os.path.isfile(path) else pattern  # noqa: PTH113 (never raises)
