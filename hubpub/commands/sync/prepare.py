@@ -4,11 +4,15 @@ import os
 import re
 import shlex
 import shutil
+import signal
+import subprocess
+import sys
 import textwrap
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import BinaryIO
 
-from hubpub.commands.sync.child import run_guarded
 from hubpub.errors import InputError
 from hubpub.formats.text import readable
 from hubpub.models.incoming import Skipped
@@ -27,6 +31,10 @@ MOST_HELD_BYTES = 50 * 10**9
 TAIL_LINES = 20
 _TAIL_BYTES = 2**16
 _LONGEST_LINE = 300
+GRACE_SECONDS = 2
+# The guard process leads the command's process group, and kills the group when its stdin closes. That happens when
+# hubpub dies, even by SIGKILL.
+_GUARD = "import os, sys; sys.stdin.read(); os.killpg(0, 9)"
 
 
 def as_raw(checkpoint: Checkpoint) -> Checkpoint:
@@ -82,7 +90,7 @@ class Preparer:
         log = self._scratch.path(".log")
         with log.open("wb") as output:
             try:
-                code = run_guarded(command, folder, output)
+                code = _run_guarded(command, folder, output)
             except OSError as error:
                 raise InputError(
                     f"{checkpoint.source}: `prepare` cannot start {command[0]} ({error.strerror}). "
@@ -94,6 +102,33 @@ class Preparer:
             quoted = textwrap.indent("\n".join([f"$ {shlex.join(command)}", *_tail(log)]), "    ")
             raise InputError(f"{checkpoint.source}: `prepare` {cause}. Mend it; the next pass tries again.\n{quoted}")
         _bring_reward_state(checkpoint, target)
+
+
+def _run_guarded(command: list[str], folder: Path, output: BinaryIO) -> int:
+    """Run the command so that it ends, with all its descendants, when hubpub does.
+
+    Returns its exit code, or minus the signal that ended it. Raises `OSError` if it cannot start.
+    """
+    quiet = subprocess.DEVNULL
+    guard_command = [sys.executable, "-I", "-S", "-c", _GUARD]
+    with subprocess.Popen(guard_command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, process_group=0) as guard:
+        child = subprocess.Popen(
+            command, cwd=folder, stdin=quiet, stdout=output, stderr=output, process_group=guard.pid
+        )
+        try:
+            return child.wait()
+        finally:
+            _stop(child, guard.pid)
+
+
+def _stop(child: "subprocess.Popen[bytes]", group: int) -> None:
+    if child.poll() is None:
+        child.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            child.wait(GRACE_SECONDS)
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(group, signal.SIGKILL)
+    child.wait()
 
 
 def _with_home(word: str) -> str:
