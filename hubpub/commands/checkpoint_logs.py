@@ -1,8 +1,10 @@
-"""Read the logs beside a checkpoint, for its score and for what its card says about its training."""
+"""Read the logs beside a checkpoint, for its score, its training's opening and what its card says."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -15,16 +17,19 @@ from hubpub.errors import InputError
 from hubpub.formats import strict_json
 from hubpub.metrics import settings
 from hubpub.metrics.curves import Curves, Series, find_curves
+from hubpub.metrics.modes import is_training
 from hubpub.metrics.sketches import by_step, main_series, sketches
 from hubpub.models.manifests.release import Score, TrainingRecord
+from hubpub.naming import Opening, opening_of
 from hubpub.privacy import hyperparameters
 from hubpub.privacy.hub_ids import model_name
-from hubpub.run import EVAL, MODE, STEP, TRAIN, Reading, Row, Source
+from hubpub.run import EVAL, MODE, STEP, TIMESTAMP, TRAIN, Reading, Row, Source
 from hubpub.runtime.scratch import Scratch
 from hubpub.sources.checkpoints.checkpoint import Checkpoint
+from hubpub.sources.checkpoints.fingerprint import saved_at
 from hubpub.sources.checkpoints.model_files import STATE
 from hubpub.sources.find import find_sources
-from hubpub.sources.folders import json_object
+from hubpub.sources.folders import json_object, newest_change
 from hubpub.sources.run_names import checkpoint_step
 from hubpub.sources.walk import WANDB, wandb_logs_in
 from hubpub.staging.logs import stage_logs
@@ -34,6 +39,7 @@ from hubpub.tables.parts import Table
 # verl saves to checkpoints/<project>/<experiment>, and writes `wandb/` where it was started.
 _WANDB_HEIGHT = 3
 _SEARCH_DEPTH = 3
+_CLOCK_SLACK_SECONDS = 2
 
 
 @dataclass
@@ -54,11 +60,17 @@ class RunLog:
         else:
             wanted = list(dict.fromkeys([STEP, MODE, *names]))
             rows = measures.joined(measures.as_numbers(part.read(wanted)) for part in self.table.parts)
-        return rows.filter(self._current)
+        return rows.filter(pa.array(self._current))
 
     @cached_property
-    def _current(self) -> pa.Array:
-        return pa.array(current_rows(self.table))
+    def _current(self) -> np.ndarray:
+        return current_rows(self.table)
+
+    @cached_property
+    def first_training_row(self) -> Row | None:
+        rows = compress(self.table.logged_rows(), self._current)
+        # Step 0 is an evaluation before training, or a header.
+        return next((row for row in rows if row.get(STEP) and is_training(row[MODE])), None)
 
     @cached_property
     def curves(self) -> Curves:
@@ -90,7 +102,21 @@ class CheckpointLogs:
             return None
         if (checkpoint.home / STATE).is_file():
             return self._read(checkpoint.home / STATE, checkpoint.run)
-        return self._read(checkpoint.run_folder, checkpoint.run) if checkpoint.run_folder else None
+        return self._read(checkpoint.run_folder, checkpoint.run)
+
+    def opening(self, checkpoint: Checkpoint) -> Opening | None:
+        """How the log begins, unless the checkpoint may have been left by an earlier training in its folder."""
+        log, step = self.of(checkpoint), checkpoint.step
+        if not log or not (first := log.first_training_row) or step is None or step < first[STEP]:
+            return None
+        if TIMESTAMP in first:
+            is_of_this_log = (
+                saved_at(checkpoint) >= datetime.fromisoformat(first[TIMESTAMP]).timestamp() - _CLOCK_SLACK_SECONDS
+            )
+        else:
+            # A trainer may save a step before it logs it.
+            is_of_this_log = step <= pc.max(log.numbers([])[STEP]).as_py() + 1
+        return opening_of(first) if is_of_this_log else None
 
     def record(self, checkpoint: Checkpoint, is_root: bool) -> TrainingRecord | None:
         """The curve ends at the checkpoint's step in a collection, whose later checkpoints carry it on."""
@@ -102,8 +128,8 @@ class CheckpointLogs:
         safe = hyperparameters.publishable(hyperparameters.flattened(log.settings), log.near)
         main = main_series(curves) if curves.total else {}
         scores = [
-            (mode, one.column, value_at(one, step))
-            for mode, one in sorted(main.items(), key=lambda item: item[0] != EVAL)
+            (mode, logged.column, value_at(logged, step))
+            for mode, logged in sorted(main.items(), key=lambda item: item[0] != EVAL)
         ]
         if (column := self.picked_by.get(checkpoint.home)) and column not in (name for _, name, _ in scores):
             series = log.series(column)
@@ -120,16 +146,16 @@ class CheckpointLogs:
             curves=sketches(self._whole_run(checkpoint, log) if is_root else curves),
         )
 
-    def _whole_run(self, checkpoint: Checkpoint, own: RunLog) -> Curves:
+    def _whole_run(self, checkpoint: Checkpoint, log: RunLog) -> Curves:
         """The curves from the run's last checkpoint, if that one descends from this one."""
         states = checkpoint.home.parent.glob(f"checkpoint-*/{STATE}") if (checkpoint.home / STATE).is_file() else ()
         last = max(states, key=lambda path: checkpoint_step(path.parent) or 0, default=None)
         later = self._read(last, checkpoint.run) if last and checkpoint.is_in_step_folder else None
-        if not later or later is own:
-            return own.curves
-        early, whole = (log.numbers(own.numbers().column_names) for log in (own, later))
+        if not later or later is log:
+            return log.curves
+        early, whole = (state.numbers(log.numbers().column_names) for state in (log, later))
         # As text, so that NaN equals NaN.
-        return later.curves if repr(whole[: len(early)].to_pydict()) == repr(early.to_pydict()) else own.curves
+        return later.curves if repr(whole[: len(early)].to_pydict()) == repr(early.to_pydict()) else log.curves
 
     def _read(self, path: Path, run: str) -> RunLog | None:
         if path not in self._logs:
@@ -155,4 +181,5 @@ def _source_at(path: Path, run: str) -> Source | None:
         return next(iter(find_sources([path], "trl", allow_none=True)), None)
     tracked = [log for folder in path.parents[:_WANDB_HEIGHT] for log in wandb_logs_in(folder / WANDB)]
     found = find_sources([path, *tracked], allow_none=True, max_depth=_SEARCH_DEPTH)
-    return next((source for source in found if source.name in (run, path.name) or source.path == path), None)
+    named = [source for source in found if source.name in (run, path.name) or source.path == path]
+    return max(named, key=lambda source: newest_change(source.files), default=None)

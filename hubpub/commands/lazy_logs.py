@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from msgspec import structs
 
 from hubpub.models.manifests.release import TrainingRecord
+from hubpub.naming import Opening
 from hubpub.privacy import secret_scan
 from hubpub.runtime.scratch import Scratch
 from hubpub.sources.checkpoints.checkpoint import Checkpoint
@@ -26,6 +27,9 @@ class LazyLogs:
         from hubpub.commands.checkpoint_logs import CheckpointLogs
 
         return CheckpointLogs(self._scratch, self.notes)
+
+    def opening(self, checkpoint: Checkpoint) -> Opening | None:
+        return self._logs.opening(checkpoint) if checkpoint.save and not checkpoint.mirror else None
 
     def record(self, checkpoint: Checkpoint, is_root: bool) -> TrainingRecord | None:
         if checkpoint.step is None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import cast, get_args
 
@@ -15,6 +15,7 @@ from hubpub.models.options import CheckpointOptions, parse_steps
 from hubpub.models.planner import CheckpointResult, CheckpointsPlanner, Layout
 from hubpub.runtime.options import PathArg, checked
 from hubpub.runtime.scratch import scratch_space
+from hubpub.sources.checkpoints.checkpoint import Checkpoint
 from hubpub.sources.checkpoints.discovery import Found, Steps, discover
 from hubpub.sources.checkpoints.weight_files import holds_weights
 from hubpub.targets import open_target
@@ -96,14 +97,8 @@ def push_checkpoint(
         _check_found(found, options.paths, wanted, to_dir)
         given = {Path(path).resolve() for path in options.paths}
         items = [
-            Item(
-                one,
-                options,
-                describe=partial(logs.record, one),
-                is_named=len(found.checkpoints) == 1
-                or bool(given & {one.folder.resolve(), one.home.resolve(), one.run_folder}),
-            )
-            for one in found.checkpoints
+            Item(checkpoint, options, logs, is_named=len(found.checkpoints) == 1 or _is_among(given, checkpoint))
+            for checkpoint in found.checkpoints
         ]
         planner = CheckpointsPlanner(items, target, scratch, layout=_layout(layout, found))
         planner.inspect_ahead(dry_run=dry_run)
@@ -114,9 +109,13 @@ def push_checkpoint(
         return _finish(result.with_notes(logs.notes), found, target, tag)
 
 
+def _is_among(paths: set[Path], checkpoint: Checkpoint) -> bool:
+    return not paths.isdisjoint({checkpoint.folder.resolve(), checkpoint.home.resolve(), checkpoint.run_folder})
+
+
 def _check_found(found: Found, sources: Iterable[str], steps: Steps, to_dir: PathArg | None) -> None:
     where = some(sources)
-    weightless = [*found.empty, *(one.source for one in found.checkpoints if not holds_weights(one.folder))]
+    weightless = [*found.empty, *(save.source for save in found.checkpoints if not holds_weights(save.folder))]
     if remote := [path for path in weightless if b"tinker://" in head(Path(path, "checkpoints.jsonl"))]:
         raise InputError(
             f"{some(remote)}: its checkpoints are on Tinker's servers, at the addresses in checkpoints.jsonl. "
@@ -144,7 +143,7 @@ def _check_found(found: Found, sources: Iterable[str], steps: Steps, to_dir: Pat
 
 def _layout(asked: str, found: Found) -> Layout:
     if asked == "root" and len(found.checkpoints) > 1:
-        has_several_runs = len({one.run for one in found.checkpoints}) > 1
+        has_several_runs = len({checkpoint.run for checkpoint in found.checkpoints}) > 1
         raise InputError(
             f"--layout root takes one checkpoint, and {count(len(found.checkpoints), 'checkpoint')} were found. "
             + ("Give one run's folder, or --steps best." if has_several_runs else "Pick one with --steps.")

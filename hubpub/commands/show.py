@@ -137,7 +137,7 @@ def _with_checkpoints(result: ShowResult, snapshot: Snapshot) -> ShowResult:
             members, records, _differing([one.hyperparameters for one in records]), strict=True
         )
     )
-    return replace(result, checkpoints=tuple(checkpoints), removed_checkpoints=repo.removed)
+    return replace(result, checkpoints=tuple(checkpoints), removed_checkpoints=tuple(repo.removed))
 
 
 def _differing(recorded: list[Settings]) -> list[dict[str, Any]]:

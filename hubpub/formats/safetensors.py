@@ -15,7 +15,6 @@ import msgspec
 import safetensors
 
 from hubpub.errors import InputError
-from hubpub.formats.limits import OverLimit
 from hubpub.formats.text import readable
 
 # Small enough to stay in the processor's cache between the hash and the checks.
@@ -54,7 +53,13 @@ class Header:
         return self.length + max((tensor.data_offsets[1] for tensor in self.tensors.values()), default=0)
 
 
-class CutShort(InputError):
+class BadHeader(InputError):
+    def __init__(self, name: str, cause: str, remedy: str = "Save or copy it again.") -> None:
+        super().__init__(f"{name}: {cause}. {remedy}")
+        self.cause = cause
+
+
+class CutShort(BadHeader):
     """The file is shorter than its header says, as it is while it is being written."""
 
 
@@ -72,26 +77,24 @@ def read_header(path: Path) -> Header:
 def parse_header(file: BinaryIO, size: int, name: str) -> Header:
     start = file.read(len(LFS_POINTER))
     if start == LFS_POINTER:
-        raise InputError(f"{name}: is a Git LFS pointer, not the weights. Run `git lfs pull` in its repo.")
+        raise BadHeader(name, "is a Git LFS pointer, not the weights", "Run `git lfs pull` in its repo.")
     length = 8 + struct.unpack("<Q", start[:8].ljust(8, b"\0"))[0]
     if length > _LIBRARY_LIMIT:
-        raise InputError(f"{name}: not a safetensors file. Save or copy it again.")
+        raise BadHeader(name, "not a safetensors file")
     if size < length:
-        raise CutShort(f"{name}: cut short, inside its header ({size:,} bytes). Save or copy it again.")
+        raise CutShort(name, f"cut short, inside its header ({size:,} bytes)")
     if length > _MAX_HEADER_BYTES:
-        raise OverLimit(
-            f"{name}: its safetensors header is larger than {_MAX_HEADER_BYTES >> 20} MiB, which is the limit. "
-            "Save the weights in more shards, or with less metadata."
-        )
+        cause = f"its safetensors header is larger than {_MAX_HEADER_BYTES >> 20} MiB, which is the limit"
+        raise BadHeader(name, cause, "Save the weights in more shards, or with less metadata.")
     try:
         entries = json.loads((start + file.read(max(length - len(start), 0)))[8:length])
         metadata = entries.pop("__metadata__", None) if isinstance(entries, dict) else None
         tensors = msgspec.convert(entries, dict[str, Tensor])
     except (ValueError, RecursionError, msgspec.ValidationError):
-        raise InputError(f"{name}: the safetensors header is damaged. Save or copy it again.") from None
+        raise BadHeader(name, "the safetensors header is damaged") from None
     header = Header(length, metadata, dict(sorted(tensors.items(), key=lambda item: item[1].data_offsets)))
     if size < header.file_size:
-        raise CutShort(f"{name}: cut short, at {size:,} of {header.file_size:,} bytes. Save or copy it again.")
+        raise CutShort(name, f"cut short, at {size:,} of {header.file_size:,} bytes")
     return header
 
 

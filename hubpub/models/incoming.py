@@ -2,16 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from typing import Protocol
+
+from msgspec import structs
 
 from hubpub.errors import InputError
+from hubpub.formats.safetensors import changed_while_read
 from hubpub.models import placement
 from hubpub.models.checks.inspection import Release, inspect
 from hubpub.models.manifests.collection import ROOT, Member
-from hubpub.models.manifests.release import TrainingRecord
+from hubpub.models.manifests.release import RecordedOpening, TrainingRecord
 from hubpub.models.options import CheckpointOptions
 from hubpub.models.placement import Placed, with_training
 from hubpub.models.state import ModelRepo
+from hubpub.naming import Opening
 from hubpub.runtime import cache
 from hubpub.runtime.blob import Blob
 from hubpub.runtime.scratch import Scratch
@@ -25,15 +31,22 @@ from hubpub.targets.planner import Replace
 _CHANGED = "it changed or was deleted while it was read"
 
 
+class Logs(Protocol):
+    """The logs beside checkpoints."""
+
+    def opening(self, checkpoint: Checkpoint) -> Opening | None: ...
+
+    def record(self, checkpoint: Checkpoint, is_root: bool) -> TrainingRecord | None: ...
+
+
 @dataclass(frozen=True)
 class Item:
     checkpoint: Checkpoint
     options: CheckpointOptions
+    logs: Logs
     # Makes publishable weights and returns their folder, or raises `InputError` or `Skipped`.
     # It is called at most once, and only for a complete checkpoint that is not published yet.
     prepare: Callable[[Checkpoint], Path] | None = None
-    # Reads the logs beside the checkpoint. Its argument says whether the checkpoint goes to the repo's root.
-    describe: Callable[[bool], TrainingRecord | None] = lambda _: None
     # True if the user gave the checkpoint or its run, and not a folder of runs.
     is_named: bool = False
 
@@ -50,14 +63,35 @@ class Refused(Exception):
 
 class IncomingCheckpoint:
     def __init__(self, item: Item, target_url: str, scratch: Scratch, *, live: bool) -> None:
-        self.item = item
+        self.item, self.checkpoint = item, item.checkpoint
         self.release: Release | None = None
         self.notes: list[str] = []
         self._target_url, self._scratch, self._live = target_url, scratch, live
-        self._replace = Replace.chosen(item.options.replace, live=live)
+        self.replace = Replace.chosen(item.options.replace, live=live)
         self._verdict: Skipped | Refused | None = None
         self._described: dict[str, Release] = {}
         self._stamp = self._current_stamp()
+
+    @cached_property
+    def fingerprint(self) -> str:
+        try:
+            return fingerprint.fingerprint(self.checkpoint)
+        except InputError:
+            return "unreadable"
+
+    @cached_property
+    def state_opening(self) -> RecordedOpening | None:
+        opening = fingerprint.state_opening(self.checkpoint)
+        return RecordedOpening(*opening, "trainer_state") if opening else None
+
+    @cached_property
+    def opening(self) -> RecordedOpening | None:
+        logged = None if self.state_opening else self.item.logs.opening(self.checkpoint)
+        return RecordedOpening(*logged, "logs") if logged else self.state_opening
+
+    @cached_property
+    def saved_at(self) -> float:
+        return fingerprint.saved_at(self.checkpoint)
 
     def known_at(self, place: str, repo: ModelRepo) -> Placed | None:
         """The checkpoint published at `place`, if it can be recognised as this one without reading all the weights."""
@@ -65,23 +99,19 @@ class IncomingCheckpoint:
         if not self._live or self.release or member is None or not placement.satisfies(member, options, repo):
             return None
         # The trainer may be deleting this checkpoint, and what is left must not replace the complete published copy.
-        if rotation.lost_files_lately(self.item.checkpoint):
+        if rotation.lost_files_lately(self.checkpoint):
             return Placed(member, {}, frozenset())
+        published = member.manifest
         try:
-            is_same = self._has_fingerprint_of(member) and self._still_has_weights_of(member)
+            if self.fingerprint != published.identity.fingerprint or not self._still_has_weights_of(member):
+                return None
         except InputError:
             return None
-        return Placed(replace(member, label=options.label or member.label), {}, frozenset()) if is_same else None
-
-    def is_source_of(self, member: Member) -> bool:
-        """Whether the member was published from this checkpoint, even if some files have changed since."""
-        if self.release and self.release.manifest.weight_hashes == member.manifest.weight_hashes:
-            return True
-        try:
-            # A checkpoint that is half deleted has lost its fingerprint, and must not be published anew.
-            return self._has_fingerprint_of(member) or (self._live and rotation.lost_files_lately(self.item.checkpoint))
-        except InputError:
-            return False
+        identity = structs.replace(published.identity, opening=published.identity.opening or self.state_opening)
+        manifest = structs.replace(published, label=options.label or published.label, identity=identity)
+        if manifest == published:
+            return Placed(member, {}, frozenset())
+        return placement.with_manifest(place, manifest, member, {}, ())
 
     def place_at(self, place: str, repo: ModelRepo) -> Placed:
         """Plan this checkpoint's files at `place`. Raises `Skipped`, `Refused` or `InputError`."""
@@ -94,21 +124,27 @@ class IncomingCheckpoint:
             raise self._verdict
         assert self.release
         release, earlier = self.release, repo.members.get(place)
-        # The record stays as it was first published, so that the same push again changes nothing while the run goes on.
-        if (
-            self._replace is Replace.ALWAYS
-            or not earlier
-            or earlier.manifest.weight_hashes != release.manifest.weight_hashes
-        ):
+        # The run was chosen before the weights were read, and another training may have saved over them since.
+        if release.manifest.identity.fingerprint != self.fingerprint:
+            raise Skipped(_CHANGED) if self._live else InputError(changed_while_read(self.checkpoint.folder))
+        # What the logs said stays as first published, so that the same push changes nothing while the run goes on.
+        is_published = earlier and earlier.manifest.weight_hashes == release.manifest.weight_hashes
+        if is_published and self.replace is not Replace.ALWAYS:
+            opening = self.state_opening
+        else:
             if place not in self._described:
-                self._described[place] = with_training(release, self.item.describe(place == ROOT), place)
-            release = self._described[place]
-        return placement.put(release, place, self.item.options, self._replace, repo, self.item.checkpoint.source)
+                self._described[place] = with_training(
+                    release, self.item.logs.record(self.checkpoint, place == ROOT), place
+                )
+            release, opening = self._described[place], self.opening
+        identity = structs.replace(release.manifest.identity, opening=opening)
+        release = replace(release, manifest=structs.replace(release.manifest, identity=identity))
+        return placement.put(release, place, self.item.options, self.replace, repo, self.checkpoint.source)
 
     def inspect(self) -> None:
         if self.release or self._verdict:
             return
-        checkpoint, findings = self.item.checkpoint, Findings()
+        checkpoint, findings = self.checkpoint, Findings()
         self._stamp = self._current_stamp()
         try:
             with findings.collecting():
@@ -140,25 +176,22 @@ class IncomingCheckpoint:
     def skip_if_changed(self, changed_file: Path | None = None) -> bool:
         """Skip the checkpoint if its files changed since they were read. Return True if that cancels its upload."""
         sent = [blob.content for blob in self.release.files.values()] if self.release and not self._verdict else []
-        if changed_file in sent or (not self.item.checkpoint.mirror and self._current_stamp() != self._stamp):
+        if changed_file in sent or (not self.checkpoint.mirror and self._current_stamp() != self._stamp):
             self._verdict = Skipped(_CHANGED)
             return bool(sent)
         return False
 
     def remember_published(self, member: Member) -> None:
-        if self.release and not self.item.checkpoint.mirror:
+        if self.release and not self.checkpoint.mirror:
             cache.remember(self._key(member.place), self._stamp, member.manifest.weight_hashes)
-
-    def _has_fingerprint_of(self, member: Member) -> bool:
-        return fingerprint.fingerprint(self.item.checkpoint) == member.manifest.checks.fingerprint
 
     def _still_has_weights_of(self, member: Member) -> bool:
         """Whether the weights are known to match the published ones. False means that only a full read can tell.
 
         The cache only remembers the result of an earlier full read, so it never changes the verdict.
         """
-        checkpoint, manifest = self.item.checkpoint, member.manifest
-        if manifest.checks.sample and manifest.checks.sample != fingerprint.weights_sample(checkpoint):
+        checkpoint, manifest = self.checkpoint, member.manifest
+        if (sample := manifest.identity.weights_sample) and sample != fingerprint.weights_sample(checkpoint):
             return False
         # Trust the samples unless the weights look edited. Always trust them for a GCS source or prepared weights,
         # where a full check would mean downloading or running `prepare` again.
@@ -167,7 +200,7 @@ class IncomingCheckpoint:
         return cache.recall(self._key(member.place), self._stamp, dict[str, str]) == manifest.weight_hashes
 
     def _ready(self) -> Checkpoint:
-        checkpoint = self.item.checkpoint
+        checkpoint = self.checkpoint
         if self._live and (reason := why_unfinished(checkpoint)):
             raise Skipped(reason)
         if self._live and rotation.is_losing_files(checkpoint):
@@ -175,10 +208,10 @@ class IncomingCheckpoint:
         return checkpoint.prepared_in(self.item.prepare(checkpoint)) if self.item.prepare else checkpoint
 
     def _key(self, place: str) -> str:
-        return f"checkpoint {self.item.checkpoint.folder.absolute()} as {place} in {self._target_url}"
+        return f"checkpoint {self.checkpoint.folder.absolute()} as {place} in {self._target_url}"
 
     def _current_stamp(self) -> str:
         try:
-            return fingerprint.stamp(self.item.checkpoint)
+            return fingerprint.stamp(self.checkpoint)
         except InputError:
             return "unreadable"

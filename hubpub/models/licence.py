@@ -60,9 +60,8 @@ def notes(options: Sequence[CheckpointOptions], card: Mapping[str, Any], target:
 
 def _asked(options: Sequence[CheckpointOptions]) -> CheckpointOptions | None:
     """A card has one licence, so the first options that name one decide."""
-    return next((one for one in options if one.license), None) or next(
-        (one for one in options if one.license_link), None
-    )
+    named = [asked for asked in options if asked.license] or [asked for asked in options if asked.license_link]
+    return named[0] if named else None
 
 
 def _is_newer_id(licence: str, target: Target) -> bool:

@@ -1,6 +1,5 @@
 """The model card: its metadata, and our block with the checkpoints and how to load them."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,16 +13,14 @@ from hubpub.models.manifests.release import AdapterNeeds
 from hubpub.models.options import CheckpointOptions
 from hubpub.models.state import ModelRepo, read_small
 from hubpub.models.training_text import training_text
-from hubpub.render.card import PATH, Card, listed
-from hubpub.render.templates import plain_text, render
+from hubpub.render.card import Card, listed
+from hubpub.render.templates import render
 from hubpub.runtime.blob import Blob
 from hubpub.sources.checkpoints.model_files import MODULES, REWARD_STATE, VALUE_HEAD, VOCABULARY
 from hubpub.sources.checkpoints.weight_files import ADAPTER, ADAPTER_CONFIG, CONFIG
 from hubpub.targets.base import Snapshot, Target
 from hubpub.targets.blob_reading import reading
 
-_ROOT_LABEL = re.compile(r"^\| \(root\) \| ((?:\\.|[^|\\])+) \|.*\| `[0-9a-f]{64}` \|", re.MULTILINE)
-_OLD_TABLE = "| Folder | Label | Step | Parameters |"
 _KEYS = ("base_model", "base_model_relation", "datasets", "library_name", *licence.KEYS)
 _PEFT_CLASSES = {
     "CAUSAL_LM": "AutoModelForCausalLM",
@@ -65,8 +62,6 @@ def build(
     repo: ModelRepo,
     target: Target,
     notes: list[str],
-    *,
-    keep_if_idle: bool = True,
 ) -> Blob:
     def read_json(member: Member, name: str) -> dict[str, Any]:
         return _document(inside(member.place, name), writes, repo.snapshot) if name in member.manifest.hashes else {}
@@ -80,17 +75,6 @@ def build(
         **licence.metadata(options, card.metadata, members, target),
     }
     notes += licence.notes(options, metadata, target)
-    # Only the card holds the label of a checkpoint at the root.
-    shown_label = _ROOT_LABEL.search(card.body)
-    root_label = plain_text(shown_label[1]) if shown_label and shown_label[1] != "-" else None
-    members = [replace(one, label=one.label or root_label) if one.place == ROOT else one for one in members]
-    before = {place: replace(one, label=root_label) if place == ROOT else one for place, one in repo.members.items()}
-    is_idle = {one.place: one for one in members} == before and all(
-        card.metadata.get(key) == metadata[key] for key in metadata
-    )
-    if keep_if_idle and is_idle and _OLD_TABLE in card.body:
-        # The same push again makes no commit, so hubpub 0.1's card stays until something else changes.
-        return Blob.of_bytes(repo.snapshot.read(PATH))
     # The owner may know better, as for a merge or a quantised model.
     is_ours = card.metadata.get("base_model_relation") in (None, "adapter", "finetune")
     if is_ours:
@@ -130,7 +114,7 @@ def _base_model(bases: Sequence[str], old: Mapping[str, Any]) -> object:
 
 
 def _datasets(options: Sequence[CheckpointOptions], old: Mapping[str, Any]) -> object:
-    given, known = {name for one in options for name in one.dataset}, listed(old.get("datasets"))
+    given, known = {name for asked in options for name in asked.dataset}, listed(old.get("datasets"))
     return old.get("datasets") if given <= set(known) else sorted(given.union(known))
 
 

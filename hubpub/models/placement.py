@@ -1,6 +1,6 @@
 """Where a checkpoint goes, and what happens to whatever is there already."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from hubpub.models import reward_figure
 from hubpub.models.checks.inspection import Release
 from hubpub.models.checks.selection import matches
 from hubpub.models.manifests.checksums import SUMS, file_sha256
-from hubpub.models.manifests.collection import COLLECTION, Member, inside, place_of
+from hubpub.models.manifests.collection import COLLECTION, Member, inside, place_of, run_and_step
 from hubpub.models.manifests.release import (
     RELEASE,
     FileEntry,
@@ -30,6 +30,7 @@ from hubpub.sources.checkpoints.checkpoint import Checkpoint
 from hubpub.sources.checkpoints.model_files import LICENCES, LICENSE, is_needed
 from hubpub.sources.checkpoints.weight_files import LOADABLE
 from hubpub.targets.planner import Replace
+from hubpub.version import __version__
 
 _RESERVED = {name.lower() for name in (card.PATH, COLLECTION, SUMS, RELEASE, LICENSE, ROOT_FIGURE, COLLECTION_FIGURE)}
 _LONGEST_NAME_BYTES = 200
@@ -42,8 +43,7 @@ class Placed:
     deletes: frozenset[str]
 
 
-def place_in_collection(checkpoint: Checkpoint) -> str:
-    run = checkpoint.run
+def place_in_collection(checkpoint: Checkpoint, run: str) -> str:
     if checkpoint.step is None:
         raise InputError(
             f"{checkpoint.source}: neither its name nor a trainer state gives a step, which a collection needs. "
@@ -63,6 +63,7 @@ def with_training(release: Release, record: TrainingRecord | None, place: str) -
         return release
     # A name with a slash is a Hub id. Of a local path, only the last part was kept.
     model = record.source_model if record.source_model and "/" in record.source_model else None
+    record = replace(record, run=run_and_step(place)[0] or record.run)
     manifest = replace(release.manifest, training=record, base_model=release.manifest.base_model or model)
     if place or not record.curves or ROOT_FIGURE in release.files:
         return Release(release.files, manifest, release.left_out)
@@ -82,7 +83,7 @@ def put(
             f"{source}: the target already has other weights {f'in {place}' if place else 'at its root'}. "
             f"Pass --replace to overwrite them, or {'--run-id NAME' if place else '--layout collection'} to keep both."
         )
-    manifest = release.manifest
+    manifest = replace(release.manifest, label=options.label or (earlier.manifest.label if earlier else None))
     present = set(repo.names_in(place))
     if earlier:
         kept = {name for name in earlier.manifest.hashes if not replaces or name == LICENSE}
@@ -92,11 +93,22 @@ def put(
     stale = set(earlier.manifest.hashes) if earlier else set()
     if replaces:
         stale |= {n for n in present if LOADABLE.fullmatch(n) or (is_needed(n) and not LICENCES.fullmatch(n))}
-    encoded = Blob.of_bytes(manifest.encode())
+    return with_manifest(place, manifest, earlier, release.files, stale - manifest.hashes.keys())
+
+
+def with_manifest(
+    place: str, manifest: Manifest, earlier: Member | None, files: Mapping[str, Blob], deletes: Iterable[str]
+) -> Placed:
+    """Place the files and their manifest. Another version of hubpub is by itself no reason to change that."""
+    for version in (earlier.manifest.hubpub_version if earlier else None, __version__):
+        manifest = replace(manifest, hubpub_version=version)
+        encoded = Blob.of_bytes(manifest.encode())
+        if earlier and encoded.sha256 == earlier.manifest_sha256:
+            break
     return Placed(
-        Member(place, options.label or (earlier.label if earlier else None), manifest, encoded.sha256),
-        {inside(place, name): blob for name, blob in {**release.files, RELEASE: encoded}.items()},
-        frozenset(inside(place, name) for name in stale - manifest.hashes.keys()),
+        Member(place, manifest, encoded.sha256),
+        {inside(place, name): blob for name, blob in {**files, RELEASE: encoded}.items()},
+        frozenset(inside(place, name) for name in deletes),
     )
 
 
@@ -111,7 +123,7 @@ def satisfies(member: Member, options: CheckpointOptions, repo: ModelRepo) -> bo
         and (manifest.stored_dtype == options.dtype if options.dtype else not manifest.was_cast)
         and options.training_view_sha256 in (None, manifest.source_training_view_sha256)
         and licence in (None, manifest.hashes.get(LICENSE))
-        and (manifest.checks.compared or not options.compare_to)
+        and (manifest.checks.equals_reference or not options.compare_to)
         and all(_is_included(pattern, manifest) for pattern in options.include)
     )
 
@@ -148,15 +160,13 @@ def _with_claims_of(earlier: Manifest, manifest: Manifest) -> Manifest:
         else entry
         for entry in manifest.files
     ]
-    checks = manifest.checks._replace(compared=manifest.checks.compared or earlier.checks.compared)
-    if checks.fingerprint == earlier.checks.fingerprint and not earlier.checks.sample:
-        # hubpub 0.1 recorded no weights sample. Adding one would make a commit for a push that changes nothing.
-        checks = checks._replace(sample=None)
+    is_compared = manifest.checks.equals_reference or earlier.checks.equals_reference
     return replace(
         manifest,
         files=files,
         base_model=manifest.base_model or earlier.base_model,
         source_training_view_sha256=manifest.source_training_view_sha256 or earlier.source_training_view_sha256,
-        verification=checks.sentence(),
+        checks=replace(manifest.checks, equals_reference=is_compared),
+        identity=replace(manifest.identity, opening=earlier.identity.opening or manifest.identity.opening),
         training=manifest.training or earlier.training,
     )

@@ -1,7 +1,7 @@
 """Plan one commit that publishes any number of checkpoints, each with its own options."""
 
 from collections import defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,21 +11,21 @@ from hubpub.errors import InputError
 from hubpub.models import licence, model_card, reward_figure
 from hubpub.models.incoming import IncomingCheckpoint, Item, Refused, Skipped
 from hubpub.models.manifests.checksums import SUMS, parse_sums
-from hubpub.models.manifests.collection import ROOT, Member, collection_files, in_order, place_of
+from hubpub.models.manifests.collection import ROOT, Member, collection_files, in_order, run_and_step
+from hubpub.models.manifests.release import Identity
 from hubpub.models.options import CheckpointOptions
 from hubpub.models.placement import Placed, place_in_collection
 from hubpub.models.reward_figure import COLLECTION_FIGURE
+from hubpub.models.run_ids import run_ids
 from hubpub.models.state import ModelRepo, read_repo, read_small
 from hubpub.render import card
 from hubpub.results import Changes
 from hubpub.runtime.blob import Blob
 from hubpub.runtime.scratch import Scratch
-from hubpub.sources.checkpoints.checkpoint import Checkpoint
-from hubpub.sources.checkpoints.findings import refusal
 from hubpub.targets.base import Snapshot, Target
 from hubpub.targets.plan import Plan, discard
 from hubpub.targets.removal import REMOVED, Removed
-from hubpub.wording import some
+from hubpub.wording import count, some
 
 # `auto` means `collection` if the target is already a collection, and otherwise `root`. `auto` and `root` take a single
 # checkpoint.
@@ -81,17 +81,17 @@ class CheckpointsPlanner:
         """
         with self._target.preview() as snapshot:
             repo = read_repo(snapshot)
-            renamed = self._renamed_runs(repo)
-            unknown = [incoming for incoming in self._incoming if self._needs_reading(incoming, repo, renamed)]
             old_card = card.Card.read(snapshot)
+            runs = self._runs(repo)
+            unknown = [incoming for incoming in self._incoming if _needs_reading(incoming, runs, repo)]
         options = [incoming.item.options for incoming in self._incoming]
-        for one in {id(one): one for one in options}.values():
-            licence.check(one, old_card.metadata, self._target)
+        for asked in {id(asked): asked for asked in options}.values():
+            licence.check(asked, old_card.metadata, self._target)
         if unknown:
             model_card.check_ahead(options, old_card, self._target)
         for number, incoming in enumerate(unknown):
-            if sum(one.scratch_bytes for one in unknown[:number]) > MOST_HELD_BYTES:
-                is_doomed = not self._live and any(one.is_refused for one in unknown)
+            if sum(earlier.scratch_bytes for earlier in unknown[:number]) > MOST_HELD_BYTES:
+                is_doomed = not self._live and any(other.is_refused for other in unknown)
                 for earlier in unknown[:number]:
                     earlier.offload(discard if dry_run or is_doomed else self._target.send_early)
             incoming.inspect()
@@ -99,11 +99,11 @@ class CheckpointsPlanner:
     def decide(self, snapshot: Snapshot) -> CheckpointsDecision:
         decision = CheckpointsDecision(read_repo(snapshot))
         taken: dict[str, str] = {}
-        renamed = self._renamed_runs(decision.repo)
+        runs = self._runs(decision.repo)
         for incoming in self._incoming:
-            source = incoming.item.checkpoint.source
+            source = incoming.checkpoint.source
             try:
-                place = self._place_of(incoming, decision.repo, renamed, taken)
+                place = _place_of(incoming, runs)
                 if place in taken:
                     raise InputError(
                         f"{source} and {taken[place]} would both go to {place}. Push them apart, each with a --run-id."
@@ -113,13 +113,8 @@ class CheckpointsPlanner:
                     raise Removed(place) if len(self._incoming) == 1 and not self._live else Skipped(REMOVED)
                 decision.placed[incoming] = incoming.place_at(place, decision.repo)
                 taken[place] = source
-                if (former := _former_place(incoming.item.checkpoint, decision.repo)) and place not in (
-                    former,
-                    *decision.repo.members,
-                ):
-                    decision.notes.append(
-                        f"{source} goes to {place}. {former} holds other weights, and stays as it is."
-                    )
+                if place not in decision.repo.members:
+                    decision.notes += _note_on_retraining(incoming, place)
             except (Skipped, Refused) as why:
                 decision.held_back[incoming] = why
             except InputError as error:
@@ -128,25 +123,29 @@ class CheckpointsPlanner:
 
     def refusal(self, decision: CheckpointsDecision) -> InputError | None:
         faults = [fault for why in decision.held_back.values() if isinstance(why, Refused) for fault in why.faults]
-        return refusal(faults) if faults else None
+        listed = dict.fromkeys(f"\n- {fault}" for fault in faults)
+        if not listed:
+            return None
+        return InputError(f"Nothing was published, because of {count(len(listed), 'fault')}:{''.join(listed)}")
 
     def plan(self, decision: CheckpointsDecision) -> Plan[CheckpointsDecision]:
         if not decision.placed:
             return Plan("", decision)
-        repo, placed = decision.repo, decision.placed.values()
-        members = in_order({**repo.members, **{one.member.place: one.member for one in placed}}.values())
-        writes: dict[str, Blob] = {path: blob for one in placed for path, blob in one.writes.items()}
-        if any(one.member.place != ROOT for one in placed):
-            repo.check_collection({one.member.place for one in placed if one.writes})
-            back = (one.member for one in placed if one.member.place not in repo.members)
-            removed = {*repo.removed} - {name for member in back for name in (member.place, member.entry.run)}
-            plan_collection(members, removed, repo, writes)
+        repo, placements = decision.repo, decision.placed.values()
+        pushed = {placed.member.place: placed.member for placed in placements}
+        members = in_order({**repo.members, **pushed}.values())
+        writes = {**repo.upgrades, **{path: blob for placed in placements for path, blob in placed.writes.items()}}
+        if pushed.keys() - {ROOT}:
+            repo.check_collection({placed.member.place for placed in placements if placed.writes})
+            back = {name for place in pushed.keys() - repo.members.keys() for name in (place, run_and_step(place)[0])}
+            plan_collection(members, {name: repo.removed[name] for name in repo.removed.keys() - back}, repo, writes)
         options = [incoming.item.options for incoming in decision.placed]
         writes[card.PATH] = model_card.build(members, options, writes, repo, self._target, decision.notes)
-        new = [one.member for one in placed if one.member != repo.members.get(one.member.place)]
+        before = {(member.place, member.manifest_sha256) for member in repo.members.values()}
+        new = [member for member in pushed.values() if (member.place, member.manifest_sha256) not in before]
         decision.notes += _repeated_weights(members, new)
         message = f"Release {some((member.place or 'the model' for member in new), 3)}" if new else "Update the release"
-        return Plan(message, decision, writes, frozenset().union(*(one.deletes for one in placed)))
+        return Plan(message, decision, writes, frozenset().union(*(placed.deletes for placed in placements)))
 
     def skip_changed(self, changed_file: Path) -> bool:
         """Leave out the checkpoints whose files changed during an upload, and return whether there were any."""
@@ -159,64 +158,53 @@ class CheckpointsPlanner:
         outcomes = tuple(_outcome(incoming, decision, touched) for incoming in self._incoming)
         for incoming, placed in () if changes.dry_run else decision.placed.items():
             incoming.remember_published(placed.member)
-        notes = [*(note for incoming in decision.placed for note in incoming.notes), *decision.notes]
+        notes = [*(note for incoming in decision.placed for note in incoming.notes), *dict.fromkeys(decision.notes)]
         return CheckpointResult(**vars(changes.with_notes(notes)), checkpoints=outcomes)
 
-    def _renamed_runs(self, repo: ModelRepo) -> set[tuple[str, str | None]]:
-        """The name and the former name of each run that has a checkpoint published under the former one."""
-        return {
-            (incoming.item.checkpoint.run, incoming.item.checkpoint.former_run)
-            for incoming in self._incoming
-            if (former := _former_place(incoming.item.checkpoint, repo)) and incoming.is_source_of(repo.members[former])
-        }
-
-    def _needs_reading(self, incoming: IncomingCheckpoint, repo: ModelRepo, renamed: Container[object]) -> bool:
-        try:
-            place = self._place_of(incoming, repo, renamed, ())
-            return not _is_left_out(incoming, place, repo) and not incoming.known_at(place, repo)
-        except InputError:
-            return False
-
-    def _place_of(
-        self, incoming: IncomingCheckpoint, repo: ModelRepo, renamed: Container[object], taken: Container[str]
-    ) -> str:
+    def _runs(self, repo: ModelRepo) -> Mapping[IncomingCheckpoint, str]:
+        """The run of each checkpoint that goes to the collection."""
         if self._layout == "root" or (self._layout == "auto" and not repo.is_collection):
-            return ROOT
-        checkpoint = incoming.item.checkpoint
-        former = _former_place(checkpoint, repo)
-        # Papers cite a checkpoint's folder, so a step that is published under its run's former name stays there.
-        if former and former not in taken and (checkpoint.run, checkpoint.former_run) in renamed:
-            return former
-        return place_in_collection(checkpoint)
+            return {}
+        return run_ids(self._incoming, repo)
 
 
 def plan_card(snapshot: Snapshot, target: Target, datasets: tuple[str, ...]) -> Plan[list[str]]:
     """Write the card again, with links to these datasets. The outcome is the notes."""
     repo, notes = read_repo(snapshot), list[str]()
-    if not repo.members:
-        return Plan(
-            "", notes, {card.PATH: Blob.of_bytes(snapshot.read(card.PATH) if card.PATH in snapshot.files else b"")}
-        )
-    content = model_card.build(
-        in_order(repo.members.values()),
-        [CheckpointOptions(dataset=datasets)],
-        {},
-        repo,
-        target,
-        notes,
-        keep_if_idle=False,
-    )
-    return Plan("", notes, {card.PATH: content})
+    if members := in_order(repo.members.values()):
+        content = model_card.build(members, [CheckpointOptions(dataset=datasets)], {}, repo, target, notes)
+    else:
+        content = Blob.of_bytes(snapshot.read(card.PATH) if card.PATH in snapshot.files else b"")
+    return Plan("", notes, {**repo.upgrades, card.PATH: content})
+
+
+def _place_of(incoming: IncomingCheckpoint, runs: Mapping[IncomingCheckpoint, str]) -> str:
+    return place_in_collection(incoming.checkpoint, runs[incoming]) if runs else ROOT
+
+
+def _needs_reading(incoming: IncomingCheckpoint, runs: Mapping[IncomingCheckpoint, str], repo: ModelRepo) -> bool:
+    try:
+        place = _place_of(incoming, runs)
+        return not _is_left_out(incoming, place, repo) and not incoming.known_at(place, repo)
+    except InputError:
+        return False
 
 
 def _is_left_out(incoming: IncomingCheckpoint, place: str, repo: ModelRepo) -> bool:
-    checkpoint, item = incoming.item.checkpoint, incoming.item
-    former = checkpoint.former_run and checkpoint.step is not None and place_of(checkpoint.former_run, checkpoint.step)
-    was_removed = place != ROOT and not {place, former, checkpoint.run}.isdisjoint(repo.removed)
-    return was_removed and place not in repo.members and not (item.is_named and item.options.replace)
+    was_removed = place in repo.removed or run_and_step(place)[0] in repo.removed
+    return was_removed and place not in repo.members and not (incoming.item.is_named and incoming.item.options.replace)
 
 
-def plan_collection(members: Sequence[Member], removed: set[str], repo: ModelRepo, writes: dict[str, Blob]) -> set[str]:
+def _note_on_retraining(incoming: IncomingCheckpoint, place: str) -> list[str]:
+    name, run = incoming.checkpoint.run, run_and_step(place)[0]
+    if not run.startswith(f"{name}-"):
+        return []
+    return [f"The run {name} is another training, and is kept. This one's checkpoints go to {run}."]
+
+
+def plan_collection(
+    members: Sequence[Member], removed: Mapping[str, Identity | None], repo: ModelRepo, writes: dict[str, Blob]
+) -> set[str]:
     """Add the collection's own files to `writes`, and return those to delete."""
     figures = _plan_figure(members, repo, writes)
     writes |= collection_files([member for member in members if member.place != ROOT], removed, figures)
@@ -251,20 +239,8 @@ def _repeated_weights(members: Sequence[Member], new: Sequence[Member]) -> list[
     ]
 
 
-def _former_place(checkpoint: Checkpoint, repo: ModelRepo) -> str | None:
-    """Where hubpub 0.1 would have put the checkpoint, if only that place holds one."""
-    if (
-        checkpoint.former_run is None
-        or checkpoint.step is None
-        or place_of(checkpoint.run, checkpoint.step) in repo.members
-    ):
-        return None
-    former = place_of(checkpoint.former_run, checkpoint.step)
-    return former if former in repo.members else None
-
-
 def _outcome(incoming: IncomingCheckpoint, decision: CheckpointsDecision, touched: set[str]) -> CheckpointOutcome:
-    checkpoint = incoming.item.checkpoint
+    checkpoint = incoming.checkpoint
     outcome = CheckpointOutcome(source=checkpoint.source, run=checkpoint.run, step=checkpoint.step, status="unchanged")
     if why := decision.held_back.get(incoming):
         return replace(outcome, status="skipped" if isinstance(why, Skipped) else "failed", reason=str(why))

@@ -27,12 +27,14 @@ def plan_removal(snapshot: Snapshot, names: Collection[str], target: Target) -> 
     """The outcome is the notes."""
     repo = read_repo(snapshot)
     known = known_checkpoints(repo)
-    removed = {one for name in names for one in known.get(name, ())}
+    removed = {entry for name in names for entry in known.get(name, ())}
     places = set(filter(PLACE.fullmatch, removed))
     repo.check_collection(places)
     members = in_order(member for place, member in repo.members.items() if place not in places)
-    writes: dict[str, Blob] = {}
-    deletes = plan_collection(members, removed.union(repo.removed), repo, writes)
+    writes, identities = dict(repo.upgrades), repo.identities
+    deletes = plan_collection(
+        members, {name: identities.get(name) for name in removed.union(repo.removed)}, repo, writes
+    )
     deletes |= {inside(place, name) for place in places - {ROOT} for name in repo.names_in(place)}
     if members:
         writes[card.PATH] = model_card.build(members, [], writes, repo, target, [])

@@ -5,9 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from hubpub.errors import InputError
+from hubpub.models import upgrade
+from hubpub.models.manifests.checksums import BrokenManifest
 from hubpub.models.manifests.collection import ARTIFACT_TYPE, COLLECTION, PLACE, ROOT, Collection, Member, inside
-from hubpub.models.manifests.release import FORMAT, RELEASE, BrokenManifest, Manifest
+from hubpub.models.manifests.release import FORMAT, RELEASE, Identity, Manifest
 from hubpub.runtime import cache
+from hubpub.runtime.blob import Blob
 from hubpub.runtime.parallel import ordered_map
 from hubpub.targets.base import Snapshot
 
@@ -19,7 +22,16 @@ class ModelRepo:
     # The `tree_sha256` that MANIFEST.json gives for each place.
     recorded: Mapping[str, str]
     has_foreign_collection: bool
-    removed: tuple[str, ...]
+    # The folders and runs that stay out, each with the identity of the checkpoint that was there, if any.
+    removed: Mapping[str, Identity | None]
+    # Converted files that any commit must write, since it rewrites what they were converted from.
+    upgrades: Mapping[str, Blob]
+
+    @property
+    def identities(self) -> dict[str, Identity]:
+        """By place, for the collection's checkpoints and those that were removed from it."""
+        removed = {place: identity for place, identity in self.removed.items() if identity}
+        return removed | {place: member.manifest.identity for place, member in self.members.items() if place != ROOT}
 
     @property
     def is_collection(self) -> bool:
@@ -52,18 +64,30 @@ def read_repo(snapshot: Snapshot) -> ModelRepo:
     places = [path.removesuffix(RELEASE).rstrip("/") for path in snapshot.files if path.rpartition("/")[2] == RELEASE]
     places = [place for place in places if place == ROOT or PLACE.fullmatch(place)]
     contents = ordered_map(lambda place: read_small(snapshot, inside(place, RELEASE)), places)
-    members = {}
+    members, upgrades = {}, {}
     for place, content in zip(places, contents, strict=True):
         try:
             manifest = Manifest.parse(content, f"{inside(place, RELEASE)} in the target")
         except BrokenManifest:
             continue
-        if manifest.format == FORMAT:
-            label = entries[place].label if place in entries else None
-            members[place] = Member(place, label, manifest, hashlib.sha256(content).hexdigest())
+        if not manifest.is_by_hubpub:
+            continue
+        if manifest.format != FORMAT:
+            label = (
+                upgrade.label_at_root(snapshot) if place == ROOT else upgrade.label_in_collection(entries.get(place))
+            )
+            manifest = upgrade.upgraded(manifest, label)
+            if label and place == ROOT:
+                upgrades[RELEASE] = Blob.of_bytes(manifest.encode())
+        members[place] = Member(place, manifest, hashlib.sha256(content).hexdigest())
     recorded = {place: entry.tree_sha256 for place, entry in entries.items()}
-    removed = tuple(collection.removed or ()) if collection else ()
-    return ModelRepo(snapshot, members, recorded, COLLECTION in snapshot.files and collection is None, removed)
+    removed = (
+        {name: (collection.removed_identities or {}).get(name) for name in collection.removed or ()}
+        if collection
+        else {}
+    )
+    is_foreign = COLLECTION in snapshot.files and collection is None
+    return ModelRepo(snapshot, members, recorded, is_foreign, removed, upgrades)
 
 
 def read_small(snapshot: Snapshot, path: str) -> bytes:

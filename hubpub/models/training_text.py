@@ -18,20 +18,22 @@ def training_text(members: Sequence[Member], base_models: Sequence[str], target:
     """Values for the card's template. A fact is stated only if it holds for every checkpoint."""
     records = [member.manifest.training or TrainingRecord() for member in members]
     facts = {
-        name: shared(getattr(one, name) for one in records) for name in ("method", "trainer", "source_model", "dataset")
+        name: shared(getattr(record, name) for record in records)
+        for name in ("method", "trainer", "source_model", "dataset")
     }
-    first, aligned = records[0], settings.aligned(one.hyperparameters for one in records)
+    first, aligned = records[0], settings.aligned(record.hyperparameters for record in records)
     varied = settings.varied(aligned)[:_SETTING_COLUMNS]
-    columns = list(dict.fromkeys((score.mode, score.column) for one in records for score in one.scores))
+    columns = list(dict.fromkeys((score.mode, score.column) for record in records for score in record.scores))
     base = base_models[0] if len(base_models) == 1 else facts["source_model"]
     name = base.rpartition("/")[2] if base else None
     is_single = len(members) == 1
-    run = shared(member.entry.run or one.run for member, one in zip(members, records, strict=True))
-    title = (members[0].label if is_single and members[0].place == ROOT else None) or _title(
+    run = shared(member.entry.run or record.run for member, record in zip(members, records, strict=True))
+    title = (members[0].manifest.label if is_single and members[0].place == ROOT else None) or _title(
         name, facts["method"], run, is_single
     )
-    figures = [ROOT_FIGURE] * (members[0].place == ROOT and ROOT_FIGURE in members[0].manifest.hashes)
-    figures += [COLLECTION_FIGURE] * bool(reward_figure.runs_of(members))
+    figures = [ROOT_FIGURE] if members[0].place == ROOT and ROOT_FIGURE in members[0].manifest.hashes else []
+    if reward_figure.runs_of(members):
+        figures.append(COLLECTION_FIGURE)
     return {
         **facts,
         "title": title,
@@ -39,28 +41,30 @@ def training_text(members: Sequence[Member], base_models: Sequence[str], target:
         "figures": list(map(target.file_url, figures)),
         "setting_columns": [short_key(key, varied) for key in varied],
         "score_columns": [
-            column if [one for _, one in columns].count(column) == 1 else f"{column} ({mode})"
+            column if [name for _, name in columns].count(column) == 1 else f"{column} ({mode})"
             for mode, column in columns
         ],
         "rows": [
             {
                 "place": member.place,
-                "run": member.entry.run or one.run,
-                "step": _step(member, one),
-                "settings": [settings.spelt(own[key]) if key in own else "" for key in varied],
-                "scores": [next((s.value for s in one.scores if (s.mode, s.column) == key), None) for key in columns],
+                "run": member.entry.run or record.run,
+                "step": _step(member, record),
+                "settings": [settings.spelt(values[key]) if key in values else "" for key in varied],
+                "scores": [
+                    next((s.value for s in record.scores if (s.mode, s.column) == key), None) for key in columns
+                ],
             }
-            for member, one, own in zip(members, records, aligned, strict=True)
+            for member, record, values in zip(members, records, aligned, strict=True)
         ],
         "main_settings": {
             key: settings.spelt(first.hyperparameters[key])
             for key in settings.by_importance(first.hyperparameters)
-            if all(one.hyperparameters.get(key) == first.hyperparameters[key] for one in records)
+            if all(record.hyperparameters.get(key) == first.hyperparameters[key] for record in records)
         },
         "versions": {
             key: value
             for key, value in first.versions.items()
-            if all(one.versions.get(key) == value for one in records)
+            if all(record.versions.get(key) == value for record in records)
         },
     }
 

@@ -115,13 +115,6 @@ def test_the_same_push_changes_nothing_while_the_run_goes_on(out, tmp_path):
     assert Card.parse((out / "README.md").read_bytes()).title == "My *best*"
 
 
-def test_a_card_of_hubpub_0_1_stays_until_something_changes(tmp_path):
-    out, source = copy(DATA / "format-1/model", tmp_path / "model"), DATA / "trl/trl-chain/run-a/checkpoint-8"
-    assert not hubpub.push_checkpoint(source, to_dir=out).changed
-    hubpub.push_checkpoint(source, to_dir=out, replace=True)
-    assert "step 8 of the run run-a" in (out / "README.md").read_text() and hubpub.verify(out).ok
-
-
 @pytest.mark.parametrize("best_metric", [0.3, 1.0])
 def test_the_states_best_value_never_makes_a_lower_reward_win(tmp_path, out, best_metric):
     history = [

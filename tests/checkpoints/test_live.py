@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from hubpub import verify
+from hubpub.commands.lazy_logs import LazyLogs
 from hubpub.commands.sync.checkpoints import publish_live
 from hubpub.models.incoming import Item
 from hubpub.models.options import CheckpointOptions
@@ -36,7 +37,10 @@ def run(tmp_path):
 def one_pass(run, out=None, repo_id=None, prepare=None, **options):
     with scratch_space() as scratch:
         target = open_target("model", scratch, repo_id=repo_id, folder=out)
-        items = [Item(one, CheckpointOptions(**options), prepare) for one in discover([run], scratch).checkpoints]
+        items = [
+            Item(one, CheckpointOptions(**options), LazyLogs(scratch), prepare)
+            for one in discover([run], scratch).checkpoints
+        ]
         result = publish_live(items, target, scratch, dry_run=False)
     return {one.step: one.status for one in result.checkpoints}
 

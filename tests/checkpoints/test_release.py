@@ -45,7 +45,7 @@ def test_one_checkpoint_goes_to_the_root_with_only_what_inference_needs(tmp_path
     )
     manifest = read(out / "release_manifest.json")
     assert result.checkpoints[0].left_out == ("trainer_state.json", "training_args.bin")
-    assert manifest.keys() == {*RELEASE_KEYS, "training"}
+    assert manifest.keys() == {*RELEASE_KEYS, "training", "checks", "identity", "label", "hubpub_version"}
     assert {file["path"] for file in manifest["files"]} == contents(out).keys() - {"README.md", "release_manifest.json"}
     assert all(hashlib.sha256(contents(out)[file["path"]]).hexdigest() == file["sha256"] for file in manifest["files"])
     assert manifest["source_training_view_sha256"] == entry(out, "LICENSE")["sha256"]
@@ -203,7 +203,7 @@ def test_a_push_does_not_vouch_for_an_altered_collection(out):
 
 def test_a_newer_format_is_refused(out):
     push_checkpoint(BASE, to_dir=out)
-    edit_json(out / "release_manifest.json", format="hubpub_checkpoint_release_v2")
+    edit_json(out / "release_manifest.json", format="hubpub_checkpoint_release_v4")
     for command in (lambda: verify(out), lambda: push_checkpoint(BASE, to_dir=out, replace=True)):
         with pytest.raises(InputError, match="Upgrade"):
             command()

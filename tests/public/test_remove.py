@@ -7,7 +7,7 @@ import pytest
 import hubpub
 from hubpub import InputError
 from tests import DATA, check_dataset
-from tests.checkpoints.models import RUN_A, RUN_B, copy, read
+from tests.checkpoints.models import RUN_A, RUN_B, copy, edit_json, read
 from tests.folders import contents, write
 from tests.sync.jobs import statuses, table
 
@@ -60,7 +60,8 @@ def test_removing_everything_and_later_steps_of_a_removed_run(config, tmp_path):
         assert hubpub.verify(tmp_path / kind).ok and not list((tmp_path / kind).rglob("*.p*"))
         shown = hubpub.show(tmp_path / kind)
         assert SEEDS[0] in (shown.removed_runs if kind == "generations" else shown.removed_checkpoints)
-    copy(RUN_B / "checkpoint-12", tmp_path / "outputs" / SEEDS[0] / "checkpoint-12")
+    later = copy(tmp_path / "outputs" / SEEDS[0] / "checkpoint-16", tmp_path / "outputs" / SEEDS[0] / "checkpoint-24")
+    edit_json(later / "trainer_state.json", global_step=24)
     assert set(statuses(hubpub.sync(config)).values()) == {"skipped"}
     copy(RUN_A, tmp_path / "outputs/new")
     assert hubpub.sync(config).changed and not list(check_dataset.problems(tmp_path / "generations"))

@@ -21,7 +21,7 @@ from hubpub.runtime.scratch import Scratch, scratch_space
 from hubpub.sources.checkpoints import gcs
 from hubpub.sources.checkpoints.checkpoint import Checkpoint
 from hubpub.sources.checkpoints.completeness import why_unfinished
-from hubpub.sources.checkpoints.discovery import Found, discover, is_worth_searching
+from hubpub.sources.checkpoints.discovery import Found, discover, is_worth_searching, with_distinct_runs
 from hubpub.targets.base import SourceChanged, Target
 from hubpub.targets.planner import all_but_failures
 from hubpub.targets.publish import publish
@@ -56,18 +56,20 @@ def sync_checkpoints(job: Job, target_folders: list[Path], datasets: Sequence[st
 
 
 def _entries_of(job: Job, target_folders: list[Path], scratch: Scratch, tally: Tally) -> list[_FoundCheckpoint]:
-    entries, seen = [], set()
+    found: dict[object, tuple[Checkpoint, CheckpointsTable]] = {}
     for table in job.tables:
         assert isinstance(table, CheckpointsTable)
         for checkpoint in _checkpoints_of(table, job, off_limits(table.patterns, target_folders), scratch, tally):
-            if (key := (checkpoint.home.resolve(), checkpoint.step)) in seen:
-                continue
-            seen.add(key)
-            item = item_of(job, checkpoint.source, checkpoint.run, checkpoint.step)
-            if checkpoint.step is None:
-                tally.items.append(item.skipped("no step is recorded there; give it a table of its own, with `step`"))
-            else:
-                entries.append(_FoundCheckpoint(checkpoint, table, item))
+            found.setdefault((checkpoint.home.resolve(), checkpoint.step), (checkpoint, table))
+    entries = []
+    # Namesakes may be in different tables.
+    checkpoints = with_distinct_runs([checkpoint for checkpoint, _ in found.values()])
+    for checkpoint, (_, table) in zip(checkpoints, found.values(), strict=True):
+        item = item_of(job, checkpoint.source, checkpoint.run, checkpoint.step)
+        if checkpoint.step is None:
+            tally.items.append(item.skipped("no step is recorded there; give it a table of its own, with `step`"))
+        else:
+            entries.append(_FoundCheckpoint(checkpoint, table, item))
     return entries
 
 
@@ -97,7 +99,7 @@ def _checkpoints_of(
     paths += [path for pattern in table.patterns for path in pattern.matches() if not is_within(path, excluded)]
     found = search_apart(search, paths, set_aside)
     if table.options.wanted_steps == "best":
-        complete = tuple(one for one in found.checkpoints if not why_unfinished(one))
+        complete = tuple(checkpoint for checkpoint in found.checkpoints if not why_unfinished(checkpoint))
         found = LazyLogs(scratch).only_best(replace(found, checkpoints=complete), table.options.best_by)
     nothing_yet = [f"{table.place}: its paths hold no checkpoint to publish yet."]
     tally.notes += found.notes if found.checkpoints else nothing_yet
@@ -105,7 +107,7 @@ def _checkpoints_of(
 
 
 def _wanted(found: Found, table: CheckpointsTable, excluded: list[Path]) -> list[Checkpoint]:
-    checkpoints = [one for one in found.checkpoints if not is_within(one.folder, excluded)]
+    checkpoints = [checkpoint for checkpoint in found.checkpoints if not is_within(checkpoint.folder, excluded)]
     if table.options.prepare:
         checkpoints = list(map(as_raw, checkpoints))
     return _from_last_complete(checkpoints) if table.options.wanted_steps == "last" else checkpoints
@@ -159,7 +161,7 @@ def _planner_item(entry: _FoundCheckpoint, preparer: Preparer, logs: LazyLogs, d
     table = entry.table
     prepare = partial(preparer.prepare, table.options.prepare, table.config_folder) if table.options.prepare else None
     options = replace(table.options, dataset=(*table.options.dataset, *datasets)) if datasets else table.options
-    return Item(entry.checkpoint, options, prepare, partial(logs.record, entry.checkpoint))
+    return Item(entry.checkpoint, options, logs, prepare)
 
 
 def _concluded(item: SyncItem, outcome: CheckpointOutcome) -> SyncItem:

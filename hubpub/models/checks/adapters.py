@@ -9,7 +9,6 @@ from hubpub.models.checks.scan import Values
 from hubpub.models.manifests.release import AdapterNeeds
 from hubpub.sources.checkpoints.findings import Findings
 from hubpub.sources.checkpoints.raw.lora import VOCABULARY_MATRIX
-from hubpub.sources.folders import json_object
 from hubpub.wording import some
 
 _LORA_PAIR = re.compile(r"\.lora_(embedding_)?[AB]\b")
@@ -36,8 +35,7 @@ def check_tensors(path: Path, tensors: Mapping[str, Tensor], values: Values, fin
         )
 
 
-def check_adapter_config(path: Path, findings: Findings) -> None:
-    config = json_object(path)
+def check_adapter_config(config: Mapping[str, object], path: Path, findings: Findings) -> None:
     if config.get("lora_alpha") == 0:
         findings.add(
             f"{path}: lora_alpha is 0, which scales the adapter to nothing. Set it to the value used in training.",

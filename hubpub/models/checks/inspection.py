@@ -1,7 +1,6 @@
 """Inspect a checkpoint: build the files and the manifest to publish, or list all of its faults."""
 
-import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,15 @@ from hubpub.models.checks.selection import select
 from hubpub.models.checks.side_files import Edit, SideFile, read_side_file
 from hubpub.models.checks.tokens import check_tokens
 from hubpub.models.checks.weights import Weights, check_unmerged_adapter, inspect_included, inspect_weights
-from hubpub.models.manifests.release import FORMAT, Checks, FileEntry, Manifest, holds_optimizer, in_manifest_order
+from hubpub.models.manifests.release import (
+    FORMAT,
+    Checks,
+    FileEntry,
+    Identity,
+    Manifest,
+    holds_optimizer,
+    in_manifest_order,
+)
 from hubpub.models.options import CheckpointOptions
 from hubpub.privacy import secret_scan
 from hubpub.privacy.hub_ids import is_folder_near, is_hub_id
@@ -63,14 +70,10 @@ def _inspect_raw(
     before, release = stamp(checkpoint), None
     try:
         merged = merge(checkpoint, converter.layout, staged)
+    except MissingSetting as error:
+        _refuse_raw(checkpoint, str(error), options, scratch, findings)
     except InputError as error:
-        _refuse_raw(
-            checkpoint,
-            str(error) if isinstance(error, MissingSetting) else f"{error} {advice}",
-            options,
-            scratch,
-            findings,
-        )
+        _refuse_raw(checkpoint, f"{error} {advice}", options, scratch, findings)
     else:
         findings.notes += merged.notes
         if not checkpoint.mirror and stamp(checkpoint) != before:
@@ -79,10 +82,6 @@ def _inspect_raw(
     # With --dtype, the release holds cast copies in place of these files.
     for path in set(staged.glob("*")) - {blob.content for blob in (release.files.values() if release else ())}:
         path.unlink()
-    for messages in (findings.faults, findings.notes):
-        messages[:] = [
-            re.sub(rf"{re.escape(str(staged))}[\w./-]*", lambda _: str(checkpoint.folder), one) for one in messages
-        ]
     return release
 
 
@@ -92,6 +91,11 @@ def _inspect(
     checkpoint = replace(source, folder=side_folder(source)) if merged else source
     folder = checkpoint.folder
     weights_folder = merged.folder if merged else folder
+
+    def shown(path: Path) -> Path:
+        """What a message calls the file. A converted one is temporary, so its source stands for it."""
+        return source.folder if merged and path.is_relative_to(merged.folder) else path
+
     located = locate(weights_folder, findings)
     selection = select(checkpoint, located, merged, options, findings)
     sources = [*selection.files.values(), *(weights_folder / name for name in located.names)]
@@ -102,13 +106,18 @@ def _inspect(
     check_unmerged_adapter(folder, selection.files, findings)
     claims = earlier_checksums.earlier_claims(checkpoint, findings)
     hash_source = bool(claims) and not merged
-    weights = inspect_weights(checkpoint, weights_folder, located, options, scratch, findings, hash_source=hash_source)
-    if located.has_adapter and ADAPTER_CONFIG in selection.files:
-        check_adapter_config(selection.files[ADAPTER_CONFIG], findings)
+    weights = inspect_weights(
+        checkpoint, weights_folder, shown, located, options, scratch, findings, hash_source=hash_source
+    )
+    config_name = ADAPTER_CONFIG if located.has_adapter else CONFIG
+    config_path = selection.files.get(config_name, folder / config_name)
+    config = json_object(config_path)
+    if located.has_adapter:
+        check_adapter_config(config, shown(config_path), findings)
     check_tokens(folder, weights.embedding_rows, findings)
-    base_model = _base_model(checkpoint, selection.files, located, options, findings)
+    base_model = _base_model(checkpoint, config, shown(config_path), located, options, findings)
     edits = _edits(weights, located, options.dtype or (weights.stored_dtype if merged else None), options)
-    side_files, included_finite = _read_side_files(selection.files, edits, options, scratch, findings)
+    side_files, included_finite = _read_side_files(selection.files, shown, edits, options, scratch, findings)
     source_hashes = {
         name: file.source_sha256 for name, file in side_files.items() if selection.files[name] == folder / name
     }
@@ -120,17 +129,28 @@ def _inspect(
     else:
         source_hashes |= {name: file.source_sha256 for name, file in weights.files.items() if file.source_sha256}
     earlier_checksums.check_claims(claims, folder, source_hashes, findings)
-    finite = weights.all_finite and included_finite
-    compared = bool(options.compare_to)
-    checks = None if findings.faults else Checks(finite, compared, fingerprint(source), weights_sample(source))
+    identity = None if findings.faults else Identity(fingerprint(source), weights_sample(source))
     findings.faults += [changed_while_read(path) for path in stamps if cache.stamp([path]) != stamps[path]]
-    if findings.faults or checks is None:
+    if findings.faults or identity is None:
         return None
     claimed = {claim.name for claim in claims}
     entries = [_side_entry(name, file) for name, file in side_files.items()]
     entries += [_weights_entry(name, file, checkpoint, name in claimed) for name, file in weights.files.items()]
     blobs = {name: file.blob for name, file in side_files.items()} | {n: file.blob for n, file in weights.files.items()}
-    manifest = _manifest(entries, weights, checks, base_model, options)
+    manifest = Manifest(
+        format=FORMAT,
+        files=in_manifest_order(entries),
+        checks=Checks(all_finite=weights.all_finite and included_finite, equals_reference=bool(options.compare_to)),
+        identity=identity,
+        base_model=base_model,
+        optimizer_states_included=holds_optimizer(entries),
+        scale=weights.scale,
+        source_training_view_sha256=options.training_view_sha256,
+        stored_dtype=weights.stored_dtype,
+        weight_bytes=sum(entry.bytes for entry in entries if entry.is_weights),
+        weight_conversion=weights.conversion,
+        adapter=weights.adapter or UNSET,
+    )
     if merged:
         # They are in our scratch space, so a target may link them or take them early.
         blobs |= {name: replace(file.blob, ours=True) for name, file in weights.files.items()}
@@ -140,6 +160,7 @@ def _inspect(
 
 def _read_side_files(
     files: Mapping[str, Path],
+    shown: Callable[[Path], Path],
     edits: Mapping[str, Edit],
     options: CheckpointOptions,
     scratch: Scratch,
@@ -154,7 +175,7 @@ def _read_side_files(
                 side_files[name] = SideFile(blob, blob.sha256)
                 all_finite &= is_finite
             else:
-                side_files[name] = read_side_file(name, path, edits.get(name), findings)
+                side_files[name] = read_side_file(name, path, shown(path), edits.get(name), findings)
     return side_files, all_finite
 
 
@@ -166,25 +187,7 @@ def _refuse_raw(
     findings.faults.append(fault)
     if not checkpoint.mirror:
         files = {name: folder / name for name in names_in(folder) if is_needed(name) and (folder / name).is_file()}
-        _read_side_files(files, {}, options, scratch, findings)
-
-
-def _manifest(
-    entries: list[FileEntry], weights: Weights, checks: Checks, base_model: str | None, options: CheckpointOptions
-) -> Manifest:
-    return Manifest(
-        format=FORMAT,
-        files=in_manifest_order(entries),
-        base_model=base_model,
-        optimizer_states_included=holds_optimizer(entries),
-        scale=weights.scale,
-        source_training_view_sha256=options.training_view_sha256,
-        stored_dtype=weights.stored_dtype,
-        verification=checks.sentence(),
-        weight_bytes=sum(entry.bytes for entry in entries if entry.is_weights),
-        weight_conversion=weights.conversion,
-        adapter=weights.adapter or UNSET,
-    )
+        _read_side_files(files, lambda path: path, {}, options, scratch, findings)
 
 
 def _side_entry(name: str, file: SideFile) -> FileEntry:
@@ -213,7 +216,8 @@ def _check_names(names: list[str], folder: Path, findings: Findings) -> None:
 
 def _base_model(
     checkpoint: Checkpoint,
-    files: Mapping[str, Path],
+    config: Mapping[str, Any],
+    path: Path,
     located: WeightFiles,
     options: CheckpointOptions,
     findings: Findings,
@@ -226,9 +230,7 @@ def _base_model(
             advice = "Give the id that the model has on the Hub, if that is another."
             findings.add(f"--base-model {given} is a local folder. {advice}", certain=not is_hub_id(given))
         return given
-    file, key = (ADAPTER_CONFIG, _BASE_KEY) if located.has_adapter else (CONFIG, "_name_or_path")
-    path = files.get(file, folder / file)
-    config = json_object(path)
+    key = _BASE_KEY if located.has_adapter else "_name_or_path"
     if isinstance(name := config.get(key), str) and is_hub_id(name, folder):
         return name
     if located.has_adapter and checkpoint.raw_layout == "fsdp_shards":

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -39,8 +39,11 @@ class SideFile:
     removed_keys: tuple[str, ...] = ()
 
 
-def read_side_file(name: str, path: Path, edit: Edit | None, findings: Findings) -> SideFile:
-    """Check a file, and return it as it will be published. `edit` changes a JSON object after it is cleaned."""
+def read_side_file(name: str, path: Path, shown: Path, edit: Edit | None, findings: Findings) -> SideFile:
+    """Check a file, and return it as it will be published. `edit` changes a JSON object after it is cleaned.
+
+    Findings name `shown`, which differs from `path` for a file that hubpub made.
+    """
     is_vocabulary = bool(VOCABULARY.fullmatch(name))
     if name.endswith(".json"):
         check_document(path)
@@ -53,7 +56,9 @@ def read_side_file(name: str, path: Path, edit: Edit | None, findings: Findings)
         unchanged = SideFile(Blob(path, file.tell(), sha256), sha256)
     if is_needed(name) and starts_as_pickle(path):
         raise InputError(f"{path}: is a pickle, whatever its name says. Remove it from the folder.")
-    secrets = list(_secrets_in_file(path, is_vocabulary))
+    secrets = [
+        _secret_fault(f"{shown}, line {line}", kind) for kind, line in _secret_lines(path, is_vocabulary).items()
+    ]
     findings.faults += secrets
     if content is None:
         return unchanged
@@ -64,7 +69,7 @@ def read_side_file(name: str, path: Path, edit: Edit | None, findings: Findings)
         return unchanged
     checked = _checked_json(name, path, content, unchanged, edit)
     published = checked.blob.content if isinstance(checked.blob.content, bytes) else content
-    warn_of_paths(published.decode(), path, findings)
+    warn_of_paths(published.decode(), shown, findings)
     return checked
 
 
@@ -114,7 +119,7 @@ def _parse(path: Path | str, content: bytes) -> Any:
         raise InputError(f"{path}: not valid JSON in UTF-8. Mend the file.") from None
 
 
-def _secrets_in_file(path: Path, is_vocabulary: bool) -> Iterator[str]:
+def _secret_lines(path: Path, is_vocabulary: bool) -> dict[str, int]:
     found: dict[str, int] = {}
     tail, line = b"", 1
     for piece in byte_pieces(path, SLICE_BYTES):
@@ -129,7 +134,7 @@ def _secrets_in_file(path: Path, is_vocabulary: bool) -> Iterator[str]:
                     found.setdefault(kind, line + data.count(b"\n", 0, start + at))
         tail = data[-2 * _AROUND_CLUE - _LONGEST_WORD :]
         line += data.count(b"\n", 0, len(data) - len(tail))
-    return (_secret_fault(f"{path}, line {line}", kind) for kind, line in found.items())
+    return found
 
 
 def _secret_fault(place: object, kind: str) -> str:

@@ -1,7 +1,7 @@
 """Inspect all the weights of one checkpoint."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,6 +45,7 @@ class Weights:
 def inspect_weights(
     checkpoint: Checkpoint,
     folder: Path,
+    shown: Callable[[Path], Path],
     files: WeightFiles,
     options: CheckpointOptions,
     scratch: Scratch,
@@ -52,30 +53,30 @@ def inspect_weights(
     *,
     hash_source: bool,
 ) -> Weights:
-    """`folder` holds the weights. It is the checkpoint's own, unless they were converted."""
+    """`folder` holds the weights. It is the checkpoint's own, unless they were converted. `shown` names files."""
     config = json_object(checkpoint.folder / CONFIG)
     headers = read_headers(folder, files, findings)
     tensors = {name: tensor for header in headers.values() for name, tensor in header.tensors.items()}
     is_packed = bool(config.get("quantization_config")) or release.is_packed(tensors.values())
     if options.dtype and is_packed and files.model:
-        findings.faults.append(f"{folder}: is quantised, and --dtype would spoil its scales. Leave --dtype out.")
+        findings.faults.append(f"{shown(folder)}: is quantised, and --dtype would spoil its scales. Leave --dtype out.")
     digested = tensors if options.compare_to or files.is_shadowed else soundness.tied_pair(tensors)
     dtype = DTYPES.get(options.dtype or "")
     with progress.task(f"Checking {checkpoint.source}", sum(tensor.size for tensor in tensors.values())) as advance:
         scanner = Scanner(scratch, advance, digested, dtype, hash_source)
         scanned = _scan_all(scanner, folder, headers, findings)
     for name, header in headers.items():
-        _check_file(folder / name, header, scanner.values, options, findings)
+        _check_file(shown(folder / name), header, scanner.values, options, findings)
     if headers and scanned.keys() == {*files.names, *files.weight_map.values()}:
         if files.model:
-            own = {name: tensor for file in files.model for name, tensor in headers[file].tensors.items()}
-            soundness.check_model(checkpoint.folder / CONFIG, config, own, scanner.values, findings)
+            model = {name: tensor for file in files.model for name, tensor in headers[file].tensors.items()}
+            soundness.check_model(checkpoint.folder / CONFIG, config, model, scanner.values, findings)
         if files.has_adapter:
-            adapters.check_tensors(folder / ADAPTER, headers[ADAPTER].tensors, scanner.values, findings)
+            adapters.check_tensors(shown(folder / ADAPTER), headers[ADAPTER].tensors, scanner.values, findings)
         if files.is_shadowed:
             _check_shadow(folder / SINGLE, tensors, scanner.values, scratch, findings)
         if options.compare_to:
-            _compare(folder, options.compare_to, tensors, scanner.values, scratch, findings)
+            _compare(shown(folder), options.compare_to, tensors, scanner.values, scratch, findings)
     converted = sorted({CASTABLE[t.dtype] for t in tensors.values() if dtype and t.dtype in CASTABLE.keys() - {dtype}})
     return Weights(
         files=scanned,
@@ -91,7 +92,7 @@ def inspect_weights(
 def inspect_included(path: Path, options: CheckpointOptions, scratch: Scratch, findings: Findings) -> tuple[Blob, bool]:
     """Check a safetensors file from --include, and return its blob and whether all its values are finite.
 
-    The manifest's "all values finite" covers included files too, so they get the same checks as the weights.
+    The manifest's `all_finite` covers included files too, so they get the same checks as the weights.
     """
     header = read_header(path)
     with progress.task(f"Checking {path.name}", header.file_size - header.length) as advance:

@@ -14,6 +14,12 @@ _LINE = re.compile(r"(?P<sha256>[0-9a-fA-F]{64}) [ *]?(?P<path>.+)")
 _BSD_LINE = re.compile(r"SHA256 \((?P<path>.+)\) = (?P<sha256>[0-9a-fA-F]{64})")
 
 
+class BrokenManifest(InputError):
+    def __init__(self, name: str, cause: str) -> None:
+        super().__init__(f"{name}: {cause}. Restore the file.")
+        self.cause = cause
+
+
 def file_sha256(source: Path) -> str:
     with readable(source):
         return Blob.of_file(source).sha256
@@ -35,5 +41,5 @@ def parse_sums(content: bytes, name: str) -> dict[str, str]:
         if match := _LINE.fullmatch(line) or _BSD_LINE.fullmatch(line):
             hashes[match["path"].removeprefix("./")] = match["sha256"].lower()
         elif line.strip() and not line.startswith("#"):
-            raise InputError(f"{name}, line {number}: not a SHA-256 and a file name. Restore the file.")
+            raise BrokenManifest(name, f"line {number} is not a SHA-256 and a file name")
     return hashes

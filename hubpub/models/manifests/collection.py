@@ -11,15 +11,13 @@ from msgspec import UNSET, Struct, UnsetType
 from hubpub.errors import newer_format
 from hubpub.formats import strict_json
 from hubpub.models.manifests.checksums import SUMS, format_sums
-from hubpub.models.manifests.release import RELEASE, Manifest, convert, parse_document
+from hubpub.models.manifests.release import RELEASE, VERSION, Identity, Manifest, convert, parse_document
 from hubpub.runtime.blob import Blob
 from hubpub.sources.checkpoints.weight_files import ADAPTER, INDEX, SINGLE
 
 T = TypeVar("T")
 COLLECTION = "MANIFEST.json"
 ARTIFACT_TYPE = "hubpub_checkpoint_collection"
-# A collection has the second version only while it lists removed checkpoints, which hubpub 0.1 would publish again.
-FIRST_VERSION, VERSION = 1, 2
 ROOT = ""
 PLACE = re.compile(r"(?P<run>[^/]+)/global_step_(?P<step>0|[1-9][0-9]*)")
 MODEL_LAYOUTS = {
@@ -48,7 +46,7 @@ class CollectionEntry(Struct, frozen=True, kw_only=True):
 
 
 class Collection(Struct, frozen=True, kw_only=True):
-    schema_version: int = FIRST_VERSION
+    schema_version: int = VERSION
     artifact_type: str = ""
     checkpoint_count: int | None = None
     file_count: int | None = None
@@ -59,6 +57,8 @@ class Collection(Struct, frozen=True, kw_only=True):
     checkpoints: list[CollectionEntry]
     # Folders, and runs all of whose later checkpoints stay out too.
     removed: list[str] | UnsetType = UNSET
+    # By folder. They recognise a removed checkpoint and its training under any name that they could get.
+    removed_identities: dict[str, Identity] | UnsetType = UNSET
 
     @classmethod
     def parse(cls, content: bytes, name: str) -> Self:
@@ -73,7 +73,6 @@ class Member:
     """A checkpoint in the repo, at the root or in the collection."""
 
     place: str
-    label: str | None
     manifest: Manifest
     manifest_sha256: str
 
@@ -81,7 +80,7 @@ class Member:
     def entry(self) -> CollectionEntry:
         match, weights = PLACE.fullmatch(self.place), self.manifest.weights
         return CollectionEntry(
-            label=self.label or (match["run"] if match else None),
+            label=self.manifest.label or (match["run"] if match else None),
             run=match["run"] if match else None,
             step=int(match["step"]) if match else None,
             relative_path=self.place,
@@ -100,28 +99,27 @@ def inside(place: str, name: str) -> str:
     return f"{place}/{name}" if place else name
 
 
+def run_and_step(place: str) -> tuple[str, int]:
+    match = PLACE.fullmatch(place)
+    return (match["run"], int(match["step"])) if match else ("", 0)
+
+
 def in_order(members: Iterable[Member]) -> list[Member]:
-    def run_and_step(member: Member) -> tuple[str, int]:
-        match = PLACE.fullmatch(member.place)
-        return (match["run"], int(match["step"])) if match else ("", 0)
-
-    return sorted(members, key=run_and_step)
+    return sorted(members, key=lambda member: run_and_step(member.place))
 
 
-def summarise(members: Sequence[Member], removed: Iterable[str] = ()) -> Collection:
+def _summary(members: Sequence[Member], removed: Mapping[str, Identity | None]) -> Collection:
     manifests = [member.manifest for member in members]
-    listed = sorted(removed)
+    is_compared = manifests and all(manifest.checks.equals_reference for manifest in manifests)
     return Collection(
-        schema_version=VERSION if listed else FIRST_VERSION,
-        removed=listed or UNSET,
+        removed=sorted(removed) or UNSET,
+        removed_identities={place: identity for place in sorted(removed) if (identity := removed[place])} or UNSET,
         artifact_type=ARTIFACT_TYPE,
         checkpoint_count=len(members),
         file_count=sum(len(manifest.files) for manifest in manifests),
         total_bytes=sum(file.bytes for manifest in manifests for file in manifest.files),
         validation={
-            "source_tensor_comparison": "passed"
-            if manifests and all(one.checks.compared for one in manifests)
-            else None,
+            "source_tensor_comparison": "passed" if is_compared else None,
             "required_json_files": "parsed",
             "safetensors_open": "passed",
             "model_layout": shared(layout_of(manifest.hashes) for manifest in manifests),
@@ -134,10 +132,10 @@ def summarise(members: Sequence[Member], removed: Iterable[str] = ()) -> Collect
 
 
 def collection_files(
-    members: Sequence[Member], removed: Iterable[str], more_hashes: Mapping[str, str]
+    members: Sequence[Member], removed: Mapping[str, Identity | None], more_hashes: Mapping[str, str]
 ) -> dict[str, Blob]:
     """`more_hashes` are of files at the root that `SHA256SUMS` covers too."""
-    summary = Blob.of_bytes(strict_json.dumps(msgspec.to_builtins(summarise(members, removed))))
+    summary = Blob.of_bytes(strict_json.dumps(msgspec.to_builtins(_summary(members, removed))))
     hashes = {COLLECTION: summary.sha256, **more_hashes}
     for member in members:
         listed = member.manifest.hashes | {RELEASE: member.manifest_sha256}

@@ -3,28 +3,27 @@
 import json
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
-from hubpub.errors import InputError, newer_format
+from hubpub.errors import newer_format
 from hubpub.formats import strict_json
 from hubpub.formats.floats import CASTABLE
 from hubpub.formats.safetensors import Tensor
-from hubpub.models.manifests.checksums import tree_sha256
+from hubpub.models.manifests.checksums import BrokenManifest, tree_sha256
+from hubpub.naming import Opening
 from hubpub.run import Sketch
 from hubpub.sources.checkpoints.raw.tensors import SourceFile
 
 T = TypeVar("T")
 RELEASE = "release_manifest.json"
-VERSION = 1
+VERSION = 3
 FORMAT = f"hubpub_checkpoint_release_v{VERSION}"
 _ANY_VERSION = re.compile(r"hubpub_checkpoint_release_v([0-9]{1,9})")
 _OPTIMIZER = re.compile(r"(^|[/_])optim")
 _MERGED = "_to_safetensors"
-_FINITE = "all values finite"
-_COMPARED = "tensors equal to a reference checkpoint"
 _DTYPE_NAMES = CASTABLE | {"F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2"}
 # If non-float tensors take more than this share of the bytes, they are quantised weights and not just index buffers.
 _PACKED_SHARE = 0.25
@@ -76,14 +75,59 @@ class AdapterNeeds(Struct, frozen=True, omit_defaults=True):
     is_multimodal: bool = False
 
 
+class Checks(Struct, frozen=True):
+    """The checks that a published checkpoint need not have passed."""
+
+    all_finite: bool = False
+    equals_reference: bool = False
+
+    @property
+    def sentence(self) -> str:
+        return (
+            "Computed SHA-256; safetensors headers checked; JSON files parsed; files stable while read; "
+            + ("all values finite" if self.all_finite else "non-finite values present")
+            + ("; tensors equal to a reference checkpoint." if self.equals_reference else ".")
+        )
+
+
+class RecordedOpening(Struct, frozen=True):
+    """How the checkpoint's training began."""
+
+    measure: str
+    values: str
+    read_from: Literal["trainer_state", "logs"]
+
+    @property
+    def digests(self) -> Opening:
+        return Opening(self.measure, self.values)
+
+    def rules_out(self, other: "RecordedOpening") -> bool:
+        """Whether the two are of different trainings. A Trainer's state keeps its first row through every resume."""
+        is_comparable = self.measure == other.measure or self.read_from == other.read_from == "trainer_state"
+        return is_comparable and self.digests != other.digests
+
+
+class Identity(Struct, frozen=True):
+    """What recognises the checkpoint's source and its training, without reading all the weights."""
+
+    fingerprint: str | None = None
+    weights_sample: str | None = None
+    opening: RecordedOpening | None = None
+
+
 class Manifest(Struct, frozen=True, kw_only=True):
     format: str = ""
+    hubpub_version: str | None = None
     files: list[FileEntry]
+    label: str | None = None
+    checks: Checks = Checks()
+    identity: Identity = Identity()
     base_model: str | None = None
     optimizer_states_included: bool | None = None
     scale: str | None = None
     source_training_view_sha256: str | None = None
     stored_dtype: str | None = None
+    # `checks` in words, for people.
     verification: str | None = None
     weight_bytes: int | None = None
     weight_conversion: str | None = None
@@ -101,7 +145,11 @@ class Manifest(Struct, frozen=True, kw_only=True):
         return convert(document, cls, name)
 
     def encode(self) -> bytes:
-        return strict_json.dumps(msgspec.to_builtins(self), sort_keys=True)
+        return strict_json.dumps(msgspec.to_builtins(self) | {"verification": self.checks.sentence}, sort_keys=True)
+
+    @property
+    def is_by_hubpub(self) -> bool:
+        return bool(_ANY_VERSION.fullmatch(self.format))
 
     def converted(self, layout: str, sources: list[SourceFile]) -> Self:
         cast = f"_and_{self.weight_conversion}" if self.was_cast else ""
@@ -126,43 +174,6 @@ class Manifest(Struct, frozen=True, kw_only=True):
     @property
     def tree_sha256(self) -> str:
         return tree_sha256(self.hashes)
-
-    @property
-    def checks(self) -> "Checks":
-        return Checks.parse(self.verification or "") if self.format == FORMAT else Checks()
-
-
-class Checks(NamedTuple):
-    """The checks recorded in a manifest's `verification` text. Later pushes parse it, so do not reword its clauses."""
-
-    finite: bool = False
-    compared: bool = False
-    fingerprint: str | None = None
-    sample: str | None = None
-
-    def sentence(self) -> str:
-        clauses = [
-            "Computed SHA-256; safetensors headers checked; JSON files parsed; files stable while read",
-            _FINITE if self.finite else "non-finite values present",
-            *([_COMPARED] if self.compared else []),
-            f"source fingerprint {self.fingerprint}",
-            *([f"weights sample {self.sample}"] if self.sample else []),
-        ]
-        return "; ".join(clauses) + "."
-
-    @classmethod
-    def parse(cls, text: str) -> Self:
-        fingerprint = re.search(r"source fingerprint ([0-9a-f]+)", text)
-        sample = re.search(r"weights sample ([0-9a-f]+)", text)
-        return cls(
-            _FINITE in text, _COMPARED in text, fingerprint[1] if fingerprint else None, sample[1] if sample else None
-        )
-
-
-class BrokenManifest(InputError):
-    def __init__(self, name: str, cause: str) -> None:
-        super().__init__(f"{name}: {cause}. Restore the file.")
-        self.cause = cause
 
 
 def parse_document(content: bytes, name: str) -> dict[str, Any]:

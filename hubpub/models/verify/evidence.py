@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterable
 
 from hubpub.errors import InputError
-from hubpub.formats.safetensors import SLICE_BYTES, Header, parse_header
+from hubpub.formats.safetensors import SLICE_BYTES, BadHeader, Header, parse_header
 from hubpub.models.checks.side_files import json_parts
 from hubpub.results import Problem, VerifyResult
 from hubpub.runtime import progress
@@ -59,8 +59,8 @@ class Evidence:
         try:
             with self.snapshot.open(path) as file:
                 return parse_header(file, self.snapshot.files[path].size, path)
-        except InputError as error:
-            self.report(path, "invalid", str(error).removeprefix(f"{path}: "))
+        except BadHeader as error:
+            self.report(path, "invalid", error.cause)
             return None
 
     def check_json(self, path: str) -> None:
@@ -79,11 +79,6 @@ class Evidence:
     def report(self, path: str, kind: str, detail: str) -> None:
         """Record a problem with a file. Only the first is kept, since several manifests may list the same file."""
         self._problems.setdefault(path, Problem(path, kind, detail))
-
-    def report_unreadable(self, path: str, detail: str) -> None:
-        """Report a manifest or checksum file that cannot be parsed. After that, no file is reported as extra."""
-        self.has_unreadable_list = True
-        self.report(path, "invalid", detail)
 
     def skip(self, *claims: str, because: str) -> None:
         for claim in claims:

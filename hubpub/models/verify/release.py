@@ -3,7 +3,7 @@
 from hubpub.formats.safetensors import Tensor, dtype_counts
 from hubpub.models.checks.soundness import tied_pair
 from hubpub.models.manifests.collection import inside
-from hubpub.models.manifests.release import FORMAT, RELEASE, FileEntry, Manifest, holds_optimizer, scale, stored_dtype
+from hubpub.models.manifests.release import RELEASE, FileEntry, Manifest, holds_optimizer, scale, stored_dtype
 from hubpub.models.verify.evidence import NEEDS_DEEP, PAST, Evidence
 
 _PAST_KEYS = ("base_model", "source_training_view_sha256", "weight_conversion", "verification")
@@ -12,6 +12,8 @@ _PAST_FILE_KEYS = ("removed_non_inference_keys", "gcs_crc32c_download_verified",
 
 def check_manifest(evidence: Evidence, place: str, manifest: Manifest) -> None:
     name = inside(place, RELEASE)
+    if not manifest.files:
+        evidence.report(name, "invalid", "it lists no files")
     sound = [
         entry
         for entry in manifest.files
@@ -31,8 +33,8 @@ def check_manifest(evidence: Evidence, place: str, manifest: Manifest) -> None:
 
 
 def _past_claims(entry: FileEntry) -> list[str]:
-    rewritten = entry.source_sha256 and entry.source_sha256 != entry.sha256
-    return [key for key in _PAST_FILE_KEYS if getattr(entry, key)] + ["source_sha256"] * bool(rewritten)
+    claims = [key for key in _PAST_FILE_KEYS if getattr(entry, key)]
+    return [*claims, "source_sha256"] if entry.source_sha256 and entry.source_sha256 != entry.sha256 else claims
 
 
 def _check_headers(evidence: Evidence, place: str, manifest: Manifest) -> None:
@@ -58,7 +60,7 @@ def _check_scale(evidence: Evidence, name: str, manifest: Manifest, tensors: dic
     head = sum(tensors[tensor].elements for tensor in tied_pair(tensors)[1:])
     if manifest.scale is None or manifest.scale.lower() in (scale(stored), scale(stored - head)):
         return
-    if manifest.format == FORMAT:
+    if manifest.is_by_hubpub:
         evidence.compare(name, "scale", manifest.scale, scale(stored))
     else:
         evidence.skip("scale", because=f"writers round it in their own ways; the headers give {scale(stored)}")

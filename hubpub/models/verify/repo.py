@@ -1,9 +1,11 @@
 """Check a model repo against its manifests, whether hubpub or another tool wrote them in this format."""
 
-from hubpub.errors import InputError
-from hubpub.models.manifests.checksums import SUMS, parse_sums
+from collections.abc import Callable
+from typing import TypeVar
+
+from hubpub.models.manifests.checksums import SUMS, BrokenManifest, parse_sums
 from hubpub.models.manifests.collection import ARTIFACT_TYPE, COLLECTION, ROOT, Collection, inside
-from hubpub.models.manifests.release import RELEASE, BrokenManifest, Manifest
+from hubpub.models.manifests.release import RELEASE, Manifest
 from hubpub.models.reward_figure import COLLECTION_FIGURE
 from hubpub.models.verify.collection import check_collection
 from hubpub.models.verify.evidence import Evidence
@@ -11,16 +13,18 @@ from hubpub.models.verify.release import check_manifest
 from hubpub.results import VerifyResult
 from hubpub.targets.base import Snapshot
 
+T = TypeVar("T")
 MANIFESTS = (RELEASE, COLLECTION, SUMS)
 _NEVER_LISTED = {"README.md", ".gitattributes", ".gitignore", COLLECTION_FIGURE, *MANIFESTS}
 
 
 def audit(snapshot: Snapshot, name: str, deep: bool) -> VerifyResult:
     evidence = Evidence(snapshot, deep)
-    sums = _read_sums(evidence)
-    collection = _read_collection(evidence)
+    sums = _parsed(evidence, SUMS, parse_sums) or {}
+    collection = _parsed(evidence, COLLECTION, Collection.parse)
     places = [entry.relative_path for entry in collection.checkpoints] if collection else []
-    manifests = {place: found for place in [ROOT, *places] if (found := _read_manifest(evidence, place))}
+    found = {place: _parsed(evidence, inside(place, RELEASE), Manifest.parse) for place in [ROOT, *places]}
+    manifests = {place: manifest for place, manifest in found.items() if manifest}
     listed = _listed_files(snapshot, places, manifests, sums)
     evidence.hash_files(listed)
     for place, manifest in manifests.items():
@@ -49,33 +53,11 @@ def _listed_files(
     return listed | {path for path in snapshot.files if path.startswith(unlisted)}
 
 
-def _read_sums(evidence: Evidence) -> dict[str, str]:
+def _parsed(evidence: Evidence, path: str, parse: Callable[[bytes, str], T]) -> T | None:
     try:
-        return parse_sums(evidence.snapshot.read(SUMS), SUMS) if SUMS in evidence.snapshot.files else {}
-    except InputError as error:
-        evidence.report_unreadable(SUMS, str(error).removeprefix(f"{SUMS}, "))
-        return {}
-
-
-def _read_collection(evidence: Evidence) -> Collection | None:
-    if COLLECTION not in evidence.snapshot.files:
-        return None
-    try:
-        return Collection.parse(evidence.snapshot.read(COLLECTION), COLLECTION)
+        return parse(evidence.snapshot.read(path), path) if path in evidence.snapshot.files else None
     except BrokenManifest as error:
-        evidence.report_unreadable(COLLECTION, error.cause)
+        # Without the list, no file can be called extra.
+        evidence.has_unreadable_list = True
+        evidence.report(path, "invalid", error.cause)
         return None
-
-
-def _read_manifest(evidence: Evidence, place: str) -> Manifest | None:
-    path = inside(place, RELEASE)
-    if path not in evidence.snapshot.files:
-        return None
-    try:
-        manifest = Manifest.parse(evidence.snapshot.read(path), path)
-    except BrokenManifest as error:
-        evidence.report_unreadable(path, error.cause)
-        return None
-    if not manifest.files:
-        evidence.report(path, "invalid", "it lists no files")
-    return manifest

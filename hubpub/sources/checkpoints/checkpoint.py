@@ -15,6 +15,10 @@ class Checkpoint:
     folder: Path
     run: str
     step: int | None
+    # The real path of the folder that names the run.
+    run_folder: Path
+    # The run's plain name, and longer ones that tell it from namesakes. Empty if the user or lineage.json gave the id.
+    names: tuple[str, ...] = ()
     # None for a model that is not in a step folder and records no step.
     save: Save | None = None
     # True if the weights are not safetensors. `converter` is then set if their format is known.
@@ -23,10 +27,6 @@ class Checkpoint:
     mirror: Mirror | None = None
     # The raw checkpoint that this one was prepared from.
     origin: "Checkpoint | None" = None
-    # The run name that hubpub 0.1 gave this checkpoint. It may already be published under that name.
-    former_run: str | None = None
-    # The real path of the folder that names the run.
-    run_folder: Path | None = None
 
     @property
     def home(self) -> Path:

@@ -2,14 +2,14 @@
 
 import os
 import re
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from hubpub.errors import InputError
 from hubpub.formats.text import readable
+from hubpub.naming import told_apart
 from hubpub.runtime.options import PathArg
 from hubpub.runtime.scratch import Scratch
 from hubpub.sources import registry
@@ -72,14 +72,18 @@ def discover(
                 single = False
                 empty += [] if inner else [str(path)]
                 found += _with_steps(inner, step, notes)
-    chosen = _pick_steps(_once_each(_named_apart(found), notes), steps)
+    chosen = _pick_steps(_once_each(with_distinct_runs(found), notes), steps)
     if step is not None and step < 0:
         raise InputError(f"--step {step}: a step cannot be negative.")
-    renamed = [replace(one, step=one.step if step is None else step) for one in chosen]
+    renamed = [replace(checkpoint, step=checkpoint.step if step is None else step) for checkpoint in chosen]
     if run_id:
-        renamed = [replace(one, run=run_id, former_run=None) for one in renamed]
+        renamed = [replace(checkpoint, run=run_id, names=()) for checkpoint in renamed]
     return Found(
-        tuple(renamed), single and len(renamed) == 1, tuple(notes), tuple(empty), frozenset(one.step for one in found)
+        tuple(renamed),
+        single and len(renamed) == 1,
+        tuple(notes),
+        tuple(empty),
+        frozenset(checkpoint.step for checkpoint in found),
     )
 
 
@@ -115,7 +119,9 @@ def _checkpoints_under(
             and child.resolve() not in passed_over
         ]
     # A raw final save counts only in a run that has no other checkpoint.
-    lone = [folder for folder in raw_folders if not any(one.folder.is_relative_to(folder) for one in found)]
+    lone = [
+        folder for folder in raw_folders if not any(checkpoint.folder.is_relative_to(folder) for checkpoint in found)
+    ]
     return found + [checkpoint_in(folder, mirror) for folder in lone]
 
 
@@ -145,9 +151,9 @@ def _is_checkpoint(folder: Path) -> bool:
 def _pick_steps(checkpoints: list[Checkpoint], steps: Steps) -> list[Checkpoint]:
     """Apply --steps. `last` is chosen per run. `best` needs the logs, so it is left to the caller."""
     if isinstance(steps, frozenset):
-        return [one for one in checkpoints if one.step in steps]
-    last = {one.run: one.step for one in checkpoints}
-    return [one for one in checkpoints if steps != "last" or one.step == last[one.run]]
+        return [checkpoint for checkpoint in checkpoints if checkpoint.step in steps]
+    last = {checkpoint.run: checkpoint.step for checkpoint in checkpoints}
+    return [checkpoint for checkpoint in checkpoints if steps != "last" or checkpoint.step == last[checkpoint.run]]
 
 
 def _existing_folder(path: Path) -> Path:
@@ -161,22 +167,24 @@ def _existing_folder(path: Path) -> Path:
 
 def _with_steps(found: list[Checkpoint], step: int | None, notes: list[str]) -> list[Checkpoint]:
     """Drop the models that record no step, with a note, if they were found among numbered checkpoints."""
-    unnumbered = [one for one in found if one.step is None]
+    unnumbered = [checkpoint for checkpoint in found if checkpoint.step is None]
     if step is not None or len(unnumbered) in (0, len(found)):
         return found
     notes.append(
-        f"Left out, as no step is recorded there: {some(one.source for one in unnumbered)}. "
+        f"Left out, as no step is recorded there: {some(checkpoint.source for checkpoint in unnumbered)}. "
         "Push such a model by itself with --layout root, which puts it at the repo's root."
     )
-    return [one for one in found if one.step is not None]
+    return [checkpoint for checkpoint in found if checkpoint.step is not None]
 
 
-def _named_apart(found: list[Checkpoint]) -> list[Checkpoint]:
-    """Where two runs would share a name, use the names that lead to them, as for links to `a/output` and `b/output`."""
-    folders = defaultdict(set)
-    for one in found:
-        folders[one.run].add(one.run_folder)
-    return [replace(one, run=one.former_run) if one.former_run and len(folders[one.run]) > 1 else one for one in found]
+def with_distinct_runs(found: Sequence[Checkpoint]) -> list[Checkpoint]:
+    """Lengthen the ids that several runs would have, as for `grpo/seed1` and `rloo/seed1`. No id gets shorter."""
+    choices: dict[tuple[str, Path], Sequence[str]] = {}
+    for checkpoint in found:
+        longer = [name for name in checkpoint.names if len(name) > len(checkpoint.run)]
+        choices.setdefault((checkpoint.run, checkpoint.run_folder), [checkpoint.run, *longer])
+    ids = dict(zip(choices, told_apart(list(choices.values())), strict=True))
+    return [replace(checkpoint, run=ids[checkpoint.run, checkpoint.run_folder]) for checkpoint in found]
 
 
 def _once_each(found: list[Checkpoint], notes: list[str]) -> list[Checkpoint]:
@@ -185,14 +193,19 @@ def _once_each(found: list[Checkpoint], notes: list[str]) -> list[Checkpoint]:
     Among duplicates, prefer safetensors weights, then a step folder, then the shortest folder name.
     """
     kept: dict[object, Checkpoint] = {}
-    for one in sorted(found, key=_preference):
-        home = one.home.resolve()
-        key = (one.run_folder or home.parent, one.run, one.step) if one.step is not None else home
-        first = kept.setdefault(key, one)
-        if first.folder.resolve() != one.folder.resolve() and not one.is_raw:
-            notes.append(f"Left out {one.source}: step {one.step} is taken from {first.source}.")
-    return sorted(kept.values(), key=lambda one: (one.run, -1 if one.step is None else one.step))
+    for checkpoint in sorted(found, key=_preference):
+        key = (
+            (checkpoint.run_folder, checkpoint.run, checkpoint.step)
+            if checkpoint.step is not None
+            else checkpoint.home.resolve()
+        )
+        first = kept.setdefault(key, checkpoint)
+        if first.folder.resolve() != checkpoint.folder.resolve() and not checkpoint.is_raw:
+            notes.append(f"Left out {checkpoint.source}: step {checkpoint.step} is taken from {first.source}.")
+    return sorted(
+        kept.values(), key=lambda checkpoint: (checkpoint.run, -1 if checkpoint.step is None else checkpoint.step)
+    )
 
 
-def _preference(one: Checkpoint) -> tuple[bool, bool, int]:
-    return not holds_weights(one.folder), not one.is_in_step_folder, len(one.home.name)
+def _preference(checkpoint: Checkpoint) -> tuple[bool, bool, int]:
+    return not holds_weights(checkpoint.folder), not checkpoint.is_in_step_folder, len(checkpoint.home.name)

@@ -1,11 +1,10 @@
 """The faults and warnings of an inspection, collected so that one push reports all of them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from hubpub.errors import InputError
-from hubpub.wording import count
 
 
 @dataclass
@@ -23,9 +22,3 @@ class Findings:
             yield
         except InputError as error:
             self.faults.append(str(error))
-
-
-def refusal(faults: Iterable[str]) -> InputError:
-    distinct = list(dict.fromkeys(faults))
-    listed = "".join(f"\n- {fault}" for fault in distinct)
-    return InputError(f"Nothing was published, because of {count(len(distinct), 'fault')}:{listed}")

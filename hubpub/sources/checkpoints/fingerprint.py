@@ -1,15 +1,19 @@
-"""Fingerprints that recognise a published checkpoint without reading all of its weights."""
+"""Fingerprints that recognise a published checkpoint and its training, without reading all of its weights."""
 
 import hashlib
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from hubpub.errors import InputError
 from hubpub.formats.text import readable
+from hubpub.metrics.modes import has_loss_or_reward
+from hubpub.naming import Opening, opening_of
+from hubpub.run import STEP
 from hubpub.runtime import cache
 from hubpub.sources.checkpoints.checkpoint import Checkpoint
 from hubpub.sources.checkpoints.model_files import REWARD_STATE, STATE, is_needed
-from hubpub.sources.folders import files_under, names_in
+from hubpub.sources.folders import files_under, json_object, names_in, newest_change
 
 _WEIGHTS = re.compile(
     r"(?!critic/)(.*\.(safetensors|distcp)|(.*/)?(model_world_size_\w+\.pt|\w*model(_states\.pt|(-\d+-of-\d+)?\.bin)))"
@@ -22,9 +26,9 @@ def source_files(checkpoint: Checkpoint) -> list[Path]:
     """The files that determine what is published. Logs that a live trainer keeps writing beside them are left out."""
     names = list(files_under(checkpoint.folder, 3 if checkpoint.is_raw else 0))
     weights = _weights_among(names, checkpoint)
-    own = [name for name in names if name in weights or is_needed(name) or name.endswith(("config.json", ".py"))]
-    above = (checkpoint.home / name for name in (STATE, REWARD_STATE) if name not in own)
-    return [*(checkpoint.folder / name for name in own), *filter(Path.is_file, above)]
+    inside = [name for name in names if name in weights or is_needed(name) or name.endswith(("config.json", ".py"))]
+    above = (checkpoint.home / name for name in (STATE, REWARD_STATE) if name not in inside)
+    return [*(checkpoint.folder / name for name in inside), *filter(Path.is_file, above)]
 
 
 def stamp(checkpoint: Checkpoint) -> str:
@@ -68,6 +72,23 @@ def weights_sample(checkpoint: Checkpoint) -> str | None:
         with readable(path):
             digest.update(b"".join(_samples(path, path.stat().st_size)))
     return digest.hexdigest()[:16]
+
+
+def state_opening(checkpoint: Checkpoint) -> Opening | None:
+    """How the training began, by the checkpoint's own `trainer_state.json`."""
+    history = json_object(checkpoint.home / STATE).get("log_history")
+    for row in history if isinstance(history, list) else ():
+        if isinstance(row, dict) and has_loss_or_reward(row):
+            return opening_of({STEP if key == "step" else key: value for key, value in row.items()})
+    return None
+
+
+def saved_at(checkpoint: Checkpoint) -> float:
+    """When the weights were written, or 0 if they are gone."""
+    try:
+        return newest_change(weight_files(checkpoint))
+    except InputError:
+        return 0.0
 
 
 def weights_changed_last(checkpoint: Checkpoint) -> bool:

@@ -2,9 +2,9 @@
 
 import os
 import re
-from dataclasses import replace
 from pathlib import Path
 
+from hubpub.naming import longer_names
 from hubpub.sources import registry, run_names
 from hubpub.sources.checkpoints.checkpoint import Checkpoint
 from hubpub.sources.checkpoints.converters import Converter, find_raw
@@ -23,24 +23,49 @@ _RUN_AND_STEP = re.compile(rf"(?P<run>.+?)[-_]{STEP_NAME}")
 def checkpoint_in(folder: Path, mirror: Mirror | None) -> Checkpoint:
     """The checkpoint in a step folder or a model's folder. It may have no weights yet."""
     weights, converter = _weights_in(folder)
-    found = Checkpoint(weights, "", None, is_raw=converter is not None, converter=converter, mirror=mirror)
     full = Path(os.path.abspath(weights))  # noqa: PTH100 (a link's own name may be the one that gives the step)
-    if save := _enclosing_save(full):
-        inside_run = save.inside_run
-    elif save := registry.final_save_in(full):
-        # A final save lies in the run's folder, or in a folder of its own beside the checkpoints.
-        inside_run = full.parent if run_names.holds_checkpoints(full.parent) else full
-    elif match := _RUN_AND_STEP.fullmatch(full.name):
-        return replace(found, run=match["run"], step=int(match["step"]))
+    save = _enclosing_save(full) or registry.final_save_in(full)
+    step = save.step if save else None
+    if not save and (match := _RUN_AND_STEP.fullmatch(full.name)):
+        name, given_id = match["run"], None
+        run_folder, step = full.parent / name, int(match["step"])
     else:
-        inside_run = full
-    found = replace(found, save=save, step=save.step if save else None)
-    run_folder = run_names.run_folder(inside_run, holds_saves=inside_run != full)
-    if mirror and not run_folder.is_relative_to(mirror.bucket_folder):
-        run_folder = mirror.bucket_folder
-    return replace(
-        found, run=run_names.run_id_in(run_folder), run_folder=run_folder.resolve(), former_run=_former_run(inside_run)
+        run_folder = _run_folder(full, save, mirror)
+        name, given_id = run_folder.resolve().name, _logged_id(run_folder)
+    return Checkpoint(
+        weights,
+        given_id or name,
+        step,
+        run_folder.resolve(),
+        names=() if given_id else tuple(longer_names(name, _as_spelt(run_folder, folder, mirror))),
+        save=save,
+        is_raw=converter is not None,
+        converter=converter,
+        mirror=mirror,
     )
+
+
+def _run_folder(weights: Path, save: Save | None, mirror: Mirror | None) -> Path:
+    if save and not save.is_final:
+        inside_run = save.inside_run
+    else:
+        # A final save lies in the run's folder, or in a folder of its own beside the checkpoints.
+        inside_run = weights.parent if save and run_names.holds_checkpoints(weights.parent) else weights
+    folder = run_names.run_folder(inside_run, holds_saves=inside_run != weights)
+    return mirror.bucket_folder if mirror and not folder.is_relative_to(mirror.bucket_folder) else folder
+
+
+def _logged_id(run_folder: Path) -> str | None:
+    run_id = run_names.run_id_in(run_folder)
+    return run_id if run_id == str(json_object(run_folder / run_names.LINEAGE).get("run_id")) else None
+
+
+def _as_spelt(run_folder: Path, given: Path, mirror: Mirror | None) -> Path:
+    """The run's folder, with the folders above it that the user spelt out. A link gives way to what it points at."""
+    if mirror:
+        return run_folder.relative_to(mirror.bucket_folder.parent)
+    folder = run_folder.resolve() if run_folder.is_symlink() else run_folder
+    return folder if given.is_absolute() else Path(os.path.relpath(folder))
 
 
 def raw_weights_in(folder: Path, depth: int) -> tuple[Converter, Path] | None:
@@ -67,11 +92,3 @@ def _enclosing_save(full: Path) -> Save | None:
             if save := registry.save_in(folder):
                 return save
     return None
-
-
-def _former_run(folder: Path) -> str:
-    """The run name that hubpub 0.1 would give. For example, it put `myrun/ckpts/checkpoint-8` in the run `ckpts`."""
-    while folder.name in ("checkpoints", "weights", "_actor") and folder.parent.name:
-        folder = folder.parent
-    logged = json_object(folder / run_names.LINEAGE).get("run_id")
-    return logged if isinstance(logged, str) and logged else folder.name
