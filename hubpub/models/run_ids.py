@@ -1,6 +1,5 @@
 """Decide which run of a collection each checkpoint belongs to, so that one training never joins another."""
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -101,9 +100,11 @@ class _Runs:
         names = [checkpoint.run]
         if checkpoint.names:
             names += reversed([*checkpoint.names, *longer_names(checkpoint.names[0], checkpoint.run_folder)])
-        return [run for name in dict.fromkeys(names) for run in self._openings if _has_name(run, name)]
+        runs = []
+        for name in dict.fromkeys(names):
+            runs += [name] if name in self._openings else []
+            runs += [run for run in self._openings if run.startswith(name) and self._is_retraining(run, name)]
+        return runs
 
-
-def _has_name(run: str, name: str) -> bool:
-    """Whether the id is this name, with or without the suffix of a later training."""
-    return run.startswith(name) and bool(re.fullmatch(r"(-[0-9a-f]{6})?", run.removeprefix(name)))
+    def _is_retraining(self, run: str, name: str) -> bool:
+        return any(run == f"{name}-{opening.digests.suffix}" for opening in self._openings[run])

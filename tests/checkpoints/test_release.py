@@ -191,6 +191,8 @@ def test_checksums_that_came_with_the_source_are_checked(model, out, tmp_path):
         flip_last_bit(source / "model.safetensors")
         with pytest.raises(InputError, match=r"model\.safetensors: its SHA-256"):
             push_checkpoint(source, to_dir=tmp_path / "never")
+    with pytest.raises(InputError, match=r"model\.safetensors: its SHA-256"):
+        push_checkpoint(model, to_dir=tmp_path / "never", dtype="bfloat16")
 
 
 def test_a_push_does_not_vouch_for_an_altered_collection(out):

@@ -3,6 +3,7 @@
 import json
 import shutil
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -66,6 +67,28 @@ def test_a_retraining_gets_a_run_of_its_own(run, out, publish, run_id):
     assert published(out) == {f"{name}@8", f"{name}@16", f"{later}@8", f"{later}@16"}
     assert contents(out / name) == before
     assert read(out / later / "global_step_16/release_manifest.json")["training"]["run"] == later
+
+
+@pytest.mark.slow
+def test_the_callback_goes_on_after_a_retraining(run, out):
+    for source in (FIRST, SECOND):
+        callback = hubpub.HubpubCallback(generations=False, checkpoints={"to_dir": str(out)})
+        state = SimpleNamespace(is_world_process_zero=True, global_step=8, save_to_json=lambda _: None)
+        event = (SimpleNamespace(output_dir=str(run)), state, None)
+        callback.on_train_begin(*event)
+        train(source, run, 8)
+        callback.on_save(*event)
+        callback.on_train_end(*event)
+        assert callback.result["exit_code"] == 0
+    assert published(out) == {"run@8", f"run-{suffix(SECOND)}@8"}
+
+
+def test_a_parent_does_not_join_a_child_whose_name_only_looks_suffixed(run, out):
+    train(RUN_B, run.with_name("run-202601"), 12)
+    train(RUN_A, run, 8)
+    for folder in (run.with_name("run-202601"), run):
+        hubpub.push_checkpoint(folder, to_dir=out)
+    assert published(out) == {"run@8", "run-202601@12"}
 
 
 def test_new_steps_do_not_join_the_old_run_and_leftovers_do(run, out, publish):

@@ -16,6 +16,7 @@ from hubpub.models.checks.selection import select
 from hubpub.models.checks.side_files import Edit, SideFile, read_side_file
 from hubpub.models.checks.tokens import check_tokens
 from hubpub.models.checks.weights import Weights, check_unmerged_adapter, inspect_included, inspect_weights
+from hubpub.models.manifests.checksums import file_sha256
 from hubpub.models.manifests.release import (
     FORMAT,
     Checks,
@@ -105,10 +106,8 @@ def _inspect(
     _check_names([*selection.files, *located.names], folder, findings)
     check_unmerged_adapter(folder, selection.files, findings)
     claims = earlier_checksums.earlier_claims(checkpoint, findings)
-    hash_source = bool(claims) and not merged
-    weights = inspect_weights(
-        checkpoint, weights_folder, shown, located, options, scratch, findings, hash_source=hash_source
-    )
+    claimed = {claim.name for claim in claims}
+    weights = inspect_weights(checkpoint, weights_folder, shown, located, options, scratch, findings)
     config_name = ADAPTER_CONFIG if located.has_adapter else CONFIG
     config_path = selection.files.get(config_name, folder / config_name)
     config = json_object(config_path)
@@ -127,13 +126,15 @@ def _inspect(
             earlier_checksums.earlier_claims(source, findings), source.folder, raw_hashes, findings
         )
     else:
-        source_hashes |= {name: file.source_sha256 for name, file in weights.files.items() if file.source_sha256}
+        for name in claimed & weights.files.keys():
+            # A blob of ours was cast by --dtype, so its hash is not the source's.
+            blob = weights.files[name].blob
+            source_hashes[name] = file_sha256(folder / name) if blob.ours else blob.sha256
     earlier_checksums.check_claims(claims, folder, source_hashes, findings)
     identity = None if findings.faults else Identity(fingerprint(source), weights_sample(source))
     findings.faults += [changed_while_read(path) for path in stamps if cache.stamp([path]) != stamps[path]]
     if findings.faults or identity is None:
         return None
-    claimed = {claim.name for claim in claims}
     entries = [_side_entry(name, file) for name, file in side_files.items()]
     entries += [_weights_entry(name, file, checkpoint, name in claimed) for name, file in weights.files.items()]
     blobs = {name: file.blob for name, file in side_files.items()} | {n: file.blob for n, file in weights.files.items()}

@@ -13,7 +13,6 @@ import xxhash
 from hubpub.formats import floats
 from hubpub.formats.safetensors import SLICE_BYTES, Header, Tensor, encode_header, slices
 from hubpub.formats.text import readable
-from hubpub.models.manifests.checksums import file_sha256
 from hubpub.runtime.blob import Blob
 from hubpub.runtime.progress import Advance
 from hubpub.runtime.scratch import Scratch
@@ -37,8 +36,6 @@ class Scanned:
     blob: Blob
     # The tensors as published, after any dtype conversion.
     tensors: dict[str, Tensor]
-    # None if the file was converted and `needs_source_hash` was not set.
-    source_sha256: str | None
 
 
 @dataclass(frozen=True)
@@ -50,7 +47,6 @@ class Scanner:
     # The tensors whose values will be compared with others.
     digested: Container[str] = ()
     dtype: str | None = None
-    needs_source_hash: bool = False
     values: Values = field(default_factory=Values)
 
     def scan(self, path: Path, header: Header) -> Scanned:
@@ -63,25 +59,20 @@ class Scanner:
             for piece in slices(file, header.length, buffer, path):
                 source.write(piece)
             for name, tensor in header.tensors.items():
-                self._pass_on(name, tensor, slices(file, tensor.size, buffer, path), source, None)
-        return Scanned(Blob(path, source.size, source.sha256), header.tensors, source.sha256)
+                self._pass_on(name, tensor, slices(file, tensor.size, buffer, path), source)
+        return Scanned(Blob(path, source.size, source.sha256), header.tensors)
 
     def _convert(self, file: RawIOBase, path: Path, header: Header) -> Scanned:
         tensors = self._converted_layout(header)
         staged, buffer = self.scratch.path(".safetensors"), memoryview(bytearray(SLICE_BYTES))
-        source = _Sink() if self.needs_source_hash and list(tensors) == list(header.tensors) else None
-        if source:
-            for piece in slices(file, header.length, buffer, path):
-                source.write(piece)
         with staged.open("wb") as staged_file:
             output = _Sink(staged_file)
             output.write(encode_header(header.metadata, tensors))
             for name in tensors:
                 tensor = header.tensors[name]
                 file.seek(header.length + tensor.data_offsets[0])
-                self._pass_on(name, tensor, slices(file, tensor.size, buffer, path), output, source)
-        source_sha256 = source.sha256 if source else file_sha256(path) if self.needs_source_hash else None
-        return Scanned(Blob(staged, output.size, output.sha256, ours=True), tensors, source_sha256)
+                self._pass_on(name, tensor, slices(file, tensor.size, buffer, path), output)
+        return Scanned(Blob(staged, output.size, output.sha256, ours=True), tensors)
 
     def _converted_layout(self, header: Header) -> dict[str, Tensor]:
         """The tensors after conversion. As in safetensors, wider dtypes come first so that each tensor is aligned."""
@@ -98,9 +89,7 @@ class Scanner:
     def _published_dtype(self, tensor: Tensor) -> str:
         return self.dtype if self.dtype and tensor.dtype in floats.CASTABLE else tensor.dtype
 
-    def _pass_on(
-        self, name: str, tensor: Tensor, pieces: Iterable[memoryview], output: "_Sink", source: "_Sink | None"
-    ) -> None:
+    def _pass_on(self, name: str, tensor: Tensor, pieces: Iterable[memoryview], output: "_Sink") -> None:
         dtype = self._published_dtype(tensor)
         digests = {kind: xxhash.xxh3_128() for kind in (tensor.dtype, dtype)} if name in self.digested else {}
         is_zero = bool(tensor.size)
@@ -114,8 +103,6 @@ class Scanner:
             for kind, digest in digests.items():
                 digest.update(piece if kind == tensor.dtype else published)
             output.write(published)
-            if source:
-                source.write(piece)
             self.advance(len(piece))
         if is_zero:
             self.values.all_zero.add(name)

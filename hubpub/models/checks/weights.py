@@ -50,8 +50,6 @@ def inspect_weights(
     options: CheckpointOptions,
     scratch: Scratch,
     findings: Findings,
-    *,
-    hash_source: bool,
 ) -> Weights:
     """`folder` holds the weights. It is the checkpoint's own, unless they were converted. `shown` names files."""
     config = json_object(checkpoint.folder / CONFIG)
@@ -63,7 +61,7 @@ def inspect_weights(
     digested = tensors if options.compare_to or files.is_shadowed else soundness.tied_pair(tensors)
     dtype = DTYPES.get(options.dtype or "")
     with progress.task(f"Checking {checkpoint.source}", sum(tensor.size for tensor in tensors.values())) as advance:
-        scanner = Scanner(scratch, advance, digested, dtype, hash_source)
+        scanner = Scanner(scratch, advance, digested, dtype)
         scanned = _scan_all(scanner, folder, headers, findings)
     for name, header in headers.items():
         _check_file(shown(folder / name), header, scanner.values, options, findings)
