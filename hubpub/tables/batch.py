@@ -38,6 +38,41 @@ class Batch:
         return frozenset(name for name, kind in self.kinds.items() if kind != k.NULL and name not in columns)
 
 
+class EscapeWriter:
+    """Builds a batch's `json_fields` and `other_fields`, from the cells that no typed column holds."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        # By row index.
+        self.json_fields: dict[int, tuple[str, ...]] = defaultdict(tuple)
+        self.other_fields: dict[int, Row] = defaultdict(dict)
+
+    def text_column(self, name: str, cells: Cells, to_json: ToJson) -> pa.Array:
+        """A column in which text stays as it is, and every other value is JSON text."""
+
+        def with_json(odd: list[int]) -> pa.Array:
+            column = _column(cells | {index: to_json(cells[index]) for index in odd}, self.size, k.TEXT)
+            for index in odd:
+                self.json_fields[index] += (name,)
+            return column
+
+        not_text = [index for index, value in cells.items() if type(value) is not str and value is not None]
+        try:
+            return with_json(not_text)
+        except UnicodeEncodeError:
+            return with_json(not_text + [i for i, cell in cells.items() if type(cell) is str and has_surrogate(cell)])
+
+    def stash(self, name: str, cells: Cells) -> None:
+        for index, value in cells.items():
+            if value is not None:
+                self.other_fields[index][name] = value
+
+    def columns(self) -> dict[str, pa.Array]:
+        marks = {index: json_fields_text(names) for index, names in sorted(self.json_fields.items())}
+        others = {index: json_text(dict(sorted(row.items()))) for index, row in sorted(self.other_fields.items())}
+        return {JSON_FIELDS: _column(marks, self.size, k.TEXT), OTHER_FIELDS: _column(others, self.size, k.TEXT)}
+
+
 def json_text(value: Any) -> str:
     text = _encode(value)
     # UTF-8 cannot hold a lone surrogate, and its backslash form is the JSON escape for it.
@@ -68,9 +103,8 @@ def encode(
     """Encode rows as a batch. `placed` gives the fields that get a column, and their kinds; by default, inferred."""
     size = len(rows)
     fields = cells_by_field(rows)
-    others: dict[int, Row] = defaultdict(dict)
-    marks: dict[int, tuple[str, ...]] = defaultdict(tuple)
-    columns = {name: _fixed_column(name, fields.pop(name, {}), size, others) for name in (STEP, MODE)}
+    escapes = EscapeWriter(size)
+    columns = {name: _fixed_column(name, fields.pop(name, {}), escapes) for name in (STEP, MODE)}
     kinds = {name: _kind(name, cells, as_text) for name, cells in fields.items()}
     placed = choose_columns(kinds) if placed is None else placed
 
@@ -78,21 +112,14 @@ def encode(
         if kinds[name] == k.NULL:
             continue
         if name not in placed:
-            _stash(name, cells, others)
+            escapes.stash(name, cells)
         elif name == TIMESTAMP:
-            columns[name] = _fixed_column(name, cells, size, others)
+            columns[name] = _fixed_column(name, cells, escapes)
         elif placed[name] == k.TEXT:
-            columns[name] = _text_column(name, cells, size, marks, to_json)
+            columns[name] = escapes.text_column(name, cells, to_json)
         else:
             columns[name] = _column(cells, size, placed[name])
-
-    columns[JSON_FIELDS] = _column(
-        {index: json_fields_text(names) for index, names in sorted(marks.items())}, size, k.TEXT
-    )
-    columns[OTHER_FIELDS] = _column(
-        {i: json_text(dict(sorted(row.items()))) for i, row in sorted(others.items())}, size, k.TEXT
-    )
-    return Batch(pa.table(columns), kinds)
+    return Batch(pa.table(columns | escapes.columns()), kinds)
 
 
 def decode(table: pa.Table) -> list[Row]:
@@ -133,12 +160,12 @@ def _kind(name: str, cells: Cells, as_text: Collection[str]) -> Kind:
         return kind
     if name == TIMESTAMP:
         return k.TIME
-    if name in as_text or (kind in (k.MESSAGES, k.LIST + k.TEXT) and _has_surrogate(list(cells.values()))):
+    if name in as_text or (kind in (k.MESSAGES, k.LIST + k.TEXT) and has_surrogate(list(cells.values()))):
         return k.TEXT
     return kind
 
 
-def _has_surrogate(value: Any) -> bool:
+def has_surrogate(value: Any) -> bool:
     try:
         (value if type(value) is str else _encode(value)).encode()
     except UnicodeEncodeError:
@@ -157,21 +184,7 @@ def _column(cells: Cells, size: int, kind: Kind) -> pa.Array:
     return pa.array(values, k.arrow_type(kind))
 
 
-def _text_column(name: str, cells: Cells, size: int, marks: dict[int, tuple[str, ...]], to_json: ToJson) -> pa.Array:
-    def with_json(odd: list[int]) -> pa.Array:
-        column = _column(cells | {index: to_json(cells[index]) for index in odd}, size, k.TEXT)
-        for index in odd:
-            marks[index] += (name,)
-        return column
-
-    not_text = [index for index, value in cells.items() if type(value) is not str and value is not None]
-    try:
-        return with_json(not_text)
-    except UnicodeEncodeError:
-        return with_json(not_text + [i for i, value in cells.items() if type(value) is str and _has_surrogate(value)])
-
-
-def _fixed_column(name: str, cells: Cells, size: int, others: dict[int, Row]) -> pa.Array:
+def _fixed_column(name: str, cells: Cells, escapes: EscapeWriter) -> pa.Array:
     """Build the step, mode or timestamp column. A value that its fixed type cannot hold also goes to `other_fields`."""
     kind, read = FIXED_READERS[name]
     stored: Cells = {}
@@ -179,11 +192,5 @@ def _fixed_column(name: str, cells: Cells, size: int, others: dict[int, Row]) ->
         if value is not None:
             stored[index], is_exact = read(value)
             if not is_exact:
-                others[index][name] = value
-    return _column(stored, size, kind)
-
-
-def _stash(name: str, cells: Cells, others: dict[int, Row]) -> None:
-    for index, value in cells.items():
-        if value is not None:
-            others[index][name] = value
+                escapes.other_fields[index][name] = value
+    return _column(stored, escapes.size, kind)

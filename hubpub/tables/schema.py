@@ -13,7 +13,7 @@ import pyarrow as pa
 from hubpub.run import MODE, STEP, TIMESTAMP
 from hubpub.tables import kinds as k
 from hubpub.tables.kinds import Kind, Kinds
-from hubpub.tables.viewer_limits import FIRST_PAGE_BYTES, MAX_COLUMNS, MAX_NAME_LENGTH, SCANNER_COLUMNS, VIEWER_COLUMNS
+from hubpub.tables.viewer_limits import FIRST_PAGE_BYTES, MAX_COLUMNS, SCANNER_COLUMNS, VIEWER_COLUMNS, columns_that_fit
 
 JSON_FIELDS = "json_fields"
 OTHER_FIELDS = "other_fields"
@@ -32,7 +32,7 @@ LINEAGE = {
 # The per-feature sizes below are estimates, so the limit leaves a 10% margin.
 MAX_FEATURE_BYTES = FIRST_PAGE_BYTES * 9 // 10
 _BYTES_PER_FEATURE = {k.MESSAGES: 200}
-_USUAL_BYTES_PER_FEATURE = 105
+_USUAL_BYTES = 105
 
 _LEADING = ("run_id", STEP, MODE, "prompt_index", "candidate_index", "prompt", "completion", "reward", "loss")
 _TRAILING = (TIMESTAMP, "chain_id", "root_run_id", "parent_run_id", SEQUENCE_INDEX, JSON_FIELDS, OTHER_FIELDS)
@@ -79,21 +79,13 @@ def choose_columns(kinds: Kinds) -> dict[str, Kind]:
     # Large families of names, such as thousands of per-problem metrics, are the first to lose their columns. Of two
     # names that differ only by case, the lower-case name wins.
     names.sort(key=lambda name: (name not in _ESSENTIAL, kinds[name] == k.NULL, sizes[families[name]], name.swapcase()))
-
-    chosen: dict[str, Kind] = {}
-    taken: set[str] = set()
-    room = MAX_FEATURE_BYTES
-    for name in names:
-        cost = len(json.dumps(name)) + _BYTES_PER_FEATURE.get(kinds[name], _USUAL_BYTES_PER_FEATURE)
-        if name.lower() not in taken and cost <= room and len(chosen) < MAX_COLUMNS - len(FIXED) - len(LINEAGE):
-            chosen[name] = kinds[name]
-            taken.add(name.lower())
-            room -= cost
-    return dict(sorted(chosen.items()))
+    costs = {name: len(json.dumps(name)) + _BYTES_PER_FEATURE.get(kinds[name], _USUAL_BYTES) for name in names}
+    chosen = columns_that_fit(costs, MAX_COLUMNS - len(FIXED) - len(LINEAGE), MAX_FEATURE_BYTES)
+    return {name: kinds[name] for name in sorted(chosen)}
 
 
 def _fits(name: str) -> bool:
-    return 0 < len(name) <= MAX_NAME_LENGTH and name.lower() not in _RESERVED and not _UNFIT.search(name)
+    return name != "" and name.lower() not in _RESERVED and not _UNFIT.search(name)
 
 
 def _is_reward(name: str) -> bool:

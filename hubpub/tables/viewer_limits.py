@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -103,3 +103,14 @@ def _float_fault(extent: Extent) -> str | None:
     if not -np.inf < low - 1 <= extent.low <= extent.high <= high + 1 < np.inf:
         return "A column holds a number so large that the viewer's rounding leaves it out of the histogram."
     return None
+
+
+def columns_that_fit(feature_bytes: Mapping[str, int], most: int, room: int) -> list[str]:
+    """The first names that the viewer can take together, with `room` bytes for their features."""
+    kept: dict[str, str] = {}
+    for name, size in feature_bytes.items():
+        # DuckDB cannot tell apart names that differ only by case.
+        if len(name) <= MAX_NAME_LENGTH and name.lower() not in kept and size <= room and len(kept) < most:
+            kept[name.lower()] = name
+            room -= size
+    return list(kept.values())

@@ -2,6 +2,7 @@
 
 import io
 from datetime import datetime
+from decimal import Decimal
 
 import datasets
 import pyarrow as pa
@@ -113,6 +114,31 @@ def test_times_and_maps_become_json_text(tmp_path):
     pairs = pa.array([[("k", 1)]], pa.map_(pa.string(), pa.int64()))
     fix(build(tmp_path, {FIRST: {"at": [datetime(2026, 1, 2)], "m": pairs}, SECOND: {"at": ["soon"]}}))
     assert rows(tmp_path) == [{"at": "2026-01-02T00:00:00", "m": [["k", 1]]}, {"at": "soon"}]
+
+
+@pytest.mark.parametrize(("large", "kind"), [(7, pa.int64()), (2**64 - 1, pa.string())])
+def test_signed_beside_unsigned_integers(tmp_path, large, kind):
+    fix(build(tmp_path, {FIRST: {"a": pa.array([large], pa.uint64())}, SECOND: {"a": [-1]}}))
+    assert rows(tmp_path) == [{"a": large}, {"a": -1}]
+    assert pq.read_schema(tmp_path / FIRST).field("a").type == kind
+
+
+@pytest.mark.parametrize(("first", "second"), [("x", b"y"), (["x"], [b"y"]), (0.5, Decimal("0.25"))])
+def test_types_that_only_arrow_would_merge_need_a_decision(tmp_path, first, second):
+    assert "Choose a type" in decision(build(tmp_path, {FIRST: {"a": [first]}, SECOND: {"a": [second]}}))
+
+
+def test_escapes_that_a_file_already_has_are_kept(tmp_path):
+    escaped = {"a": [1], "b": ["[2]"], "B": [3], "json_fields": ['["b"]'], "other_fields": ['{"c": 4}']}
+    fix(build(tmp_path, {FIRST: escaped, SECOND: {"a": ["x"]}}))
+    assert rows(tmp_path) == [{"a": 1, "b": [2], "B": 3, "c": 4}, {"a": "x"}]
+
+
+@pytest.mark.parametrize(
+    "escapes", [{"other_fields": ['{"A": 9}']}, {"json_fields": ['["A"]']}, {"json_fields": ["?"]}]
+)
+def test_escapes_that_clash_with_a_moved_column_need_a_decision(tmp_path, escapes):
+    assert FIRST in decision(build(tmp_path, {FIRST: {"a": [1], "A": ["7"], **escapes}}))
 
 
 def test_columns_past_the_limit_move_to_other_fields(tmp_path):

@@ -6,11 +6,8 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import types
 
-from hubpub.commands.doctor.datasets_internals import (
-    cast_array_to_feature,
-)
-from hubpub.commands.doctor.files.arrow_types import holds, is_list, leaf_pairs, plain
-from hubpub.commands.doctor.files.footers import is_number
+from hubpub.commands.doctor.datasets_internals import cast_array_to_feature
+from hubpub.commands.doctor.files.arrow_types import holds, is_list, is_number, leaf_pairs, plain
 from hubpub.commands.doctor.files.rich_features import feature_for
 from hubpub.commands.doctor.repo import ExaminedRepo
 from hubpub.tables.equality import same
@@ -41,12 +38,12 @@ def cast_of(repo: ExaminedRepo, path: str, column: str, wanted: pa.DataType) -> 
         return worst
     if repo.is_local:
         return Cast.EXACT if _values_survive(repo, path, column, plain(wanted)) else Cast.ROUNDS
-    spread = repo.footer(path).spreads.get(column)
-    if spread and not spread.count:
+    extent = repo.footer(path).extents.get(column)
+    if extent and not extent.count:
         return Cast.EXACT
-    if spread and not _survives(pa.array([spread.low, spread.high], source), wanted):
+    if extent and not _survives(pa.array([extent.low, extent.high], source), wanted):
         return Cast.ROUNDS
-    return Cast.EXACT if spread and types.is_integer(source) else worst
+    return Cast.EXACT if extent and types.is_integer(source) else worst
 
 
 def loads_as(repo: ExaminedRepo, path: str, column: str, feature: Any) -> bool:

@@ -4,7 +4,7 @@
 schema of the first file in its split.
 """
 
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -17,7 +17,9 @@ from hubpub.commands.doctor.checks import limits
 from hubpub.commands.doctor.checks.casts import Cast, cast_of, loads_as
 from hubpub.commands.doctor.checks.declared import Config
 from hubpub.commands.doctor.checks.resolution import Splits, flat
+from hubpub.commands.doctor.checks.statistics import downloaded_extents, statistics_findings
 from hubpub.commands.doctor.files.arrow_types import plain, type_name
+from hubpub.commands.doctor.files.extents import Extent, add_extents
 from hubpub.commands.doctor.files.footers import Footer
 from hubpub.commands.doctor.files.rich_features import (
     encodes,
@@ -71,6 +73,7 @@ class ParquetCheck:
     splits: Splits
     # Only for the files that can be read.
     footers: dict[str, Footer] = field(default_factory=dict)
+    extents: dict[str, dict[str, Extent]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._finding = partial(finding, config=self.config.name)
@@ -92,11 +95,14 @@ class ParquetCheck:
             yield from self._loading(path, features, wanted, origin)
         for name in (name for name, feature in features.items() if isinstance(feature, ClassLabel)):
             yield from self._labels(name, features[name].names)
+        if not self.repo.is_local:
+            self.extents = downloaded_extents(self.repo, self.footers)
         for files in self.splits.values():
             if readable := [path for path in files if path in self.footers]:
                 yield from self._searching(readable, features)
-                spreads = {path: self.footers[path].spreads for path in readable}
-                yield from limits.statistics_findings(self.config.name, features, spreads)
+                extents = {path: self.extents[path] for path in readable}
+                rows = sum(self.footers[path].rows for path in readable)
+                yield from statistics_findings(self.config.name, features, extents, rows)
         names = {path: footer.schema.names for path, footer in self.footers.items()}
         yield from limits.column_findings(self.config.name, features, names)
 
@@ -111,15 +117,17 @@ class ParquetCheck:
             return
         try:
             footer = self.repo.footer(path)
-            if self.repo.is_local:
-                deque(self.repo.batches(path), maxlen=0)
+            repeated = [name for name, times in Counter(footer.schema.names).items() if times > 1]
+            measured: dict[str, Extent] = {}
+            for batch in self.repo.batches(path) if self.repo.is_local else ():
+                add_extents(measured, batch, footer.unsettled.keys() - repeated)
         except Unreadable as error:
             yield fault("unreadable", f"A file cannot be read: {str(error).removeprefix(path + ': ')}.", RESTORE)
             return
-        if repeated := [name for name, times in Counter(footer.schema.names).items() if times > 1]:
+        if repeated:
             yield fault("unreadable", "Two columns have the same name.", "Rename one of them.", columns=repeated)
             return
-        self.footers[path] = footer
+        self.footers[path], self.extents[path] = footer, footer.extents | measured
         if taken := [name for name in footer.schema.names if name in SCANNER_COLUMNS]:
             detail = "A column has a name that the Parquet loader keeps for itself."
             yield fault("column_name", detail, limits.TO_OTHER_FIELDS, columns=taken)

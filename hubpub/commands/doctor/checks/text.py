@@ -11,12 +11,12 @@ from pathlib import PurePosixPath
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 from datasets import Features
 
 from hubpub.commands.doctor.checks import limits
 from hubpub.commands.doctor.checks.declared import Config
 from hubpub.commands.doctor.checks.resolution import Splits, flat
+from hubpub.commands.doctor.checks.statistics import statistics_findings
 from hubpub.commands.doctor.datasets_internals import (
     JOINS_LONE_ROWS,
     get_json_field_paths_from_feature,
@@ -25,7 +25,7 @@ from hubpub.commands.doctor.datasets_internals import (
     table_cast,
 )
 from hubpub.commands.doctor.files.arrow_types import holds, type_name
-from hubpub.commands.doctor.files.footers import Spread, is_number
+from hubpub.commands.doctor.files.extents import Extent, add_extents, is_charted
 from hubpub.commands.doctor.files.listing import CSV, format_of, loader_for
 from hubpub.commands.doctor.files.rich_features import encodes
 from hubpub.commands.doctor.files.text_rows import ShiftedCells, check_limits, text_rows
@@ -52,7 +52,7 @@ class TextCheck:
     config: Config
     splits: Splits
     counts: dict[str, int] = field(default_factory=dict)
-    spreads: dict[str, dict[str, Spread]] = field(default_factory=dict)
+    extents: dict[str, dict[str, Extent]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._features: Features | None = self.config.features
@@ -78,8 +78,9 @@ class TextCheck:
             names = dict.fromkeys(self.counts, tuple(self._features))
             yield from limits.column_findings(self.config.name, self._features, names)
             for files in self.splits.values():
-                spreads = {path: self.spreads.get(path, {}) for path in files}
-                yield from limits.statistics_findings(self.config.name, self._features, spreads)
+                extents = {path: self.extents.get(path, {}) for path in files}
+                rows = sum(self.counts.get(path, 0) for path in files)
+                yield from statistics_findings(self.config.name, self._features, extents, rows)
 
     def _check(self, path: str) -> list[Finding]:
         if not self.repo.size(path) and format_of(path) != CSV:
@@ -136,18 +137,17 @@ class TextCheck:
         changes: dict[str, set[str]] = defaultdict(set)
         written = _rows_while_readable(self.repo, path, self.config.options)
         change_of = _csv_change if format_of(path) == CSV else _json_change
-        count, spreads = 0, defaultdict[str, Spread](Spread)
+        count, extents = 0, dict[str, Extent]()
         for table in self._tables(path):
             count += len(table)
-            for name in (column.name for column in table.schema if is_number(column.type)):
-                spreads[name] += Spread(pc.count(table[name]).as_py(), *pc.min_max(table[name]).as_py().values())
+            add_extents(extents, table, (column.name for column in table.schema if is_charted(column.type)))
             for batch in table.to_batches(_COMPARED_ROWS):
                 rows = [row for _, row in zip(range(len(batch)), written, strict=False)]
                 for name, loaded in self._comparable_columns(batch):
                     for effect in set(map(change_of, (row.get(name) for row in rows), loaded)):
                         if effect:
                             changes[effect].add(name)
-        self.counts[path], self.spreads[path] = count, spreads
+        self.counts[path], self.extents[path] = count, extents
         return changes
 
     def _comparable_columns(self, batch: pa.RecordBatch) -> Iterator[tuple[str, list[Any]]]:
@@ -161,7 +161,7 @@ class TextCheck:
     def _why_it_fails(self, path: str, error: Exception) -> Iterator[Finding]:
         fault = partial(self._finding, breaks=[LOADING, ROWS], files=[path])
         try:
-            own = survey(self.repo, path, self.config)
+            own = survey(self.repo, path, self.config.options, self.config.features or ())
         except Unreadable as cause:
             yield fault("unreadable", f"{cause}.", RESTORE)
             return

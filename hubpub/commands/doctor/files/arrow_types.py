@@ -9,11 +9,13 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import types
 
-from hubpub.commands.doctor.files.footers import is_number
-
 _SCALARS = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
 _FLOATS = {"halffloat": "float16", "float": "float32", "double": "float64"}
 _LONGEST_NAME = 60
+
+
+def is_number(kind: pa.DataType) -> bool:
+    return types.is_integer(kind) or types.is_floating(kind)
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -35,24 +37,25 @@ def plain(kind: pa.DataType) -> pa.DataType:
     return pa.binary() if types.is_large_binary(kind) or types.is_binary_view(kind) else kind
 
 
-def join(one: pa.DataType | None, other: pa.DataType | None, *, pad: bool = True) -> pa.DataType | None:
-    """The type that holds the values of both types, or None if only JSON text can. Huge integers may still not fit.
+def join(first: pa.DataType | None, second: pa.DataType | None, *, pad: bool = True) -> pa.DataType | None:
+    """The type that holds the values of both types, or None if only JSON text can.
 
+    Huge integers may still not fit, as int64 stands for uint64 too, and float64 for both. Only the values can tell.
     With `pad`, structs with different fields are merged, and the missing fields are null.
     """
-    if one is None or other is None:
+    if first is None or second is None:
         return None
-    if one == other or types.is_null(other):
-        return one
-    if types.is_null(one):
-        return other
-    one, other = plain(one), plain(other)
-    if is_list(one) and is_list(other):
-        item = join(one.value_type, other.value_type, pad=pad)
-        return None if item is None else pa.list_(item)
-    if types.is_struct(one) and types.is_struct(other):
-        return _join_structs(one, other, pad)
-    return one if one == other else _join_scalars(one, other)
+    if first == second or types.is_null(second):
+        return first
+    if types.is_null(first):
+        return second
+    sides = plain(first), plain(second)
+    try:
+        wide = pa.unify_schemas([pa.schema([("", side)]) for side in sides], promote_options="permissive")[0].type
+    except pa.ArrowException:
+        return None
+    widened = (pair for side in sides for pair in leaf_pairs(wide, side))
+    return wide if all(pad if old is None else _keeps_meaning(old, new) for new, old in widened) else None
 
 
 def join_all(kinds: Iterable[pa.DataType | None]) -> pa.DataType | None:
@@ -61,12 +64,14 @@ def join_all(kinds: Iterable[pa.DataType | None]) -> pa.DataType | None:
 
 def holds(wide: pa.DataType, narrow: pa.DataType | None) -> bool:
     """Whether joining the two types gives `wide`, as it does for int64 and int32."""
-    joined = join(plain(wide), narrow)
-    return joined is not None and plain(joined) == plain(wide)
+    common = join(plain(wide), narrow)
+    return common is not None and plain(common) == plain(wide)
 
 
-def leaf_pairs(source: pa.DataType, wanted: pa.DataType) -> list[tuple[pa.DataType, pa.DataType | None]]:
+def leaf_pairs(source: pa.DataType, wanted: pa.DataType | None) -> list[tuple[pa.DataType, pa.DataType | None]]:
     """The (source, wanted) pairs of leaf types that differ. The second is None for a field that `wanted` lacks."""
+    if wanted is None:
+        return [(source, None)]
     if source == wanted or types.is_null(source):
         return []
     if is_list(source) and is_list(wanted):
@@ -74,8 +79,7 @@ def leaf_pairs(source: pa.DataType, wanted: pa.DataType) -> list[tuple[pa.DataTy
     if not (types.is_struct(source) and types.is_struct(wanted)):
         return [(source, wanted)]
     fields = {field.name: field.type for field in wanted}
-    pairs = (leaf_pairs(own.type, fields[own.name]) if own.name in fields else [(own.type, None)] for own in source)
-    return list(chain.from_iterable(pairs))
+    return [pair for field in source for pair in leaf_pairs(field.type, fields.get(field.name))]
 
 
 def type_of(values: Sequence[Any], *, pad: bool = False) -> pa.DataType | None:
@@ -88,9 +92,10 @@ def type_of(values: Sequence[Any], *, pad: bool = False) -> pa.DataType | None:
     if kinds != {dict}:
         return join_all(_SCALARS.get(kind) for kind in kinds)
     names = list(dict.fromkeys(chain.from_iterable(present)))
-    if not names or not all(map(str.isprintable, names)) or not (pad or all(len(one) == len(names) for one in present)):
+    if not names or not all(map(str.isprintable, names)) or not (pad or set(map(len, present)) == {len(names)}):
         return None
-    return _struct({name: type_of([value.get(name) for value in present], pad=pad) for name in names})
+    fields = {name: type_of([value.get(name) for value in present], pad=pad) for name in names}
+    return None if None in fields.values() else pa.struct(fields)
 
 
 def type_name(kind: pa.DataType) -> str:
@@ -99,26 +104,7 @@ def type_name(kind: pa.DataType) -> str:
     return text if len(text) <= _LONGEST_NAME else text[:_LONGEST_NAME] + "..."
 
 
-def _join_structs(one: pa.DataType, other: pa.DataType, pad: bool) -> pa.DataType | None:
-    ours, theirs = ({field.name: field.type for field in kind} for kind in (one, other))
-    if not pad and ours.keys() != theirs.keys():
-        return None
-    null = pa.null()
-    return _struct({name: join(ours.get(name, null), theirs.get(name, null), pad=pad) for name in ours | theirs})
-
-
-def _struct(fields: dict[str, pa.DataType | None]) -> pa.DataType | None:
-    return None if any(kind is None for kind in fields.values()) else pa.struct(fields)
-
-
-def _join_scalars(one: pa.DataType, other: pa.DataType) -> pa.DataType | None:
-    if is_number(one) and is_number(other) and types.is_integer(one) != types.is_integer(other):
-        return pa.float64()
-    if not any(test(one) and test(other) for test in (is_number, types.is_temporal, types.is_decimal)):
-        return None
-    try:
-        return pa.unify_schemas([pa.schema([("", kind)]) for kind in (one, other)], promote_options="permissive")[
-            0
-        ].type
-    except pa.ArrowException:
-        return None
+def _keeps_meaning(old: pa.DataType, new: pa.DataType) -> bool:
+    """Arrow would also turn text into bytes, and a decimal into a float."""
+    families = (is_number, types.is_temporal, types.is_decimal)
+    return types.is_null(old) or any(is_member(old) and is_member(new) for is_member in families)

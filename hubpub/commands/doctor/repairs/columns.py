@@ -2,22 +2,22 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
 from datasets import ClassLabel, Features, Json, Value
 
 from hubpub.commands.doctor.checks.limits import feature_bytes
-from hubpub.commands.doctor.files.arrow_types import holds, join_all
+from hubpub.commands.doctor.files.arrow_types import holds, join_all, plain
 from hubpub.commands.doctor.files.rich_features import arrow_type_of, encodes, feature_for
 from hubpub.commands.doctor.findings import NeedsDecision
+from hubpub.tables.batch import has_surrogate
 from hubpub.tables.schema import JSON_FIELDS, OTHER_FIELDS
-from hubpub.tables.viewer_limits import FIRST_PAGE_BYTES, MAX_COLUMNS, MAX_NAME_LENGTH
+from hubpub.tables.viewer_limits import FIRST_PAGE_BYTES, MAX_COLUMNS, columns_that_fit
 
 # For each file, the type of each column. None where only JSON text can hold it.
 FileTypes = Mapping[str, Mapping[str, pa.DataType | None]]
-_ESCAPES = (JSON_FIELDS, OTHER_FIELDS)
+ESCAPES = (JSON_FIELDS, OTHER_FIELDS)
 
 
 @dataclass(frozen=True)
@@ -51,10 +51,18 @@ class ColumnChoices:
         return [name for name, choices in self.choices.items() if choices[0].is_mixed]
 
     @property
+    def escaped(self) -> list[str]:
+        return self.mixed + self.stashed
+
+    @property
+    def texts(self) -> set[str]:
+        return {name for name, column in self.chosen.items() if plain(column.type) == pa.string()}
+
+    @property
     def features(self) -> Features:
         return Features({name: column.feature for name, column in self.chosen.items()})
 
-    @cached_property
+    @property
     def schema(self) -> pa.Schema:
         types = [(name, column.type) for name, column in self.chosen.items()]
         return pa.schema(types, self.features.arrow_schema.metadata)
@@ -64,7 +72,6 @@ class ColumnChoices:
             if len(self.choices.get(name, ())) < 2:
                 raise NeedsDecision(f"{path}: no column can hold the values of {name} exactly. Choose a type for it.")
             del self.choices[name][0]
-        vars(self).pop("schema", None)
 
 
 def plan_columns(
@@ -85,8 +92,7 @@ def plan_columns(
     choices = {name: _choices(join_all(observed[name]), offered.get(name, []), name in text_only) for name in names}
     for name in names:
         _check_labels_stay(name, offered.get(name, []), observed[name], choices[name][0])
-    allowed = {name: options for name, options in choices.items() if name not in reserved}
-    kept = _within_limits(allowed, needs_escapes=len(allowed) < len(choices))
+    kept = _names_with_a_column(choices, reserved)
     return ColumnChoices({name: choices[name] for name in names if name in kept}, [n for n in names if n not in kept])
 
 
@@ -114,23 +120,13 @@ def _check_labels_stay(name: str, offered: list[Any], kinds: list[pa.DataType | 
         )
 
 
-def _within_limits(choices: Mapping[str, list[Column]], *, needs_escapes: bool) -> set[str]:
-    described = Features({name: options[0].feature for name, options in choices.items()}).to_dict()
-    sizes = {name: feature_bytes(name, description) for name, description in described.items()}
-    everything = _first_that_fit(sizes, MAX_COLUMNS, FIRST_PAGE_BYTES)
-    needs_escapes = needs_escapes or any(options[0].is_mixed for options in choices.values())
-    if len(everything) == len(sizes) and not needs_escapes:
-        return everything
-    rest = {name: size for name, size in sizes.items() if name.lower() not in _ESCAPES}
-    room = FIRST_PAGE_BYTES - sum(feature_bytes(name, {"dtype": "string", "_type": "Value"}) for name in _ESCAPES)
-    return _first_that_fit(rest, MAX_COLUMNS - len(_ESCAPES), room) | (sizes.keys() & _ESCAPES)
-
-
-def _first_that_fit(sizes: Mapping[str, int], most: int, room: int) -> set[str]:
-    kept: dict[str, str] = {}
-    for name, size in sizes.items():
-        is_fit = len(name) <= MAX_NAME_LENGTH and name.encode(errors="replace").decode() == name
-        if is_fit and name.lower() not in kept and size <= room and len(kept) < most:
-            kept[name.lower()] = name
-            room -= size
-    return set(kept.values())
+def _names_with_a_column(choices: Mapping[str, list[Column]], reserved: Collection[str]) -> set[str]:
+    """Room is kept for `json_fields` and `other_fields` only if one of them is needed."""
+    allowed = {name: ways[0].feature for name, ways in choices.items() if not (name in reserved or has_surrogate(name))}
+    sizes = feature_bytes(Features(allowed))
+    all_fit = len(columns_that_fit(sizes, MAX_COLUMNS, FIRST_PAGE_BYTES)) == len(choices)
+    if all_fit and not any(ways[0].is_mixed for ways in choices.values()):
+        return set(choices)
+    rest = {name: size for name, size in sizes.items() if name.lower() not in ESCAPES}
+    room = FIRST_PAGE_BYTES - sum(feature_bytes(Features(dict.fromkeys(ESCAPES, TEXT.feature))).values())
+    return {*columns_that_fit(rest, MAX_COLUMNS - len(ESCAPES), room), *ESCAPES}

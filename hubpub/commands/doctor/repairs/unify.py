@@ -17,8 +17,7 @@ from hubpub.commands.doctor.files.rich_features import features_of, has_fixed_le
 from hubpub.commands.doctor.files.text_types import FileSurvey, survey
 from hubpub.commands.doctor.findings import NeedsDecision
 from hubpub.commands.doctor.repairs.columns import ColumnChoices, plan_columns
-from hubpub.commands.doctor.repairs.escapes import Inexact
-from hubpub.commands.doctor.repairs.rewrite import rewrite
+from hubpub.commands.doctor.repairs.rewrite import Inexact, rewrite
 from hubpub.commands.doctor.repo import ExaminedRepo
 from hubpub.runtime import progress
 from hubpub.runtime.blob import Blob
@@ -72,13 +71,13 @@ class Family:
                     raise NeedsDecision(f"{path}: a date is outside the years 1 to 9999. Correct it.") from error
                 except Inexact as error:
                     self.writes.clear()
-                    self.columns.fall_back(error.args, path)
+                    self.columns.fall_back(error.columns, path)
 
     def _survey(self, path: str, config: Config) -> FileSurvey:
         if not self.repo.size(path):
             return FileSurvey()
         if format_of(path) != PARQUET:
-            return survey(self.repo, path, config)
+            return survey(self.repo, path, config.options, config.features or ())
         footer = self.repo.footer(path)
         return FileSurvey(footer.rows, {column.name: column.type for column in footer.schema})
 
@@ -97,8 +96,7 @@ class Family:
         stored = [path for path in self.surveys if format_of(path) == PARQUET]
         shapes = {_shape(self.surveys[path].types) for path in stored}
         is_broken = {path for path in stored if self._is_broken(path)}
-        needs_escapes = self.columns.mixed or self.columns.stashed
-        if not (copied or is_broken or needs_escapes or len(shapes) > 1):
+        if not (copied or is_broken or self.columns.escaped or len(shapes) > 1):
             return []
         schema = self.columns.schema
         return copied + [path for path in stored if path in is_broken or not self._is_right(path, schema)]
