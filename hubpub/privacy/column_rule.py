@@ -31,7 +31,7 @@ class ColumnRule(Struct, frozen=True):
         """The rule after a push with --drop-column and --keep-column."""
         dropped = {pattern for pattern in self.dropped if not _any_match(pattern, keep)} | {*drop}
         kept = {pattern for pattern in self.kept if not _any_match(pattern, drop)} | {*keep}
-        return ColumnRule(tuple(sorted(dropped)), tuple(sorted(one for one in kept if _any_match(one, dropped))))
+        return ColumnRule(tuple(sorted(dropped)), tuple(sorted(name for name in kept if _any_match(name, dropped))))
 
 
 def matches(name: str, pattern: str) -> bool:

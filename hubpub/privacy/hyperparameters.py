@@ -9,7 +9,7 @@ from typing import Any
 from hubpub.privacy import secret_scan
 from hubpub.privacy.hub_ids import model_name
 
-MAX_SETTINGS = 5000
+_MAX_SETTINGS = 5000
 _MAX_DEPTH, _LONGEST_LIST, _LONGEST_TEXT = 12, 1000, 200
 # `max_new_tokens`, `eos_token_id`, `add_eos_token` and `loss_per_token` are ordinary settings.
 _SECRET_NAME = re.compile(
@@ -42,7 +42,7 @@ _DATASET_OPTIONS = re.compile(r"(?<=\w\w):[\w/-]+(#\d+)?$|#\d+$")
 
 def flattened(config: Mapping[Any, Any]) -> dict[str, Any]:
     """The settings that have a value, under dotted keys."""
-    leaves = islice(_leaves(config, "", _MAX_DEPTH), MAX_SETTINGS)
+    leaves = islice(_leaves(config, "", _MAX_DEPTH), _MAX_SETTINGS)
     return {key: value for key, value in leaves if value is not None}
 
 

@@ -28,11 +28,11 @@ def is_placeholder(password: str) -> bool:
 def looks_random(text: str) -> bool:
     """Whether text switches between capitals, small letters and digits as often as a key does, and a name does not."""
     classes = [character.isupper() + 2 * character.isdigit() for character in text[:200] if character.isalnum()]
-    switches = sum(one != other for one, other in pairwise(classes))
+    switches = sum(before != after for before, after in pairwise(classes))
     return switches >= 0.4 * len(classes) > 0
 
 
 def is_made_up(token: str) -> bool:
     """Whether a token counts up or repeats itself, as in `abc123def456` or `1234567890abcdef`."""
-    runs = sum(ord(other) - ord(one) == 1 for one, other in pairwise(token))
+    runs = sum(ord(after) - ord(before) == 1 for before, after in pairwise(token))
     return runs > len(token) / 4 or len(set(token)) < 10 or "a1b2c3" in token.lower()

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from functools import cache
+from operator import attrgetter
 from typing import NamedTuple
 
 from hubpub.privacy import private_keys
@@ -34,7 +35,7 @@ def secrets_in(text: str) -> list[Secret]:
     """In order. Where matches overlap, they are one secret."""
     rules = [rule for rule in current_rules() if any(clue in text for clue in rule.clues)]
     found: list[Secret] = []
-    for secret in sorted((secret for rule in rules for secret in _matches(rule, text)), key=lambda one: one.start):
+    for secret in sorted((secret for rule in rules for secret in _matches(rule, text)), key=attrgetter("start")):
         if found and secret.start < found[-1].end:
             last = found[-1]
             found[-1] = last._replace(end=max(last.end, secret.end), is_whole=last.is_whole and secret.is_whole)
@@ -92,7 +93,8 @@ class ClueSearch:
     def patterns_for(self, clues: set[str]) -> list[str]:
         """Patterns for Arrow's RE2. Text with these clues holds a secret only if it matches one of them."""
         # Of two clues that overlap, only one is reported. So `_key` also stands for a variable's value `_key...`.
-        related = {own for rule in self._rules for own in rule.clues if any(own in one or one in own for one in clues)}
+        known = (clue for rule in self._rules for clue in rule.clues)
+        related = {clue for clue in known if any(clue in found or found in clue for found in clues)}
         return [rule.pattern for rule in self._rules if not related.isdisjoint(rule.clues)]
 
 
@@ -116,4 +118,4 @@ def _matches(rule: Rule, text: str) -> Iterator[Secret]:
 
 @cache
 def _compiled(rule: Rule) -> re.Pattern[str]:
-    return re.compile(f"{_WORD_START * rule.starts_word}(?:{rule.pattern})", re.ASCII)
+    return re.compile(f"{_WORD_START}(?:{rule.pattern})" if rule.starts_word else rule.pattern, re.ASCII)

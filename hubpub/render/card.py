@@ -21,6 +21,12 @@ _BLOCK = re.compile(rf"<!-- hubpub:begin(?:(?!<!-- hubpub:begin).)*?{END}", re.D
 _Loader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
+class BadMetadata(InputError):
+    def __init__(self, place: str, cause: str) -> None:
+        super().__init__(f"{place} in the target: {cause}. Correct it first.")
+        self.place, self.cause = place, cause
+
+
 @dataclass(frozen=True)
 class Card:
     front_matter: str
@@ -42,11 +48,9 @@ class Card:
         except (yaml.YAMLError, ValueError) as error:
             mark = getattr(error, "problem_mark", None)
             place = f"{PATH}, line {mark.line + 2}" if mark else PATH
-            raise InputError(f"{place} in the target: the metadata is not valid YAML. Correct it first.") from error
+            raise BadMetadata(place, "the metadata is not valid YAML") from error
         if not isinstance(metadata, dict):
-            raise InputError(
-                f"{PATH} in the target: the metadata between the --- lines is no mapping. Correct it first."
-            )
+            raise BadMetadata(PATH, "the metadata between the --- lines is no mapping")
         return cls(match[1].replace("\r\n", "\n"), metadata, text[match.end() :])
 
     @property

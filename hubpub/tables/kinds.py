@@ -43,23 +43,23 @@ def arrow_type(kind: Kind) -> pa.DataType:
     return _ARROW_TYPES[kind]
 
 
-def join(one: Kind, other: Kind) -> Kind:
-    if one.startswith(LIST) and other.startswith(LIST) and EMPTY_LIST not in (one, other):
-        item = _join_exactly(one.removeprefix(LIST), other.removeprefix(LIST))
+def join(first: Kind, second: Kind) -> Kind:
+    if first.startswith(LIST) and second.startswith(LIST) and EMPTY_LIST not in (first, second):
+        item = _join_exactly(first.removeprefix(LIST), second.removeprefix(LIST))
         return LIST + item if item else TEXT
-    for empty, rest in ((one, other), (other, one)):
+    for empty, rest in ((first, second), (second, first)):
         if empty == EMPTY_LIST and (rest.startswith(LIST) or rest == MESSAGES):
             return rest
-    return _join_exactly(one, other) or TEXT
+    return _join_exactly(first, second) or TEXT
 
 
 def join_all(all_kinds: Iterable[Kinds]) -> dict[str, Kind]:
-    joined: dict[str, Kind] = {}
+    widest: dict[str, Kind] = {}
     for kinds in all_kinds:
         for name, kind in kinds.items():
-            if (known := joined.setdefault(name, kind)) != kind:
-                joined[name] = join(known, kind)
-    return joined
+            if (known := widest.setdefault(name, kind)) != kind:
+                widest[name] = join(known, kind)
+    return widest
 
 
 def can_widen(stored: Kinds, wider: Kinds) -> bool:
@@ -90,10 +90,10 @@ def typed_kind(values: Collection[Any]) -> Kind | None:
     return item and LIST + item
 
 
-def _join_exactly(one: Kind, other: Kind) -> Kind | None:
-    if other in (one, NULL):
-        return one
-    return other if one == NULL else _PROMOTIONS.get(frozenset((one, other)))
+def _join_exactly(first: Kind, second: Kind) -> Kind | None:
+    if second in (first, NULL):
+        return first
+    return second if first == NULL else _PROMOTIONS.get(frozenset((first, second)))
 
 
 def _scalar_kind(values: Collection[Any], types: set[type]) -> Kind | None:

@@ -50,6 +50,13 @@ def test_such_a_column_is_sound_in_json_until_it_is_copied(tmp_path):
 def test_what_only_the_owner_can_mend(tmp_path, files, metadata, cause):
     folder = build(tmp_path / "repo", {FIRST: TABLE, **files}, **metadata)
     assert not loads(folder) and cause in decision(folder)
+    assert any(fault.needs_decision for fault in faults(hubpub.doctor(folder)))
+
+
+def test_a_selected_column_that_one_file_lacks_is_added(tmp_path):
+    configs = [{"config_name": "default", "columns": ["a", "b"]}]
+    fix(build(tmp_path, {FIRST: {"a": [1], "b": ["x"]}, SECOND: {"a": [5]}}, configs=configs))
+    assert rows(tmp_path) == [{"a": 1, "b": "x"}, {"a": 5}]
 
 
 def test_a_loading_script_on_the_hub(hub):

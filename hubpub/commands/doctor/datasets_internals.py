@@ -39,6 +39,9 @@ JOINS_LONE_ROWS = VERSION >= (4, 8, 5)
 # Earlier versions raise IndexError when a JSON or Parquet file with no rows is followed by one with rows.
 SKIPS_EMPTY_FILES = VERSION >= (5, 1)
 
+features_to_yaml, features_from_yaml = Features._to_yaml_list, Features._from_yaml_list
+info_to_yaml, info_from_yaml = DatasetInfo._to_yaml_dict, DatasetInfo._from_yaml_dict
+
 
 def data_files_matching(pattern: str, folder: Path) -> list[str]:
     return resolve_pattern(pattern, str(folder), _ALL_ALLOWED_EXTENSIONS)
@@ -46,22 +49,6 @@ def data_files_matching(pattern: str, folder: Path) -> list[str]:
 
 def is_split_name(name: str) -> bool:
     return bool(re.match(_split_re, name))
-
-
-def features_to_yaml(features: Features) -> list[Any]:
-    return features._to_yaml_list()
-
-
-def features_from_yaml(entries: Any) -> Features:
-    return Features._from_yaml_list(entries)
-
-
-def info_to_yaml(info: DatasetInfo) -> dict[str, Any]:
-    return info._to_yaml_dict()
-
-
-def info_from_yaml(entry: dict[str, Any]) -> DatasetInfo:
-    return DatasetInfo._from_yaml_dict(entry)
 
 
 def loaded_tables(

@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Self
 
 FAULT, NOTE = "fault", "note"
 LOADING, ROWS, SEARCH, STATISTICS, VALUES = "loading", "rows", "search and filter", "statistics", "values"
 ONE_SCHEMA = "--fix brings the files to one schema, and declares it in the card."
 RESTORE = "Mend the file, restore it, or take it out of the repo."
+_OWNER_MUST_MEND = ("unreadable", "card", "labels", "limit", "refused")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,13 +22,17 @@ class Finding:
     columns: tuple[str, ...]
     detail: str
     remedy: str
-
-    def as_note(self) -> Self:
-        return replace(self, severity=NOTE)
+    # True for a fault that no repair attempts, as only the owner can follow its remedy.
+    needs_decision: bool
 
 
 class NeedsDecision(Exception):
-    """The repair cannot go on. Each argument says what the owner has to decide."""
+    """The repair cannot go on."""
+
+    @property
+    def decisions(self) -> tuple[str, ...]:
+        """What the owner has to decide: one sentence for each argument."""
+        return self.args
 
 
 def finding(
@@ -40,11 +44,13 @@ def finding(
     config: str | None = None,
     files: Iterable[str] = (),
     columns: Iterable[str] = (),
+    asks: bool = False,
 ) -> Finding:
     """Build a finding. It is a fault if it breaks anything but the statistics, and otherwise a note."""
     broken = tuple(breaks)
+    is_fault = bool(set(broken) - {STATISTICS})
     return Finding(
-        severity=FAULT if set(broken) - {STATISTICS} else NOTE,
+        severity=FAULT if is_fault else NOTE,
         kind=kind,
         breaks=broken,
         configs=() if config is None else (config,),
@@ -52,6 +58,7 @@ def finding(
         columns=tuple(columns),
         detail=detail,
         remedy=remedy,
+        needs_decision=is_fault and (asks or kind in _OWNER_MUST_MEND),
     )
 
 
@@ -60,7 +67,7 @@ def grouped(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     groups = defaultdict(list)
     for found in findings:
         groups[replace(found, configs=(), files=(), columns=())].append(found)
-    merged = (
+    causes = (
         replace(
             cause,
             configs=tuple(dict.fromkeys(name for found in group for name in found.configs)),
@@ -69,7 +76,7 @@ def grouped(findings: Iterable[Finding]) -> tuple[Finding, ...]:
         )
         for cause, group in groups.items()
     )
-    return tuple(sorted(merged, key=lambda found: found.severity != FAULT))
+    return tuple(sorted(causes, key=lambda found: found.severity != FAULT))
 
 
 def faults(findings: Iterable[Finding]) -> list[Finding]:
@@ -79,4 +86,5 @@ def faults(findings: Iterable[Finding]) -> list[Finding]:
 def first_line(error: BaseException) -> str:
     """The error as one short line. A library's message can list hundreds of column names."""
     text = " ".join(str(error).split())
-    return f"{type(error).__name__}: {text[:120]}{'...' * (len(text) > 120)}" if text else type(error).__name__
+    shown = text if len(text) <= 120 else f"{text[:120]}..."
+    return f"{type(error).__name__}: {shown}" if text else type(error).__name__

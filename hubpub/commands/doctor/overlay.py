@@ -1,6 +1,5 @@
 """A snapshot with planned writes laid over it, so that a repair can be examined before it is committed."""
 
-import io
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import BinaryIO
@@ -33,7 +32,4 @@ class Overlay(Snapshot):
         return local
 
     def open(self, path: str) -> BinaryIO:
-        if path not in self._writes:
-            return self._base.open(path)
-        content = self._writes[path].content
-        return content.open("rb") if isinstance(content, Path) else io.BytesIO(content)
+        return self.fetch(path).open("rb") if path in self._writes else self._base.open(path)

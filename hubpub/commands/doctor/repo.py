@@ -20,7 +20,11 @@ _MOST_BATCH_ROWS = 8192
 
 
 class Unreadable(Exception):
-    """A data file is damaged. The message names the file, and the line if it is known."""
+    """A data file is damaged."""
+
+    def __init__(self, path: str, cause: str, line: int | None = None) -> None:
+        super().__init__(f"{path}: {cause}" if line is None else f"{path}, line {line}: {cause}")
+        self.path, self.cause = path, cause
 
 
 class ExaminedRepo:
@@ -48,7 +52,7 @@ class ExaminedRepo:
         if path not in self._footers:
             self._footers[path] = self._read_footer(path)
         if isinstance(footer := self._footers[path], str):
-            raise Unreadable(f"{path}: {footer}")
+            raise Unreadable(path, footer)
         return footer
 
     def batches(self, path: str) -> Iterator[pa.RecordBatch]:
@@ -64,7 +68,7 @@ class ExaminedRepo:
                         batch.validate(full=True)
                         yield batch
         except READ_ERRORS as error:
-            raise Unreadable(f"{path}: its Parquet pages are damaged ({first_line(error)})") from error
+            raise Unreadable(path, f"its Parquet pages are damaged ({first_line(error)})") from error
 
     def _read_footer(self, path: str) -> Footer | str:
         with self.snapshot.open(path) as file:

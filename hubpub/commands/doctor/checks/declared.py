@@ -19,8 +19,7 @@ from hubpub.commands.doctor.datasets_internals import (
 from hubpub.commands.doctor.files.listing import leaves_repo
 from hubpub.commands.doctor.findings import LOADING, ROWS, Finding, finding, first_line
 from hubpub.commands.doctor.repo import ExaminedRepo
-from hubpub.errors import InputError
-from hubpub.render.card import PATH, Card
+from hubpub.render.card import PATH, BadMetadata, Card
 from hubpub.wording import some
 
 DEFAULT = "default"
@@ -52,8 +51,8 @@ class Config:
     @property
     def options(self) -> dict[str, Any]:
         """The options that the card passes to the loader, such as `sep` for CSV."""
-        own = ("config_name", "data_files", "data_dir", "default", "features", "description", "version")
-        return {key: value for key, value in (self.entry or {}).items() if key not in own}
+        not_options = ("config_name", "data_files", "data_dir", "default", "features", "description", "version")
+        return {key: value for key, value in (self.entry or {}).items() if key not in not_options}
 
     @property
     def infers_files(self) -> bool:
@@ -72,8 +71,8 @@ def read_metadata(repo: ExaminedRepo) -> dict[str, Any]:
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise BadCard(f"{PATH}, line {line}: the text is not UTF-8.") from error
-    except InputError as error:
-        raise BadCard(str(error).replace(" in the target", "").removesuffix(" Correct it first.")) from error
+    except BadMetadata as error:
+        raise BadCard(f"{error.place}: {error.cause}.") from error
     if _STANDALONE in repo.snapshot.files:
         try:
             metadata.update(yaml.safe_load(repo.snapshot.read(_STANDALONE)) or {})
@@ -116,7 +115,7 @@ def _config_entries(metadata: dict[str, Any]) -> list[Any]:
     entries = metadata.get("configs")
     if not entries:
         return [None]
-    if not isinstance(entries, list) or not all(isinstance(one, dict) and "config_name" in one for one in entries):
+    if not isinstance(entries, list) or not all(isinstance(item, dict) and "config_name" in item for item in entries):
         raise BadCard(f"{PATH}: configs must be a list whose entries each have a config_name.")
     return entries
 
@@ -212,7 +211,8 @@ def _check_together(configs: list[Config], found: list[Finding]) -> None:
     defaults = [config.name for config in configs if config.name == DEFAULT or (config.entry or {}).get("default")]
     if len(defaults) > 1:
         detail = f"Several configs are the default: {some(defaults)}."
-        found.append(_card_fault("card", detail, "Choose one; a config named default counts as one.", None))
+        remedy = "Choose one; a config named default counts as one."
+        found.append(finding("card", detail, remedy, breaks=[LOADING], files=[PATH]))
     if len(configs) > MAX_CONFIGS:
         detail = f"The viewer takes at most {MAX_CONFIGS:,} configs."
         found.append(finding("limit", detail, "Merge some configs.", breaks=[ROWS], files=[PATH]))
@@ -233,5 +233,5 @@ def _legacy_infos(repo: ExaminedRepo) -> dict[str, dict[str, Any]]:
     return {DEFAULT: {**infos.popitem()[1], "config_name": DEFAULT}} if len(infos) == 1 else infos
 
 
-def _card_fault(kind: str, detail: str, remedy: str, config: str | None) -> Finding:
+def _card_fault(kind: str, detail: str, remedy: str, config: str) -> Finding:
     return finding(kind, detail, remedy, breaks=[LOADING], config=config, files=[PATH])

@@ -1,24 +1,28 @@
 """Run every check on one snapshot of a repo."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from hubpub.commands.doctor.checks.declared import BadCard, Config, declared_configs, read_metadata
 from hubpub.commands.doctor.checks.own_layout import LayoutDrift, layout_drift
 from hubpub.commands.doctor.checks.parquet import ParquetCheck
-from hubpub.commands.doctor.checks.paths import path_findings
 from hubpub.commands.doctor.checks.resolution import Resolved, Splits, resolve
 from hubpub.commands.doctor.checks.tables import with_every_table
 from hubpub.commands.doctor.checks.text import TextCheck
 from hubpub.commands.doctor.datasets_internals import SKIPS_EMPTY_FILES
 from hubpub.commands.doctor.files.listing import CSV, JSON, PARQUET, TABULAR, format_of
-from hubpub.commands.doctor.findings import LOADING, Finding, finding, grouped
+from hubpub.commands.doctor.findings import LOADING, NOTE, ROWS, SEARCH, STATISTICS, Finding, finding, grouped
 from hubpub.commands.doctor.repo import ExaminedRepo
 from hubpub.dataset import layout
 from hubpub.render.card import PATH
 from hubpub.runtime import progress
 from hubpub.wording import count, some
+
+_UNSAFE_PATH = "A data file has @ or % in its path, which fails the viewer for the whole config."
+_MOVE = "--fix moves the files to folders with safe names, as the next push does. The ids stay in the rows."
+_RENAME = "Rename the files or their folders without @ and %, and correct any pattern in the card that names them."
 
 
 @dataclass(frozen=True)
@@ -51,9 +55,9 @@ def examine(repo: ExaminedRepo) -> Examination:
     with progress.task("Examining the data files"):
         if not drift:
             configs = with_every_table(repo, configs, found)
-        for one in configs:
-            found += path_findings(one, drift)
-            found += _config_findings(repo, one)
+        for resolved in configs:
+            found += _path_findings(resolved, drift)
+            found += _config_findings(repo, resolved)
         if drift and drift.needs_repair:
             found += [*drift.findings(), *_undeclared_tables(repo, configs)]
     return Examination(repo, grouped(found), configs, drift)
@@ -74,28 +78,38 @@ def _bad_card(error: BadCard) -> Finding:
     return finding("card", str(error), "Correct the card.", breaks=[LOADING], files=[PATH])
 
 
-def _config_findings(repo: ExaminedRepo, one: Resolved) -> Iterator[Finding]:
+def _path_findings(resolved: Resolved, drift: LayoutDrift | None) -> Iterator[Finding]:
+    movable = set(filter(layout.is_data_file, [*drift.misnamed, *drift.mismatched] if drift else ()))
+    fault = partial(finding, "path", _UNSAFE_PATH, breaks=[ROWS, SEARCH, STATISTICS], config=resolved.config.name)
+    for path in resolved.files:
+        if not layout.is_safe(path):
+            yield fault(_MOVE, files=[path]) if path in movable else fault(_RENAME, files=[path], asks=True)
+
+
+def _config_findings(repo: ExaminedRepo, resolved: Resolved) -> Iterator[Finding]:
     counts: dict[str, int | None] = {}
     for name, kind in ((PARQUET, ParquetCheck), (JSON, TextCheck), (CSV, TextCheck)):
-        splits: Splits = {split: [p for p in files if format_of(p) == name] for split, files in one.data.items()}
-        check = kind(repo, one.config, {split: files for split, files in splits.items() if files})
+        splits: Splits = {split: [p for p in files if format_of(p) == name] for split, files in resolved.data.items()}
+        check = kind(repo, resolved.config, {split: files for split, files in splits.items() if files})
         if check.splits:
             yield from check.findings()
             counts |= {path: check.rows(path) for files in splits.values() for path in files}
-    if others := [path for path in one.files if format_of(path) not in TABULAR]:
+    if others := [path for path in resolved.files if format_of(path) not in TABULAR]:
         detail = "Only Parquet, JSON and CSV files are opened, so the content of these was not checked."
-        yield finding("unchecked", detail, "None is needed.", config=one.config.name, files=others)
-    yield from _count_findings(one, counts.get)
+        yield finding("unchecked", detail, "None is needed.", config=resolved.config.name, files=others)
+    yield from _count_findings(resolved, counts)
 
 
-def _count_findings(one: Resolved, rows_of: Callable[[str], int | None]) -> Iterator[Finding]:
-    name, declared = one.config.name, one.config.row_counts
+def _count_findings(resolved: Resolved, rows_by_file: Mapping[str, int | None]) -> Iterator[Finding]:
+    name, declared = resolved.config.name, resolved.config.row_counts
     remedy = "--fix writes the true splits and counts."
-    if declared is not None and one.data and declared.keys() != one.matched.keys():
-        detail = f"The card counts rows for {some(declared) or 'no split'}, and the splits are {some(one.matched)}."
+    if declared is not None and resolved.data and declared.keys() != resolved.matched.keys():
+        detail = (
+            f"The card counts rows for {some(declared) or 'no split'}, and the splits are {some(resolved.matched)}."
+        )
         yield finding("row_counts", detail, remedy, breaks=[LOADING], config=name, files=[PATH])
-    for split, files in one.data.items():
-        counts = list(map(rows_of, files))
+    for split, files in resolved.data.items():
+        counts = list(map(rows_by_file.get, files))
         yield from _empty_file_findings(name, files, counts)
         if None in counts:
             continue
@@ -122,6 +136,7 @@ def _empty_file_findings(config: str, files: list[str], counts: list[int | None]
 def _undeclared_tables(repo: ExaminedRepo, configs: list[Resolved]) -> Iterator[Finding]:
     """Findings on how the runs' tables disagree. They are only notes, because no config loads these tables yet."""
     for name, pattern in layout.CONFIGS.items():
-        if (files := repo.listing.matches(pattern)) and all(one.files != files for one in configs):
-            found = ParquetCheck(repo, Config(name, None, {}), {"train": files}).findings()
-            yield from (one.as_note() for one in found if one.kind in ("columns", "types", "unreadable", "empty"))
+        if (files := repo.listing.matches(pattern)) and all(resolved.files != files for resolved in configs):
+            for found in ParquetCheck(repo, Config(name, None, {}), {"train": files}).findings():
+                if found.kind in ("columns", "types", "unreadable", "empty"):
+                    yield replace(found, severity=NOTE, needs_decision=False)

@@ -108,7 +108,7 @@ class ParquetCheck:
 
     def _schema(self, path: str) -> pa.Schema:
         schema, chosen = self.footers[path].schema, self.config.options.get("columns")
-        return pa.schema([one for one in schema if one.name in chosen], schema.metadata) if chosen else schema
+        return pa.schema([column for column in schema if column.name in chosen], schema.metadata) if chosen else schema
 
     def _read(self, path: str) -> Iterator[Finding]:
         fault = partial(self._finding, breaks=[LOADING, ROWS], files=[path])
@@ -122,7 +122,7 @@ class ParquetCheck:
             for batch in self.repo.batches(path) if self.repo.is_local else ():
                 add_extents(measured, batch, footer.unsettled.keys() - repeated)
         except Unreadable as error:
-            yield fault("unreadable", f"A file cannot be read: {str(error).removeprefix(path + ': ')}.", RESTORE)
+            yield fault("unreadable", f"A file cannot be read: {error.cause}.", RESTORE)
             return
         if repeated:
             yield fault("unreadable", "Two columns have the same name.", "Rename one of them.", columns=repeated)
@@ -131,9 +131,6 @@ class ParquetCheck:
         if taken := [name for name in footer.schema.names if name in SCANNER_COLUMNS]:
             detail = "A column has a name that the Parquet loader keeps for itself."
             yield fault("column_name", detail, limits.TO_OTHER_FIELDS, columns=taken)
-        if absent := [name for name in self.config.options.get("columns") or () if name not in footer.schema.names]:
-            detail = "These files lack columns that the card's `columns` option selects."
-            yield fault("columns", detail, "Correct the option, or add the columns.", columns=map(str, absent))
         if unsupported := unsupported_columns(self._schema(path)):
             detail = "A column has a type that `datasets` does not know."
             yield fault("types", detail, "--fix stores its values as JSON text.", columns=unsupported)
@@ -152,10 +149,15 @@ class ParquetCheck:
             yield found("page_index", "There is no page index, so the viewer reads whole row groups.", _REWRITE)
 
     def _loading(self, path: str, features: Features, wanted: pa.Schema, origin: str) -> Iterator[Finding]:
-        schema = self._schema(path)
+        schema, fault = self._schema(path), partial(self._finding, "columns", breaks=[LOADING, ROWS], files=[path])
+        if absent := [name for name in self.config.options.get("columns") or () if name not in schema.names]:
+            detail = "These files lack columns that the card's `columns` option selects."
+            # A repair can add a column that another file has.
+            asks = any(all(name not in footer.schema.names for footer in self.footers.values()) for name in absent)
+            yield fault(detail, "Correct the option, or add the columns.", columns=map(str, absent), asks=asks)
         if extra := [name for name in schema.names if name not in features]:
             detail = f"These files have columns that are not in {origin} (the CastError)."
-            yield self._finding("columns", detail, ONE_SCHEMA, breaks=[LOADING, ROWS], files=[path], columns=extra)
+            yield fault(detail, ONE_SCHEMA, columns=extra)
         for column in schema:
             if column.name not in features or column.type == (kind := wanted.field(column.name).type):
                 continue
@@ -179,7 +181,7 @@ class ParquetCheck:
         of the config's, such as [neg, pos] against [neg, pos, neutral].
         """
         features = {path: features_of(self._schema(path)).get(column) for path in self.footers}
-        labels = {path: tuple(own.names) for path, own in features.items() if isinstance(own, ClassLabel)}
+        labels = {path: tuple(label.names) for path, label in features.items() if isinstance(label, ClassLabel)}
         odd = [path for path, names in labels.items() if list(names) != wanted[: len(names)]]
         if odd and len(set(labels.values())) > 1:
             detail = "These files number their class labels differently from the rest of the config."
@@ -190,10 +192,11 @@ class ParquetCheck:
         first = {column.name: column.type for column in self._schema(files[0])}
         for path in files:
             schema = self._schema(path)
-            own = set(schema.names)
-            if missing := [name for name in features if name not in own]:
+            present = set(schema.names)
+            if missing := [name for name in features if name not in present]:
                 detail = "These files lack columns that the config has."
-                breaks = [SEARCH] + [STATISTICS] * any(hasattr(features[name], "feature") for name in missing)
+                lacks_list = any(hasattr(features[name], "feature") for name in missing)
+                breaks = [SEARCH, STATISTICS] if lacks_list else [SEARCH]
                 yield self._finding("columns", detail, ONE_SCHEMA, breaks=breaks, files=[path], columns=missing)
             # If the config takes its types from this split's first file, `_loading` has already reported any mismatch.
             for column in schema if self.config.features or files[0] != next(iter(self.footers)) else ():
@@ -213,6 +216,6 @@ class ParquetCheck:
             yield found("unchecked", f"{types}. The footers do not show whether every value fits.", remedy)
         elif cast is not Cast.EXACT:
             breaks, effect = effects[cast]
-            if origin in self.footers and SEARCH not in breaks:
+            if not self.config.features and SEARCH not in breaks:
                 breaks = [*breaks, SEARCH]
             yield found("types", f"{types}, {effect}.", ONE_SCHEMA, breaks=breaks)

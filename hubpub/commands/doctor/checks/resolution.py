@@ -37,23 +37,33 @@ def flat(splits: Splits) -> list[str]:
 
 
 def resolve(repo: ExaminedRepo, configs: list[Config], found: list[Finding]) -> list[Resolved]:
-    resolved = [Resolved(config, _matched(repo, config, config is configs[0], found)) for config in configs]
-    loader = _loader(repo, resolved, found)
-    for one in resolved:
-        files = flat(one.matched)
+    all_resolved = [Resolved(config, _matched(repo, config, config is configs[0], found)) for config in configs]
+    repo_loader = _loader(repo, all_resolved, found)
+    for resolved in all_resolved:
+        files = flat(resolved.matched)
         repo.read_footers(path for path in files if format_of(path) == PARQUET)
-        is_of_tables = (own := loader_for(files)) is not None and (own.name in TABULAR or _is_tabular(loader))
+        is_of_tables = (config_loader := loader_for(files)) is not None and (
+            config_loader.name in TABULAR or _is_tabular(repo_loader)
+        )
         # `datasets` may have picked nothing but summaries, which only the tables that it passed over can show.
-        nearby = repo.listing.matches("**", one.config.folder) if one.config.infers_files else files
-        summaries = summaries_among(repo, nearby, one.config.options) if is_of_tables else set()
+        nearby = repo.listing.matches("**", resolved.config.folder) if resolved.config.infers_files else files
+        summaries = summaries_among(repo, nearby, resolved.config.options) if is_of_tables else set()
         summaries |= _documents(nearby)
-        kept = _data_files(one, [path for path in files if path not in summaries])
-        one.data = {split: data for split, paths in one.matched.items() if (data := [p for p in paths if p in kept])}
-        if loader and (_is_tabular(loader) or (loader.name == _TASKS and one.is_tabular)):
-            found += _format_findings(one, loader, summaries)
-        elif loader and own and own.name in TABULAR and one.config.entry and one is not resolved[0]:
-            found.append(_wrong_format(one, loader, one.files))
-    return resolved
+        kept = _data_files(resolved, [path for path in files if path not in summaries])
+        resolved.data = {
+            split: data for split, paths in resolved.matched.items() if (data := [p for p in paths if p in kept])
+        }
+        if repo_loader and (_is_tabular(repo_loader) or (repo_loader.name == _TASKS and resolved.is_tabular)):
+            found += _format_findings(resolved, repo_loader, summaries)
+        elif (
+            repo_loader
+            and config_loader
+            and config_loader.name in TABULAR
+            and resolved.config.entry
+            and resolved is not all_resolved[0]
+        ):
+            found.append(_wrong_format(resolved, repo_loader, resolved.files))
+    return all_resolved
 
 
 def _documents(files: list[str]) -> set[str]:
@@ -78,22 +88,21 @@ def _matched(repo: ExaminedRepo, config: Config, is_first: bool, found: list[Fin
             reach = " This is the first config, so every config fails." if is_first and is_fatal else ""
             remedy = f"Correct the pattern{', or let --fix take it out of the card' if is_fatal else ''}."
             detail = f"The pattern {pattern!r} matches no data file.{reach}"
-            found.append(
-                finding("pattern", detail, remedy, breaks=[LOADING] * is_fatal, config=config.name, files=[PATH])
-            )
+            breaks = [LOADING] if is_fatal else []
+            found.append(finding("pattern", detail, remedy, breaks=breaks, config=config.name, files=[PATH]))
     if not flat(matched) and not (is_written and any(config.patterns.values())):
         remedy = "Add data files, or name them under configs in the card."
         found.append(finding("pattern", "There are no data files.", remedy, breaks=[LOADING], config=config.name))
     return matched
 
 
-def _loader(repo: ExaminedRepo, resolved: list[Resolved], found: list[Finding]) -> Loader | None:
+def _loader(repo: ExaminedRepo, all_resolved: list[Resolved], found: list[Finding]) -> Loader | None:
     """The repo's loader. `datasets` picks it from the first config's files, ignoring that config's `data_dir`."""
-    config, splits = resolved[0].config, resolved[0].matched
+    config, splits = all_resolved[0].config, all_resolved[0].matched
     if config.folder:
         patterns = repo.listing.default_patterns() if config.infers_files else config.patterns
-        splits = {split: repo.listing.all_matches(some) for split, some in patterns.items()}
-        if not all(splits.values()) and all(resolved[0].matched.values()):
+        splits = {split: repo.listing.all_matches(globs) for split, globs in patterns.items()}
+        if not all(splits.values()) and all(all_resolved[0].matched.values()):
             detail = "The first config's data_files are looked for outside its data_dir, so every config fails."
             remedy = "--fix writes the paths from the root."
             found.append(finding("data_dir", detail, remedy, breaks=[LOADING], config=config.name, files=[PATH]))
@@ -102,17 +111,19 @@ def _loader(repo: ExaminedRepo, resolved: list[Resolved], found: list[Finding]) 
         detail = f"The splits have different formats ({', '.join(f'{s}: {kind}' for s, kind in loaders.items())})."
         files = [splits[split][0] for split in loaders]
         found.append(finding("formats", detail, _ONE_FORMAT, breaks=[LOADING], config=config.name, files=files))
-    return next(iter(loaders.values()), None) or loader_for(path for one in resolved for path in flat(one.matched))
+    return next(iter(loaders.values()), None) or loader_for(
+        path for resolved in all_resolved for path in flat(resolved.matched)
+    )
 
 
-def _data_files(one: Resolved, files: list[str]) -> set[str]:
-    if one.config.entry is None:
+def _data_files(resolved: Resolved, files: list[str]) -> set[str]:
+    if resolved.config.entry is None:
         # With no configs in the card, `datasets` skips files that are not in the format of the split's loader.
         kept: set[str] = set()
-        for paths in one.matched.values():
-            own = set(paths).intersection(files)
-            loader = loader_for(own)
-            kept |= {path for path in own if not loader or format_of(path) in (loader.name, None)}
+        for paths in resolved.matched.values():
+            candidates = set(paths).intersection(files)
+            loader = loader_for(candidates)
+            kept |= {path for path in candidates if not loader or format_of(path) in (loader.name, None)}
         return kept
     main = loader_for(files)
     if not main or main.name not in TABULAR:
@@ -120,26 +131,26 @@ def _data_files(one: Resolved, files: list[str]) -> set[str]:
     return {path for path in files if format_of(path) in (*TABULAR, "arrow", None)}
 
 
-def _format_findings(one: Resolved, loader: Loader, summaries: set[str]) -> Iterator[Finding]:
-    name, files = one.config.name, flat(one.matched)
-    loaded = files if one.config.entry else [path for path in files if format_of(path) == loader.name]
+def _format_findings(resolved: Resolved, loader: Loader, summaries: set[str]) -> Iterator[Finding]:
+    name, files = resolved.config.name, flat(resolved.matched)
+    loaded = files if resolved.config.entry else [path for path in files if format_of(path) == loader.name]
     if swept := [path for path in loaded if path in summaries]:
         detail = "These files are summaries or documents, not tables, yet they are loaded as data."
         remedy = "--fix names the data files in the card. These stay in the repo."
         yield finding("swept_in", detail, remedy, breaks=[LOADING], config=name, files=swept)
-    has_separator = not one.config.options.keys().isdisjoint(("sep", "delimiter"))
+    has_separator = not resolved.config.options.keys().isdisjoint(("sep", "delimiter"))
     wrong_format = [
         path
         for path in loaded
         if path not in summaries
-        and (own := loader_for([path]))
-        and own != loader
-        and not (own.name == loader.name == CSV and has_separator)
+        and (file_loader := loader_for([path]))
+        and file_loader != loader
+        and not (file_loader.name == loader.name == CSV and has_separator)
     ]
     if wrong_format:
-        yield _wrong_format(one, loader, wrong_format)
+        yield _wrong_format(resolved, loader, wrong_format)
 
 
-def _wrong_format(one: Resolved, loader: Loader, files: list[str]) -> Finding:
+def _wrong_format(resolved: Resolved, loader: Loader, files: list[str]) -> Finding:
     detail = f"A repo has one file format, here {loader}, so these files are read as {loader} too."
-    return finding("formats", detail, _ONE_FORMAT, breaks=[LOADING], config=one.config.name, files=files)
+    return finding("formats", detail, _ONE_FORMAT, breaks=[LOADING], config=resolved.config.name, files=files)

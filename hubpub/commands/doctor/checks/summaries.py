@@ -24,12 +24,12 @@ def summaries_among(repo: ExaminedRepo, files: Sequence[str], options: Mapping[s
     if "field" in options or len(tabular) < 2:
         return set()
     seen = {path: glimpse(repo, path, options) for path in tabular if is_small(repo, path)}
-    documents = {path for path, own in seen.items() if own.rows == 1 and is_document(repo, path)}
-    suspects = {path: own for path, own in seen.items() if path in documents or _has_summary_name(path, own)}
+    documents = {path for path, sample in seen.items() if sample.rows == 1 and is_document(repo, path)}
+    suspects = {path: sample for path, sample in seen.items() if path in documents or _has_summary_name(path, sample)}
     tables = (
         [path for path in tabular if path not in suspects and (path not in seen or seen[path].rows)]
         or [path for path in suspects if path not in documents and not _is_named(path, _SUMMARY)]
-        or [path for path, own in suspects.items() if own.rows > 1]
+        or [path for path, sample in suspects.items() if sample.rows > 1]
         or [path for path in suspects if not _is_named(path, _SUMMARY) and not _is_named(path, _RESULTS)]
     )
     if not tables or not (unsure := suspects.keys() - set(tables)):
@@ -41,7 +41,9 @@ def summaries_among(repo: ExaminedRepo, files: Sequence[str], options: Mapping[s
         path
         for path in unsure
         if seen[path].columns
-        and not any(_is_shard(path, seen[path], table, its.columns, path in documents) for table, its in known.items())
+        and not any(
+            _is_shard(path, seen[path], table, shard.columns, path in documents) for table, shard in known.items()
+        )
     }
 
 
@@ -54,18 +56,18 @@ def _is_named(path: str, words: re.Pattern[str]) -> bool:
     return any(map(words.fullmatch, name_words(path)))
 
 
-def _has_summary_name(path: str, own: Glimpse) -> bool:
-    if own.rows == 1:
+def _has_summary_name(path: str, sample: Glimpse) -> bool:
+    if sample.rows == 1:
         return _is_named(path, _SUMMARY) or _is_named(path, _RESULTS)
     # A long file, or one with a row for each step, is a table whatever its name.
-    is_log = own.columns & _STEPS or (own.rows == SAMPLED_ROWS and not path.endswith(".json"))
+    is_log = sample.columns & _STEPS or (sample.rows == SAMPLED_ROWS and not path.endswith(".json"))
     return _is_named(path, _SUMMARY) and not is_log
 
 
-def _is_shard(path: str, own: Glimpse, table: str, columns: frozenset[str], is_one_object: bool) -> bool:
-    shared, every = len(own.columns & columns), len(own.columns | columns)
+def _is_shard(path: str, sample: Glimpse, table: str, columns: frozenset[str], is_one_object: bool) -> bool:
+    shared, every = len(sample.columns & columns), len(sample.columns | columns)
     if shared and name_words(path) == name_words(table) and PurePosixPath(path).suffix == PurePosixPath(table).suffix:
         return True
     if _is_named(path, _SUMMARY) or (is_one_object and _is_named(path, _RESULTS)):
-        return own.columns == columns
-    return shared * 2 > every or (not is_one_object and shared in (len(own.columns), len(columns)))
+        return sample.columns == columns
+    return shared * 2 > every or (not is_one_object and shared in (len(sample.columns), len(columns)))

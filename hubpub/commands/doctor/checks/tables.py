@@ -11,8 +11,8 @@ from hubpub.commands.doctor.checks.resolution import Resolved, Splits, flat
 from hubpub.commands.doctor.checks.summaries import is_small, summaries_among
 from hubpub.commands.doctor.files.listing import PARQUET, TABULAR, Listing, format_of, loader_for
 from hubpub.commands.doctor.files.samples import SAMPLED_ROWS, Glimpse, glimpse, name_words, stem
+from hubpub.commands.doctor.files.twins import is_copy
 from hubpub.commands.doctor.findings import LOADING, Finding, finding
-from hubpub.commands.doctor.repairs.twins import is_copy
 from hubpub.commands.doctor.repo import ExaminedRepo
 from hubpub.run import METRICS
 
@@ -28,46 +28,55 @@ _OWN_CONFIGS = "--fix names each table in the card, as a config of its own."
 def with_every_table(repo: ExaminedRepo, configs: list[Resolved], found: list[Finding]) -> list[Resolved]:
     """The configs as they should be: the given ones with one table each, and then one for each other table."""
     configs = list(configs)
-    for place, one in enumerate(tuple(configs)):
-        if not one.config.infers_files:
+    for place, resolved in enumerate(tuple(configs)):
+        if not resolved.config.infers_files:
             continue
-        others = {path for other in configs if other is not one for path in flat(other.matched)}
-        holds_tables = one.is_tabular or all(_BY_PRODUCTS.intersection(name_words(path)) for path in one.files)
-        unloaded = _unloaded(repo, one, others, sift=holds_tables)
-        loaded = one.files if one.is_tabular else []
-        missing = _without_copies(repo, one.config, loaded, unloaded) if holds_tables else []
+        others = {path for other in configs if other is not resolved for path in flat(other.matched)}
+        holds_tables = resolved.is_tabular or all(
+            _BY_PRODUCTS.intersection(name_words(path)) for path in resolved.files
+        )
+        unloaded = _unloaded(repo, resolved, others, sift=holds_tables)
+        loaded = resolved.files if resolved.is_tabular else []
+        missing = _without_copies(repo, resolved.config, loaded, unloaded) if holds_tables else []
         if harmless := sorted(set(unloaded) - set(missing)):
             detail = "`datasets` picks other files by their names or format, and these are left out."
             remedy = "If they are data, name them in the card."
-            found.append(finding("formats", detail, remedy, config=one.config.name, files=harmless))
+            found.append(finding("formats", detail, remedy, config=resolved.config.name, files=harmless))
         # Declared features show that the owner meant the loaded files as one table.
-        own = [] if not loaded else [one.data] if one.config.features else _tables(repo, one.config, one.data)
-        mixed = [path for table in own[1:] for path in flat(table)]
+        loaded_tables = (
+            []
+            if not loaded
+            else [resolved.data]
+            if resolved.config.features
+            else _tables(repo, resolved.config, resolved.data)
+        )
+        mixed = [path for table in loaded_tables[1:] for path in flat(table)]
         if not (missing or mixed):
             continue
-        main, *rest = own + list(_tables_among(repo, one.config, missing))
-        configs[place] = replace(one, data=main)
-        if rest and len(configs) == 1 and one.config.name != DEFAULT:
-            configs[place].config = replace(one.config, entry={**(one.config.entry or {}), "default": True})
-        names = [one.config.name]
+        main, *rest = loaded_tables + list(_tables_among(repo, resolved.config, missing))
+        configs[place] = replace(resolved, data=main)
+        if rest and len(configs) == 1 and resolved.config.name != DEFAULT:
+            configs[place].config = replace(resolved.config, entry={**(resolved.config.entry or {}), "default": True})
+        names = [resolved.config.name]
         for table in rest:
-            names.append(_free_name(one.config, table, configs))
-            configs.append(Resolved(Config(names[-1], one.config.options or None, {}), table, table))
+            names.append(_free_name(resolved.config, table, configs))
+            configs.append(Resolved(Config(names[-1], resolved.config.options or None, {}), table, table))
         for detail, files in ((_LEFT_OUT, missing), (_MIXED, mixed)):
-            fault = finding("tables", detail, _OWN_CONFIGS, breaks=[LOADING], files=files)
-            found += [replace(fault, configs=tuple(names))] if files else []
+            if files:
+                fault = finding("tables", detail, _OWN_CONFIGS, breaks=[LOADING], files=files)
+                found.append(replace(fault, configs=tuple(names)))
     return configs
 
 
-def _unloaded(repo: ExaminedRepo, one: Resolved, others: set[str], *, sift: bool) -> list[str]:
+def _unloaded(repo: ExaminedRepo, resolved: Resolved, others: set[str], *, sift: bool) -> list[str]:
     """The tabular files that no config loads. With `sift`, they are opened to leave out the summaries."""
-    files = [path for path in repo.listing.matches("**", one.config.folder) if format_of(path) in TABULAR]
-    unloaded = set(files) - set(one.files) - others
-    if not one.is_tabular:
+    files = [path for path in repo.listing.matches("**", resolved.config.folder) if format_of(path) in TABULAR]
+    unloaded = set(files) - set(resolved.files) - others
+    if not resolved.is_tabular:
         # A folder of images or audio loads these itself.
         unloaded = {path for path in unloaded if stem(path) != "metadata"}
     if unloaded and sift:
-        unloaded -= summaries_among(repo, files, one.config.options)
+        unloaded -= summaries_among(repo, files, resolved.config.options)
     return [path for path in files if path in unloaded and repo.size(path)]
 
 
@@ -90,7 +99,7 @@ def _without_copies(repo: ExaminedRepo, config: Config, loaded: list[str], unloa
 def _has_rows(repo: ExaminedRepo, path: str, config: Config, *, is_extra: bool) -> bool:
     if path.endswith(".json"):
         # Beside a table that loads, a lone JSON object is a tokenizer or the like.
-        return _glimpse(repo, path, config).rows > is_extra
+        return _glimpse(repo, path, config).rows > (1 if is_extra else 0)
     return not is_small(repo, path) or _glimpse(repo, path, config).rows > 0
 
 
@@ -101,7 +110,7 @@ def _tables_among(repo: ExaminedRepo, config: Config, files: list[str]) -> Itera
         alike = [path for path in files if loader_for([path]) == loader] or files
         listing = Listing(repo.scratch.path(), alike)
         inferred = listing.default_patterns(config.folder).items()
-        splits = {split_name(name): sorted(set(listing.all_matches(some, config.folder))) for name, some in inferred}
+        splits = {split_name(name): sorted(set(listing.all_matches(globs, config.folder))) for name, globs in inferred}
         splits = splits if flat(splits) else {"train": alike}
         yield from _tables(repo, config, splits)
         files = sorted(set(files) - set(flat(splits)))
@@ -116,24 +125,24 @@ def _tables(repo: ExaminedRepo, config: Config, splits: Splits) -> list[Splits]:
         return [splits]
     tables: list[tuple[bool, set[str], set[str]]] = []
     for words, files in sorted(by_name.items(), key=lambda item: METRICS in item[0]):
-        own = _glimpse(repo, files[0], config).columns
+        sampled = _glimpse(repo, files[0], config).columns
         for is_metrics, columns, members in tables:
-            if _is_one_table(own, columns, is_named_apart=is_metrics != (METRICS in words)):
-                columns.update(own)
+            if _is_one_table(sampled, columns, is_named_apart=is_metrics != (METRICS in words)):
+                columns.update(sampled)
                 members.update(files)
                 break
         else:
-            tables.append((METRICS in words, set(own), set(files)))
+            tables.append((METRICS in words, set(sampled), set(files)))
     return [
         {split: kept for split, files in splits.items() if (kept := [path for path in files if path in members])}
         for _, _, members in tables
     ]
 
 
-def _is_one_table(one: frozenset[str], other: set[str], *, is_named_apart: bool) -> bool:
-    if is_named_apart and one and other:
-        return one == other
-    return one <= other or other <= one or len(one & other) * 3 >= len(one | other)
+def _is_one_table(first: frozenset[str], second: set[str], *, is_named_apart: bool) -> bool:
+    if is_named_apart and first and second:
+        return first == second
+    return first <= second or second <= first or len(first & second) * 3 >= len(first | second)
 
 
 def _is_too_large(repo: ExaminedRepo, path: str) -> bool:
@@ -149,5 +158,5 @@ def _free_name(parent: Config, table: Splits, configs: list[Resolved]) -> str:
     path = flat(table)[0]
     name = "_".join(name_words(path)) or re.sub(r"\W", "_", stem(path))
     name = name if parent.name == DEFAULT else f"{parent.name}_{name}"
-    taken = {DEFAULT, *(one.config.name for one in configs)}
+    taken = {DEFAULT, *(resolved.config.name for resolved in configs)}
     return name if name not in taken else next(f"{name}_{n}" for n in count(2) if f"{name}_{n}" not in taken)

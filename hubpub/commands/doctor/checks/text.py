@@ -161,22 +161,22 @@ class TextCheck:
     def _why_it_fails(self, path: str, error: Exception) -> Iterator[Finding]:
         fault = partial(self._finding, breaks=[LOADING, ROWS], files=[path])
         try:
-            own = survey(self.repo, path, self.config.options, self.config.features or ())
+            surveyed = survey(self.repo, path, self.config.options, self.config.features or ())
         except Unreadable as cause:
             yield fault("unreadable", f"{cause}.", RESTORE)
             return
-        if not own.rows:
+        if not surveyed.rows:
             self.counts[path] = 0
             yield fault("empty", "A file has no rows.", _LEFT_OUT)
             return
         features = self._features or Features()
         wanted = {column.name: column.type for column in features.arrow_schema}
-        if extra := [name for name in own.types if wanted and name not in wanted]:
+        if extra := [name for name in surveyed.types if wanted and name not in wanted]:
             detail = f"These files have columns that are not in {self._origin} (the CastError)."
             yield fault("columns", detail, ONE_SCHEMA, columns=extra)
         unfit = {
             name: "mixed values" if kind is None else type_name(kind)
-            for name, kind in own.types.items()
+            for name, kind in surveyed.types.items()
             if name in wanted and not holds(wanted[name], kind) and not encodes(features[name], kind)
         }
         for name, held in unfit.items():

@@ -5,9 +5,7 @@ from typing import Any
 import pyarrow as pa
 from datasets import Features, Json, Value
 
-from hubpub.commands.doctor.datasets_internals import (
-    generate_from_arrow_type,
-)
+from hubpub.commands.doctor.datasets_internals import generate_from_arrow_type
 from hubpub.commands.doctor.files.arrow_types import is_list, plain
 
 

@@ -81,9 +81,9 @@ def _opened(repo: ExaminedRepo, path: str) -> Iterator[IO[bytes]]:
         try:
             yield compr[infer_compression(path)](file, mode="rb")
         except UnicodeError as error:
-            raise Unreadable(f"{path}: its text is not valid in its encoding") from error
+            raise Unreadable(path, "its text is not valid in its encoding") from error
         except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
-            raise Unreadable(f"{path}: it cannot be unpacked ({first_line(error)})") from error
+            raise Unreadable(path, f"it cannot be unpacked ({first_line(error)})") from error
 
 
 def _json_rows(file: IO[bytes], path: str, options: Mapping[str, Any]) -> Iterator[Row]:
@@ -99,7 +99,7 @@ def _json_rows(file: IO[bytes], path: str, options: Mapping[str, Any]) -> Iterat
         try:
             yield jsonl.parse_line(line.encode())
         except jsonl.BadLine as error:
-            raise Unreadable(f"{path}, line {number}: {error}") from None
+            raise Unreadable(path, str(error), number) from None
 
 
 def _is_object(line: str) -> bool:
@@ -113,10 +113,10 @@ def _document_rows(text: str, path: str, key: str | None) -> Iterator[Row]:
     for document in _documents(text, path):
         if key is not None:
             if not isinstance(document, dict) or not isinstance(document.get(key), list):
-                raise Unreadable(f"{path}: it has no list under {key!r}, the field that the card names")
+                raise Unreadable(path, f"it has no list under {key!r}, the field that the card names")
             document = document[key]
         if not isinstance(document, list | dict):
-            raise Unreadable(f"{path}: it holds neither objects nor a list")
+            raise Unreadable(path, "it holds neither objects nor a list")
         for item in document if isinstance(document, list) else [document]:
             yield item if isinstance(item, dict) else {"text": item}
 
@@ -127,9 +127,9 @@ def _documents(text: str, path: str) -> Iterator[Any]:
         try:
             document, position = json.JSONDecoder().raw_decode(text, space.end())
         except json.JSONDecodeError as error:
-            raise Unreadable(f"{path}, line {error.lineno}: it is not valid JSON ({error.msg})") from None
+            raise Unreadable(path, f"it is not valid JSON ({error.msg})", error.lineno) from None
         except (ValueError, RecursionError):
-            raise Unreadable(f"{path}: it is nested too deeply, or a number is too long") from None
+            raise Unreadable(path, "it is nested too deeply, or a number is too long") from None
         yield document
 
 
@@ -143,7 +143,7 @@ def _csv_rows(file: IO[bytes], path: str, options: Mapping[str, Any]) -> Iterato
         for frame in pd.read_csv(file, dtype=object, na_filter=False, chunksize=_CSV_ROWS, **given):
             if not isinstance(frame.index, pd.RangeIndex):
                 kind = Unreadable if "index_col" in given else ShiftedCells
-                raise kind(f"{path}, line 2: it has more cells than the header")
+                raise kind(path, "it has more cells than the header", 2)
             names = list(map(str, frame.columns))
             yield from (dict(zip(names, cells, strict=True)) for cells in frame.to_numpy().tolist())
     except pd.errors.EmptyDataError:
@@ -151,4 +151,4 @@ def _csv_rows(file: IO[bytes], path: str, options: Mapping[str, Any]) -> Iterato
     except UnicodeError:
         raise
     except (ValueError, TypeError) as error:
-        raise Unreadable(f"{path}: {str(error).strip().rpartition('C error: ')[2]}") from None
+        raise Unreadable(path, str(error).strip().rpartition("C error: ")[2]) from None

@@ -106,8 +106,8 @@ def _choices(kind: pa.DataType | None, offered: list[Any], text_only: bool) -> l
             choices.append(Column(kind, feature))
         elif holds(stored := arrow_type_of(feature), kind) and (stored == kind or not isinstance(feature, Json)):
             choices.append(Column(stored, feature))
-    if (own := feature_for(kind)) is not None:
-        choices.append(Column(arrow_type_of(own), own))
+    if (inferred := feature_for(kind)) is not None:
+        choices.append(Column(arrow_type_of(inferred), inferred))
     return [*(choice for at, choice in enumerate(choices) if choice not in choices[:at]), last]
 
 

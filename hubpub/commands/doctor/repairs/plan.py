@@ -7,9 +7,10 @@ import pyarrow as pa
 
 from hubpub.commands.doctor.checks.examine import Examination, examine
 from hubpub.commands.doctor.files.arrow_types import plain
+from hubpub.commands.doctor.files.listing import PARQUET, format_of
 from hubpub.commands.doctor.findings import RESTORE, Finding, NeedsDecision, faults
 from hubpub.commands.doctor.repairs.adoption import adopt
-from hubpub.commands.doctor.repairs.configs import Repair, has_text_tables, repair_configs
+from hubpub.commands.doctor.repairs.configs import Repair, repair_configs
 from hubpub.commands.doctor.repo import ExaminedRepo, Unreadable
 from hubpub.runtime.blob import Blob
 from hubpub.staging.secrets import may_hold_secret
@@ -19,7 +20,6 @@ from hubpub.targets.plan import Plan
 from hubpub.wording import some
 
 MESSAGE = "Repair the dataset's configs, features and schemas"
-_OWNER_MUST_FIX = ("unreadable", "card", "labels", "limit", "refused", "path")
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ def plan_repair(repo: ExaminedRepo, target: Target) -> Plan[RepairOutcome]:
     try:
         repair, after = _repaired(before, target)
     except (NeedsDecision, Unreadable) as error:
-        decisions = (f"{error}. {RESTORE}",) if isinstance(error, Unreadable) else error.args
+        decisions = (f"{error}. {RESTORE}",) if isinstance(error, Unreadable) else error.decisions
         return Plan(MESSAGE, RepairOutcome(before.findings, before.findings, decisions))
     notes = (*repair.notes, *_secret_warnings(after.repo, repair.writes))
     return Plan(MESSAGE, RepairOutcome(before.findings, after.findings, notes=notes), repair.writes, repair.deletes)
@@ -48,10 +48,12 @@ def _repaired(examined: Examination, target: Target) -> tuple[Repair, Examinatio
         examined = examine(examined.repo.after(repair.writes, repair.deletes))
     if not (found := faults(examined.findings)):
         return repair, examined
-    if blocking := [fault for fault in found if fault.kind in _OWNER_MUST_FIX]:
+    if blocking := [fault for fault in found if fault.needs_decision]:
         raise NeedsDecision(*map(_decision, blocking))
+    tables = (path for resolved in examined.configs if resolved.is_tabular for path in resolved.files)
+    has_text_tables = any(format_of(path) != PARQUET for path in tables)
     # First try only declaring features, so that JSON and CSV files are converted to Parquet only if necessary.
-    for convert in (False, True) if has_text_tables(examined) else (False,):
+    for convert in (False, True) if has_text_tables else (False,):
         config_repair = repair_configs(examined, convert=convert)
         after = examine(examined.repo.after(config_repair.writes))
         if not faults(after.findings):
@@ -61,10 +63,9 @@ def _repaired(examined: Examination, target: Target) -> tuple[Repair, Examinatio
 
 
 def _decision(fault: Finding) -> str:
-    unnamed = [path for path in fault.files if path not in fault.detail]
-    place = f"{some(unnamed)}{f' ({some(fault.columns)})' if fault.columns else ''}: " if unnamed else ""
-    step = "No safe repair is known: change this by hand." if "--fix" in fault.remedy else fault.remedy
-    return f"{place}{fault.detail} {step}"
+    step = fault.remedy if fault.needs_decision else "No safe repair is known: change this by hand."
+    columns = f" ({some(fault.columns)})" if fault.columns else ""
+    return f"{fault.detail} {step}" + (f" See {some(fault.files)}{columns}." if fault.files else "")
 
 
 def _secret_warnings(repo: ExaminedRepo, writes: Mapping[str, Blob]) -> Iterator[str]:

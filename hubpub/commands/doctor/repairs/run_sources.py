@@ -9,8 +9,8 @@ from pathlib import Path
 import msgspec
 
 from hubpub.commands.doctor.files.text_rows import text_rows
+from hubpub.commands.doctor.files.twins import covers, disagreement
 from hubpub.commands.doctor.findings import NeedsDecision
-from hubpub.commands.doctor.repairs.twins import covers, disagreement
 from hubpub.commands.doctor.repo import ExaminedRepo, Unreadable
 from hubpub.dataset import layout, records
 from hubpub.dataset.options import RunOptions
@@ -60,7 +60,7 @@ def _file_rows(repo: ExaminedRepo, path: str) -> Iterator[Row]:
         for row in parquet.rows(repo.snapshot.fetch(path)):
             yield unescape(row) if is_escaped else row
     except (InputError, ValueError, TypeError, KeyError) as error:
-        raise Unreadable(f"{path}: its rows cannot be read") from error
+        raise Unreadable(path, "its rows cannot be read") from error
 
 
 def flat_rows(repo: ExaminedRepo, paths: list[str], table: str) -> Iterator[tuple[Row, Row]]:

@@ -41,7 +41,7 @@ class Family:
 
     @cached_property
     def configs_by_file(self) -> dict[str, Config]:
-        return {path: one.config for one in self.members for path in one.files}
+        return {path: resolved.config for resolved in self.members for path in resolved.files}
 
     @cached_property
     def surveys(self) -> dict[str, FileSurvey]:
@@ -50,7 +50,7 @@ class Family:
     @cached_property
     def columns(self) -> ColumnChoices:
         types = {path: found.types for path, found in self.surveys.items() if found.rows}
-        known = [self._undisputed(one.config.features) for one in self.members if one.config.features]
+        known = [self._undisputed(resolved.config.features) for resolved in self.members if resolved.config.features]
         known += [features_of(self.repo.footer(path).schema) for path in types if format_of(path) == PARQUET]
         from_csv = {name for path in types if format_of(path) == CSV for name in types[path]}
         typed = {name for path in types if format_of(path) != CSV for name in types[path]}
@@ -116,8 +116,8 @@ def _shape(types: Mapping[str, pa.DataType]) -> frozenset[tuple[str, pa.DataType
 
 def families(repo: ExaminedRepo, configs: list[Resolved], disputed: Collection[str], *, convert: bool) -> list[Family]:
     groups: list[tuple[set[str], list[Resolved]]] = []
-    for one in configs:
-        files, members = set(one.files), [one]
+    for resolved in configs:
+        files, members = set(resolved.files), [resolved]
         for group in [group for group in groups if not files.isdisjoint(group[0])]:
             groups.remove(group)
             files, members = files | group[0], group[1] + members

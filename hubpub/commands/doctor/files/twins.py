@@ -2,17 +2,14 @@
 
 import ast
 import json
-import posixpath
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from datetime import date, time
 from decimal import Decimal
 from typing import Any
 
 import numpy as np
 
-from hubpub.commands.doctor.checks.resolution import Resolved
 from hubpub.commands.doctor.files.listing import CSV, PARQUET, format_of
 from hubpub.commands.doctor.files.text_rows import text_rows
 from hubpub.commands.doctor.findings import NeedsDecision
@@ -42,28 +39,15 @@ def disagreement(paths: Iterable[str]) -> NeedsDecision:
     )
 
 
-def without_twins(repo: ExaminedRepo, one: Resolved) -> Resolved:
-    """The config without text files that duplicate a Parquet file, since loading both would give each row twice."""
-    stored = {posixpath.splitext(path)[0]: path for path in one.files if format_of(path) == PARQUET}
-    twins = set()
-    for path in one.files:
-        twin = stored.get(posixpath.splitext(path.removesuffix(".gz"))[0])
-        if twin and twin != path:
-            if not _holds(repo, twin, path, one.config.options):
-                raise disagreement([twin, path])
-            twins.add(path)
-    kept = {split: [path for path in files if path not in twins] for split, files in one.data.items()}
-    return replace(one, data={split: files for split, files in kept.items() if files})
-
-
 def is_copy(repo: ExaminedRepo, path: str, original: str, options: Mapping[str, Any]) -> bool:
     try:
-        return _holds(repo, original, path, options)
+        return has_rows_of(repo, original, path, options)
     except Unreadable:
         return False
 
 
-def _holds(repo: ExaminedRepo, full: str, part: str, options: Mapping[str, Any]) -> bool:
+def has_rows_of(repo: ExaminedRepo, full: str, part: str, options: Mapping[str, Any]) -> bool:
+    """Whether the file `full` has every value of the file `part`, in any two formats."""
     equal: Callable[[Any, Any], bool] = same
     if format_of(part) == CSV:
         equal = _spells
