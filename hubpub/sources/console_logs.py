@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import cache
 from itertools import islice
 from pathlib import Path
+from typing import TypeVar
 
 from hubpub.errors import InputError
 from hubpub.formats import console, python_literal
@@ -13,16 +14,24 @@ from hubpub.run import STEP, Logged, Reading, Row
 from hubpub.runtime import cache as disk_cache
 from hubpub.sources import run_names
 from hubpub.sources.launches import Launch, LaunchLog
+from hubpub.sources.restarts import split_at_restarts
+
+_Fact = TypeVar("_Fact")
 
 _FIRST_ROWS = 50
+_START_UP_LINES = 5000
+_WANDB_MARK, _ANY = re.compile(b"Run data is saved locally"), re.compile(b"^")
 _WANDB_FOLDER = re.compile(r"wandb: Run data is saved locally in \S*run-\d{8}_\d{6}-([\w.-]+)")
 _BRACES = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[{}]""")
 
 
 def console_launches(
-    path: Path, rows: Callable[[Path, Reading], Iterable[Logged]], settings: Callable[[str], Row] = lambda _: {}
+    path: Path,
+    rows: Callable[[Path, Reading], Iterable[Logged]],
+    settings: Callable[[str], Row] = lambda _: {},
+    source_model: Callable[[str], str | None] = lambda _: None,
 ) -> list[Launch]:
-    """`settings` finds the hyperparameters in the text that the trainer prints at start-up."""
+    """`settings` and `source_model` search the text that the trainer prints at start-up."""
 
     def sound_rows() -> Iterator[Row]:
         # A fault is reported when the run is read.
@@ -30,26 +39,46 @@ def console_launches(
             yield from (logged.row for logged in rows(path, Reading(skip_bad_lines=True)))
 
     def last_step() -> int:
-        """It takes the whole log, so it is remembered for the next search."""
-        key, stamp = f"last step {path.absolute()}", disk_cache.stamp([path])
-        if (step := disk_cache.recall(key, stamp, int)) is None:
-            disk_cache.remember(key, stamp, step := max((row.get(STEP) or 0 for row in sound_rows()), default=0))
-        return step
+        return max((row.get(STEP) or 0 for row in sound_rows()), default=0)
+
+    def last_wandb_id() -> str:
+        with suppress(InputError):
+            matches = (_WANDB_FOLDER.search(line) for _, line, _ in console.lines(path, _WANDB_MARK, Reading()))
+            return next(reversed([match[1] for match in matches if match]), "")
+        return ""
+
+    def read(reading: Reading) -> LaunchLog:
+        logged = list(rows(path, reading))
+        *earlier, _ = split_at_restarts(logged, is_appended=True)
+        text = _text_after(path, earlier[-1][-1].line) if earlier else start_up
+        return LaunchLog(logged, settings(text), source_model=source_model(text))
 
     start_up = console.start_up(path)
-    config, wandb_folder = settings(start_up), _WANDB_FOLDER.search(start_up)
+    wandb_id = _WANDB_FOLDER.search(start_up) and _remembered(path, last_wandb_id, str)
     launch = Launch(
         path=path,
-        read=lambda reading: LaunchLog(list(rows(path, reading)), config),
+        read=read,
         first_rows=cache(lambda: list(islice(sound_rows(), _FIRST_ROWS))),
         folder=run_names.run_folder(path.parent),
-        id=wandb_folder[1] if wandb_folder else str(path.resolve()),
+        id=wandb_id or str(path.resolve()),
         started=str(path),
         is_console=True,
-        last_step=last_step,
-        config=config,
+        last_step=cache(lambda: _remembered(path, last_step, int)),
+        config=settings(start_up),
     )
     return [launch]
+
+
+def _remembered(path: Path, find: Callable[[], _Fact], kind: type[_Fact]) -> _Fact:
+    """A fact that takes the whole log to find, so that the next search need not."""
+    key, stamp = f"{find.__name__} {path.absolute()}", disk_cache.stamp([path])
+    if (fact := disk_cache.recall(key, stamp, kind)) is None:
+        disk_cache.remember(key, stamp, fact := find())
+    return fact
+
+
+def _text_after(path: Path, line: int) -> str:
+    return "\n".join(text for _, text, _ in islice(console.lines(path, _ANY, Reading()), line, line + _START_UP_LINES))
 
 
 def dict_at(text: str, start: int) -> tuple[Row | None, int]:

@@ -7,6 +7,7 @@ is read whole only where that decides which runs there are: a W&B chart, or a lo
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -18,6 +19,7 @@ from hubpub.run import Reading, Run, Source
 from hubpub.sources import config_files, merging, registry, run_names, side_files
 from hubpub.sources.folders import newest_change
 from hubpub.sources.grouping import Log, group
+from hubpub.sources.leftovers import Leftovers
 from hubpub.sources.reader import Reader
 from hubpub.sources.roles import MORE_GENERATIONS, OWN_GENERATIONS, OWN_METRICS, TABLE, Role, RunFiles
 from hubpub.sources.run_names import CHECKPOINT, LOGGED_STEP, run_folder
@@ -134,8 +136,19 @@ def _source(files: RunFiles, reader: Reader, unread: _Unread, notes: Sequence[st
     table_reader = registry.reader_named(TABLE.reader)
     tables = files.of(TABLE) if reader is not table_reader else []
 
+    digests: list[str] | None = None
+
+    def launches() -> list[str]:
+        """Only the logs' rows tell which launches are the last training's."""
+        if digests is None and files.launches:
+            with suppress(InputError):
+                read(Reading(skip_bad_lines=True))
+        return [launch.digest for launch in files.launches] if digests is None else digests
+
     def read(reading: Reading) -> Run:
+        nonlocal digests
         run = merging.read_run(files, reader, reading)
+        digests = merging.launch_digests(files, reading)
         if tables:
             more = table_reader.read(files, reading)
             run = replace(run, metrics=[*run.metrics, *more.metrics], generations=[*run.generations, *more.generations])
@@ -144,7 +157,9 @@ def _source(files: RunFiles, reader: Reader, unread: _Unread, notes: Sequence[st
         if not files.partial or files.launches:
             run = replace(run, generations_setting=reader.generations_setting)
         settings = config_files.settings(configs, reading) | run.hyperparameters
-        return side_files.add_to(replace(run, partial=files.partial, hyperparameters=settings), beside)
+        old_saves = {path.parent for path in Leftovers.of(reading).files} - {files.folder}
+        current = [path for path in beside if path.parent not in old_saves]
+        return side_files.add_to(replace(run, partial=files.partial, hyperparameters=settings), current)
 
     first = next(iter(files.roles))
     is_one_file = len(files.roles) == 1 and (files.partial or files.name != files.folder.resolve().name)
@@ -160,7 +175,7 @@ def _source(files: RunFiles, reader: Reader, unread: _Unread, notes: Sequence[st
         # A folder above the working one is found by its real path, which the user did not spell.
         named_after if first.is_absolute() else Path(os.path.relpath(named_after)),
         files.other_names or _name_among_siblings(files),
-        launches=lambda: [launch.digest for launch in files.launches],
+        launches=launches,
         tracker_id=next((launch.short_id for launch in files.launches if not launch.is_console), None),
     )
 

@@ -139,6 +139,7 @@ def _owners(run: RunFiles, rivals: list[Training]) -> list[Training]:
     overwritten = [training for training in earlier if training.is_started_again_by(last.first)]
     alike = [other for other in earlier if other.name == last.name and not other.differences(last)]
     owners = {last, *_in_plain_log(run, earlier), *(other for other in alike if other not in overwritten)}
+    run.was_retrained |= not owners.issuperset(overwritten)
     return [training for training in rivals if training in owners]
 
 

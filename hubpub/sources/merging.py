@@ -2,19 +2,25 @@
 
 import heapq
 import math
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 from hubpub.formats import jsonl
 from hubpub.metrics.matching import CONSOLE_ROUNDING, merge
 from hubpub.metrics.names import assign_roles
-from hubpub.run import MODE, STEP, TIMESTAMP, JsonLines, Log, Logged, Reading, Row, Run, StepLog, each_row, leaves
+from hubpub.naming import digest
+from hubpub.run import EVAL, MODE, STEP, TIMESTAMP, JsonLines, Log, Logged, Reading, Row, Run, StepLog, each_row, leaves
 from hubpub.sources.json_logs import json_log, logs_training, with_step
 from hubpub.sources.launches import LaunchLog, start_alike
-from hubpub.sources.reader import Reader
+from hubpub.sources.leftovers import Leftovers
+from hubpub.sources.reader import Reader, Trainer
+from hubpub.sources.restarts import Record, earlier_records, marker_in, split_at_restarts
 from hubpub.sources.roles import MORE_GENERATIONS, OWN_GENERATIONS, OWN_METRICS, RunFiles
+from hubpub.sources.run_names import dump_mode
 from hubpub.sources.trackers import tables, tensorboard
 from hubpub.wording import some
 
@@ -33,14 +39,36 @@ class _Logger(NamedTuple):
 
 
 def read_run(files: RunFiles, reader: Reader, reading: Reading) -> Run:
+    """The last training in the files. Plain logs and tables stay whole."""
+    leftovers = reading.parsed[Leftovers] = Leftovers(math.inf if files.was_retrained else -1)
+    run = _read(files, reader, reading)
+    if leftovers.files and not reader.reads_launches:
+        roles = {path: role for path, role in files.roles.items() if path not in leftovers.files}
+        run = _read(replace(files, roles=roles), reader, reading)
+    leftovers.note(files.name, reading)
+    return run
+
+
+def launch_digests(files: RunFiles, reading: Reading) -> list[str]:
+    """Those of the last training's launches, once the run is read. A later training in a launch's file has its own."""
+    digests = []
+    for launch in files.launches:
+        log = reading.parsed.get(launch, LaunchLog([]))
+        if (trimmed := Leftovers.of(reading).trimmed(log)) is log:
+            digests.append(launch.digest)
+        elif trimmed.rows:
+            digests.append(digest(launch.digest, trimmed.values[0]))
+    return digests
+
+
+def _read(files: RunFiles, reader: Reader, reading: Reading) -> Run:
     run = reader.read(files, reading)
     script_generations = files.of(OWN_GENERATIONS) or ([] if run.generations else files.of(MORE_GENERATIONS))
     run = replace(run, generations=[*run.generations, *(json_log(path, reading) for path in script_generations)])
     script_metrics = [json_log(path, reading) for path in files.of(OWN_METRICS)]
-    is_fuller = reading.step_column or reading.reward_column or any(map(logs_training, files.of(OWN_METRICS)))
-    if script_metrics and is_fuller:
+    if is_fuller := _has_script_log(files, reading):
         run = replace(run, metrics=script_metrics, history=None)
-    if files.launches or (reader.takes_events and files.of(tensorboard.EVENTS)):
+    if files.launches or run.rewrites_steps or reader.takes_events:
         run = _with_loggers(run, files, reader, reading)
     if script_metrics and not is_fuller:
         trainers = run.metrics
@@ -48,17 +76,22 @@ def read_run(files: RunFiles, reader: Reader, reading: Reading) -> Run:
     return run
 
 
+def _has_script_log(files: RunFiles, reading: Reading) -> bool:
+    """Whether a script's `metrics.jsonl` stands in for the trainer's log."""
+    return any(reading.step_column or reading.reward_column or logs_training(log) for log in files.of(OWN_METRICS))
+
+
 def read_launches(files: RunFiles, reading: Reading, *, consoles: bool) -> list[LaunchLog]:
     """The logs of the run's console files, or of its tracker. Each is parsed once for a reading."""
     launches = [launch for launch in files.launches if launch.is_console == consoles]
     # A run that logs to two trackers has everything in each.
     launches = [launch for launch in launches if consoles or files.roles[launch.path] == files.roles[launches[0].path]]
-    calls = 0
+    calls: Counter[str] = Counter()
     for launch in (launch for launch in launches if launch not in reading.parsed):
         log = launch.read(reading)
-        reading.parsed[launch] = log.after(calls) if calls and log.numbered_calls else log
-        calls += log.numbered_calls
-    return [reading.parsed[launch] for launch in launches]
+        reading.parsed[launch] = log.after(calls[launch.id]) if calls[launch.id] and log.numbered_calls else log
+        calls[launch.id] += log.numbered_calls
+    return [Leftovers.of(reading).trimmed(reading.parsed[launch]) for launch in launches]
 
 
 def rows_once(logs: Sequence[LaunchLog]) -> list[Logged]:
@@ -71,10 +104,10 @@ def rows_once(logs: Sequence[LaunchLog]) -> list[Logged]:
 
 
 def _with_loggers(run: Run, files: RunFiles, reader: Reader, reading: Reading) -> Run:
-    tracked = read_launches(files, reading, consoles=False)
-    # Other trainers print their metrics under other names, or in another order, than they track them.
-    needs_console = reader.is_scattered or not any(log.rows for log in tracked)
-    printed = read_launches(files, reading, consoles=True) if needs_console else []
+    run = replace(run, rewrites_steps=run.rewrites_steps or not (run.metrics or run.generations))
+    if not reader.reads_launches:
+        run = replace(run, metrics=_metrics(run, files, reader, reading))
+    tracked, printed = _launch_logs(files, reader, reading)
     logs = printed + tracked if any(log.rows for log in tracked) else tracked + printed
     settings: Row = {}
     for log in logs:
@@ -83,23 +116,73 @@ def _with_loggers(run: Run, files: RunFiles, reader: Reader, reading: Reading) -
         run,
         hyperparameters=settings | run.hyperparameters,
         source_model=run.source_model or next(filter(None, (log.source_model for log in logs)), None),
-        rewrites_steps=run.rewrites_steps or not (run.metrics or run.generations),
     )
     if not reader.reads_launches:
-        loggers = [
-            _Logger(_TRACKER, rows_once(tracked)),
-            _Logger(_ROUNDED_CONSOLE if any(map(_is_rounded, printed)) else _CONSOLE, rows_once(printed)),
-        ]
-        logged_keys = set[str]().union(*(logger.keys() for logger in loggers))
+        logged_keys = set[str]().union(*(row for log in logs for row in log.values))
         once = {key: value for log in logs for key, value in log.summary.items() if key not in logged_keys}
-        ended = [log for log in (*tracked[-1:], *printed[-1:]) if log.has_exited]
-        run = replace(
-            run,
-            metrics=_merged_metrics(run, loggers, files, reader, reading),
-            summary=once | run.summary,
-            final_step=run.final_step or max((row.get(STEP) or 0 for log in ended for row in log.values), default=None),
-        )
+        steps = (row.get(STEP) or 0 for log in (*tracked[-1:], *printed[-1:]) if log.has_exited for row in log.values)
+        run = replace(run, summary=once | run.summary, final_step=run.final_step or max(steps, default=None))
     return _with_tables(run, tracked, files.name, reader.copied_tables if run.generations else (), reading)
+
+
+def _launch_logs(files: RunFiles, reader: Reader, reading: Reading) -> tuple[list[LaunchLog], list[LaunchLog]]:
+    """Those of the tracker, and of the console. Only verl prints the very rows that it tracks, so that both merge."""
+    tracked = read_launches(files, reading, consoles=False)
+    needs_console = reader.is_scattered or not any(log.rows for log in tracked)
+    return tracked, read_launches(files, reading, consoles=True) if needs_console else []
+
+
+def _metrics(run: Run, files: RunFiles, reader: Reader, reading: Reading) -> Sequence[Log]:
+    event_files = files.of(tensorboard.EVENTS) if reader.takes_events else []
+    if len(event_files) == 1 and not (run.metrics or run.generations or files.launches):
+        # It is one training, and may be too large to hold.
+        return [partial(tensorboard.rows, event_files, reading)]
+    tracked, printed = _launch_logs(files, reader, reading)
+    in_file = _Logger(_LOG_FILE, list(_rows_of(run.metrics, reading)))
+    loggers = [
+        in_file,
+        _Logger(_TRACKER, rows_once(tracked)),
+        _Logger(_ROUNDED_CONSOLE if any(map(_is_rounded, printed)) else _CONSOLE, rows_once(printed)),
+        _Logger(_EVENTS, list(tensorboard.rows(event_files, reading))),
+    ]
+    leftovers = Leftovers.of(reading)
+    if run.rewrites_steps:
+        _find_earlier_rows(loggers[1:] if _has_script_log(files, reading) else loggers, reader, leftovers)
+    kept = [logger._replace(rows=rows) for logger in loggers if (rows := leftovers.without(logger.rows))]
+    rows = _merged(kept, run, files.name, reading) if kept else []
+    if not leftovers.files.intersection(steps := files.steps()):
+        values = [logged.row for logged in rows if logged.file not in steps] if steps else []
+        unlogged = _unlogged_evaluations(steps, values, leftovers) if reader.is_scattered else set()
+        leftovers.files |= leftovers.among(steps, values, unlogged)
+    # JSON Lines are staged much faster from their file.
+    is_unchanged = rows is in_file.rows and all(isinstance(log, JsonLines) for log in run.metrics)
+    return run.metrics if is_unchanged or not (rows or in_file.rows) else [lambda: rows]
+
+
+def _find_earlier_rows(loggers: list[_Logger], reader: Reader, leftovers: Leftovers) -> None:
+    records, bystanders = [], []
+    for exactness, rows in loggers:
+        if exactness == _EVENTS:
+            marker = marker_in([logged.row for logged in rows])
+            training_files = {logged.file for logged in rows if marker in logged.row}
+            bystanders = [logged for logged in rows if logged.file not in training_files]
+            rows = [logged for logged in rows if logged.file in training_files]
+        # An unknown script may write from each of its ranks, and may count its steps afresh in each epoch.
+        is_appended, may_overlap = exactness not in (_TRACKER, _EVENTS), not isinstance(reader, Trainer)
+        trainings = split_at_restarts(rows, is_appended=is_appended, may_overlap=may_overlap) if rows else []
+        records.append([Record(rows, is_rounded=exactness in (_CONSOLE, _ROUNDED_CONSOLE)) for rows in trainings])
+    for record in earlier_records(list(filter(None, records))):
+        leftovers.add(record.rows)
+    leftovers.add_bystanders(bystanders)
+
+
+def _unlogged_evaluations(steps: dict[Path, int], rows: list[Row], leftovers: Leftovers) -> set[Path]:
+    """verl's validation dumps of steps at which the last training did not validate."""
+    folders = {folder for folder in {path.parent for path in steps} if dump_mode(folder) == EVAL}
+    keys = {key for key in set[str]().union(*rows) if key.startswith(("val-", "val/"))} if folders else set()
+    validated = {row.get(STEP) for row in rows if not keys.isdisjoint(row.keys())} if keys else set()
+    is_known = keys or leftovers.reached >= 0
+    return {path for path, step in steps.items() if is_known and path.parent in folders and step not in validated}
 
 
 def _is_rounded(log: LaunchLog) -> bool:
@@ -107,22 +190,13 @@ def _is_rounded(log: LaunchLog) -> bool:
     return all(round(value, 3) == value for value in values)
 
 
-def _merged_metrics(
-    run: Run, loggers: list[_Logger], files: RunFiles, reader: Reader, reading: Reading
-) -> Sequence[Log]:
+def _merged(loggers: list[_Logger], run: Run, name: str, reading: Reading) -> list[Logged]:
     """Each row once, with its most exact values. Any logger may lack rows that another has."""
-    events = partial(tensorboard.rows, files.of(tensorboard.EVENTS) if reader.takes_events else [], reading)
-    loggers = [logger for logger in loggers if logger.rows]
-    if not loggers and not run.metrics:
-        return [events] if events.args[0] else []
-    in_file = list(_rows_of(run.metrics, reading))
-    flat = [logged._replace(row=dict(leaves(logged.row))) for logged in in_file]
-    loggers = [_Logger(_LOG_FILE, flat), *loggers, _Logger(_EVENTS, list(events()))]
-    loggers = [logger for logger in loggers if logger.rows]
-    if not loggers:
-        return run.metrics
     main, *others = loggers
-    copies, apart, main_keys = [main], [], main.keys()
+    if not others:
+        return main.rows
+    flat = main._replace(rows=[logged._replace(row=dict(leaves(logged.row))) for logged in main.rows])
+    copies, apart, main_keys = [flat], [], flat.keys()
     for logger in others:
         keys = logger.keys()
         have_steps = all(type(logged.row.get(STEP)) is int for logged in (*main.rows, *logger.rows))
@@ -132,16 +206,16 @@ def _merged_metrics(
             apart.append(logger)
         elif lacking := sorted(key for key in keys - main_keys if not _copies(key, main_keys)):
             reading.note(
-                f"{files.name} has a metrics log of its own, so {some(lacking, 3)} in {logger.rows[0].file.name} are "
+                f"{name} has a metrics log of its own, so {some(lacking, 3)} in {logger.rows[0].file.name} are "
                 "left out. Push that file by itself, with a --run-id, to publish them."
             )
     copies.sort(key=lambda logger: logger.exactness)
-    rows = copies[0].rows if copies[1:] or not in_file else in_file
+    rows = copies[0].rows if copies[1:] else main.rows
     for logger in copies[1:]:
         rows = merge(rows, logger.rows, CONSOLE_ROUNDING if logger.exactness == _ROUNDED_CONSOLE else 0.0)
     for logger in apart:
         rows = list(_by_step(rows, logger.rows) if assign_roles(main_keys) else _by_step(logger.rows, rows))
-    return [lambda: rows]
+    return rows
 
 
 def _copies(key: str, main_keys: Collection[str]) -> bool:

@@ -31,6 +31,8 @@ class Role:
     # A folder with such a file is a whole run, and no other run is looked for below it.
     ends_search: bool = False
     holds_generations: bool = False
+    # Set if a file holds one step. A shorter training in the same folder does not overwrite them all.
+    step: Callable[[Path], int | None] | None = None
 
 
 # A table that no trainer recognises. It is added to the run that it is found in.
@@ -65,9 +67,16 @@ class RunFiles:
     # Which of the runs in its file this is, if the file holds several.
     part: str | None = None
     launches: list[Launch] = field(default_factory=list)
+    # An earlier training, which is a run of its own, wrote to the same folder.
+    was_retrained: bool = False
 
     def of(self, *roles: Role) -> list[Path]:
         return sorted((path for path, role in self.roles.items() if role in roles), key=natural_order)
+
+    def steps(self) -> dict[Path, int]:
+        """The step of each file that holds just one."""
+        steps = ((path, role.step(path)) for path, role in self.roles.items() if role.step)
+        return {path: step for path, step in steps if step is not None}
 
     def plain_logs(self, names: Sequence[str]) -> list[Path]:
         """The plain logs that have one of these names and are not empty, in the order of the names."""

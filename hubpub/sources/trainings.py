@@ -16,7 +16,7 @@ from hubpub.run import STEP, Reading
 from hubpub.runtime.ordering import natural_order
 from hubpub.sources import registry, run_names
 from hubpub.sources.launches import Launch, LaunchLog, start_alike
-from hubpub.sources.leftovers import logging_interval, marker_in, starts_at_first_step, training_steps
+from hubpub.sources.restarts import logging_interval, marker_in, starts_at_first_step, training_steps
 from hubpub.sources.roles import Role
 
 
@@ -63,9 +63,9 @@ class Training:
 
     def is_started_again_by(self, later: Launch) -> bool:
         """Whether the launch measures this training's first step again. A second process measures other things."""
-        earlier, rows = self.first.first_rows(), later.first_rows()
-        has_same_marker = bool(training_steps(earlier, marker_in(rows)))
-        return later.has_steps and has_same_marker and starts_at_first_step(rows, earlier)
+        marker = marker_in(later.first_rows())
+        earlier, steps = (training_steps(launch.first_rows(), marker) for launch in (self.first, later))
+        return bool(earlier) and starts_at_first_step(steps, earlier)
 
     def is_continued_by(self, later: "Training") -> bool:
         """Whether a launch with a new id resumed this training, or is a copy of its log."""
@@ -118,7 +118,7 @@ def _by_id(launches: list[Launch]) -> list[Training]:
     latest: dict[str, Training] = {}
     for launch in launches:
         training = latest.get(launch.id)
-        if training and (launch.is_console or not training.is_started_again_by(launch)):
+        if training and (launch.is_console or not launch.has_steps or not training.is_started_again_by(launch)):
             training.launches.append(launch)
             continue
         # A job with a fixed id that finds no checkpoint trains afresh, and needs an id that tells it apart.

@@ -123,10 +123,10 @@ class Trainer:
 
 
 class Read:
-    """The one run at these paths."""
+    """The one run at these paths, or the one with this name."""
 
-    def __init__(self, *paths, format=None, **options):
-        (self.source,) = find_sources(paths, format)
+    def __init__(self, *paths, format=None, name=None, **options):
+        (self.source,) = (source for source in find_sources(paths, format) if name in (None, source.name))
         self.reading = Reading(**options)
         self.run = self.source.read(self.reading)
         self.metrics, self.generations = self._rows(self.run.metrics), self._rows(self.run.generations)

@@ -162,12 +162,3 @@ def test_old_reward_keys_and_a_diverged_run(tmp_path):
     history = [{"step": 1, "loss": math.nan, "grad_norm": math.inf, "reward": 1.5, "rewards/format": 0.5}]
     (row,) = Read(write(tmp_path / "state.json", json.dumps({"log_history": history}))).metrics
     assert math.isnan(row["loss"]) and row["grad_norm"] == math.inf and row["rewards/format"] == 0.5
-
-
-def test_a_fresh_start_in_a_used_folder_gets_a_note(tmp_path):
-    trainer = Trainer(tmp_path / "run").train(6)
-    assert "more than once" not in Read(trainer.train(8, trainer.checkpoint(4)).folder).notes
-    trainer.seed = 1
-    assert "more than once" in Read(trainer.train(2).folder).notes
-    child = Trainer(tmp_path / "child").train(7, trainer.checkpoint(4)).train(6, trainer.checkpoint(4))
-    assert "more than once" not in Read(child.folder).notes

@@ -13,7 +13,14 @@ from hubpub.sources.reader import Trainer
 from hubpub.sources.roles import Role, RunFiles
 from hubpub.sources.run_names import above
 
-DUMP = Role("areal", "dump", is_certain=True, run_folder=lambda folder: above(folder, 2), holds_generations=True)
+DUMP = Role(
+    "areal",
+    "dump",
+    is_certain=True,
+    run_folder=lambda folder: above(folder, 2),
+    holds_generations=True,
+    step=lambda path: int(path.absolute().parent.name),
+)
 CONSOLE = Role("areal", "console", launches=lambda path: console_launches(path, _rows))
 
 _MODES = {"rollout": TRAIN, "eval-rollout": EVAL}

@@ -15,7 +15,14 @@ from hubpub.sources.roles import Role, RunFiles
 from hubpub.sources.run_names import above
 
 METRICS = Role("prime-rl", "metrics", is_certain=True, run_folder=lambda folder: folder)
-TRACES = Role("prime-rl", "traces", is_certain=True, run_folder=lambda folder: above(folder, 4), holds_generations=True)
+TRACES = Role(
+    "prime-rl",
+    "traces",
+    is_certain=True,
+    run_folder=lambda folder: above(folder, 4),
+    holds_generations=True,
+    step=lambda path: int(path.absolute().parts[-4].removeprefix("step_")),
+)
 
 # `effective/` repeats the episodes of `all/` that were trained on.
 _TRACES = re.compile(rf"rollouts/step_([0-9]{{1,18}})/({TRAIN}|{EVAL})/(all|effective)/traces\.jsonl(\.gz)?")

@@ -16,14 +16,6 @@ from hubpub.sources.reader import Trainer
 from hubpub.sources.roles import Role, RunFiles
 from hubpub.sources.run_names import above
 
-
-def _export_path(folder: Path) -> Path:
-    return above(folder, 2 if _FOLDER.fullmatch(folder.absolute().name) else 3)
-
-
-DUMP = Role("skyrl", "dump", is_certain=True, run_folder=_export_path, holds_generations=True)
-RESULTS = Role("skyrl", "results", is_certain=True, run_folder=_export_path)
-
 _FOLDER = re.compile(r"global_step_([0-9]{1,18})_evals|eval_only")
 _NAMES = {"input_prompt": "prompt", "output_response": "completion"}
 
@@ -61,6 +53,14 @@ def _evaluation(folder: Path) -> Path | None:
 def _step(path: Path) -> int | None:
     match = _FOLDER.fullmatch((_evaluation(path.parent) or path).name)
     return int(match[1]) if match and match[1] else None
+
+
+def _export_path(folder: Path) -> Path:
+    return above(folder, 2 if _FOLDER.fullmatch(folder.absolute().name) else 3)
+
+
+DUMP = Role("skyrl", "dump", is_certain=True, run_folder=_export_path, step=_step, holds_generations=True)
+RESULTS = Role("skyrl", "results", is_certain=True, run_folder=_export_path, step=_step)
 
 
 def _results(paths: list[Path], reading: Reading) -> Iterator[Logged]:

@@ -12,7 +12,8 @@ from typing import Any
 from hubpub.formats import jsonl
 from hubpub.formats.jsonl import Block
 from hubpub.formats.text import first_line
-from hubpub.run import Columns, Reading, Row, StepRows
+from hubpub.run import STEP, Columns, Logged, Reading, Row, StepRows
+from hubpub.sources.leftovers import Leftovers
 from hubpub.sources.trainers.trl import completion_modes as modes
 from hubpub.sources.trainers.trl.reward_terms import RewardTerms
 from hubpub.sources.trainers.trl.trainer_log import is_training_row
@@ -29,7 +30,21 @@ def logs_total(path: Path) -> bool:
     return b'"messages":' in line and b'"prompt":' not in line
 
 
-def steps(path: Path, metrics: list[Row], arguments: Row, reading: Reading) -> Iterator[StepRows]:
+def first_line_of_last_training(path: Path, metrics: list[Row], arguments: Row, reading: Reading) -> int:
+    """0 if the last training has logged no completions."""
+    leftovers = Leftovers.of(reading)
+    if leftovers.reached < 0 or not (trained := [row[STEP] for row in metrics if is_training_row(row)]):
+        return 1
+    lines = [Logged({STEP: step or 0}, path, line.first_line) for step, line in _lines(path, reading)]
+    returns = (at for at in range(1, len(lines)) if lines[at].row[STEP] < min(lines[at - 1].row[STEP], trained[0] + 1))
+    start = max(returns, default=0)
+    if arguments.get("log_completions") is False or (lines and lines[-1].row[STEP] > max(trained) + trained[0]):
+        start = len(lines)
+    leftovers.add(lines[:start])
+    return lines[start].line if lines[start:] else 0
+
+
+def steps(path: Path, start_line: int, metrics: list[Row], arguments: Row, reading: Reading) -> Iterator[StepRows]:
     by_step = modes.rows_by_step(metrics)
     terms = RewardTerms.named_in(metrics, reading)
     is_old, latest_step = logs_total(path), max(by_step, default=0)
@@ -48,7 +63,8 @@ def steps(path: Path, metrics: list[Row], arguments: Row, reading: Reading) -> I
             for batch, batch_labels in zip(batches, labels, strict=True):
                 yield batch | {"mode": batch_labels}
 
-    for number, numbered in groupby(_lines(path, reading), itemgetter(0)):
+    current = ((step, line) for step, line in _lines(path, reading) if line.first_line >= start_line)
+    for number, numbered in groupby(current, itemgetter(0)):
         lines = [line for _, line in numbered]
         at_step = [] if number is None else by_step.get(number, [])
         facts = terms.facts(number, at_step, arguments, is_old and (number or 0) < latest_step)

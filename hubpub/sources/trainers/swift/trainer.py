@@ -9,7 +9,9 @@ from hubpub.formats.text import first_line, head, unzipped_name
 from hubpub.privacy import local_paths
 from hubpub.privacy.hub_ids import model_name
 from hubpub.run import Lineage, Logged, Reading, Row, Run, StepLog
+from hubpub.sources.leftovers import Leftovers
 from hubpub.sources.reader import Trainer
+from hubpub.sources.restarts import split_at_restarts
 from hubpub.sources.roles import Role, RunFiles
 from hubpub.sources.run_names import checkpoint_step, run_folder
 from hubpub.sources.side_files import read_object
@@ -44,13 +46,18 @@ class Swift(Trainer):
     def read(self, files: RunFiles, reading: Reading) -> Run:
         arguments = read_object(files.folder / _ARGUMENTS_FILE)
         rows, summary = _read_logs(_logs(files), reading)
-        completion_files = files.of(COMPLETIONS)
         metrics = [logged.row for logged in rows]
+        first_lines = {
+            path: completions.first_line_of_last_training(path, metrics, arguments, reading)
+            for path in files.of(COMPLETIONS)
+        }
+        completion_files = [path for path, line in first_lines.items() if line]
         is_derived = any(not completions.logs_total(path) for path in completion_files)
         return Run(
             metrics=[lambda: rows] if files.of(LOG) else [],
             generations=[
-                StepLog(partial(completions.steps, path, metrics, arguments, reading)) for path in completion_files
+                StepLog(partial(completions.steps, path, first_lines[path], metrics, arguments, reading))
+                for path in completion_files
             ],
             lineage=_lineage(arguments, metrics, files, reading),
             source_model=model_name(arguments.get("model") or arguments.get("model_id_or_path")),
@@ -85,13 +92,15 @@ def _logs(files: RunFiles) -> list[Path]:
 
 
 def _read_logs(paths: list[Path], reading: Reading) -> tuple[list[Logged], Row]:
+    """The last training's rows and summary. Without `add_version`, each launch appends to the same log."""
     rows: list[Logged] = []
-    summary: Row = {}
+    # Each with the number of rows before it.
+    summaries: list[tuple[int, Row]] = []
     for row, path, line in (logged for log in paths for logged in jsonl.rows(log, reading)):
         key = next((key for key in _STEP_KEYS if key in row), None)
         is_measurement = key is not None or any(type(value) is float for value in row.values())
         if "log_history" in row or "last_model_checkpoint" in row or not is_measurement:
-            summary |= {key: _without_path(value) for key, value in row.items() if key != "log_history"}
+            summaries.append((len(rows), row))
             continue
         logged_step = row[key] if key else rows[-1].row["global_step"] if rows else 0
         if not (step := re.fullmatch(r"([0-9]{1,18})(/-?[0-9]+)?", str(logged_step))):
@@ -100,7 +109,11 @@ def _read_logs(paths: list[Path], reading: Reading) -> tuple[list[Logged], Row]:
         if key == "global_step" and step[2]:
             row["global_step/max_steps"] = logged_step
         rows.append(Logged({"mode": trainer_state.mode_of(row), **row, "global_step": int(step[1])}, path, line))
-    return rows, summary
+    *earlier, last = split_at_restarts(rows, is_appended=True)
+    start = len(rows) - len(last)
+    Leftovers.of(reading).add(rows[:start])
+    cells = (cell for position, row in summaries if position > start or not earlier for cell in row.items())
+    return last, {key: _without_path(value) for key, value in cells if key != "log_history"}
 
 
 def _without_path(value: object) -> object:

@@ -17,10 +17,10 @@ def is_progress_log(path: Path) -> bool:
     return unzipped_name(path) == "trainer_log.jsonl" and _STEP_KEY.encode() in first_line(path)
 
 
-def added_to(rows: list[Logged], paths: list[Path], reading: Reading) -> Iterator[Logged]:
+def added_to(rows: list[Logged], progress_rows: list[Logged]) -> Iterator[Logged]:
     """The Trainer's rows with the progress log's keys added, and the progress log's other rows in their places."""
     progress: defaultdict[int, list[Logged]] = defaultdict(list)
-    for logged in _rows(paths, reading):
+    for logged in progress_rows:
         progress[logged.row[STEP]].append(logged)
     last_at = {logged.row[STEP]: index for index, logged in enumerate(rows)}
     waiting = sorted(progress.keys() - last_at.keys(), reverse=True)
@@ -28,15 +28,15 @@ def added_to(rows: list[Logged], paths: list[Path], reading: Reading) -> Iterato
         step = logged.row[STEP]
         while waiting and waiting[-1] < step:
             yield from progress[waiting.pop()]
-        copy = next((one for one in progress[step] if _is_copy(one.row, logged.row)), None)
-        progress[step] = [one for one in progress[step] if one is not copy]
+        copy = next((other for other in progress[step] if _is_copy(other.row, logged.row)), None)
+        progress[step] = [other for other in progress[step] if other is not copy]
         yield logged._replace(row=copy.row | logged.row) if copy else logged
         if last_at[step] == index:
             yield from progress[step]
     yield from (logged for step in reversed(waiting) for logged in progress[step])
 
 
-def _rows(paths: list[Path], reading: Reading) -> Iterator[Logged]:
+def read(paths: list[Path], reading: Reading) -> Iterator[Logged]:
     for row, path, line in (logged for log in paths for logged in jsonl.rows(log, reading)):
         if type(step := row.pop(_STEP_KEY, None)) is int:
             # Old versions log every key in every row, with null where it does not apply.

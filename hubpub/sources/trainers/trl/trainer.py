@@ -2,6 +2,7 @@
 
 import math
 import re
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from hubpub.run import Logged, Reading, Run, StepLog
 from hubpub.sources.checkpoints.save import Save
 from hubpub.sources.console_logs import console_launches
 from hubpub.sources.launches import Launch
+from hubpub.sources.leftovers import Leftovers
 from hubpub.sources.merging import read_launches, rows_once
 from hubpub.sources.reader import Trainer
 from hubpub.sources.roles import Role, RunFiles
@@ -31,9 +33,10 @@ from hubpub.sources.trainers.trl import (
     trainer_log,
     trainer_state,
 )
+from hubpub.sources.trainers.trl.retraining import Retraining
 
 STATE = Role("trl", "state", is_certain=True)
-COMPLETIONS = Role("trl", "completions", is_certain=True, holds_generations=True)
+COMPLETIONS = Role("trl", "completions", is_certain=True, holds_generations=True, step=completions.step_of)
 PROGRESS = Role("trl", "progress log")
 CONSOLE = Role("trl", "console", launches=lambda path: console_launches(path, console.rows))
 
@@ -88,48 +91,37 @@ class Trl(Trainer):
 
     def read(self, files: RunFiles, reading: Reading) -> Run:
         completion_files = {path: completions.modified(path) for path in files.of(COMPLETIONS)}
-        states, event_files = _logs(files)
         # If the user named a single file, it cannot be skipped as half-written: nothing would be left to publish.
         may_be_live = not files.partial or len(files.roles) > 1
-        launch_logs = read_launches(files, reading, consoles=False)
-        has_metrics = bool(files.of(STATE, EVENTS, PROGRESS) or launch_logs)
-        # A callback may write its own event file. Its steps say nothing about restarts or resumes, so read it
-        # separately.
-        foreign = [path for path in event_files if not events.mentions(path, trainer_events.TAGS)]
-        launches = [path for path in event_files if path not in foreign]
-        in_tracker = [(tracked.rows(one, reading), one.config) for one in launch_logs]
-        log = trainer_log.read_log(states, launches, in_tracker, reading, may_be_live=may_be_live or not has_metrics)
-        own_states = _of_last_training(states, log)
-        model_files = _model_files(files, _of_last_training(files.of(STATE), log))
-        pickled = next(
-            filter(None, (settings.pickled_arguments(path, reading) for path in _argument_files(files, own_states))), {}
-        )
+        has_metrics = bool(files.of(STATE, EVENTS, PROGRESS) or read_launches(files, reading, consoles=False))
+        log, metrics, named_model = _last_training(files, reading, has_metrics, may_be_live or not has_metrics)
+        leftovers = Leftovers.of(reading)
+        completion_files = {path: time for path, time in completion_files.items() if path not in leftovers.files}
+        all_states, event_files = _logs(files)
+        states = [path for path in all_states if path not in leftovers.files]
+        saved_states = _up_to_last_save(states, log)
+        model_files = _model_files(files, [path for path in saved_states if path in files.roles])
+        argument_files = _argument_files(files, saved_states)
+        if leftovers.reached >= 0 and files.folder / trainer_state.NAME not in states:
+            # The final model may be an earlier training's. The card beside it is written again at each save.
+            cards = {files.folder / "README.md"} if states else set()
+            model_files = [path for path in model_files if path.parent != files.folder or path in cards]
+            argument_files = [path for path in argument_files if path.parent != files.folder]
+        pickled = next(filter(None, (settings.pickled_arguments(path, reading) for path in argument_files)), {})
         if pickled and not log.arguments:
             log.arguments.append((0, pickled))
-        if trainer_log.started_over(log):
-            reading.note(
-                f"{files.name} was trained from its first step more than once in the same folder. "
-                "runs/ keeps every attempt that its files still hold, and the chain the last. "
-                "Give each experiment an output_dir of its own."
-            )
         steps = [step for step in map(completions.step_of, completion_files) if step is not None]
         generations = []
         if completion_files:
             generations = [StepLog(partial(completions.steps, completion_files, log, reading, may_be_live=may_be_live))]
-        elif tracked.has_completions(launch_logs):
+        elif tracked.has_completions(launch_logs := read_launches(files, reading, consoles=False)):
             generations = [StepLog(partial(tracked.steps, launch_logs, log, reading))]
+        saves_on_disk = states + _saves_beside(files, event_files)
         return Run(
-            metrics=[
-                partial(_rows, log.rows if has_metrics else [], files, reading),
-                partial(tensorboard.rows, foreign, reading),
-            ]
-            if has_metrics or files.launches
-            else [],
+            metrics=[lambda: metrics] if has_metrics or files.launches else [],
             generations=generations,
-            history=trainer_log.history(log, states + _saves_beside(files, event_files), steps)
-            if has_metrics
-            else None,
-            source_model=_source_model(model_files) or model_name(log.model_config.get("_name_or_path")),
+            history=trainer_log.history(log, saves_on_disk, steps) if has_metrics else None,
+            source_model=_source_model(model_files) or named_model,
             hyperparameters=settings.model_settings(model_files)
             | pickled
             | (log.arguments[-1][1] if log.arguments else {}),
@@ -175,10 +167,38 @@ def _logs(files: RunFiles) -> tuple[list[Path], list[Path]]:
     return sorted(states), sorted(filter(events.is_event_file, files.folder.glob("runs/*/*")))
 
 
-def _rows(exact: list[Logged], files: RunFiles, reading: Reading) -> list[Logged]:
-    """The Trainer's own rows, and the later ones that only LLaMA-Factory's log or the console has."""
-    rows = list(progress_log.added_to(exact, files.of(PROGRESS), reading)) if files.of(PROGRESS) else exact
-    return rows + console.after(rows, rows_once(read_launches(files, reading, consoles=True)))
+def _last_training(
+    files: RunFiles, reading: Reading, has_metrics: bool, may_be_live: bool
+) -> tuple[trainer_log.TrainerLog, list[Logged], str | None]:
+    """Its log, the rows to publish, and the model that its events name."""
+    state_paths, event_files = _logs(files)
+    states = trainer_state.read_states(state_paths, reading, may_be_live=may_be_live)
+    # A callback may write its own event file. Its steps say nothing about restarts or resumes.
+    foreign = [path for path in event_files if not events.mentions(path, trainer_events.TAGS)]
+    launches = events.launches([path for path in event_files if path not in foreign])
+    in_events = [trainer_events.launch_log(launch, reading) for launch in launches]
+    in_tracker = [
+        replace(log, rows=tracked.rows(log, reading)) for log in read_launches(files, reading, consoles=False)
+    ]
+    progress = list(progress_log.read(files.of(PROGRESS), reading))
+    printed = rows_once(read_launches(files, reading, consoles=True))
+    bystanders = list(tensorboard.rows(foreign, reading)) if has_metrics or files.launches else []
+
+    retraining = Retraining(states, files.steps(), reading)
+    retraining.add_launches(in_events, is_appended=False)
+    retraining.add_launches(in_tracker, is_appended=True)
+    retraining.add(progress)
+    retraining.add(printed, is_console=True)
+    retraining.leave_out_earlier_trainings()
+    leftovers = Leftovers.of(reading)
+    leftovers.add_bystanders(bystanders)
+
+    in_events, in_tracker = ([*map(leftovers.trimmed, logs)] for logs in (in_events, in_tracker))
+    log = trainer_log.combined([state for state in states if state.path not in leftovers.files], in_events, in_tracker)
+    # LLaMA-Factory's log and the console go on past the last checkpoint.
+    rows = list(progress_log.added_to(log.rows if has_metrics else [], leftovers.without(progress)))
+    rows += console.after(rows, leftovers.without(printed)) + leftovers.without(bystanders)
+    return log, rows, next(filter(None, (launch.source_model for launch in reversed(in_events))), None)
 
 
 def _saves_beside(files: RunFiles, event_files: list[Path]) -> list[Path]:
@@ -190,8 +210,8 @@ def _saves_beside(files: RunFiles, event_files: list[Path]) -> list[Path]:
     return list(files.folder.glob(_SAVES)) if files.partial and event_files and files.of(STATE) else []
 
 
-def _of_last_training(states: list[Path], log: trainer_log.TrainerLog) -> list[Path]:
-    """Without the checkpoints that an earlier, longer training left in the folder."""
+def _up_to_last_save(states: list[Path], log: trainer_log.TrainerLog) -> list[Path]:
+    """Without the checkpoints of an attempt that a resume abandoned."""
     last = log.states[-1].step if log.states else math.inf
     return [path for path in states if (checkpoint_step(path.parent) or 0) <= last] or states
 

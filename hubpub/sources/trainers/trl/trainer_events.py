@@ -8,17 +8,27 @@ from operator import itemgetter
 from hubpub.formats import events
 from hubpub.formats.text import object_or_empty
 from hubpub.metrics.modes import has_loss_or_reward
+from hubpub.privacy.hub_ids import model_name
 from hubpub.run import Logged, Reading, Row
+from hubpub.sources.launches import LaunchLog
 from hubpub.sources.trainers.trl.trainer_state import mode_of
 
 TAGS = re.compile(rb"args/text_summary|train/(epoch|loss|reward)|eval/(loss|runtime)")
 # If the Trainer counts tokens, these tags come after the epoch in the same row. So does `train_runtime`, when the token
 # speed directly follows it.
 _TOKEN_COUNT, _TOKEN_SPEED = "train/num_input_tokens_seen", "train/train_tokens_per_second"
+_TEXTS = ("args", "model_config")
 _ROW_ENDS = ("train/epoch", _TOKEN_COUNT, _TOKEN_SPEED)
 
 
-def rows(launch: events.EventFile, reading: Reading) -> list[Logged]:
+def launch_log(launch: events.EventFile, reading: Reading) -> LaunchLog:
+    # Reading the rows collects the texts.
+    rows = _rows(launch, reading)
+    arguments, model = (object_or_empty(launch.texts.get(f"{name}/text_summary", "{}")) for name in _TEXTS)
+    return LaunchLog(rows, arguments, source_model=model_name(model.get("_name_or_path")))
+
+
+def _rows(launch: events.EventFile, reading: Reading) -> list[Logged]:
     """Group one launch's scalars into rows.
 
     The Trainer logs the epoch last in each row. That separates rows with the same step, and shows whether the last row
@@ -49,11 +59,6 @@ def rows(launch: events.EventFile, reading: Reading) -> list[Logged]:
     for logged in found:
         logged.row["mode"] = mode_of(logged.row)
     return found
-
-
-def json_text(launch: events.EventFile, name: str) -> Row:
-    """The training arguments (`args`) or the `model_config`. Call `rows` first, which collects these texts."""
-    return object_or_empty(launch.texts.get(f"{name}/text_summary", "{}"))
 
 
 @lru_cache(maxsize=4096)

@@ -3,16 +3,15 @@
 from array import array
 from dataclasses import dataclass, field
 from hashlib import blake2b
-from itertools import pairwise
 from pathlib import Path
 
-from hubpub.formats import events
 from hubpub.metrics.matching import merge
 from hubpub.metrics.modes import has_loss_or_reward
 from hubpub.naming import TIMING_KEY
-from hubpub.run import History, Logged, Reading, Row
+from hubpub.run import History, Logged, Row
+from hubpub.sources.launches import LaunchLog
 from hubpub.sources.run_names import checkpoint_step
-from hubpub.sources.trainers.trl import trainer_events, trainer_state
+from hubpub.sources.trainers.trl import trainer_state
 from hubpub.sources.trainers.trl.trainer_state import State
 
 _NOT_IN_MARKS = ("timestamp_utc", "total_flos")
@@ -26,7 +25,6 @@ class TrainerLog:
     event_rows: list[Logged] = field(default_factory=list)
     # The training arguments of each launch, with the first step that it logged.
     arguments: list[tuple[int, Row]] = field(default_factory=list)
-    model_config: Row = field(default_factory=dict)
 
     def arguments_at(self, step: int) -> Row:
         """The training arguments of the last launch that could have logged this step."""
@@ -34,39 +32,21 @@ class TrainerLog:
         return earlier[-1] if earlier else self.arguments[0][1] if self.arguments else {}
 
 
-def read_log(
-    state_paths: list[Path],
-    event_paths: list[Path],
-    tracked: list[tuple[list[Logged], Row]],
-    reading: Reading,
-    *,
-    may_be_live: bool,
-) -> TrainerLog:
-    """`tracked` has the rows and the arguments of each launch in W&B or trackio. Those rows count as events."""
-    log = TrainerLog(trainer_state.read_states(state_paths, reading, may_be_live=may_be_live))
-    for launch in events.launches(event_paths):
-        rows = trainer_events.rows(launch, reading)
-        log.event_rows += rows
-        log.model_config = trainer_events.json_text(launch, "model_config") or log.model_config
-        if rows and (arguments := trainer_events.json_text(launch, "args")):
-            log.arguments.append((rows[0].row["global_step"], arguments))
-    if tracked:
-        log.event_rows = merge([logged for rows, _ in tracked for logged in rows], log.event_rows)
-        log.arguments = log.arguments or [(rows[0].row["global_step"], one) for rows, one in tracked if rows and one]
-    log.rows = merge(trainer_state.all_attempts(log.states), log.event_rows)
-    return log
+def combined(states: list[State], in_events: list[LaunchLog], tracked: list[LaunchLog]) -> TrainerLog:
+    """`tracked` has the launches in W&B or trackio. Their rows count as events."""
+    event_rows, tracked_rows = ([logged for log in logs for logged in log.rows] for logs in (in_events, tracked))
+    event_rows = merge(tracked_rows, event_rows)
+    arguments, tracked_arguments = (
+        [(log.rows[0].row["global_step"], log.config) for log in logs if log.rows and log.config]
+        for logs in (in_events, tracked)
+    )
+    rows = merge(trainer_state.all_attempts(states), event_rows)
+    return TrainerLog(states, rows, event_rows, arguments or tracked_arguments)
 
 
 def is_training_row(row: Row) -> bool:
     """Whether the row is a training step's own row, and not an eval, the final summary or a callback's extra row."""
     return row["mode"] == "train" and has_loss_or_reward(row)
-
-
-def started_over(log: TrainerLog) -> bool:
-    """Whether a later launch trained from the first step again, as when two experiments share a folder."""
-    steps = [logged.row["global_step"] for logged in log.rows if is_training_row(logged.row)]
-    is_from_start = bool(steps) and _last_unseen_step(log, [], steps[0]) is None
-    return is_from_start and any(later <= steps[0] < earlier for earlier, later in pairwise(steps))
 
 
 def final_step(log: TrainerLog) -> int | None:

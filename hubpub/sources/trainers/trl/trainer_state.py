@@ -1,7 +1,9 @@
 """Read the Trainer's `trainer_state.json`: choose among a run's copies of the file, and get their rows."""
 
 import re
-from dataclasses import dataclass
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from hubpub.errors import InputError
@@ -13,6 +15,7 @@ from hubpub.sources.checkpoints.model_files import STATE
 from hubpub.sources.run_names import checkpoint_step
 
 NAME = STATE
+_FIRST_ROWS = re.compile(rb'"log_history":\s*\[(?:[^}]*\}){1,3}')
 _EVAL_KEY = re.compile(r"eval_|(test|predict)_(loss|runtime)$")
 
 
@@ -23,6 +26,8 @@ class State:
     rows: list[Logged]
     # Every key of the file except `log_history`.
     facts: Row
+    # The state files that begin with the same rows, this one among them.
+    copies: list[Path] = field(default_factory=list)
 
     @property
     def step(self) -> int:
@@ -45,26 +50,42 @@ def mode_of(row: Row) -> str:
 def read_states(paths: list[Path], reading: Reading, *, may_be_live: bool) -> list[State]:
     """The states that no other state extends, oldest first. More than one means a restart from an earlier step."""
     modified = {path: time for path in paths if (time := _modified(path))}
-    checkpoints = [path for path in modified if checkpoint_step(path.parent) is not None]
+    by_start: defaultdict[bytes, list[Path]] = defaultdict(list)
+    start = b""
+    for path in modified:
+        # A broken state stays with its neighbour, and is read only if it is the latest there.
+        with suppress(OSError), path.open("rb") as file:
+            start = match[0] if (match := _FIRST_ROWS.search(file.read(2**14))) else start
+        by_start[start].append(path)
+    loaded = [state for copies in by_start.values() for state in _latest(copies, modified, reading, may_be_live)]
+    kept: list[State] = []
+    for state in sorted(loaded, key=lambda state: len(state.rows), reverse=True):
+        if longer := next((longer for longer in kept if longer.extends(state)), None):
+            longer.copies.extend(state.copies)
+        else:
+            kept.append(state)
+    return sorted(kept, key=lambda state: (state.modified, state.step))
+
+
+def _latest(paths: list[Path], modified: dict[Path, int], reading: Reading, may_be_live: bool) -> list[State]:
+    """Each state repeats all earlier rows, so reading every checkpoint would take quadratic time.
+
+    Read only the checkpoint with the highest step, the newest checkpoint, and the states outside checkpoints.
+    """
+    checkpoints = [path for path in paths if checkpoint_step(path.parent) is not None]
     checkpoints.sort(key=lambda path: checkpoint_step(path.parent) or 0, reverse=True)
     loaded: dict[Path, State | None] = {}
-    # Each state repeats all earlier rows, so reading every checkpoint would take quadratic time. Read only the
-    # checkpoint with the highest step, the newest checkpoint, and the states outside checkpoints.
     for candidates in (
         checkpoints,
         sorted(checkpoints, key=modified.__getitem__, reverse=True),
-        *([path] for path in modified if path not in checkpoints),
+        *([path] for path in paths if path not in checkpoints),
     ):
         for path in candidates:
             if path not in loaded:
                 loaded[path] = _read(path, modified[path], reading, may_be_live)
             if loaded[path]:
                 break
-    kept: list[State] = []
-    for state in sorted(filter(None, loaded.values()), key=lambda state: len(state.rows), reverse=True):
-        if not any(longer.extends(state) for longer in kept):
-            kept.append(state)
-    return sorted(kept, key=lambda state: (state.modified, state.step))
+    return [replace(state, copies=list(paths)) for state in loaded.values() if state]
 
 
 def all_attempts(states: list[State]) -> list[Logged]:

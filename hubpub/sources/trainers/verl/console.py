@@ -33,13 +33,12 @@ _EXPERIMENT = re.compile(r"""(?:trainer\.experiment_name=|'experiment_name': )['
 
 
 def launches(path: Path) -> list[Launch]:
-    (launch,) = console_launches(path, _rows, _settings)
-    start_up = console.start_up(path)
+    (launch,) = console_launches(path, _rows, _settings, _source_model)
 
     def read(reading: Reading) -> LaunchLog:
-        return replace(launch.read(reading), has_exited=_has_closed(path), source_model=_source_model(start_up))
+        return replace(launch.read(reading), has_exited=_has_closed(path))
 
-    experiment = _EXPERIMENT.search(start_up)
+    experiment = _EXPERIMENT.search(console.start_up(path))
     return [replace(launch, read=read, name=experiment[1] if experiment else "")]
 
 

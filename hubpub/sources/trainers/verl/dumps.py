@@ -28,6 +28,11 @@ def is_dump(path: Path, is_named: bool) -> bool:
     return has_keys or not is_telling or (b'"input":' in line and dump_mode(path.parent) is not None)
 
 
+def step_of(path: Path) -> int | None:
+    name = NAME.fullmatch(unzipped_name(path))
+    return int(name[1]) if name else None
+
+
 def logs(paths: list[Path]) -> list[JsonLines]:
     folders: defaultdict[Path, list[Path]] = defaultdict(list)
     for path in paths:
@@ -44,8 +49,7 @@ def _folder_logs(folder: Path, dumps: list[Path]) -> list[JsonLines]:
     is_shared = len(set(has_reward.values())) == 2
     logs = []
     for path in dumps:
-        name = NAME.fullmatch(unzipped_name(path))
-        defaults: Row = {"global_step": int(name[1])} if name else {}
+        defaults: Row = {} if (step := step_of(path)) is None else {"global_step": step}
         if defaults.get("global_step") == 0 or (has_reward.get(path) and (is_shared or named_mode is None)):
             defaults["mode"] = "eval"
         else:

@@ -37,7 +37,12 @@ def _above_log_folder(folder: Path) -> Path:
 
 
 DUMP = Role(
-    "verl", "dump", is_certain=True, run_folder=partial(run_names.run_folder, holds_dumps=True), holds_generations=True
+    "verl",
+    "dump",
+    is_certain=True,
+    run_folder=partial(run_names.run_folder, holds_dumps=True),
+    holds_generations=True,
+    step=dumps.step_of,
 )
 CONSOLE = Role("verl", "console", is_certain=True, launches=console.launches)
 # The file logger names its file after the experiment, unless it is given a path.
