@@ -10,7 +10,6 @@ from typing import Any, TextIO
 
 from hubpub.errors import TargetError
 from hubpub.formats import strict_json
-from hubpub.privacy import secret_scan
 from hubpub.results import Changes
 from hubpub.wording import some
 
@@ -20,6 +19,9 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 def printable(text: str) -> str:
     """The text with secrets masked and control codes escaped, since names from users' files may hold either."""
+    # Its patterns take a while to compile, which `hubpub --help` need not wait for.
+    from hubpub.privacy import secret_scan
+
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], secret_scan.mask(text))
 
 
