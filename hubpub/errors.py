@@ -1,5 +1,7 @@
 """The errors that users see. Anything else is a bug and keeps its traceback."""
 
+from pathlib import Path
+
 
 class HubpubError(Exception):
     """A failure whose message names the place, the cause and the next step."""
@@ -11,6 +13,11 @@ class InputError(HubpubError):
     """The sources or the options are wrong; nothing was written."""
 
     exit_code = 2
+
+    def __init__(self, message: str, path: Path | None = None) -> None:
+        super().__init__(message)
+        # The source file whose content is at fault. A live trainer may be writing it.
+        self.path = path
 
 
 class TargetError(HubpubError):

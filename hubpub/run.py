@@ -268,7 +268,9 @@ class Reading:
 
     def bad_line(self, file: Path, line: int, cause: str) -> None:
         if not self.skip_bad_lines:
-            raise InputError(f"{file}, line {line}: {cause}. Mend the line, or leave it out with --skip-bad-lines.")
+            raise InputError(
+                f"{file}, line {line}: {cause}. Mend the line, or leave it out with --skip-bad-lines.", file
+            )
         self.skip(file, line)
 
     def skip(self, file: Path, line: int) -> None:
@@ -277,7 +279,8 @@ class Reading:
         if len(lines) > MAX_SKIPPED_LINES:
             raise InputError(
                 f"{file}: it has more than {MAX_SKIPPED_LINES:,} bad lines, the limit for --skip-bad-lines. "
-                "Remove them, or check that it is the right file."
+                "Remove them, or check that it is the right file.",
+                file,
             )
 
 

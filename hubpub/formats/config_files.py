@@ -31,9 +31,13 @@ def read_settings(path: Path) -> dict[Any, Any]:
     with open_text(path) as file:
         text = file.read(_MAX_CHARACTERS + 1)
     if len(text) > _MAX_CHARACTERS:
-        raise InputError(f"{path}: it is larger than {_MAX_CHARACTERS >> 20} MiB, which is the limit for settings.")
+        raise InputError(
+            f"{path}: it is larger than {_MAX_CHARACTERS >> 20} MiB, which is the limit for settings.", path
+        )
     if not isinstance(settings := _parsed(text, path), dict):
-        raise InputError(f"{path}: it holds no settings. Write a JSON object, or YAML lines such as `beta: 0.04`.")
+        raise InputError(
+            f"{path}: it holds no settings. Write a JSON object, or YAML lines such as `beta: 0.04`.", path
+        )
     return settings
 
 
@@ -42,7 +46,7 @@ def _parsed(text: str, path: Path) -> Any:
         try:
             return tomllib.loads(text)
         except (ValueError, RecursionError):
-            raise InputError(f"{path}: it is not valid TOML. Mend the file.") from None
+            raise InputError(f"{path}: it is not valid TOML. Mend the file.", path) from None
     # YAML refuses JSON that is indented with tabs.
     with suppress(ValueError, RecursionError):
         return json.loads(text)
@@ -52,4 +56,4 @@ def _parsed(text: str, path: Path) -> Any:
         # The parser's message quotes the line, which may hold a key.
         mark = getattr(error, "problem_mark", None)
         place = f"{path}, line {mark.line + 1}" if mark else path
-        raise InputError(f"{place}: it is neither JSON nor plain YAML. Mend the file.") from None
+        raise InputError(f"{place}: it is neither JSON nor plain YAML. Mend the file.", path) from None

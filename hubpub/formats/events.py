@@ -107,7 +107,9 @@ class EventFile:
             return
         fault = f"{self.path}, record {record}: the event file is {'cut short' if is_cut else 'damaged'}"
         if not reading.skip_bad_lines:
-            raise InputError(f"{fault}. Restore or remove it, or publish what comes before with --skip-bad-lines.")
+            raise InputError(
+                f"{fault}. Restore or remove it, or publish what comes before with --skip-bad-lines.", self.path
+            )
         reading.skip(self.path, record)
         reading.note(f"{fault}, so the rest of it is left out.")
 

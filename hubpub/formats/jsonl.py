@@ -111,7 +111,7 @@ def _last_line(path: Path, line: int, data: bytes, reading: Reading) -> Iterator
     if not data.strip(b" \t\r\0"):
         return
     if b"}\r{" in data:
-        raise InputError(f"{path}: its lines end in a bare carriage return. Save it with LF or CRLF line ends.")
+        raise InputError(f"{path}: its lines end in a bare carriage return. Save it with LF or CRLF line ends.", path)
     if data.lstrip().startswith(b"{") and not _starts_with_whole_value(data):
         reading.note_half_written(path, line)
     else:

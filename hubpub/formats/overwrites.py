@@ -24,9 +24,9 @@ class Overwritten(InputError):
     def __init__(self, path: Path) -> None:
         super().__init__(
             f"{path}: it was overwritten while it was read, so old and new rows could be mixed. "
-            "Push again once it is complete, or only appended to."
+            "Push again once it is complete, or only appended to.",
+            path,
         )
-        self.path = path
 
 
 @dataclass

@@ -52,7 +52,7 @@ def batches_in(content: bytes | BinaryIO, path: Path) -> Iterator[Columns]:
         table = pq.ParquetFile(source, page_checksum_verification=True, buffer_size=2**20, pre_buffer=False)
         names = table.schema_arrow.names
         if len(set(names)) < len(names):
-            raise InputError(f"{path}: two of its columns have the same name. Rename one.")
+            raise InputError(f"{path}: two of its columns have the same name. Rename one.", path)
         size = min(_BATCH_ROWS, _BATCH_BYTES // _row_bytes(table.metadata, path) + 1)
         first = 1
         for batch in table.iter_batches(size, use_threads=False):
@@ -63,7 +63,7 @@ def batches_in(content: bytes | BinaryIO, path: Path) -> Iterator[Columns]:
             first += len(batch)
     except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
         cause = "cut short" if is_cut(file) else f"damaged ({type(error).__name__})"
-        raise BrokenParquet(f"{path}: the Parquet file is {cause}. Restore or remove it.") from error
+        raise BrokenParquet(f"{path}: the Parquet file is {cause}. Restore or remove it.", path) from error
 
 
 def _check_footer(file: BinaryIO, path: Path) -> None:

@@ -82,11 +82,11 @@ def read_json(path: Path) -> Any:
         return json.loads(text)
     except json.JSONDecodeError as error:
         raise InputError(
-            f"{path}, line {error.lineno}: not valid JSON ({error.msg}). Mend or remove the file."
+            f"{path}, line {error.lineno}: not valid JSON ({error.msg}). Mend or remove the file.", path
         ) from None
     except (ValueError, RecursionError) as error:
         cause = "not UTF-8 text" if isinstance(error, UnicodeError) else "nested too deeply, or a number is too long"
-        raise InputError(f"{path}: {cause}. Mend or remove the file.") from None
+        raise InputError(f"{path}: {cause}. Mend or remove the file.", path) from None
 
 
 def is_cut_json(content: bytes) -> bool:
@@ -122,20 +122,20 @@ def readable(path: Path) -> Iterator[None]:
     try:
         yield
     except (gzip.BadGzipFile, zlib.error) as error:
-        raise InputError(f"{path}: the gzip data is damaged ({error}). Restore the file.") from error
+        raise InputError(f"{path}: the gzip data is damaged ({error}). Restore the file.", path) from error
     except UnicodeError as error:
-        raise InputError(f"{path}: the text is not valid in its encoding. Save it as UTF-8.") from error
+        raise InputError(f"{path}: the text is not valid in its encoding. Save it as UTF-8.", path) from error
     except OSError as error:
         raise InputError(
-            f"{path}: cannot be read ({error.strerror or error}). Check the path and its rights."
+            f"{path}: cannot be read ({error.strerror or error}). Check the path and its rights.", path
         ) from error
 
 
 class UnfinishedGzip(InputError):
     """The gzip data ends early. Raised after yielding all readable data, so a live log's reader can keep that data."""
 
-    def __init__(self, path: object) -> None:
-        super().__init__(f"{path}: the gzip data ends early. Wait until it is written, or restore it.")
+    def __init__(self, path: Path) -> None:
+        super().__init__(f"{path}: the gzip data ends early. Wait until it is written, or restore it.", path)
 
 
 def _encoding(start: bytes) -> str:
@@ -159,7 +159,7 @@ def _unzipped(file: BinaryIO, size: int) -> Iterator[bytes]:
                     piece.clear()
         except EOFError:
             yield bytes(piece)
-            raise UnfinishedGzip(file.name) from None
+            raise UnfinishedGzip(Path(file.name)) from None
         yield bytes(piece)
 
 

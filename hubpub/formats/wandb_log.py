@@ -54,7 +54,8 @@ def records(path: Path, reading: Reading) -> Iterator[tuple[int, str, Any]]:
             if not reading.skip_bad_lines:
                 raise InputError(
                     f"{path}, record {number}: W&B's log is damaged. "
-                    "Restore it, or publish the other records with --skip-bad-lines."
+                    "Restore it, or publish the other records with --skip-bad-lines.",
+                    path,
                 ) from None
             reading.skip(path, number)
         else:
@@ -112,7 +113,9 @@ def _chunks(path: Path, reading: Reading) -> Iterator[tuple[int | None, bytes]]:
     with readable(path), open_source(path) as file:
         block, at = file.read(_BLOCK_BYTES), len(_FILE_HEADER)
         if not _FILE_HEADER.startswith(block[:at]):
-            raise InputError(f"{path}: it is not a W&B log of a version that hubpub knows. Export its history as CSV.")
+            raise InputError(
+                f"{path}: it is not a W&B log of a version that hubpub knows. Export its history as CSV.", path
+            )
         while block:
             # Only a full block can be followed by another. A short one may grow while it is read.
             following = file.read(_BLOCK_BYTES) if len(block) == _BLOCK_BYTES else b""

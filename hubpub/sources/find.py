@@ -62,11 +62,11 @@ def find_sources(
             f"Not published, as probably the console output of the runs below it: {some(left_out, 3)}. "
             "If it is another run's, push it by itself."
         )
-    read: set[Path] = set()
+    read: set[str] = set()
 
-    def is_taken(path: Path) -> bool:
+    def is_taken(path: str) -> bool:
         # A live trainer may have added a log since the search. The next push reads it.
-        return path in read or (newest_change([path]) > started and claim_unnamed(path, chosen) is not None)
+        return path in read or (newest_change([Path(path)]) > started and bool(claim_unnamed(Path(path), chosen)))
 
     unread = partial(unread_note, is_taken=is_taken, run_folders={files.folder for files in runs})
     sources: list[Source] = []
@@ -74,7 +74,7 @@ def find_sources(
         reader = chosen or registry.reader_for(files)
         for part in reader.separate_runs(files, splits):
             sources.append(_source(part, reader, unread, [] if sources else notes))
-    read.update(path for source in sources for path in source.files)
+    read.update(str(path) for source in sources for path in source.files)
     return sources
 
 
@@ -193,7 +193,7 @@ def _no_run(path: Path, chosen: Reader | None) -> InputError:
         return InputError(f"{path} holds no run. {reason}")
     readers = [chosen] if chosen else registry.READERS
     looked_for = "".join(f"\n  {reader.name}: {reader.looks_for}" for reader in readers)
-    tables = [one.name for one in sorted(path.glob("*")) if claim_unnamed(one, registry.reader_named(TABLE.reader))]
+    tables = [file.name for file in sorted(path.glob("*")) if claim_unnamed(file, registry.reader_named(TABLE.reader))]
     advice = (
         f"To publish a table such as {tables[0]}, give its path."
         if tables

@@ -48,7 +48,7 @@ class Watch:
         if isinstance(error, Overwritten):
             return f"{error.path} changed while it was read"
         for path, before in self._before.items():
-            now, is_blamed = _status(path), str(path) in str(error)
+            now, is_blamed = _status(path), path == error.path
             if now is None and (is_blamed or isinstance(error.__cause__, FileNotFoundError)):
                 return f"{path} was deleted while the run was read"
             if now is None or not is_blamed:

@@ -13,7 +13,7 @@ from hubpub.formats import jsonl
 from hubpub.metrics.matching import CONSOLE_ROUNDING, merge
 from hubpub.metrics.names import assign_roles
 from hubpub.naming import digest
-from hubpub.run import EVAL, MODE, STEP, TIMESTAMP, JsonLines, Log, Logged, Reading, Row, Run, StepLog, each_row, leaves
+from hubpub.run import EVAL, MODE, STEP, TIMESTAMP, JsonLines, Log, Logged, Reading, Row, Run, each_row, leaves
 from hubpub.sources.json_logs import json_log, logs_training, with_step
 from hubpub.sources.launches import LaunchLog, start_alike
 from hubpub.sources.leftovers import Leftovers
@@ -122,7 +122,7 @@ def _with_loggers(run: Run, files: RunFiles, reader: Reader, reading: Reading) -
         once = {key: value for log in logs for key, value in log.summary.items() if key not in logged_keys}
         steps = (row.get(STEP) or 0 for log in (*tracked[-1:], *printed[-1:]) if log.has_exited for row in log.values)
         run = replace(run, summary=once | run.summary, final_step=run.final_step or max(steps, default=None))
-    return _with_tables(run, tracked, files.name, reader.copied_tables if run.generations else (), reading)
+    return tables.added_to(run, tracked, files.name, reader.copied_tables if run.generations else (), reading)
 
 
 def _launch_logs(files: RunFiles, reader: Reader, reading: Reading) -> tuple[list[LaunchLog], list[LaunchLog]]:
@@ -149,7 +149,7 @@ def _metrics(run: Run, files: RunFiles, reader: Reader, reading: Reading) -> Seq
     if run.rewrites_steps:
         _find_earlier_rows(loggers[1:] if _has_script_log(files, reading) else loggers, reader, leftovers)
     kept = [logger._replace(rows=rows) for logger in loggers if (rows := leftovers.without(logger.rows))]
-    rows = _merged(kept, run, files.name, reading) if kept else []
+    rows = _each_row_once(kept, run, files.name, reading) if kept else []
     if not leftovers.files.intersection(steps := files.steps()):
         values = [logged.row for logged in rows if logged.file not in steps] if steps else []
         unlogged = _unlogged_evaluations(steps, values, leftovers) if reader.is_scattered else set()
@@ -164,7 +164,7 @@ def _find_earlier_rows(loggers: list[_Logger], reader: Reader, leftovers: Leftov
     for exactness, rows in loggers:
         if exactness == _EVENTS:
             marker = marker_in([logged.row for logged in rows])
-            training_files = {logged.file for logged in rows if marker in logged.row}
+            training_files = {logged.file for logged in rows if not marker or marker in logged.row}
             bystanders = [logged for logged in rows if logged.file not in training_files]
             rows = [logged for logged in rows if logged.file in training_files]
         # An unknown script may write from each of its ranks, and may count its steps afresh in each epoch.
@@ -190,8 +190,8 @@ def _is_rounded(log: LaunchLog) -> bool:
     return all(round(value, 3) == value for value in values)
 
 
-def _merged(loggers: list[_Logger], run: Run, name: str, reading: Reading) -> list[Logged]:
-    """Each row once, with its most exact values. Any logger may lack rows that another has."""
+def _each_row_once(loggers: list[_Logger], run: Run, name: str, reading: Reading) -> list[Logged]:
+    """A row gets its most exact values. Any logger may lack rows that another has."""
     main, *others = loggers
     if not others:
         return main.rows
@@ -204,7 +204,7 @@ def _merged(loggers: list[_Logger], run: Run, name: str, reading: Reading) -> li
             copies.append(logger)
         elif not assign_roles(main_keys) or (run.rewrites_steps and not assign_roles(keys)):
             apart.append(logger)
-        elif lacking := sorted(key for key in keys - main_keys if not _copies(key, main_keys)):
+        elif lacking := sorted(key for key in keys - main_keys if not _is_copied(key, main_keys)):
             reading.note(
                 f"{name} has a metrics log of its own, so {some(lacking, 3)} in {logger.rows[0].file.name} are "
                 "left out. Push that file by itself, with a --run-id, to publish them."
@@ -218,7 +218,7 @@ def _merged(loggers: list[_Logger], run: Run, name: str, reading: Reading) -> li
     return rows
 
 
-def _copies(key: str, main_keys: Collection[str]) -> bool:
+def _is_copied(key: str, main_keys: Collection[str]) -> bool:
     """Compares without sections, since a script may log `loss` to its file and `train/loss` to its tracker."""
     return key.partition("/")[2] in main_keys or key.replace("/", "_", 1) in main_keys or key.endswith("step")
 
@@ -240,25 +240,3 @@ def _rows_of(logs: Sequence[Log], reading: Reading) -> Iterator[Logged]:
         else:
             assert callable(log), "only generations come step by step"
             yield from (with_step(logged, ["step"]) for logged in each_row(log()))
-
-
-def _with_tables(run: Run, logs: list[LaunchLog], name: str, copies: Collection[str], reading: Reading) -> Run:
-    """Add the tables that hold generations of a mode for which the trainer's own files have none."""
-    keys = [key for key in dict.fromkeys(table.key for log in logs for table in log.tables) if key not in copies]
-    own_modes = set(map(_mode_of, run.generations))
-    taken, left_out = [], []
-    for key in keys:
-        if (holds_text := tables.holds_generations(logs, key)) is None:
-            continue
-        if not holds_text or None in own_modes:
-            left_out.append(key)
-        elif not own_modes or tables.mode_of(key) not in {None, *own_modes}:
-            taken.append(key)
-    if left_out:
-        reading.note(f"{name}: these tables of its tracker are not published: {some(left_out, 3)}.")
-    more = [StepLog(partial(tables.steps, logs, key)) for key in taken]
-    return replace(run, generations=[*run.generations, *more])
-
-
-def _mode_of(log: Log) -> str | None:
-    return log.defaults.get(MODE) if isinstance(log, JsonLines) else log.mode if isinstance(log, StepLog) else None

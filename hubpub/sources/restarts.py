@@ -8,7 +8,7 @@ from itertools import chain, pairwise
 
 from hubpub.metrics.matching import CONSOLE_ROUNDING, is_close
 from hubpub.metrics.names import assign_roles
-from hubpub.run import STEP, TIMESTAMP, TRAIN, Logged, Row
+from hubpub.run import MODE, STEP, TIMESTAMP, TRAIN, Logged, Row
 from hubpub.sources.folders import newest_change
 from hubpub.sources.launches import start_alike
 
@@ -44,6 +44,8 @@ def split_at_restarts(rows: list[Logged], *, is_appended: bool, may_overlap: boo
     time are taken for the ranks of one training.
     """
     marker = marker_in([logged.row for logged in rows])
+    if not marker and not is_appended and rows:
+        marker = next((key for key in rows[0].row if key not in (STEP, MODE, TIMESTAMP)), None)
     marked = [at for at, (row, _, _) in enumerate(rows) if marker in row and type(row.get(STEP)) is int]
     values = [rows[at].row for at in marked]
     steps = training_steps(values, marker)

@@ -45,7 +45,7 @@ def read_object(path: Path) -> Row:
         return {}
     content = read_json(path)
     if not isinstance(content, dict):
-        raise InputError(f"{path}: it is not a JSON object. Mend or remove the file.")
+        raise InputError(f"{path}: it is not a JSON object. Mend or remove the file.", path)
     return content
 
 
@@ -57,6 +57,6 @@ def _lineage(facts: Row, path: Path, worked_out: Lineage) -> Lineage:
     try:
         declared = Lineage.from_logged({**facts, "resume_step": step})
     except ValueError as error:
-        raise InputError(f"{path}: {error}. Mend the file.") from None
+        raise InputError(f"{path}: {error}. Mend the file.", path) from None
     said = {name: value for name, value in structs.asdict(declared).items() if value is not None}
     return structs.replace(worked_out, **said)

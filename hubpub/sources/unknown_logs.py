@@ -52,7 +52,7 @@ def named_if_no_table(path: Path) -> Iterator[None]:
         yield
     except InputError:
         if text := description(path):
-            raise InputError(f"{path}: it is {text}") from None
+            raise InputError(f"{path}: it is {text}", path) from None
         raise
 
 
@@ -67,5 +67,7 @@ def why_no_run(folder: Path) -> str | None:
             if any(visit.folder.glob(f"{WANDB}/*run-*/files")):
                 return f"Its {WANDB} folder has no run-<id>.wandb with metrics. Try a run's files/output.log."
             consoles += [path for path in visit.files if path.suffix in (".log", ".out", ".err", ".db")]
-    found = sorted(((description(path), path) for path in consoles[:20] if head(path, 1)), key=lambda one: str(one[0]))
+    found = sorted(
+        ((description(path), path) for path in consoles[:20] if head(path, 1)), key=lambda pair: str(pair[0])
+    )
     return next((f"{path} is {text}" for text, path in found if text), None)

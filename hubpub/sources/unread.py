@@ -18,7 +18,7 @@ _DATA_FILE = re.compile(
 _MAX_DEPTH = 3
 
 
-def unread_note(folder: Path, is_taken: Callable[[Path], bool], run_folders: Container[Path]) -> str | None:
+def unread_note(folder: Path, is_taken: Callable[[str], bool], run_folders: Container[Path]) -> str | None:
     """`is_taken` says whether some run reads a file."""
     names = sorted(
         (os.path.relpath(path, folder) for path in _unread(folder, is_taken, run_folders)), key=natural_order
@@ -27,14 +27,16 @@ def unread_note(folder: Path, is_taken: Callable[[Path], bool], run_folders: Con
 
 
 def _unread(
-    folder: Path, is_taken: Callable[[Path], bool], run_folders: Container[Path], depth: int = 0
+    folder: Path, is_taken: Callable[[str], bool], run_folders: Container[Path], depth: int = 0
 ) -> Iterator[Path]:
     # `os.walk` passes over a folder that it cannot list.
     _, subfolders, files = next(os.walk(folder), ("", list[str](), list[str]()))
     if DATASET_INDEX in files:
         return
-    paths = (folder / name for name in files if not name.startswith(".") and _DATA_FILE.fullmatch(name))
-    yield from (path for path in paths if not is_taken(path) and _has_content(path))
+    # As text, since making a `Path` for each of thousands of dumps is slow.
+    prefix = str(folder / "_").removesuffix("_")
+    paths = (prefix + name for name in files if not name.startswith(".") and _DATA_FILE.fullmatch(name))
+    yield from filter(_has_content, (Path(path) for path in paths if not is_taken(path)))
     yield from (folder / name for name in subfolders if name in UNREAD_TRACKERS)
     for child in (folder / name for name in subfolders if depth < _MAX_DEPTH and not name.startswith(".")):
         is_apart = child.name in NEVER_RUNS or CHECKPOINT.fullmatch(child.name) or child in run_folders

@@ -70,4 +70,8 @@ def _listing(folder: Path) -> tuple[list[Path], list[Path], list[str]]:
     visible = [Path(entry) if entry.is_symlink() else entry for entry in entries if not entry.name.startswith(".")]
     folders = [Path(entry) for entry in visible if entry.is_dir()]
     files = [Path(entry) for entry in visible if entry.is_file()]
-    return files, list(filterfalse(_is_passed_over, folders)), [one.name for one in filter(_is_passed_over, folders)]
+    return (
+        files,
+        list(filterfalse(_is_passed_over, folders)),
+        [child.name for child in filter(_is_passed_over, folders)],
+    )

@@ -32,6 +32,8 @@ class OutcomeUnknown(Exception):
 class SourceChanged(InputError):
     """A source file changed or vanished after it was hashed. Nothing landed."""
 
+    path: Path
+
     def __init__(self, path: Path) -> None:
         super().__init__(
             f"{path} changed or vanished while it was being published. Nothing was written. "

@@ -28,15 +28,15 @@ def _record(event):
     return checked(struct.pack("<Q", len(data))) + checked(data)
 
 
-def write_events(path, steps, arguments=None):
+def write_events(path, steps, arguments=None, started=1.8e9):
     """`steps` is a list of (step, {tag: value})."""
-    events = [Event(wall_time=1.8e9, file_version="brain.Event:2")]
+    events = [Event(wall_time=started, file_version="brain.Event:2")]
     if arguments is not None:
         text = {"tag": "args/text_summary", "tensor": {"string_val": [json.dumps(arguments).encode()]}}
-        events.append(Event(wall_time=1.8e9, summary={"value": [text]}))
+        events.append(Event(wall_time=started, summary={"value": [text]}))
     for step, scalars in steps:
         values = ({"tag": tag, "simple_value": value} for tag, value in scalars.items())
-        events += (Event(wall_time=1.8e9 + step, step=step, summary={"value": [value]}) for value in values)
+        events += (Event(wall_time=started + step, step=step, summary={"value": [value]}) for value in values)
     return write(path, b"".join(map(_record, events)))
 
 

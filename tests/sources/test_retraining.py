@@ -224,6 +224,13 @@ def test_the_event_files_of_a_scripts_ranks_are_one_training(tmp_path):
     assert steps(Read(tmp_path).metrics) == [1, 2, 3, 1, 2, 3]
 
 
+def test_the_events_of_an_unknown_script_that_ran_twice(tmp_path):
+    for launch, until in ((1, 3), (2, 2)):
+        scalars = [(step, {"charts/return": launch / step, "charts/length": 9}) for step in range(1, until + 1)]
+        write_events(tmp_path / f"events.out.tfevents.{launch}", scalars, started=1.8e9 + 100 * launch)
+    assert [row["charts/return"] for row in Read(tmp_path).metrics] == [2, 1]
+
+
 def test_a_plain_log_stays_whole(tmp_path):
     write_lines(tmp_path / "metrics.jsonl", [{"step": step, "reward": n / 7} for n, step in enumerate([1, 2, 1, 2])])
     assert steps(Read(tmp_path).metrics) == [1, 2, 1, 2]

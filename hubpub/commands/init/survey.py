@@ -29,10 +29,12 @@ class FolderSurvey:
         notes = []
         if not self.runs and not self.checkpoints:
             notes.append(f"{self.folder} holds no run or checkpoint yet. The config covers those that appear.")
-        for holds, needs in dict.fromkeys((one.holds, one.needs) for one in map(_merger_for, self.checkpoints) if one):
+        for holds, needs in dict.fromkeys(
+            (merger.holds, merger.needs) for merger in map(_merger_for, self.checkpoints) if merger
+        ):
             notes.append(f"The config's `prepare` converts {holds}, so its `python` must have {needs} installed.")
         if unmerged := [
-            one.source for one in self.checkpoints if one.is_raw and not (one.raw_layout or _merger_for(one))
+            save.source for save in self.checkpoints if save.is_raw and not (save.raw_layout or _merger_for(save))
         ]:
             notes.append(f"These are not safetensors, and need a `prepare` command in the config: {some(unmerged)}.")
         return notes
@@ -63,16 +65,16 @@ class FolderSurvey:
     def _holds_only_runs(self) -> bool:
         """Whether every run is in a subfolder. False if the folder is itself a run, holds loose logs, or is empty."""
         homes = [run.path if run.path.is_dir() else run.path.parent for run in self.runs]
-        homes += [one.home.parent if one.run != self.folder.name else self.folder for one in self.checkpoints]
+        homes += [save.home.parent if save.run != self.folder.name else self.folder for save in self.checkpoints]
         return bool(homes) and all(home.resolve() != self.folder.resolve() for home in homes)
 
     def _checkpoint_tables(self) -> dict[Converter | None, list[Path]]:
         """The run folders for each converter. An empty list, always the last, stands for every remaining run."""
-        mergers = {_merger_for(one) for one in self.checkpoints if one.is_raw or one.step is not None}
+        mergers = {_merger_for(save) for save in self.checkpoints if save.is_raw or save.step is not None}
         if len(mergers) < 2:
             return {next(iter(mergers), None): []}
         tables: dict[Converter | None, list[Path]] = {
-            merger: sorted({one.home.parent for one in self.checkpoints if _merger_for(one) == merger})
+            merger: sorted({save.home.parent for save in self.checkpoints if _merger_for(save) == merger})
             for merger in sorted(filter(None, mergers), key=lambda merger: merger.name)
         }
         return tables | {None: []}
@@ -85,7 +87,7 @@ def survey(folder: Path, published: Path) -> FolderSurvey:
     return FolderSurvey(
         folder,
         [run for run in find_sources([folder], allow_none=True) if not is_within(run.path, excluded)],
-        [one for one in checkpoints if not is_within(one.folder, excluded)],
+        [save for save in checkpoints if not is_within(save.folder, excluded)],
     )
 
 

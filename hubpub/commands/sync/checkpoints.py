@@ -168,7 +168,7 @@ def _concluded(item: SyncItem, outcome: CheckpointOutcome) -> SyncItem:
     if outcome.status == SKIPPED:
         return item.skipped(str(outcome.reason))
     if outcome.status == FAILED:
-        return item.failed(InputError(outcome.reason))
+        return item.failed(InputError(str(outcome.reason)))
     return replace(item, status=outcome.status, run_id=outcome.run, path=outcome.path)
 
 

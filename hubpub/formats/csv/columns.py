@@ -86,7 +86,8 @@ def _decimal_marks(columns: Iterable[CsvColumn], path: Path, any_shows_mark: boo
         for line, cell in sorted(column.seen[kind] for kind in column.seen.keys() & _UNSURE):
             raise InputError(
                 f"{path}, line {line}: {cell} in `{column.name}` is ambiguous, as its mark may be a decimal mark or a "
-                "thousands separator. Save the table with commas between cells, and decimal points."
+                "thousands separator. Save the table with commas between cells, and decimal points.",
+                path,
             )
     return {"."}
 

@@ -35,7 +35,7 @@ def records(
                         f"{MAX_EMPTY_LINES:,} lines, which is the limit. Shorten it, or close its quotes."
                     )
                 if not line.isascii() and _UNDECODED.search(line):
-                    raise InputError(f"{path}, line {number}: it is not UTF-8 text. Save the table as CSV UTF-8.")
+                    raise InputError(f"{path}, line {number}: it is not UTF-8 text. Save the table as CSV UTF-8.", path)
                 yield line
 
     parser = csv.reader(lines(), delimiter=delimiter, strict=strict, skipinitialspace=is_spaced)
@@ -50,4 +50,4 @@ def records(
                 empty.add(1, size)
             start, size = parser.line_num + 1, 0
     except csv.Error as error:
-        raise InputError(f"{path}, line {start}: its quotes do not pair up ({error}). Mend the line.") from None
+        raise InputError(f"{path}, line {start}: its quotes do not pair up ({error}). Mend the line.", path) from None

@@ -123,7 +123,7 @@ def _layout(path: Path, step_column: StepFinder) -> _CsvLayout:
     for delimiter in _DELIMITERS:
         records = list(_first_records(path, delimiter))
         if not records:
-            raise InputError(f"{path} is empty. Push it once it has rows.")
+            raise InputError(f"{path} is empty. Push it once it has rows.", path)
         width = Counter(len(cells) for _, cells in records).most_common(1)[0][0]
         widest = max(_filled(cells) for _, cells in records)
         for line, cells in records:
@@ -152,7 +152,8 @@ def _first_records(path: Path, delimiter: str) -> Iterator[_NumberedCells]:
 def _no_table(path: Path) -> InputError:
     return InputError(
         f"{path} is no log or table that hubpub knows: it is not JSON or Parquet, and has neither a CSV header with "
-        "rows nor verl's `step:N - key:value` lines. Add a header row, or name the format with --format."
+        "rows nor verl's `step:N - key:value` lines. Add a header row, or name the format with --format.",
+        path,
     )
 
 

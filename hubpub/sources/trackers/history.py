@@ -100,8 +100,8 @@ def _steps(calls: list[Call], axes: Mapping[str, str]) -> list[tuple[int, str | 
     def candidates(keys: frozenset[str]) -> list[str]:
         declared = (_axis_of(key, axes) for key in sorted(keys))
         named = sorted(filter(_STEP_KEY.fullmatch, keys), key=lambda key: (key != STEP, key == "step", key))
-        own = [key for key in sorted(keys) if key in axes.values()]
-        return [key for key in dict.fromkeys([*declared, *own, *named]) if key and key in keys and is_axis(key)]
+        logged_axes = [key for key in sorted(keys) if key in axes.values()]
+        return [key for key in dict.fromkeys([*declared, *logged_axes, *named]) if key and key in keys and is_axis(key)]
 
     keys = [
         next((key for key in candidates(frozenset(values)) if _is_whole(values[key])), None) for values, *_ in calls

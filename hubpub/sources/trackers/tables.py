@@ -1,32 +1,57 @@
 """Read the generations in a tracker's tables, each sample once. Many trainers log all earlier rows again each time."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import groupby
 
 from hubpub.metrics.row_modes import mode_of_label
 from hubpub.metrics.text_columns import has_text_column
-from hubpub.run import MODE, STEP, Logged, StepRows, step_rows
+from hubpub.run import MODE, STEP, JsonLines, Log, Logged, Reading, Run, StepLog, StepRows, step_rows
 from hubpub.sources.launches import LaunchLog, LoggedTable, first_table_rows, start_alike
+from hubpub.wording import some
 
 # verl and EasyR1 have one row for each step, with columns such as `input_1`, `output_1`, `score_1`, `input_2`.
 _NUMBERED = re.compile(r"(input|output|label|score)_([0-9]+)")
 _OUR_NAMES = {"input": "prompt", "output": "completion", "score": "reward", "label": "ground_truth"}
 
 
-def mode_of(key: str) -> str | None:
+def added_to(run: Run, logs: list[LaunchLog], name: str, copies: Collection[str], reading: Reading) -> Run:
+    """Add the tables that hold generations of a mode for which the trainer's own files have none."""
+    keys = [key for key in dict.fromkeys(table.key for log in logs for table in log.tables) if key not in copies]
+    file_modes = set(map(_mode_of, run.generations))
+    taken, left_out = [], []
+    for key in keys:
+        if (holds_text := _holds_generations(logs, key)) is None:
+            continue
+        if not holds_text or None in file_modes:
+            left_out.append(key)
+        elif not file_modes or _mode_in(key) not in {None, *file_modes}:
+            taken.append(key)
+    if left_out:
+        reading.note(f"{name}: these tables of its tracker are not published: {some(left_out, 3)}.")
+    more = [StepLog(partial(_steps, logs, key)) for key in taken]
+    return replace(run, generations=[*run.generations, *more])
+
+
+def _mode_of(log: Log) -> str | None:
+    return log.defaults.get(MODE) if isinstance(log, JsonLines) else log.mode if isinstance(log, StepLog) else None
+
+
+def _mode_in(key: str) -> str | None:
     """The mode in a key such as `val/generations` or `trajectories/eval`."""
     return next(filter(None, map(mode_of_label, key.split("/"))), None)
 
 
-def holds_generations(logs: Sequence[LaunchLog], key: str) -> bool | None:
+def _holds_generations(logs: Sequence[LaunchLog], key: str) -> bool | None:
     """None if the tables have no rows."""
     rows = first_table_rows(logs, key)
     return has_text_column([sample.row for logged in rows for sample in _samples(logged)]) if rows else None
 
 
-def steps(logs: Sequence[LaunchLog], key: str) -> Iterator[StepRows]:
-    labels = {"logged_table": key} | ({MODE: mode} if (mode := mode_of(key)) else {})
+def _steps(logs: Sequence[LaunchLog], key: str) -> Iterator[StepRows]:
+    labels = {"logged_table": key} | ({MODE: mode} if (mode := _mode_in(key)) else {})
     for log in logs:
         for table, rows, step_key in _new_rows([table for table in log.tables if table.key == key]):
             samples = (_placed(sample, step_key, table.step, labels) for logged in rows for sample in _samples(logged))

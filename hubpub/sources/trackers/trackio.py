@@ -97,7 +97,9 @@ def _calls(path: Path, key: str, run: Any, reading: Reading, limit: int = -1) ->
 def _table(rows: Any, path: Path, record: int) -> list[Logged]:
     """trackio stores NaN as text. It is taken for a number only in a column that has no other text."""
     if type(rows) is not list or not all(type(row) is dict for row in rows):
-        raise InputError(f"{path}: row {record} of `metrics` has a table that is no list of rows. Restore the file.")
+        raise InputError(
+            f"{path}: row {record} of `metrics` has a table that is no list of rows. Restore the file.", path
+        )
     texts = {key for row in rows for key, cell in row.items() if type(cell) is str and cell not in _NOT_FINITE}
     texts |= {"prompt", "completion"}
 
@@ -132,7 +134,9 @@ def _fetched(path: Path, mode: str, sql: str, parameters: Any, unless_changed_si
                 raise sqlite3.OperationalError("it changed while it was read")
             return rows
     except sqlite3.Error as error:
-        raise InputError(f"{path}: the database cannot be read ({error}). Restore it, or check its rights.") from None
+        raise InputError(
+            f"{path}: the database cannot be read ({error}). Restore it, or check its rights.", path
+        ) from None
 
 
 def _journal(path: Path) -> Path:

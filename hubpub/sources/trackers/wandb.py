@@ -134,10 +134,12 @@ def _table(log: Path, key: str, described: Row, reading: Reading) -> list[Logged
 def _table_rows(table: Any, path: Path) -> Iterator[Logged]:
     columns, data = (table.get("columns"), table.get("data")) if type(table) is dict else (None, None)
     if type(columns) is not list or type(data) is not list:
-        raise InputError(f"{path}: it is no W&B table, with `columns` and `data`. Mend or remove the file.")
+        raise InputError(f"{path}: it is no W&B table, with `columns` and `data`. Mend or remove the file.", path)
     for number, cells in enumerate(data, 1):
         if type(cells) is not list or len(cells) != len(columns):
-            raise InputError(f"{path}: row {number} does not have a cell for each column. Mend or remove the file.")
+            raise InputError(
+                f"{path}: row {number} does not have a cell for each column. Mend or remove the file.", path
+            )
         yield Logged(dict(zip(map(str, columns), cells, strict=True)), path, number)
 
 

@@ -56,8 +56,8 @@ class NemoRl(Trainer):
 
 def _run_name(folder: Path) -> str:
     """Every experiment has an `exp_001`, so the name of its log folder comes first."""
-    is_own = _LAUNCH.fullmatch(folder.name) and not run_names.LOGS.fullmatch(folder.parent.name)
-    return f"{folder.parent.name}-{folder.name}".lstrip("-") if is_own else folder.name
+    has_log_folder = _LAUNCH.fullmatch(folder.name) and not run_names.LOGS.fullmatch(folder.parent.name)
+    return f"{folder.parent.name}-{folder.name}".lstrip("-") if has_log_folder else folder.name
 
 
 def _run_folder(folder: Path) -> Path:
@@ -75,18 +75,20 @@ def _lineage(folder: Path, dumps: list[Path]) -> Lineage:
     """Each launch gets a new folder. One that starts late resumed the last one that trained the step before."""
     first = min((_step(path) for path in dumps if path.name.startswith(TRAIN)), default=1)
     earlier = sorted(path.parent for path in folder.parent.glob(f"exp_*/train_data_step{first - 1}.jsonl*"))
-    parents = [one for one in earlier if one < folder and _LAUNCH.fullmatch(folder.name)]
+    parents = [launch for launch in earlier if launch < folder and _LAUNCH.fullmatch(folder.name)]
     return Lineage(parent_run_id=_run_name(parents[-1]), resume_step=first - 1) if parents else Lineage()
 
 
 def _saved_config(folder: Path) -> list[Path]:
     """The config in a checkpoint of this launch. By default `logs/exp_001` saves to `results/grpo/step_N`."""
     folder = folder.resolve()
-    own = re.compile(rb"log_dir: \S*\b%b/?\s" % re.escape("/".join(folder.parts[-2:]).encode(errors="replace")))
+    names_launch = re.compile(
+        rb"log_dir: \S*\b%b/?\s" % re.escape("/".join(folder.parts[-2:]).encode(errors="replace"))
+    )
     for base in folder.parents[:3]:
         for pattern in ("step_*", "checkpoints/step_*", "results/step_*", "results/*/step_*"):
             for path in sorted(base.glob(f"{pattern}/config.yaml")):
-                if own.search(head(path)):
+                if names_launch.search(head(path)):
                     return [path]
     return []
 

@@ -93,7 +93,7 @@ def _texts(trace: Row) -> Row:
 
 def _rewards(trace: Row) -> Row:
     rewards = trace.get("rewards")
-    if type(rewards) is not dict or not _are_objects(terms := [one for one in rewards.values() if one is not None]):
+    if type(rewards) is not dict or not _are_objects(terms := [term for term in rewards.values() if term is not None]):
         return {}
     pairs = [(term.get("score"), term.get("weight", 1.0)) for term in terms]
     if not pairs or not all(

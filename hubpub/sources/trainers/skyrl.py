@@ -46,8 +46,8 @@ class SkyRl(Trainer):
 
 def _evaluation(folder: Path) -> Path | None:
     """The folder of one evaluation. Some forks keep a subfolder for each set in it."""
-    found = (one for one in (folder.absolute(), folder.absolute().parent) if _FOLDER.fullmatch(one.name))
-    return next((one for one in found if one.parent.name == "dumped_evals"), None)
+    found = (path for path in (folder.absolute(), folder.absolute().parent) if _FOLDER.fullmatch(path.name))
+    return next((path for path in found if path.parent.name == "dumped_evals"), None)
 
 
 def _step(path: Path) -> int | None:
@@ -73,7 +73,7 @@ def _results(paths: list[Path], reading: Reading) -> Iterator[Logged]:
 def _generations(logged: Logged) -> list[Row]:
     row, score = {_NAMES.get(key, key): value for key, value in logged.row.items()}, logged.row.get("score")
     scores: list[Any] = score if type(score) is list else [score]
-    if row.get("reward") is None and scores and all(isinstance(one, int | float) for one in scores):
+    if row.get("reward") is None and scores and all(isinstance(reward, int | float) for reward in scores):
         with suppress(OverflowError):
             row["reward"] = sum(scores)
     return [row | {MODE: EVAL}]

@@ -134,7 +134,9 @@ def _rows(path: Path, reading: Reading) -> tuple[bool, Rows]:
     if magic == parquet.MAGIC or suffix == ".parquet":
         return False, partial(parquet.batches, path)
     if magic.startswith(_FOREIGN_STARTS):
-        raise InputError(f"{path}: it is a workbook, an archive or a pickle. Save the table as CSV, JSONL or Parquet.")
+        raise InputError(
+            f"{path}: it is a workbook, an archive or a pickle. Save the table as CSV, JSONL or Parquet.", path
+        )
     if _is_json_document(start, suffix):
         records = _records(read_json(path), path, reading)
         return False, partial(_record_rows, records, path, reading)
@@ -175,7 +177,7 @@ def _records(document: Any, path: Path, reading: Reading) -> list[Any]:
         return [document]
     arrays = [key for key, value in document.items() if type(value) is list and value and type(value[0]) is dict]
     if len(arrays) != 1:
-        raise InputError(f"{path}: it is a JSON object, and no table. Save the rows as an array of objects.")
+        raise InputError(f"{path}: it is a JSON object, and no table. Save the rows as an array of objects.", path)
     if len(document) > 1:
         reading.note(f"{path}: only the rows under `{arrays[0]}` are published.")
     return document[arrays[0]]
@@ -190,7 +192,8 @@ def _record_rows(records: list[Any], path: Path, reading: Reading) -> Iterator[L
         else:
             raise InputError(
                 f"{path}: item {number} is not a JSON object of at most {jsonl.MAX_DEPTH} levels. "
-                "Mend it, or leave it out with --skip-bad-lines."
+                "Mend it, or leave it out with --skip-bad-lines.",
+                path,
             )
 
 
@@ -207,7 +210,8 @@ def _check_no_run_list(path: Path, sample: list[Row]) -> None:
     if len({str(row.get("Name")) for row in sample}) > 1 and len(columns & _RUN_LIST_COLUMNS) > 1:
         raise InputError(
             f"{path} is W&B's list of runs, with a row for each run and not for each step. "
-            "Export a chart or the history of one run instead."
+            "Export a chart or the history of one run instead.",
+            path,
         )
 
 
@@ -220,9 +224,11 @@ def _charted_rows(rows: Rows, run: str) -> Iterator[Logged]:
     """The rows in which this run has a value, with its columns under the metrics' own names."""
     for logged in each_row(rows()):
         split = {key: key.rpartition(" - ") for key, value in logged.row.items() if value is not None}
-        own = {metric: logged.row[key] for key, (owner, _, metric) in split.items() if owner == run}
-        if own:
-            yield logged._replace(row=own | {key: logged.row[key] for key, (owner, _, _) in split.items() if not owner})
+        cells = {metric: logged.row[key] for key, (owner, _, metric) in split.items() if owner == run}
+        if cells:
+            yield logged._replace(
+                row=cells | {key: logged.row[key] for key, (owner, _, _) in split.items() if not owner}
+            )
 
 
 def _note_several_runs(path: Path, sample: list[Row], reading: Reading) -> None:
@@ -239,7 +245,9 @@ def _step_rename(path: Path, sample: list[Row], reading: Reading, *, needs_step:
     if column is None and (needs_step or reading.step_column):
         columns = dict.fromkeys(key for row in sample for key, value in row.items() if value is not None)
         wanted = f"`{reading.step_column}`" if reading.step_column else f"step column ({step_columns.LISTED})"
-        raise InputError(f"{path} has no {wanted}. Name one of its columns with --step-column: {some(columns, 12)}.")
+        raise InputError(
+            f"{path} has no {wanted}. Name one of its columns with --step-column: {some(columns, 12)}.", path
+        )
     return {} if reading.step_column else step_rename(column)
 
 

@@ -83,7 +83,7 @@ def _lines(path: Path, reading: Reading) -> Iterator[tuple[int | None, Block]]:
 
 
 def _batches(lines: list[Block], reading: Reading) -> Iterator[Columns]:
-    for columns, path, line in (logged for one in lines for logged in jsonl.block_rows(one, reading.bad_line)):
+    for columns, path, line in (logged for block in lines for logged in jsonl.block_rows(block, reading.bad_line)):
         lists = {name: values for name, values in columns.items() if type(values) is list}
         sizes = {len(lists[name]) for name in ("prompt", "messages", "completion") if name in lists}
         if len(sizes) != 1:

@@ -34,15 +34,15 @@ class _Printed(NamedTuple):
 
 def rows(path: Path, reading: Reading) -> Iterator[Logged]:
     printed, wiped_at = _scan(path, reading)
-    training = [one for one in printed if is_training_row(one.logged.row)]
-    if all(one.follows_bar for one in training):
+    training = [entry for entry in printed if is_training_row(entry.logged.row)]
+    if all(entry.follows_bar for entry in training):
         steps = _steps_by_last_bar(printed)
     else:
         steps = _steps_by_wipes(printed, wiped_at)
     for (logged, _, _), step in zip(printed, steps, strict=True):
         # ms-swift prints its step.
-        own = re.match(r"\d{1,18}(?=/|$)", str(logged.row.get("global_step/max_steps", logged.row.get(STEP))))
-        yield logged._replace(row=logged.row | {STEP: int(own[0]) if own else step})
+        printed_step = re.match(r"\d{1,18}(?=/|$)", str(logged.row.get("global_step/max_steps", logged.row.get(STEP))))
+        yield logged._replace(row=logged.row | {STEP: int(printed_step[0]) if printed_step else step})
 
 
 def after(exact: Sequence[Logged], printed: list[Logged]) -> list[Logged]:
@@ -93,11 +93,11 @@ def _unquoted(value: Any) -> Any:
 
 def _steps_by_last_bar(printed: list[_Printed]) -> list[int | None]:
     """An evaluation has a bar of its own, so its row takes the count of the bar that training rows follow."""
-    totals = [next(reversed(one.bars)) if is_training_row(one.logged.row) else None for one in printed]
+    totals = [next(reversed(entry.bars)) if is_training_row(entry.logged.row) else None for entry in printed]
     total, steps = next(filter(None, totals), 0), []
-    for one, own_total in zip(printed, totals, strict=True):
-        total = own_total or total
-        steps.append(one.bars.get(total))
+    for entry, entry_total in zip(printed, totals, strict=True):
+        total = entry_total or total
+        steps.append(entry.bars.get(total))
     return steps
 
 
@@ -106,7 +106,7 @@ def _steps_by_wipes(printed: list[_Printed], wiped_at: list[int]) -> list[int | 
 
     The epochs must bear the result out, or no row gets a step.
     """
-    training: list[Row] = [one.logged.row for one in printed if is_training_row(one.logged.row)]
+    training: list[Row] = [entry.logged.row for entry in printed if is_training_row(entry.logged.row)]
     with suppress(LookupError, TypeError):
         per_step = training[-1]["epoch"] / wiped_at[len(training) - 1]
         pairs = list(zip(training, wiped_at, strict=False))
@@ -116,9 +116,9 @@ def _steps_by_wipes(printed: list[_Printed], wiped_at: list[int]) -> list[int | 
         ):
             steps: list[int | None] = []
             waiting, (row, step) = iter(pairs), pairs[0]
-            for one in printed:
-                if is_training_row(one.logged.row):
+            for entry in printed:
+                if is_training_row(entry.logged.row):
                     row, step = next(waiting)
-                steps.append(step if one.logged.row.get("epoch") == row["epoch"] else None)
+                steps.append(step if entry.logged.row.get("epoch") == row["epoch"] else None)
             return steps
     return [None] * len(printed)

@@ -45,9 +45,9 @@ class LoggedMeans:
         """Whether the metrics show that `totals` are not the rewards that the trainer used."""
         if type(step) is not int:
             return False
-        if (own := self._rows.get(step)) and _lacks_terms(own, batch, weights):
+        if (row := self._rows.get(step)) and _lacks_terms(row, batch, weights):
             # The means cannot be added up, so only the total can bear the weights out.
-            return not _has_mean(totals, own)
+            return not _has_mean(totals, row)
         key = (launch := self._launch_of(step), *weights.items())
         if key not in self._misfits:
             misfits = [_is_misfit(row, weights) for row in self._first_rows.get(launch, ())]
@@ -57,15 +57,15 @@ class LoggedMeans:
             return False
         # A function that returned None is left out of its own mean, so the means need not add up.
         has_gaps = not all(are_scores(batch.values(name)) for name in weights)
-        if own and has_means(batch, own) and (has_gaps or are_weights_known):
-            return not _has_mean(totals, own)
+        if row and has_means(batch, row) and (has_gaps or are_weights_known):
+            return not _has_mean(totals, row)
         return not (has_gaps and are_weights_known)
 
     def _nearest(self, step: int) -> list[Row]:
         """The launch's last row up to this step, if any."""
         stop = bisect_right(self._steps, step)
         earlier = self._steps[max(stop - 1, 0) : stop]
-        return [self._rows[one] for one in earlier if self._launch_of(one) == self._launch_of(step)]
+        return [self._rows[before] for before in earlier if self._launch_of(before) == self._launch_of(step)]
 
 
 def _lacks_terms(row: Row, batch: Columns, weights: _Weights) -> bool:
@@ -89,8 +89,8 @@ def _is_misfit(row: Row, weights: _Weights) -> bool:
     return not _is_near(sum(mean * weight for mean, weight in zip(terms, weights.values(), strict=True)), row["reward"])
 
 
-def _is_near(one: float, other: float) -> bool:
-    return math.isclose(one, other, rel_tol=_TOLERANCE, abs_tol=_TOLERANCE)
+def _is_near(value: float, other: float) -> bool:
+    return math.isclose(value, other, rel_tol=_TOLERANCE, abs_tol=_TOLERANCE)
 
 
 def _digest(rows: list[Row]) -> int:

@@ -57,7 +57,7 @@ def final_save(folder: Path) -> Save | None:
     if type(step) is not int or step < 0:
         return None
     # A resumed run may have saved its model here again without `save_state`, so that the state is of older weights.
-    others = [checkpoint_step(one) for one in folder.glob("checkpoint-*")]
+    others = [checkpoint_step(save) for save in folder.glob("checkpoint-*")]
     others.append(json_object(folder / FINAL_STATE).get("global_step"))
     is_stale = any(type(other) is int and other > step for other in others)
     return None if is_stale else TrainerSave(folder, step, is_final=True)

@@ -122,15 +122,19 @@ def _read(path: Path, modified: int, reading: Reading, may_be_live: bool) -> Sta
         return None
     history = facts.pop("log_history", None) if isinstance(facts, dict) else None
     if not isinstance(history, list):
-        raise InputError(f"{path}: it has no `log_history` list, so it is no Trainer state. Mend or remove the file.")
+        raise InputError(
+            f"{path}: it has no `log_history` list, so it is no Trainer state. Mend or remove the file.", path
+        )
     rows: list[Logged] = []
     for number, entry in enumerate(history, 1):
         if not isinstance(entry, dict):
-            raise InputError(f"{path}: entry {number} of `log_history` is not an object. Mend the file.")
+            raise InputError(f"{path}: entry {number} of `log_history` is not an object. Mend the file.", path)
         # A callback may append an entry without a step. Such an entry takes the step of the previous entry.
         step = entry.pop("step", entry.get("global_step", rows[-1].row["global_step"] if rows else 0))
         if type(step) is not int and not (type(step) is float and step.is_integer()):
-            raise InputError(f"{path}: the step of entry {number} of `log_history` is no whole number. Mend the file.")
+            raise InputError(
+                f"{path}: the step of entry {number} of `log_history` is no whole number. Mend the file.", path
+            )
         rows.append(Logged({"mode": mode_of(entry), **entry, "global_step": int(step)}, path, number))
     return State(path, modified, rows, facts)
 

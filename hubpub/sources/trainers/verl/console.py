@@ -11,13 +11,14 @@ from hubpub.formats import console
 from hubpub.formats.text import UnfinishedGzip, utf8_pieces
 from hubpub.metrics.row_modes import metrics_mode
 from hubpub.privacy.hub_ids import model_name
-from hubpub.run import MODE, Logged, Reading, Row
+from hubpub.run import MODE, TRAIN, Logged, Reading, Row
 from hubpub.sources.console_logs import console_launches, dict_at
 from hubpub.sources.launches import Launch, LaunchLog
 
 STEP_LINE = re.compile(rb"step:[0-9]+(?: - [^\n]{0,500}?)? - [A-Za-z][\w.-]*/[^\n]{1,200}?:[-0-9ni]")
 _CLOSING_LINE = b"Final validation metrics"
 _SECTION = re.compile(r"[A-Za-z][\w.-]*/")
+_COLUMNS = {"global_step": "data/global_step", "mode": "data/mode"}
 _MARK = re.compile(b"step:")
 _STEP = re.compile(r"(?<![\w/])step:([0-9]{1,18})(?= - )")
 _PAIR = re.compile(
@@ -64,6 +65,11 @@ def _has_closed(path: Path) -> bool:
     return False
 
 
+def mode_of(row: Row) -> str:
+    """Nearly every row has the score, which saves looking at each key."""
+    return TRAIN if "critic/score/mean" in row else metrics_mode(row)
+
+
 def _rows(path: Path, reading: Reading) -> Iterator[Logged]:
     last_keys: set[str] = set()
     for number, line, is_ended in console.lines(path, _MARK, reading):
@@ -75,7 +81,7 @@ def _rows(path: Path, reading: Reading) -> Iterator[Logged]:
             if rest.startswith(" - "):
                 reading.note(f"{path}, line {number}: the step line breaks off, and only its whole values are kept.")
             last_keys.add(last_key)
-            yield Logged(row | {MODE: metrics_mode(row)}, path, number)
+            yield Logged(row | {MODE: mode_of(row)}, path, number)
 
 
 def _parse(line: str) -> Iterator[tuple[Row, str]]:
@@ -85,15 +91,11 @@ def _parse(line: str) -> Iterator[tuple[Row, str]]:
         row: Row = {}
         position = start.end()
         while pair := _PAIR.match(line, position):
-            row[pair["key"]] = _number(pair["value"])
+            row[_COLUMNS.get(pair["key"], pair["key"])] = _number(pair["value"])
             position = pair.end()
         # A real step line has a key such as `actor/lr`. A printed completion that happens to say `step:3 - ` does not.
-        if any(map(_SECTION.match, row)):
-            yield {"global_step": int(start[1])} | {_column(key): row[key] for key in row}, line[position:].rstrip()
-
-
-def _column(key: str) -> str:
-    return f"data/{key}" if key in ("global_step", "mode") else key
+        if any(_SECTION.match(key) for key in row if key not in _COLUMNS.values()):
+            yield {"global_step": int(start[1])} | row, line[position:].rstrip()
 
 
 def _number(text: str) -> bool | int | float:

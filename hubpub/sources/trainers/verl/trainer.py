@@ -10,7 +10,6 @@ from hubpub.errors import InputError
 from hubpub.formats import jsonl
 from hubpub.formats.console import may_be_console, shows
 from hubpub.formats.text import first_line, head, unzipped_name
-from hubpub.metrics.row_modes import metrics_mode
 from hubpub.run import MODE, STEP, Logged, Reading, Row, Run
 from hubpub.sources import run_names
 from hubpub.sources.checkpoints.save import Save
@@ -75,7 +74,9 @@ class Verl(Trainer):
         if shows(path, console.STEP_LINE, named):
             return CONSOLE
         if named and may_be_console(path, named) and b"'actor_rollout_ref':" in head(path):
-            raise InputError(f"{path} is verl's console log of a job that has logged no step yet. Push it once it has.")
+            raise InputError(
+                f"{path} is verl's console log of a job that has logged no step yet. Push it once it has.", path
+            )
         return None
 
     def assume(self, path: Path, named: bool) -> Role | None:
@@ -109,4 +110,4 @@ def _file_log_rows(paths: list[Path], reading: Reading) -> Iterator[Logged]:
             continue
         flat: Row = {STEP: step, **row}
         flat |= {f"data/{key}" if key in flat or key == MODE else key: value for key, value in data.items()}
-        yield Logged(flat | {MODE: metrics_mode(flat)}, path, line)
+        yield Logged(flat | {MODE: console.mode_of(flat)}, path, line)
