@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 import sys
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
@@ -18,12 +19,12 @@ class _NoPandas:
 
 def run() -> None:
     if sys.argv[1:2] and sys.argv[1] in _STAGING_COMMANDS:
-        from hubpub.runtime import forking
+        from hubpub.render import pictures
 
         _tune_for_staging()
-        forking.allow()
-        # Loading matplotlib takes as long as all other imports, during which the other cores are idle.
-        with forking.standing_by(_load_drawing):
+        # A scheduler may leave SIGCHLD ignored, which would lose the exit codes of child processes.
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        with pictures.with_workers():
             _main()
     elif sys.argv[1:2] == ["push-checkpoint"]:
         # Xet frees large buffers on many threads, and glibc would keep a pool of freed memory for each thread.
@@ -31,12 +32,6 @@ def run() -> None:
         _main()
     else:
         _main()
-
-
-def _load_drawing() -> None:
-    from hubpub.render.curves import load_drawing
-
-    load_drawing()
 
 
 def _main() -> None:

@@ -1,6 +1,5 @@
 """The figure that compares groups of chains: each group's mean over steps, in a band."""
 
-import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +8,8 @@ import numpy as np
 
 from hubpub.metrics.intervals import mean_and_margin
 from hubpub.metrics.sketches import Points
-from hubpub.render.plotting import house_style
+from hubpub.render.fonts import shortened, width, wrapped
+from hubpub.render.plotting import house_style, saved
 
 # Okabe and Ito's colours, which stay distinct for the colour-blind. No two lines differ by colour alone.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -62,13 +62,12 @@ def draw_comparison(
     plots: Sequence[Plot], formats: Sequence[str] = ("png",), *, for_paper: bool = False
 ) -> list[bytes]:
     """The figure in each format. For a paper it is a column wide with stacked panels, and otherwise a page wide."""
-    with house_style():
-        import matplotlib
+    size = _COLUMN if for_paper else _PAGE
+    # Publishers refuse the default Type 3 fonts.
+    with house_style({"font.size": size.font, "pdf.fonttype": 42, "axes.linewidth": 0.6}):
         from matplotlib.figure import Figure
+        from matplotlib.lines import Line2D
 
-        size = _COLUMN if for_paper else _PAGE
-        # Publishers refuse the default Type 3 fonts.
-        matplotlib.rcParams.update({"font.size": size.font, "pdf.fonttype": 42, "axes.linewidth": 0.6})
         rows, columns = (len(plots), 1) if for_paper else (1, len(plots))
         labels, legend_columns = _legend(plots[0].lines, size)
         legend_height = -(-len(labels) // legend_columns) * size.font * 1.45 / 72 + 0.1
@@ -78,20 +77,16 @@ def draw_comparison(
         for axes, plot in zip(panels, plots, strict=True):
             _draw_panel(axes, plot, size)
             axes.set_xlabel("Step" if axes is panels[-1] or not for_paper else "")
-        keys = [matplotlib.lines.Line2D([], [], **_style(index, size)) for index in range(len(labels))]
-        spacing = {"labelspacing": 0.35, "columnspacing": 1.2, "handlelength": 3, "borderpad": 0}
-        figure.legend(keys, labels, loc="outside upper center", ncols=legend_columns, frameon=False, **spacing)
-        return [_saved(figure, format) for format in formats]
+        keys = [Line2D([], [], **_style(index, size)) for index in range(len(labels))]
+        spacing = {"labelspacing": 0.35, "columnspacing": 1.2, "handlelength": 3}
+        figure.legend(keys, labels, loc="outside upper center", ncols=legend_columns, **spacing)
+        return [saved(figure, format) for format in formats]
 
 
 def _legend(lines: Sequence[Line], size: _Size) -> tuple[list[str], int]:
-    from hubpub.render.fonts import two_lines, width
-
     key_width = 5.2 * size.font / 72
-    split = [two_lines(line.label, size.font, size.width - key_width - 0.1) for line in lines[:MOST_LINES]]
-    widest = max(width(part, size.font) for parts in split for part in parts) + key_width
-    # matplotlib leaves a label that starts with an underscore out of the legend.
-    labels = [f"{' ' * parts[0].startswith('_')}{chr(10).join(parts)}" for parts in split]
+    labels = [wrapped(line.label, size.font, size.width - key_width - 0.1) for line in lines[:MOST_LINES]]
+    widest = max(width(part, size.font) for label in labels for part in label.split("\n")) + key_width
     return labels, max(1, min(len(labels), int(size.width / widest)))
 
 
@@ -108,19 +103,14 @@ def _style(index: int, size: _Size) -> dict[str, Any]:
 def _draw_panel(axes: Any, plot: Plot, size: _Size) -> None:
     from matplotlib.ticker import EngFormatter, MaxNLocator
 
-    from hubpub.render.fonts import label
-
     for index, line in enumerate(plot.lines[:MOST_LINES]):
         chains = [(steps, values.clip(-_LARGEST_DRAWN, _LARGEST_DRAWN)) for steps, values in line.chains if len(steps)]
         if chains:
             _draw_group(axes, chains, line.marks, _style(index, size), 0.18 if len(plot.lines) < 5 else 0.07)
     if size is _COLUMN:
-        axes.set_ylabel(label(plot.name, size.font, size.panel_height - 0.1))
+        axes.set_ylabel(shortened(plot.name, size.font, size.panel_height - 0.1))
     else:
-        axes.set_title(label(plot.name, size.font, size.width / 2 - 0.8), size=size.font, loc="left")
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(axis="y", color="#e5e5e5", linewidth=0.5)
-    axes.set_axisbelow(True)
+        axes.set_title(shortened(plot.name, size.font, size.width / 2 - 0.8), size=size.font, loc="left")
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1, steps=[1, 2, 4, 5, 10]))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.yaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]))
@@ -146,14 +136,6 @@ def _draw_group(axes: Any, chains: Sequence[Points], marks: Sequence[int], style
     if shown := [step for step in marks if first <= step <= last]:
         ring = {"markersize": 3 * style["markersize"], "markerfacecolor": "none", "markeredgewidth": 1.5}
         axes.plot(shown, np.interp(shown, grid, mean), "o", color=style["color"], zorder=4, **ring)
-
-
-def _saved(figure: Any, format: str) -> bytes:
-    """Without a date or a version, so that the same data gives the same bytes."""
-    content = io.BytesIO()
-    blank = {"Software": None} if format == "png" else {"CreationDate": None, "Producer": None, "Creator": None}
-    figure.savefig(content, format=format, metadata=blank)
-    return content.getvalue()
 
 
 def comparison_png(plots: Sequence[Plot]) -> bytes:

@@ -1,99 +1,73 @@
-"""One panel of the reward figure: its axes, curves and resume lines."""
+"""One panel of the reward figure: its curves and resume lines."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
-from matplotlib.transforms import Bbox
 
 from hubpub.metrics.curves import Panel, Series
-from hubpub.render.curve_math import (
-    Floats,
-    isolated,
-    smoothed,
-    smoothing_window,
-    step_scale,
-    value_scale,
-    with_gaps,
-)
-from hubpub.render.fonts import width
-from hubpub.render.frame import Frame, Style
+from hubpub.render.curve_math import Floats, smoothed, smoothing_window
 
+Style = dict[str, Any]
 MUTED = "#555555"
 # The Okabe-Ito palette, which colour-blind readers can tell apart. Markers distinguish the curves in greyscale.
 TRAIN_STYLE: Style = {"color": "#0072b2", "linewidth": 1.6}
 RAW_STYLE: Style = {"color": "#9cc8e2", "linewidth": 0.8, "zorder": 1.7}
 RESUME_STYLE: Style = {"color": "#777777", "linewidth": 0.8, "linestyle": (0, (4, 3))}
-EVAL_STYLES: list[Style] = [
-    {"color": color, "marker": marker, "linewidth": 1.1, "markersize": 3.8}
-    for color, marker in zip(
-        ("#d55e00", "#009e73", "#cc79a7", "#e69f00", "#000000", "#7b3294", "#8c564b", "#999933"),
-        "os^DvPX*",
-        strict=True,
-    )
-]
+_EVAL_COLOURS = ("#d55e00", "#009e73", "#cc79a7", "#e69f00", "#000000", "#7b3294", "#8c564b", "#999933")
+EVAL_STYLES = [{"color": color, "marker": marker} for color, marker in zip(_EVAL_COLOURS, "os^DvPX*", strict=True)]
 _MOST_MARKERS = 40
 _MOST_RESUME_LINES_AN_INCH = 6
-_RESUME_MARK_BOTTOM = 0.96
-_VALUE_LABEL_INCHES = 0.52
+# matplotlib overflows near the limits of a float, so a larger value is a gap, like an infinity.
+_LARGEST_DRAWN = 1e300
 
 
-@dataclass(frozen=True)
-class Shared:
-    """What all the panels of a figure have in common."""
-
-    first_step: int
-    last_step: int
-    step_name: str
-    resume_steps: list[int]
-    eval_styles: dict[str, Style]  # Keyed by label. An evaluation without a style is not drawn.
-
-
-def draw_panel(figure: Figure, box: Bbox, panel: Panel, shared: Shared, *, large: bool) -> Frame:
-    inches = box.width / figure.dpi
-    steps = step_scale(shared.first_step, shared.last_step, min(10, round(2.5 + 1.3 * inches)))
-    evals = [series for series in panel.evals if series.label in shared.eval_styles]
-    drawn = [panel.train, *evals] if panel.train else evals
-    values = value_scale(np.concatenate([np.empty(0), *(series.values for series in drawn)]), 7 if large else 4)
-    frame, size = Frame(figure, box, steps, values), 8.5 if large else 7.5
-    widest = max([_VALUE_LABEL_INCHES, *(width(text, size) for text in values.labels)])
-    frame.draw_axes(size, size * _VALUE_LABEL_INCHES / widest)
+def draw_panel(axes: Any, panel: Panel, eval_styles: Mapping[str, Style], resume_steps: Sequence[int]) -> None:
+    """An evaluation whose label has no style is not drawn."""
     if panel.train:
-        _draw_train(frame, panel.train, values.unit, shared.resume_steps)
-    for series in evals:
-        style = shared.eval_styles[series.label] | ({} if large else {"markersize": 2.8, "linewidth": 0.9})
-        _draw_line(frame, series, with_gaps(series.values) / values.unit, series.label, style)
-    _draw_resumes(frame, shared.resume_steps, inches)
-    if not values.ticks:
-        frame.note("no finite values" if drawn else "its evaluation sets are not shown", 8, MUTED)
-    return frame
-
-
-def _draw_resumes(frame: Frame, steps: list[int], inches: float) -> None:
-    if steps:
+        _draw_train(axes, panel.train, resume_steps)
+    for series in panel.evals:
+        if series.label in eval_styles:
+            _draw_line(axes, series, _with_gaps(series.values), series.label, eval_styles[series.label])
+    low, high = axes.dataLim.intervaly
+    if low > high:
+        note = "no finite values" if axes.lines else "its evaluation sets are not shown"
+        axes.text(0.5, 0.5, note, size=8, color=MUTED, ha="center", va="center", transform=axes.transAxes)
+        axes.set_yticks([])
+    elif high - low < abs(high) * 1e-4:
+        # Values that agree to four digits are drawn as a flat line, not as magnified rounding noise.
+        axes.set_ylim(low - abs(high) / 10, high + abs(high) / 10)
+    if resume_steps:
         # Crowded lines would turn the panel grey, so they become marks along its top.
-        bottom = _RESUME_MARK_BOTTOM if len(steps) > _MOST_RESUME_LINES_AN_INCH * inches else 0
-        x, y = np.repeat(np.array(steps, float), 3), np.tile([bottom, 1, np.nan], len(steps))
-        style: Style = RESUME_STYLE | ({"linewidth": 0.5, "color": "#999999"} if len(steps) > 5 else {})
-        frame.mark(x, y, label="resume", zorder=1.8, **style)
+        is_crowded = len(resume_steps) > _MOST_RESUME_LINES_AN_INCH * axes.bbox.width / axes.figure.dpi
+        style = RESUME_STYLE | ({"linewidth": 0.5, "color": "#999999"} if len(resume_steps) > 5 else {})
+        axes.vlines(
+            resume_steps, 0.96 if is_crowded else 0, 1, transform=axes.get_xaxis_transform(), zorder=1.8, **style
+        )
 
 
-def _draw_train(frame: Frame, series: Series, unit: float, resume_steps: list[int]) -> None:
-    values = with_gaps(series.values) / unit
+def _with_gaps(values: Floats) -> Floats:
+    return np.where(np.abs(values) <= _LARGEST_DRAWN, values, np.nan)
+
+
+def _draw_train(axes: Any, series: Series, resume_steps: Sequence[int]) -> None:
+    values = _with_gaps(series.values)
     window = smoothing_window(len(values))
     if window == 1:
-        _draw_line(frame, series, values, "train", TRAIN_STYLE | {"marker": "o", "markersize": 3.5})
+        _draw_line(axes, series, values, "train", TRAIN_STYLE | {"marker": "o"})
         return
-    _draw_line(frame, series, values, "train", RAW_STYLE)
+    _draw_line(axes, series, values, "train", RAW_STYLE)
     # A resumed run may score differently. Averaging across the resume would show that change before it happened.
     breaks = np.searchsorted(series.steps, resume_steps, side="right").tolist()
-    _draw_line(frame, series, smoothed(values, window, breaks), "train, smoothed", TRAIN_STYLE)
+    _draw_line(axes, series, smoothed(values, window, breaks), "train, smoothed", TRAIN_STYLE)
 
 
-def _draw_line(frame: Frame, series: Series, values: Floats, label: str, style: Style) -> None:
-    marked = isolated(values)
+def _draw_line(axes: Any, series: Series, values: Floats, label: str, style: Style) -> None:
+    # A line alone would not show a point between two gaps.
+    finite = np.pad(np.isfinite(values), 1)
+    marked = finite[1:-1] & ~finite[:-2] & ~finite[2:]
     if "marker" in style:
         marked[:: -(-len(values) // _MOST_MARKERS)] = True
     elif marked.any():
         style = style | {"marker": "o", "markersize": 2.2}
-    frame.plot(series.steps, values, label=label, markevery=marked, **style)
+    axes.plot(series.steps, values, label=label, markevery=marked, **style)

@@ -1,24 +1,14 @@
-"""The plot's font, and fitting users' names into the characters and the space available."""
+"""Fit users' names into the characters of the figures' font, and into the space available."""
 
 import unicodedata
 from functools import cache
-from pathlib import Path
+from typing import Any
 
-from matplotlib import get_data_path
-from matplotlib.font_manager import FontProperties, get_font
-from matplotlib.ft2font import LoadFlags
-
-# The font that ships with matplotlib, so that the machine's fonts never change a plot.
-_FONT_FILE = Path(get_data_path(), "fonts", "ttf", "DejaVuSans.ttf")
 _JOINERS = "\u200c\u200d"
 _LONGEST_LABEL = 400
 
 
-def font(size: float) -> FontProperties:
-    return FontProperties(fname=_FONT_FILE, size=size)
-
-
-def label(text: str, size: float, inches: float) -> str:
+def shortened(text: str, size: float, inches: float) -> str:
     """The text, shortened to fit `inches` at `size` points. The middle is cut, as names often differ at one end."""
     if len(text) > _LONGEST_LABEL:
         text = text[: _LONGEST_LABEL // 2] + "…" + text[-_LONGEST_LABEL // 2 :]
@@ -31,15 +21,15 @@ def label(text: str, size: float, inches: float) -> str:
     return shown
 
 
-def two_lines(text: str, size: float, inches: float) -> list[str]:
+def wrapped(text: str, size: float, inches: float) -> str:
     """The text on one line if it fits, or else on two, broken between words where possible."""
     # Allow a little less than two full lines, because the break can fall only between characters.
-    shown = label(text, size, 2 * inches - size / 36)
+    shown = shortened(text, size, 2 * inches - size / 36)
     if width(shown, size) <= inches:
-        return [shown]
+        return shown
     fitting = [cut for cut in range(len(shown)) if max(width(shown[:cut], size), width(shown[cut:], size)) <= inches]
     cut = max(fitting, key=lambda cut: (shown[cut - 1] in " _-/…]", cut), default=len(shown) // 2)
-    return [shown[:cut], shown[cut:]]
+    return f"{shown[:cut]}\n{shown[cut:]}"
 
 
 def width(text: str, size: float) -> float:
@@ -53,7 +43,7 @@ def _shown(character: str) -> str:
     code = {"\n": r"\n", "\r": r"\r", "\t": r"\t"}.get(character, f"[U+{ord(character):04X}]")
     if not character.isprintable() and character not in _JOINERS:
         return code
-    if get_font(_FONT_FILE).get_char_index(ord(character)):
+    if _font().get_char_index(ord(character)):
         return character
     from anyascii import anyascii
 
@@ -62,5 +52,13 @@ def _shown(character: str) -> str:
 
 @cache
 def _advance(character: str) -> float:
-    face = get_font(_FONT_FILE)
-    return face.load_char(ord(character), LoadFlags.NO_SCALE).horiAdvance / face.units_per_EM
+    from matplotlib.ft2font import LoadFlags
+
+    return float(_font().load_char(ord(character), LoadFlags.NO_SCALE).horiAdvance / _font().units_per_EM)
+
+
+def _font() -> Any:
+    """Under `house_style` this is the font that ships with matplotlib, so the machine's fonts never change a plot."""
+    from matplotlib.font_manager import findfont, get_font
+
+    return get_font(findfont("DejaVu Sans"))

@@ -1,24 +1,35 @@
 """Load and style matplotlib, isolated from the user's own matplotlib settings."""
 
+import io
 import logging
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from importlib import import_module
 from typing import Any
 
 # matplotlib's settings and font objects are shared by the whole process.
 _LOCK = threading.RLock()
-_STYLE: dict[Any, Any] = {"text.parse_math": False, "agg.path.chunksize": 10_000}
+_HOUSE_STYLE = {
+    # Users' names may hold dollar signs.
+    "text.parse_math": False,
+    "agg.path.chunksize": 10_000,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.grid.axis": "y",
+    "axes.axisbelow": True,
+    "grid.color": "#e5e5e5",
+    "grid.linewidth": 0.5,
+    "legend.frameon": False,
+    "legend.borderpad": 0,
+}
 
 
 def load_matplotlib() -> None:
-    """Import matplotlib safely.
-
-    A plain import fails on a bad MPLBACKEND, and logs about rc files and the font cache.
-    """
+    """Import matplotlib safely. A plain import fails on a bad MPLBACKEND, and logs about rc files and fonts."""
     with _LOCK:
         if "matplotlib.figure" in sys.modules:
             return
@@ -39,15 +50,20 @@ def load_matplotlib() -> None:
 
 
 @contextmanager
-def house_style() -> Iterator[None]:
-    """Apply hubpub's style over matplotlib's defaults, and restore the caller's settings afterwards."""
+def house_style(settings: Mapping[str, Any]) -> Iterator[None]:
+    """Apply hubpub's style and `settings` over matplotlib's defaults, and restore the caller's own afterwards."""
     load_matplotlib()
-    import matplotlib
+    from matplotlib import rc_context, rcParamsDefault
 
-    with _LOCK, matplotlib.rc_context():
-        # `dict` methods bypass rcParams' validation, which the defaults do not need and which would load the backend.
-        defaults: dict[Any, Any] = {
-            key: value for key, value in dict.items(matplotlib.rcParamsDefault) if key != "backend"
-        }
-        dict.update(matplotlib.rcParams, defaults | _STYLE)
+    style: dict[Any, Any] = {**rcParamsDefault, **_HOUSE_STYLE, **settings}
+    del style["backend"]
+    with _LOCK, rc_context(style):
         yield
+
+
+def saved(figure: Any, format: str, **options: Any) -> bytes:
+    """Without a date or a version, so that the same data gives the same bytes."""
+    content = io.BytesIO()
+    blank = {"Software": None} if format == "png" else {"CreationDate": None, "Producer": None, "Creator": None}
+    figure.savefig(content, format=format, metadata=blank, **options)
+    return content.getvalue()

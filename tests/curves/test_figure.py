@@ -3,17 +3,18 @@ import itertools
 import os
 import subprocess
 import sys
+from unittest import mock
 
 import matplotlib
 import numpy as np
 import pyarrow as pa
 import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.text import Text
 from PIL import Image
 
 from hubpub.metrics.curves import find_curves
-from hubpub.render.curve_figure import MOST_TERMS, build_figure
-from hubpub.render.curves import draw_curves
+from hubpub.render.curves import MOST_TERMS, SETTINGS, build_figure, draw_curves
 from hubpub.render.plotting import house_style
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -25,83 +26,100 @@ def curves_of(columns, first_step=1):
 
 
 def drawn(columns, title="run", resumes=(), first_step=1):
-    """The page, once it is known that all its text lies on it and none of it overlaps."""
-    with house_style():
-        page = build_figure(curves_of(columns, first_step), title, resumes)
-        figure = page.figure
+    """The figure, once it is known that all its text lies on it and none of it overlaps."""
+    with house_style(SETTINGS), mock.patch.object(Text, "draw", autospec=True, side_effect=Text.draw) as draw:
+        figure = build_figure(curves_of(columns, first_step), title, resumes)
         FigureCanvasAgg(figure).draw()
-        boxes = [(label.text, label.artist(figure).get_window_extent().padded(-1)) for label in page.labels]
+        # An axis also holds labels beyond its ends, which it does not draw.
+        shown = [call.args[0] for call in draw.call_args_list if call.args[0].get_visible() and call.args[0].get_text()]
+        boxes = [(text.get_text(), text.get_window_extent().padded(-1)) for text in shown]
     assert [text for text, box in boxes if not all(figure.bbox.contains(*corner) for corner in box.corners())] == []
-    assert [(a, b) for (a, one), (b, other) in itertools.combinations(boxes, 2) if one.overlaps(other)] == []
-    return page
+    assert [(a, b) for (a, box_a), (b, box_b) in itertools.combinations(boxes, 2) if box_a.overlaps(box_b)] == []
+    return figure
 
 
-def frames(page):
-    return [frame for _, frame in page.panels]
+def names(figure):
+    return [axes.get_title("left") or axes.get_ylabel() for axes in figure.axes]
 
 
-def names(page):
-    return [name for name, _ in page.panels]
+def lines(axes):
+    return {line.get_label(): line for line in axes.lines}
 
 
-def lines(frame):
-    return {line.get_label(): line for line in frame.lines}
+def resume_lines(axes):
+    """The step and the lower end of each."""
+    return [tuple(segment[0]) for segment in axes.collections[0].get_segments()]
 
 
-def texts(page):
-    return [label.text for label in page.labels]
+def tick_labels(axis):
+    low, high = axis.get_view_interval()
+    return [
+        tick.label1.get_text() for tick in axis.majorTicks if low <= tick.get_loc() <= high and tick.label1.get_text()
+    ]
+
+
+def texts(figure):
+    return [text.get_text() for text in figure.findobj(Text)]
 
 
 def test_raw_smoothed_and_eval():
     raw = [0.0, 3.0] * 5
-    found = lines(frames(drawn({"reward": raw, "eval_reward": [None] * 4 + [1.0] + [None] * 4 + [2.0]}))[0])
+    found = lines(drawn({"reward": raw, "eval_reward": [None] * 4 + [1.0] + [None] * 4 + [2.0]}).axes[0])
     assert found["train"].get_ydata().tolist() == raw
     assert found["train, smoothed"].get_ydata().tolist() == [1.5, 1, 2, 1, 2, 1, 2, 1, 2, 1.5]
     assert found["eval"].get_xydata().tolist() == [[5, 1], [10, 2]]
 
 
 def test_gaps_stay_gaps_and_a_point_between_them_gets_a_marker():
-    found = lines(frames(drawn({"reward": [1, 2, np.nan, 3, np.inf, 4, 5, 6, 7, 8]}))[0])
+    found = lines(drawn({"reward": [1, 2, np.nan, 3, -sys.float_info.max, 4, 5, 6, 7, np.inf]}).axes[0])
     for line in found.values():
-        assert np.flatnonzero(np.isnan(line.get_ydata())).tolist() == [2, 4]
+        assert np.flatnonzero(np.isnan(line.get_ydata())).tolist() == [2, 4, 9]
         assert (line.get_marker(), np.flatnonzero(line.get_markevery()).tolist()) == ("o", [3])
 
 
 def test_one_step_is_a_marker_above_one_tick():
-    (frame,) = frames(drawn({"reward": [0.5]}))
-    assert (frame.lines[0].get_marker(), frame.lines[0].get_markevery().tolist()) == ("o", [True])
-    assert frame.steps.ticks == [1]
+    (axes,) = drawn({"reward": [0.5]}).axes
+    assert (axes.lines[0].get_marker(), axes.lines[0].get_markevery().tolist()) == ("o", [True])
+    assert tick_labels(axes.xaxis) == ["1"]
 
 
 def test_a_resume_is_marked_everywhere_and_not_smoothed_over():
     reward = [0.0] * 8 + [1.0] * 8
     page = drawn({"reward": reward, "rewards/late": [None] * 8 + [1.0] * 8}, resumes=[(8, "run-b")])
-    total, late = frames(page)
-    assert [set(lines(frame)["resume"].get_xdata()) for frame in frames(page)] == [{8}, {8}]
+    total, late = page.axes
+    assert resume_lines(total) == resume_lines(late) == [(8, 0)]
     assert "run-b" in texts(page)
     assert lines(total)["train, smoothed"].get_ydata().tolist() == reward
-    assert (lines(late)["train"].get_xdata()[0], late.steps.low, late.steps.high) == (
-        9,
-        total.steps.low,
-        total.steps.high,
-    )
+    assert lines(late)["train"].get_xdata()[0] == 9
+    assert late.get_xlim() == total.get_xlim()
 
 
 def test_a_long_run_with_many_resumes_keeps_its_one_spike():
     reward = np.zeros(100_000)
     reward[54_321] = 7
     resumes = [(step, f"a_long_run_name_{step}") for step in range(5_000, 100_001, 5_000)]
-    (frame,) = frames(drawn({"reward": reward}, resumes=resumes))
-    assert lines(frame)["train"].get_ydata().max() == 7 < frame.values.high
-    assert len(set(lines(frame)["resume"].get_xdata())) == 20
+    (axes,) = drawn({"reward": reward}, resumes=resumes).axes
+    assert lines(axes)["train"].get_ydata().max() == 7 < axes.get_ylim()[1]
+    assert len(resume_lines(axes)) == 20
 
 
 def test_hundreds_of_resumes_are_marks_that_leave_the_curve_clear():
     resumes = [(step, f"run-{step}") for step in range(5, 2000, 5)]
-    for frame in frames(drawn({"reward": np.zeros(2000), "rewards/a": np.zeros(2000)}, resumes=resumes)):
-        marks = lines(frame)["resume"]
-        assert len(set(marks.get_xdata())) == len(resumes)
-        assert np.nanmin(marks.get_ydata()) > 0.9
+    for axes in drawn({"reward": np.zeros(2000), "rewards/a": np.zeros(2000)}, resumes=resumes).axes:
+        assert [step for step, bottom in resume_lines(axes) if bottom > 0.9] == [step for step, _ in resumes]
+
+
+def test_resume_lines_leave_the_range_of_values_alone():
+    (axes,) = drawn({"reward": [50.0, 51.0]}, resumes=[(1, "run-b")]).axes
+    assert axes.get_ylim() == drawn({"reward": [50.0, 51.0]}).axes[0].get_ylim()
+
+
+@pytest.mark.parametrize("name", ["set", "a_set_with_a_long_name" * 5])
+def test_the_legend_fits_and_counts_the_evaluation_sets_left_out(name):
+    columns = {f"val-core/{name}{index}/reward/mean@1": [1.0, 2.0] for index in range(10)}
+    page = drawn({"reward": [1.0, 2.0]} | columns, resumes=[(1, "run-b")])
+    assert len(page.legends[0].texts) == 10
+    assert "Showing the first 8 of 10 evaluation sets. The tables hold them all." in texts(page)
 
 
 def test_terms_are_in_natural_order():
@@ -109,6 +127,7 @@ def test_terms_are_in_natural_order():
     assert names(page) == ["format", "t1", "t2", "t10"]
 
 
+@pytest.mark.slow
 def test_terms_past_the_limit_are_counted():
     page = drawn({f"rewards/t{index}": [0.0, 1.0] for index in range(300)})
     assert names(page) == [f"t{index}" for index in range(MOST_TERMS)]
@@ -116,12 +135,12 @@ def test_terms_past_the_limit_are_counted():
 
 
 def test_the_loss_is_drawn_only_without_a_reward():
-    assert names(drawn({"loss": [2.0, 1.0]})) == ["loss"]
-    assert names(drawn({"loss": [2.0], "reward": [1.0]})) == ["reward"]
+    assert names(drawn({"loss": [2.0, 1.0]})) == ["Loss"]
+    assert names(drawn({"loss": [2.0], "reward": [1.0]})) == ["Total reward"]
 
 
 def test_nothing_to_draw_is_said():
-    assert "No reward or loss was logged by step." in texts(drawn({"kl": [1.0]}))
+    assert "No reward or loss was logged by step." in "".join(texts(drawn({"kl": [1.0]})))
     assert "no finite values" in texts(drawn({"reward": [np.nan]}))
 
 
@@ -149,26 +168,28 @@ def test_long_names_keep_both_ends():
 
 
 @pytest.mark.parametrize(
-    "values", [(0, 0), (-3, -3), (1, 1 + 1e-15), (-1.79e308, 1.79e308), (1e308, 1e308), (-1e-9, -1.003e-9), (0, 5e-324)]
+    "values", [(0, 0), (-3, -3), (1, 1 + 1e-15), (-1e300, 1e300), (1e300, 1e300), (-1e-9, -1.003e-9), (0, 5e-324)]
 )
 def test_any_values_lie_inside_a_labelled_axis(values):
-    (frame,) = frames(drawn({"reward": np.array(values * 10, float)}))
-    low, high = frame.values.low, frame.values.high
-    assert all(low < value < high for line in frame.lines for value in line.get_ydata())
-    labels = frame.values.labels
-    assert len(set(labels)) == len(labels) >= 2
-
-
-def test_scaled_values_are_labelled_with_their_real_size():
-    (frame,) = frames(drawn({"reward": [1e300, 5e300]}))
-    labels = dict(zip(frame.values.ticks, frame.values.labels, strict=True))
-    assert [labels[value] for value in frame.lines[0].get_ydata().round(9)] == ["1e300", "5e300"]
+    for axes in drawn(dict.fromkeys(["reward", "rewards/a"], np.array(values * 10, float))).axes:
+        low, high = axes.get_ylim()
+        assert low < min(values) <= max(values) < high
+        labels = tick_labels(axes.yaxis)
+        assert len(set(labels)) == len(labels) >= 2
 
 
 @pytest.mark.parametrize("first_step", [-5, 1_000_000, 2**62])
 def test_any_steps_lie_inside_the_axis(first_step):
-    for frame in frames(drawn({"reward": [1.0] * 9, "reward_a": [1.0] * 9}, first_step=first_step)):
-        assert frame.steps.low < first_step < first_step + 8 < frame.steps.high
+    for axes in drawn({"reward": [1.0] * 9, "reward_a": [1.0] * 9}, first_step=first_step).axes:
+        low, high = axes.get_xlim()
+        assert low < first_step < first_step + 8 < high
+
+
+def test_a_figure_does_not_depend_on_those_drawn_before():
+    curves = curves_of({"reward": [1.0, 2.0]})
+    first = draw_curves(curves, "run", [])
+    assert draw_curves(curves_of({"reward": [5.0, 3.0, 4.0]}), "other", [(2, "other")]) != first
+    assert draw_curves(curves, "run", []) == first
 
 
 def test_the_callers_settings_are_neither_used_nor_changed():
@@ -180,6 +201,7 @@ def test_the_callers_settings_are_neither_used_nor_changed():
     assert Image.open(io.BytesIO(plain)).getpixel((0, 0)) == (255, 255, 255)
 
 
+@pytest.mark.slow
 def test_a_broken_matplotlib_setup_gives_the_same_bytes_in_silence(tmp_path):
     (tmp_path / "matplotlibrc").write_text("font.family: Missing\nlines.linewidth: wide\nno.such.key: 1\n")
     script = """
