@@ -46,7 +46,7 @@ class Columns:
     places: Sequence[tuple[Path, int]]
 
     @staticmethod
-    def joined(batches: Sequence["Columns"]) -> "Columns":
+    def concatenated(batches: Sequence["Columns"]) -> "Columns":
         """Join batches that have the same `layout`."""
         import pyarrow as pa
 

@@ -59,7 +59,7 @@ class RunLog:
             rows = measures.reward_columns(self.table, None)
         else:
             wanted = list(dict.fromkeys([STEP, MODE, *names]))
-            rows = measures.joined(measures.as_numbers(part.read(wanted)) for part in self.table.parts)
+            rows = measures.stacked(measures.as_numbers(part.read(wanted)) for part in self.table.parts)
         return rows.filter(pa.array(self._current))
 
     @cached_property

@@ -7,7 +7,8 @@ from pathlib import Path
 from hubpub.commands.existing_repos import is_dataset
 from hubpub.dataset.card_metadata import CardOptions
 from hubpub.dataset.options import RunOptions
-from hubpub.dataset.planner import Outcome, RunsPlanner
+from hubpub.dataset.outcomes import Outcome
+from hubpub.dataset.planner import RunsPlanner
 from hubpub.errors import InputError
 from hubpub.flags import PushGenerationsFlags
 from hubpub.models.licence_ids import IDS
@@ -121,6 +122,7 @@ def push_generations(
             columns=[options],
             named=[one for one in sources if given & {one.path.resolve(), *(file.resolve() for file in one.files)}],
         )
+        planner.stage()
         decision, changes = publish(target, all_or_nothing(planner), dry_run=dry_run)
     notes = [note for outcome in decision.outcomes for note in outcome.notes]
     runs = tuple(filter(None, map(_pushed_run, decision.outcomes)))

@@ -9,9 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hubpub.dataset import layout
-from hubpub.dataset.records import Index
-from hubpub.dataset.renamed import Renamed
-from hubpub.dataset.state import load_index
+from hubpub.dataset.dataset import Dataset
 from hubpub.errors import InputError, TargetError
 from hubpub.run import GENERATIONS
 from hubpub.runtime import cache
@@ -45,50 +43,46 @@ def read_rows(
     if config not in layout.CONFIGS:
         raise InputError(f"There is no config {config!r}. Choose from {some(layout.CONFIGS)}.")
     if folder is not None and repo_id is None and Path(folder).is_file():
-        yield from _rows_of(Path(folder), {}, run_id)
+        yield from _rows_of_file(Path(folder), run_id)
         return
     with scratch_space() as scratch, ExitStack() as held:
         target = open_target("dataset", scratch, repo_id=repo_id, folder=folder, revision=revision)
-        snapshot = Renamed(held.enter_context(target.snapshot()))
-        index = load_index(snapshot)
-        tables = _tables(index, config, run_id, target.name)
-        files: Iterable[Path] = map(snapshot.fetch, tables)
+        dataset = Dataset.open(held.enter_context(target.snapshot()))
+        owners = _owners(dataset, config, run_id, target.name)
+        tables, stamps = {path: owner for owner in owners for path in dataset.files(config, owner)}, {}
         if folder is not None:
             # Release the folder's lock, which blocks writers: the caller may read slowly, or may push while reading.
             # File stamps detect any change instead.
-            files = _unchanged({file: cache.stamp([file]) for file in files})
+            stamps = {file: cache.stamp([file]) for file in map(dataset.snapshot.fetch, tables)}
             held.close()
-        for kinds, file in zip(tables.values(), files, strict=True):
-            yield from _rows_of(file, kinds, run_id)
+        for path, owner in sorted(tables.items()):
+            if stamps and cache.stamp([file := dataset.snapshot.fetch(path)]) != stamps[file]:
+                raise TargetError(f"{file} changed while the rows were being read. Read them again.")
+            kinds = {} if config == layout.CHAIN_METRICS else dataset.index.runs[owner].tables[config].kinds
+            for rows in dataset.scan_file(path):
+                yield from _decoded(rows.to_batches(_ROWS_AT_A_TIME), kinds, run_id)
 
 
-def _rows_of(file: Path, kinds: Kinds, run_id: str | None) -> Iterator[dict[str, Any]]:
+def _owners(dataset: Dataset, config: str, run_id: str | None, repo_name: str) -> set[str]:
+    """The runs or chains to read."""
+    runs = dataset.index.runs
+    if not runs:
+        raise InputError(f"{repo_name} holds no runs that hubpub published. Check its name.")
+    if run_id is not None and run_id not in runs:
+        raise InputError(f"{repo_name} has no run {run_id!r}. It has {some(runs)}.")
+    chosen = [run for run in runs.values() if run_id in (None, run.run_id)]
+    return {run.placed.chain_id if config == layout.CHAIN_METRICS else run.run_id for run in chosen}
+
+
+def _rows_of_file(file: Path, run_id: str | None) -> Iterator[dict[str, Any]]:
     try:
         table = pq.ParquetFile(file)
     except pa.ArrowInvalid:
         raise InputError(f"{file} is not a Parquet file. Give a published table, or the dataset's folder.") from None
     with table:
-        for batch in table.iter_batches(_ROWS_AT_A_TIME):
-            yield from (row for row in decode(restore(pa.table(batch), kinds)) if run_id in (None, row.get("run_id")))
+        yield from _decoded(table.iter_batches(_ROWS_AT_A_TIME), {}, run_id)
 
 
-def _unchanged(stamps: dict[Path, str]) -> Iterator[Path]:
-    for file, stamp in stamps.items():
-        if cache.stamp([file]) != stamp:
-            raise TargetError(f"{file} changed while the rows were being read. Read them again.")
-        yield file
-
-
-def _tables(index: Index, config: str, run_id: str | None, repo_name: str) -> dict[str, Kinds]:
-    """The files to read, in order, each with the kinds that its run logged."""
-    if not index.runs:
-        raise InputError(f"{repo_name} holds no runs that hubpub published. Check its name.")
-    if run_id is not None and run_id not in index.runs:
-        raise InputError(f"{repo_name} has no run {run_id!r}. It has {some(index.runs)}.")
-    runs = [run for run in index.runs.values() if run_id in (None, run.run_id)]
-    tables: dict[str, Kinds]
-    if config == layout.CHAIN_METRICS:
-        tables = {layout.chain_metrics_path(run.placed.chain_id): {} for run in runs}
-    else:
-        tables = {path: run.tables[config].kinds for run in runs for path in run.files(config)}
-    return {path: tables[path] for path in sorted(tables) if path in index.files}
+def _decoded(batches: Iterable[pa.RecordBatch], kinds: Kinds, run_id: str | None) -> Iterator[dict[str, Any]]:
+    for batch in batches:
+        yield from (row for row in decode(restore(pa.table(batch), kinds)) if run_id in (None, row.get("run_id")))

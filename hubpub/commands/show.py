@@ -5,9 +5,7 @@ from typing import Any
 
 from hubpub.commands.existing_repos import check_one_given, existing_repos
 from hubpub.dataset import layout
-from hubpub.dataset.overview import settings_of
-from hubpub.dataset.renamed import Renamed
-from hubpub.dataset.state import read_index
+from hubpub.dataset.dataset import Dataset
 from hubpub.errors import InputError
 from hubpub.metrics import settings
 from hubpub.metrics.settings import Settings
@@ -87,13 +85,14 @@ def show(
 
 
 def _with_runs(result: ShowResult, snapshot: Snapshot) -> ShowResult:
-    if not (index := read_index(Renamed(snapshot))):
+    dataset = Dataset.open(snapshot)
+    if not (index := dataset.stored_index):
         return result
     records = sorted(
         index.runs.values(), key=lambda run: (natural_order(run.placed.chain_id), run.placed.run_sequence_index)
     )
     runs = []
-    for run, own in zip(records, _differing([settings_of(index, run.run_id) for run in records]), strict=True):
+    for run, own in zip(records, _differing([dataset.settings(run.run_id) for run in records]), strict=True):
         (first, last), rows = run.steps or (None, None), {name: table.rows for name, table in run.tables.items()}
         runs.append(
             ShownRun(
@@ -115,7 +114,7 @@ def _with_runs(result: ShowResult, snapshot: Snapshot) -> ShowResult:
         runs=tuple(runs),
         dropped_columns=index.rules.columns.dropped,
         kept_columns=index.rules.columns.kept,
-        removed_runs=index.rules.removed,
+        removed_runs=tuple(index.rules.removed),
     )
 
 

@@ -6,8 +6,8 @@ from typing import Any
 from hubpub.dataset import layout
 from hubpub.dataset.card_metadata import CardOptions, described
 from hubpub.dataset.card_text import card_text
+from hubpub.dataset.class_labels import class_labels
 from hubpub.dataset.records import Index
-from hubpub.dataset.statistics import Statistics
 from hubpub.render.card import Card
 from hubpub.run import GENERATIONS, METRICS
 from hubpub.tables.schema import Schema
@@ -23,27 +23,20 @@ def dataset_card(
     if not index.runs:
         owners = {key: _owners(card, key) or None for key in ("configs", "dataset_info")}
         return card.updated(owners, "This dataset has no runs.")
-    configs, is_idle = config_statistics(index), index == before
-    features = {name: one.features for name, one in configs.items()}
-    # A card without class labels, as hubpub 0.1 wrote it, is worth a commit of its own only if they mend something.
-    if is_idle and not any(one.needs_labels for one in configs.values()):
-        plain = {name: one.schema.features({}) for name, one in configs.items()}
-        infos = _by_name(card.metadata.get("dataset_info"))
-        features = plain if all(infos.get(name, {}).get("features") == plain[name] for name in plain) else features
+    schemas = declared_schemas(index)
+    features = {name: schema.features(class_labels(index, name)) for name, schema in schemas.items()}
     metadata: dict[str, Any] = {
-        "configs": _configs(card, {name: _patterns(name, index, paths)[0] for name in configs}),
+        "configs": _configs(card, {name: _patterns(name, index, paths)[0] for name in schemas}),
         "dataset_info": [
             *(
                 {"config_name": name, "features": features[name], **_additions(card, "dataset_info", name)}
-                for name in configs
+                for name in schemas
             ),
             *_owners(card, "dataset_info"),
         ],
     }
-    if not index.settings:
-        return card.updated(metadata)
     metadata = described(card, index, before, options) | metadata
-    return card.updated(metadata, card_text(card, {**card.metadata, **metadata}, index, list(configs), target))
+    return card.updated(metadata, card_text(card, {**card.metadata, **metadata}, index, list(schemas), target))
 
 
 def declared_schemas(index: Index) -> dict[str, Schema]:
@@ -54,22 +47,20 @@ def declared_schemas(index: Index) -> dict[str, Schema]:
     return schemas
 
 
-def config_statistics(index: Index) -> dict[str, Statistics]:
-    return {name: Statistics(index, name, schema) for name, schema in declared_schemas(index).items()}
-
-
 def misdeclared_configs(metadata: Mapping[str, Any], index: Index, paths: Iterable[str]) -> Iterator[str]:
-    """Each way in which a card's configs and features differ from what a push would write, or hubpub 0.1 wrote."""
+    """Each way in which a card's configs and features differ from its files. Class labels are optional."""
     configs, infos = (_by_name(metadata.get(key)) for key in ("configs", "dataset_info"))
-    ours = config_statistics(index)
+    ours = declared_schemas(index)
     for name in layout.CONFIGS:
         patterns = _patterns(name, index, paths)
         if name not in ours:
             if name in configs:
                 yield f"it declares config {name}, which has no files"
-        elif configs.get(name, {}).get("data_files") not in [[{"split": "train", "path": one}] for one in patterns]:
+        elif configs.get(name, {}).get("data_files") not in [[{"split": "train", "path": path}] for path in patterns]:
             yield f"config {name} does not name {patterns[0]} as its train split"
-        elif infos.get(name, {}).get("features") not in (ours[name].features, ours[name].schema.features({})):
+        elif infos.get(name, {}).get("features") not in [
+            ours[name].features(labels) for labels in (class_labels(index, name), {})
+        ]:
             yield f"the features of {name} are not those of its files"
 
 
@@ -79,7 +70,7 @@ def _patterns(config: str, index: Index, paths: Iterable[str]) -> list[str | lis
         return [layout.CONFIGS[config]]
     # `datasets` refuses a pattern with no match.
     has_single_file = any(run.files(config) and not run.has_shards for run in index.runs.values())
-    exact = [layout.CONFIGS[config]] * has_single_file + [layout.ONLY_SHARDS]
+    exact = [layout.CONFIGS[config], layout.ONLY_SHARDS] if has_single_file else [layout.ONLY_SHARDS]
     return [exact] if any(map(layout.is_lookalike, paths)) else [layout.ALL_GENERATIONS, exact]
 
 

@@ -35,10 +35,9 @@ class CardOptions:
 
 def described(card: Card, index: Index, before: Index, options: CardOptions) -> dict[str, Any]:
     old, new = _derived(before if card.has_block and before.settings else Index()), _derived(index)
-    metadata: dict[str, Any] = {key: one for key, one in new.items() if card.metadata.get(key) == old.get(key)}
+    metadata: dict[str, Any] = {key: value for key, value in new.items() if card.metadata.get(key) == old.get(key)}
     tags = listed(card.metadata.get("tags"))
-    # hubpub 0.1 wrote the usual tags once.
-    ours = old.get("tags") or _USUAL_TAGS * card.has_block
+    ours = old.get("tags", [])
     kept = [tag for tag in new["tags"] if tag in tags or tag not in ours]
     owners = [tag for tag in [*tags, *options.tags] if tag in options.tags or tag not in ours]
     if set(wanted := list(dict.fromkeys([*kept, *owners]))) != set(tags):
@@ -59,7 +58,7 @@ def _derived(index: Index) -> dict[str, list[str]]:
     }
     return {
         "tags": [*_USUAL_TAGS, *sorted(re.sub(r"[^\w+]+", "-", name.lower()) for name in names)],
-        "task_categories": ["text-generation"] * bool(rows[GENERATIONS]) + ["reinforcement-learning"],
+        "task_categories": [*(["text-generation"] if rows[GENERATIONS] else []), "reinforcement-learning"],
         "size_categories": [_size_category(rows[GENERATIONS] or rows[METRICS])],
     }
 

@@ -32,7 +32,7 @@ def drop_from_published(state: RunState, rule: ColumnRule, scratch: Scratch) -> 
     if not found and summary == details.logged_summary:
         return False
     state.record = replace(state.record, dropped=sorted({*state.record.dropped, *found}))
-    state.loaded_details = replace(details, logged_summary=summary, derived_columns=derived)
+    state.edit_details(logged_summary=summary, derived_columns=derived)
     state.has_lost_columns = True
     settle(state)
     return True

@@ -2,9 +2,9 @@
 
 from hubpub.dataset import measures, shards
 from hubpub.dataset.card_metadata import CardOptions
-from hubpub.dataset.renamed import Renamed
+from hubpub.dataset.dataset import Dataset
 from hubpub.dataset.settle import settle_and_place
-from hubpub.dataset.state import RunState, load_index, published_runs
+from hubpub.dataset.state import RunState
 from hubpub.dataset.writes import Writes
 from hubpub.metrics.modes import CLOSING_KEYS, STEP_MARKERS, is_closing_row, is_training
 from hubpub.run import GENERATIONS, METRICS, MODE, STEP
@@ -34,14 +34,13 @@ def plan_finishing(
     snapshot: Snapshot, target: Target, scratch: Scratch, card_options: CardOptions, offload: Offload
 ) -> Plan[list[str]]:
     """Merge the files of every live run, and write the card again. The outcome is the notes."""
-    snapshot = Renamed(snapshot)
-    index = load_index(snapshot)
-    runs = published_runs(index, snapshot)
+    dataset = Dataset.open(snapshot)
+    runs = dataset.run_states()
     live = [run_id for run_id, state in runs.items() if state.record.live]
     for run_id in live:
         shards.finish(runs[run_id], scratch)
     settle_and_place(runs)
-    writes = Writes(runs, index, snapshot, scratch, offload, card_options)
+    writes = Writes(runs, dataset, scratch, offload, card_options)
     deletes = writes.plan(target)
     notes = [f"{some(live)} had not finished. The release has the rows that were published so far."] if live else []
     return Plan("", notes, writes.writes, deletes)

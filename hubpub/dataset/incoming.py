@@ -1,37 +1,30 @@
-"""An incoming run: stage its source once, check it against the published run, and build its `RunState`."""
+"""A source on its way into a dataset: it is staged once, or not at all if the last push has it already."""
 
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field, fields
-from pathlib import Path
+from functools import cached_property
 
 import msgspec
-from msgspec.structs import replace
 
-from hubpub.dataset import layout, shards
+from hubpub import naming
 from hubpub.dataset.finishing import has_finished
-from hubpub.dataset.lineage import placement
-from hubpub.dataset.lineage.infer_parent import combined, family, has_only_lost_checkpoints
+from hubpub.dataset.identity import Facts
 from hubpub.dataset.options import RunOptions
-from hubpub.dataset.records import Details, RunRecord
+from hubpub.dataset.records import Index, RunRecord, Training, digest
 from hubpub.dataset.state import RunState
-from hubpub.dataset.updates.merge import DifferentRun, ShrunkRun, grown_tables
 from hubpub.errors import InputError
 from hubpub.formats.config_files import read_settings
 from hubpub.formats.overwrites import refusing_overwrites
-from hubpub.metrics import reward_state
 from hubpub.privacy import hyperparameters, secret_scan
 from hubpub.privacy.column_rule import ColumnRule
-from hubpub.privacy.hub_ids import is_well_formed, model_name
-from hubpub.run import GENERATIONS, METRICS, Reading, Row, Source
+from hubpub.privacy.hub_ids import model_name
+from hubpub.run import GENERATIONS, Reading, Row, Source
 from hubpub.runtime import cache, progress
 from hubpub.runtime.scratch import Scratch
 from hubpub.sources.live import Watch
-from hubpub.staging.continuation import Published
-from hubpub.staging.cursor import CannotContinue
-from hubpub.staging.runs import StagedRun, stage_run, without_paths
-from hubpub.tables.parts import Table
-from hubpub.targets.base import Snapshot
+from hubpub.staging.runs import Published, StagedRun, stage_run
+from hubpub.tables.kinds import can_widen
 from hubpub.wording import count, some
 
 
@@ -39,11 +32,13 @@ class Memory(msgspec.Struct, frozen=True):
     """The cached result of the last push of a source to a target."""
 
     run_id: str
+    # Of the run's record, or of its training if it was removed.
     content_id: str
+    stated_id: str | None
     notes: list[str]
 
 
-@dataclass
+@dataclass(eq=False)
 class IncomingRun:
     source: Source
     options: RunOptions
@@ -54,52 +49,125 @@ class IncomingRun:
     # True in `sync`, where the trainer may still be writing.
     may_be_live: bool
     reading: Reading = field(init=False)
+    # Set if the source and its published run are as the last push left them. It is then not staged.
+    memory: Memory | None = None
+    error: InputError | None = None
     _staged: StagedRun | None = None
+    _facts: Facts | None = None
+    # The record of the run whose generations were skipped.
+    _continued: RunRecord | None = None
 
     def __post_init__(self) -> None:
         self.reading = self.options.reading()
         self._key = f"run {self.source.path.absolute()} {self.source.name} {self.target_url}"
-        own = (option.name for option in fields(RunOptions) if option.name not in ("drop_column", "keep_column"))
-        settings = [self.columns, *(getattr(self.options, name) for name in own)]
+        names = (option.name for option in fields(RunOptions) if option.name not in ("drop_column", "keep_column"))
+        settings = [self.columns, *(getattr(self.options, name) for name in names)]
         files = [*self.source.files, *filter(None, [self.options.hyperparameters])]
         self._stamp = cache.stamp(
             files, self.source.format, settings, model_name(self.options.source_model, self.source.path)
         )
         self.watch = Watch(self.source)
 
-    def recall(self, runs: Mapping[str, RunRecord]) -> Memory | None:
-        """The cached result of the last push, or None if the source or the published run has changed since."""
-        memory = cache.recall(self._key, self._stamp, Memory)
-        is_current = memory and memory.run_id in runs and runs[memory.run_id].content_id == memory.content_id
-        needs_merging = memory and is_current and runs[memory.run_id].live and not self._may_grow()
-        return memory if is_current and not needs_merging else None
-
-    def remember(self, record: RunRecord) -> None:
-        notes = list(map(secret_scan.mask, self.reading.notes))
-        cache.remember(self._key, self._stamp, Memory(record.run_id, record.content_id, notes))
-
     @property
     def staged(self) -> StagedRun:
-        assert self._staged, "a run is read before it is planned"
+        assert self._staged, "a run is staged before it is planned"
         return self._staged
 
-    def read(self, published: Callable[[str], RunState | None]) -> None:
-        """Stage the source, unless an earlier plan did. `sync` reads only what the published run lacks."""
-        continues = self._staged and self._staged.continues
-        if self._staged and (not continues or continues == _published(published(continues.run_id))):
-            return
+    @property
+    def facts(self) -> Facts:
+        assert self._facts, "a run is staged before it is planned"
+        return self._facts
 
-        def find(likely_id: str) -> Published | None:
-            ids = [self.options.run_id] if self.options.run_id else [likely_id]
-            return _published(next(filter(None, map(published, ids)), None))
+    @property
+    def stated_id(self) -> str | None:
+        if self.memory:
+            return self.memory.stated_id
+        return self.options.run_id or (self._staged.run.lineage.run_id if self._staged else None)
 
+    @property
+    def names(self) -> list[str]:
+        """The ids that it may get, shortest first."""
+        return [self.stated_id] if self.stated_id else self._longer_names
+
+    @property
+    def may_grow(self) -> bool:
+        return self.may_be_live and not self.watch.is_still()
+
+    def answers_to(self, run_id: str, training: Training) -> bool:
+        """Whether a run has one of its names or launches."""
+        if self.stated_id:
+            return self.stated_id in (run_id, training.name)
+        names = {*self.names, *self.source.other_names}
+        return run_id in names or training.name in names or not set(training.launches).isdisjoint(self._launches)
+
+    @cached_property
+    def _longer_names(self) -> list[str]:
+        return naming.longer_names(self.source.name, self.source.named_after)
+
+    @cached_property
+    def _launches(self) -> list[str]:
+        return self.source.launches()
+
+    def may_take_own_id(self, namesake: Training) -> bool:
+        """A plain log with other values was more likely edited than trained again. A job must go on under `run_id`."""
+        is_trained = self.staged.run.rewrites_steps or (
+            self.source.tracker_id and not self.facts.shares_launch(namesake)
+        )
+        return bool(is_trained) and (self.may_be_live or not self.options.run_id)
+
+    def recall(self, index: Index) -> Memory | None:
+        """The cached result of the last push, or None if the source or its run has changed since."""
+        if not (memory := cache.recall(self._key, self._stamp, Memory)):
+            return None
+        if not (record := index.runs.get(memory.run_id)):
+            return memory if digest(index.rules.removed.get(memory.run_id)) == memory.content_id else None
+        needs_merging = record.live and not self.may_grow
+        return memory if record.content_id == memory.content_id and not needs_merging else None
+
+    def remember(self, run_id: str, content_id: str) -> None:
+        notes = list(map(secret_scan.mask, self.reading.notes))
+        cache.remember(self._key, self._stamp, Memory(run_id, content_id, self.stated_id, notes))
+
+    def needs_staging(self, runs: Mapping[str, RunState]) -> bool:
+        """Once is enough, unless another writer has since changed the run whose generations were skipped."""
+        if self._continued:
+            return self._continued.run_id not in runs or runs[self._continued.run_id].record != self._continued
+        return not (self.memory or self._staged or self.error)
+
+    def stage(self, growing: Mapping[str, RunState]) -> None:
+        """`growing` are the published runs that `sync` may go on from, with their details loaded."""
+        self._continued = None
         try:
-            self._stage(find if self.may_be_live else lambda _: None)
-        except CannotContinue:
-            self._stage(lambda _: None)
+            self._stage(growing)
+            if continues := self.staged.continues:
+                if self._can_go_on(published := growing[continues.run_id]):
+                    self._continued = published.record
+                else:
+                    self._stage({})
+        except InputError as error:
+            self._staged, self.error = None, error
 
-    def _stage(self, find_published: Callable[[str], Published | None]) -> None:
-        # An attempt that failed, before the commit was planned again, may have read other lines.
+    def _can_go_on(self, published: RunState) -> bool:
+        """Whether the rows after the cursor, added to the published ones, are surely those of a whole reading."""
+        staged, record = self.staged, published.record
+        new = staged.tables.get(GENERATIONS)
+        if not staged.cursor or (new and not can_widen(record.tables[GENERATIONS].kinds, new.kinds)):
+            return False
+        # A finished run is read whole once more, so that it gets the very file that one push gives.
+        if (record.live or new) and (not self.may_grow or has_finished(staged, published)):
+            return False
+        return self.answers_to(record.run_id, record.training) and self.facts.may_skip_to(published)
+
+    def _stage(self, growing: Mapping[str, RunState]) -> None:
+        def find_published(logged_id: str | None) -> Published | None:
+            names = {name} if (name := self.options.run_id or logged_id) else {*self.names, *self.source.other_names}
+            runs = [run for run in growing.values() if names & {run.record.run_id, run.record.training.name}]
+            ranked = sorted(runs, key=lambda run: (run.record.live, run.record.run_id in names))
+            if not ranked or not (cursor := ranked[-1].details.cursor):
+                return None
+            return Published(ranked[-1].record.run_id, cursor, ranked[-1].record.tables[GENERATIONS].kinds)
+
+        # An earlier reading may have read other lines.
         self._staged = None
         self.reading.notes.clear()
         self.reading.skipped.clear()
@@ -120,7 +188,7 @@ class IncomingRun:
             kinds = ", ".join(f"{kind}: {number}" for kind, number in sorted(staged.masked.items()))
             self.reading.note(f"{name}: redacted {count(sum(staged.masked.values()), 'secret')} ({kinds}).")
         chosen = self.options.reward_column
-        logged = [one.kinds for one in (*staged.tables.values(), staged.continues) if one]
+        logged = [table.kinds for table in (*staged.tables.values(), staged.continues) if table]
         if (
             chosen
             and logged
@@ -130,179 +198,27 @@ class IncomingRun:
         ):
             raise InputError(f"{self.source.path} has no column {chosen!r}. Check --reward-column.")
         self._staged = staged
+        settings = {} if self.options.no_hyperparameters else staged.run.hyperparameters | self.given_settings()
+        stated = self.stated_id
+        self._facts = Facts(staged, stated or name, self._launches, self.source.tracker_id, settings, bool(stated))
 
-    def run_id_among(self, published: Mapping[str, RunRecord], taken: Container[object] = ()) -> str:
-        """The run's id. One that is published under a different name keeps it, unless another source has `taken` it."""
-        if stated := self.options.run_id or self.staged.run.lineage.run_id:
-            return stated
-        launches = set(self.source.launches())
-        same = [
-            run_id for run_id, one in published.items() if run_id not in taken and launches.intersection(one.launches)
-        ]
-        if same:
-            return self.source.name if self.source.name in same else same[0]
-        return self.source.name
-
-    def spare_id(self, run_id: str, published: Mapping[str, RunRecord]) -> str | None:
-        """Another id for a tracker's run, if it has only its name in common with the published run."""
-        record, is_stated = published.get(run_id), self.options.run_id or self.staged.run.lineage.run_id
-        if not record or is_stated or set(self.source.launches()).intersection(record.launches):
-            return None
-        return self.source.tracker_id and f"{run_id}-{self.source.tracker_id}"
-
-    def excuse_for(self, error: InputError) -> str | None:
-        """A reason to think that the error is temporary, such as a half-written file; otherwise None."""
-        if isinstance(error, ShrunkRun) and self.watch.is_being_written():
-            return "its log has fewer rows than are published, as if it is being written again; those rows stay"
-        return None if isinstance(error, DifferentRun) else self.watch.excuse_for(error)
-
-    def state(self, run_id: str, runs: Mapping[str, RunState], snapshot: Snapshot, *, replaces: bool) -> RunState:
-        """The run as it will be published, except for what depends on the other runs."""
-        try:
-            return self._state(run_id, runs, snapshot, replaces=replaces)
-        except CannotContinue:
-            self._stage(lambda _: None)
-            return self._state(run_id, runs, snapshot, replaces=replaces)
-
-    def _may_grow(self) -> bool:
-        return self.may_be_live and not self.watch.is_still()
-
-    def _state(self, run_id: str, runs: Mapping[str, RunState], snapshot: Snapshot, *, replaces: bool) -> RunState:
-        before = None if replaces else runs.get(run_id)
-        is_live = self._may_grow() and not has_finished(self.staged, before)
-        if continues := self.staged.continues:
-            if not before or continues.run_id != run_id:
-                raise CannotContinue
-            # A finished run is read whole once more, so that it gets the very file that one push gives.
-            if not is_live and (before.record.live or GENERATIONS in self.staged.tables):
-                raise CannotContinue
-        if replaces and not self.staged.tables:
-            raise InputError(f"{self.source.path} has no rows to replace {run_id} with. Check the path.")
-        self._check_names(run_id, runs)
-        run = self.staged.run
-        changed = dict(self._grown(before, is_live) if before else self.staged.tables)
-        old = before.record if before else RunRecord(run_id, self.source.format)
-        details = self._details(before.details if before else Details())
-        if before and not changed and has_only_lost_checkpoints(before.details.history, details.history):
-            details = replace(details, history=before.details.history)
-        # With --metrics-only the published generations stay, and so still lack their columns.
-        still_dropped = old.dropped if self.staged.metrics_only else filter(self.columns.drops, old.dropped)
-        keeps_lineage = (run.partial or old.adopted) and not msgspec.to_builtins(run.lineage)
-        record = replace(
-            old,
-            format=old.format if run.partial else self.source.format,
-            source_model=self._source_model(old),
-            given=self.options.lineage_over(old.given),
-            declared=old.declared if keeps_lineage else without_paths(run.lineage),
-            adopted=old.adopted or run.adopted,
-            has_added_files=bool(self.source.launches()),
-            launches=sorted({*old.launches, *self.source.launches()}),
-            dropped=sorted({*still_dropped, *self.staged.dropped}),
-            family=family(details.history) if details.history else None,
-            inherited=None if METRICS in changed else old.inherited,
-            reward_column=self.options.reward_column or old.reward_column,
-            step_column=self.options.step_column or old.step_column,
-        )
-        placement.check_no_cycle(record, {other: state.record for other, state in runs.items()})
-        state = RunState(record, snapshot, {**before.changed, **changed} if before else changed, details, replaces)
-        state.has_lost_columns = bool(before and before.has_lost_columns)
-        if self.staged.metrics_only and GENERATIONS in record.tables:
-            self.reading.note(f"{run_id}: its published generations stay. --metrics-only with --replace removes them.")
-        state.has_all_means = (
-            is_live and old.live and bool(details.step_means) and record.reward_column == old.reward_column
-        )
-        shards.divide(state, self.staged, runs, self.scratch, is_live=is_live)
-        return state
-
-    def _source_model(self, old: RunRecord) -> str | None:
-        given, near = self.options.source_model, self.source.path
-        if given and given == model_name(old.source_model):
-            return given
-        if given and is_well_formed(given) and model_name(given, near) != given:
-            self.reading.note(
-                f"--source-model {given} is taken to be a local folder, so the card names it without a link."
-            )
-        # The published name is not checked against local folders, or it could change from one push to the next.
-        return model_name(given, near) or model_name(old.source_model) or model_name(self.staged.run.source_model, near)
-
-    def _grown(self, before: RunState, is_live: bool) -> Mapping[str, Table]:
-        try:
-            return grown_tables(
-                before,
-                self.staged,
-                self.source.path,
-                self.scratch,
-                self.reading.note,
-                redacts=self.options.redact_secrets,
-                is_live=is_live,
-                restored={name for name in before.record.dropped if not self.columns.drops(name)},
-            )
-        except DifferentRun as error:
-            old, new = before.record, self.options
-            changed_flags = {
-                "--step-column": old.step_column != new.step_column,
-                "--reward-column": old.reward_column != new.reward_column,
-                "--redact-secrets": bool(before.details.redacted_secrets) != bool(self.staged.masked),
-            }
-            if flags := [flag for flag, differs in changed_flags.items() if differs]:
-                error.args = (f"{error} The two pushes also differ in {some(flags)}, which changes the rows.",)
-            raise
-
-    def _check_names(self, run_id: str, runs: Mapping[str, RunState]) -> None:
-        declared, given = self.staged.run.lineage, self.options.lineage_over(self.staged.run.lineage)
-        names = [(run_id, "run id", "--run-id"), (given.chain_id, "chain id", "--chain-id")]
-        names += [(given.parent_run_id, "parent's id", "--parent")]
-        if given.parent_run_id == declared.parent_run_id and declared.root_run_id != declared.run_id:
-            names += [(declared.root_run_id, "root's id", "--parent")]
-        for name, what, flag in names:
-            # A chain id that only repeats the logged run id is never used (the chain takes its root's id), so skip it.
-            if name is not None and (flag != "--chain-id" or name != declared.run_id):
-                layout.check_name(name, what, flag)
-                if self.options.secrets != "allow" and secret_scan.holds_secret(name):
-                    raise InputError(f"The {what} of {self.source.path} looks like a secret. Give another with {flag}.")
-        chain_ids = [state.record.place.chain_id for state in runs.values() if state.record.place]
-        layout.check_case(run_id, runs, "--run-id")
-        layout.check_case(given.chain_id or "", chain_ids, "--chain-id")
-
-    def _hyperparameters(self, published: Row) -> Row:
-        """Published settings stay, since the checkpoint that held them may be gone."""
-        if self.options.no_hyperparameters:
+    def given_settings(self) -> Row:
+        if not (path := self.options.hyperparameters):
             return {}
-        own: Row = {}
-        if path := self.options.hyperparameters:
-            given = hyperparameters.flattened(read_settings(path))
-            own = hyperparameters.publishable(given, path)
-            if left_out := sorted(given.keys() - own.keys()):
-                self.reading.note(
-                    f"{path}: {some(map(secret_scan.mask, left_out))} left out. Text is published only for the "
-                    "algorithm, loss, scheduler, model, dataset and versions, and nothing that is named like a secret."
-                )
-        return dict(sorted((published | self.staged.run.hyperparameters | own).items()))
+        given = hyperparameters.flattened(read_settings(path))
+        safe = hyperparameters.publishable(given, path)
+        if left_out := sorted(given.keys() - safe.keys()):
+            self.reading.note(
+                f"{path}: {some(map(secret_scan.mask, left_out))} left out. Text is published only for the "
+                "algorithm, loss, scheduler, model, dataset and versions, and nothing that is named like a secret."
+            )
+        return safe
 
-    def _details(self, old: Details) -> Details:
-        run = self.staged.run
-        skipped = {_relative(file, self.source.path): sorted(lines) for file, lines in self.reading.skipped.items()}
-        for file, lines in old.skipped_lines.items() if self.staged.continues else ():
-            skipped[file] = sorted({*lines, *skipped.get(file, ())})
-        kept = old if run.partial else Details()
-        return replace(
-            old,
-            hyperparameters=self._hyperparameters(old.hyperparameters),
-            reward_state=reward_state.digest(run.reward_state) if run.reward_state else old.reward_state,
-            derived_columns={**kept.derived_columns, **run.derived},
-            skipped_lines=dict(sorted({**kept.skipped_lines, **skipped}.items())),
-            redacted_secrets=dict(sorted({**kept.redacted_secrets, **self.staged.masked}.items())),
-            logged_summary=run.summary or old.logged_summary,
-            lineage_in_rows=without_paths(self.staged.lineage_in_rows),
-            history=combined(kept.history, run.history) if kept.history and run.history else run.history or old.history,
-        )
-
-
-def _published(state: RunState | None) -> Published | None:
-    if not state or GENERATIONS not in state.record.tables or not (cursor := state.details.cursor):
-        return None
-    return Published(state.record.run_id, cursor, state.record.tables[GENERATIONS].kinds)
-
-
-def _relative(file: Path, source: Path) -> str:
-    return file.relative_to(source).as_posix() if file != source and file.is_relative_to(source) else file.name
+    def changed_flags(self, published: RunState) -> list[str]:
+        """The flags that change the rows, and are not as the run was published with."""
+        differs = {
+            "--step-column": published.record.step_column != self.options.step_column,
+            "--reward-column": published.record.reward_column != self.options.reward_column,
+            "--redact-secrets": bool(published.details.redacted_secrets) != bool(self.staged.masked),
+        }
+        return [flag for flag in differs if differs[flag]]

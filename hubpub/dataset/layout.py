@@ -28,7 +28,6 @@ _SHARD, _LIKE_GENERATIONS, _TABLE = (
 )
 _SUMMARY = re.compile(r"runs/[^/]+/run_summary\.json")
 _RUN_LOG = re.compile(r"runs/[^/]+/(metrics|generations|all_generations)\.(parquet|jsonl|jsonl\.gz)")
-_IN_FOLDER = re.compile(r"(runs|chains)/([^/]+)/(.+)")
 # The viewer cuts a data file's path at `@`, and unquotes `%`.
 _SPELLED_OUT = {"@": "-at-", "%": "-pct-"}
 _HASH_DIGITS = 8
@@ -48,12 +47,6 @@ def folder_name(name: str) -> str:
     # The hash keeps apart ids that are spelled or cut alike, also where file names ignore case.
     suffix = f"-{hashlib.sha256(encoded).hexdigest()[:_HASH_DIGITS]}"
     return spelled.encode()[: MAX_NAME_BYTES - len(suffix)].decode(errors="ignore") + suffix
-
-
-def safe_path(path: str) -> str:
-    """Where a file belongs that hubpub 0.1 put in a folder named after the bare id."""
-    match = None if is_safe(path) else _IN_FOLDER.fullmatch(path)
-    return f"{match[1]}/{folder_name(match[2])}/{match[3]}" if match else path
 
 
 def run_folder(run_id: str) -> str:
@@ -130,21 +123,22 @@ def table_of(path: str) -> str:
     return GENERATIONS if is_shard(path) else path.rpartition("/")[2].removesuffix(".parquet")
 
 
-def check_name(name: str, what: str, flag: str) -> None:
-    """Refuse a run or chain id that is unsafe as a folder name: `datasets` finds folders by glob and opens URLs."""
+def name_fault(name: str) -> str | None:
+    """Why a run or chain id is unsafe as a folder name: `datasets` finds folders by glob and opens URLs."""
     if name.startswith((".", "__")):
-        fault = "starts with . or __, and the Hub's file patterns skip such folders"
-    elif not name.isprintable() or re.search(r"[/\\*?\[\]]|::", name):
-        fault = "has a control character, or one of / \\ * ? [ ] ::"
-    elif re.search(r"\$[A-Z_{]", name):
-        fault = "looks like an environment variable, which `datasets` would expand"
-    elif not name or name != name.strip() or name.endswith("."):
-        fault = "is empty, or has a space or a dot at an end"
-    elif len(name.encode()) > MAX_NAME_BYTES:
-        fault = f"is longer than {MAX_NAME_BYTES} bytes"
-    else:
-        return
-    raise InputError(f"The {what} {name[:MAX_NAME_BYTES]!r} {fault}. Give another with {flag}.")
+        return "starts with . or __, and the Hub's file patterns skip such folders"
+    if not name.isprintable() or re.search(r"[/\\*?\[\]]|::", name):
+        return "has a control character, or one of / \\ * ? [ ] ::"
+    if re.search(r"\$[A-Z_{]", name):
+        return "looks like an environment variable, which `datasets` would expand"
+    if not name or name != name.strip() or name.endswith("."):
+        return "is empty, or has a space or a dot at an end"
+    return f"is longer than {MAX_NAME_BYTES} bytes" if len(name.encode()) > MAX_NAME_BYTES else None
+
+
+def check_name(name: str, what: str, flag: str) -> None:
+    if fault := name_fault(name):
+        raise InputError(f"The {what} {name[:MAX_NAME_BYTES]!r} {fault}. Give another with {flag}.")
 
 
 def check_case(name: str, others: Iterable[str], flag: str) -> None:

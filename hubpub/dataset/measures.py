@@ -3,6 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,13 @@ from hubpub.dataset.records import Outline, Reward, TableRecord
 from hubpub.formats import strict_json
 from hubpub.metrics.curves import Curves, Series, wanted_columns
 from hubpub.metrics.modes import STEP_MARKERS, is_training
-from hubpub.run import EVAL, MODE, STEP, TRAIN
+from hubpub.run import EVAL, MODE, STEP, TRAIN, Row
 from hubpub.tables.kinds import Kinds
 from hubpub.tables.parts import Part, Table
 
 MOST_STORED_MEANS = 1000
 _MOST_MEAN_COLUMNS = 32
+_FIRST_ROWS = 50
 _NUMBER = r"^(-?\d+(\.\d+)?([eE][-+]?\d+)?|NaN|-?Infinity)$"
 
 
@@ -55,6 +57,12 @@ def describe_table(table: Table, *, is_metrics: bool) -> TableRecord:
     return record if marked is None else replace(record, first_train_step=marked)
 
 
+def first_training_row(metrics: Table) -> Row:
+    """The first row of a training step, or else the first row that is no evaluation. Empty if there is neither."""
+    rows = [row for row in islice(metrics.logged_rows(), _FIRST_ROWS) if row[MODE] != EVAL]
+    return next((row for row in rows if row.keys() & STEP_MARKERS), next(iter(rows), {}))
+
+
 def _marked_steps(metrics: Table) -> list[int]:
     steps = []
     for part in metrics.parts:
@@ -76,10 +84,10 @@ def _known(steps: Iterable[int | None]) -> Iterator[int]:
 def reward_columns(table: Table, chosen: str | None) -> pa.Table:
     """The step and mode columns, plus each column that the curves may use, converted to floats."""
     names = wanted_columns(table.kinds, chosen)
-    return joined(as_numbers(part.read([STEP, MODE, *names])) for part in table.parts)
+    return stacked(as_numbers(part.read([STEP, MODE, *names])) for part in table.parts)
 
 
-def joined(tables: Iterable[pa.Table]) -> pa.Table:
+def stacked(tables: Iterable[pa.Table]) -> pa.Table:
     empty = pa.schema({STEP: pa.int64(), MODE: pa.string()}).empty_table()
     whole = pa.concat_tables([empty, *tables], promote_options="default")
     return whole.select(sorted(whole.column_names))
@@ -115,7 +123,9 @@ def step_means(generations: Table, chosen: str | None) -> pa.Table:
 
 def means_table(columns: Mapping[str, list[Any]]) -> pa.Table:
     types = {STEP: pa.int64(), MODE: pa.string()}
-    return joined([pa.table({name: pa.array(cells, types.get(name, pa.float64())) for name, cells in columns.items()})])
+    return stacked(
+        [pa.table({name: pa.array(cells, types.get(name, pa.float64())) for name, cells in columns.items()})]
+    )
 
 
 def means_until(columns: Mapping[str, list[Any]] | None, last_step: int | None) -> pa.Table:

@@ -28,7 +28,7 @@ def stored_settings(states: Mapping[str, RunState], before: Index) -> dict[str, 
     """The value for `Index.settings`. A summary is fetched only if the index lacks its run's settings."""
 
     def of_run(run_id: str) -> dict[str, Any]:
-        if run_id in before.settings and states[run_id].loaded_details is None:
+        if run_id in before.settings and states[run_id].edited_details is None:
             return settings_of(before, run_id)
         logged = strict_json.finite(states[run_id].details.hyperparameters)
         return {key: value for key, value in logged.items() if value is not None}

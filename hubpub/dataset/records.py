@@ -8,17 +8,16 @@ from typing import Any, Self, TypeVar
 import msgspec
 from msgspec import Struct
 
-from hubpub.dataset import layout
+from hubpub.dataset import layout, upgrade
 from hubpub.errors import newer_format
 from hubpub.formats import strict_json
 from hubpub.privacy.column_rule import ColumnRule
 from hubpub.run import History, Lineage, Sketch
 from hubpub.runtime.blob import Blob, git_blob_id
-from hubpub.staging.cursor import Cursor
-from hubpub.tables.viewer_limits import Extent
+from hubpub.staging.segments import Cursor
 
 T = TypeVar("T")
-FIRST_FORMAT, NEWEST_FORMAT = 1, 2
+FORMAT = 3
 _OPTIONAL_DETAILS = ("cursor", "outlines")
 
 
@@ -80,11 +79,27 @@ class Reward(Struct, frozen=True):
     best_step: int | None
 
 
+class Training(Struct, frozen=True, omit_defaults=True):
+    """What tells a run's training from any other. It outlives a removed run, so it holds digests and no values."""
+
+    # The id that its source stated, or else its source's name. The run's id may be longer.
+    name: str = ""
+    # As in `Source.launches`.
+    launches: list[str] = []
+    # For the metrics, the generations and the settings: each `Opening` that its source had, as measure and values.
+    openings: dict[str, dict[str, str]] = {}
+    # For a removed run: an early step of its generations and the last, each with its `texts_digest`.
+    marks: list[tuple[int, str]] = []
+
+
 class RunRecord(Struct, frozen=True, omit_defaults=True):
     """A run's record in the index: enough to plan around the run without fetching its files."""
 
     run_id: str
     format: str
+    training: Training = Training()
+    # The hubpub that last changed the run. Formats 1 and 2 did not record it.
+    hubpub_version: str | None = None
     place: Place | None = None
     source_model: str | None = None
     # Lineage from the command line, from the run's files and from shared history, in order of precedence.
@@ -102,18 +117,14 @@ class RunRecord(Struct, frozen=True, omit_defaults=True):
     adopted: bool = False
     # True while `sync` follows the run in several files, which are merged when it ends.
     live: bool = False
-    # The run was read with kinds of file that hubpub 0.1 did not read, so a fault in those is an error from then on.
-    has_added_files: bool = False
-    # As in `Source.launches`.
-    launches: list[str] = []
     # The columns that the run logged and that were left out, so that --keep-column can tell it from another run.
     dropped: list[str] = []
 
     def files(self, table: str) -> dict[str, Shard]:
         """A table's files by path, in the order of their rows."""
-        if not (one := self.tables.get(table)):
+        if not (whole := self.tables.get(table)):
             return {}
-        shards = one.shards or [Shard(None, None, one.rows, one.first_step, one.last_step, one.digest)]
+        shards = whole.shards or [Shard(None, None, whole.rows, whole.first_step, whole.last_step, whole.digest)]
         return {layout.table_path(self.run_id, table, shard.number): shard for shard in shards}
 
     @property
@@ -135,16 +146,9 @@ class RunRecord(Struct, frozen=True, omit_defaults=True):
         return (min(ends), max(ends)) if ends else None
 
     @property
-    def format_version(self) -> int:
-        """The oldest format that holds this run, so that an older hubpub is shut out only where it would do harm."""
-        # hubpub 0.1 takes a folder's name for its id, and would take a table in shards for a deleted one.
-        has_plain_names = layout.is_safe(self.run_id) and layout.is_safe(self.placed.chain_id)
-        return FIRST_FORMAT if has_plain_names and not self.has_shards else 2
-
-    @property
     def content_id(self) -> str:
-        """A digest of this record without `place`, which can change when other runs are pushed."""
-        return digest(msgspec.structs.replace(self, place=None))
+        """A digest of this record without the fields that can change when other runs are pushed."""
+        return digest(msgspec.structs.replace(self, place=None, hubpub_version=None))
 
 
 class Details(Struct, frozen=True):
@@ -168,9 +172,7 @@ class Details(Struct, frozen=True):
     @property
     def facts(self) -> dict[str, Any]:
         """The fields whose change makes the run count as changed."""
-        # hubpub 0.1 had no hyperparameters, and a run without any keeps its digest.
-        left_out = _OPTIONAL_DETAILS + ("hyperparameters",) * (not self.hyperparameters)
-        return {name: value for name, value in msgspec.structs.asdict(self).items() if name not in left_out}
+        return {name: value for name, value in msgspec.structs.asdict(self).items() if name not in _OPTIONAL_DETAILS}
 
 
 class FileRecord(Struct, frozen=True, omit_defaults=True):
@@ -178,13 +180,11 @@ class FileRecord(Struct, frozen=True, omit_defaults=True):
     sha256: str
     # Set for summaries only: the Hub lists no other hash for a small text file.
     git_blob_id: str | None = None
-    # For tables: the columns that could fail the viewer's statistics, so that a push can judge a config unread.
-    narrow: dict[str, Extent] = {}
 
     @classmethod
-    def of(cls, path: str, blob: Blob, narrow: dict[str, Extent]) -> Self:
+    def of(cls, path: str, blob: Blob) -> Self:
         if not layout.is_summary(path) or isinstance(blob.content, Path):
-            return cls(blob.size, blob.sha256, narrow=narrow)
+            return cls(blob.size, blob.sha256)
         return cls(blob.size, blob.sha256, git_blob_id(blob.size, [blob.content]))
 
 
@@ -203,14 +203,14 @@ class RepoRules(Struct, frozen=True):
     """What the owner wants left out. It binds every later push, from any machine."""
 
     columns: ColumnRule = ColumnRule()
-    removed: tuple[str, ...] = ()
+    removed: dict[str, Training] = {}
 
     def __bool__(self) -> bool:
         return bool(self.columns or self.removed)
 
 
 class Index(Struct, frozen=True):
-    format_version: int = FIRST_FORMAT
+    format_version: int = FORMAT
     # For each table, the kind of each column, in order.
     schemas: dict[str, dict[str, str]] = {}
     # For each chain, a digest of the inputs to its files, to tell when they are out of date.
@@ -218,7 +218,7 @@ class Index(Struct, frozen=True):
     files: dict[str, FileRecord] = {}
     runs: dict[str, RunRecord] = {}
     rules: RepoRules = RepoRules()
-    # Copies of what the card shows, from `overview.py`. hubpub 0.1 wrote none, and drops them.
+    # Copies of what the card shows, from `overview.py`.
     settings: dict[str, dict[str, Any]] = {}
     curves: dict[str, dict[str, Sketch]] = {}
     examples: dict[str, list[Example]] = {}
@@ -231,7 +231,7 @@ def digest(value: object) -> str:
 def encode_index(index: Index) -> bytes:
     """The index as JSON with one entry per line, so that a commit's diff shows which runs it touched."""
     sections = []
-    for name in ("schemas", "chains", "files", "runs", *(("settings", "curves", "examples") if index.settings else ())):
+    for name in ("schemas", "chains", "files", "runs", "settings", "curves", "examples"):
         entries = sorted(getattr(index, name).items())
         lines = (b"    %b: %b" % (msgspec.json.encode(key), msgspec.json.encode(value)) for key, value in entries)
         sections.append(b'  "%b": {\n%b\n  }' % (name.encode(), b",\n".join(lines)))
@@ -243,7 +243,8 @@ def encode_index(index: Index) -> bytes:
 def encode_summary(record: RunRecord, details: Details) -> bytes:
     first_step, last_step = record.steps or (None, None)
     summary = {
-        "format_version": record.format_version,
+        "format_version": FORMAT,
+        "hubpub_version": record.hubpub_version,
         "run_id": record.run_id,
         **msgspec.structs.asdict(record.placed),
         "source_model": record.source_model,
@@ -251,7 +252,6 @@ def encode_summary(record: RunRecord, details: Details) -> bytes:
         "last_step": last_step,
         "rows": {name: table.rows for name, table in record.tables.items()},
         "reward": record.reward,
-        "hyperparameters": details.hyperparameters,
         **details.facts,
         **{name: value for name in _OPTIONAL_DETAILS if (value := getattr(details, name))},
         "record": record,
@@ -264,8 +264,10 @@ def decode(content: bytes, kind: type[T], path: str, key: str | None = None) -> 
     try:
         document = json.loads(content)
         version = document["format_version"]
-        if version > NEWEST_FORMAT:
-            raise newer_format(path, version, NEWEST_FORMAT)
+        if version > FORMAT:
+            raise newer_format(path, version, FORMAT)
+        if version < FORMAT:
+            document = upgrade.upgraded(document)
         return msgspec.convert(document[key] if key else document, kind)
-    except (ValueError, LookupError, TypeError, RecursionError, msgspec.ValidationError):
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError, msgspec.ValidationError):
         return None

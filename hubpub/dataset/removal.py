@@ -5,9 +5,10 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from hubpub.dataset import layout
-from hubpub.dataset.renamed import Renamed
+from hubpub.dataset.dataset import Dataset
+from hubpub.dataset.identity import training_of_removed
 from hubpub.dataset.settle import settle_and_place
-from hubpub.dataset.state import changed_by_others, foreign_files, load_index, published_runs, read_index
+from hubpub.dataset.state import changed_by_others
 from hubpub.dataset.writes import Writes
 from hubpub.runtime.scratch import Scratch
 from hubpub.targets.base import Snapshot, Target
@@ -17,8 +18,8 @@ from hubpub.wording import some
 
 def known_runs(snapshot: Snapshot) -> set[str]:
     """The runs that the repo has, or had until they were removed or their files were deleted by hand."""
-    renamed = Renamed(snapshot)
-    index = read_index(renamed) or load_index(renamed)
+    dataset = Dataset.open(snapshot)
+    index = dataset.stored_index or dataset.index
     return {*index.runs, *index.rules.removed}
 
 
@@ -26,15 +27,20 @@ def plan_removal(
     snapshot: Snapshot, run_ids: Collection[str], target: Target, scratch: Scratch, offload: Offload
 ) -> Plan[list[str]]:
     """The outcome is the notes."""
-    snapshot = Renamed(snapshot)
-    index = load_index(snapshot)
+    dataset = Dataset.open(snapshot)
+    index, snapshot = dataset.index, dataset.snapshot
     own = {path for path in snapshot.files if any(layout.is_of_run(path, run_id) for run_id in run_ids)}
-    if foreign := [path for path in foreign_files(snapshot, index) if path not in own]:
+    if foreign := [path for path in dataset.foreign_files if path not in own]:
         raise changed_by_others(map(snapshot.stored, foreign))
-    runs = {run_id: state for run_id, state in published_runs(index, snapshot).items() if run_id not in run_ids}
+    runs = dataset.run_states()
+    listed = (dataset.stored_index or index).runs
+    removed = {run_id: listed[run_id].training for run_id in run_ids if run_id in listed}
+    for run_id in runs.keys() & set(run_ids):
+        state = runs.pop(run_id)
+        removed[run_id] = state.record.training if dataset.is_altered(run_id) else training_of_removed(state)
     settle_and_place(runs)
-    rules = replace(index.rules, removed=tuple(sorted({*index.rules.removed, *run_ids})))
-    writes = Writes(runs, index, snapshot, scratch, offload, rules=rules)
+    rules = replace(index.rules, removed=dict(sorted((index.rules.removed | removed).items())))
+    writes = Writes(runs, dataset, scratch, offload, rules=rules)
     deletes = writes.plan(target) | set(map(snapshot.stored, own))
     notes = [
         f"{run_id} resumed from {parent}, and keeps only its own rows."

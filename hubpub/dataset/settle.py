@@ -19,7 +19,7 @@ from hubpub.tables.parts import Table
 
 def settle_and_place(runs: dict[str, RunState]) -> None:
     for run in runs.values():
-        if run.loaded_details is not None:
+        if run.changed or run.edited_details:
             settle(run)
     for run_id, place in placement.places({run_id: run.record for run_id, run in runs.items()}).items():
         runs[run_id].record = replace(runs[run_id].record, place=place)
@@ -42,8 +42,8 @@ def settle(state: RunState) -> None:
         }
         if GENERATIONS in described:
             parts = state.table(GENERATIONS).parts if details.cursor or state.record.has_shards else ()
-            state.loaded_details = replace(state.details, outlines=state.outlines(parts))
-        state.loaded_details = replace(state.details, row_groups={name: row_groups[name] for name in sorted(tables)})
+            state.edit_details(outlines=state.outlines(parts))
+        state.edit_details(row_groups={name: row_groups[name] for name in sorted(tables)})
     elif not state.has_lost_columns:
         state.changed.clear()
     # Hash the JSON form, in which NaN is null, so that fresh details and details read back get the same digest.
@@ -71,7 +71,7 @@ def _measure_rewards(state: RunState) -> None:
             # A live run keeps them all, so that the next pass need not read the rewards of the earlier steps.
             means = strict_json.finite((all_means if state.record.live else measures.thinned(all_means)).to_pydict())
     state.record = replace(state.record, reward=reward)
-    state.loaded_details = replace(state.details, step_means=means)
+    state.edit_details(step_means=means)
 
 
 def _step_means(state: RunState) -> pa.Table:
@@ -83,4 +83,4 @@ def _step_means(state: RunState) -> pa.Table:
         return measures.step_means(table, chosen)
     parts = [part for part in table.parts if (last := state.outline(part).last_step) is not None and last >= since]
     old, new = measures.means_table(details.step_means), measures.step_means(Table(parts, table.kinds), chosen)
-    return measures.joined([old.filter(old[STEP].to_numpy() < since), new.filter(new[STEP].to_numpy() >= since)])
+    return measures.stacked([old.filter(old[STEP].to_numpy() < since), new.filter(new[STEP].to_numpy() >= since)])

@@ -68,7 +68,7 @@ def divide(
         state.record = replace(state.record, live=is_live and len(files) > 1)
         needs_cursor = len(files) > 1 or files[0].size > CHEAP_BYTES
     if read or staged.continues:
-        state.loaded_details = replace(state.details, cursor=staged.cursor if needs_cursor else None)
+        state.edit_details(cursor=staged.cursor if needs_cursor else None)
 
 
 def finish(state: RunState, scratch: Scratch) -> None:
@@ -77,7 +77,7 @@ def finish(state: RunState, scratch: Scratch) -> None:
     state.changed[GENERATIONS] = Table([part for file in files for part in file.parts], table.kinds)
     state.groups_per_file = [len(file.parts) for file in files]
     state.record = replace(state.record, live=False)
-    state.loaded_details = replace(state.details, cursor=None)
+    state.edit_details(cursor=None)
 
 
 def _widens_schema(table: Table, run_id: str, runs: Mapping[str, RunState]) -> bool:
@@ -120,13 +120,13 @@ def _compacted(table: Table, scratch: Scratch) -> Table:
         for part in group:
             pending.append(table.read(part))
             if sum(rows.nbytes for rows in pending) >= chunks.CHUNK_BYTES // 2:
-                parts.append(_joined(pending, scratch))
+                parts.append(_one_part(pending, scratch))
                 pending = []
-        parts += [_joined(pending, scratch)] if pending else []
+        parts += [_one_part(pending, scratch)] if pending else []
     return Table(parts, table.kinds)
 
 
-def _joined(tables: list[pa.Table], scratch: Scratch) -> Part:
+def _one_part(tables: list[pa.Table], scratch: Scratch) -> Part:
     return save_part(pa.concat_tables(tables, promote_options="default"), scratch)
 
 

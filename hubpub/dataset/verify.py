@@ -8,9 +8,8 @@ import pyarrow.parquet as pq
 
 from hubpub.dataset import layout, records
 from hubpub.dataset.card import declared_schemas, misdeclared_configs
+from hubpub.dataset.dataset import Dataset
 from hubpub.dataset.records import FileRecord, Index
-from hubpub.dataset.renamed import Renamed
-from hubpub.dataset.state import read_index
 from hubpub.errors import InputError
 from hubpub.render import card
 from hubpub.results import Problem, VerifyResult
@@ -20,8 +19,8 @@ from hubpub.targets.base import Snapshot
 
 
 def audit(snapshot: Snapshot, name: str, deep: bool) -> VerifyResult:
-    snapshot = Renamed(snapshot)
-    index = read_index(snapshot)
+    dataset = Dataset.open(snapshot)
+    snapshot, index = dataset.snapshot, dataset.stored_index
     if index:
         problems = [*_file_problems(snapshot, index, deep), *_card_problems(snapshot, index)]
         problems += _table_problems(snapshot, index, {problem.path for problem in problems})

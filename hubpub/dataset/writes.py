@@ -11,13 +11,12 @@ import msgspec
 from msgspec.structs import replace
 
 from hubpub.dataset import layout, overview, records
-from hubpub.dataset.card import config_statistics, dataset_card
+from hubpub.dataset.card import dataset_card
 from hubpub.dataset.card_metadata import CardOptions
+from hubpub.dataset.dataset import Dataset, is_intact
 from hubpub.dataset.lineage import main_line, placement
 from hubpub.dataset.records import FileRecord, Index, RepoRules, RunRecord, Shard
-from hubpub.dataset.renamed import Renamed
-from hubpub.dataset.state import RunState, is_intact
-from hubpub.dataset.statistics import failure_notes, valued_columns
+from hubpub.dataset.state import RunState
 from hubpub.metrics.sketches import sketches
 from hubpub.render import card, comparison, pictures
 from hubpub.run import METRICS, Sketch
@@ -26,12 +25,11 @@ from hubpub.runtime.blob import Blob
 from hubpub.runtime.scratch import Scratch
 from hubpub.tables.assemble import Escapes, Section, assemble
 from hubpub.tables.dropping import ALWAYS_KEPT
-from hubpub.tables.extents import narrow_columns
 from hubpub.tables.parts import Table
 from hubpub.tables.schema import LINEAGE, Schema
-from hubpub.tables.viewer_limits import Extent
 from hubpub.targets.base import Target
 from hubpub.targets.plan import Offload
+from hubpub.version import __version__
 from hubpub.wording import count, size, some
 
 # Smaller files are offloaded together, to save requests.
@@ -41,11 +39,10 @@ _QUICK_TO_DRAW = 2
 
 @dataclass
 class Writes:
-    """The files for one commit. `states` holds every run, already settled and placed; `before` is the old index."""
+    """The files for one commit. `states` holds every run, already settled and placed."""
 
     states: Mapping[str, RunState]
-    before: Index
-    snapshot: Renamed
+    dataset: Dataset
     scratch: Scratch
     offload: Offload = dict
     card_options: CardOptions = field(default_factory=CardOptions)
@@ -55,9 +52,11 @@ class Writes:
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
+        self.before, self.snapshot = self.dataset.index, self.dataset.snapshot
+        for run_id, state in self.states.items():
+            state.record = _stamped(state.record, self.before.runs.get(run_id))
         self._runs = {run_id: state.record for run_id, state in sorted(self.states.items())}
         self._paths: set[str] = set()
-        self._narrow: dict[str, dict[str, Extent]] = {}
         self._renamed: dict[str, str] = {}
         self._rewritten: dict[str, Blob] = {}
         self._drawings: dict[str, Callable[[], bytes]] = {}
@@ -90,17 +89,15 @@ class Writes:
                 self._plan_run(state)
             self.writes |= zip(self._drawings, map(Blob.of_bytes, drawn()), strict=True)
 
-        written = {path: FileRecord.of(path, blob, self._narrow.get(path, {})) for path, blob in self.writes.items()}
+        written = {path: FileRecord.of(path, blob) for path, blob in self.writes.items()}
         written |= {path: self.before.files[old_path] for path, old_path in self._renamed.items()}
         files = {path: written.get(path) or self.before.files[path] for path in self._paths}
         schemas = {name: dict(schema.kinds) for name, schema in self._schemas.items()}
-        version = max((record.format_version for record in self._runs.values()), default=records.FIRST_FORMAT)
-        if rules := self.before.rules if self.rules is None else self.rules:
-            # hubpub 0.1 would forget the rules, and publish what they leave out.
-            version = records.NEWEST_FORMAT
-        index = replace(shown, rules=rules, format_version=version, schemas=schemas, chains=signatures, files=files)
+        rules = self.before.rules if self.rules is None else self.rules
+        index = replace(shown, rules=rules, schemas=schemas, chains=signatures, files=files)
         self.writes[layout.INDEX] = Blob.of_bytes(records.encode_index(index))
-        self._plan_card(index, target)
+        content = dataset_card(self._card, index, self.before, self.card_options, target, self.snapshot.files)
+        self.writes[card.PATH] = Blob.of_bytes(content)
         # Delete stray files that match a config's pattern too, or `datasets` would load them with the real data.
         ours = {*self.before.files, *filter(layout.is_data_file, self.snapshot.files)}
         if moved := self.snapshot.left_behind(self.writes):
@@ -117,10 +114,6 @@ class Writes:
     def _plan_overview(self, lines: Mapping[str, list[str]]) -> Index:
         """Plan the comparison figure, and return an index that has the runs and what the card shows of them."""
         before = self.before
-        is_idle = self._runs == before.runs and not self._drawings and not self.card_options.metadata(self._card)
-        if is_idle and not before.settings and self._card.has_block:
-            # The same push again makes no commit, so hubpub 0.1's card stays until something else changes.
-            return Index(runs=self._runs)
         for chain_id in lines.keys() - self._curves.keys():
             states = [self.states[run_id] for run_id in lines[chain_id]]
             known = before.curves.get(chain_id)
@@ -138,25 +131,21 @@ class Writes:
             self._drawings[layout.COMPARISON] = partial(comparison.comparison_png, chains.plots())
         return index
 
-    def _plan_card(self, index: Index, target: Target) -> None:
-        content = dataset_card(self._card, index, self.before, self.card_options, target, self.snapshot.files)
-        self.writes[card.PATH] = Blob.of_bytes(content)
-        if index != self.before:
-            self.notes += failure_notes(config_statistics(index))
-
     def _plan_run(self, state: RunState) -> None:
         record, old = state.record, self.before.runs.get(state.record.run_id)
         has_moved = not old or _lineage_columns(old) != _lineage_columns(record)
         for name in record.tables:
             self._plan_table(state, name, old.files(name) if old else {}, has_moved or name in self._reshaped)
         path = layout.summary_path(record.run_id)
-        if self._keep_or_write(path, record != old or record.format_version > self.before.format_version):
+        if self._keep_or_write(path, record != old or self.before.format_version < records.FORMAT):
             self.writes[path] = Blob.of_bytes(records.encode_summary(record, state.details))
 
     def _plan_table(self, state: RunState, name: str, old_files: dict[str, Shard], is_stale: bool) -> None:
         record, start, escapes = state.record, 0, Escapes()
         files = record.files(name)
-        sound = {} if is_stale or state.replaces else {p: one for p, one in old_files.items() if self._is_sound(p)}
+        sound = (
+            {} if is_stale or state.replaces else {path: old for path, old in old_files.items() if self._is_sound(path)}
+        )
         for path, shard in files.items():
             self._paths.add(path)
             stop = shard.row_groups and start + shard.row_groups
@@ -178,7 +167,7 @@ class Writes:
             # Fetch here, or each of the threads that copy row groups would.
             for file in {part.file for part in table.parts}:
                 file.local_path()
-            escapes.add(self._write_table(path, name, [(table, _lineage_columns(record))], [record]))
+            escapes.add(self._write_table(path, name, [(table, _lineage_columns(record))]))
 
     def _free_space(self, path: str, old_paths: Iterable[str]) -> None:
         """A push may rewrite every table in the repo, so keep only a few old and new files at a time."""
@@ -211,7 +200,7 @@ class Writes:
             self.notes += (remark for stretch in stretches for remark in stretch.remarks())
         if needs_table and any(stretch.kept.any() for stretch in stretches):
             sections = [(stretch.rows(self.scratch), _lineage_columns(stretch.state.record)) for stretch in stretches]
-            self._write_table(table_path, METRICS, sections, [self._runs[run_id] for run_id in line])
+            self._write_table(table_path, METRICS, sections)
         elif needs_table:
             self._paths.remove(table_path)
         if needs_curves:
@@ -220,12 +209,9 @@ class Writes:
             self._drawings[curves_path] = main_line.drawing(chain_id, stretches, curves, are_means)
         return signature
 
-    def _write_table(self, path: str, table: str, sections: Sequence[Section], runs: list[RunRecord]) -> Escapes:
+    def _write_table(self, path: str, table: str, sections: Sequence[Section]) -> Escapes:
         local = self.scratch.path(".parquet")
         self.writes[path], escapes = assemble(sections, self._schemas[table], local)
-        # A live run may later log a column that is null in this shard, and the shard is not measured again.
-        names = self._schemas[table].kinds if layout.is_shard(path) else valued_columns(runs, table)
-        self._narrow[path] = narrow_columns(local, names)
         return escapes
 
     def _keep_or_write(self, path: str, is_stale: bool) -> bool:
@@ -247,6 +233,13 @@ class Writes:
                 f"{path}: other_fields holds {count(cells.total(), 'value')} of {some(sorted(cells), 10)}, "
                 "which no column can."
             )
+
+
+def _stamped(record: RunRecord, published: RunRecord | None) -> RunRecord:
+    """The record with this hubpub's version, unless the version is all that would change."""
+    if published and replace(record, hubpub_version=published.hubpub_version) == published:
+        return published
+    return replace(record, hubpub_version=__version__)
 
 
 def _lineage_columns(record: RunRecord) -> dict[str, Any]:

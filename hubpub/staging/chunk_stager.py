@@ -169,10 +169,10 @@ class ChunkStager:
         columns = dict(zip(batch.table.column_names, batch.table.columns, strict=True))
         for name, kind in batch.kinds.items():
             if kind.endswith(k.FLOAT):
-                self._staged.floats.add(name)
+                self._staged.stored_as_floats.add(name)
             is_number = kind.endswith((k.INT, k.FLOAT))
-            if is_number and name not in self._staged.wholes and not _are_all_fractions(columns.get(name)):
-                self._staged.wholes.add(name)
+            if is_number and name not in self._staged.may_hold_integers and not _are_all_fractions(columns.get(name)):
+                self._staged.may_hold_integers.add(name)
 
 
 def _are_all_fractions(column: pa.ChunkedArray | None) -> bool:

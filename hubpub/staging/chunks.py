@@ -12,8 +12,8 @@ from hubpub.formats.jsonl import Block
 from hubpub.formats.limits import Keys
 from hubpub.formats.text import utf8_pieces
 from hubpub.run import STEP, Columns, JsonLines, Log, Logged, Reading, StepLog, in_columns
-from hubpub.staging.cursor import Follower
 from hubpub.staging.rules import Rules
+from hubpub.staging.segments import Segments
 
 CHUNK_BYTES = 12 * 2**20
 _STEP = re.compile(rb'"(?:global_)?step": ?(\d+)')
@@ -29,11 +29,11 @@ class Piece:
 
 
 def chunks(
-    logs: Sequence[Log], rules: Rules, reading: Reading, follower: Follower, on_read: Callable[[int], None]
+    logs: Sequence[Log], rules: Rules, reading: Reading, segments: Segments, on_read: Callable[[int], None]
 ) -> Iterator[list[Piece]]:
     chunk: list[Piece] = []
     size = 0
-    for piece in _pieces(logs, rules, reading, follower, on_read):
+    for piece in _pieces(logs, rules, reading, segments, on_read):
         if size >= CHUNK_BYTES or size + piece.size > 2 * CHUNK_BYTES:
             head, tail = _split_at_new_step(chunk[-1], piece) if chunk and size < 2 * CHUNK_BYTES else (None, piece)
             if tail:
@@ -47,16 +47,16 @@ def chunks(
 
 
 def _pieces(
-    logs: Sequence[Log], rules: Rules, reading: Reading, follower: Follower, on_read: Callable[[int], None]
+    logs: Sequence[Log], rules: Rules, reading: Reading, segments: Segments, on_read: Callable[[int], None]
 ) -> Iterator[Piece]:
-    for log in follower.logs(logs):
+    for log in segments.logs(logs):
         if isinstance(log, JsonLines):
             reward_column = rules.reward_column or log.reward_key
             own_rules = replace(rules, rename=log.rename, defaults=log.defaults, reward_column=reward_column)
-            blocks = follower.blocks(log, utf8_pieces(log.path, jsonl.BLOCK_BYTES, on_read), reading)
+            blocks = segments.blocks(log, utf8_pieces(log.path, jsonl.BLOCK_BYTES, on_read), reading)
             yield from (Piece(block, len(block.data), own_rules) for block in blocks)
         else:
-            rows = follower.steps(log) if isinstance(log, StepLog) else log()
+            rows = segments.steps(log) if isinstance(log, StepLog) else log()
             for content, size in _gathered(rows, reading):
                 on_read(size)
                 yield Piece(content, size, rules)
@@ -66,7 +66,7 @@ def _gathered(rows: Iterable[Logged | Columns], reading: Reading) -> Iterator[tu
     """Gather a reader's rows or small batches into blocks, each with its size."""
     keys = Keys()
     for layout, items in groupby(rows, lambda item: item.layout if isinstance(item, Columns) else None):
-        join = _in_columns if layout is None else Columns.joined
+        join = _in_columns if layout is None else Columns.concatenated
         block: list[Any] = []
         size = 0
         for item in items:

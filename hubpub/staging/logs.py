@@ -8,9 +8,9 @@ from hubpub.runtime.parallel import ordered_map
 from hubpub.runtime.scratch import Scratch
 from hubpub.staging.chunk_stager import ChunkStager
 from hubpub.staging.chunks import Piece, chunks
-from hubpub.staging.cursor import Follower
 from hubpub.staging.rules import Rules
 from hubpub.staging.secrets import Policy, Redactor
+from hubpub.staging.segments import Segments
 from hubpub.staging.staged import Staged
 from hubpub.tables.sorting import merged
 
@@ -25,7 +25,7 @@ def stage_logs(
     secrets: Policy,
     scratch: Scratch,
     on_read: Callable[[int], None] = lambda _: None,
-    follower: Follower | None = None,
+    segments: Segments | None = None,
 ) -> Staged:
     keys = Keys()
 
@@ -33,7 +33,7 @@ def stage_logs(
         return ChunkStager(reading, Redactor(secrets), keys).stage(pieces, scratch)
 
     staged = Staged()
-    for done in ordered_map(stage_chunk, chunks(logs, rules, reading, follower or Follower(), on_read), MOST_WORKERS):
+    for done in ordered_map(stage_chunk, chunks(logs, rules, reading, segments or Segments(), on_read), MOST_WORKERS):
         staged.add(done)
     if not rules.is_metrics:
         staged.parts = list(merged(staged.table, scratch).parts)

@@ -2,9 +2,9 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from typing import NamedTuple
 
 import msgspec
 
@@ -12,21 +12,33 @@ from hubpub.errors import InputError
 from hubpub.formats.jsonl import TOO_DEEP, is_too_deep
 from hubpub.formats.text import first_line, object_or_empty, readable
 from hubpub.metrics.names import assign_roles
+from hubpub.naming import digest
 from hubpub.privacy import hyperparameters, local_paths
 from hubpub.privacy.column_rule import ColumnRule
-from hubpub.run import GENERATIONS, METRICS, JsonLines, Lineage, Log, Reading, Row, Run, Source
+from hubpub.run import GENERATIONS, METRICS, STEP, JsonLines, Lineage, Log, Reading, Row, Run, Source
 from hubpub.runtime import progress
 from hubpub.runtime.scratch import Scratch
-from hubpub.staging.continuation import Continuation, Published
-from hubpub.staging.cursor import Cursor
 from hubpub.staging.logs import stage_logs
 from hubpub.staging.rules import KEPT_PREFIX, Rules
 from hubpub.staging.secrets import Policy, Redactor
+from hubpub.staging.segments import Cursor, Segments
 from hubpub.staging.staged import Staged
 from hubpub.tables.batch import json_text
+from hubpub.tables.kinds import Kinds
 from hubpub.tables.parts import Table
 from hubpub.tables.schema import LINEAGE
+from hubpub.version import __version__
 from hubpub.wording import count, some
+
+_MOST_LINEAGES = 100
+
+
+class Published(NamedTuple):
+    """The generations that an earlier pass published, as far as is needed to go on from them."""
+
+    run_id: str
+    cursor: Cursor
+    kinds: Kinds
 
 
 @dataclass(frozen=True)
@@ -40,8 +52,8 @@ class StagedRun:
     # None if a later pass cannot go on from this reading.
     cursor: Cursor | None
     # If set, the generations in `tables` are only those that these lack, or that were rewritten.
+    # Without a `cursor` they cannot be used, and the run must be read whole.
     continues: Published | None
-    skipped_steps: Collection[int]
     # The columns that the repo's rule left out.
     dropped: frozenset[str]
     metrics_only: bool
@@ -52,12 +64,12 @@ def stage_run(
     reading: Reading,
     secrets: Policy,
     scratch: Scratch,
-    find_published: Callable[[str], Published | None] = lambda _: None,
+    find_published: Callable[[str | None], Published | None] = lambda _: None,
     *,
     columns: ColumnRule,
     metrics_only: bool,
 ) -> StagedRun:
-    """Stage the run. If `find_published` knows its id, stage only new generations, or raise `CannotContinue`."""
+    """Stage the run. If `find_published` knows it, given any id that its files state, skip what is published."""
     # A file may be deleted between the search and the reading.
     with readable(source.path):
         reading.parsed.clear()
@@ -67,28 +79,41 @@ def stage_run(
     if columns and not is_too_deep(run.summary):
         run = replace(run, summary=columns.without(run.summary))
     logs = {name: found for name, found in ((METRICS, run.metrics), (GENERATIONS, run.generations)) if found}
-    continuation = Continuation(source, run, reading, secrets, columns)
+    flags = reading.skip_bad_lines, reading.step_column, reading.reward_column, *reading.reward_weights.items()
+    options = digest(__version__, source.format, secrets, columns, *flags)
+    published, segments = None, Segments()
 
     def stage(name: str, rules: Rules) -> Staged:
+        nonlocal segments
         with progress.task(f"Reading {source.name}: {name}", _size(logs[name])) as advance:
-            stage_with = partial(stage_logs, logs[name], rules, reading, secrets, scratch, advance)
-            return continuation.stage(stage_with) if name == GENERATIONS else stage_with()
+            if name != GENERATIONS:
+                return stage_logs(logs[name], rules, reading, secrets, scratch, advance)
+            segments = Segments.of(run, reading, published and published.cursor)
+            new = stage_logs(logs[name], rules, reading, secrets, scratch, advance, segments)
+            return _after(published, new) if published and segments.has_skipped else new
 
     first_rules = {name: Rules(name == METRICS, reading.step_column, reading.reward_column, columns) for name in logs}
     staged: dict[str, Staged] = {}
     for name, rules in first_rules.items():
-        if name == GENERATIONS:
-            continuation.go_on_from(find_published(_likely_id(run, list(staged.values())) or source.name))
+        if name == GENERATIONS and (found := find_published(_likely_id(run, list(staged.values())))):
+            published = found if found.cursor.options == options else None
         staged[name] = stage(name, rules)
+    # A second reading leaves out the rows and fields from which the first one learnt the lineage.
+    first_reading = staged.get(GENERATIONS)
     in_rows, inherited, varying = _sort_out_lineage(list(staged.values()), run.lineage)
     first_run_id = in_rows.run_id if "run_id" in varying else None
     for name, rules in first_rules.items():
         # Read the log again if the rules must change. That is rare, so it costs less than scanning every log first.
-        if staged[name].blurred or (staged[name].lineages and (inherited or varying)):
-            learnt = replace(rules, as_text=staged[name].blurred, inherited_runs=inherited, kept_lineage=varying)
+        if staged[name].text_with_widened_integers or (staged[name].lineages and (inherited or varying)):
+            learnt = replace(
+                rules, as_text=staged[name].text_with_widened_integers, inherited_runs=inherited, kept_lineage=varying
+            )
             staged[name] = stage(name, replace(learnt, first_run_id=first_run_id))
-    cursor = continuation.cursor(lineage_rules=(sorted(inherited), sorted(varying), first_run_id))
-
+    continues, cursor = published if segments.has_skipped else None, None
+    if first_reading:
+        lineage_rules = digest(sorted(inherited), sorted(varying), first_run_id)
+        if not continues or continues.cursor.rules == lineage_rules:
+            cursor = _cursor(segments, first_reading, staged[GENERATIONS], options, lineage_rules)
     if left_out := sum(table.inherited_rows for table in staged.values()):
         reading.note(
             f"{source.name}: {count(left_out, 'row')} inherited from {some(sorted(inherited))} left out. "
@@ -107,8 +132,27 @@ def stage_run(
     dropped = frozenset(name for table in staged.values() for name in table.dropped)
     run = replace(run, derived=columns.without(run.derived))
     run = _clean_facts(run, in_rows, source, redactor)
-    continues, skipped_steps = continuation.continues, continuation.skipped_steps
-    return StagedRun(run, tables, in_rows, redactor.masked, cursor, continues, skipped_steps, dropped, metrics_only)
+    return StagedRun(run, tables, in_rows, redactor.masked, cursor, continues, dropped, metrics_only)
+
+
+def _after(published: Published, new: Staged) -> Staged:
+    """The new rows, with what the published rows showed about kinds, lineage and secrets."""
+    cursor = published.cursor
+    both = Staged(
+        [], dict(published.kinds), dict.fromkeys(cursor.lineages), cursor.last_lineage, Counter(cursor.masked)
+    )
+    both.add(new)
+    return both
+
+
+def _cursor(segments: Segments, first: Staged, last: Staged, options: str, rules: str) -> Cursor | None:
+    cursor = segments.cursor(step for part in last.parts for step in part.values(STEP))
+    if not cursor or last.has_strays or len(first.lineages) > _MOST_LINEAGES:
+        return None
+    if local_paths.shortened(facts := list(map(json.loads, first.lineages))) != facts:
+        return None
+    masked = dict(sorted(last.masked.items()))
+    return Cursor(options, rules, cursor.prefixes, cursor.steps, list(first.lineages), first.last_lineage, masked)
 
 
 def _has_rewards(metrics: Staged | None) -> bool:

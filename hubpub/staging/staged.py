@@ -19,9 +19,9 @@ class Staged:
     last_lineage: str | None = None
     masked: Counter[str] = field(default_factory=Counter)
     inherited_rows: int = 0
-    # `floats` were stored as floats in some batch. `wholes` may have been logged as integers in some batch.
-    floats: set[str] = field(default_factory=set)
-    wholes: set[str] = field(default_factory=set)
+    # The columns of which this is true in some batch.
+    stored_as_floats: set[str] = field(default_factory=set)
+    may_hold_integers: set[str] = field(default_factory=set)
     # A file that is named for one step has rows of another.
     has_strays: bool = False
     dropped: set[str] = field(default_factory=set)
@@ -31,9 +31,9 @@ class Staged:
         return Table(self.parts, choose_columns(self.kinds))
 
     @property
-    def blurred(self) -> frozenset[str]:
+    def text_with_widened_integers(self) -> frozenset[str]:
         """Text columns in which a logged 12 may have been stored as 12.0 before the first text value was seen."""
-        return frozenset(name for name in self.floats & self.wholes if self.kinds[name] == k.TEXT)
+        return frozenset(name for name in self.stored_as_floats & self.may_hold_integers if self.kinds[name] == k.TEXT)
 
     def add(self, other: "Staged") -> None:
         self.parts += other.parts
@@ -43,8 +43,8 @@ class Staged:
         self.saw_lineage(other.last_lineage)
         self.masked += other.masked
         self.inherited_rows += other.inherited_rows
-        self.floats |= other.floats
-        self.wholes |= other.wholes
+        self.stored_as_floats |= other.stored_as_floats
+        self.may_hold_integers |= other.may_hold_integers
         self.dropped |= other.dropped
         self.has_strays |= other.has_strays
 

@@ -13,6 +13,7 @@ class Removed(InputError):
         super().__init__(
             f"{name} was removed from the repo, and stays out. To bring it back, push it by name with --replace."
         )
+        self.name = name
 
 
 def check_not_removed(name: str | None, removed: Container[str]) -> None:

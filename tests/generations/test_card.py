@@ -106,7 +106,7 @@ def test_the_summary_has_the_runs_figures_and_what_its_own_files_said(tmp_path, 
     push(write_run(tmp_path / "a", rows, completions([1], 3), run_summary=own, reward_state={"manager": manager}))
 
     facts = check_dataset.strict_json(out / "runs/a/run_summary.json")
-    assert (facts["format_version"], facts["first_step"], facts["last_step"]) == (1, 1, 3)
+    assert (facts["format_version"], facts["first_step"], facts["last_step"]) == (3, 1, 3)
     assert facts["rows"] == {"generations": 3, "metrics": 4}
     train_reward = facts["reward"]["train"]
     assert (train_reward["last"], train_reward["best"], train_reward["best_step"]) == (None, 0.9, 2)

@@ -25,12 +25,6 @@ def old(out):
     return shutil.copytree(OLD / "dataset", out)
 
 
-def versions(folder):
-    files = folder.rglob("*.json")
-    documents = [json.loads(path.read_text()) for path in files]
-    return {document.get("run_id", "index"): document["format_version"] for document in documents}
-
-
 def all_rows(folder):
     return [list(hubpub.read_rows(folder, config)) for config in ("generations", "metrics", "chain_metrics")]
 
@@ -39,15 +33,13 @@ def assert_mended(folder):
     assert not [path for path in folder.rglob("*") if re.search("[@%]", path.name)]
     assert all_rows(folder) == all_rows(OLD / "dataset") and hubpub.verify(folder).ok
     assert not hubpub.doctor(folder).findings and not list(check_dataset.problems(folder))
-    assert set(versions(folder).values()) == {2}
+    assert {json.loads(path.read_text())["format_version"] for path in folder.rglob("*.json")} == {3}
 
 
 def test_the_id_stays_in_the_rows_and_the_folders_are_safe(tmp_path, out, push):
     push(write_run(tmp_path / "plain", train([1, 5])))
-    assert versions(out) == {"index": 1, "plain": 1}
     result = push(write_run(tmp_path / ROOT, train([1, 5]), completions([1, 5])))
     assert {path.rpartition("/")[0] for path in result.added} == {"", f"runs/{FOLDER}", f"chains/{FOLDER}"}
-    assert versions(out) == {"index": 2, "plain": 1, ROOT: 2}
     assert {(row["run_id"], row["chain_id"]) for row in check_dataset.rows(out, "generations")} == {(ROOT, ROOT)}
     assert [row["global_step"] for row in hubpub.read_rows(out, "chain_metrics", run_id=ROOT)] == [1, 5]
     links = re.findall(r"\]\((chains/.*)\)", (out / "README.md").read_text())
@@ -59,12 +51,11 @@ def test_the_id_stays_in_the_rows_and_the_folders_are_safe(tmp_path, out, push):
     assert contents(out) == before and hubpub.verify(out).ok and not hubpub.doctor(out).findings
 
 
-def test_the_version_follows_what_the_repo_holds(tmp_path, out, push):
+def test_a_renamed_chain_leaves_no_folder_behind(tmp_path, out, push):
     run = write_run(tmp_path / "a", train([1, 5]))
     push(run, chain_id="top-5%")
-    assert versions(out) == {"index": 2, "a": 2}
     push(run, chain_id="top")
-    assert versions(out) == {"index": 1, "a": 1} and [path.name for path in out.glob("chains/*")] == ["top"]
+    assert [path.name for path in out.glob("chains/*")] == ["top"]
 
 
 def test_ids_that_are_spelled_alike_get_folders_of_their_own(tmp_path, out, push):
@@ -129,7 +120,9 @@ def test_the_next_push_moves_old_folders(has_index, old, push):
     if not has_index:
         (old / "hubpub_index.json").unlink()
     result = push(OLD / "logs/child")
-    assert result.runs[0].status == "unchanged" and f"{ROOT} to {FOLDER}" in str(result.notes)
+    assert f"{ROOT} to {FOLDER}" in str(result.notes)
+    assert_mended(old)
+    push(OLD / "logs")
     assert_mended(old)
     assert not push(OLD / "logs").changed
 

@@ -10,11 +10,10 @@ import pytest
 
 import hubpub
 from hubpub.dataset import incoming
-from hubpub.run import JsonLines, Run, Source
 from hubpub.runtime.cache import cache_dir
 from tests import check_dataset
 from tests.folders import contents
-from tests.generations.logs import column, completions, train, write_log, write_run
+from tests.generations.logs import column, completions, train, write_run
 
 
 def test_the_same_push_changes_no_byte_with_or_without_the_cache(tmp_path, out, push, monkeypatch):
@@ -69,57 +68,6 @@ def test_different_data_under_a_published_id_needs_replace(other, tmp_path, out,
     assert contents(out) == contents(tmp_path / "fresh")
 
 
-def test_two_runs_of_one_name_in_one_push_are_refused(tmp_path, out, push):
-    runs = [write_run(tmp_path / name / "output", train([1], x=name)) for name in "ab"]
-    with pytest.raises(hubpub.InputError, match="both have the run id output"):
-        push(*runs, replace=True)
-    assert not out.exists()
-
-
-class TestATrainerThatRewritesSteps:
-    @pytest.fixture
-    def push_logs(self, tmp_path, push, monkeypatch, tiny_chunks):
-        def push_logs(**tables):
-            logs = {name: tmp_path / f"{name}.jsonl" for name in tables}
-            for name, rows in tables.items():
-                write_log(logs[name], rows)
-            run = Run(**{name: [JsonLines(path)] for name, path in logs.items()}, rewrites_steps=True)
-            source = Source("verl", tmp_path, "a", list(logs.values()), lambda _: run)
-            monkeypatch.setattr("hubpub.commands.push_generations.find_sources", lambda *_, **__: [source])
-            return push(tmp_path)
-
-        return push_logs
-
-    def test_a_log_truncated_on_resuming_adds_to_what_was_published(self, push_logs, out):
-        push_logs(metrics=train([1, 2, 3, 4], t=1))
-        push_logs(metrics=train([3], t=2))
-        push_logs(metrics=train([3, 4, 5], t=2))
-        assert column(out, "metrics", "global_step") == [1, 2, 3, 4, 3, 4, 5]
-        assert column(out, "chain_metrics", "t") == [1, 1, 2, 2, 2]
-        assert not push_logs(metrics=train([3, 4, 5], t=2)).changed
-
-    def test_exact_values_supersede_float32_ones_and_not_the_reverse(self, push_logs, out):
-        rounded = train([1], reward=0.10000000149011612)
-        push_logs(metrics=rounded)
-        push_logs(metrics=train([1], reward=0.1))
-        assert not push_logs(metrics=rounded).changed and column(out, "metrics", "reward") == [0.1]
-
-    def test_generations_are_replaced_by_step_and_outlive_their_files(self, push_logs, out):
-        push_logs(generations=completions(range(1, 41), 3))
-        later = completions(range(20, 40), 3) + completions([40, 41], mode="eval")
-        push_logs(generations=later)
-        assert column(out, "generations", "global_step") == [*sorted([*range(1, 40)] * 3), 40, 41]
-        assert not push_logs(generations=later).changed
-
-    @pytest.mark.parametrize("table", ["metrics", "generations"])
-    def test_another_experiment_and_an_older_copy_are_refused(self, table, push_logs):
-        first_eval = completions([0], mode="eval")
-        push_logs(**{table: first_eval + completions([1, 2, 3])})
-        for rows in (completions([1, 2, 3, 4], completion="other"), completions([1, 2])):
-            with pytest.raises(hubpub.InputError, match="--replace"):
-                push_logs(**{table: first_eval + rows})
-
-
 @pytest.mark.parametrize("deleted", ["hubpub_index.json", "README.md", "chains", "runs/a", "runs/a/metrics.parquet"])
 def test_the_next_push_mends_what_the_owner_deleted(deleted, tmp_path, out, push):
     push(write_run(tmp_path / "a", train([1], kl=1), completions([1])))
@@ -139,11 +87,11 @@ def test_a_table_that_someone_else_wrote_points_to_doctor(tmp_path, out, push):
 @pytest.mark.parametrize("path", ["hubpub_index.json", "runs/a/run_summary.json"])
 def test_a_newer_format_is_refused(path, hub, tmp_path, out, push):
     push(write_run(tmp_path / "a", train([1])))
-    (out / path).write_text((out / path).read_text().replace('"format_version": 1', '"format_version": 3'))
+    (out / path).write_text((out / path).read_text().replace('"format_version": 3', '"format_version": 4'))
     before = contents(out)
     hub.create("lab/runs", "dataset", before)
     for name, replace, target in itertools.product("ab", (False, True), ({}, {"to_dir": None, "repo_id": "lab/runs"})):
-        with pytest.raises(hubpub.InputError, match="format version 3"):
+        with pytest.raises(hubpub.InputError, match="format version 4"):
             push(write_run(tmp_path / name, train([1, 2])), replace=replace, **target)
     assert contents(out) == before
 

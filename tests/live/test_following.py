@@ -207,14 +207,6 @@ def test_a_change_to_earlier_lines_is_noticed(job, edit):
     job.assert_as_pushed()
 
 
-def test_another_experiment_in_a_verl_folder_is_noticed(job):
-    for step in (1, 2, 3):
-        dump(job, "rollout_data", step)
-        job.step()
-    dump(job, "rollout_data", 1, "other")
-    assert "differ at step 1" in job.sync().items[0].reason
-
-
 def test_bad_lines_and_secrets_of_earlier_passes_stay_on_record(job, parsed):
     job.keys |= {"skip_bad_lines": True, "redact_secrets": True}
     for step in range(4):

@@ -22,22 +22,18 @@ def is_sound(folder):
     return hubpub.verify(folder).ok and hubpub.doctor(folder).ok and not list(check_dataset.problems(folder))
 
 
-def version(folder):
-    return json.loads((folder / "hubpub_index.json").read_text())["format_version"]
-
-
 def noise(steps, each=4, length=1000):
     draw = random.Random(steps[0])
     return [row | {"completion": draw.randbytes(length).hex()} for row in completions(steps, each)]
 
 
-def test_a_live_run_has_numbered_files_and_says_format_2(job):
+def test_a_live_run_has_numbered_files(job):
     grow(job, [1])
-    assert job.files() == ["generations.parquet"] and version(job.out) == 1
+    assert job.files() == ["generations.parquet"]
     write_run(job.home / "outputs/other", generations=completions([1]))
     grow(job, [2], [3])
     assert job.files() == [f"generations-0000{number}.parquet" for number in range(3)]
-    assert version(job.out) == summary(job.out, "run")["format_version"] == 2 and is_sound(job.out)
+    assert is_sound(job.out)
     assert "Still being published: run." in (job.out / "README.md").read_text()
 
 
@@ -141,7 +137,7 @@ def test_a_push_merges_the_files(job, named):
     grow(job, [1], [2], [3])
     before = rows(job.out)
     hubpub.push_generations(job.run / named, to_dir=job.out)
-    assert job.files() == ["generations.parquet"] and rows(job.out) == before and version(job.out) == 1
+    assert job.files() == ["generations.parquet"] and rows(job.out) == before
     assert pq.read_metadata(job.out / "runs/run/generations.parquet").num_row_groups == 1 and is_sound(job.out)
     assert not job.step().changed
 

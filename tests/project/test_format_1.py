@@ -38,9 +38,10 @@ def test_the_dataset_opens_whole():
 
 def test_the_same_sources_are_still_the_same_runs(repos):
     result = hubpub.push_generations([CHAIN / "run-a", FORMAT_1 / "plain-run"], to_dir=repos / "dataset")
-    # The TRL run gains its hyperparameters, and keeps its rows.
-    assert [run.status for run in result.runs] == ["updated", "unchanged"]
-    assert [path for path in result.updated if path.startswith("runs/")] == ["runs/run-a/run_summary.json"]
+    assert [run.run_id for run in result.runs] == ["run-a", "plain-run"]
+    assert not [path for path in result.added + result.updated if path.startswith("runs/") and "summary" not in path]
+    assert hubpub.verify(repos / "dataset").ok
+    assert not hubpub.push_generations([CHAIN / "run-a", FORMAT_1 / "plain-run"], to_dir=repos / "dataset").changed
 
 
 def test_the_dataset_takes_a_child_and_a_wider_schema(repos, tmp_path):

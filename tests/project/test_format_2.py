@@ -36,6 +36,9 @@ def test_it_opens_whole():
 
 
 def test_the_job_goes_on(job):
+    tables = job.tables()
+    job.step()
+    assert job.tables() == tables
     assert not job.step().changed
     append(job.home / "outputs/plain/generations.jsonl", completions([5], 2))
     write_lines(job.home / "outputs/verl/rollout_data/4.jsonl", [{"input": "q", "output": "a", "score": 1}] * 2)

@@ -1,6 +1,5 @@
 """Which columns go public: they are named, and `--drop-column` is a rule of the repo."""
 
-import json
 import os
 import shutil
 
@@ -53,7 +52,6 @@ def test_the_rule_covers_published_runs_and_later_pushes(tmp_path, out, pattern)
     hubpub.push_generations(run(a, steps=5), to_dir=out)
     hubpub.push_generations(run(tmp_path / "d"), to_dir=out, replace=True)
     assert not is_public(out) and column(out, "generations", "run_id").count("a") == 10
-    assert json.loads((out / "hubpub_index.json").read_text())["format_version"] == 2
     assert {"x": 1} in column(out, "generations", "note") or "*" not in pattern
 
 

@@ -15,7 +15,7 @@ from tensorboardX.proto.event_pb2 import Event
 from hubpub.formats import jsonl
 from hubpub.run import JsonLines, Reading, StepLog, each_row
 from hubpub.sources.find import find_sources
-from hubpub.staging.cursor import Follower
+from hubpub.staging.segments import Segments
 from tests.folders import write
 
 
@@ -140,7 +140,7 @@ class Read:
                     moved = {old: new for old, new in log.rename.items() if new not in row}
                     rows.append(log.defaults | {moved.get(key, key): value for key, value in row.items()})
             else:
-                content = Follower().steps(log) if isinstance(log, StepLog) else log()
+                content = Segments().steps(log) if isinstance(log, StepLog) else log()
                 rows += (logged.row for logged in each_row(content))
         return rows
 

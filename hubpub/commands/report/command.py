@@ -9,8 +9,9 @@ import pyarrow as pa
 
 from hubpub.commands.existing_repos import check_one_given, no_such
 from hubpub.commands.report import documents, evaluations
-from hubpub.commands.report.published import Chain, find_chains
+from hubpub.commands.report.chains import find_chains
 from hubpub.commands.report.results import Estimate, ReportGroup, at_last_shared_step, by_metric, read_curves
+from hubpub.dataset.dataset import Chain, Dataset
 from hubpub.dataset.records import Example
 from hubpub.errors import InputError, TargetError
 from hubpub.flags import ReportFlags
@@ -77,14 +78,17 @@ def report(
         with target.snapshot() as snapshot, progress.task(f"Reading {target.name}"):
             if not snapshot.exists:
                 raise no_such(target, "dataset")
-            chains = {chain.id: chain for chain in find_chains(snapshot, options.runs, target.name)}
+            dataset = Dataset.open(snapshot)
+            chains = {chain.id: chain for chain in find_chains(dataset, options.runs, target.name)}
             settings = {chain_id: chain.settings for chain_id, chain in chains.items()}
             grouped = group_chains(settings, options.group_by)
             notes += [] if options.group_by else _doubts(grouped)
             try:
-                curves = _curves(list(chains.values()), options.metric, notes)
+                curves = _curves(dataset, list(chains.values()), options.metric, notes)
                 metrics = _in_order(curves, options.metric)
-                found = [_measured(one, chains, curves, metrics, ks, options.correct, notes) for one in grouped]
+                found = [
+                    _measured(dataset, group, chains, curves, metrics, ks, options.correct, notes) for group in grouped
+                ]
             except pa.ArrowException as error:
                 raise InputError(
                     f"{target.name}: a table cannot be read ({error}). Check it with `hubpub doctor`."
@@ -122,13 +126,15 @@ def _doubts(groups: Sequence[Group]) -> list[str]:
     ]
 
 
-def _curves(chains: Sequence[Chain], asked: Sequence[str], notes: list[str]) -> dict[str, dict[str, Points]]:
-    found = dict(ordered_map(lambda chain: (chain.id, read_curves(chain, asked)), chains))
+def _curves(
+    dataset: Dataset, chains: Sequence[Chain], asked: Sequence[str], notes: list[str]
+) -> dict[str, dict[str, Points]]:
+    found = dict(ordered_map(lambda chain: (chain.id, read_curves(dataset, chain, asked)), chains))
     curves = by_metric(found, asked)
     if others := sorted({name for own in found.values() for name in own.other_sets}):
         notes.append(f"Only the first evaluation set is shown. Name others with --metric: {some(others)}.")
     for name in (name for name in asked if not any(name in own for own in curves.values())):
-        known = {column for chain in chains[:1] for column in chain.metric_names()} - {name}
+        known = {column for chain in chains[:1] for column in dataset.columns(chain.config, chain.id)} - {name}
         raise InputError(f"--metric {name}: no run has numbers by step in such a column. {nearest(name, known)}")
     return curves
 
@@ -141,6 +147,7 @@ def _in_order(curves: Mapping[str, Mapping[str, Points]], asked: Sequence[str]) 
 
 
 def _measured(
+    dataset: Dataset,
     group: Group,
     chains: Mapping[str, Chain],
     curves: Mapping[str, Mapping[str, Points]],
@@ -162,7 +169,7 @@ def _measured(
                     f"{group.name}: {name} is taken at step {estimate.step:,}, as not all runs have it at {furthest:,}."
                 )
     members = [chains[chain_id] for chain_id in group.chains]
-    last = evaluations.last_shared(members)
+    last = evaluations.last_shared(dataset, members)
     if correct and len(last) < len(members):
         lacking = [chain_id for chain_id in group.chains if chain_id not in {one.chain_id for one in last}]
         notes.append(
@@ -171,7 +178,11 @@ def _measured(
     if correct and last:
         rates = zip(*(evaluations.pass_rates(one, ks, correct) for one in last), strict=True)
         estimates |= {f"pass@{k}": Estimate.of(own, last[0].step) for k, own in zip(ks, rates, strict=True)}
-    shown = last or evaluations.last_shared(members[:1]) or evaluations.last_shared(members[:1], only_eval=False)
+    shown = (
+        last
+        or evaluations.last_shared(dataset, members[:1])
+        or evaluations.last_shared(dataset, members[:1], only_eval=False)
+    )
     result = ReportGroup(name=group.name, runs=tuple(group.chains), settings=group.settings, metrics=estimates)
     return result, evaluations.examples(shown, members[0].reward_column)
 

@@ -7,15 +7,15 @@ from itertools import groupby
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
+import pyarrow.compute as pc
 
-from hubpub.commands.report.published import Chain, open_table, read_columns
+from hubpub.dataset.dataset import Chain, Dataset
 from hubpub.dataset.examples import PROMPT_COLUMNS, as_text, example_columns, extremes, numbers_in
 from hubpub.dataset.records import Example
 from hubpub.errors import InputError
 from hubpub.metrics.intervals import pass_at
 from hubpub.metrics.row_modes import mode_of_label
-from hubpub.run import EVAL, MODE, STEP
+from hubpub.run import EVAL, GENERATIONS, MODE, STEP, UNKNOWN
 from hubpub.wording import count, nearest
 
 # A preview is cut short, so different prompts may share one.
@@ -31,25 +31,23 @@ _EXAMPLE_CHARACTERS = 4000
 
 @dataclass(frozen=True)
 class _Rows:
-    """The rows of one step and mode in one row group."""
+    """A run's rows of one step and mode."""
 
+    dataset: Dataset
     run_id: str
-    file: pq.ParquetFile
-    group: int
     step: int | None
-    mode: str
-    positions: list[int]
+    mode: str | None
 
     @property
     def valued_columns(self) -> list[str]:
-        """Every file has all runs' columns, so leave out those that are null here."""
-        chunks = self.file.metadata.row_group(self.group)
-        statistics = ((one.path_in_schema, one.statistics) for one in map(chunks.column, range(chunks.num_columns)))
-        empty = {name for name, one in statistics if one and one.has_null_count and one.null_count == chunks.num_rows}
-        return [name for name in self.file.schema_arrow.names if name not in empty]
+        return self.dataset.columns(GENERATIONS, self.run_id)
 
     def read(self, *names: str | None) -> pa.Table:
-        return read_columns(self.file, self.group, [STEP, *filter(None, names)]).take(self.positions)
+        steps = None if self.step is None else range(self.step, self.step + 1)
+        rows = pa.concat_tables(self.dataset.scan(GENERATIONS, self.run_id, steps, list(filter(None, names))))
+        for name, value in ((STEP, self.step), (MODE, self.mode)):
+            rows = rows.filter(pc.field(name).is_null() if value is None else pc.field(name) == value)
+        return rows
 
 
 @dataclass(frozen=True)
@@ -59,9 +57,9 @@ class Evaluation:
     parts: list[_Rows]
 
 
-def last_shared(chains: Sequence[Chain], *, only_eval: bool = True) -> list[Evaluation]:
+def last_shared(dataset: Dataset, chains: Sequence[Chain], *, only_eval: bool = True) -> list[Evaluation]:
     """Each chain's evaluation at the last step at which all have one. Chains that never have one are left out."""
-    searches = [_evaluations(chain, only_eval) for chain in chains]
+    searches = [_evaluations(dataset, chain, only_eval) for chain in chains]
     found = [(search, last) for search in searches if (last := next(search, None))]
     while len(steps := {last.step for _, last in found}) > 1:
         earliest = min(steps, key=lambda step: -1 if step is None else step)
@@ -71,31 +69,23 @@ def last_shared(chains: Sequence[Chain], *, only_eval: bool = True) -> list[Eval
     return [last for _, last in found]
 
 
-def _evaluations(chain: Chain, only_eval: bool) -> Iterator[Evaluation]:
-    for step, parts in groupby(_rows_backwards(chain, only_eval), lambda rows: rows.step):
-        if found := [rows for rows in parts if rows.positions]:
+def _evaluations(dataset: Dataset, chain: Chain, only_eval: bool) -> Iterator[Evaluation]:
+    for step, at_step in groupby(_rows_backwards(dataset, chain, only_eval), lambda rows: rows.step):
+        distinct = {(rows.run_id, rows.mode): rows for rows in at_step}.values()
+        if found := [rows for rows in distinct if not only_eval or mode_of_label(rows.mode) == EVAL]:
             yield Evaluation(chain.id, step, found[::-1])
 
 
-def _rows_backwards(chain: Chain, only_eval: bool) -> Iterator[_Rows]:
-    def is_wanted(mode: Any) -> bool:
-        return not only_eval or mode_of_label(mode) == EVAL
-
-    for run, path in chain.generation_files():
-        file = open_table(chain.snapshot, path)
-        leaves = {path[0]: index for index, path in enumerate(file.reader.column_paths)}
-        for group in reversed(range(file.num_row_groups)):
-            modes = file.metadata.row_group(group).column(leaves[MODE]).statistics if MODE in leaves else None
-            if modes and modes.has_min_max and modes.min == modes.max and not is_wanted(modes.min):
-                continue
-            rows = read_columns(file, group, [STEP, MODE])
-            places: dict[tuple[int | None, str], list[int]] = {}
-            for position, place in enumerate(zip(rows[STEP].to_pylist(), rows[MODE].to_pylist(), strict=True)):
-                places.setdefault(place, []).append(position)
+def _rows_backwards(dataset: Dataset, chain: Chain, only_eval: bool) -> Iterator[_Rows]:
+    for run_id, until in reversed(chain.line.items()):
+        table = dataset.index.runs[run_id].tables.get(GENERATIONS) if dataset.index.runs else None
+        if table and only_eval and EVAL not in map(mode_of_label, table.rows_by_mode):
+            continue
+        for rows in dataset.scan(GENERATIONS, run_id, columns=(), backwards=True):
+            places = dict.fromkeys(zip(rows[STEP].to_pylist(), rows[MODE].to_pylist(), strict=True))
             for step, mode in sorted(places, key=lambda place: -1 if place[0] is None else place[0], reverse=True):
-                if run.until is None or step is None or step <= run.until:
-                    # Rows of another mode still show that the search has left a step.
-                    yield _Rows(run.run_id, file, group, step, mode, places[step, mode] * is_wanted(mode))
+                if until is None or step is None or step <= until:
+                    yield _Rows(dataset, run_id, step, mode)
 
 
 def pass_rates(evaluation: Evaluation, ks: Sequence[int], correct: str) -> list[float]:
@@ -103,13 +93,14 @@ def pass_rates(evaluation: Evaluation, ks: Sequence[int], correct: str) -> list[
     completions, passed = Counter[str](), Counter[str]()
     has_scores = False
     for part in evaluation.parts:
-        if correct not in (names := part.file.schema_arrow.names):
+        schemas = part.dataset.index.schemas
+        if correct not in (names := schemas.get(GENERATIONS) or part.valued_columns):
             raise InputError(f"--correct {correct}: the generations have no such column. {nearest(correct, names)}")
-        if not (key := next((name for name in _PROMPT_IDS if name in part.valued_columns), None)):
+        rows = part.read(*_PROMPT_IDS, correct)
+        if not (key := next((name for name in _PROMPT_IDS if name in _valued(rows)), None)):
             raise InputError(
                 f"--pass-at needs a prompt column, and {evaluation.chain_id} has none. Leave it out with --runs."
             )
-        rows = part.read(key, correct)
         for prompt, score in zip(map(repr, rows[key].to_pylist()), numbers_in(rows, correct), strict=True):
             completions[prompt] += 1
             passed[prompt] += (score or 0) > 0
@@ -124,6 +115,10 @@ def pass_rates(evaluation: Evaluation, ks: Sequence[int], correct: str) -> list[
     return [
         sum(pass_at(k, total, passed[prompt]) for prompt, total in completions.items()) / len(completions) for k in ks
     ]
+
+
+def _valued(rows: pa.Table) -> list[str]:
+    return [name for name in rows.column_names if rows[name].null_count < len(rows)]
 
 
 def examples(evaluations: Sequence[Evaluation], reward_column: str | None) -> list[Example]:
@@ -144,5 +139,5 @@ def examples(evaluations: Sequence[Evaluation], reward_column: str | None) -> li
         asked, answered = (
             as_text(texts[id(part)][at].get(str(name)), _EXAMPLE_CHARACTERS) for name in (prompt, completion)
         )
-        picked.append(Example(part.run_id, part.step, part.mode, score, asked, answered))
+        picked.append(Example(part.run_id, part.step, part.mode or UNKNOWN, score, asked, answered))
     return picked

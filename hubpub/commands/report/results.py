@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from hubpub.commands.report.published import Chain
+from hubpub.commands.report.chains import chain_metrics, generation_means
+from hubpub.dataset.dataset import Chain, Dataset
 from hubpub.formats import strict_json
 from hubpub.metrics.curves import Curves, Series, find_curves
 from hubpub.metrics.intervals import mean_and_margin
@@ -50,17 +51,17 @@ class ChainCurves(NamedTuple):
     other_sets: list[str]
 
 
-def read_curves(chain: Chain, asked: Sequence[str]) -> ChainCurves:
+def read_curves(dataset: Dataset, chain: Chain, asked: Sequence[str]) -> ChainCurves:
     """The curves of the columns that were asked for, or else of the train and the eval reward."""
-    table, other_sets = chain.metrics([*asked, *(name.removeprefix(f"{EVAL}_") for name in asked)]), []
+    table, other_sets = chain_metrics(dataset, chain, [*asked, *(name.removeprefix(f"{EVAL}_") for name in asked)]), []
     if asked:
         found = [(mode, one) for name in asked for mode, one in _series_of(name, table)]
         if not found and any(name.startswith("reward") for name in asked):
-            means = chain.generation_means()
+            means = generation_means(dataset, chain)
             found = [(one.label, one) for panel in _panels(means) for one in panel.series if one.column in asked]
     else:
         curves = find_curves(table, chain.reward_column)
-        if not curves.total and (means := chain.generation_means()).total:
+        if not curves.total and (means := generation_means(dataset, chain)).total:
             curves = means
         found = list(main_series(curves).items())
         other_sets = [one.column for one in curves.total.evals[1:]] if curves.total else []

@@ -10,10 +10,11 @@ from hubpub.commands.sync.config import Job
 from hubpub.commands.sync.outcomes import PUBLISHED, UNCHANGED, SyncItem, Tally, item_of
 from hubpub.commands.sync.patterns import Pattern, is_within, off_limits, search_apart
 from hubpub.commands.sync.tables import RunsTable
-from hubpub.dataset import layout, planner
+from hubpub.dataset import layout, outcomes
 from hubpub.dataset.card_metadata import CardOptions
 from hubpub.dataset.options import RunOptions
-from hubpub.dataset.planner import Outcome, RunsPlanner
+from hubpub.dataset.outcomes import Outcome
+from hubpub.dataset.planner import RunsPlanner
 from hubpub.errors import HubpubError, InputError
 from hubpub.formats.text import readable
 from hubpub.run import Source
@@ -52,6 +53,7 @@ def sync_runs(job: Job, target_folders: list[Path], models: Sequence[str], tally
                 card_options=_card_options(options, models),
                 columns=options,
             )
+            runs_planner.stage()
             decision, changes = publish(target, all_but_failures(runs_planner), dry_run=tally.dry_run)
     except HubpubError as error:
         tally.items += [
@@ -61,7 +63,7 @@ def sync_runs(job: Job, target_folders: list[Path], models: Sequence[str], tally
     if not tally.dry_run:
         decision.remember()
     tally.items += map(_item, runs, decision.outcomes)
-    tally.notes += [note for outcome in decision.outcomes if outcome.status != planner.EMPTY for note in outcome.notes]
+    tally.notes += [note for outcome in decision.outcomes if outcome.status != outcomes.EMPTY for note in outcome.notes]
     if line := public_columns(decision.generation_columns, decision.new_columns, dry_run=tally.dry_run):
         tally.notes.append(f"{line}.")
     tally.add_changes(changes.with_notes(decision.notes))
@@ -143,8 +145,8 @@ def _sources_of(table: RunsTable, job: Job, excluded: list[Path], tally: Tally) 
 def _item(run: _FoundRun, outcome: Outcome) -> SyncItem:
     if outcome.error:
         return run.item.failed(outcome.error)
-    if outcome.status in (planner.SKIPPED, planner.EMPTY):
+    if outcome.status in (outcomes.SKIPPED, outcomes.EMPTY):
         return run.item.skipped(outcome.reason or "it has no rows yet")
-    status = UNCHANGED if outcome.status == planner.UNCHANGED else PUBLISHED
+    status = UNCHANGED if outcome.status == outcomes.UNCHANGED else PUBLISHED
     path = layout.run_folder(str(outcome.run_id))
     return replace(run.item, status=status, run_id=outcome.run_id, path=path)

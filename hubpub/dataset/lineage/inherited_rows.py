@@ -71,7 +71,7 @@ def _keep_published_evidence(state: RunState) -> None:
         return
     published = records.decode(state.snapshot.read(path), records.Details, path)
     if published and published.history:
-        state.loaded_details = replace(state.details, history=continued(published.history, now))
+        state.edit_details(history=continued(published.history, now))
 
 
 def _held_by_others(state: RunState, ancestry: Ancestry, histories: Mapping[str, History]) -> _Cut | None:

@@ -70,9 +70,9 @@ def stretches(line: Sequence[RunState]) -> list[Stretch]:
 def curves_of(line: Sequence[Stretch]) -> tuple[Curves, bool]:
     """The chain's curves, and whether they are the means of its generations because its metrics have no reward."""
     chosen = placement.reward_column([stretch.state.record for stretch in line])
-    logged = measures.joined(measures.reward_columns(s.metrics, chosen).filter(pa.array(s.kept)) for s in line)
+    logged = measures.stacked(measures.reward_columns(s.metrics, chosen).filter(pa.array(s.kept)) for s in line)
     curves = find_curves(logged, chosen)
-    if not curves.total and (means := find_curves(measures.joined(map(_means, line)), chosen)).total:
+    if not curves.total and (means := find_curves(measures.stacked(map(_means, line)), chosen)).total:
         return means, True
     return curves, False
 

@@ -8,9 +8,8 @@ from hubpub.commands.doctor.findings import Finding, finding
 from hubpub.commands.doctor.repo import ExaminedRepo, Unreadable
 from hubpub.dataset import layout, records
 from hubpub.dataset.card import misdeclared_configs
+from hubpub.dataset.dataset import Dataset, is_intact
 from hubpub.dataset.records import Index, RunRecord
-from hubpub.dataset.renamed import Renamed
-from hubpub.dataset.state import foreign_files, is_intact, load_index, read_index
 from hubpub.render.card import PATH
 from hubpub.run import METRICS
 from hubpub.tables.schema import Schema
@@ -22,7 +21,7 @@ class LayoutDrift:
     known: dict[str, RunRecord]
     # Files that are missing, were changed after a push, or were not written by hubpub.
     mismatched: list[str]
-    # Files that hubpub 0.1 wrote to a folder with `@` or `%` in its name.
+    # hubpub's files in a folder with `@` or `%` in its name.
     misnamed: list[str]
 
     @property
@@ -46,14 +45,13 @@ class LayoutDrift:
 
 
 def layout_drift(repo: ExaminedRepo, metadata: dict[str, Any]) -> LayoutDrift | None:
-    snapshot = Renamed(repo.snapshot)
+    dataset = Dataset.open(repo.snapshot)
+    snapshot, stored = dataset.snapshot, dataset.stored_index
     repo = ExaminedRepo(snapshot, repo.scratch, repo.name)
-    stored = read_index(snapshot)
     tables = list(filter(layout.is_run_log, snapshot.files))
     if not tables:
         return None
-    index = load_index(snapshot)
-    mismatched = set(foreign_files(snapshot, index))
+    index, mismatched = dataset.index, set(dataset.foreign_files)
     if not (mismatched or index.runs) and metadata.get("configs"):
         # The owner has declared their own configs for these logs, and no file would block a push.
         return None

@@ -11,9 +11,10 @@ from hubpub.commands.doctor.repairs.configs import Repair
 from hubpub.commands.doctor.repairs.run_sources import flat_rows, source_of, table_files
 from hubpub.commands.doctor.repo import ExaminedRepo, Unreadable
 from hubpub.dataset import layout
+from hubpub.dataset.dataset import Dataset
 from hubpub.dataset.planner import RunsPlanner
-from hubpub.dataset.renamed import Renamed
-from hubpub.dataset.state import RunState, load_index
+from hubpub.dataset.state import RunState
+from hubpub.dataset.upgrade import SafeFolders
 from hubpub.dataset.writes import Writes
 from hubpub.errors import InputError
 from hubpub.run import METRICS, MODE, STEP, TIMESTAMP, Row
@@ -31,7 +32,7 @@ _RunFiles = dict[str, dict[str, list[str]]]
 
 
 def adopt(stored: ExaminedRepo, drift: LayoutDrift, target: Target) -> Repair:
-    renamed = Renamed(stored.snapshot)
+    renamed = SafeFolders(stored.snapshot)
     try:
         return _adopt(stored, renamed, drift, target)
     except (NeedsDecision, Unreadable) as error:
@@ -41,7 +42,7 @@ def adopt(stored: ExaminedRepo, drift: LayoutDrift, target: Target) -> Repair:
         raise
 
 
-def _adopt(stored: ExaminedRepo, renamed: Renamed, drift: LayoutDrift, target: Target) -> Repair:
+def _adopt(stored: ExaminedRepo, renamed: SafeFolders, drift: LayoutDrift, target: Target) -> Repair:
     repo = ExaminedRepo(renamed, stored.scratch, stored.name)
     runs = {run: table_files(repo, run, is_known=run in drift.known) for run in drift.runs_to_adopt}
     _check_adoptable(repo, runs)
@@ -80,12 +81,8 @@ def _other_tables(repo: ExaminedRepo, run_ids: Collection[str]) -> list[str]:
 
 def _check_adoptable(repo: ExaminedRepo, runs: _RunFiles) -> None:
     for run_id, tables in runs.items():
-        try:
-            layout.check_name(run_id, "run id", "")
-        except InputError as error:
-            raise NeedsDecision(
-                f"{str(error).partition(' Give another')[0]} Rename its folder in {layout.RUNS}."
-            ) from error
+        if fault := layout.name_fault(run_id):
+            raise NeedsDecision(f"The run id {run_id!r} {fault}. Rename its folder in {layout.RUNS}.")
         absent = [name for name in layout.TABLES if name not in tables]
         paths = [path for name in absent for path in layout.table_files(repo.snapshot.files, run_id, name)]
         paths += [] if tables else [layout.summary_path(run_id)]
@@ -103,10 +100,9 @@ def _plan(repo: ExaminedRepo, view: Overlay, drift: LayoutDrift, runs: _RunFiles
             plan = all_or_nothing(RunsPlanner(items, target, repo.scratch, named=[one for one, _ in items]))(view)
             notes = [note for outcome in plan.outcome.outcomes for note in outcome.notes] + plan.outcome.notes
             return Repair(dict(plan.writes), notes, plan.deletes)
-        renamed = Renamed(view)
-        index = load_index(renamed)
-        states = {run_id: RunState(run, renamed) for run_id, run in index.runs.items()}
-        planned = Writes(states, index, renamed, repo.scratch)
+        dataset = Dataset.open(view)
+        states = {run_id: RunState(run, dataset.snapshot) for run_id, run in dataset.index.runs.items()}
+        planned = Writes(states, dataset, repo.scratch)
         deletes = planned.plan(target)
         return Repair(planned.writes, planned.notes, deletes)
     except InputError as error:

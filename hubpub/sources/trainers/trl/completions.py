@@ -74,7 +74,7 @@ def steps(files: dict[Path, int], log: TrainerLog, reading: Reading, *, may_be_l
 def _by_step(batches: list[Columns], named_step: int | None) -> Iterator[tuple[Any, Columns]]:
     if not batches:
         return
-    whole = Columns.joined(batches)
+    whole = Columns.concatenated(batches)
     steps = whole.values("step") if "step" in whole.cells else [named_step] * len(whole)
     whole, start = whole | {"step": steps}, 0
     for step, group in groupby(steps):

@@ -1,0 +1,136 @@
+"""A run as it will be published from a staged source, except for what depends on the other runs."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from hubpub.dataset import layout, shards
+from hubpub.dataset.finishing import has_finished
+from hubpub.dataset.identity import Facts, Match
+from hubpub.dataset.incoming import IncomingRun
+from hubpub.dataset.lineage import placement
+from hubpub.dataset.lineage.infer_parent import combined, family, has_only_lost_checkpoints
+from hubpub.dataset.records import Details, RunRecord
+from hubpub.dataset.state import RunState
+from hubpub.dataset.update import is_behind, updated_tables
+from hubpub.errors import InputError
+from hubpub.metrics import reward_state
+from hubpub.privacy import secret_scan
+from hubpub.privacy.hub_ids import is_well_formed, model_name
+from hubpub.run import GENERATIONS, METRICS
+from hubpub.staging.runs import without_paths
+from hubpub.targets.base import Snapshot
+
+
+def revised(
+    incoming: IncomingRun,
+    match: Match | None,
+    facts: Facts,
+    run_id: str,
+    runs: Mapping[str, RunState],
+    snapshot: Snapshot,
+    *,
+    replaces: bool,
+) -> RunState:
+    """`match` has the published run that the source updates, and `runs` every run so far."""
+    staged, options, before = facts.staged, incoming.options, match.published if match else None
+    run, is_live = staged.run, incoming.may_grow and not has_finished(staged, before)
+    if replaces and not staged.tables:
+        raise InputError(f"{incoming.source.path} has no rows to replace {run_id} with. Check the path.")
+    _check_names(incoming, run_id, runs)
+    changed = updated_tables(staged, match.overlaps if match else {}, is_live=is_live)
+    old = before.record if before else RunRecord(run_id, incoming.source.format)
+    details = _details(incoming, facts, before.details if before else Details())
+    if match and is_behind(match.overlaps):
+        incoming.reading.note(f"{run_id}: its files end before the published run does, whose later rows stay.")
+        details = replace(details, history=match.published.details.history)
+    if before and not changed and has_only_lost_checkpoints(before.details.history, details.history):
+        details = replace(details, history=before.details.history)
+    # With --metrics-only the published generations stay, and so still lack their columns.
+    still_dropped = old.dropped if staged.metrics_only else filter(incoming.columns.drops, old.dropped)
+    keeps_lineage = (run.partial or old.adopted) and not msgspec.to_builtins(run.lineage)
+    record = replace(
+        old,
+        training=facts.added_to(old.training),
+        format=old.format if run.partial else incoming.source.format,
+        source_model=_source_model(incoming, old),
+        given=options.lineage_over(old.given),
+        declared=old.declared if keeps_lineage else without_paths(run.lineage),
+        adopted=old.adopted or run.adopted,
+        dropped=sorted({*still_dropped, *staged.dropped}),
+        family=family(details.history) if details.history else None,
+        inherited=None if METRICS in changed else old.inherited,
+        reward_column=options.reward_column or old.reward_column,
+        step_column=options.step_column or old.step_column,
+    )
+    placement.check_no_cycle(record, {other: state.record for other, state in runs.items()})
+    state = RunState(record, snapshot, {**before.changed, **changed} if before else changed, details, replaces)
+    state.has_lost_columns = bool(before and before.has_lost_columns)
+    if staged.metrics_only and GENERATIONS in record.tables:
+        incoming.reading.note(f"{run_id}: its published generations stay. --metrics-only with --replace removes them.")
+    if before and changed and sum(staged.masked.values()) > sum(before.details.redacted_secrets.values()):
+        incoming.reading.note(
+            f"{run_id}: if a secret that is now masked was published, the Hub's history still holds it."
+        )
+    state.has_all_means = (
+        is_live and old.live and bool(details.step_means) and record.reward_column == old.reward_column
+    )
+    shards.divide(state, staged, runs, incoming.scratch, is_live=is_live)
+    return state
+
+
+def _source_model(incoming: IncomingRun, old: RunRecord) -> str | None:
+    given, near = incoming.options.source_model, incoming.source.path
+    if given and given == model_name(old.source_model):
+        return given
+    if given and is_well_formed(given) and model_name(given, near) != given:
+        incoming.reading.note(
+            f"--source-model {given} is taken to be a local folder, so the card names it without a link."
+        )
+    # The published name is not checked against local folders, or it could change from one push to the next.
+    return model_name(given, near) or model_name(old.source_model) or model_name(incoming.staged.run.source_model, near)
+
+
+def _check_names(incoming: IncomingRun, run_id: str, runs: Mapping[str, RunState]) -> None:
+    declared, given = incoming.staged.run.lineage, incoming.options.lineage_over(incoming.staged.run.lineage)
+    names = [(run_id, "run id", "--run-id"), (given.chain_id, "chain id", "--chain-id")]
+    names += [(given.parent_run_id, "parent's id", "--parent")]
+    if given.parent_run_id == declared.parent_run_id and declared.root_run_id != declared.run_id:
+        names += [(declared.root_run_id, "root's id", "--parent")]
+    for name, what, flag in names:
+        # A chain id that only repeats the logged run id is never used (the chain takes its root's id), so skip it.
+        if name is not None and (flag != "--chain-id" or name != declared.run_id):
+            layout.check_name(name, what, flag)
+            if incoming.options.secrets != "allow" and secret_scan.holds_secret(name):
+                raise InputError(f"The {what} of {incoming.source.path} looks like a secret. Give another with {flag}.")
+    chain_ids = [state.record.place.chain_id for state in runs.values() if state.record.place]
+    layout.check_case(run_id, runs, "--run-id")
+    layout.check_case(given.chain_id or "", chain_ids, "--chain-id")
+
+
+def _details(incoming: IncomingRun, facts: Facts, old: Details) -> Details:
+    run = facts.staged.run
+    skipped = {_relative(file, incoming.source.path): sorted(lines) for file, lines in incoming.reading.skipped.items()}
+    for file, lines in old.skipped_lines.items() if incoming.staged.continues else ():
+        skipped[file] = sorted({*lines, *skipped.get(file, ())})
+    kept = old if run.partial else Details()
+    return replace(
+        old,
+        # Published settings stay, since the checkpoint that held them may be gone.
+        hyperparameters={}
+        if incoming.options.no_hyperparameters
+        else dict(sorted({**old.hyperparameters, **facts.settings}.items())),
+        reward_state=reward_state.digest(run.reward_state) if run.reward_state else old.reward_state,
+        derived_columns={**kept.derived_columns, **run.derived},
+        skipped_lines=dict(sorted({**kept.skipped_lines, **skipped}.items())),
+        redacted_secrets=dict(sorted({**kept.redacted_secrets, **incoming.staged.masked}.items())),
+        logged_summary=run.summary or old.logged_summary,
+        lineage_in_rows=without_paths(incoming.staged.lineage_in_rows),
+        history=combined(kept.history, run.history) if kept.history and run.history else run.history or old.history,
+    )
+
+
+def _relative(file: Path, source: Path) -> str:
+    return file.relative_to(source).as_posix() if file != source and file.is_relative_to(source) else file.name

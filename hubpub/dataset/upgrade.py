@@ -1,0 +1,73 @@
+"""Read a dataset of format 1 or 2 as one of today's. No other module knows those formats.
+
+The next commit to such a repo stores the result.
+"""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from hubpub.dataset import layout
+from hubpub.runtime.blob import Blob
+from hubpub.targets.base import Snapshot
+
+_IN_FOLDER = re.compile(r"(runs|chains)/([^/]+)/(.+)")
+
+
+def upgraded(document: dict[str, Any]) -> dict[str, Any]:
+    """An older index or summary in today's shape. A field that it lacks has a default, or is worked out again."""
+    if "record" in document:
+        return document | {"record": _with_training(document["record"])}
+    rules = document.get("rules", {})
+    return document | {
+        "runs": {run_id: _with_training(record) for run_id, record in document["runs"].items()},
+        "files": {_safe_path(path): record for path, record in document["files"].items()},
+        "rules": rules | {"removed": {run_id: {"name": run_id} for run_id in rules.get("removed", ())}},
+    }
+
+
+def _with_training(record: dict[str, Any]) -> dict[str, Any]:
+    return record | {"training": {"name": record["run_id"], "launches": record.get("launches", [])}}
+
+
+def _safe_path(path: str) -> str:
+    match = None if layout.is_safe(path) else _IN_FOLDER.fullmatch(path)
+    return f"{match[1]}/{layout.folder_name(match[2])}/{match[3]}" if match else path
+
+
+class SafeFolders(Snapshot):
+    """A snapshot in which each file is where `layout` puts it. Format 1 had `@` and `%` in the names of folders."""
+
+    def __init__(self, base: Snapshot) -> None:
+        self._base = base
+        self.commit, self.exists, self.private = base.commit, base.exists, base.private
+        # Where each renamed file really is. One whose safe path is taken keeps its own, and so counts as a stray.
+        self.moved = {safe: path for path in base.files if (safe := _safe_path(path)) not in base.files}
+        shown = {path: safe for safe, path in self.moved.items()}
+        self.files = {shown.get(path, path): info for path, info in base.files.items()}
+
+    def stored(self, path: str) -> str:
+        return self.moved.get(path, path)
+
+    def left_behind(self, written: Iterable[str]) -> set[str]:
+        """The old files that writing these paths replaces."""
+        return {self.moved[path] for path in written if path in self.moved}
+
+    def read(self, path: str) -> bytes:
+        return self._base.read(self.stored(path))
+
+    def fetch(self, path: str) -> Path:
+        return self._base.fetch(self.stored(path))
+
+    def open(self, path: str) -> BinaryIO:
+        return self._base.open(self.stored(path))
+
+    def release(self, path: str) -> None:
+        self._base.release(self.stored(path))
+
+    def as_blob(self, path: str, sha256: str) -> Blob:
+        return self._base.as_blob(self.stored(path), sha256)
+
+    def sha256(self, path: str) -> str:
+        return self._base.sha256(self.stored(path))
