@@ -164,7 +164,7 @@ def test_a_foreign_run_among_ours(ours):
 @pytest.mark.parametrize("pattern", ["hubpub_index.json", "runs/*/run_summary.json"])
 def test_a_newer_format_is_refused(cli, ours, pattern):
     path = next(ours.glob(pattern))
-    path.write_text(path.read_text().replace('"format_version": 1', '"format_version": 99'))
+    path.write_text(path.read_text().replace('"format_version": 3', '"format_version": 99'))
     before = contents(ours)
     done = cli("doctor", ours, "--fix")
     assert done.code == 2 and "Upgrade hubpub" in done.err and contents(ours) == before

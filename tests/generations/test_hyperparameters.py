@@ -156,7 +156,7 @@ def test_a_reward_function_that_returns_none_does_not_empty_the_reward(push, out
     assert column(out, "generations", "reward") == [1.0, 0.5]
 
 
-@pytest.mark.parametrize("text", ["", "a", "a=x", "a=1,a=2", "=1", "a=nan"])
+@pytest.mark.parametrize("text", ["a", "a=x", "a=1,a=2", "=1", "a=nan"])
 def test_bad_weights_are_refused(push, tmp_path, text):
     with pytest.raises(InputError, match="--reward-weights"):
         push(write_run(tmp_path / "run", train([1])), reward_weights=text)

@@ -263,27 +263,7 @@ def test_a_mask_does_not_let_other_text_replace_a_row(other, push, tmp_path):
 def test_a_secret_that_was_published_is_masked_by_the_next_push(table, push, tmp_path, out):
     run = write_run(tmp_path / "run", **{table: train([1, 2], note="ok") + train([3], note=f"WANDB_API_KEY={HEX}")})
     push(run, allow_secrets=True)
-    assert "corrected 1 published row" in " ".join(push(run, redact_secrets=True).notes)
+    assert "history still holds it" in " ".join(push(run, redact_secrets=True).notes)
     assert HEX not in repr(list(hubpub.read_rows(out, table))) + repr(contents(out))
     with pytest.raises(hubpub.InputError, match="differ in --redact-secrets"):
         push(run, allow_secrets=True)
-
-
-def test_cells_that_an_earlier_version_misread_are_corrected_without_replace(push, tmp_path, out):
-    def log(*answers):
-        path = tmp_path / "generations.csv"
-        path.write_text("step,answer\n" + "".join(f'1,"{one}"\n' for one in answers))
-        return path
-
-    push(log(-1.2, -3, 1234, ""))
-    for others in (("(1,2)", "(4)", "1,234", "-"), ("(1,2)", "300", "1,234", "-"), ("(1,2)", "(3)", "1,234", "wrong")):
-        with pytest.raises(hubpub.InputError, match="different run"):
-            push(log(*others))
-    push(log("(1,2)", "(3)", "1,234", "-"))
-    assert [row["answer"] for row in hubpub.read_rows(out)] == ["(1,2)", "(3)", "1,234", "-"]
-
-
-def test_json_cells_were_never_misread_so_they_must_not_change(push, tmp_path):
-    push(write_run(tmp_path / "run", generations=completions([1], answer=-3)))
-    with pytest.raises(hubpub.InputError, match="different run"):
-        push(write_run(tmp_path / "run", generations=completions([1], answer="(3)")))

@@ -130,7 +130,7 @@ class Retraining:
         # A fault is reported when the completions are read.
         with suppress(InputError, OSError):
             if batches := list(parquet.batches_in(self._file_at[step].read_bytes(), self._file_at[step])):
-                batch = Columns.joined(batches)
+                batch = Columns.concatenated(batches)
                 terms = {f"rewards/{name}": column for name, column in batch.cells.items()}
                 logged = {key.removesuffix("/mean") for key in means[step]}
                 return Columns({term: terms[term] for term in terms.keys() & logged}, batch.places)
