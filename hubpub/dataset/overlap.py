@@ -6,10 +6,11 @@ Row groups that match whole are set aside first, so that only the others are com
 import re
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate, product
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -84,7 +85,10 @@ class Stretch:
         near = [part for part in self.only_new.parts if not old_steps.isdisjoint(sort_steps([part]).tolist())]
         old, new = self._marks(self.only_old), self._marks(Table(near, self.new.kinds))
         for step, published in old.items():
-            lacking, fresh = _unpaired(published, new[step]), _unpaired(new[step], published)
+            lacking, fresh = published, new[step]
+            # A row may have been published before its mode was known.
+            for pair_by in (attrgetter("mode", "key"), attrgetter("key")):
+                lacking, fresh = _unpaired(lacking, fresh, pair_by), _unpaired(fresh, lacking, pair_by)
             redone = self._redone_modes(published, new[step])
             stays[[mark.position for mark in lacking if mark.mode not in redone]] = True
             shared = len(published) - len(lacking)
@@ -273,11 +277,11 @@ def _by_step(rows: list[Row], left_out: Collection[int]) -> dict[int, list[Row]]
     return by_step
 
 
-def _unpaired(marks: list[_Mark], others: list[_Mark]) -> list[_Mark]:
-    free, unpaired = Counter(mark.key for mark in others), []
+def _unpaired(marks: list[_Mark], others: list[_Mark], pair_by: Callable[[_Mark], object]) -> list[_Mark]:
+    free, unpaired = Counter(map(pair_by, others)), []
     for mark in marks:
-        free[mark.key] -= 1
-        if free[mark.key] < 0:
+        free[pair_by(mark)] -= 1
+        if free[pair_by(mark)] < 0:
             unpaired.append(mark)
     return unpaired
 

@@ -140,12 +140,13 @@ def test_easyr1(push, out, tmp_path):
     def row(step):
         return {"step": step, "reward": {"overall": step / 4}, "critic": {"score": {"mean": step / 4}}}
 
-    write(tmp_path / "run/experiment_config.json", '{"algorithm": {"adv_estimator": "grpo"}}')
+    write(tmp_path / "run/experiment_config.json", '{"algorithm": {"adv_estimator": "grpo"}, "data": {"seed": 1}}')
     for rows in ([row(1), row(2)], [{"step": 2, "val": {"reward_score": 0.125}}, row(3)]):
         write_lines(tmp_path / "run/experiment_log.jsonl", rows)
         push(tmp_path / "run")
     published = summary(out, "run")
-    assert published["hyperparameters"] == {"algorithm.adv_estimator": "grpo"} and published["rows"] == {"metrics": 4}
+    assert published["hyperparameters"] == {"algorithm.adv_estimator": "grpo", "data.seed": 1}
+    assert published["rows"] == {"metrics": 4}
     assert {mode: one["last"] for mode, one in published["reward"].items()} == {"train": 0.75, "eval": 0.125}
 
 

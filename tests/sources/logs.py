@@ -79,7 +79,12 @@ class Trainer:
                 state = {"global_step": step, "log_history": self._history, "save_steps": self.save_steps}
                 write(self.checkpoint(step) / "trainer_state.json", json.dumps(state, indent=2, sort_keys=True))
         if self.events:
-            arguments = {"num_generations": 2, "logging_steps": self.logging_steps, "reward_weights": self.weights}
+            arguments = {
+                "seed": 42,
+                "num_generations": 2,
+                "logging_steps": self.logging_steps,
+                "reward_weights": self.weights,
+            }
             write_events(self.event_file(self.launches), self._logged, arguments)
         return self
 

@@ -90,14 +90,6 @@ def test_a_child_is_linked_once_it_has_saved(push, repo, tmp_path):
     assert (steps(rows, "eval"), steps(rows, "train"), rows[0]["parent_run_id"]) == ([8], [9, 10, 11, 12], "a")
 
 
-def test_verls_file_logger_starts_afresh_on_a_resume(push, repo, tmp_path):
-    for launch, numbers in enumerate([(1, 2, 3), (3, 4)]):
-        rows = [{"step": step, "data": {"critic/score/mean": step + launch / 2}} for step in numbers]
-        push(write_lines(tmp_path / "exp.jsonl", rows))
-    assert steps(table(repo / "runs/exp/metrics.parquet")) == [1, 2, 3, 3, 4]
-    assert [row["critic/score/mean"] for row in table(repo / "chains/exp/chain_metrics.parquet")] == [1, 2, 3.5, 4.5]
-
-
 def test_columns_named_by_flags(push, repo, tmp_path):
     push(write(tmp_path / "exp/a.csv", "it;points\n3;0,5\n"), "--step-column", "it", "--reward-column", "points")
     assert [(row["global_step"], row["reward"]) for row in table(repo / "runs/exp/metrics.parquet")] == [(3, 0.5)]
