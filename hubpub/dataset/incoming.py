@@ -93,20 +93,19 @@ class IncomingRun:
     def may_grow(self) -> bool:
         return self.may_be_live and not self.watch.is_still()
 
-    def answers_to(self, run_id: str, training: Training) -> bool:
-        """Whether a run has one of its names or launches."""
+    @property
+    def aliases(self) -> set[str]:
+        """The names and, once it is staged, the launches under which its run may be published."""
         if self.stated_id:
-            return self.stated_id in (run_id, training.name)
-        names = {*self.names, *self.source.other_names}
-        return run_id in names or training.name in names or not set(training.launches).isdisjoint(self._launches)
+            return {self.stated_id}
+        return {*self.names, *self.source.other_names, *(self._facts.launches if self._facts else ())}
+
+    def answers_to(self, run_id: str, training: Training) -> bool:
+        return not self.aliases.isdisjoint(training.aliases(run_id))
 
     @cached_property
     def _longer_names(self) -> list[str]:
         return naming.longer_names(self.source.name, self.source.named_after)
-
-    @cached_property
-    def _launches(self) -> list[str]:
-        return self.source.launches()
 
     def may_take_own_id(self, namesake: Training) -> bool:
         """A plain log with other values was more likely edited than trained again. A job must go on under `run_id`."""
@@ -160,8 +159,8 @@ class IncomingRun:
 
     def _stage(self, growing: Mapping[str, RunState]) -> None:
         def find_published(logged_id: str | None) -> Published | None:
-            names = {name} if (name := self.options.run_id or logged_id) else {*self.names, *self.source.other_names}
-            runs = [run for run in growing.values() if names & {run.record.run_id, run.record.training.name}]
+            names = {logged_id} if logged_id and not self.options.run_id else self.aliases
+            runs = [run for run_id, run in growing.items() if not names.isdisjoint(run.record.training.aliases(run_id))]
             ranked = sorted(runs, key=lambda run: (run.record.live, run.record.run_id in names))
             if not ranked or not (cursor := ranked[-1].details.cursor):
                 return None
@@ -200,7 +199,9 @@ class IncomingRun:
         self._staged = staged
         settings = {} if self.options.no_hyperparameters else staged.run.hyperparameters | self.given_settings()
         stated = self.stated_id
-        self._facts = Facts(staged, stated or name, self._launches, self.source.tracker_id, settings, bool(stated))
+        self._facts = Facts(
+            staged, stated or name, self.source.launches(), self.source.tracker_id, settings, bool(stated)
+        )
 
     def given_settings(self) -> Row:
         if not (path := self.options.hyperparameters):

@@ -132,10 +132,10 @@ class RunsPlanner:
             memory = None if self._when(incoming) is Replace.ALWAYS else incoming.recall(dataset.index)
             incoming.memory = memory if memory and _is_whole(memory.run_id, dataset) else None
         waiting = [run for run in self._incoming[rule] if run.needs_staging(runs) and not self._why_not_yet(run)]
-        growing = {}
+        aliases, growing = set[str]().union(*(incoming.aliases for incoming in waiting)), {}
         for run_id, state in runs.items() if self._live and waiting else ():
             record = state.record
-            is_likely = record.live or any(incoming.answers_to(run_id, record.training) for incoming in waiting)
+            is_likely = record.live or not aliases.isdisjoint(record.training.aliases(run_id))
             if is_likely and GENERATIONS in record.tables and not dataset.is_altered(run_id) and state.details.cursor:
                 growing[run_id] = state
         return waiting, growing
@@ -200,11 +200,9 @@ class RunsPlanner:
             return Outcome(incoming, SKIPPED, error.name, reason=REMOVED, notes=[] if self._live else [str(error)])
         except InputError as error:
             reason = error.excuse if isinstance(error, DifferentRun) else incoming.watch.excuse_for(error)
-            return (
-                Outcome(incoming, SKIPPED, reason=reason)
-                if self._live and reason
-                else Outcome(incoming, FAILED, error=error)
-            )
+            if self._live and reason:
+                return Outcome(incoming, SKIPPED, reason=reason)
+            return Outcome(incoming, FAILED, error=error)
 
     def _take(self, incoming: IncomingRun, ids: RunIds, decision: RunsDecision, *, revives: bool) -> Outcome:
         """Put the source's run into `decision.runs`."""

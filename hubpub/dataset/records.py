@@ -91,6 +91,10 @@ class Training(Struct, frozen=True, omit_defaults=True):
     # For a removed run: an early step of its generations and the last, each with its `texts_digest`.
     marks: list[tuple[int, str]] = []
 
+    def aliases(self, run_id: str) -> set[str]:
+        """What a source must have one of, to be worth comparing with the run."""
+        return {run_id, self.name, *self.launches}
+
 
 class RunRecord(Struct, frozen=True, omit_defaults=True):
     """A run's record in the index: enough to plan around the run without fetching its files."""

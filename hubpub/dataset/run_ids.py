@@ -1,6 +1,7 @@
 """Give each source of a push its run id: that of the published run which it is, or else one of its own."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 
@@ -14,6 +15,7 @@ from hubpub.run import METRICS
 from hubpub.runtime.scratch import Scratch
 from hubpub.targets.planner import Replace
 from hubpub.targets.removal import Removed
+from hubpub.wording import some
 
 
 class DifferentRun(InputError):
@@ -54,6 +56,12 @@ class RunIds:
         scratch: Scratch,
     ) -> None:
         self._published, self._altered, self._removed, self._scratch = published, altered, removed, scratch
+        self._by_alias = defaultdict(set)
+        trainings = {run_id: state.record.training for run_id, state in published.items()} | dict(removed)
+        for run_id, training in trainings.items():
+            for alias in training.aliases(run_id):
+                self._by_alias[alias].add(run_id)
+        self._trainings = trainings
         self._wanted = dict(zip(sources, naming.told_apart([source.names for source in sources]), strict=True))
         self._all_wanted = set(self._wanted.values())
         self._holders = {source.memory.run_id: source for source in ready[::-1] if source.memory}
@@ -61,30 +69,35 @@ class RunIds:
         # Every published run goes to the source that it is, before any source takes a new id.
         self._found: dict[IncomingRun, str] = {}
         for source in (source for source in ready if not source.memory):
-            if run_id := next((run_id for run_id in self._namesakes(source) if self._is_run(source, run_id)), None):
-                self._found[source], self._holders[run_id] = run_id, source
+            if found := next((run_id for run_id in self._namesakes(source) if self._is_run(source, run_id)), None):
+                self._found[source], self._holders[found] = found, source
 
     def earlier_trainings(self, source: IncomingRun, run_id: str) -> dict[str, RunState | Training]:
         """The runs that may have left files in the source's folder."""
-        removed = {
-            other: training
-            for other, training in self._removed.items()
-            if other != run_id and source.answers_to(other, training) and not self._is_anothers(other, source)
-        }
+        removed = {other: self._removed[other] for other in self._alike(source, self._removed) if other != run_id}
         return {other: self._published[other] for other in self._namesakes(source)} | removed
+
+    def _alike(self, source: IncomingRun, among: Container[str]) -> list[str]:
+        """The runs that have one of the source's names or launches, unless their id is another source's by its path."""
+        found = {run_id for alias in source.aliases for run_id in self._by_alias[alias] if run_id in among}
+        return sorted(
+            run_id
+            for run_id in found
+            if run_id == self._wanted[source] or run_id not in self._all_wanted or self._is_tracked(source, run_id)
+        )
+
+    def _is_tracked(self, source: IncomingRun, run_id: str) -> bool:
+        return not (source.error or source.stated_id) and source.facts.has_tracker_id_of(self._trainings[run_id])
 
     def _namesakes(self, source: IncomingRun) -> list[str]:
         """The published runs that the source may be, or may have overwritten. The likeliest comes first."""
-        facts, wanted = source.facts, self._wanted[source]
-        ranks = {}
-        for run_id, state in self._published.items():
-            training = state.record.training
-            if run_id in self._holders or run_id in self._altered:
-                continue
-            is_tracked = not facts.is_stated and facts.has_tracker_id_of(training)
-            if is_tracked or (source.answers_to(run_id, training) and not self._is_anothers(run_id, source)):
-                ranks[run_id] = (not is_tracked, not facts.opens_as(training, METRICS), run_id != wanted, run_id)
-        return sorted(ranks, key=ranks.__getitem__)
+
+        def likelihood(run_id: str) -> tuple[bool, bool, bool]:
+            opens_alike = bool(source.facts.opens_as(self._trainings[run_id], METRICS))
+            return self._is_tracked(source, run_id), opens_alike, run_id == self._wanted[source]
+
+        free = (run_id for run_id in self._alike(source, self._published) if run_id not in self._holders)
+        return sorted((run_id for run_id in free if run_id not in self._altered), key=likelihood, reverse=True)
 
     def assign(self, source: IncomingRun, when: Replace, *, revives: bool) -> Assignment:
         """`revives` brings the run back if it was removed."""
@@ -99,11 +112,8 @@ class RunIds:
     def _choose(self, source: IncomingRun, when: Replace, revives: bool) -> Assignment:
         if source.error:
             # A run may have been removed for the very fault that it has.
-            names = (run_id for run_id, training in self._removed.items() if source.answers_to(run_id, training))
-            is_published = any(
-                source.answers_to(run_id, run.record.training) for run_id, run in self._published.items()
-            )
-            raise Removed(name) if not (revives or is_published) and (name := next(names, None)) else source.error
+            removed = [] if revives or self._alike(source, self._published) else self._alike(source, self._removed)
+            raise Removed(removed[0]) if removed else source.error
         if source.memory:
             if source.memory.run_id in self._removed:
                 raise Removed(source.memory.run_id)
@@ -118,7 +128,9 @@ class RunIds:
         facts, run_id = source.facts, self._rival(source) or self._wanted[source]
         is_held = run_id in self._holders
         if not is_held and run_id not in self._published and (run_id not in self._removed or revives):
-            return Assignment(run_id, replaces=when is Replace.ALWAYS)
+            others = self._namesakes(source) if facts.staged.run.rewrites_steps else []
+            note = f"{source.source.path} is published as {run_id}, since it is not the run {some(others)}."
+            return Assignment(run_id, replaces=when is Replace.ALWAYS, note=note if others else None)
         if is_held and facts.is_stated:
             return Assignment(run_id)
         if is_held:
@@ -141,9 +153,6 @@ class RunIds:
         own_id = next(self._free_ids(f"{self._wanted[source]}-{facts.suffix}"))
         return Assignment(own_id, note=f"{source.source.path} is published as {own_id}, since {reason}.")
 
-    def _is_anothers(self, run_id: str, source: IncomingRun) -> bool:
-        return run_id != self._wanted[source] and run_id in self._all_wanted
-
     def _is_run(self, source: IncomingRun, run_id: str) -> bool:
         if continues := source.staged.continues:
             return run_id == continues.run_id
@@ -153,21 +162,15 @@ class RunIds:
         """The run that a changed log was published as, before a namesake or a sibling made its id another."""
         if source.staged.run.rewrites_steps or self._wanted[source] in self._published:
             return None
-        trainings = ((run_id, self._published[run_id].record.training) for run_id in self._namesakes(source))
-        return next((run_id for run_id, training in trainings if source.facts.opens_like(training)), None)
+        opens_like = source.facts.opens_like
+        return next((run_id for run_id in self._namesakes(source) if opens_like(self._trainings[run_id])), None)
 
     def _removed_as(self, source: IncomingRun) -> str | None:
-        facts = source.facts
-        for run_id, training in self._removed.items():
-            if not facts.is_stated and facts.has_tracker_id_of(training):
-                return run_id
-            has_its_name = run_id in (*source.names, *source.source.other_names) or facts.opens_like(training)
-            if (
-                source.answers_to(run_id, training)
-                and has_its_name
-                and not self._is_anothers(run_id, source)
-                and facts.may_be(training)
-            ):
+        facts, names = source.facts, (*source.names, *source.source.other_names)
+        for run_id in self._alike(source, self._removed):
+            training = self._removed[run_id]
+            is_likely = run_id in names or self._is_tracked(source, run_id) or facts.opens_like(training)
+            if is_likely and facts.may_be(training):
                 return run_id
         return None
 

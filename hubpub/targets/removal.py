@@ -1,7 +1,5 @@
 """What a user must know about runs and checkpoints that were taken out of a repo."""
 
-from collections.abc import Container
-
 from hubpub.errors import InputError
 from hubpub.targets.base import RepoType, Target
 
@@ -14,11 +12,6 @@ class Removed(InputError):
             f"{name} was removed from the repo, and stays out. To bring it back, push it by name with --replace."
         )
         self.name = name
-
-
-def check_not_removed(name: str | None, removed: Container[str]) -> None:
-    if name and name in removed:
-        raise Removed(name)
 
 
 def history_note(target: Target, repo_type: RepoType) -> str:
