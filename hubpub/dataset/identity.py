@@ -56,11 +56,8 @@ class Facts:
 
     @property
     def suffix(self) -> str:
-        """For its id, if another training has its name. A run's checkpoints get the suffix of its first metrics."""
-        history = self.staged.run.history
-        if self.tracker_id and not (history and history.checkpoints):
-            return self.tracker_id
-        return next((opening.suffix for opening in self.openings.values()), "2")
+        """For its id, if another training has its name."""
+        return self.tracker_id or next((opening.suffix for opening in self.openings.values()), "2")
 
     def added_to(self, published: Training) -> Training:
         openings = dict(published.openings)
