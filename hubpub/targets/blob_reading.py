@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 from hubpub.errors import InputError
 from hubpub.runtime.blob import Blob
@@ -61,45 +62,70 @@ class CheckedBlob:
                 if path.stat().st_size != blob.size or not (trusted or Blob.of_file(path).sha256 == blob.sha256):
                     raise SourceChanged(path)
 
-    def open(self, advance: Advance = lambda _: None) -> io.BufferedIOBase:
-        if isinstance(self.blob.content, bytes):
-            return _BlobReader(io.BytesIO(self.blob.content), self, advance)
-        with reading(self.blob.content):
-            return _BlobReader(self.blob.content.open("rb"), self, advance)
+    def open(self) -> "BlobReader":
+        return BlobReader(self)
 
-    def read_from(self, file: io.BufferedIOBase, size: int) -> bytes:
-        """Read from `file`. If the file has changed, the last read raises, so a corrupt upload never completes."""
-        if isinstance(self.blob.content, bytes):
-            return file.read(size)
-        with reading(self.blob.content):
-            data = file.read(size)
-            at_end = len(data) != size or file.tell() >= self.blob.size
-            if at_end and _version(os.fstat(file.fileno())) != self._version:
-                raise SourceChanged(self.blob.content)
-        return data
+    def check_unchanged(self, opened: BinaryIO | None = None) -> None:
+        """Raise `SourceChanged` unless the path, or else the file that was `opened` there, is what was checked."""
+        if isinstance(path := self.blob.content, Path):
+            with reading(path):
+                if _version(os.fstat(opened.fileno()) if opened else path.stat()) != self._version:
+                    raise SourceChanged(path)
 
 
-class _BlobReader(io.BufferedIOBase):
-    def __init__(self, file: io.BufferedIOBase, source: CheckedBlob, advance: Advance) -> None:
-        self._file, self._source, self._advance = file, source, advance
-        self._furthest = 0
+class BlobReader(io.BufferedIOBase):
+    """If the file has changed, the last read raises, so a corrupt upload never completes.
+
+    The file is open only from a read until its end is reached, so that thousands of readers can wait their turn.
+    """
+
+    def __init__(self, source: CheckedBlob) -> None:
+        self.source, self.blob = source, source.blob
+        self._file: BinaryIO | None = None
+        self._position = 0
+        self.report_to(lambda _: None)
+
+    def report_to(self, advance: Advance) -> None:
+        """Count the bytes that are read from now on, each only once."""
+        self._advance, self._reported = advance, 0
+
+    def report_rest(self) -> None:
+        self._advance(self.blob.size - self._reported)
 
     def read(self, size: int | None = -1) -> bytes:
-        data = self._source.read_from(self._file, -1 if size is None else size)
-        position = self._file.tell()
-        self._advance(max(0, position - self._furthest))
-        self._furthest = max(position, self._furthest)
+        if self.closed:
+            raise ValueError("the file is closed")
+        left = max(0, self.blob.size - self._position)
+        # Xet asks for more at once, and every buffer of that size would be mapped and faulted in afresh.
+        size = left if size is None or size < 0 else min(size, left, CHUNK_BYTES)
+        content, start = self.blob.content, self._position
+        data = self._read(content, size) if isinstance(content, Path) else content[start : start + size]
+        self._position += len(data)
+        self._advance(max(0, self._position - self._reported))
+        self._reported = max(self._position, self._reported)
         return data
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        if whence == os.SEEK_END:
-            # An upload takes its length from here. Given the hashed size, it reads far enough to notice a shrunk file.
-            return self._file.seek(self._source.blob.size + offset)
-        return self._file.seek(offset, whence)
+        self._position = offset + {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self.blob.size}[whence]
+        return self._position
 
     def close(self) -> None:
-        self._file.close()
         super().close()
+        if file := self._file:
+            file.close()
+
+    def _read(self, path: Path, size: int) -> bytes:
+        with reading(path):
+            file = self._file = self._file or path.open("rb")
+            file.seek(self._position)
+            data = file.read(size)
+        if len(data) < size:
+            raise SourceChanged(path)
+        if self._position + size >= self.blob.size:
+            with file:
+                self._file = None
+                self.source.check_unchanged(file)
+        return data
 
 
 def _version(status: os.stat_result) -> tuple[int, ...]:

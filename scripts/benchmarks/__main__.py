@@ -1,4 +1,4 @@
-"""Time hubpub beside its peers, and exit 1 if a goal is missed. All suites together need about 25 GB."""
+"""Time hubpub beside its peers, and exit 1 if a goal is missed. All suites together need about 35 GB."""
 
 import argparse
 import sys

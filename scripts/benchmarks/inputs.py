@@ -10,7 +10,7 @@ import ml_dtypes
 import numpy as np
 from safetensors.numpy import save_file
 
-SHARDS, TENSORS_PER_SHARD, SIDE = 8, 8, 4096
+SHARDS, TENSORS_PER_SHARD, SIDE = 19, 8, 4096
 
 
 def shuffled(folder: Path, source: Path) -> None:

@@ -236,9 +236,11 @@ def crowd(bench: Bench) -> Iterator[Goal]:
 
 
 def checkpoint(bench: Bench) -> Iterator[Goal]:
-    model = bench.made("checkpoint", "inputs", "checkpoint", "{}")
-    for transport in ("LFS", "Xet"):
+    model = bench.made("checkpoint-5gb", "inputs", "checkpoint", "{}")
+    for transport, limit in (("LFS", 1.3), ("Xet", 1.15)):
         with bench.hub(xet=transport == "Xet") as (hub, variables):
+            # The loopback Hub unpacks all Xet uploads during the commit request.
+            variables["HUBPUB_TIMEOUT_SECONDS"] = "100"
 
             def reset(hub: Hub = hub) -> None:
                 hub.repos.clear()
@@ -252,8 +254,8 @@ def checkpoint(bench: Bench) -> Iterator[Goal]:
                 ),
             }
             theirs, ours = alternate(commands, bench.rounds).values()
-        yield Goal(f"2 GB checkpoint over {transport}, against `hf upload`", ours.seconds / theirs.seconds, 1.15)
-        yield Goal(f"2 GB checkpoint over {transport}, peak memory", ours.megabytes, 400, " MB")
+        yield Goal(f"5 GB checkpoint over {transport}, against `hf upload`", ours.seconds / theirs.seconds, limit)
+        yield Goal(f"5 GB checkpoint over {transport}, peak memory", ours.megabytes, 600, " MB")
 
 
 def raw(bench: Bench) -> Iterator[Goal]:

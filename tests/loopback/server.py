@@ -28,6 +28,8 @@ def environment(url, xet=False):
         "HF_HUB_DISABLE_UPDATE_CHECK": "1",
         "HF_UPDATE_DOWNLOAD_COUNTS": "0",
         "HF_XET_TELEMETRY_ENABLED": "false",
+        "HF_XET_CLIENT_RETRY_BASE_DELAY": "2ms",
+        "HF_XET_CLIENT_READ_TIMEOUT": "5s",
     }
 
 

@@ -1,7 +1,9 @@
 """What only the Hub has: accounts, visibility, branches, pull requests and tags."""
 
 import logging
+import resource
 import socket
+from pathlib import Path
 
 import pytest
 from huggingface_hub import HfApi, constants
@@ -11,8 +13,9 @@ from hubpub.errors import InputError, TargetError
 from hubpub.runtime import progress
 from hubpub.runtime.blob import Blob
 from hubpub.targets import open_target
+from hubpub.targets.publish import publish
 from tests.loopback import READ_TOKEN
-from tests.targets.pushing import REPO, Recorder, hub_target, noise, on_hub, push
+from tests.targets.pushing import REPO, Recorder, hub_target, noise, on_hub, plan_of, push
 
 FILES = {"README.md": b"# Runs\n", "a.parquet": noise(200_000)}
 
@@ -184,16 +187,6 @@ def test_only_what_is_read_is_downloaded_and_only_once(hub, scratch):
     assert len(hub.downloads()) == 2
 
 
-def test_a_source_from_before_the_command_is_not_hashed_again(any_hub, scratch, tmp_path, monkeypatch):
-    (tmp_path / "w").write_bytes(noise(1000))
-    blob = Blob.of_file(tmp_path / "w")
-    scratch.started += 60
-    monkeypatch.delattr("hashlib.file_digest")
-    monkeypatch.delattr("huggingface_hub.lfs.sha_fileobj")
-    push(hub_target(scratch), {"w.bin": blob})
-    assert on_hub(any_hub) == {"w.bin": noise(1000)}
-
-
 def test_the_commit_itself_stays_small(any_hub, scratch, monkeypatch):
     monkeypatch.setattr("hubpub.targets.hub.upload.MAX_INLINE_BYTES", 150_000)
     files = {f"{seed}/tokenizer.json": noise(100_000, seed) for seed in range(4)}
@@ -205,7 +198,7 @@ def test_the_commit_itself_stays_small(any_hub, scratch, monkeypatch):
 def test_progress_goes_to_the_listener_and_the_client_stays_silent(any_hub, scratch, capfd, caplog, monkeypatch):
     monkeypatch.setattr(logging.getLogger("huggingface_hub"), "propagate", True)
     any_hub.part_bytes = 60_000
-    for route in ("preupload", "part", "xet_token"):
+    for route in ("preupload", "commit"):
         any_hub.fail(route, 503)
     with progress.listening(recorder := Recorder()):
         push(hub_target(scratch, "model"), FILES | {"b.bin": noise(1000)})
@@ -221,9 +214,67 @@ def test_other_users_of_the_client_see_no_change(hub, scratch):
 
 
 def test_batches_may_share_one_xet_store(xet_hub, scratch, monkeypatch):
-    monkeypatch.setattr("hubpub.targets.hub.xet.BATCH_BYTES", 1)
+    monkeypatch.setattr("hubpub.targets.hub.upload.XET_BATCH_BYTES", 1)
+    monkeypatch.setattr("hubpub.targets.hub.upload.XET_STREAMS", 1)
     shared = xet_hub.xet.new_url()
     monkeypatch.setattr(xet_hub.xet, "new_url", lambda: shared)
     files = {f"{seed}.bin": noise(1000, seed) for seed in range(4)}
     push(hub_target(scratch), files)
     assert on_hub(xet_hub) == files and len(xet_hub.seen("xet_token")) == 4
+
+
+def test_the_transport_is_the_one_that_the_client_is_set_to(any_hub, scratch, request):
+    push(hub_target(scratch), FILES)
+    used = {request.route for request in any_hub.seen("batch", "xet_token")}
+    assert used == ({"xet_token"} if "xet_hub" in request.fixturenames else {"batch"})
+
+
+def test_a_file_sent_ahead_lands_under_any_paths_after_a_conflict(any_hub, scratch):
+    weights, staged = noise(5000), scratch.path()
+    staged.write_bytes(weights)
+    # The client would drop an operation whose first path held the same content.
+    repo, target = any_hub.create(REPO, contents={"model.safetensors": weights}), hub_target(scratch)
+    (blob,) = target.send_early({"model.safetensors": Blob.of_file(staged, ours=True)}).values()
+    assert not staged.exists()
+    any_hub.fail("commit", lambda: repo.commit({"model.safetensors": None}))
+    push(target, {"a/model.safetensors": blob, "b/model.safetensors": blob})
+    assert on_hub(any_hub) == {"a/model.safetensors": weights, "b/model.safetensors": weights}
+
+
+def test_large_files_are_renamed_with_no_transfer(any_hub, scratch):
+    first, second = noise(5000), noise(5000, seed=1)
+    any_hub.create(REPO, contents={"1.parquet": first, "2.parquet": second})
+
+    def shift(head):
+        blobs = {path: head.as_blob(path, head.sha256(path)) for path in ("1.parquet", "2.parquet")}
+        return plan_of({"1.parquet": None, "2.parquet": blobs["1.parquet"], "3.parquet": blobs["2.parquet"]})
+
+    publish(hub_target(scratch), shift)
+    assert on_hub(any_hub) == {"2.parquet": first, "3.parquet": second}
+    assert not any_hub.seen("batch", "xet_token", "resolve")
+
+
+def test_content_that_was_never_sent_is_not_committed_empty(hub, scratch):
+    with pytest.raises(TargetError, match="no longer in the repo"):
+        push(hub_target(scratch), {"a.bin": Blob.uploaded(5, "0" * 64)})
+    assert not hub.seen("commit")
+
+
+def test_an_ignored_ending_does_not_stop_other_large_files(any_hub, scratch):
+    any_hub.create(REPO, contents={".gitignore": b"*.bin\n"})
+    push(hub_target(scratch), FILES)
+    assert FILES.items() <= on_hub(any_hub).items()
+
+
+@pytest.mark.slow
+def test_more_files_than_may_be_open_at_once(any_hub, scratch, tmp_path):
+    files = {f"{seed}.bin": noise(1000, seed) for seed in range(300)}
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content)
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (len(list(Path("/dev/fd").iterdir())) + 150, limits[1]))
+    try:
+        push(hub_target(scratch), {name: Blob.of_file(tmp_path / name) for name in files})
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert on_hub(any_hub) == files

@@ -1,5 +1,7 @@
 """Tokens that expire, gated repos, redirects and huge downloads."""
 
+from itertools import chain, groupby
+
 import pytest
 from huggingface_hub import constants
 
@@ -41,17 +43,19 @@ def test_a_token_that_expires_is_renewed(hub, scratch, expire, route):
 
 
 def test_a_token_is_renewed_between_xet_batches(xet_hub, scratch, expire, monkeypatch):
-    monkeypatch.setattr("hubpub.targets.hub.xet.BATCH_BYTES", 1)
+    monkeypatch.setattr("hubpub.targets.hub.upload.XET_BATCH_BYTES", 1)
+    monkeypatch.setattr("hubpub.targets.hub.upload.XET_STREAMS", 1)
     monkeypatch.delenv("HF_TOKEN", raising=False)
     xet_hub.fail("xet_token", expire, skip=1)
     push(hub_target(scratch), FILES)
-    assert on_hub(xet_hub) == FILES and [request.status for request in xet_hub.seen("xet_token")] == [200, 401, 200]
+    assert on_hub(xet_hub) == FILES
+    assert [status for status, _ in groupby(request.status for request in xet_hub.seen("xet_token"))] == [200, 401, 200]
 
 
 def test_a_token_that_expires_inside_xet_is_renewed(xet_hub, scratch, expire, monkeypatch):
     # Xet's first access is stale and is for an HTTP store, so Xet itself asks the Hub for more, with the old token.
     xet_hub.xet_token_seconds = 0
-    urls = iter([xet_hub.url, xet_hub.xet.new_url()])
+    urls = chain([xet_hub.url], iter(xet_hub.xet.new_url, None))
     monkeypatch.setattr(xet_hub.xet, "new_url", urls.__next__)
     xet_hub.fail("xet_token", expire, skip=1)
     push(hub_target(scratch), FILES)

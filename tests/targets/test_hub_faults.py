@@ -7,6 +7,7 @@ import subprocess
 import threading
 import time
 from email.utils import formatdate
+from itertools import chain
 from types import SimpleNamespace
 
 import pytest
@@ -126,7 +127,9 @@ def test_a_conflict_plans_again_and_sends_no_blob_twice(any_hub, scratch):
     publish(hub_target(scratch), lambda head: plan_of(FILES | {"count": b"%d" % (int(head.read("count")) + 1)}))
     assert on_hub(any_hub) == FILES | {"count": b"11"}
     assert [request.status for request in any_hub.seen("commit")] == [412, 409, 200]
-    assert len(any_hub.seen("batch", "xet_token")) == 1 and any_hub.uploaded_bytes == 55_000
+    assert any_hub.uploaded_bytes == 55_000
+    routes = [request.route for request in any_hub.requests]
+    assert not {"batch", "xet_token"} & set(routes[routes.index("commit") :])
 
 
 @pytest.fixture
@@ -154,10 +157,18 @@ def test_losing_to_commits_that_land_does_not_use_up_the_time(hub, scratch, even
     assert sum(even_pauses) == 120 and FILES.items() <= on_hub(hub).items()
 
 
+@pytest.mark.parametrize("create_pr", [False, True])
+def test_a_writer_who_commits_the_same_files_during_the_upload_leaves_nothing_to_do(hub, scratch, create_pr):
+    repo = hub.create(REPO)
+    hub.fail("upload", lambda: repo.commit(FILES))
+    assert not push(hub_target(scratch, create_pr=create_pr), FILES).changed
+    assert not hub.seen("commit")
+
+
 def test_a_lost_reply_is_found_under_a_later_commit(hub, scratch):
     repo = hub.create(REPO)
     hub.fail("commit", LOSE_REPLY)
-    hub.fail("info", lambda: repo.commit({"README.md": b"Edited"}), skip=1)
+    hub.fail("info", lambda: repo.commit({"README.md": b"Edited"}), skip=2)
     changes = push(hub_target(scratch), FILES)
     assert changes.changed and changes.commit == repo.pushes()[0].id
     assert len(hub.seen("commit")) == 1 and repo.read("README.md") == b"Edited"
@@ -202,13 +213,26 @@ def test_a_redirected_upload_is_sent_again_whole(hub, scratch, pauses, route):
     assert [request.status for request in hub.seen(route)].count(307) == 1
 
 
-def test_a_failed_xet_batch_is_sent_again_alone(xet_hub, scratch, tmp_path, monkeypatch):
-    monkeypatch.setattr("hubpub.targets.hub.xet.BATCH_BYTES", 1)
+def test_a_failed_xet_batch_is_sent_again_alone(xet_hub, scratch, tmp_path, monkeypatch, pauses):
+    monkeypatch.setattr("hubpub.targets.hub.upload.XET_BATCH_BYTES", 1)
+    monkeypatch.setattr("hubpub.targets.hub.upload.XET_STREAMS", 1)
     (tmp_path / "file").touch()
-    urls = iter([xet_hub.xet.new_url(), f"local://{tmp_path}/file/store", xet_hub.xet.new_url()])
+    urls = chain([xet_hub.xet.new_url(), f"local://{tmp_path}/file/store"], iter(xet_hub.xet.new_url, None))
     monkeypatch.setattr(xet_hub.xet, "new_url", urls.__next__)
     push(hub_target(scratch), FILES)
-    assert on_hub(xet_hub) == FILES and len(xet_hub.seen("xet_token")) == 3
+    assert on_hub(xet_hub) == FILES
+    assert len(pauses) == 1
+    # One for each batch, one to learn why the second failed, and one to repeat it.
+    assert len(xet_hub.seen("xet_token")) == 4
+
+
+def test_xet_storage_that_stays_broken_ends_within_the_stated_time(xet_hub, scratch, tmp_path, monkeypatch, pauses):
+    (tmp_path / "file").touch()
+    monkeypatch.setattr(xet_hub.xet, "new_url", lambda: f"local://{tmp_path}/file/store")
+    with pytest.raises(TargetError, match="HF_HUB_DISABLE_XET=1"):
+        push(hub_target(scratch), FILES)
+    assert 82 < sum(pauses) <= 90
+    assert not xet_hub.seen("commit")
 
 
 def test_a_broken_download_goes_on_where_it_stopped(hub, scratch):
@@ -239,13 +263,17 @@ def test_a_commit_stands_if_its_hashes_cannot_be_listed(hub, scratch, pauses):
     assert "hubpub verify" in push(hub_target(scratch), FILES).notes[-1]
 
 
-@pytest.mark.parametrize("name", ["w.safetensors", "config.json"])
+@pytest.mark.parametrize(
+    ("name", "skip"),
+    [("config.json", 0), ("w.safetensors", 0), ("w.safetensors", 1)],
+    ids=["small", "before the client has it", "after the client has it"],
+)
 @pytest.mark.parametrize("vanishes", [False, True])
-def test_a_source_that_changes_during_the_push_never_arrives(any_hub, scratch, tmp_path, name, vanishes):
+def test_a_source_that_changes_during_the_push_never_arrives(any_hub, scratch, tmp_path, name, skip, vanishes):
     source = tmp_path / name
     source.write_bytes(noise(50_000))
     blob = Blob.of_file(source)
-    any_hub.fail("preupload", source.unlink if vanishes else lambda: source.write_bytes(bytes(50_000)))
+    any_hub.fail("preupload", source.unlink if vanishes else lambda: source.write_bytes(bytes(50_000)), skip=skip)
     with pytest.raises(SourceChanged):
         push(hub_target(scratch), {name: blob})
     assert not any_hub.seen("commit", "complete") and any_hub.xet.content(blob.sha256) is None
@@ -269,6 +297,7 @@ PUSH = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("route", "stop"), [("commit", signal.SIGKILL), ("verify", signal.SIGINT)])
 def test_after_a_kill_the_rerun_sends_no_blob_again_and_leaves_no_files(hub, tmp_path, monkeypatch, route, stop):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
@@ -282,3 +311,26 @@ def test_after_a_kill_the_rerun_sends_no_blob_again_and_leaves_no_files(hub, tmp
     assert start_python(PUSH).wait() == 0
     assert on_hub(hub) == {"README.md": b"new", "a.bin": noise(5000)}
     assert hub.uploaded_bytes == 5000 and not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+def test_stalled_uploads_do_not_hold_up_ctrl_c(any_hub, monkeypatch):
+    monkeypatch.setenv("HUBPUB_TIMEOUT_SECONDS", "600")
+    monkeypatch.setenv("HF_XET_CLIENT_READ_TIMEOUT", "600s")
+    reached = threading.Event()
+    for route in ("upload", "xet_token"):
+        any_hub.fail(route, lambda: (reached.set(), any_hub.stopped.wait()), times=None)
+    code = """
+        from hubpub.runtime.scratch import scratch_space
+        from hubpub.targets.hub import upload
+        upload.XET_BATCH_BYTES = 1
+        with scratch_space() as scratch:
+            push(hub_target(scratch), {"a.bin": noise(5000), "b.bin": noise(6000)})
+    """
+    process = start_python(code, stderr=subprocess.DEVNULL)
+    try:
+        assert reached.wait(60)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == -signal.SIGINT
+    finally:
+        process.kill()

@@ -16,7 +16,7 @@ from typing import Any
 
 from huggingface_hub import HfApi, get_session
 from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled
-from huggingface_hub.utils import hf_raise_for_status
+from huggingface_hub.utils import hf_raise_for_status, httpx
 
 from hubpub.errors import TargetError
 from hubpub.runtime import progress
@@ -24,7 +24,6 @@ from hubpub.targets.backoff import Backoff, seconds_setting
 from hubpub.targets.base import OutcomeUnknown, RepoType
 from hubpub.targets.blob_reading import FileRange
 from hubpub.targets.hub import failures
-from hubpub.targets.hub.client_internals import anonymous_headers, httpx
 from hubpub.targets.hub.tokens import Token
 from hubpub.version import __version__
 
@@ -47,18 +46,19 @@ class HubClient:
         self.timeout = seconds_setting("HUBPUB_TIMEOUT_SECONDS", TIMEOUT_SECONDS)
         self.public_endpoint = self._without_password(self.endpoint)
         self.api_url = f"{self.endpoint}/api/{repo_type}s/{repo_id}"
-        self.repo_url = f"{self.public_endpoint}/{'datasets/' * (repo_type == 'dataset')}{repo_id}"
+        prefix = "datasets/" if repo_type == "dataset" else ""
+        self.repo_url = f"{self.public_endpoint}/{prefix}{repo_id}"
         self._has_answered = False
         self.token = Token(repo_id)
         self.api = HfApi(self.endpoint, False, library_name="hubpub", library_version=__version__)
-        self._anonymous_headers = anonymous_headers()
         self.renew_token(None)
         # `_send` puts the current token into each request, so `api` may keep the first.
         self.api.token = self.token.value or False
 
     @property
     def headers(self) -> dict[str, str]:
-        return self._anonymous_headers | ({"authorization": f"Bearer {self.token.value}"} if self.token.value else {})
+        authorization = {"authorization": f"Bearer {self.token.value}"} if self.token.value else {}
+        return {"user-agent": f"hubpub/{__version__}", **authorization}
 
     @contextmanager
     def calling(self, upload: io.BufferedIOBase | None = None) -> Iterator[HfApi]:

@@ -7,8 +7,7 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 
 from huggingface_hub.errors import GatedRepoError, HfHubHTTPError
-
-from hubpub.targets.hub.client_internals import httpx
+from huggingface_hub.utils import httpx
 
 LOG_IN = "Run `hf auth login` or set HF_TOKEN"
 _QUOTA = re.compile(r"quota|storage (limit|space)", re.IGNORECASE)

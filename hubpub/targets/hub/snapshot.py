@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from huggingface_hub import RepoFile, get_session, hf_hub_url
-from huggingface_hub.utils import hf_raise_for_status
+from huggingface_hub.utils import hf_raise_for_status, httpx
 
 from hubpub.runtime import progress
 from hubpub.runtime.blob import Blob, git_blob_id
@@ -19,7 +19,6 @@ from hubpub.targets.base import FileInfo, Snapshot
 from hubpub.targets.blob_reading import chunks_of
 from hubpub.targets.hub import failures
 from hubpub.targets.hub.client import HubClient
-from hubpub.targets.hub.client_internals import can_upload_directly, httpx
 
 ANNOUNCED_BYTES = 5_000_000
 READ_AHEAD_BYTES = 2**16
@@ -97,7 +96,7 @@ class HubSnapshot(Snapshot):
 
     def as_blob(self, path: str, sha256: str) -> Blob:
         info = self.files[path]
-        if info.sha256 == sha256 and can_upload_directly():
+        if info.sha256 == sha256:
             return Blob.uploaded(info.size, sha256)
         return Blob.of_file(self.fetch(path))
 

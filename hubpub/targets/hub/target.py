@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 from urllib.parse import quote
 
-from huggingface_hub import CommitInfo, CommitOperationAdd, CommitOperationDelete
+from huggingface_hub import CommitInfo, CommitOperationDelete
 from huggingface_hub.errors import BadRequestError, HfHubHTTPError, HFValidationError
 from huggingface_hub.utils import validate_repo_id
 
@@ -24,7 +24,7 @@ from hubpub.targets.hub import failures
 from hubpub.targets.hub.client import HubClient
 from hubpub.targets.hub.repo import HubRepo
 from hubpub.targets.hub.snapshot import HubSnapshot
-from hubpub.targets.hub.upload import Uploads
+from hubpub.targets.hub.upload import Addition, Uploads
 from hubpub.targets.plan import Plan
 
 DEFAULT_BRANCH = "main"
@@ -111,9 +111,8 @@ class HubTarget(Target):
         if not parent.exists:
             self._create_repo(parent)
         self._create_branch(parent)
-        additions = self._uploads.send(sources)
-        if parent.commit is None:
-            self._wait_for_turn()
+        additions = self._uploads.additions(sources, parent)
+        self._check_turn(parent)
         made = self._send_commit(plan, additions, parent.commit)
         notes = (*self._take_notes(parent), *self._check_landed(plan, made.oid))
         return Commit(made.oid, made.pr_url or self.url, notes)
@@ -208,14 +207,18 @@ class HubTarget(Target):
             start.branch_is_missing = False
             self._notes.append(f"The branch {self._branch} was created.")
 
-    def _wait_for_turn(self) -> None:
-        """Let the repo's creator commit first. Some servers create repos with no commit to name as a parent."""
-        if not self._created:
+    def _check_turn(self, parent: Snapshot) -> None:
+        """Raise `Conflict` if the head has moved, as the Hub cannot always tell.
+
+        The client drops the files that the head has already, and sends no commit if that leaves none.
+        """
+        if parent.commit is None and not self._created:
+            # Some servers create repos with no commit to name as a parent, so let the creator commit first.
             time.sleep(CREATORS_HEAD_START_SECONDS * random.uniform(1, 2))
-        if self._base().commit:
+        if self._base().commit != parent.commit:
             raise Conflict
 
-    def _send_commit(self, plan: Plan[Any], additions: list[CommitOperationAdd], parent: str | None) -> CommitInfo:
+    def _send_commit(self, plan: Plan[Any], additions: list[Addition], parent: str | None) -> CommitInfo:
         deletions = [CommitOperationDelete(path, is_folder=False) for path in sorted(plan.deletes)]
         with self._client.calling() as api, warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="huggingface_hub")
