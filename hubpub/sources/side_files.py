@@ -1,6 +1,7 @@
 """The side files of a run: its lineage, summary and reward state, which are read the same way for every trainer."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,10 +24,20 @@ def find(folder: Path) -> list[Path]:
     return [folder / name for name in (LINEAGE, _SUMMARY) if (folder / name).is_file()] + reward_states[:1]
 
 
-def add_to(run: Run, side_files: list[Path]) -> Run:
+def read_object(path: Path) -> Row:
+    """Read a JSON object. Return {} if the file is missing or empty, as when it is rotated away or not yet written."""
+    if not path.is_file() or not path.stat().st_size:
+        return {}
+    content = read_json(path)
+    if not isinstance(content, dict):
+        raise InputError(f"{path}: it is not a JSON object. Mend or remove the file.", path)
+    return content
+
+
+def add_to(run: Run, side_files: list[Path], read: Callable[[Path], Row] = read_object) -> Run:
     """Add the side files' content to the run. Their values override the values that the reader inferred."""
     paths = {path.name: path for path in side_files}
-    content = {name: read_object(path) for name, path in paths.items()}
+    content = {name: read(path) for name, path in paths.items()}
     lineage, summary = content.get(LINEAGE, {}), content.get(_SUMMARY, {})
     facts = {**summary, **lineage}
     models = (facts[key] for key in ("source_model", "base_model") if type(facts.get(key)) is str)
@@ -37,16 +48,6 @@ def add_to(run: Run, side_files: list[Path]) -> Run:
         summary={**run.summary, **summary},
         reward_state=content.get(REWARD_STATE) or None,
     )
-
-
-def read_object(path: Path) -> Row:
-    """Read a JSON object. Return {} if the file is missing or empty, as when it is rotated away or not yet written."""
-    if not path.is_file() or not path.stat().st_size:
-        return {}
-    content = read_json(path)
-    if not isinstance(content, dict):
-        raise InputError(f"{path}: it is not a JSON object. Mend or remove the file.", path)
-    return content
 
 
 def _lineage(facts: Row, path: Path, worked_out: Lineage) -> Lineage:

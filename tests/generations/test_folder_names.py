@@ -175,3 +175,10 @@ def test_doctor_says_what_to_rename_in_any_dataset(path, out):
     build(out, {path: {"x": [1, 5]}, "plots/pass@8.txt": "no data"}, configs=[{"config_name": "a", "data_files": path}])
     assert [(fault.kind, fault.files) for fault in faults(hubpub.doctor(out))] == [("path", (path,))]
     assert "Rename the files" in decision(out)
+
+
+@pytest.mark.parametrize("name", ["metrics.parquet", "lineage.json"])
+def test_doctor_names_a_damaged_file_by_its_old_folder(old, name):
+    (old / f"runs/{ROOT}/run_summary.json").unlink()
+    write(old / f"runs/{ROOT}/{name}", b"damaged")
+    assert f"runs/{ROOT}/{name}" in decision(old)

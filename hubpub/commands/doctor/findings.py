@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 FAULT, NOTE = "fault", "note"
 LOADING, ROWS, SEARCH, STATISTICS, VALUES = "loading", "rows", "search and filter", "statistics", "values"
 ONE_SCHEMA = "--fix brings the files to one schema, and declares it in the card."
+LEFT_OUT = "--fix leaves it out of the config. It stays in the repo."
 RESTORE = "Mend the file, restore it, or take it out of the repo."
 _OWNER_MUST_MEND = ("unreadable", "card", "labels", "limit", "refused")
 
@@ -27,12 +28,7 @@ class Finding:
 
 
 class NeedsDecision(Exception):
-    """The repair cannot go on."""
-
-    @property
-    def decisions(self) -> tuple[str, ...]:
-        """What the owner has to decide: one sentence for each argument."""
-        return self.args
+    """The repair cannot go on. Each argument is a sentence that says what the owner has to decide."""
 
 
 def finding(

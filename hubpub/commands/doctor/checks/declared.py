@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter
+from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,12 +17,13 @@ from hubpub.commands.doctor.datasets_internals import (
     info_to_yaml,
     is_split_name,
 )
-from hubpub.commands.doctor.files.listing import leaves_repo
+from hubpub.commands.doctor.files.listing import TABULAR, format_of, leaves_repo
 from hubpub.commands.doctor.findings import LOADING, ROWS, Finding, finding, first_line
 from hubpub.commands.doctor.repo import ExaminedRepo
 from hubpub.render.card import PATH, BadMetadata, Card
 from hubpub.wording import some
 
+Splits = dict[str, list[str]]
 DEFAULT = "default"
 MAX_SPLITS, MAX_CONFIGS = 30, 4000
 _STANDALONE, _LEGACY_INFOS = ".huggingface.yaml", "dataset_infos.json"
@@ -42,6 +44,18 @@ class Config:
     features: Features | None = None
     # The `splits` entries of `info`, keyed by legal split name. `datasets` checks an entry even if it is incomplete.
     counted_splits: dict[str, dict[str, Any]] | None = None
+    # The files that the patterns match.
+    matched: Splits = field(default_factory=dict)
+    # `matched` without summaries and other non-data files. A split that has no file left is dropped.
+    data: Splits = field(default_factory=dict)
+
+    @property
+    def files(self) -> list[str]:
+        return flat(self.data)
+
+    @property
+    def is_tabular(self) -> bool:
+        return bool(self.files) and all(format_of(path) in TABULAR for path in self.files)
 
     @property
     def row_counts(self) -> dict[str, Any] | None:
@@ -61,6 +75,15 @@ class Config:
     @property
     def folder(self) -> str:
         return str((self.entry or {}).get("data_dir") or "")
+
+
+def flat(splits: Splits) -> list[str]:
+    return list(dict.fromkeys(path for files in splits.values() for path in files))
+
+
+def narrowed(splits: Splits, wanted: Container[str]) -> Splits:
+    """The splits with only the wanted files. A split that has none of them is dropped."""
+    return {split: kept for split, files in splits.items() if (kept := [path for path in files if path in wanted])}
 
 
 def read_metadata(repo: ExaminedRepo) -> dict[str, Any]:

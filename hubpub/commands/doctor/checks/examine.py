@@ -1,19 +1,19 @@
 """Run every check on one snapshot of a repo."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from hubpub.commands.doctor.checks.declared import BadCard, Config, declared_configs, read_metadata
+from hubpub.commands.doctor.checks.declared import BadCard, Config, declared_configs, narrowed, read_metadata
 from hubpub.commands.doctor.checks.own_layout import LayoutDrift, layout_drift
 from hubpub.commands.doctor.checks.parquet import ParquetCheck
-from hubpub.commands.doctor.checks.resolution import Resolved, Splits, resolve
+from hubpub.commands.doctor.checks.resolution import resolve
 from hubpub.commands.doctor.checks.tables import with_every_table
 from hubpub.commands.doctor.checks.text import TextCheck
 from hubpub.commands.doctor.datasets_internals import SKIPS_EMPTY_FILES
 from hubpub.commands.doctor.files.listing import CSV, JSON, PARQUET, TABULAR, format_of
-from hubpub.commands.doctor.findings import LOADING, NOTE, ROWS, SEARCH, STATISTICS, Finding, finding, grouped
+from hubpub.commands.doctor.findings import LEFT_OUT, LOADING, NOTE, ROWS, SEARCH, STATISTICS, Finding, finding, grouped
 from hubpub.commands.doctor.repo import ExaminedRepo
 from hubpub.dataset import layout
 from hubpub.render.card import PATH
@@ -29,9 +29,9 @@ _RENAME = "Rename the files or their folders without @ and %, and correct any pa
 class Examination:
     repo: ExaminedRepo
     findings: tuple[Finding, ...]
-    configs: list[Resolved] = field(default_factory=list)
+    configs: list[Config]
     # None unless the repo has hubpub's layout (`runs/` and `chains/`).
-    drift: LayoutDrift | None = None
+    drift: LayoutDrift | None
 
 
 def examine(repo: ExaminedRepo) -> Examination:
@@ -40,24 +40,21 @@ def examine(repo: ExaminedRepo) -> Examination:
         detail = "The repo is private, and the viewer of a private dataset needs a paid plan."
         found.append(finding("private", detail, "Make it public, or keep it under a paid account."))
     found += _refusals(repo)
+    configs, drift = [], None
     try:
         metadata = read_metadata(repo)
-    except BadCard as error:
-        return Examination(repo, grouped([_bad_card(error), *found]))
-    if metadata.get("viewer") is False:
-        found.append(finding("card", "The card turns the viewer off.", "Remove `viewer: false`.", files=[PATH]))
-    drift = layout_drift(repo, metadata)
-    try:
+        if metadata.get("viewer") is False:
+            found.append(finding("card", "The card turns the viewer off.", "Remove `viewer: false`.", files=[PATH]))
+        drift = layout_drift(repo, metadata)
         configs = resolve(repo, declared_configs(repo, metadata, found), found)
     except BadCard as error:
-        configs = []
-        found.append(_bad_card(error))
+        found.append(finding("card", str(error), "Correct the card.", breaks=[LOADING], files=[PATH]))
     with progress.task("Examining the data files"):
         if not drift:
             configs = with_every_table(repo, configs, found)
-        for resolved in configs:
-            found += _path_findings(resolved, drift)
-            found += _config_findings(repo, resolved)
+        for config in configs:
+            found += _path_findings(config, drift)
+            found += _config_findings(repo, config)
         if drift and drift.needs_repair:
             found += [*drift.findings(), *_undeclared_tables(repo, configs)]
     return Examination(repo, grouped(found), configs, drift)
@@ -74,41 +71,35 @@ def _refusals(repo: ExaminedRepo) -> Iterator[Finding]:
             yield finding("refused", detail, "Rename or remove it.", breaks=[LOADING], files=[path])
 
 
-def _bad_card(error: BadCard) -> Finding:
-    return finding("card", str(error), "Correct the card.", breaks=[LOADING], files=[PATH])
-
-
-def _path_findings(resolved: Resolved, drift: LayoutDrift | None) -> Iterator[Finding]:
+def _path_findings(config: Config, drift: LayoutDrift | None) -> Iterator[Finding]:
     movable = set(filter(layout.is_data_file, [*drift.misnamed, *drift.mismatched] if drift else ()))
-    fault = partial(finding, "path", _UNSAFE_PATH, breaks=[ROWS, SEARCH, STATISTICS], config=resolved.config.name)
-    for path in resolved.files:
+    fault = partial(finding, "path", _UNSAFE_PATH, breaks=[ROWS, SEARCH, STATISTICS], config=config.name)
+    for path in config.files:
         if not layout.is_safe(path):
             yield fault(_MOVE, files=[path]) if path in movable else fault(_RENAME, files=[path], asks=True)
 
 
-def _config_findings(repo: ExaminedRepo, resolved: Resolved) -> Iterator[Finding]:
-    counts: dict[str, int | None] = {}
+def _config_findings(repo: ExaminedRepo, config: Config) -> Iterator[Finding]:
+    counts: dict[str, int] = {}
     for name, kind in ((PARQUET, ParquetCheck), (JSON, TextCheck), (CSV, TextCheck)):
-        splits: Splits = {split: [p for p in files if format_of(p) == name] for split, files in resolved.data.items()}
-        check = kind(repo, resolved.config, {split: files for split, files in splits.items() if files})
-        if check.splits:
+        if splits := narrowed(config.data, {path for path in config.files if format_of(path) == name}):
+            check = kind(repo, config, splits)
             yield from check.findings()
-            counts |= {path: check.rows(path) for files in splits.values() for path in files}
-    if others := [path for path in resolved.files if format_of(path) not in TABULAR]:
+            # A Parquet filter leaves out rows that the footers count.
+            counts |= {} if name == PARQUET and "filters" in config.options else check.counts
+    if others := [path for path in config.files if format_of(path) not in TABULAR]:
         detail = "Only Parquet, JSON and CSV files are opened, so the content of these was not checked."
-        yield finding("unchecked", detail, "None is needed.", config=resolved.config.name, files=others)
-    yield from _count_findings(resolved, counts)
+        yield finding("unchecked", detail, "None is needed.", config=config.name, files=others)
+    yield from _count_findings(config, counts)
 
 
-def _count_findings(resolved: Resolved, rows_by_file: Mapping[str, int | None]) -> Iterator[Finding]:
-    name, declared = resolved.config.name, resolved.config.row_counts
+def _count_findings(config: Config, rows_by_file: Mapping[str, int]) -> Iterator[Finding]:
+    name, declared = config.name, config.row_counts
     remedy = "--fix writes the true splits and counts."
-    if declared is not None and resolved.data and declared.keys() != resolved.matched.keys():
-        detail = (
-            f"The card counts rows for {some(declared) or 'no split'}, and the splits are {some(resolved.matched)}."
-        )
+    if declared is not None and config.data and declared.keys() != config.matched.keys():
+        detail = f"The card counts rows for {some(declared) or 'no split'}, and the splits are {some(config.matched)}."
         yield finding("row_counts", detail, remedy, breaks=[LOADING], config=name, files=[PATH])
-    for split, files in resolved.data.items():
+    for split, files in config.data.items():
         counts = list(map(rows_by_file.get, files))
         yield from _empty_file_findings(name, files, counts)
         if None in counts:
@@ -129,14 +120,13 @@ def _empty_file_findings(config: str, files: list[str], counts: list[int | None]
     empty = [path for path, rows in zip(files[:last], counts, strict=False) if rows == 0 and format_of(path) != CSV]
     if empty and not SKIPS_EMPTY_FILES:
         detail = "A file with no rows comes before one with rows, which `datasets` cannot load before version 5.1."
-        remedy = "--fix leaves it out of the config. It stays in the repo."
-        yield finding("empty", detail, remedy, breaks=[LOADING], config=config, files=empty)
+        yield finding("empty", detail, LEFT_OUT, breaks=[LOADING], config=config, files=empty)
 
 
-def _undeclared_tables(repo: ExaminedRepo, configs: list[Resolved]) -> Iterator[Finding]:
+def _undeclared_tables(repo: ExaminedRepo, configs: list[Config]) -> Iterator[Finding]:
     """Findings on how the runs' tables disagree. They are only notes, because no config loads these tables yet."""
     for name, pattern in layout.CONFIGS.items():
-        if (files := repo.listing.matches(pattern)) and all(resolved.files != files for resolved in configs):
+        if (files := repo.listing.matches(pattern)) and all(config.files != files for config in configs):
             for found in ParquetCheck(repo, Config(name, None, {}), {"train": files}).findings():
                 if found.kind in ("columns", "types", "unreadable", "empty"):
                     yield replace(found, severity=NOTE, needs_decision=False)

@@ -1,69 +1,38 @@
 """Resolve each config's patterns to the files that `datasets` loads, and work out which of them are really data."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import replace
 from glob import has_magic
 
-from hubpub.commands.doctor.checks.declared import Config
+from hubpub.commands.doctor.checks.declared import Config, Splits, flat, narrowed
 from hubpub.commands.doctor.checks.summaries import summaries_among
 from hubpub.commands.doctor.files.listing import CSV, PARQUET, TABULAR, Loader, format_of, loader_for
 from hubpub.commands.doctor.findings import LOADING, Finding, finding
 from hubpub.commands.doctor.repo import ExaminedRepo
 from hubpub.render.card import PATH
 
-Splits = dict[str, list[str]]
 _TASKS = "harbor"
 _ONE_FORMAT = "--fix writes Parquet copies of JSON and CSV tables, and points the card at the tables alone."
 
 
-@dataclass
-class Resolved:
-    config: Config
-    matched: Splits
-    # `matched` without summaries and other non-data files. A split that has no file left is dropped.
-    data: Splits = field(default_factory=dict)
-
-    @property
-    def files(self) -> list[str]:
-        return flat(self.data)
-
-    @property
-    def is_tabular(self) -> bool:
-        return bool(self.files) and all(format_of(path) in TABULAR for path in self.files)
-
-
-def flat(splits: Splits) -> list[str]:
-    return list(dict.fromkeys(path for files in splits.values() for path in files))
-
-
-def resolve(repo: ExaminedRepo, configs: list[Config], found: list[Finding]) -> list[Resolved]:
-    all_resolved = [Resolved(config, _matched(repo, config, config is configs[0], found)) for config in configs]
-    repo_loader = _loader(repo, all_resolved, found)
-    for resolved in all_resolved:
-        files = flat(resolved.matched)
+def resolve(repo: ExaminedRepo, configs: list[Config], found: list[Finding]) -> list[Config]:
+    configs = [replace(config, matched=_matched(repo, config, config is configs[0], found)) for config in configs]
+    repo_loader = _loader(repo, configs, found)
+    for config in configs:
+        files = flat(config.matched)
         repo.read_footers(path for path in files if format_of(path) == PARQUET)
-        is_of_tables = (config_loader := loader_for(files)) is not None and (
-            config_loader.name in TABULAR or _is_tabular(repo_loader)
-        )
+        loader = loader_for(files)
+        is_of_tables = _is_tabular(loader) or (loader is not None and _is_tabular(repo_loader))
         # `datasets` may have picked nothing but summaries, which only the tables that it passed over can show.
-        nearby = repo.listing.matches("**", resolved.config.folder) if resolved.config.infers_files else files
-        summaries = summaries_among(repo, nearby, resolved.config.options) if is_of_tables else set()
+        nearby = repo.listing.matches("**", config.folder) if config.infers_files else files
+        summaries = summaries_among(repo, nearby, config.options) if is_of_tables else set()
         summaries |= _documents(nearby)
-        kept = _data_files(resolved, [path for path in files if path not in summaries])
-        resolved.data = {
-            split: data for split, paths in resolved.matched.items() if (data := [p for p in paths if p in kept])
-        }
-        if repo_loader and (_is_tabular(repo_loader) or (repo_loader.name == _TASKS and resolved.is_tabular)):
-            found += _format_findings(resolved, repo_loader, summaries)
-        elif (
-            repo_loader
-            and config_loader
-            and config_loader.name in TABULAR
-            and resolved.config.entry
-            and resolved is not all_resolved[0]
-        ):
-            found.append(_wrong_format(resolved, repo_loader, resolved.files))
-    return all_resolved
+        config.data = narrowed(config.matched, _data_files(config, [path for path in files if path not in summaries]))
+        if repo_loader and (_is_tabular(repo_loader) or (repo_loader.name == _TASKS and config.is_tabular)):
+            found += _format_findings(config, repo_loader, summaries)
+        elif repo_loader and _is_tabular(loader) and config.entry and config is not configs[0]:
+            found.append(_wrong_format(config, repo_loader, config.files))
+    return configs
 
 
 def _documents(files: list[str]) -> set[str]:
@@ -96,13 +65,13 @@ def _matched(repo: ExaminedRepo, config: Config, is_first: bool, found: list[Fin
     return matched
 
 
-def _loader(repo: ExaminedRepo, all_resolved: list[Resolved], found: list[Finding]) -> Loader | None:
+def _loader(repo: ExaminedRepo, configs: list[Config], found: list[Finding]) -> Loader | None:
     """The repo's loader. `datasets` picks it from the first config's files, ignoring that config's `data_dir`."""
-    config, splits = all_resolved[0].config, all_resolved[0].matched
+    config, splits = configs[0], configs[0].matched
     if config.folder:
         patterns = repo.listing.default_patterns() if config.infers_files else config.patterns
         splits = {split: repo.listing.all_matches(globs) for split, globs in patterns.items()}
-        if not all(splits.values()) and all(all_resolved[0].matched.values()):
+        if not all(splits.values()) and all(configs[0].matched.values()):
             detail = "The first config's data_files are looked for outside its data_dir, so every config fails."
             remedy = "--fix writes the paths from the root."
             found.append(finding("data_dir", detail, remedy, breaks=[LOADING], config=config.name, files=[PATH]))
@@ -111,16 +80,15 @@ def _loader(repo: ExaminedRepo, all_resolved: list[Resolved], found: list[Findin
         detail = f"The splits have different formats ({', '.join(f'{s}: {kind}' for s, kind in loaders.items())})."
         files = [splits[split][0] for split in loaders]
         found.append(finding("formats", detail, _ONE_FORMAT, breaks=[LOADING], config=config.name, files=files))
-    return next(iter(loaders.values()), None) or loader_for(
-        path for resolved in all_resolved for path in flat(resolved.matched)
-    )
+    every_file = (path for other in configs for path in flat(other.matched))
+    return next(iter(loaders.values()), None) or loader_for(every_file)
 
 
-def _data_files(resolved: Resolved, files: list[str]) -> set[str]:
-    if resolved.config.entry is None:
+def _data_files(config: Config, files: list[str]) -> set[str]:
+    if config.entry is None:
         # With no configs in the card, `datasets` skips files that are not in the format of the split's loader.
         kept: set[str] = set()
-        for paths in resolved.matched.values():
+        for paths in config.matched.values():
             candidates = set(paths).intersection(files)
             loader = loader_for(candidates)
             kept |= {path for path in candidates if not loader or format_of(path) in (loader.name, None)}
@@ -131,14 +99,14 @@ def _data_files(resolved: Resolved, files: list[str]) -> set[str]:
     return {path for path in files if format_of(path) in (*TABULAR, "arrow", None)}
 
 
-def _format_findings(resolved: Resolved, loader: Loader, summaries: set[str]) -> Iterator[Finding]:
-    name, files = resolved.config.name, flat(resolved.matched)
-    loaded = files if resolved.config.entry else [path for path in files if format_of(path) == loader.name]
+def _format_findings(config: Config, loader: Loader, summaries: set[str]) -> Iterator[Finding]:
+    name, files = config.name, flat(config.matched)
+    loaded = files if config.entry else [path for path in files if format_of(path) == loader.name]
     if swept := [path for path in loaded if path in summaries]:
         detail = "These files are summaries or documents, not tables, yet they are loaded as data."
         remedy = "--fix names the data files in the card. These stay in the repo."
         yield finding("swept_in", detail, remedy, breaks=[LOADING], config=name, files=swept)
-    has_separator = not resolved.config.options.keys().isdisjoint(("sep", "delimiter"))
+    has_separator = not config.options.keys().isdisjoint(("sep", "delimiter"))
     wrong_format = [
         path
         for path in loaded
@@ -148,9 +116,9 @@ def _format_findings(resolved: Resolved, loader: Loader, summaries: set[str]) ->
         and not (file_loader.name == loader.name == CSV and has_separator)
     ]
     if wrong_format:
-        yield _wrong_format(resolved, loader, wrong_format)
+        yield _wrong_format(config, loader, wrong_format)
 
 
-def _wrong_format(resolved: Resolved, loader: Loader, files: list[str]) -> Finding:
+def _wrong_format(config: Config, loader: Loader, files: list[str]) -> Finding:
     detail = f"A repo has one file format, here {loader}, so these files are read as {loader} too."
-    return finding("formats", detail, _ONE_FORMAT, breaks=[LOADING], config=resolved.config.name, files=files)
+    return finding("formats", detail, _ONE_FORMAT, breaks=[LOADING], config=config.name, files=files)

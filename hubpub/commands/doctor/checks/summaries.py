@@ -1,21 +1,51 @@
-"""Tell text files that describe a dataset, such as `summary.json`, from those that hold its rows."""
+"""Tell text files that describe a dataset, such as `summary.json`, from its tables, by their names and first rows."""
 
+import posixpath
 import re
 from collections.abc import Mapping, Sequence
+from itertools import islice
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
 from hubpub.commands.doctor.files.listing import PARQUET, TABULAR, format_of
-from hubpub.commands.doctor.files.samples import SAMPLED_ROWS, Glimpse, glimpse, name_words
-from hubpub.commands.doctor.files.text_rows import is_document
-from hubpub.commands.doctor.repo import ExaminedRepo
+from hubpub.commands.doctor.files.rows import is_document, text_rows
+from hubpub.commands.doctor.repo import ExaminedRepo, Unreadable
 
+SAMPLED_ROWS = 20
+_SHARD_WORDS = {"of", "train", "training", "validation", "valid", "dev", "val", "test", "testing", "eval", "evaluation"}
 _LARGEST_JSON_BYTES, _LARGEST_LINES_BYTES = 5 * 2**20, 2**18
 _SAMPLED_TABLES = 10
 _SUMMARY = re.compile(r".*summar(y|ies)|manifest|meta(data)?|stat(e|s|istics)|config|info|lineage|index|args|schema")
 # These are as often the names of real tables.
 _RESULTS = re.compile(r"results?|scores?|report|totals?|overall|aggregated?")
 _STEPS = {"step", "global_step"}
+
+
+class Glimpse(NamedTuple):
+    columns: frozenset[str] = frozenset()
+    # For a text file, at most `SAMPLED_ROWS`.
+    rows: int = 0
+
+
+def glimpse(repo: ExaminedRepo, path: str, options: Mapping[str, Any]) -> Glimpse:
+    """A damaged file counts as empty."""
+    try:
+        if format_of(path) == PARQUET:
+            return Glimpse(frozenset(repo.footer(path).schema.names), repo.footer(path).rows)
+        rows = list(islice(text_rows(repo, path, options), SAMPLED_ROWS))
+    except Unreadable:
+        return Glimpse()
+    return Glimpse(frozenset(key for row in rows for key in row), len(rows))
+
+
+def stem(path: str) -> str:
+    """The file's name without its format and compression."""
+    return re.sub(r"\.(jsonl?|ndjson|[ct]sv|parquet)(\.\w+)?$", "", posixpath.basename(path), flags=re.I)
+
+
+def name_words(path: str) -> tuple[str, ...]:
+    """The words that the shards and splits of one table share: `train_samples-003.jsonl` gives `samples`."""
+    return tuple(word for word in re.findall(r"[^\W\d_]+", stem(path).lower()) if word not in _SHARD_WORDS)
 
 
 def summaries_among(repo: ExaminedRepo, files: Sequence[str], options: Mapping[str, Any]) -> set[str]:

@@ -6,11 +6,17 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count
 
-from hubpub.commands.doctor.checks.declared import DEFAULT, Config, split_name
-from hubpub.commands.doctor.checks.resolution import Resolved, Splits, flat
-from hubpub.commands.doctor.checks.summaries import is_small, summaries_among
+from hubpub.commands.doctor.checks.declared import DEFAULT, Config, Splits, flat, narrowed, split_name
+from hubpub.commands.doctor.checks.summaries import (
+    SAMPLED_ROWS,
+    Glimpse,
+    glimpse,
+    is_small,
+    name_words,
+    stem,
+    summaries_among,
+)
 from hubpub.commands.doctor.files.listing import PARQUET, TABULAR, Listing, format_of, loader_for
-from hubpub.commands.doctor.files.samples import SAMPLED_ROWS, Glimpse, glimpse, name_words, stem
 from hubpub.commands.doctor.files.twins import is_copy
 from hubpub.commands.doctor.findings import LOADING, Finding, finding
 from hubpub.commands.doctor.repo import ExaminedRepo
@@ -25,42 +31,36 @@ _MIXED = "The card names no files, so these tables are loaded as part of another
 _OWN_CONFIGS = "--fix names each table in the card, as a config of its own."
 
 
-def with_every_table(repo: ExaminedRepo, configs: list[Resolved], found: list[Finding]) -> list[Resolved]:
+def with_every_table(repo: ExaminedRepo, configs: list[Config], found: list[Finding]) -> list[Config]:
     """The configs as they should be: the given ones with one table each, and then one for each other table."""
     configs = list(configs)
-    for place, resolved in enumerate(tuple(configs)):
-        if not resolved.config.infers_files:
+    for place, config in enumerate(tuple(configs)):
+        if not config.infers_files:
             continue
-        others = {path for other in configs if other is not resolved for path in flat(other.matched)}
-        holds_tables = resolved.is_tabular or all(
-            _BY_PRODUCTS.intersection(name_words(path)) for path in resolved.files
-        )
-        unloaded = _unloaded(repo, resolved, others, sift=holds_tables)
-        loaded = resolved.files if resolved.is_tabular else []
-        missing = _without_copies(repo, resolved.config, loaded, unloaded) if holds_tables else []
+        others = {path for other in configs if other is not config for path in flat(other.matched)}
+        holds_tables = config.is_tabular or all(_BY_PRODUCTS.intersection(name_words(path)) for path in config.files)
+        unloaded = _unloaded(repo, config, others, sift=holds_tables)
+        loaded = config.files if config.is_tabular else []
+        missing = _without_copies(repo, config, loaded, unloaded) if holds_tables else []
         if harmless := sorted(set(unloaded) - set(missing)):
             detail = "`datasets` picks other files by their names or format, and these are left out."
             remedy = "If they are data, name them in the card."
-            found.append(finding("formats", detail, remedy, config=resolved.config.name, files=harmless))
+            found.append(finding("formats", detail, remedy, config=config.name, files=harmless))
         # Declared features show that the owner meant the loaded files as one table.
-        loaded_tables = (
-            []
-            if not loaded
-            else [resolved.data]
-            if resolved.config.features
-            else _tables(repo, resolved.config, resolved.data)
-        )
+        loaded_tables = [config.data] if loaded else []
+        if loaded and not config.features:
+            loaded_tables = _tables(repo, config, config.data)
         mixed = [path for table in loaded_tables[1:] for path in flat(table)]
         if not (missing or mixed):
             continue
-        main, *rest = loaded_tables + list(_tables_among(repo, resolved.config, missing))
-        configs[place] = replace(resolved, data=main)
-        if rest and len(configs) == 1 and resolved.config.name != DEFAULT:
-            configs[place].config = replace(resolved.config, entry={**(resolved.config.entry or {}), "default": True})
-        names = [resolved.config.name]
+        main, *rest = loaded_tables + list(_tables_among(repo, config, missing))
+        configs[place] = replace(config, data=main)
+        if rest and len(configs) == 1 and config.name != DEFAULT:
+            configs[place].entry = {**(config.entry or {}), "default": True}
+        names = [config.name]
         for table in rest:
-            names.append(_free_name(resolved.config, table, configs))
-            configs.append(Resolved(Config(names[-1], resolved.config.options or None, {}), table, table))
+            names.append(_free_name(config, table, configs))
+            configs.append(Config(names[-1], config.options or None, {}, matched=table, data=table))
         for detail, files in ((_LEFT_OUT, missing), (_MIXED, mixed)):
             if files:
                 fault = finding("tables", detail, _OWN_CONFIGS, breaks=[LOADING], files=files)
@@ -68,15 +68,15 @@ def with_every_table(repo: ExaminedRepo, configs: list[Resolved], found: list[Fi
     return configs
 
 
-def _unloaded(repo: ExaminedRepo, resolved: Resolved, others: set[str], *, sift: bool) -> list[str]:
+def _unloaded(repo: ExaminedRepo, config: Config, others: set[str], *, sift: bool) -> list[str]:
     """The tabular files that no config loads. With `sift`, they are opened to leave out the summaries."""
-    files = [path for path in repo.listing.matches("**", resolved.config.folder) if format_of(path) in TABULAR]
-    unloaded = set(files) - set(resolved.files) - others
-    if not resolved.is_tabular:
+    files = [path for path in repo.listing.matches("**", config.folder) if format_of(path) in TABULAR]
+    unloaded = set(files) - set(config.files) - others
+    if not config.is_tabular:
         # A folder of images or audio loads these itself.
         unloaded = {path for path in unloaded if stem(path) != "metadata"}
     if unloaded and sift:
-        unloaded -= summaries_among(repo, files, resolved.config.options)
+        unloaded -= summaries_among(repo, files, config.options)
     return [path for path in files if path in unloaded and repo.size(path)]
 
 
@@ -133,10 +133,7 @@ def _tables(repo: ExaminedRepo, config: Config, splits: Splits) -> list[Splits]:
                 break
         else:
             tables.append((METRICS in words, set(sampled), set(files)))
-    return [
-        {split: kept for split, files in splits.items() if (kept := [path for path in files if path in members])}
-        for _, _, members in tables
-    ]
+    return [narrowed(splits, members) for _, _, members in tables]
 
 
 def _is_one_table(first: frozenset[str], second: set[str], *, is_named_apart: bool) -> bool:
@@ -154,9 +151,9 @@ def _glimpse(repo: ExaminedRepo, path: str, config: Config) -> Glimpse:
     return Glimpse(rows=SAMPLED_ROWS) if is_costly else glimpse(repo, path, config.options)
 
 
-def _free_name(parent: Config, table: Splits, configs: list[Resolved]) -> str:
+def _free_name(parent: Config, table: Splits, configs: list[Config]) -> str:
     path = flat(table)[0]
     name = "_".join(name_words(path)) or re.sub(r"\W", "_", stem(path))
     name = name if parent.name == DEFAULT else f"{parent.name}_{name}"
-    taken = {DEFAULT, *(resolved.config.name for resolved in configs)}
+    taken = {DEFAULT, *(config.name for config in configs)}
     return name if name not in taken else next(f"{name}_{n}" for n in count(2) if f"{name}_{n}" not in taken)

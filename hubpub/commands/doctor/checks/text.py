@@ -4,19 +4,17 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
+from itertools import islice
 from pathlib import PurePosixPath
 from typing import Any
 
 import pyarrow as pa
 from datasets import Features
 
-from hubpub.commands.doctor.checks import limits
-from hubpub.commands.doctor.checks.declared import Config
-from hubpub.commands.doctor.checks.resolution import Splits, flat
-from hubpub.commands.doctor.checks.statistics import statistics_findings
+from hubpub.commands.doctor.checks.declared import flat
+from hubpub.commands.doctor.checks.viewer import FilesCheck
 from hubpub.commands.doctor.datasets_internals import (
     JOINS_LONE_ROWS,
     get_json_field_paths_from_feature,
@@ -24,13 +22,19 @@ from hubpub.commands.doctor.datasets_internals import (
     require_storage_cast,
     table_cast,
 )
-from hubpub.commands.doctor.files.arrow_types import holds, type_name
-from hubpub.commands.doctor.files.extents import Extent, add_extents, is_charted
+from hubpub.commands.doctor.files.column_types import encodes, holds, type_name
+from hubpub.commands.doctor.files.footers import Extent, add_extents, is_charted
 from hubpub.commands.doctor.files.listing import CSV, format_of, loader_for
-from hubpub.commands.doctor.files.rich_features import encodes
-from hubpub.commands.doctor.files.text_rows import ShiftedCells, check_limits, text_rows
-from hubpub.commands.doctor.files.text_types import survey
-from hubpub.commands.doctor.findings import LOADING, ONE_SCHEMA, RESTORE, ROWS, VALUES, Finding, finding, first_line
+from hubpub.commands.doctor.files.rows import ShiftedCells, check_limits, survey, text_rows
+from hubpub.commands.doctor.findings import (
+    LEFT_OUT,
+    LOADING,
+    RESTORE,
+    ROWS,
+    VALUES,
+    Finding,
+    first_line,
+)
 from hubpub.commands.doctor.repo import ExaminedRepo, Unreadable
 from hubpub.formats.csv.cells import typed
 from hubpub.tables.equality import same
@@ -40,28 +44,14 @@ MOST_DOWNLOADED_BYTES = 5 * 10**9
 _COMPARED_ROWS = 1000
 _LOADER_ERRORS = (ValueError, TypeError, LookupError, ArithmeticError, OSError, EOFError, pa.ArrowException)
 _COPIES = "--fix declares the features, or writes exact Parquet copies where that is not enough."
-_LEFT_OUT = "--fix leaves it out of the config. It stays in the repo."
 _UTC_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d)?(Z|\+00:00)?")
 _AS_TIME, _AS_MISSING = "Text that spells a time is loaded as that time.", "Text such as NA is loaded as null."
 _CHANGED = "The loader silently changes values: it rounds numbers, or takes text for a number or a date."
 
 
-@dataclass
-class TextCheck:
-    repo: ExaminedRepo
-    config: Config
-    splits: Splits
-    counts: dict[str, int] = field(default_factory=dict)
-    extents: dict[str, dict[str, Extent]] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        self._features: Features | None = self.config.features
-        self._origin = "the card's features"
-        self._lone_row: pa.Table | None = None
-        self._finding = partial(finding, config=self.config.name)
-
-    def rows(self, path: str) -> int | None:
-        return self.counts.get(path)
+class TextCheck(FilesCheck):
+    # The table that was loaded last, if it had one row.
+    _lone_row: pa.Table | None = None
 
     def findings(self) -> Iterator[Finding]:
         downloaded, firsts = 0, {files[0] for files in self.splits.values()}
@@ -75,40 +65,35 @@ class TextCheck:
             else:
                 yield from self._check(path)
         if self._features is not None:
-            names = dict.fromkeys(self.counts, tuple(self._features))
-            yield from limits.column_findings(self.config.name, self._features, names)
+            yield from self._column_limits(self._features, dict.fromkeys(self.counts, tuple(self._features)))
             for files in self.splits.values():
-                extents = {path: self.extents.get(path, {}) for path in files}
-                rows = sum(self.counts.get(path, 0) for path in files)
-                yield from statistics_findings(self.config.name, self._features, extents, rows)
+                yield from self._statistics(self._features, files)
 
-    def _check(self, path: str) -> list[Finding]:
+    def _check(self, path: str) -> Iterator[Finding]:
+        found = partial(self._finding, files=[path])
         if not self.repo.size(path) and format_of(path) != CSV:
             self.counts[path] = 0
-            return [self._finding("empty", "A file is empty.", "None is needed.", files=[path])]
+            yield found("empty", "A file is empty.", "None is needed.")
+            return
         check_limits(self.repo, path, self.config.options)
         sets_features = self._features is None
         try:
             changes = self._compare(path)
         except ShiftedCells as error:
-            detail, remedy = f"{error}, so values load under the wrong names.", "Give every cell a name in the header."
-            return [self._finding("unreadable", detail, remedy, breaks=[VALUES], files=[path])]
+            detail = f"{error}, so values load under the wrong names."
+            yield found("unreadable", detail, "Give every cell a name in the header.", breaks=[VALUES])
         except ImportError as error:
-            return [self._finding("unchecked", f"The loader needs more: {error}", "Install it.", files=[path])]
+            yield found("unchecked", f"The loader needs more: {error}", "Install it.")
         except (*_LOADER_ERRORS, RuntimeError) as error:
-            return list(self._why_it_fails(path, error))
-        if sets_features and self._features is not None and not self.counts[path]:
-            self._features = None
-            detail = "The first file has no rows, so the loader takes every column for null."
-            return [self._finding("empty", detail, _LEFT_OUT, breaks=[LOADING, ROWS], files=[path])]
-        return [
-            self._finding("values", effect, _COPIES, breaks=[VALUES], files=[path], columns=sorted(columns))
-            if effect == _CHANGED
-            else self._finding(
-                "values", effect, "Use Parquet to keep it as text.", files=[path], columns=sorted(columns)
-            )
-            for effect, columns in changes.items()
-        ]
+            yield from self._why_it_fails(path, error)
+        else:
+            if sets_features and self._features is not None and not self.counts[path]:
+                self._features = None
+                detail = "The first file has no rows, so the loader takes every column for null."
+                yield found("empty", detail, LEFT_OUT, breaks=[LOADING, ROWS])
+            for effect, columns in changes.items():
+                remedy, breaks = (_COPIES, [VALUES]) if effect == _CHANGED else ("Use Parquet to keep it as text.", [])
+                yield found("values", effect, remedy, breaks=breaks, columns=sorted(columns))
 
     def _tables(self, path: str) -> Iterator[pa.Table]:
         # Under a plain name, which the loader cannot take for a pattern or a URL.
@@ -142,12 +127,12 @@ class TextCheck:
             count += len(table)
             add_extents(extents, table, (column.name for column in table.schema if is_charted(column.type)))
             for batch in table.to_batches(_COMPARED_ROWS):
-                rows = [row for _, row in zip(range(len(batch)), written, strict=False)]
+                rows = list(islice(written, len(batch)))
                 for name, loaded in self._comparable_columns(batch):
                     for effect in set(map(change_of, (row.get(name) for row in rows), loaded)):
                         if effect:
                             changes[effect].add(name)
-        self.counts[path], self.extents[path] = count, extents
+        self.counts[path], self._extents[path] = count, extents
         return changes
 
     def _comparable_columns(self, batch: pa.RecordBatch) -> Iterator[tuple[str, list[Any]]]:
@@ -167,13 +152,12 @@ class TextCheck:
             return
         if not surveyed.rows:
             self.counts[path] = 0
-            yield fault("empty", "A file has no rows.", _LEFT_OUT)
+            yield fault("empty", "A file has no rows.", LEFT_OUT)
             return
         features = self._features or Features()
         wanted = {column.name: column.type for column in features.arrow_schema}
         if extra := [name for name in surveyed.types if wanted and name not in wanted]:
-            detail = f"These files have columns that are not in {self._origin} (the CastError)."
-            yield fault("columns", detail, ONE_SCHEMA, columns=extra)
+            yield self._extra_columns(path, extra)
         unfit = {
             name: "mixed values" if kind is None else type_name(kind)
             for name, kind in surveyed.types.items()

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from hubpub.commands.doctor.files.listing import CSV, PARQUET, format_of
-from hubpub.commands.doctor.files.text_rows import text_rows
+from hubpub.commands.doctor.files.rows import text_rows
 from hubpub.commands.doctor.findings import NeedsDecision
 from hubpub.commands.doctor.repo import ExaminedRepo, Unreadable
 from hubpub.formats.csv import cells as csv_cells

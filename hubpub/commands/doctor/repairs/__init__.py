@@ -1,1 +1,1 @@
-"""The repairs that fix a dataset's faults in one commit. `plan.py` chooses among them."""
+"""The repairs that fix a dataset's faults in one commit."""

@@ -7,9 +7,16 @@ from typing import Any
 import pyarrow as pa
 from datasets import ClassLabel, Features, Json, Value
 
-from hubpub.commands.doctor.checks.limits import feature_bytes
-from hubpub.commands.doctor.files.arrow_types import holds, join_all, plain
-from hubpub.commands.doctor.files.rich_features import arrow_type_of, encodes, feature_for
+from hubpub.commands.doctor.checks.viewer import feature_bytes
+from hubpub.commands.doctor.files.column_types import (
+    arrow_type_of,
+    encodes,
+    feature_for,
+    has_fixed_length,
+    holds,
+    join_all,
+    plain,
+)
 from hubpub.commands.doctor.findings import NeedsDecision
 from hubpub.tables.batch import has_surrogate
 from hubpub.tables.schema import JSON_FIELDS, OTHER_FIELDS
@@ -75,7 +82,12 @@ class ColumnChoices:
 
 
 def plan_columns(
-    files: FileTypes, known: Iterable[Features], *, text_only: Collection[str], reserved: Collection[str]
+    files: FileTypes,
+    known: Iterable[Features],
+    disputed: Collection[str],
+    *,
+    text_only: Collection[str],
+    reserved: Collection[str],
 ) -> ColumnChoices:
     """Choose how to store each column. Features in `known`, from the card or the files, are kept if the values fit."""
     observed: dict[str, list[pa.DataType | None]] = {}
@@ -85,8 +97,9 @@ def plan_columns(
     offered: dict[str, list[Any]] = {}
     for features in known:
         for name, feature in features.items():
-            if feature not in offered.setdefault(name, []):
-                offered[name].append(feature)
+            # A list's type does not show whether its values have the length that a feature demands.
+            if feature not in offered.get(name, ()) and not (name in disputed and has_fixed_length(feature)):
+                offered.setdefault(name, []).append(feature)
     # Keep the card's column order, if it declares features.
     names = [name for name in offered | observed if name in observed]
     choices = {name: _choices(join_all(observed[name]), offered.get(name, []), name in text_only) for name in names}

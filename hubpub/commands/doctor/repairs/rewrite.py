@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from hubpub.commands.doctor.checks.declared import Config
 from hubpub.commands.doctor.files.listing import CSV, PARQUET, format_of
-from hubpub.commands.doctor.files.text_types import text_batches
+from hubpub.commands.doctor.files.rows import text_batches
 from hubpub.commands.doctor.findings import RESTORE, NeedsDecision
 from hubpub.commands.doctor.repairs.columns import ESCAPES, ColumnChoices
 from hubpub.commands.doctor.repo import ExaminedRepo

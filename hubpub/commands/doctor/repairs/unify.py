@@ -10,11 +10,9 @@ from datasets import Features
 
 from hubpub.commands.doctor.checks.declared import Config
 from hubpub.commands.doctor.checks.parquet import too_large_to_show
-from hubpub.commands.doctor.checks.resolution import Resolved
-from hubpub.commands.doctor.files.arrow_types import plain
+from hubpub.commands.doctor.files.column_types import features_of, plain
 from hubpub.commands.doctor.files.listing import CSV, PARQUET, format_of
-from hubpub.commands.doctor.files.rich_features import features_of, has_fixed_length
-from hubpub.commands.doctor.files.text_types import FileSurvey, survey
+from hubpub.commands.doctor.files.rows import FileSurvey, survey
 from hubpub.commands.doctor.findings import NeedsDecision
 from hubpub.commands.doctor.repairs.columns import ColumnChoices, plan_columns
 from hubpub.commands.doctor.repairs.rewrite import Inexact, rewrite
@@ -32,7 +30,7 @@ class Family:
     """Configs that share files, and therefore need one schema."""
 
     repo: ExaminedRepo
-    members: list[Resolved]
+    members: list[Config]
     # Columns whose declared feature does not suit a file.
     disputed: Collection[str]
     # Whether the members' JSON and CSV files get Parquet copies.
@@ -41,21 +39,22 @@ class Family:
 
     @cached_property
     def configs_by_file(self) -> dict[str, Config]:
-        return {path: resolved.config for resolved in self.members for path in resolved.files}
+        return {path: config for config in self.members for path in config.files}
 
     @cached_property
     def surveys(self) -> dict[str, FileSurvey]:
-        return {path: self._survey(path, config) for path, config in self.configs_by_file.items()}
+        files = self.configs_by_file.items()
+        return {path: survey(self.repo, path, config.options, config.features or ()) for path, config in files}
 
     @cached_property
     def columns(self) -> ColumnChoices:
         types = {path: found.types for path, found in self.surveys.items() if found.rows}
-        known = [self._undisputed(resolved.config.features) for resolved in self.members if resolved.config.features]
+        known = [self._undisputed(config.features) for config in self.members if config.features]
         known += [features_of(self.repo.footer(path).schema) for path in types if format_of(path) == PARQUET]
         from_csv = {name for path in types if format_of(path) == CSV for name in types[path]}
         typed = {name for path in types if format_of(path) != CSV for name in types[path]}
         reserved = SCANNER_COLUMNS if self.convert or PARQUET in map(format_of, types) else ()
-        return plan_columns(types, map(self._of_any_length, known), text_only=from_csv - typed, reserved=reserved)
+        return plan_columns(types, known, self.disputed, text_only=from_csv - typed, reserved=reserved)
 
     def rewrite_files(self, copies: Mapping[str, str]) -> None:
         """Rewrite the files that need it into `writes`. `copies` maps a JSON or CSV file to its Parquet copy's path."""
@@ -73,23 +72,11 @@ class Family:
                     self.writes.clear()
                     self.columns.fall_back(error.columns, path)
 
-    def _survey(self, path: str, config: Config) -> FileSurvey:
-        if not self.repo.size(path):
-            return FileSurvey()
-        if format_of(path) != PARQUET:
-            return survey(self.repo, path, config.options, config.features or ())
-        footer = self.repo.footer(path)
-        return FileSurvey(footer.rows, {column.name: column.type for column in footer.schema})
-
     def _undisputed(self, features: Features) -> Features:
         """`features` without the disputed columns on whose type all files agree, since the card must be wrong there."""
         filled = [found.types for found in self.surveys.values() if found.rows]
         agreed = {name for name in self.disputed if len({types.get(name, pa.null()) for types in filled}) == 1}
         return Features({name: feature for name, feature in features.items() if name not in agreed})
-
-    def _of_any_length(self, features: Features) -> Features:
-        unfit = {name for name, feature in features.items() if name in self.disputed and has_fixed_length(feature)}
-        return Features({name: feature for name, feature in features.items() if name not in unfit})
 
     def _stale(self, copies: Mapping[str, str]) -> list[str]:
         copied = [path for path in self.surveys if path in copies]
@@ -114,10 +101,10 @@ def _shape(types: Mapping[str, pa.DataType]) -> frozenset[tuple[str, pa.DataType
     return frozenset((name, plain(kind)) for name, kind in types.items())
 
 
-def families(repo: ExaminedRepo, configs: list[Resolved], disputed: Collection[str], *, convert: bool) -> list[Family]:
-    groups: list[tuple[set[str], list[Resolved]]] = []
-    for resolved in configs:
-        files, members = set(resolved.files), [resolved]
+def families(repo: ExaminedRepo, configs: list[Config], disputed: Collection[str], *, convert: bool) -> list[Family]:
+    groups: list[tuple[set[str], list[Config]]] = []
+    for config in configs:
+        files, members = set(config.files), [config]
         for group in [group for group in groups if not files.isdisjoint(group[0])]:
             groups.remove(group)
             files, members = files | group[0], group[1] + members

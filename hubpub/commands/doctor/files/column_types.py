@@ -1,4 +1,4 @@
-"""Compare and merge Arrow types. Unlike a run's tables, the examined files may hold any Arrow type."""
+"""Compare and merge the types of columns, as Arrow types and as features. The examined files may hold any."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -7,7 +7,10 @@ from itertools import chain
 from typing import Any
 
 import pyarrow as pa
+from datasets import Features, Json, Value
 from pyarrow import types
+
+from hubpub.commands.doctor.datasets_internals import generate_from_arrow_type
 
 _SCALARS = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
 _FLOATS = {"halffloat": "float16", "float": "float32", "double": "float64"}
@@ -108,3 +111,38 @@ def _keeps_meaning(old: pa.DataType, new: pa.DataType) -> bool:
     """Arrow would also turn text into bytes, and a decimal into a float."""
     families = (is_number, types.is_temporal, types.is_decimal)
     return types.is_null(old) or any(is_member(old) and is_member(new) for is_member in families)
+
+
+def feature_for(kind: pa.DataType) -> Any:
+    """The feature for an Arrow type, or None if `datasets` does not know the type."""
+    try:
+        return generate_from_arrow_type(kind)
+    except (ValueError, TypeError):
+        return None
+
+
+def features_of(schema: pa.Schema) -> Features:
+    """The features that `datasets` infers from a file's schema, including any embedded in its metadata."""
+    try:
+        return Features.from_arrow_schema(schema)
+    except (ValueError, TypeError, LookupError, AttributeError):
+        return Features({column.name: feature_for(column.type) or Value("string") for column in schema})
+
+
+def arrow_type_of(feature: Any) -> pa.DataType:
+    return Features({"column": feature}).type.field(0).type
+
+
+def has_fixed_length(feature: Any) -> bool:
+    return bool(getattr(feature, "length", -1) >= 0)
+
+
+def encodes(feature: Any, stored: pa.DataType | None) -> bool:
+    """Whether the feature can build its values from the `stored` type: a label from its name, an image from a path."""
+    if stored is None:
+        return False
+    stored = plain(stored)
+    if is_list(stored) and hasattr(feature, "feature"):
+        return encodes(feature.feature, stored.value_type)
+    is_rich = hasattr(feature, "cast_storage") and not isinstance(feature, Json)
+    return is_rich and stored in (pa.string(), pa.binary())

@@ -1,4 +1,4 @@
-"""Read the rows that a JSON or CSV file really holds, to compare them with what the loader returns."""
+"""Read the rows that a JSON or CSV file really holds, and find the column types that any data file needs."""
 
 import inspect
 import io
@@ -7,26 +7,31 @@ import lzma
 import re
 import zlib
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, islice
 from typing import IO, Any
 
 import pandas as pd
+import pyarrow as pa
 from fsspec.compression import compr
 from fsspec.utils import infer_compression
 
-from hubpub.commands.doctor.files.listing import CSV, format_of, loader_for
+from hubpub.commands.doctor.files.column_types import join, type_of
+from hubpub.commands.doctor.files.listing import CSV, PARQUET, format_of, loader_for
 from hubpub.commands.doctor.findings import first_line
-from hubpub.commands.doctor.repo import ExaminedRepo, Unreadable
+from hubpub.commands.doctor.repo import BATCH_BYTES, ExaminedRepo, Unreadable
 from hubpub.formats import jsonl, limits
+from hubpub.formats.csv.cells import typed
 from hubpub.run import Row
 
 _CSV_ROWS = 2000
 _FIRST_ROW_WITHIN_LINES = 1000
 _CSV_OPTIONS = inspect.signature(pd.read_csv).parameters.keys() - {"dtype", "na_filter", "chunksize", "iterator"}
 _SPACE = re.compile(r"\s*")
+_MOST_CELLS = 500_000
 
 
 class ShiftedCells(Unreadable):
@@ -65,6 +70,17 @@ def _check_bytes(repo: ExaminedRepo, path: str, options: Mapping[str, Any]) -> N
                 limits.check_document(pieces, path)
             else:
                 deque(pieces, 0)
+
+
+def json_object(repo: ExaminedRepo, path: str) -> Row:
+    """The one object that a file such as `lineage.json` holds. An empty file counts as an empty object."""
+    limits.check_document([content := repo.snapshot.read(path)], path)
+    try:
+        if isinstance(document := json.loads(content or b"{}"), dict):
+            return document
+    except (ValueError, RecursionError) as error:
+        raise Unreadable(path, "it is not valid JSON", getattr(error, "lineno", None)) from None
+    raise Unreadable(path, "it is not a JSON object")
 
 
 def is_document(repo: ExaminedRepo, path: str) -> bool:
@@ -152,3 +168,45 @@ def _csv_rows(file: IO[bytes], path: str, options: Mapping[str, Any]) -> Iterato
         raise
     except (ValueError, TypeError) as error:
         raise Unreadable(path, str(error).strip().rpartition("C error: ")[2]) from None
+
+
+@dataclass
+class FileSurvey:
+    rows: int = 0
+    # None for a column that only JSON text can hold.
+    types: dict[str, pa.DataType | None] = field(default_factory=dict)
+
+
+def text_batches(
+    repo: ExaminedRepo, path: str, options: Mapping[str, Any]
+) -> Iterator[tuple[int, dict[str, list[Any]]]]:
+    """The file in batches of a few megabytes, each as (row count, values by column)."""
+    rows: list[Row] = []
+    names: dict[str, Any] = {}
+    size = 0
+    for row in text_rows(repo, path, options):
+        rows.append(row)
+        names.update(row)
+        size += len(repr(row))
+        if size > BATCH_BYTES or len(rows) * len(names) > _MOST_CELLS:
+            yield len(rows), {name: [row.get(name) for row in rows] for name in names}
+            rows, names, size = [], {}, 0
+    if rows:
+        yield len(rows), {name: [row.get(name) for row in rows] for name in names}
+
+
+def survey(repo: ExaminedRepo, path: str, options: Mapping[str, Any], declared: Collection[str]) -> FileSurvey:
+    found, is_csv = FileSurvey(), format_of(path) == CSV
+    if not repo.size(path):
+        return found
+    if format_of(path) == PARQUET:
+        return FileSurvey(repo.footer(path).rows, {column.name: column.type for column in repo.footer(path).schema})
+    for rows, columns in text_batches(repo, path, options):
+        found.rows += rows
+        for name, values in columns.items():
+            # Objects with different keys are padded with nulls only if the card declares a feature for the column.
+            pad = name in declared
+            kind = type_of([typed(cell or "") for cell in values] if is_csv else values, pad=pad)
+            kind = join(found.types.get(name, pa.null()), kind, pad=pad)
+            found.types[name] = pa.string() if is_csv and kind is None else kind
+    return found
