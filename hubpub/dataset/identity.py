@@ -4,16 +4,20 @@ docs/generations.md states the rule, under "Which run a source is".
 """
 
 import re
+from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
 import pyarrow.compute as pc
+from msgspec.structs import replace
 
 from hubpub import naming
 from hubpub.dataset import measures
 from hubpub.dataset.overlap import Agreement, Overlap, overlaps
 from hubpub.dataset.records import Training
 from hubpub.dataset.state import RunState
+from hubpub.dataset.update import is_behind, updated_tables
 from hubpub.metrics import settings
 from hubpub.metrics.settings import Settings
 from hubpub.naming import TIMING_KEY, Opening
@@ -29,6 +33,7 @@ SETTINGS = "settings"
 _DURATION = re.compile(r"(.*[._])?(max|total|num)_(\w+_)?(steps|epochs|rollouts?)")
 # Until the weights have changed, one seed gives the same generations for this many steps.
 _SAME_BY_SEED = 2
+_MOST_MARKS = 8
 _TEXTS = ("prompt", "completion")
 
 
@@ -37,12 +42,11 @@ class Facts:
     """What a staged source shows of its training."""
 
     staged: StagedRun
-    name: str
     launches: list[str]
     tracker_id: str | None
     # As they would be published.
     settings: Settings
-    # The user, or the run's own files, gave `name` as its id.
+    # The user, or the run's own files, gave its id.
     is_stated: bool
 
     @cached_property
@@ -57,7 +61,20 @@ class Facts:
     @property
     def suffix(self) -> str:
         """For its id, if another training has its name."""
-        return self.tracker_id or next((opening.suffix for opening in self.openings.values()), "2")
+        first_rows = naming.digest(*(table.parts[0].digest for table in self.staged.tables.values()))
+        return self.tracker_id or next(iter(self.openings.values()), Opening("", first_rows)).suffix
+
+    @cached_property
+    def step_before_first(self) -> int:
+        """The step that its logs resumed from, going by how often it logs. 0 if they begin the training."""
+        staged = self.staged
+        if (history := staged.run.history) and history.last_unseen_step is not None:
+            return history.last_unseen_step
+        table = staged.tables.get(METRICS) or staged.tables.get(GENERATIONS, Table())
+        pairs = zip(table.values(STEP), table.values(MODE), strict=True)
+        steps = list(dict.fromkeys(step for step, mode in pairs if step is not None and mode != EVAL))
+        interval = max(steps[1] - steps[0], 1) if len(steps) > 1 else 1
+        return max(steps[0] - interval, 0) if steps else 0
 
     def added_to(self, published: Training) -> Training:
         openings = dict(published.openings)
@@ -66,9 +83,8 @@ class Facts:
             known = openings.get(kind, {})
             if kind != GENERATIONS or not known or measure in known:
                 openings[kind] = known | {measure: values} if kind == METRICS else {measure: values}
-        return Training(
-            published.name or self.name, sorted({*published.launches, *self.launches}), dict(sorted(openings.items()))
-        )
+        launches = sorted({*published.launches, *self.launches})
+        return replace(published, launches=launches, openings=dict(sorted(openings.items())))
 
     def opens_as(self, training: Training, kind: str) -> bool | None:
         """None if the two cannot be compared."""
@@ -89,12 +105,15 @@ class Facts:
 
     def may_be(self, removed: Training) -> bool:
         """Without a removed run's rows, the source is another training only if it is known to have begun otherwise."""
-        if self.has_tracker_id_of(removed) or self.opens_as(removed, METRICS):
-            return True
-        # A console's rounded values differ from the exact ones, and each resume from a checkpoint differs too.
-        are_metrics_telling = not self.shares_launch(removed) and (_step_before_first(self.staged) or 0) <= 0
-        kinds = (SETTINGS, GENERATIONS, METRICS) if are_metrics_telling else (SETTINGS, GENERATIONS)
-        return all(self.opens_as(removed, kind) is not False for kind in kinds)
+        by_metrics = self.opens_as(removed, METRICS)
+        # Each resume from a checkpoint opens otherwise, and a console's rounded values differ from the exact ones.
+        if by_metrics or (by_metrics is False and not self.step_before_first and not self._shares_console(removed)):
+            return by_metrics
+        others = (self.opens_as(removed, kind) for kind in (SETTINGS, GENERATIONS))
+        return self.has_tracker_id_of(removed) or False not in others
+
+    def _shares_console(self, training: Training) -> bool:
+        return not self.tracker_id and self.shares_launch(training)
 
     def may_skip_to(self, published: RunState) -> bool:
         """Whether a source that was read only after the run's cursor is surely that run."""
@@ -104,10 +123,12 @@ class Facts:
         if self.first_row and not self.opens_as(training, METRICS):
             return False
         first_read = min(sort_steps(self.staged.tables.get(GENERATIONS, Table()).parts[:1]), default=NO_STEP)
-        if first_read > (published.record.tables[GENERATIONS].last_step or 0):
+        if first_read > (last_step := published.record.tables[GENERATIONS].last_step or 0):
             return True
-        is_early = first_read < _first_trained_step(published) + _SAME_BY_SEED
-        return not is_early and _could_resume(self, published, first_read) and not _disagree(self, published)
+        if first_read <= _first_trained_step(published) + _SAME_BY_SEED or _disagree(self, published):
+            return False
+        # Without metrics, only a comparison of the rows tells a resume from another training with the same seed.
+        return (_first_save(self, published) or 0) <= first_read if self.first_row else first_read == last_step
 
 
 @dataclass
@@ -117,6 +138,8 @@ class Match:
     facts: Facts
     published: RunState
     scratch: Scratch
+    # False if a later training has the run's name. A log that a resume began afresh is then that one's.
+    is_latest: bool = True
 
     @cached_property
     def overlaps(self) -> dict[str, Overlap]:
@@ -135,13 +158,13 @@ class Match:
         )
         return all(both.new.rows == rows or not both.lacking_rows for both, rows in kept)
 
+    @property
+    def is_behind(self) -> bool:
+        return is_behind(self.overlaps)
+
     @cached_property
-    def resume_step(self) -> int | None:
-        """The step before the source's first, if it starts late and the published run reached that step."""
-        step, reached = _step_before_first(self.facts.staged), self.published.record.steps
-        return (
-            step if step is not None and reached and _first_trained_step(self.published) <= step <= reached[1] else None
-        )
+    def adds_rows(self) -> bool:
+        return bool(updated_tables(self.facts.staged, self.overlaps, is_live=False))
 
     def _logs_objection(self) -> str | None:
         """A plain log or a table only grows, so it must still hold every published row."""
@@ -169,7 +192,7 @@ class Match:
             both |= overlap.agreement
             if (step := min(both.differing, default=None)) is not None and (step <= first or step == NO_STEP):
                 return f"their {name} differ from the start"
-        is_tracked = facts.has_tracker_id_of(published.record.training)
+        is_tracked = self.is_latest and facts.has_tracker_id_of(published.record.training)
         if not both.differing:
             return None if is_tracked or self._holds_its_rows(both) else self._unless_resumed(both)
         redone = min(both.differing)
@@ -187,13 +210,18 @@ class Match:
 
     def _shares_steps_before(self, redone: int, both: Agreement) -> bool:
         """Whether the source went back to a checkpoint of the run, and did not just start with its seed."""
-        metrics = self.overlaps.get(METRICS)
-        if not (metrics and metrics.agreement.differing) and not _could_resume(self.facts, self.published, redone):
+        metrics, first_save = self.overlaps.get(METRICS), _first_save(self.facts, self.published)
+        if not (metrics and metrics.agreement.differing) and (first_save or 0) > redone:
             return False
         if self._shares_timings:
             return True
+        if _disagree(self.facts, self.published) or not (shared := [step for step in both.shared if step < redone]):
+            return False
         first = _first_trained_step(self.published)
-        return any(first < step < redone for step in both.shared) and not _disagree(self.facts, self.published)
+        if metrics and first <= self.facts.step_before_first:
+            return max(shared) >= first
+        # With one seed, two trainings begin alike and then drift apart.
+        return max(shared) >= first + _SAME_BY_SEED and not both.drifting
 
     @property
     def _shares_timings(self) -> bool:
@@ -205,8 +233,9 @@ class Match:
     def _unless_resumed(self, both: Agreement) -> str | None:
         """A log that a resume began afresh has no rows in common with the run. Its settings and seed must show it."""
         facts, published = self.facts, self.published
-        if self.resume_step is None:
-            return "their settings differ" if both.shared else "they have no rows in common"
+        reached = published.record.steps[1] if published.record.steps else 0
+        if not self.is_latest or not max(_first_trained_step(published), 1) <= facts.step_before_first <= reached:
+            return "they only begin alike" if both.shared else "they have no rows in common"
         recorded = published.details.hyperparameters
         if not any(map(settings.is_seed, facts.settings.keys() & recorded.keys())):
             return "they have no rows in common, and did not both record their settings and seed"
@@ -220,17 +249,19 @@ def training_of_removed(state: RunState) -> Training:
     # Formats 1 and 2 recorded no openings.
     found = _openings(first_row, generations, state.details.hyperparameters).items()
     openings = {kind: dict([opening]) for kind, opening in found} | training.openings
-    ends = Table([*generations.parts[:_SAME_BY_SEED], *generations.parts[_SAME_BY_SEED:][-1:]], generations.kinds)
-    steps = sorted(set(filter(None, ends.values(STEP))))
-    marked = [*steps[: _SAME_BY_SEED + 1][-1:], *steps[-1:]]
-    return Training(training.name, training.launches, openings, [(step, texts_digest(ends, step)) for step in marked])
+    spread = generations.parts[:: max(len(generations.parts) // _MOST_MARKS, 1)]
+    steps = sorted({step for part in (*spread, *generations.parts[-1:]) for step in part.values(STEP) if step})
+    marked = sorted({*steps[:: max(len(steps) // _MOST_MARKS, 1)], *steps[-1:]})
+    return replace(training, openings=openings, marks=texts_digests(generations, marked))
 
 
-def texts_digest(generations: Table, step: int) -> str:
-    """Of the step's last generation."""
-    parts = [part for part in generations.parts if step in part.values(STEP)]
-    rows = parts[-1].read([STEP, *_TEXTS]).filter(pc.field(STEP) == step).to_pylist() if parts else [{}]
-    return naming.digest(*map(rows[-1].get, _TEXTS))
+def texts_digests(generations: Table, steps: Collection[int]) -> dict[int, str]:
+    """For those of the steps that the table has."""
+    texts = defaultdict(list)
+    for part in (part for part in generations.parts if not set(steps).isdisjoint(part.values(STEP))):
+        for row in part.read([STEP, *_TEXTS]).filter(pc.field(STEP).isin(list(steps))).to_pylist():
+            texts[row[STEP]].append(naming.digest(*map(row.get, _TEXTS)))
+    return {step: naming.digest(sorted(digests)) for step, digests in texts.items()}
 
 
 def _openings(first_row: Row, generations: Table, recorded: Settings) -> dict[str, Opening]:
@@ -262,21 +293,10 @@ def _first_trained_step(published: RunState) -> int:
     return min(known, default=published.record.steps[0] if published.record.steps else 0)
 
 
-def _step_before_first(staged: StagedRun) -> int | None:
-    """Going by how often the source logs."""
-    if (history := staged.run.history) and history.last_unseen_step is not None:
-        return history.last_unseen_step
-    table = staged.tables.get(METRICS) or staged.tables.get(GENERATIONS, Table())
-    pairs = zip(table.values(STEP), table.values(MODE), strict=True)
-    steps = list(dict.fromkeys(step for step, mode in pairs if step is not None and mode != EVAL))
-    return steps[0] - (max(steps[1] - steps[0], 1) if len(steps) > 1 else 1) if steps else None
-
-
-def _could_resume(facts: Facts, published: RunState, redone: int) -> bool:
-    """Whether the trainer had saved a checkpoint by this step, as far as is known."""
-    histories = list(filter(None, (facts.staged.run.history, published.details.history)))
-    saved = [step for history in histories for step in (*history.checkpoints, history.save_steps) if step]
-    return not saved or min(saved) <= redone
+def _first_save(facts: Facts, published: RunState) -> int | None:
+    """The earliest step that the trainer can have resumed from, if that is known."""
+    histories = filter(None, (facts.staged.run.history, published.details.history))
+    return min((step for log in histories for step in (*log.checkpoints, log.save_steps) if step), default=None)
 
 
 def _main_keys(recorded: Settings) -> set[str]:

@@ -198,10 +198,7 @@ class IncomingRun:
             raise InputError(f"{self.source.path} has no column {chosen!r}. Check --reward-column.")
         self._staged = staged
         settings = {} if self.options.no_hyperparameters else staged.run.hyperparameters | self.given_settings()
-        stated = self.stated_id
-        self._facts = Facts(
-            staged, stated or name, self.source.launches(), self.source.tracker_id, settings, bool(stated)
-        )
+        self._facts = Facts(staged, self.source.launches(), self.source.tracker_id, settings, bool(self.stated_id))
 
     def given_settings(self) -> Row:
         if not (path := self.options.hyperparameters):

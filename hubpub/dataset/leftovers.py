@@ -2,7 +2,9 @@
 
 from dataclasses import replace
 
-from hubpub.dataset.identity import texts_digest
+import numpy as np
+
+from hubpub.dataset.identity import texts_digests
 from hubpub.dataset.overlap import Overlap, PairedRows, agreement_of, overlaps
 from hubpub.dataset.records import Training
 from hubpub.dataset.state import RunState
@@ -12,50 +14,51 @@ from hubpub.runtime.scratch import Scratch
 from hubpub.staging.runs import StagedRun
 from hubpub.tables.parts import Table
 from hubpub.tables.sorting import NO_STEP, sort_steps
+from hubpub.wording import some
 
 
-def without_leftovers(staged: StagedRun, earlier: RunState | Training, scratch: Scratch) -> tuple[StagedRun, list[str]]:
-    """The source without the rows of a published or a removed run, and what those were."""
-    if isinstance(earlier, Training):
-        return _without_removed(staged, earlier, scratch)
-    both, left_out = overlaps(earlier, staged, scratch), []
-    if GENERATIONS not in both:
+def without_leftovers(
+    staged: StagedRun, earlier: RunState | Training, scratch: Scratch, *, may_be_copy: bool
+) -> tuple[StagedRun, list[str]]:
+    """The source without the rows of a published or a removed run, and what those were.
+
+    With `may_be_copy`, a source that has only that run's generations keeps them.
+    """
+    if GENERATIONS not in staged.tables:
         return staged, []
-    if METRICS in both and _are_stale(both[METRICS], both[GENERATIONS]):
+    table, left_out = staged.tables[GENERATIONS], []
+    steps = sort_steps(table.parts)
+    if isinstance(earlier, Training):
+        is_own = steps <= _last_step_after_removed(staged, earlier)
+    elif GENERATIONS not in (both := overlaps(earlier, staged, scratch)):
+        return staged, []
+    elif METRICS in both and _are_stale(both[METRICS], both[GENERATIONS]):
         run = replace(staged.run, history=None, hyperparameters={}, final_step=None, summary={}, reward_state=None)
-        staged = replace(staged, run=run, tables={GENERATIONS: staged.tables[GENERATIONS]})
-        del both[METRICS]
+        staged = replace(staged, run=run, tables={GENERATIONS: table})
         left_out.append("the metrics")
-    if (first := _first_left_behind(staged, both, scratch)) is not None:
-        staged = _generations_before(first, staged, scratch)
-        left_out.append(f"the generations from step {first:,} on")
+        is_own = np.isin(steps, list(both[GENERATIONS].agreement.differing))
+    else:
+        is_own = steps <= _last_own_step(both, steps, may_be_copy)
+    if not is_own.all():
+        tables = {**staged.tables, GENERATIONS: table.filtered(is_own, scratch)}
+        # A cursor would count the steps that are left out as published.
+        staged = replace(staged, tables={name: table for name, table in tables.items() if table.parts}, cursor=None)
+        left_out.append(f"the generations at the steps {some(np.unique(steps[~is_own]), 3)}")
     return staged, left_out
 
 
-def _without_removed(staged: StagedRun, removed: Training, scratch: Scratch) -> tuple[StagedRun, list[str]]:
-    """A removed run's rows cannot be compared, so only the steps that the source's metrics have are surely its own."""
-    if not removed.marks or GENERATIONS not in staged.tables:
-        return staged, []
-    has_early, has_last = (texts_digest(staged.tables[GENERATIONS], step) == texts for step, texts in removed.marks)
-    if has_early:
-        trained = -1
-    elif not (trained := _last_logged_step(staged)) and not has_last:
-        return staged, []
-    steps = sort_steps(staged.tables[GENERATIONS].parts)
-    if not len(later := steps[steps > trained]):
-        return staged, []
-    return _generations_before(later[0], staged, scratch), [f"the generations from step {later[0]:,} on"]
-
-
-def _generations_before(step: int, staged: StagedRun, scratch: Scratch) -> StagedRun:
-    table = staged.tables[GENERATIONS]
-    tables = {**staged.tables, GENERATIONS: table.filtered(sort_steps(table.parts) < step, scratch)}
-    # A cursor would count the steps that are left out as published.
-    return replace(staged, tables={name: table for name, table in tables.items() if table.parts}, cursor=None)
-
-
-def _last_logged_step(staged: StagedRun) -> int:
+def last_logged_step(staged: StagedRun) -> int:
     return max(filter(None, staged.tables.get(METRICS, Table()).values(STEP)), default=0)
+
+
+def _last_step_after_removed(staged: StagedRun, removed: Training) -> int:
+    """A removed run's rows cannot be compared, so only the steps that the source's metrics have are surely its own."""
+    found, logged = texts_digests(staged.tables[GENERATIONS], removed.marks), last_logged_step(staged)
+    overwritten = [step for step, texts in found.items() if texts != removed.marks[step] and step <= (logged or step)]
+    left = [step for step, texts in found.items() if texts == removed.marks[step]]
+    if not overwritten and left and (max(left) > logged or max(left) == max(removed.marks)):
+        return -1
+    return logged or (max(overwritten) if max(left, default=0) > max(overwritten, default=0) else NO_STEP)
 
 
 def _are_stale(metrics: Overlap, generations: Overlap) -> bool:
@@ -66,22 +69,23 @@ def _are_stale(metrics: Overlap, generations: Overlap) -> bool:
     return min(generations.agreement.differing, default=NO_STEP) <= max(shared) < NO_STEP
 
 
-def _first_left_behind(staged: StagedRun, both: dict[str, Overlap], scratch: Scratch) -> int | None:
+def _last_own_step(both: dict[str, Overlap], steps: np.ndarray, may_be_copy: bool) -> int:
     """A trainer writes its steps in order, so it has not reached a step that still has the earlier run's rows."""
     generations = both[GENERATIONS]
-    earlier, steps = generations.published, sort_steps(generations.new.parts)
-    reached = steps[steps <= (earlier.record.tables[GENERATIONS].last_step or 0)]
-    if not len(reached):
-        return None
+    staged, earlier, scratch = generations.staged, generations.published, generations.scratch
+    if not len(reached := steps[steps <= (earlier.record.tables[GENERATIONS].last_step or 0)]):
+        return NO_STEP
     # One step settles the usual case, without fetching the rest of the earlier run.
     last = replace(staged, tables={GENERATIONS: generations.new.filtered(steps == reached[-1], scratch)})
     if not Overlap(earlier, last, GENERATIONS, scratch).agreement.shared:
-        return None
+        return NO_STEP
     overwritten = max(generations.agreement.differing, default=None)
+    if overwritten is None and may_be_copy:
+        return NO_STEP
     if overwritten is None and not (METRICS in both and _reproduces(both[METRICS])):
-        return int(steps[0])
-    trained = max(_last_logged_step(staged), overwritten or 0)
-    return min((step for step in generations.agreement.shared if step > trained), default=None)
+        return -1
+    trained = max(last_logged_step(staged), overwritten or 0)
+    return min((step - 1 for step in generations.agreement.shared if step > trained), default=NO_STEP)
 
 
 def _reproduces(metrics: Overlap) -> bool:

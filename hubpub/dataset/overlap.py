@@ -39,9 +39,11 @@ class Agreement:
 
     shared: set[int] = field(default_factory=set)
     differing: set[int] = field(default_factory=set)
+    # Those of the differing steps at which most rows are still equal.
+    drifting: set[int] = field(default_factory=set)
 
     def __or__(self, other: "Agreement") -> "Agreement":
-        return Agreement(self.shared | other.shared, self.differing | other.differing)
+        return Agreement(self.shared | other.shared, self.differing | other.differing, self.drifting | other.drifting)
 
 
 class _Mark(NamedTuple):
@@ -50,6 +52,7 @@ class _Mark(NamedTuple):
     position: int
     mode: str
     key: int
+    prompt: int
 
 
 @dataclass
@@ -94,8 +97,11 @@ class Stretch:
             shared = len(published) - len(lacking)
             fresh_modes = _modes(fresh)
             rivals = [mark for mark in lacking if mark.mode in fresh_modes or UNKNOWN in (mark.mode, *fresh_modes)]
-            if shared < min(len(rivals), len(fresh)) or not _modes(lacking).isdisjoint(redone):
+            # An evaluation that overwrites some of a step's rows has other prompts.
+            answers_again = not {mark.prompt for mark in rivals}.isdisjoint(mark.prompt for mark in fresh)
+            if answers_again or shared < min(len(rivals), len(fresh)) or not _modes(lacking).isdisjoint(redone):
                 agreement.differing.add(step)
+                agreement.drifting.update([step] if shared > len(lacking) else [])
             elif shared:
                 agreement.shared.add(step)
         agreement.shared -= agreement.differing
@@ -116,7 +122,7 @@ class Stretch:
         for position, row in enumerate(table.logged_rows()):
             mode = unknown if row[MODE] == UNKNOWN else row[MODE]
             key = self.overlap.key_of(self._as_published(row) if table is not self.only_old else row)
-            marks[row.get(STEP, NO_STEP)].append(_Mark(position, mode, key))
+            marks[row.get(STEP, NO_STEP)].append(_Mark(position, mode, key, hash(repr(row.get("prompt")))))
         return marks
 
     def _as_published(self, row: Row) -> Row:

@@ -9,7 +9,6 @@ from hubpub.dataset import layout
 from hubpub.dataset.card_metadata import CardOptions
 from hubpub.dataset.dataset import Dataset, is_intact
 from hubpub.dataset.dropped_columns import drop_from_published, rule_notes
-from hubpub.dataset.identity import Match
 from hubpub.dataset.incoming import IncomingRun
 from hubpub.dataset.leftovers import without_leftovers
 from hubpub.dataset.lineage.inherited_rows import link_families
@@ -17,7 +16,7 @@ from hubpub.dataset.options import RunOptions
 from hubpub.dataset.outcomes import EMPTY, FAILED, SKIPPED, UNCHANGED, UPDATED, Outcome, conclude, with_run_name
 from hubpub.dataset.records import Index, RepoRules, digest
 from hubpub.dataset.revision import revised
-from hubpub.dataset.run_ids import DifferentRun, RunIds
+from hubpub.dataset.run_ids import DifferentRun, RunIds, Superseded
 from hubpub.dataset.settle import settle_and_place
 from hubpub.dataset.state import RunState, changed_by_others
 from hubpub.dataset.writes import Writes
@@ -194,6 +193,8 @@ class RunsPlanner:
         is_named = incoming.source in self._named
         try:
             return self._take(incoming, ids, decision, revives=is_named and incoming.options.replace)
+        except Superseded as copy:
+            return Outcome(incoming, SKIPPED, reason="it is an older copy of a run", notes=[str(copy)])
         except Removed as error:
             if is_named:
                 return Outcome(incoming, FAILED, error=error)
@@ -211,19 +212,25 @@ class RunsPlanner:
             return Outcome(incoming, UNCHANGED, chosen.run_id, notes=list(incoming.memory.notes))
         facts, match, notes = incoming.facts, chosen.match, list(filter(None, [chosen.note]))
         if facts.staged.run.rewrites_steps and not facts.staged.continues:
-            for run_id, earlier in ids.earlier_trainings(incoming, chosen.run_id).items():
-                staged, left_out = without_leftovers(facts.staged, earlier, self._scratch)
+            namesakes = ids.earlier_trainings(incoming, chosen.run_id)
+            for run_id, earlier in (ids.strangers(incoming, chosen.run_id) | namesakes).items():
+                may_be_copy = run_id == chosen.run_id or run_id not in namesakes
+                staged, left_out = without_leftovers(facts.staged, earlier, self._scratch, may_be_copy=may_be_copy)
                 if left_out:
                     notes.append(
                         f"{chosen.run_id}: {' and '.join(left_out)} are left out, as files that {run_id} left behind."
                     )
                     settings = facts.settings if staged.run.hyperparameters else incoming.given_settings()
                     facts = replace(facts, staged=staged, settings=settings)
-                    match = match and Match(facts, match.published, self._scratch)
+                    match = match and replace(match, facts=facts)
         if not facts.staged.tables and not match and not (chosen.replaces and chosen.run_id in decision.runs):
             return Outcome(incoming, EMPTY, notes=[*incoming.reading.notes, f"{incoming.source.path} has no rows yet."])
         snapshot = decision.dataset.snapshot
         state = revised(incoming, match, facts, chosen.run_id, decision.runs, snapshot, replaces=chosen.replaces)
+        if not match:
+            state.record = structs.replace(
+                state.record, training=facts.added_to(ids.new_training(incoming, chosen.run_id))
+            )
         decision.runs[chosen.run_id] = state
         return Outcome(incoming, UPDATED, chosen.run_id, notes=[*notes, *incoming.reading.notes])
 
@@ -237,6 +244,7 @@ def _is_whole(run_id: str, dataset: Dataset) -> bool:
 
 def _follow_renamed_parents(decision: RunsDecision) -> None:
     """A trainer names a parent by its folder. Where that folder's run got another id, link to that id."""
+    runs = decision.dataset.index.runs
     taken = [outcome for outcome in decision.outcomes if outcome.run_id in decision.runs]
     by_folder = {
         (run.incoming.source.named_after.resolve().parent, run.incoming.source.name): run.run_id for run in taken
@@ -244,7 +252,12 @@ def _follow_renamed_parents(decision: RunsDecision) -> None:
     for outcome in (outcome for outcome in taken if not outcome.incoming.memory):
         state, folder = decision.runs[str(outcome.run_id)], outcome.incoming.source.named_after.resolve().parent
         declared = state.record.declared
-        if (parent := by_folder.get((folder, declared.parent_run_id or ""))) not in (None, outcome.run_id):
+        parent = by_folder.get((folder, declared.parent_run_id or ""))
+        if not parent and (published := runs.get(state.record.run_id)):
+            # The parent's folder is not in this push, so the link that an earlier push found holds.
+            linked = runs.get(published.declared.parent_run_id or "")
+            parent = linked.run_id if linked and linked.training.name == declared.parent_run_id else None
+        if parent not in (None, outcome.run_id):
             state.record = structs.replace(state.record, declared=structs.replace(declared, parent_run_id=parent))
 
 

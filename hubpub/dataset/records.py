@@ -84,12 +84,14 @@ class Training(Struct, frozen=True, omit_defaults=True):
 
     # The id that its source stated, or else its source's name. The run's id may be longer.
     name: str = ""
+    # How many runs of that name came before it.
+    number: int = 0
     # As in `Source.launches`.
     launches: list[str] = []
     # For the metrics, the generations and the settings: each `Opening` that its source had, as measure and values.
     openings: dict[str, dict[str, str]] = {}
-    # For a removed run: an early step of its generations and the last, each with its `texts_digest`.
-    marks: list[tuple[int, str]] = []
+    # For a removed run: `texts_digests` of some of its steps, the last among them.
+    marks: dict[int, str] = {}
 
     def aliases(self, run_id: str) -> set[str]:
         """What a source must have one of, to be worth comparing with the run."""

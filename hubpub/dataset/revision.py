@@ -14,7 +14,7 @@ from hubpub.dataset.lineage import placement
 from hubpub.dataset.lineage.infer_parent import combined, family, has_only_lost_checkpoints
 from hubpub.dataset.records import Details, RunRecord
 from hubpub.dataset.state import RunState
-from hubpub.dataset.update import is_behind, updated_tables
+from hubpub.dataset.update import updated_tables
 from hubpub.errors import InputError
 from hubpub.metrics import reward_state
 from hubpub.privacy import secret_scan
@@ -43,9 +43,10 @@ def revised(
     changed = updated_tables(staged, match.overlaps if match else {}, is_live=is_live)
     old = before.record if before else RunRecord(run_id, incoming.source.format)
     details = _details(incoming, facts, before.details if before else Details())
-    if match and is_behind(match.overlaps):
+    is_older_copy = bool(match and match.is_behind)
+    if before and is_older_copy:
         incoming.reading.note(f"{run_id}: its files end before the published run does, whose later rows stay.")
-        details = replace(details, history=match.published.details.history)
+        details = replace(details, history=before.details.history) if changed else before.details
     if before and not changed and has_only_lost_checkpoints(before.details.history, details.history):
         details = replace(details, history=before.details.history)
     # With --metrics-only the published generations stay, and so still lack their columns.
@@ -53,7 +54,7 @@ def revised(
     keeps_lineage = (run.partial or old.adopted) and not msgspec.to_builtins(run.lineage)
     record = replace(
         old,
-        training=facts.added_to(old.training),
+        training=old.training if is_older_copy else facts.added_to(old.training),
         format=old.format if run.partial else incoming.source.format,
         source_model=_source_model(incoming, old),
         given=options.lineage_over(old.given),

@@ -8,10 +8,11 @@ from itertools import count
 from hubpub import naming
 from hubpub.dataset.identity import Match
 from hubpub.dataset.incoming import IncomingRun
+from hubpub.dataset.leftovers import last_logged_step
 from hubpub.dataset.records import Training
 from hubpub.dataset.state import RunState
 from hubpub.errors import InputError
-from hubpub.run import METRICS
+from hubpub.run import GENERATIONS, METRICS, STEP
 from hubpub.runtime.scratch import Scratch
 from hubpub.targets.planner import Replace
 from hubpub.targets.removal import Removed
@@ -32,6 +33,10 @@ class DifferentRun(InputError):
         self.excuse = None
         if not incoming.staged.run.rewrites_steps and incoming.watch.is_being_written() and match.has_only_shrunk:
             self.excuse = "its log has fewer rows than are published, as if it is being written again; those rows stay"
+
+
+class Superseded(Exception):
+    """The source is an older copy of a run that another source of the push is."""
 
 
 @dataclass(frozen=True)
@@ -65,25 +70,62 @@ class RunIds:
         self._wanted = dict(zip(sources, naming.told_apart([source.names for source in sources]), strict=True))
         self._all_wanted = set(self._wanted.values())
         self._holders = {source.memory.run_id: source for source in ready[::-1] if source.memory}
-        self._matches: dict[tuple[IncomingRun, str], Match] = {}
         # Every published run goes to the source that it is, before any source takes a new id.
-        self._found: dict[IncomingRun, str] = {}
+        self._found: dict[IncomingRun, Match] = {}
+        claims: dict[str, list[IncomingRun]] = defaultdict(list)
         for source in (source for source in ready if not source.memory):
-            if found := next((run_id for run_id in self._namesakes(source) if self._is_run(source, run_id)), None):
-                self._found[source], self._holders[found] = found, source
+            matches = (self._match(source, run_id) for run_id in self._namesakes(source))
+            if match := next(filter(_is_same_training, matches), None):
+                self._found[source] = match
+                claims[match.published.record.run_id].append(source)
+        for run_id, rivals in claims.items():
+            # Of several copies, the run is the one that it was published from, or else one that has gone further.
+            if len(rivals) > 1:
+                rivals.sort(key=lambda source: (self._found[source].is_behind, self._found[source].adds_rows))
+            self._holders.setdefault(run_id, rivals[0])
+
+    def new_training(self, source: IncomingRun, run_id: str) -> Training:
+        """For a source that updates no run."""
+        if run_id in self._trainings:
+            return Training(source.names[0], self._trainings[run_id].number)
+        earlier = (
+            other for other in self._alike(source, self._trainings) if self._holders.get(other, source) is source
+        )
+        return Training(source.names[0], max((self._trainings[other].number + 1 for other in earlier), default=0))
 
     def earlier_trainings(self, source: IncomingRun, run_id: str) -> dict[str, RunState | Training]:
         """The runs that may have left files in the source's folder."""
-        removed = {other: self._removed[other] for other in self._alike(source, self._removed) if other != run_id}
-        return {other: self._published[other] for other in self._namesakes(source)} | removed
+        earlier: dict[str, RunState | Training] = {
+            other: self._published[other]
+            for other in self._free_namesakes(source)
+            if (other != run_id or source not in self._found)
+        }
+        return earlier | {
+            other: self._removed[other] for other in self._alike(source, self._removed) if other != run_id
+        }
+
+    def strangers(self, source: IncomingRun, run_id: str) -> dict[str, RunState]:
+        """--run-id hides which runs had its folder. They are among those that end where its unlogged steps do."""
+        table = source.staged.tables.get(GENERATIONS)
+        end = table and source.options.run_id and max(filter(None, table.parts[-1].values(STEP)), default=0)
+        if not end or end <= last_logged_step(source.staged) + 1:
+            return {}
+        others = {other: run for other, run in self._published.items() if other not in (run_id, *self._altered)}
+        return {other: run for other, run in others.items() if run.record.steps and run.record.steps[1] == end}
 
     def _alike(self, source: IncomingRun, among: Container[str]) -> list[str]:
         """The runs that have one of the source's names or launches, unless their id is another source's by its path."""
         found = {run_id for alias in source.aliases for run_id in self._by_alias[alias] if run_id in among}
-        return sorted(
-            run_id
-            for run_id in found
-            if run_id == self._wanted[source] or run_id not in self._all_wanted or self._is_tracked(source, run_id)
+        return sorted(run_id for run_id in found if self._is_tracked(source, run_id) or self._may_have(source, run_id))
+
+    def _may_have(self, source: IncomingRun, run_id: str) -> bool:
+        if run_id in self._all_wanted:
+            return run_id == self._wanted[source]
+        # A run whose id has other folders in it is compared only if it began alike.
+        is_named = any(f"{run_id}-".startswith(f"{alias}-") for alias in source.aliases)
+        training = self._trainings[run_id]
+        return is_named or (
+            not source.error and (source.facts.shares_launch(training) or source.facts.opens_like(training))
         )
 
     def _is_tracked(self, source: IncomingRun, run_id: str) -> bool:
@@ -92,12 +134,13 @@ class RunIds:
     def _namesakes(self, source: IncomingRun) -> list[str]:
         """The published runs that the source may be, or may have overwritten. The likeliest comes first."""
 
-        def likelihood(run_id: str) -> tuple[bool, bool, bool]:
-            opens_alike = bool(source.facts.opens_as(self._trainings[run_id], METRICS))
-            return self._is_tracked(source, run_id), opens_alike, run_id == self._wanted[source]
+        def likelihood(run_id: str) -> tuple[bool, bool, int, bool]:
+            training = self._trainings[run_id]
+            opens_alike = bool(source.facts.opens_as(training, METRICS))
+            return self._is_tracked(source, run_id), opens_alike, training.number, run_id == self._wanted[source]
 
-        free = (run_id for run_id in self._alike(source, self._published) if run_id not in self._holders)
-        return sorted((run_id for run_id in free if run_id not in self._altered), key=likelihood, reverse=True)
+        intact = (run_id for run_id in self._alike(source, self._published) if run_id not in self._altered)
+        return sorted(intact, key=likelihood, reverse=True)
 
     def assign(self, source: IncomingRun, when: Replace, *, revives: bool) -> Assignment:
         """`revives` brings the run back if it was removed."""
@@ -118,9 +161,12 @@ class RunIds:
             if source.memory.run_id in self._removed:
                 raise Removed(source.memory.run_id)
             return Assignment(source.memory.run_id)
-        if run_id := self._found.get(source):
-            replaces = when is Replace.ALWAYS
-            return Assignment(run_id, None if replaces else self._match(source, run_id), replaces)
+        if match := self._found.get(source):
+            found, replaces = match.published.record.run_id, when is Replace.ALWAYS
+            if self._holders[found] is source:
+                return Assignment(found, None if replaces else match, replaces)
+            if not (match.adds_rows or source.stated_id):
+                raise Superseded(f"{source.source.path} is left out, as the run {found} has all of its rows.")
         if run_id := self._removed_as(source):
             if not revives:
                 raise Removed(run_id)
@@ -128,7 +174,7 @@ class RunIds:
         facts, run_id = source.facts, self._rival(source) or self._wanted[source]
         is_held = run_id in self._holders
         if not is_held and run_id not in self._published and (run_id not in self._removed or revives):
-            others = self._namesakes(source) if facts.staged.run.rewrites_steps else []
+            others = self._free_namesakes(source) if facts.staged.run.rewrites_steps else []
             note = f"{source.source.path} is published as {run_id}, since it is not the run {some(others)}."
             return Assignment(run_id, replaces=when is Replace.ALWAYS, note=note if others else None)
         if is_held and facts.is_stated:
@@ -148,22 +194,23 @@ class RunIds:
             if not source.may_take_own_id(match.published.record.training):
                 raise DifferentRun(source, match)
             reason = f"it is not the run {run_id}: {match.objection}"
-            if match.resume_step is not None:
-                reason += f". If it resumed that run, give --parent {run_id}@{match.resume_step}"
+            if step := facts.step_before_first:
+                parent = max(
+                    self._free_namesakes(source), key=lambda other: self._trainings[other].number, default=run_id
+                )
+                reason += f". If it resumed {parent}, give --parent {parent}@{step}"
         own_id = next(self._free_ids(f"{self._wanted[source]}-{facts.suffix}"))
         return Assignment(own_id, note=f"{source.source.path} is published as {own_id}, since {reason}.")
 
-    def _is_run(self, source: IncomingRun, run_id: str) -> bool:
-        if continues := source.staged.continues:
-            return run_id == continues.run_id
-        return not self._match(source, run_id).objection
+    def _free_namesakes(self, source: IncomingRun) -> list[str]:
+        return [run_id for run_id in self._namesakes(source) if self._holders.get(run_id, source) is source]
 
     def _rival(self, source: IncomingRun) -> str | None:
         """The run that a changed log was published as, before a namesake or a sibling made its id another."""
         if source.staged.run.rewrites_steps or self._wanted[source] in self._published:
             return None
         opens_like = source.facts.opens_like
-        return next((run_id for run_id in self._namesakes(source) if opens_like(self._trainings[run_id])), None)
+        return next((run_id for run_id in self._free_namesakes(source) if opens_like(self._trainings[run_id])), None)
 
     def _removed_as(self, source: IncomingRun) -> str | None:
         facts, names = source.facts, (*source.names, *source.source.other_names)
@@ -175,11 +222,17 @@ class RunIds:
         return None
 
     def _match(self, source: IncomingRun, run_id: str) -> Match:
-        if (source, run_id) not in self._matches:
-            self._matches[source, run_id] = Match(source.facts, self._published[run_id], self._scratch)
-        return self._matches[source, run_id]
+        numbers = (self._trainings[other].number for other in self._alike(source, self._trainings))
+        is_latest = self._trainings[run_id].number >= max(numbers, default=0)
+        return Match(source.facts, self._published[run_id], self._scratch, is_latest)
 
     def _free_ids(self, run_id: str) -> Iterator[str]:
         taken = {*self._published, *self._removed, *self._holders, *self._all_wanted}
         numbered = (run_id if number == 1 else f"{run_id}-{number}" for number in count(1))
         return (free for free in numbered if free not in taken)
+
+
+def _is_same_training(match: Match) -> bool:
+    if continues := match.facts.staged.continues:
+        return match.published.record.run_id == continues.run_id
+    return not match.objection

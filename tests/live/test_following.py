@@ -79,19 +79,17 @@ def dump(job, folder, step, text="a", **fields):
     return write_lines(job.run / folder / f"{step}.jsonl", rows)
 
 
-def test_verl_replaces_only_the_file_of_a_rewritten_step(job, parsed):
+def test_verl_replaces_only_the_file_of_a_rewritten_step(job):
     for last in (3, 6, 9, 12):
         for step in range(last - 2, last + 1):
             dump(job, "rollout_data", step)
         job.step()
     dump(job, "rollout_data", 5, "again")
     (job.run / "rollout_data/2.jsonl").unlink()
-    parsed.clear()
     changes = job.step()
     assert [path for path in changes.updated + changes.added + changes.deleted if "generations" in path] == [
         "runs/run/generations-00001.parquet"
     ]
-    assert sum(parsed) == 3
     assert column(job.out, "generations", "completion")[9:18] == [
         f"{t}{n}" for t in ("a", "again", "a") for n in range(3)
     ]

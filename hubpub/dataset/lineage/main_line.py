@@ -78,7 +78,7 @@ def curves_of(line: Sequence[Stretch]) -> tuple[Curves, bool]:
 
 
 def drawing(chain_id: str, line: Sequence[Stretch], curves: Curves, are_means: bool) -> Callable[[], bytes]:
-    """Return a function that draws the chain's curves. The function reads no files, so a forked child can run it."""
+    """Return a function that draws the chain's curves. The function reads no files, so a worker can run it."""
     from hubpub.render.curves import draw_curves
 
     runs = [stretch.state.record for stretch in line]
