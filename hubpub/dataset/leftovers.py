@@ -9,7 +9,7 @@ from hubpub.dataset.overlap import Overlap, PairedRows, agreement_of, overlaps
 from hubpub.dataset.records import Training
 from hubpub.dataset.state import RunState
 from hubpub.naming import TIMING_KEY
-from hubpub.run import GENERATIONS, METRICS, STEP, TIMESTAMP
+from hubpub.run import EVAL, GENERATIONS, METRICS, MODE, STEP, TIMESTAMP
 from hubpub.runtime.scratch import Scratch
 from hubpub.staging.runs import StagedRun
 from hubpub.tables.parts import Table
@@ -39,6 +39,8 @@ def without_leftovers(
         is_own = np.isin(steps, list(both[GENERATIONS].agreement.differing))
     else:
         is_own = steps <= _last_own_step(both, steps, may_be_copy)
+        if not may_be_copy:
+            is_own &= ~_old_evaluations(both[GENERATIONS], steps)
     if not is_own.all():
         tables = {**staged.tables, GENERATIONS: table.filtered(is_own, scratch)}
         # A cursor would count the steps that are left out as published.
@@ -72,12 +74,11 @@ def _are_stale(metrics: Overlap, generations: Overlap) -> bool:
 def _last_own_step(both: dict[str, Overlap], steps: np.ndarray, may_be_copy: bool) -> int:
     """A trainer writes its steps in order, so it has not reached a step that still has the earlier run's rows."""
     generations = both[GENERATIONS]
-    staged, earlier, scratch = generations.staged, generations.published, generations.scratch
+    staged, earlier = generations.staged, generations.published
     if not len(reached := steps[steps <= (earlier.record.tables[GENERATIONS].last_step or 0)]):
         return NO_STEP
-    # One step settles the usual case, without fetching the rest of the earlier run.
-    last = replace(staged, tables={GENERATIONS: generations.new.filtered(steps == reached[-1], scratch)})
-    if not Overlap(earlier, last, GENERATIONS, scratch).agreement.shared:
+    # One step settles the usual case.
+    if not _shared_steps(generations, steps == reached[-1]):
         return NO_STEP
     overwritten = max(generations.agreement.differing, default=None)
     if overwritten is None and may_be_copy:
@@ -86,6 +87,23 @@ def _last_own_step(both: dict[str, Overlap], steps: np.ndarray, may_be_copy: boo
         return -1
     trained = max(last_logged_step(staged), overwritten or 0)
     return min((step - 1 for step in generations.agreement.shared if step > trained), default=NO_STEP)
+
+
+def _old_evaluations(generations: Overlap, steps: np.ndarray) -> np.ndarray:
+    """An evaluation's file of its own stays until the later training evaluates at that step, which it may never do."""
+    staged, table = generations.staged, generations.new
+    if not staged.run.has_file_per_mode:
+        return np.zeros(len(steps), bool)
+    unlogged = (np.array(table.values(MODE)) == EVAL) & (steps > last_logged_step(staged))
+    return unlogged & np.isin(steps, list(_shared_steps(generations, unlogged)))
+
+
+def _shared_steps(generations: Overlap, rows: np.ndarray) -> set[int]:
+    """Compare only these rows of the source, without fetching the rest of the earlier run."""
+    if not rows.any():
+        return set()
+    staged = replace(generations.staged, tables={GENERATIONS: generations.new.filtered(rows, generations.scratch)})
+    return Overlap(generations.published, staged, GENERATIONS, generations.scratch).agreement.shared
 
 
 def _reproduces(metrics: Overlap) -> bool:

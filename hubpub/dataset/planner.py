@@ -9,6 +9,7 @@ from hubpub.dataset import layout
 from hubpub.dataset.card_metadata import CardOptions
 from hubpub.dataset.dataset import Dataset, is_intact
 from hubpub.dataset.dropped_columns import drop_from_published, rule_notes
+from hubpub.dataset.identity import training_of_removed
 from hubpub.dataset.incoming import IncomingRun
 from hubpub.dataset.leftovers import without_leftovers
 from hubpub.dataset.lineage.inherited_rows import link_families
@@ -210,28 +211,29 @@ class RunsPlanner:
         chosen = ids.assign(incoming, self._when(incoming), revives=revives)
         if incoming.memory:
             return Outcome(incoming, UNCHANGED, chosen.run_id, notes=list(incoming.memory.notes))
-        facts, match, notes = incoming.facts, chosen.match, list(filter(None, [chosen.note]))
+        facts, notes = incoming.facts, list(filter(None, [chosen.note]))
+        training = chosen.match.published.record.training if chosen.match else ids.new_training(incoming, chosen.run_id)
         if facts.staged.run.rewrites_steps and not facts.staged.continues:
             namesakes = ids.earlier_trainings(incoming, chosen.run_id)
             for run_id, earlier in (ids.strangers(incoming, chosen.run_id) | namesakes).items():
                 may_be_copy = run_id == chosen.run_id or run_id not in namesakes
                 staged, left_out = without_leftovers(facts.staged, earlier, self._scratch, may_be_copy=may_be_copy)
-                if left_out:
-                    notes.append(
-                        f"{chosen.run_id}: {' and '.join(left_out)} are left out, as files that {run_id} left behind."
-                    )
-                    settings = facts.settings if staged.run.hyperparameters else incoming.given_settings()
-                    facts = replace(facts, staged=staged, settings=settings)
-                    match = match and replace(match, facts=facts)
+                if not left_out:
+                    continue
+                notes.append(
+                    f"{chosen.run_id}: {' and '.join(left_out)} are left out, as files that {run_id} left behind."
+                )
+                settings = facts.settings if staged.run.hyperparameters else incoming.given_settings()
+                facts = replace(facts, staged=staged, settings=settings)
+                if run_id == chosen.run_id:
+                    training = structs.replace(training, marks=training_of_removed(decision.runs[run_id]).marks)
+        match = chosen.match and (chosen.match if facts is incoming.facts else replace(chosen.match, facts=facts))
         if not facts.staged.tables and not match and not (chosen.replaces and chosen.run_id in decision.runs):
             return Outcome(incoming, EMPTY, notes=[*incoming.reading.notes, f"{incoming.source.path} has no rows yet."])
         snapshot = decision.dataset.snapshot
-        state = revised(incoming, match, facts, chosen.run_id, decision.runs, snapshot, replaces=chosen.replaces)
-        if not match:
-            state.record = structs.replace(
-                state.record, training=facts.added_to(ids.new_training(incoming, chosen.run_id))
-            )
-        decision.runs[chosen.run_id] = state
+        decision.runs[chosen.run_id] = revised(
+            incoming, replace(chosen, match=match), facts, training, decision.runs, snapshot
+        )
         return Outcome(incoming, UPDATED, chosen.run_id, notes=[*notes, *incoming.reading.notes])
 
 

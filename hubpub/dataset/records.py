@@ -90,7 +90,8 @@ class Training(Struct, frozen=True, omit_defaults=True):
     launches: list[str] = []
     # For the metrics, the generations and the settings: each `Opening` that its source had, as measure and values.
     openings: dict[str, dict[str, str]] = {}
-    # For a removed run: `texts_digests` of some of its steps, the last among them.
+    # `texts_digests` of some steps whose files may still be there: a removed run's own, or those of the run that this
+    # one replaced.
     marks: dict[int, str] = {}
 
     def aliases(self, run_id: str) -> set[str]:
@@ -274,6 +275,6 @@ def decode(content: bytes, kind: type[T], path: str, key: str | None = None) -> 
             raise newer_format(path, version, FORMAT)
         if version < FORMAT:
             document = upgrade.upgraded(document)
-        return msgspec.convert(document[key] if key else document, kind)
+        return msgspec.convert(document[key] if key else document, kind, str_keys=True)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError, msgspec.ValidationError):
         return None

@@ -8,11 +8,12 @@ from msgspec.structs import replace
 
 from hubpub.dataset import layout, shards
 from hubpub.dataset.finishing import has_finished
-from hubpub.dataset.identity import Facts, Match
+from hubpub.dataset.identity import Facts
 from hubpub.dataset.incoming import IncomingRun
 from hubpub.dataset.lineage import placement
 from hubpub.dataset.lineage.infer_parent import combined, family, has_only_lost_checkpoints
-from hubpub.dataset.records import Details, RunRecord
+from hubpub.dataset.records import Details, RunRecord, Training
+from hubpub.dataset.run_ids import Assignment
 from hubpub.dataset.state import RunState
 from hubpub.dataset.update import updated_tables
 from hubpub.errors import InputError
@@ -26,15 +27,14 @@ from hubpub.targets.base import Snapshot
 
 def revised(
     incoming: IncomingRun,
-    match: Match | None,
+    chosen: Assignment,
     facts: Facts,
-    run_id: str,
+    training: Training,
     runs: Mapping[str, RunState],
     snapshot: Snapshot,
-    *,
-    replaces: bool,
 ) -> RunState:
-    """`match` has the published run that the source updates, and `runs` every run so far."""
+    """`facts` are the source's without any leftovers, and `runs` has every run so far."""
+    run_id, match, replaces = chosen.run_id, chosen.match, chosen.replaces
     staged, options, before = facts.staged, incoming.options, match.published if match else None
     run, is_live = staged.run, incoming.may_grow and not has_finished(staged, before)
     if replaces and not staged.tables:
@@ -54,7 +54,7 @@ def revised(
     keeps_lineage = (run.partial or old.adopted) and not msgspec.to_builtins(run.lineage)
     record = replace(
         old,
-        training=old.training if is_older_copy else facts.added_to(old.training),
+        training=training if is_older_copy else facts.added_to(training),
         format=old.format if run.partial else incoming.source.format,
         source_model=_source_model(incoming, old),
         given=options.lineage_over(old.given),

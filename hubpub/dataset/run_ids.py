@@ -86,8 +86,8 @@ class RunIds:
 
     def new_training(self, source: IncomingRun, run_id: str) -> Training:
         """For a source that updates no run."""
-        if run_id in self._trainings:
-            return Training(source.names[0], self._trainings[run_id].number)
+        if replaced := self._trainings.get(run_id):
+            return Training(source.names[0], replaced.number, marks=replaced.marks if source in self._found else {})
         earlier = (
             other for other in self._alike(source, self._trainings) if self._holders.get(other, source) is source
         )
@@ -100,6 +100,8 @@ class RunIds:
             for other in self._free_namesakes(source)
             if (other != run_id or source not in self._found)
         }
+        if source in self._found and (own := self._trainings.get(run_id)) and own.marks:
+            earlier["the run that it replaced"] = own
         return earlier | {
             other: self._removed[other] for other in self._alike(source, self._removed) if other != run_id
         }

@@ -100,6 +100,58 @@ def test_dumps_that_an_earlier_training_left_stay_with_it(metrics, tmp_path, out
         assert labels(out) == {"outputs": written("a", 1, 12), second_run(out): written("b", 1, last)}
 
 
+@pytest.mark.parametrize("until", [3, 16], ids=["live", "finished"])
+def test_equal_first_completions_are_no_evidence(until, tmp_path, out, publish):
+    """The two real runs have one seed, and 16, 16, 15, 7, 8 and 2 equal completions of 16 at their first steps."""
+    train_again(ABLATION / "beta0-seed1/completions", tmp_path / "outputs/completions")
+    publish()
+    first = by_run(out, *CELLS)["outputs"]
+    for path in sorted(ABLATION.glob("beta0.04-seed1/completions/*"))[:until]:
+        shutil.copyfile(path, tmp_path / "outputs/completions" / path.name)
+    publish()
+    runs = by_run(out, *CELLS)
+    assert runs["outputs"] == first
+    assert len(runs[second_run(out)]) == 16 * until
+
+
+def test_a_late_log_resumes_the_latest_training_of_its_name(tmp_path, out, publish):
+    Verl(tmp_path / "outputs", "a", seed=1, dumps=False).launch(1, 10)
+    publish()
+    later = Verl(tmp_path / "outputs", "b", seed=1, dumps=False).launch(1, 4)
+    publish()
+    later.launch(5, 12)
+    publish()
+    assert {run.run_id: run.metrics_rows for run in hubpub.show(out).runs} == {"outputs": 10, second_run(out): 12}
+
+
+def test_an_earlier_trainings_validation_stays_with_it(tmp_path, out, publish):
+    Verl(tmp_path / "outputs", "a", metrics=False).launch(1, 6)
+    write_lines(tmp_path / "outputs/validation_data/6.jsonl", [{"input": "q", "output": "a/1/val", "score": 1}])
+    publish()
+    Verl(tmp_path / "outputs", "b", metrics=False).launch(1, 7)
+    publish()
+    assert {mode for (mode,) in by_run(out, "mode")[second_run(out)]} == {"'train'"}
+
+
+@pytest.mark.parametrize("flags", [{"run_id": "second"}, {"replace": True}], ids=str)
+def test_leftovers_stay_out_under_either_flag_that_a_refusal_names(flags, tmp_path, out, push):
+    push(Verl(tmp_path / "outputs", "a", metrics=False).launch(1, 6).folder, run_id="first")
+    Verl(tmp_path / "outputs", "b", metrics=False).launch(1, 3)
+    run_id = push(tmp_path / "outputs", **{"run_id": "first"} | flags).runs[0].run_id
+    assert not push(tmp_path / "outputs", run_id=run_id).changed
+    assert labels(out)[run_id] == written("b", 1, 3)
+
+
+def test_an_older_copy_beside_the_run_is_not_published_again(tmp_path, out, push):
+    push(Verl(tmp_path / "d1/grpo", "a", seed=1).launch(1, 6).folder)
+    push(Verl(tmp_path / "d2/grpo", "b", seed=1).launch(5, 9).folder)
+    before = contents(out)
+    for paths in (["d1", "d2"], ["d2", "d1"], ["d1"]):
+        shutil.rmtree(cache_dir(), ignore_errors=True)
+        push(*(tmp_path / path for path in paths))
+        assert contents(out) == before
+
+
 def test_a_retraining_that_dumps_nothing_gets_no_generations(tmp_path, out, publish):
     Verl(tmp_path / "outputs", "a").launch(1, 4)
     publish()
@@ -303,6 +355,16 @@ class TestARemovedRun:
         Verl(tmp_path / "outputs/run", "b", dumps=False).launch(1, 2)
         publish()
         assert [(run.metrics_rows, run.generations_rows) for run in hubpub.show(out).runs] == [(2, 0)]
+
+    def test_a_retraining_with_its_seed_keeps_all_its_generations(self, tmp_path, out, publish):
+        train_again(ABLATION / "beta0-seed1", tmp_path / "outputs/run")
+        publish()
+        hubpub.remove("run", to_dir=out)
+        shutil.rmtree(tmp_path / "outputs/run")
+        train_again(ABLATION / "beta0.04-seed1", tmp_path / "outputs/run")
+        publish()
+        shown = hubpub.show(out)
+        assert (shown.removed_runs, [run.generations_rows for run in shown.runs]) == (("run",), [256])
 
     def test_it_stays_out_when_a_namesake_makes_its_id_longer(self, tmp_path, out, publish):
         write_run(tmp_path / "outputs/grpo/seed1", train([1]))
