@@ -1,16 +1,18 @@
 """`--steps best`: pick among the saved steps by their logged score."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
-from hubpub.commands.checkpoint_logs import CheckpointLogs, RunLog, value_at
+from hubpub.commands.checkpoint_logs import CheckpointLogs
+from hubpub.commands.run_log import RunLog, value_at
 from hubpub.errors import InputError
 from hubpub.metrics.names import better_direction
 from hubpub.metrics.sketches import by_step, main_series
 from hubpub.privacy.hyperparameters import flattened
 from hubpub.run import EVAL
 from hubpub.sources.checkpoints.checkpoint import Checkpoint
+from hubpub.sources.checkpoints.discovery import Found
 from hubpub.sources.checkpoints.model_files import STATE
 from hubpub.sources.folders import json_object
 from hubpub.wording import nearest, some
@@ -33,13 +35,11 @@ class _Pick(NamedTuple):
         return f"step {self.checkpoint.step}{score} ({self.why})"
 
 
-def best_of(
-    checkpoints: Sequence[Checkpoint], logs: CheckpointLogs, best_by: str | None, *, over_all_runs: bool = False
-) -> tuple[list[Checkpoint], list[str]]:
-    """The best checkpoint of each run, or of all runs, and notes that say which. `checkpoints` are sorted by run."""
-    runs = [list(run) for _, run in groupby(checkpoints, lambda one: (one.run, one.run_folder))]
-    found = [(run[0].run, _best(run, logs, best_by)) for run in runs]
-    picks = [pick for _, pick in found if pick]
+def only_best(found: Found, logs: CheckpointLogs, best_by: str | None, *, over_all_runs: bool = False) -> Found:
+    """Keep the best checkpoint of each run, or of all runs, with notes that say which."""
+    runs = [list(run) for _, run in groupby(found.checkpoints, lambda saved: (saved.run, saved.run_folder))]
+    by_run = [(run[0].run, _best(run, logs, best_by)) for run in runs]
+    picks = [pick for _, pick in by_run if pick]
     if over_all_runs and len(picks) > 1:
         criteria = {pick.criterion if pick.score is not None else None for pick in picks}
         if len(criteria) > 1 or None in criteria:
@@ -51,12 +51,12 @@ def best_of(
         picks = [best._replace(why=f"the best of {len(picks)} runs")]
     notes = [f"{pick.checkpoint.run}: the best checkpoint is {pick}." for pick in picks]
     logs.picked_by |= {pick.checkpoint.home: pick.criterion.column for pick in picks if pick.criterion}
-    if lacking := [name for name, pick in found if not pick]:
+    if lacking := [name for name, pick in by_run if not pick]:
         what = best_by or "an eval reward"
         notes.append(f"No best checkpoint, as no saved step has {what} logged: {some(lacking, len(lacking))}.")
-        if best_by and not picks and (log := logs.of(checkpoints[-1])):
+        if best_by and not picks and (log := logs.of(found.checkpoints[-1])):
             notes.append(nearest(best_by, log.table.kinds))
-    return [pick.checkpoint for pick in picks], notes
+    return replace(found, checkpoints=tuple(pick.checkpoint for pick in picks), notes=(*found.notes, *notes))
 
 
 def _best(run: list[Checkpoint], logs: CheckpointLogs, best_by: str | None) -> _Pick | None:
@@ -68,19 +68,18 @@ def _best(run: list[Checkpoint], logs: CheckpointLogs, best_by: str | None) -> _
         score = value_at(log.series(criterion.column), checkpoint.step) if log and criterion else None
         return _Pick(checkpoint, criterion, score, why)
 
-    saves = [(one, one.save) for one in run if one.save]
-    if linked := next((one for one, save in saves if save.linked_best_step() == one.step), None):
-        return pick(linked, "as the `best` link says")
-    if scored := [one for one in (pick(checkpoint, "") for checkpoint, _ in saves) if one.score is not None]:
+    saves = [(checkpoint, checkpoint.save) for checkpoint in run if checkpoint.save]
+    if linked := [checkpoint for checkpoint, save in saves if save.linked_best_step() == checkpoint.step]:
+        return pick(linked[0], "as the `best` link says")
+    if scored := [found for checkpoint, _ in saves if (found := pick(checkpoint, "")).score is not None]:
         why = f"the {'lowest' if criterion and criterion.sign < 0 else 'highest'} of the saved steps"
         why += f"; only {len(scored)} of the {len(saves)} were scored" if len(scored) < len(saves) else ""
-        sets = [one.column for one in newest.curves.total.evals] if newest and newest.curves.total else []
+        sets = [series.column for series in newest.curves.total.evals] if newest and newest.curves.total else []
         why += f"; --best-by may name {some(sets[1:])}" if not best_by and len(set(sets)) > 1 else ""
         return max(scored, key=_merit)._replace(why=why)
-    recorded = next((step for _, save in reversed(saves) if (step := save.recorded_best_step()) is not None), None)
-    return next(
-        (pick(one, "as the trainer recorded") for one, _ in saves if one.step == recorded and not best_by), None
-    )
+    best_step = next((step for _, save in reversed(saves) if (step := save.recorded_best_step()) is not None), None)
+    recorded = [checkpoint for checkpoint, _ in saves if checkpoint.step == best_step]
+    return pick(recorded[0], "as the trainer recorded") if recorded and not best_by else None
 
 
 def _merit(pick: _Pick) -> float:
@@ -88,14 +87,14 @@ def _merit(pick: _Pick) -> float:
 
 
 def _criterion(log: RunLog, newest: Checkpoint, best_by: str | None) -> _Criterion | None:
-    own = _trainers_own(log, newest)
+    configured = _trainers_own(log, newest)
     if best_by:
         direction, _, column = best_by.partition(":") if best_by.startswith(("min:", "max:")) else ("", "", best_by)
-        if not direction and own and own.column == column:
-            return own
+        if not direction and configured and configured.column == column:
+            return configured
         return _Criterion(column, {"min": -1, "max": 1}.get(direction) or better_direction(column) or 1)
     evaluated = main_series(log.curves).get(EVAL) if log.curves.total else None
-    return own or (_Criterion(evaluated.column, 1) if evaluated else None)
+    return configured or (_Criterion(evaluated.column, 1) if evaluated else None)
 
 
 def _trainers_own(log: RunLog, newest: Checkpoint) -> _Criterion | None:

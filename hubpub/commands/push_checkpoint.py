@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import cast, get_args
 
-from hubpub.commands.lazy_logs import LazyLogs
+from hubpub.commands.checkpoint_logs import CheckpointLogs
 from hubpub.errors import InputError
 from hubpub.flags import PushCheckpointFlags
 from hubpub.formats.text import head
@@ -91,9 +91,11 @@ def push_checkpoint(
         found = discover(
             options.paths, scratch, steps=wanted, run_id=run_id, step=step, final_model=at_root, to_dir=to_dir
         )
-        logs = LazyLogs(scratch)
+        logs = CheckpointLogs(scratch)
         if wanted == "best":
-            found = logs.only_best(found, best_by, over_all_runs=layout == "root")
+            from hubpub.commands.best_checkpoint import only_best
+
+            found = only_best(found, logs, best_by, over_all_runs=layout == "root")
         _check_found(found, options.paths, wanted, to_dir)
         given = {Path(path).resolve() for path in options.paths}
         items = [

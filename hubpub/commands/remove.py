@@ -7,7 +7,7 @@ from functools import partial
 from hubpub.commands.existing_repos import existing_repos
 from hubpub.dataset import removal as runs
 from hubpub.errors import InputError
-from hubpub.models import removal as checkpoints
+from hubpub.models import planner as checkpoints
 from hubpub.models.state import read_repo
 from hubpub.results import Changes
 from hubpub.runtime.options import PathArg, checked

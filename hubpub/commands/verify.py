@@ -43,7 +43,7 @@ def audit(snapshot: Snapshot, name: str, deep: bool, is_dataset: bool) -> Verify
     if is_dataset:
         from hubpub.dataset.verify import audit as check
     else:
-        from hubpub.models.verify.repo import audit as check
+        from hubpub.models.verify import audit as check
     result = check(snapshot, name, deep)
     if not snapshot.half_written:
         return result

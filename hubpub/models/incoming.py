@@ -21,9 +21,8 @@ from hubpub.naming import Opening
 from hubpub.runtime import cache
 from hubpub.runtime.blob import Blob
 from hubpub.runtime.scratch import Scratch
-from hubpub.sources.checkpoints import fingerprint, rotation
+from hubpub.sources.checkpoints import completeness, fingerprint
 from hubpub.sources.checkpoints.checkpoint import Checkpoint
-from hubpub.sources.checkpoints.completeness import why_unfinished
 from hubpub.sources.checkpoints.findings import Findings
 from hubpub.targets.plan import Offload
 from hubpub.targets.planner import Replace
@@ -69,7 +68,6 @@ class IncomingCheckpoint:
         self._target_url, self._scratch, self._live = target_url, scratch, live
         self.replace = Replace.chosen(item.options.replace, live=live)
         self._verdict: Skipped | Refused | None = None
-        self._described: dict[str, Release] = {}
         self._stamp = self._current_stamp()
 
     @cached_property
@@ -99,7 +97,7 @@ class IncomingCheckpoint:
         if not self._live or self.release or member is None or not placement.satisfies(member, options, repo):
             return None
         # The trainer may be deleting this checkpoint, and what is left must not replace the complete published copy.
-        if rotation.lost_files_lately(self.checkpoint):
+        if completeness.lost_files_lately(self.checkpoint):
             return Placed(member, {}, frozenset())
         published = member.manifest
         try:
@@ -129,14 +127,10 @@ class IncomingCheckpoint:
             raise Skipped(_CHANGED) if self._live else InputError(changed_while_read(self.checkpoint.folder))
         # What the logs said stays as first published, so that the same push changes nothing while the run goes on.
         is_published = earlier and earlier.manifest.weight_hashes == release.manifest.weight_hashes
-        if is_published and self.replace is not Replace.ALWAYS:
-            opening = self.state_opening
-        else:
-            if place not in self._described:
-                self._described[place] = with_training(
-                    release, self.item.logs.record(self.checkpoint, place == ROOT), place
-                )
-            release, opening = self._described[place], self.opening
+        opening = self.state_opening
+        if not is_published or self.replace is Replace.ALWAYS:
+            release = with_training(release, self.item.logs.record(self.checkpoint, place == ROOT), place)
+            opening = self.opening
         identity = structs.replace(release.manifest.identity, opening=opening)
         release = replace(release, manifest=structs.replace(release.manifest, identity=identity))
         return placement.put(release, place, self.item.options, self.replace, repo, self.checkpoint.source)
@@ -201,9 +195,9 @@ class IncomingCheckpoint:
 
     def _ready(self) -> Checkpoint:
         checkpoint = self.checkpoint
-        if self._live and (reason := why_unfinished(checkpoint)):
+        if self._live and (reason := completeness.why_unfinished(checkpoint)):
             raise Skipped(reason)
-        if self._live and rotation.is_losing_files(checkpoint):
+        if self._live and completeness.is_losing_files(checkpoint):
             raise Skipped("it is being deleted")
         return checkpoint.prepared_in(self.item.prepare(checkpoint)) if self.item.prepare else checkpoint
 

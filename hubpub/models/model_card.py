@@ -1,18 +1,19 @@
-"""The model card: its metadata, and our block with the checkpoints and how to load them."""
+"""The model card: its metadata, and our block with the checkpoints, their training and how to load them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from hubpub.formats.text import object_or_empty
-from hubpub.metrics import reward_state
-from hubpub.models import licence
+from hubpub.metrics import reward_state, settings
+from hubpub.metrics.groups import short_key
+from hubpub.models import licence, reward_figure
 from hubpub.models.manifests.collection import ROOT, Member, inside, shared
-from hubpub.models.manifests.release import AdapterNeeds
+from hubpub.models.manifests.release import AdapterNeeds, TrainingRecord
 from hubpub.models.options import CheckpointOptions
+from hubpub.models.reward_figure import COLLECTION_FIGURE, ROOT_FIGURE
 from hubpub.models.state import ModelRepo, read_small
-from hubpub.models.training_text import training_text
 from hubpub.render.card import Card, listed
 from hubpub.render.templates import render
 from hubpub.runtime.blob import Blob
@@ -30,21 +31,7 @@ _PEFT_CLASSES = {
     "QUESTION_ANS": "AutoModelForQuestionAnswering",
     "FEATURE_EXTRACTION": "AutoModel",
 }
-ReadJson = Callable[[Member, str], dict[str, Any]]
-
-
-@dataclass(frozen=True)
-class _Loading:
-    """What the card's code example needs to know about the checkpoint that it loads."""
-
-    subfolder: str
-    model_class: str
-    is_adapter: bool
-    adapter_base: str | None
-    needs: AdapterNeeds
-    # AutoTokenizer or AutoProcessor, if the checkpoint has the files.
-    tokenizer_class: str | None
-    remote_code: bool
+_SETTING_COLUMNS = 3
 
 
 def check_ahead(options: Sequence[CheckpointOptions], old: Card, target: Target) -> None:
@@ -86,7 +73,7 @@ def build(
     shown = members[0] if members[0].place == ROOT else max(members, key=lambda member: member.entry.step or 0)
     block = render(
         "model_card.md.jinja",
-        **training_text(members, listed(metadata["base_model"]), target),
+        **_training_text(members, listed(metadata["base_model"]), target),
         has_title=card.has_title,
         members=members,
         rewards=[
@@ -96,10 +83,7 @@ def build(
         several_bases=len(bases) > 1,
         is_adapter=all(ADAPTER in member.manifest.hashes for member in members),
         datasets=listed(metadata["datasets"]),
-        loading=_loading(shown, read_json),
-        has_value_head=VALUE_HEAD in shown.manifest.hashes,
-        is_sentence_model=MODULES in shown.manifest.hashes,
-        version_4_faults=_version_4_faults(read_json(shown, CONFIG), read_json(shown, "tokenizer_config.json")),
+        **_loading_text(shown, read_json),
         repo_id=target.repo_id,
         revision=target.revision,
     )
@@ -126,22 +110,24 @@ def _library(members: Sequence[Member], old: Mapping[str, Any]) -> object:
     return "peft" if all(ADAPTER in member.manifest.hashes for member in members) else "transformers"
 
 
-def _loading(member: Member, read_json: ReadJson) -> _Loading:
-    files = member.manifest.hashes
+def _loading_text(member: Member, read_json: Callable[[Member, str], dict[str, Any]]) -> dict[str, Any]:
+    """Values for the card's code example, which loads this checkpoint."""
+    files, needs = member.manifest.hashes, member.manifest.adapter or AdapterNeeds()
     config, adapter = read_json(member, CONFIG), read_json(member, ADAPTER_CONFIG)
+    tokenizer_class = "AutoTokenizer" if any(map(VOCABULARY.fullmatch, files)) else None
     has_processor = any(name.endswith("processor_config.json") for name in files)
-    needs = member.manifest.adapter or AdapterNeeds()
-    return _Loading(
-        subfolder=member.place,
-        model_class=_adapter_base_class(adapter, needs) if ADAPTER in files else _model_class(config),
-        is_adapter=ADAPTER in files,
-        needs=needs,
-        adapter_base=member.manifest.base_model if ADAPTER in files else None,
-        tokenizer_class=(
-            "AutoProcessor" if has_processor else "AutoTokenizer" if any(map(VOCABULARY.fullmatch, files)) else None
-        ),
-        remote_code=any(name.endswith(".py") for name in files) or "--" in str(config.get("auto_map")),
-    )
+    return {
+        "subfolder": member.place,
+        "model_class": _adapter_base_class(adapter, needs) if ADAPTER in files else _model_class(config),
+        "tokenizer_class": "AutoProcessor" if has_processor else tokenizer_class,
+        "loads_adapter": ADAPTER in files,
+        "adapter_base": member.manifest.base_model,
+        "needs": needs,
+        "remote_code": any(name.endswith(".py") for name in files) or "--" in str(config.get("auto_map")),
+        "has_value_head": VALUE_HEAD in files,
+        "is_sentence_model": MODULES in files,
+        "version_4_faults": _version_4_faults(config, read_json(member, "tokenizer_config.json")),
+    }
 
 
 def _version_4_faults(config: Mapping[str, Any], tokenizer: Mapping[str, Any]) -> list[str]:
@@ -180,3 +166,64 @@ def _document(path: str, writes: Mapping[str, Blob], snapshot: Snapshot) -> dict
         with reading(content):
             content = content.read_bytes()
     return object_or_empty(content)
+
+
+def _training_text(members: Sequence[Member], base_models: Sequence[str], target: Target) -> dict[str, Any]:
+    """Values for the card's template. A fact is stated only if it holds for every checkpoint."""
+    records = [member.manifest.training or TrainingRecord() for member in members]
+    facts = {
+        name: shared(getattr(record, name) for record in records)
+        for name in ("method", "trainer", "source_model", "dataset")
+    }
+    first, aligned = records[0], settings.aligned(record.hyperparameters for record in records)
+    varied = settings.varied(aligned)[:_SETTING_COLUMNS]
+    columns = list(dict.fromkeys((score.mode, score.column) for record in records for score in record.scores))
+    base = base_models[0] if len(base_models) == 1 else facts["source_model"]
+    name = base.rpartition("/")[2] if base else None
+    is_single = len(members) == 1
+    run = shared(member.entry.run or record.run for member, record in zip(members, records, strict=True))
+    label = members[0].manifest.label if is_single and members[0].place == ROOT else None
+    figures = [ROOT_FIGURE] if members[0].place == ROOT and ROOT_FIGURE in members[0].manifest.hashes else []
+    if reward_figure.runs_of(members):
+        figures.append(COLLECTION_FIGURE)
+    rows = [
+        {
+            "place": member.place,
+            "run": member.entry.run or record.run,
+            "step": record.step if member.place == ROOT else member.entry.step,
+            "settings": [settings.spelt(values[key]) if key in values else "" for key in varied],
+            "scores": [next((s.value for s in record.scores if (s.mode, s.column) == key), None) for key in columns],
+        }
+        for member, record, values in zip(members, records, aligned, strict=True)
+    ]
+    return {
+        **facts,
+        "title": label or _title(name, facts["method"], run, is_single),
+        "single": {**rows[0], "scores": first.scores} if is_single else None,
+        "figures": list(map(target.file_url, figures)),
+        "setting_columns": [short_key(key, varied) for key in varied],
+        "score_columns": [
+            column if [name for _, name in columns].count(column) == 1 else f"{column} ({mode})"
+            for mode, column in columns
+        ],
+        "rows": rows,
+        "main_settings": {
+            key: settings.spelt(first.hyperparameters[key])
+            for key in settings.by_importance(first.hyperparameters)
+            if all(record.hyperparameters.get(key) == first.hyperparameters[key] for record in records)
+        },
+        "versions": {
+            key: value
+            for key, value in first.versions.items()
+            if all(record.versions.get(key) == value for record in records)
+        },
+    }
+
+
+def _title(model: str | None, method: str | None, run: str | None, is_single: bool) -> str:
+    subject = model or run
+    if is_single and method:
+        return f"{subject or 'A model'}, trained with {method}"
+    if is_single:
+        return f"{model}, fine-tuned" if model else run or "Model checkpoint"
+    return f"{f'{method} checkpoints' if method else 'Checkpoints'}{f' of {subject}' if subject else ''}"

@@ -12,14 +12,7 @@ from hubpub.models.checks.inspection import Release
 from hubpub.models.checks.selection import matches
 from hubpub.models.manifests.checksums import SUMS, file_sha256
 from hubpub.models.manifests.collection import COLLECTION, Member, inside, place_of, run_and_step
-from hubpub.models.manifests.release import (
-    RELEASE,
-    FileEntry,
-    Manifest,
-    TrainingRecord,
-    holds_optimizer,
-    in_manifest_order,
-)
+from hubpub.models.manifests.release import RELEASE, FileEntry, Manifest, TrainingRecord
 from hubpub.models.options import CheckpointOptions
 from hubpub.models.reward_figure import COLLECTION_FIGURE, ROOT_FIGURE
 from hubpub.models.state import ModelRepo
@@ -68,8 +61,8 @@ def with_training(release: Release, record: TrainingRecord | None, place: str) -
     if place or not record.curves or ROOT_FIGURE in release.files:
         return Release(release.files, manifest, release.left_out)
     figure = reward_figure.draw([(record.run or "", record, [record.step or 0])])
-    files = in_manifest_order([*manifest.files, FileEntry(ROOT_FIGURE, figure.size, figure.sha256)])
-    return Release({**release.files, ROOT_FIGURE: figure}, replace(manifest, files=files), release.left_out)
+    manifest = manifest.with_files([FileEntry(ROOT_FIGURE, figure.size, figure.sha256)])
+    return Release({**release.files, ROOT_FIGURE: figure}, manifest, release.left_out)
 
 
 def put(
@@ -86,8 +79,11 @@ def put(
     manifest = replace(release.manifest, label=options.label or (earlier.manifest.label if earlier else None))
     present = set(repo.names_in(place))
     if earlier:
-        kept = {name for name in earlier.manifest.hashes if not replaces or name == LICENSE}
-        manifest = _with_files_of(earlier.manifest, manifest, {n for n in kept & present if not LOADABLE.fullmatch(n)})
+        # Earlier files stay listed, so that a flag such as --include need not be repeated.
+        kept = {name for name in present - manifest.hashes.keys() if not replaces or name == LICENSE}
+        manifest = manifest.with_files(
+            entry for entry in earlier.manifest.files if entry.path in kept and not LOADABLE.fullmatch(entry.path)
+        )
         if same:
             manifest = _with_claims_of(earlier.manifest, manifest)
     stale = set(earlier.manifest.hashes) if earlier else set()
@@ -141,13 +137,6 @@ def _has_same_weights(release: Release, place: str, repo: ModelRepo) -> bool | N
     if not theirs:
         return None
     return all(name in ours and repo.snapshot.holds(inside(place, name), release.files[name]) for name in theirs)
-
-
-def _with_files_of(earlier: Manifest, manifest: Manifest, names: set[str]) -> Manifest:
-    """Keep the earlier push's files `names` in the manifest, so that a flag such as --include need not be repeated."""
-    kept = [entry for entry in earlier.files if entry.path in names - manifest.hashes.keys()]
-    files = in_manifest_order(manifest.files + kept)
-    return replace(manifest, files=files, optimizer_states_included=holds_optimizer(files))
 
 
 def _with_claims_of(earlier: Manifest, manifest: Manifest) -> Manifest:

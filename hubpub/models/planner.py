@@ -1,7 +1,7 @@
-"""Plan one commit that publishes any number of checkpoints, each with its own options."""
+"""Plan the commits to a model repo. One publishes any number of checkpoints, each with its own options."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,7 +11,16 @@ from hubpub.errors import InputError
 from hubpub.models import licence, model_card, reward_figure
 from hubpub.models.incoming import IncomingCheckpoint, Item, Refused, Skipped
 from hubpub.models.manifests.checksums import SUMS, parse_sums
-from hubpub.models.manifests.collection import ROOT, Member, collection_files, in_order, run_and_step
+from hubpub.models.manifests.collection import (
+    PLACE,
+    ROOT,
+    Member,
+    collection_files,
+    in_order,
+    inside,
+    place_of,
+    run_and_step,
+)
 from hubpub.models.manifests.release import Identity
 from hubpub.models.options import CheckpointOptions
 from hubpub.models.placement import Placed, place_in_collection
@@ -113,8 +122,10 @@ class CheckpointsPlanner:
                     raise Removed(place) if len(self._incoming) == 1 and not self._live else Skipped(REMOVED)
                 decision.placed[incoming] = incoming.place_at(place, decision.repo)
                 taken[place] = source
-                if place not in decision.repo.members:
-                    decision.notes += _note_on_retraining(incoming, place)
+                name, run = incoming.checkpoint.run, run_and_step(place)[0]
+                if place not in decision.repo.members and run.startswith(f"{name}-"):
+                    note = f"The run {name} is another training, and is kept. This one's checkpoints go to {run}."
+                    decision.notes.append(note)
             except (Skipped, Refused) as why:
                 decision.held_back[incoming] = why
             except InputError as error:
@@ -138,7 +149,7 @@ class CheckpointsPlanner:
         if pushed.keys() - {ROOT}:
             repo.check_collection({placed.member.place for placed in placements if placed.writes})
             back = {name for place in pushed.keys() - repo.members.keys() for name in (place, run_and_step(place)[0])}
-            plan_collection(members, {name: repo.removed[name] for name in repo.removed.keys() - back}, repo, writes)
+            _plan_collection(members, {name: repo.removed[name] for name in repo.removed.keys() - back}, repo, writes)
         options = [incoming.item.options for incoming in decision.placed]
         writes[card.PATH] = model_card.build(members, options, writes, repo, self._target, decision.notes)
         before = {(member.place, member.manifest_sha256) for member in repo.members.values()}
@@ -195,36 +206,20 @@ def _is_left_out(incoming: IncomingCheckpoint, place: str, repo: ModelRepo) -> b
     return was_removed and place not in repo.members and not (incoming.item.is_named and incoming.item.options.replace)
 
 
-def _note_on_retraining(incoming: IncomingCheckpoint, place: str) -> list[str]:
-    name, run = incoming.checkpoint.run, run_and_step(place)[0]
-    if not run.startswith(f"{name}-"):
-        return []
-    return [f"The run {name} is another training, and is kept. This one's checkpoints go to {run}."]
-
-
-def plan_collection(
+def _plan_collection(
     members: Sequence[Member], removed: Mapping[str, Identity | None], repo: ModelRepo, writes: dict[str, Blob]
 ) -> set[str]:
     """Add the collection's own files to `writes`, and return those to delete."""
-    figures = _plan_figure(members, repo, writes)
+    figures: dict[str, str] = {}
+    runs, drawn = reward_figure.runs_of(members), reward_figure.runs_of(in_order(repo.members.values()))
+    if runs and runs == drawn and COLLECTION_FIGURE in repo.snapshot.files:
+        with suppress(InputError, KeyError):
+            figures[COLLECTION_FIGURE] = parse_sums(read_small(repo.snapshot, SUMS), SUMS)[COLLECTION_FIGURE]
+    if runs and not figures:
+        writes[COLLECTION_FIGURE] = reward_figure.draw(runs)
+        figures[COLLECTION_FIGURE] = writes[COLLECTION_FIGURE].sha256
     writes |= collection_files([member for member in members if member.place != ROOT], removed, figures)
     return {COLLECTION_FIGURE} - figures.keys()
-
-
-def _plan_figure(members: Sequence[Member], repo: ModelRepo, writes: dict[str, Blob]) -> dict[str, str]:
-    """Add the collection's figure to `writes` if it changes, and return its hash by its path."""
-    if not (runs := reward_figure.runs_of(members)):
-        return {}
-    sums = {}
-    with suppress(InputError, KeyError):
-        sums = parse_sums(read_small(repo.snapshot, SUMS), SUMS)
-    is_current = (
-        runs == reward_figure.runs_of(in_order(repo.members.values())) and COLLECTION_FIGURE in repo.snapshot.files
-    )
-    if is_current and COLLECTION_FIGURE in sums:
-        return {COLLECTION_FIGURE: sums[COLLECTION_FIGURE]}
-    writes[COLLECTION_FIGURE] = reward_figure.draw(runs)
-    return {COLLECTION_FIGURE: writes[COLLECTION_FIGURE].sha256}
 
 
 def _repeated_weights(members: Sequence[Member], new: Sequence[Member]) -> list[str]:
@@ -253,3 +248,36 @@ def _outcome(incoming: IncomingCheckpoint, decision: CheckpointsDecision, touche
         tree_sha256=placed.member.manifest.tree_sha256,
         left_out=incoming.release.left_out if incoming.release else (),
     )
+
+
+def known_checkpoints(repo: ModelRepo) -> dict[str, set[str]]:
+    """What each RUN, RUN@STEP or folder adds to `removed`. Those that are removed already are included."""
+    names: dict[str, set[str]] = {}
+    for match in filter(None, map(PLACE.fullmatch, [*repo.members, *repo.recorded, *repo.removed])):
+        run, step = match["run"], int(match["step"])
+        names[f"{run}@{step}"] = names[match.string] = {place_of(run, step)}
+        names.setdefault(run, {run}).add(place_of(run, step))
+    return names
+
+
+def plan_removal(snapshot: Snapshot, names: Collection[str], target: Target) -> Plan[list[str]]:
+    """Take checkpoints out of the collection. The outcome is the notes."""
+    repo = read_repo(snapshot)
+    known = known_checkpoints(repo)
+    removed = {entry for name in names for entry in known.get(name, ())}
+    places = set(filter(PLACE.fullmatch, removed))
+    repo.check_collection(places)
+    members = in_order(member for place, member in repo.members.items() if place not in places)
+    writes, identities = dict(repo.upgrades), repo.identities
+    staying_out = {name: identities.get(name) for name in removed.union(repo.removed)}
+    deletes = _plan_collection(members, staying_out, repo, writes)
+    deletes |= {inside(place, name) for place in places - {ROOT} for name in repo.names_in(place)}
+    if members:
+        writes[card.PATH] = model_card.build(members, [], writes, repo, target, [])
+    else:
+        writes[card.PATH] = Blob.of_bytes(card.Card.read(snapshot).updated({}, "This collection has no checkpoints."))
+    root = repo.members.get(ROOT)
+    gone = (repo.members[place].manifest.weight_hashes for place in places & repo.members.keys())
+    is_at_root = root is not None and root.manifest.weight_hashes in gone
+    notes = ["The repo's root has the same weights, and they stay. Push others there with --layout root --replace."]
+    return Plan(f"Remove {some(names)}", notes if is_at_root else [], writes, frozenset(deletes))

@@ -16,10 +16,10 @@ MOST_RUNS = 12
 def runs_of(members: Sequence[Member]) -> list[tuple[str, TrainingRecord, list[int]]]:
     """For each run of the collection that has curves: its name, its last record and its released steps."""
     runs = []
-    for name, group in groupby((one for one in members if one.place != ROOT), lambda one: one.entry.run):
-        own = list(group)
-        if records := [one.manifest.training for one in own if one.manifest.training and one.manifest.training.curves]:
-            runs.append((str(name), records[-1], [one.entry.step or 0 for one in own]))
+    for name, group in groupby((member for member in members if member.place != ROOT), lambda m: m.entry.run):
+        released = list(group)
+        if records := [record for member in released if (record := member.manifest.training) and record.curves]:
+            runs.append((str(name), records[-1], [member.entry.step or 0 for member in released]))
     return runs[:MOST_RUNS]
 
 
@@ -32,8 +32,8 @@ def draw(runs: Sequence[tuple[str, TrainingRecord, list[int]]]) -> Blob:
     for mode in (TRAIN, EVAL):
         sketches = [record.curves.get(mode) for _, record, _ in runs]
         lines = [
-            comparison.Line(name, [points_of(one)] if one and one.is_loss == is_loss else [], steps)
-            for (name, _, steps), one in zip(runs, sketches, strict=True)
+            comparison.Line(name, [points_of(sketch)] if sketch and sketch.is_loss == is_loss else [], steps)
+            for (name, _, steps), sketch in zip(runs, sketches, strict=True)
         ]
         if any(line.chains for line in lines):
             plots.append(comparison.Plot(f"{mode.capitalize()} {'loss' if is_loss else 'reward'}", lines))

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from hubpub import verify
-from hubpub.commands.lazy_logs import LazyLogs
+from hubpub.commands.checkpoint_logs import CheckpointLogs
 from hubpub.commands.sync.checkpoints import publish_live
 from hubpub.models.incoming import Item
 from hubpub.models.options import CheckpointOptions
@@ -38,7 +38,7 @@ def one_pass(run, out=None, repo_id=None, prepare=None, **options):
     with scratch_space() as scratch:
         target = open_target("model", scratch, repo_id=repo_id, folder=out)
         items = [
-            Item(one, CheckpointOptions(**options), LazyLogs(scratch), prepare)
+            Item(one, CheckpointOptions(**options), CheckpointLogs(scratch), prepare)
             for one in discover([run], scratch).checkpoints
         ]
         result = publish_live(items, target, scratch, dry_run=False)

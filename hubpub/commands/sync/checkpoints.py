@@ -7,7 +7,7 @@ from functools import partial
 from itertools import groupby
 from pathlib import Path
 
-from hubpub.commands.lazy_logs import LazyLogs
+from hubpub.commands.checkpoint_logs import CheckpointLogs
 from hubpub.commands.sync.config import Job
 from hubpub.commands.sync.outcomes import FAILED, PUBLISHED, SKIPPED, SyncItem, Tally, item_of
 from hubpub.commands.sync.patterns import is_within, off_limits, search_apart
@@ -76,19 +76,16 @@ def _entries_of(job: Job, target_folders: list[Path], scratch: Scratch, tally: T
 def _checkpoints_of(
     table: CheckpointsTable, job: Job, excluded: list[Path], scratch: Scratch, tally: Tally
 ) -> list[Checkpoint]:
+    options, wanted = table.options, table.options.wanted_steps
+
     def search(paths: list[Path | str]) -> Found:
         with readable(Path(paths[0] if paths else "")):
             kept = [path for path in paths if isinstance(path, str) or is_worth_searching(path)]
-            steps = "all" if table.options.wanted_steps == "last" else table.options.wanted_steps
-            found = discover(
-                kept,
-                scratch,
-                steps=steps,
-                run_id=table.options.run_id,
-                step=table.options.step,
-                to_dir=job.destination.folder,
-            )
-            return replace(found, checkpoints=tuple(_wanted(found, table, excluded)))
+            steps, to_dir = "all" if wanted == "last" else wanted, job.destination.folder
+            found = discover(kept, scratch, steps=steps, run_id=options.run_id, step=options.step, to_dir=to_dir)
+            saves = [checkpoint for checkpoint in found.checkpoints if not is_within(checkpoint.folder, excluded)]
+            saves = list(map(as_raw, saves)) if options.prepare else saves
+            return replace(found, checkpoints=tuple(_from_last_complete(saves) if wanted == "last" else saves))
 
     def set_aside(path: Path | str, error: HubpubError) -> None:
         # An empty gs:// prefix is not an error: like a glob with no match, it may get checkpoints later.
@@ -98,19 +95,14 @@ def _checkpoints_of(
     paths: list[Path | str] = [pattern.text for pattern in table.patterns if gcs.is_url(pattern.text)]
     paths += [path for pattern in table.patterns for path in pattern.matches() if not is_within(path, excluded)]
     found = search_apart(search, paths, set_aside)
-    if table.options.wanted_steps == "best":
+    if wanted == "best":
+        from hubpub.commands.best_checkpoint import only_best
+
         complete = tuple(checkpoint for checkpoint in found.checkpoints if not why_unfinished(checkpoint))
-        found = LazyLogs(scratch).only_best(replace(found, checkpoints=complete), table.options.best_by)
+        found = only_best(replace(found, checkpoints=complete), CheckpointLogs(scratch), options.best_by)
     nothing_yet = [f"{table.place}: its paths hold no checkpoint to publish yet."]
     tally.notes += found.notes if found.checkpoints else nothing_yet
     return list(found.checkpoints)
-
-
-def _wanted(found: Found, table: CheckpointsTable, excluded: list[Path]) -> list[Checkpoint]:
-    checkpoints = [checkpoint for checkpoint in found.checkpoints if not is_within(checkpoint.folder, excluded)]
-    if table.options.prepare:
-        checkpoints = list(map(as_raw, checkpoints))
-    return _from_last_complete(checkpoints) if table.options.wanted_steps == "last" else checkpoints
 
 
 def _from_last_complete(checkpoints: list[Checkpoint]) -> list[Checkpoint]:
@@ -135,7 +127,7 @@ def _commit(job: Job, entries: list[_FoundCheckpoint], datasets: Sequence[str], 
         if not tally.dry_run:
             target.check_writable()
         preparer = Preparer(scratch, dry_run=tally.dry_run)
-        logs = LazyLogs(scratch)
+        logs = CheckpointLogs(scratch)
         items = [_planner_item(entry, preparer, logs, datasets) for entry in entries]
         result = publish_live(items, target, scratch, dry_run=tally.dry_run)
     tally.add_changes(result.with_notes(logs.notes))
@@ -157,7 +149,7 @@ def publish_live(items: list[Item], target: Target, scratch: Scratch, *, dry_run
                 raise
 
 
-def _planner_item(entry: _FoundCheckpoint, preparer: Preparer, logs: LazyLogs, datasets: Sequence[str]) -> Item:
+def _planner_item(entry: _FoundCheckpoint, preparer: Preparer, logs: CheckpointLogs, datasets: Sequence[str]) -> Item:
     table = entry.table
     prepare = partial(preparer.prepare, table.options.prepare, table.config_folder) if table.options.prepare else None
     options = replace(table.options, dataset=(*table.options.dataset, *datasets)) if datasets else table.options
@@ -174,18 +166,15 @@ def _concluded(item: SyncItem, outcome: CheckpointOutcome) -> SyncItem:
 
 def _tag(job: Job, entries: list[_FoundCheckpoint], scratch: Scratch, tally: Tally) -> None:
     """Create the table's tag once every checkpoint that the table asks for is in the repo. A tag is never moved."""
-    table = entries[0].table
-    lacking = (
-        table.options.wanted_steps - {entry.item.step for entry in entries}
-        if isinstance(table.options.wanted_steps, frozenset)
-        else None
-    )
-    if not table.options.tag or lacking or not all(entry.item.path for entry in entries):
+    options = entries[0].table.options
+    steps = {entry.item.step for entry in entries}
+    is_lacking = isinstance(options.wanted_steps, frozenset) and not options.wanted_steps <= steps
+    if not options.tag or is_lacking or not all(entry.item.path for entry in entries):
         return
-    with replace(job.destination, revision=table.options.tag).open(scratch).snapshot() as snapshot:
+    with replace(job.destination, revision=options.tag).open(scratch).snapshot() as snapshot:
         is_taken = snapshot.exists
     if not is_taken:
-        job.destination.open(scratch).tag(table.options.tag, str(tally.targets[-1].commit))
-        tally.notes.append(f"Tagged {table.options.tag} in {job.destination.name}.")
+        job.destination.open(scratch).tag(options.tag, str(tally.targets[-1].commit))
+        tally.notes.append(f"Tagged {options.tag} in {job.destination.name}.")
     elif any(entry.item.status == PUBLISHED for entry in entries):
-        tally.notes.append(f"The tag {table.options.tag} stays on an earlier commit: hubpub never moves a tag.")
+        tally.notes.append(f"The tag {options.tag} stays on an earlier commit: hubpub never moves a tag.")

@@ -21,7 +21,7 @@ from hubpub.runtime import progress
 from hubpub.runtime.scratch import Scratch
 from hubpub.sources.checkpoints.checkpoint import Checkpoint
 from hubpub.sources.checkpoints.converters import filled
-from hubpub.sources.checkpoints.identify import WEIGHTS_DEPTH, raw_weights_in
+from hubpub.sources.checkpoints.discovery import WEIGHTS_DEPTH, raw_weights_in
 from hubpub.sources.checkpoints.model_files import REWARD_STATE
 from hubpub.sources.checkpoints.weight_files import holds_weights
 

@@ -1,37 +1,31 @@
 """Inspect a checkpoint: build the files and the manifest to publish, or list all of its faults."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from msgspec import UNSET
+from msgspec import UNSET, structs
 
 from hubpub.errors import InputError
-from hubpub.formats.safetensors import changed_while_read, dtype_counts
-from hubpub.models.checks import cleaning, earlier_checksums
-from hubpub.models.checks.adapters import check_adapter_config
-from hubpub.models.checks.scan import Scanned
+from hubpub.formats.floats import CASTABLE
+from hubpub.formats.safetensors import Header, changed_while_read, dtype_counts, read_header
+from hubpub.models.checks import adapters, comparison, soundness
+from hubpub.models.checks.earlier_checksums import check_claims, earlier_claims
+from hubpub.models.checks.scan import Scanned, Scanner
 from hubpub.models.checks.selection import select
-from hubpub.models.checks.side_files import Edit, SideFile, read_side_file
+from hubpub.models.checks.side_files import Edit, check_fixed_text, read_side_file, set_dtype
 from hubpub.models.checks.tokens import check_tokens
-from hubpub.models.checks.weights import Weights, check_unmerged_adapter, inspect_included, inspect_weights
+from hubpub.models.manifests import release
 from hubpub.models.manifests.checksums import file_sha256
-from hubpub.models.manifests.release import (
-    FORMAT,
-    Checks,
-    FileEntry,
-    Identity,
-    Manifest,
-    holds_optimizer,
-    in_manifest_order,
-)
-from hubpub.models.options import CheckpointOptions
+from hubpub.models.manifests.release import FORMAT, Checks, FileEntry, Identity, Manifest
+from hubpub.models.options import DTYPES, CheckpointOptions
 from hubpub.privacy import secret_scan
 from hubpub.privacy.hub_ids import is_folder_near, is_hub_id
 from hubpub.runtime import cache
 from hubpub.runtime.blob import Blob
 from hubpub.runtime.scratch import Scratch
+from hubpub.sources.checkpoints import weight_files
 from hubpub.sources.checkpoints.checkpoint import Checkpoint
 from hubpub.sources.checkpoints.converters import Converter
 from hubpub.sources.checkpoints.findings import Findings
@@ -39,7 +33,7 @@ from hubpub.sources.checkpoints.fingerprint import fingerprint, stamp, weights_s
 from hubpub.sources.checkpoints.model_files import LICENSE, is_needed
 from hubpub.sources.checkpoints.raw.merge import Merged, merge, side_folder
 from hubpub.sources.checkpoints.raw.tensors import MissingSetting
-from hubpub.sources.checkpoints.weight_files import ADAPTER_CONFIG, CONFIG, INDEX, SINGLE, WeightFiles, locate
+from hubpub.sources.checkpoints.weight_files import ADAPTER, ADAPTER_CONFIG, CONFIG, INDEX, SINGLE, WeightFiles
 from hubpub.sources.folders import json_object, names_in
 
 _BASE_KEY = "base_model_name_or_path"
@@ -53,210 +47,213 @@ class Release:
 
 
 def inspect(checkpoint: Checkpoint, options: CheckpointOptions, scratch: Scratch, findings: Findings) -> Release | None:
-    """Return the release, or None if the checkpoint has faults. All faults are added to `findings`."""
-    with findings.collecting():
-        if not checkpoint.converter:
-            return _inspect(checkpoint, None, options, scratch, findings)
-        return _inspect_raw(checkpoint, checkpoint.converter, options, scratch, findings)
-    return None
+    """Return the release, or None if there are faults in `findings`. One that ends the inspection is raised."""
+    inspection = _Inspection(checkpoint, options, scratch, findings)
+    return inspection.release_of_raw(checkpoint.converter) if checkpoint.converter else inspection.release()
 
 
-def _inspect_raw(
-    checkpoint: Checkpoint, converter: Converter, options: CheckpointOptions, scratch: Scratch, findings: Findings
-) -> Release | None:
-    advice, staged = converter.advice(checkpoint.folder, checkpoint.home), scratch.path("-merged")
-    if not converter.layout:
-        _refuse_raw(checkpoint, advice, options, scratch, findings)
-        return None
-    before, release = stamp(checkpoint), None
-    try:
-        merged = merge(checkpoint, converter.layout, staged)
-    except MissingSetting as error:
-        _refuse_raw(checkpoint, str(error), options, scratch, findings)
-    except InputError as error:
-        _refuse_raw(checkpoint, f"{error} {advice}", options, scratch, findings)
-    else:
-        findings.notes += merged.notes
-        if not checkpoint.mirror and stamp(checkpoint) != before:
-            findings.faults.append(changed_while_read(checkpoint.folder))
-        release = _inspect(checkpoint, merged, options, scratch, findings)
-    # With --dtype, the release holds cast copies in place of these files.
-    for path in set(staged.glob("*")) - {blob.content for blob in (release.files.values() if release else ())}:
-        path.unlink()
-    return release
+class _Inspection:
+    def __init__(self, source: Checkpoint, options: CheckpointOptions, scratch: Scratch, findings: Findings) -> None:
+        self._source, self._options, self._scratch, self._findings = source, options, scratch, findings
+        self._merged: Merged | None = None
+        # The config and the tokenizer are in `_folder`. So are the weights, unless they were converted.
+        self._folder = self._weights_folder = source.folder
+        self._blobs: dict[str, Blob] = {}
+        self._entries: list[FileEntry] = []
+        # The hashes of the files of `_folder` as they lie there.
+        self._source_hashes: dict[str, str] = {}
+        self._all_finite = True
 
+    def release_of_raw(self, converter: Converter) -> Release | None:
+        source, staged, result = self._source, self._scratch.path("-merged"), None
+        advice = converter.advice(source.folder, source.home)
+        if not converter.layout:
+            self._refuse_raw(advice)
+            return None
+        before = stamp(source)
+        try:
+            self._merged = merge(source, converter.layout, staged)
+        except InputError as error:
+            self._refuse_raw(str(error) if isinstance(error, MissingSetting) else f"{error} {advice}")
+        else:
+            self._findings.notes += self._merged.notes
+            if not source.mirror and stamp(source) != before:
+                self._findings.faults.append(changed_while_read(source.folder))
+            self._folder, self._weights_folder = side_folder(source), staged
+            raw_hashes = {file.path: file.sha256 for file in self._merged.sources}
+            check_claims(earlier_claims(source, self._findings), source.folder, raw_hashes, self._findings)
+            result = self.release()
+        # With --dtype, the release holds cast copies in place of these files.
+        for path in set(staged.glob("*")) - {blob.content for blob in (result.files.values() if result else ())}:
+            path.unlink()
+        return result
 
-def _inspect(
-    source: Checkpoint, merged: Merged | None, options: CheckpointOptions, scratch: Scratch, findings: Findings
-) -> Release | None:
-    checkpoint = replace(source, folder=side_folder(source)) if merged else source
-    folder = checkpoint.folder
-    weights_folder = merged.folder if merged else folder
+    def _refuse_raw(self, fault: str) -> None:
+        """Refuse weights that need converting. Check the side files too, since converting would not mend them."""
+        self._findings.faults.append(fault)
+        for name in filter(is_needed, [] if self._source.mirror else names_in(self._folder)):
+            if (self._folder / name).is_file():
+                self._add_side_file(name, self._folder / name, None)
 
-    def shown(path: Path) -> Path:
-        """What a message calls the file. A converted one is temporary, so its source stands for it."""
-        return source.folder if merged and path.is_relative_to(merged.folder) else path
-
-    located = locate(weights_folder, findings)
-    selection = select(checkpoint, located, merged, options, findings)
-    sources = [*selection.files.values(), *(weights_folder / name for name in located.names)]
-    if checkpoint.mirror:
-        checkpoint.mirror.fetch([*sources, folder / SINGLE] if located.is_shadowed else sources)
-    stamps = {path: cache.stamp([path]) for path in sources}
-    _check_names([*selection.files, *located.names], folder, findings)
-    check_unmerged_adapter(folder, selection.files, findings)
-    claims = earlier_checksums.earlier_claims(checkpoint, findings)
-    claimed = {claim.name for claim in claims}
-    weights = inspect_weights(checkpoint, weights_folder, shown, located, options, scratch, findings)
-    config_name = ADAPTER_CONFIG if located.has_adapter else CONFIG
-    config_path = selection.files.get(config_name, folder / config_name)
-    config = json_object(config_path)
-    if located.has_adapter:
-        check_adapter_config(config, shown(config_path), findings)
-    check_tokens(folder, weights.embedding_rows, findings)
-    base_model = _base_model(checkpoint, config, shown(config_path), located, options, findings)
-    edits = _edits(weights, located, options.dtype or (weights.stored_dtype if merged else None), options)
-    side_files, included_finite = _read_side_files(selection.files, shown, edits, options, scratch, findings)
-    source_hashes = {
-        name: file.source_sha256 for name, file in side_files.items() if selection.files[name] == folder / name
-    }
-    if merged:
-        raw_hashes = {file.path: file.sha256 for file in merged.sources}
-        earlier_checksums.check_claims(
-            earlier_checksums.earlier_claims(source, findings), source.folder, raw_hashes, findings
+    def release(self) -> Release | None:
+        folder, merged, options, findings = self._folder, self._merged, self._options, self._findings
+        checkpoint = replace(self._source, folder=folder)
+        weights = weight_files.locate(self._weights_folder, findings)
+        side_files, left_out = select(checkpoint, weights, merged, options, findings)
+        sources = [*side_files.values(), *(self._weights_folder / name for name in weights.names)]
+        if checkpoint.mirror:
+            checkpoint.mirror.fetch([*sources, folder / SINGLE] if weights.is_shadowed else sources)
+        stamps = {path: cache.stamp([path]) for path in sources}
+        for name in (*side_files, *weights.names):
+            if not name.isprintable() or "\\" in name or secret_scan.holds_secret(name):
+                findings.faults.append(f"{folder / name}: this name cannot be published. Rename the file.")
+        adapters.check_unmerged(folder, side_files, findings)
+        claims = earlier_claims(checkpoint, findings)
+        manifest, edits = self._add_weights(weights, {claim.name for claim in claims})
+        config_name = ADAPTER_CONFIG if weights.has_adapter else CONFIG
+        config_path = side_files.get(config_name, folder / config_name)
+        config = json_object(config_path)
+        if weights.has_adapter:
+            adapters.check_config(config, self._shown(config_path), findings)
+        base_model = self._base_model(config, self._shown(config_path), weights.has_adapter)
+        if options.base_model:
+            edits[ADAPTER_CONFIG] = lambda config: config.update({_BASE_KEY: base_model})
+        for name, path in side_files.items():
+            self._add_side_file(name, path, edits.get(name))
+        check_claims(claims, folder, self._source_hashes, findings)
+        identity = None if findings.faults else Identity(fingerprint(self._source), weights_sample(self._source))
+        findings.faults += [changed_while_read(path) for path in stamps if cache.stamp([path]) != stamps[path]]
+        if findings.faults or identity is None:
+            return None
+        manifest = structs.replace(
+            manifest.with_files(self._entries),
+            format=FORMAT,
+            checks=Checks(all_finite=self._all_finite, equals_reference=bool(options.compare_to)),
+            identity=identity,
+            base_model=base_model,
+            source_training_view_sha256=options.training_view_sha256,
         )
-    else:
-        for name in claimed & weights.files.keys():
+        return Release(self._blobs, manifest.converted(merged.layout, merged.sources) if merged else manifest, left_out)
+
+    def _add_weights(self, files: WeightFiles, claimed: set[str]) -> tuple[Manifest, dict[str, Edit]]:
+        """Check the weights. Return what the manifest says of them, and the edits that they call for in JSON files."""
+        folder, options, findings = self._weights_folder, self._options, self._findings
+        config, headers = json_object(self._folder / CONFIG), weight_files.read_headers(folder, files, findings)
+        tensors = {name: tensor for header in headers.values() for name, tensor in header.tensors.items()}
+        is_quantised = bool(config.get("quantization_config")) or release.is_packed(tensors.values())
+        if options.dtype and is_quantised and files.model:
+            findings.faults.append(
+                f"{self._shown(folder)}: is quantised, and --dtype would spoil its scales. Leave --dtype out."
+            )
+        digested = tensors if options.compare_to or files.is_shadowed else soundness.tied_pair(tensors)
+        scanner = Scanner(self._scratch, digested, DTYPES.get(options.dtype or ""))
+        scanned = self._scan(scanner, {folder / name: header for name, header in headers.items()}, self._source.source)
+        if headers and {path.name for path in scanned} == {*files.names, *files.weight_map.values()}:
+            if files.model:
+                model = {name: tensor for file in files.model for name, tensor in headers[file].tensors.items()}
+                soundness.FullModel(self._folder / CONFIG, config, model, scanner.values, findings).check()
+            if files.has_adapter:
+                adapter = headers[ADAPTER].tensors
+                adapters.check_tensors(self._shown(folder / ADAPTER), adapter, scanner.values, findings)
+            if files.is_shadowed:
+                comparison.check_shadow(folder / SINGLE, tensors, scanner, findings)
+            if options.compare_to:
+                comparison.check_reference(self._shown(folder), options.compare_to, tensors, scanner, findings)
+        check_tokens(self._folder, None if is_quantised else soundness.embedding_rows(tensors), findings)
+        for path, file in scanned.items():
+            self._add_weights_file(path, file, was_listed=path.name in claimed)
+        cast = sorted({CASTABLE[tensor.dtype] for tensor in tensors.values() if scanner.casts(tensor)})
+        parameters = soundness.parameters(tensors, scanner.values)
+        manifest = Manifest(
+            files=[],
+            scale=None if release.is_packed(tensors.values()) else release.scale(parameters),
+            stored_dtype=release.stored_dtype([t for file in scanned.values() for t in file.tensors.values()]),
+            weight_bytes=sum(file.blob.size for file in scanned.values()),
+            weight_conversion=f"{'_and_'.join(cast)}_to_{options.dtype}" if cast else "none",
+            adapter=(adapters.needs(headers[ADAPTER].tensors) if ADAPTER in headers else None) or UNSET,
+        )
+        edits: dict[str, Edit] = {}
+        if files.model and (dtype := options.dtype or (manifest.stored_dtype if self._merged else None)):
+            edits[CONFIG] = lambda config: set_dtype(config, dtype)
+        if cast:
+            shards = [file for path, file in scanned.items() if path.name in files.model]
+            total = sum(tensor.size for shard in shards for tensor in shard.tensors.values())
+            edits[INDEX] = lambda index: _set_total_size(index, total)
+        return manifest, edits
+
+    def _add_weights_file(self, path: Path, file: Scanned, *, was_listed: bool) -> None:
+        # Converted weights are in our scratch space, so a target may link them or take them early.
+        self._blobs[path.name] = replace(file.blob, ours=True) if self._merged else file.blob
+        if was_listed and not self._merged:
             # A blob of ours was cast by --dtype, so its hash is not the source's.
-            blob = weights.files[name].blob
-            source_hashes[name] = file_sha256(folder / name) if blob.ours else blob.sha256
-    earlier_checksums.check_claims(claims, folder, source_hashes, findings)
-    identity = None if findings.faults else Identity(fingerprint(source), weights_sample(source))
-    findings.faults += [changed_while_read(path) for path in stamps if cache.stamp([path]) != stamps[path]]
-    if findings.faults or identity is None:
-        return None
-    entries = [_side_entry(name, file) for name, file in side_files.items()]
-    entries += [_weights_entry(name, file, checkpoint, name in claimed) for name, file in weights.files.items()]
-    blobs = {name: file.blob for name, file in side_files.items()} | {n: file.blob for n, file in weights.files.items()}
-    manifest = Manifest(
-        format=FORMAT,
-        files=in_manifest_order(entries),
-        checks=Checks(all_finite=weights.all_finite and included_finite, equals_reference=bool(options.compare_to)),
-        identity=identity,
-        base_model=base_model,
-        optimizer_states_included=holds_optimizer(entries),
-        scale=weights.scale,
-        source_training_view_sha256=options.training_view_sha256,
-        stored_dtype=weights.stored_dtype,
-        weight_bytes=sum(entry.bytes for entry in entries if entry.is_weights),
-        weight_conversion=weights.conversion,
-        adapter=weights.adapter or UNSET,
-    )
-    if merged:
-        # They are in our scratch space, so a target may link them or take them early.
-        blobs |= {name: replace(file.blob, ours=True) for name, file in weights.files.items()}
-        manifest = manifest.converted(merged.layout, merged.sources)
-    return Release(blobs, manifest, selection.left_out)
+            self._source_hashes[path.name] = file_sha256(path) if file.blob.ours else file.blob.sha256
+        entry = FileEntry(
+            path.name,
+            file.blob.size,
+            file.blob.sha256,
+            tensors=len(file.tensors),
+            dtypes=dtype_counts(file.tensors.values()),
+            gcs_crc32c_download_verified=self._source.mirror is not None,
+            historical_manifest_sha256_checked=was_listed,
+        )
+        self._entries.append(entry)
 
+    def _scan(self, scanner: Scanner, headers: Mapping[Path, Header], label: str) -> dict[Path, Scanned]:
+        """Scan the files, and make the checks that need only one file. Return those that could be read."""
+        scanned = scanner.scan(headers, f"Checking {label}", self._findings)
+        for path, header in headers.items():
+            shown = self._shown(path)
+            soundness.check_tensors(shown, header.tensors, self._findings)
+            soundness.check_values(
+                shown, header.tensors, scanner.values, self._options.allow_non_finite, self._findings
+            )
+            check_fixed_text(str(header.metadata), f"{shown}, in its metadata", self._findings)
+        self._all_finite &= not (scanner.values.non_finite or scanner.values.overflowed)
+        return scanned
 
-def _read_side_files(
-    files: Mapping[str, Path],
-    shown: Callable[[Path], Path],
-    edits: Mapping[str, Edit],
-    options: CheckpointOptions,
-    scratch: Scratch,
-    findings: Findings,
-) -> tuple[dict[str, SideFile], bool]:
-    """Return the side files that could be read, and whether all tensors in them are finite."""
-    side_files, all_finite = {}, True
-    for name, path in files.items():
-        with findings.collecting():
+    def _add_side_file(self, name: str, path: Path, edit: Edit | None) -> None:
+        with self._findings.collecting():
             if name.endswith(".safetensors"):
-                blob, is_finite = inspect_included(path, options, scratch, findings)
-                side_files[name] = SideFile(blob, blob.sha256)
-                all_finite &= is_finite
+                # The manifest's `all_finite` covers included tensors too, so they get the checks of the weights.
+                if not (scanned := self._scan(Scanner(self._scratch), {path: read_header(path)}, path.name)):
+                    return
+                blob, source_sha256, removed = scanned[path].blob, scanned[path].blob.sha256, list[str]()
             else:
-                side_files[name] = read_side_file(name, path, shown(path), edits.get(name), findings)
-    return side_files, all_finite
+                blob, source_sha256, removed = read_side_file(name, path, self._shown(path), edit, self._findings)
+            self._blobs[name] = blob
+            history = () if name == LICENSE else (source_sha256, removed)
+            self._entries.append(FileEntry(name, blob.size, blob.sha256, *history))
+            if path == self._folder / name:
+                self._source_hashes[name] = source_sha256
+
+    def _shown(self, path: Path) -> Path:
+        """What a message calls the file. A converted one is temporary, so its source stands for it."""
+        return self._source.folder if self._merged and path.is_relative_to(self._weights_folder) else path
+
+    def _base_model(self, config: Mapping[str, Any], path: Path, is_adapter: bool) -> str | None:
+        findings = self._findings
+        if given := self._options.base_model:
+            if is_folder_near(given, self._folder):
+                # A download is often stored under its Hub id, as in ./Qwen/Qwen3-4B, so that case is only a warning.
+                # A name that cannot be a Hub id, such as `outputs/x`, is a fault.
+                advice = "Give the id that the model has on the Hub, if that is another."
+                findings.add(f"--base-model {given} is a local folder. {advice}", certain=not is_hub_id(given))
+            return given
+        name = config.get(_BASE_KEY if is_adapter else "_name_or_path")
+        if isinstance(name, str) and is_hub_id(name, self._folder):
+            return name
+        if is_adapter and self._source.raw_layout == "fsdp_shards":
+            findings.notes.append(
+                f"{path}: the shards do not name their base model. Name it with --base-model NS/NAME."
+            )
+        elif is_adapter and config:
+            findings.faults.append(
+                f"{path}: the base model is {name!r}, which is no Hub id, so nobody else could load this adapter. "
+                "Name it with --base-model NS/NAME."
+            )
+        return None
 
 
-def _refuse_raw(
-    checkpoint: Checkpoint, fault: str, options: CheckpointOptions, scratch: Scratch, findings: Findings
-) -> None:
-    """Refuse weights that need converting. Check the side files too, since converting would not fix their faults."""
-    folder = checkpoint.folder
-    findings.faults.append(fault)
-    if not checkpoint.mirror:
-        files = {name: folder / name for name in names_in(folder) if is_needed(name) and (folder / name).is_file()}
-        _read_side_files(files, lambda path: path, {}, options, scratch, findings)
-
-
-def _side_entry(name: str, file: SideFile) -> FileEntry:
-    if name == LICENSE:
-        return FileEntry(name, file.blob.size, file.blob.sha256)
-    return FileEntry(name, file.blob.size, file.blob.sha256, file.source_sha256, list(file.removed_keys))
-
-
-def _weights_entry(name: str, file: Scanned, checkpoint: Checkpoint, was_listed: bool) -> FileEntry:
-    return FileEntry(
-        name,
-        file.blob.size,
-        file.blob.sha256,
-        tensors=len(file.tensors),
-        dtypes=dtype_counts(file.tensors.values()),
-        gcs_crc32c_download_verified=checkpoint.mirror is not None,
-        historical_manifest_sha256_checked=was_listed,
-    )
-
-
-def _check_names(names: list[str], folder: Path, findings: Findings) -> None:
-    for name in names:
-        if not name.isprintable() or "\\" in name or secret_scan.holds_secret(name):
-            findings.faults.append(f"{folder / name}: this name cannot be published. Rename the file.")
-
-
-def _base_model(
-    checkpoint: Checkpoint,
-    config: Mapping[str, Any],
-    path: Path,
-    located: WeightFiles,
-    options: CheckpointOptions,
-    findings: Findings,
-) -> str | None:
-    folder = checkpoint.folder
-    if given := options.base_model:
-        if is_folder_near(given, folder):
-            # A download is often stored under its Hub id, as in ./Qwen/Qwen3-4B, so that case is only a warning. A name
-            # that cannot be a Hub id, such as `outputs/x`, is a fault.
-            advice = "Give the id that the model has on the Hub, if that is another."
-            findings.add(f"--base-model {given} is a local folder. {advice}", certain=not is_hub_id(given))
-        return given
-    key = _BASE_KEY if located.has_adapter else "_name_or_path"
-    if isinstance(name := config.get(key), str) and is_hub_id(name, folder):
-        return name
-    if located.has_adapter and checkpoint.raw_layout == "fsdp_shards":
-        findings.notes.append(f"{path}: the shards do not name their base model. Name it with --base-model NS/NAME.")
-    elif located.has_adapter and config:
-        findings.faults.append(
-            f"{path}: the base model is {config.get(key)!r}, which is no Hub id, so nobody else could load this "
-            "adapter. Name it with --base-model NS/NAME."
-        )
-    return None
-
-
-def _edits(weights: Weights, located: WeightFiles, dtype: str | None, options: CheckpointOptions) -> dict[str, Edit]:
-    def set_total_size(index: dict[str, Any]) -> None:
-        total = sum(
-            t.size for name in located.model if name in weights.files for t in weights.files[name].tensors.values()
-        )
-        metadata = index.get("metadata")
-        index["metadata"] = (metadata if isinstance(metadata, dict) else {}) | {"total_size": total}
-
-    edits: dict[str, Edit] = {}
-    if base_model := options.base_model:
-        edits[ADAPTER_CONFIG] = lambda config: config.update({_BASE_KEY: base_model})
-    if dtype and located.model:
-        edits[CONFIG] = lambda config: cleaning.set_dtype(config, dtype)
-    if weights.conversion != "none":
-        edits[INDEX] = set_total_size
-    return edits
+def _set_total_size(index: dict[str, Any], total: int) -> None:
+    metadata = index.get("metadata")
+    index["metadata"] = (metadata if isinstance(metadata, dict) else {}) | {"total_size": total}

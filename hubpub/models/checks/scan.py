@@ -1,21 +1,23 @@
 """Scan a weights file in a single pass: hash it, check its values and, if asked, convert its dtype."""
 
 import hashlib
-from collections.abc import Container, Iterable
-from contextlib import ExitStack
+from collections.abc import Container, Iterable, Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field
-from io import RawIOBase
 from pathlib import Path
-from typing import BinaryIO
 
 import xxhash
 
+from hubpub.errors import InputError
 from hubpub.formats import floats
 from hubpub.formats.safetensors import SLICE_BYTES, Header, Tensor, encode_header, slices
 from hubpub.formats.text import readable
+from hubpub.runtime import progress
 from hubpub.runtime.blob import Blob
+from hubpub.runtime.parallel import ordered_map
 from hubpub.runtime.progress import Advance
 from hubpub.runtime.scratch import Scratch
+from hubpub.sources.checkpoints.findings import Findings
 
 _HALF_WIDTH = 2
 
@@ -43,36 +45,51 @@ class Scanner:
     """Reads the files of one checkpoint, from any thread, and gathers `values`."""
 
     scratch: Scratch
-    advance: Advance
     # The tensors whose values will be compared with others.
     digested: Container[str] = ()
     dtype: str | None = None
     values: Values = field(default_factory=Values)
 
-    def scan(self, path: Path, header: Header) -> Scanned:
-        with ExitStack() as stack:
-            with readable(path):
-                file = stack.enter_context(path.open("rb", buffering=0))
-            if any(self._published_dtype(tensor) != tensor.dtype for tensor in header.tensors.values()):
-                return self._convert(file, path, header)
-            buffer, source = memoryview(bytearray(SLICE_BYTES)), _Sink()
-            for piece in slices(file, header.length, buffer, path):
-                source.write(piece)
-            for name, tensor in header.tensors.items():
-                self._pass_on(name, tensor, slices(file, tensor.size, buffer, path), source)
-        return Scanned(Blob(path, source.size, source.sha256), header.tensors)
+    def scan(self, headers: Mapping[Path, Header], title: str, findings: Findings) -> dict[Path, Scanned]:
+        """Scan the files, one on each core. A file that cannot be read is a fault, and is left out."""
+        with progress.task(title, sum(header.file_size for header in headers.values())) as advance:
+            results = list(ordered_map(lambda path: (path, self._scan_file(path, headers[path], advance)), headers))
+        findings.faults += [str(result) for _, result in results if isinstance(result, InputError)]
+        return {path: result for path, result in results if isinstance(result, Scanned)}
 
-    def _convert(self, file: RawIOBase, path: Path, header: Header) -> Scanned:
-        tensors = self._converted_layout(header)
-        staged, buffer = self.scratch.path(".safetensors"), memoryview(bytearray(SLICE_BYTES))
-        with staged.open("wb") as staged_file:
-            output = _Sink(staged_file)
-            output.write(encode_header(header.metadata, tensors))
-            for name in tensors:
+    def casts(self, tensor: Tensor) -> bool:
+        return self._published_dtype(tensor) != tensor.dtype
+
+    def _scan_file(self, path: Path, header: Header, advance: Advance) -> Scanned | InputError:
+        is_cast = any(map(self.casts, header.tensors.values()))
+        tensors = self._converted_layout(header) if is_cast else header.tensors
+        published = self.scratch.path(".safetensors") if is_cast else path
+        digest, size = hashlib.sha256(), 0
+        with published.open("wb") if is_cast else nullcontext() as staged:
+            try:
+                for piece in self._published_bytes(path, header, tensors, advance):
+                    digest.update(piece)
+                    size += len(piece)
+                    if staged:
+                        staged.write(piece)
+            except InputError as error:
+                return error
+        return Scanned(Blob(published, size, digest.hexdigest(), ours=is_cast), tensors)
+
+    def _published_bytes(
+        self, path: Path, header: Header, layout: dict[str, Tensor], advance: Advance
+    ) -> Iterator[bytes | memoryview]:
+        buffer = memoryview(bytearray(SLICE_BYTES))
+        with readable(path), path.open("rb", buffering=0) as file:
+            if layout == header.tensors:
+                yield from slices(file, header.length, buffer, path)
+            else:
+                yield encode_header(header.metadata, layout)
+            advance(header.length)
+            for name in layout:
                 tensor = header.tensors[name]
                 file.seek(header.length + tensor.data_offsets[0])
-                self._pass_on(name, tensor, slices(file, tensor.size, buffer, path), output)
-        return Scanned(Blob(staged, output.size, output.sha256, ours=True), tensors)
+                yield from self._checked(name, tensor, slices(file, tensor.size, buffer, path), advance)
 
     def _converted_layout(self, header: Header) -> dict[str, Tensor]:
         """The tensors after conversion. As in safetensors, wider dtypes come first so that each tensor is aligned."""
@@ -89,7 +106,10 @@ class Scanner:
     def _published_dtype(self, tensor: Tensor) -> str:
         return self.dtype if self.dtype and tensor.dtype in floats.CASTABLE else tensor.dtype
 
-    def _pass_on(self, name: str, tensor: Tensor, pieces: Iterable[memoryview], output: "_Sink") -> None:
+    def _checked(
+        self, name: str, tensor: Tensor, pieces: Iterable[memoryview], advance: Advance
+    ) -> Iterator[memoryview]:
+        """Note what the tensor's values show, and yield them as they are published."""
         dtype = self._published_dtype(tensor)
         digests = {kind: xxhash.xxh3_128() for kind in (tensor.dtype, dtype)} if name in self.digested else {}
         is_zero = bool(tensor.size)
@@ -102,28 +122,9 @@ class Scanner:
                 self.values.overflowed.add(name)
             for kind, digest in digests.items():
                 digest.update(piece if kind == tensor.dtype else published)
-            output.write(published)
-            self.advance(len(piece))
+            yield published
+            advance(len(piece))
         if is_zero:
             self.values.all_zero.add(name)
         if digests:
             self.values.digests[name] = {kind: digest.digest() for kind, digest in digests.items()}
-
-
-class _Sink:
-    """Hashes the bytes written to it, and also writes them to `file` if one is given."""
-
-    def __init__(self, file: BinaryIO | None = None) -> None:
-        self._file = file
-        self._hash = hashlib.sha256()
-        self.size = 0
-
-    def write(self, data: bytes | memoryview) -> None:
-        self._hash.update(data)
-        self.size += len(data)
-        if self._file:
-            self._file.write(data)
-
-    @property
-    def sha256(self) -> str:
-        return self._hash.hexdigest()

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -32,16 +31,10 @@ _PICKLE_START = re.compile(rb"\x80[\x02-\x05]|PK\x03\x04.*data\.pkl", re.DOTALL)
 _RELATIVE_IMPORT = re.compile(r"^\s*from\s+\.([\w.]*)\s+import\s+\(?([\w\s,]*)", re.MULTILINE)
 
 
-@dataclass(frozen=True)
-class Selection:
-    # Everything to publish but the weights, by published name.
-    files: dict[str, Path]
-    left_out: tuple[str, ...]
-
-
 def select(
     checkpoint: Checkpoint, weights: WeightFiles, merged: Merged | None, options: CheckpointOptions, findings: Findings
-) -> Selection:
+) -> tuple[dict[str, Path], tuple[str, ...]]:
+    """Everything to publish but the weights, by published name, and the names that are left out."""
     folder = checkpoint.folder
     present = list(files_under(folder))
     names = set(filter(is_needed, present)) | set(_model_code(checkpoint, present, findings))
@@ -67,16 +60,16 @@ def select(
     if not any(map(VOCABULARY.fullmatch, files)):
         findings.notes.append(f"{folder}: has no tokenizer, so users must take it from the base model.")
     used = {folder / name for name in (*files, *weights.names)} | used_up
-    return Selection(files, tuple(name for name in present if folder / name not in used))
+    return files, tuple(name for name in present if folder / name not in used)
 
 
 def _sentence_modules(checkpoint: Checkpoint, present: list[str], findings: Findings) -> set[str]:
     """The files of a sentence-transformers model's modules, such as `1_Pooling/config.json`."""
     names = set()
     for module in module_folders(checkpoint.folder):
-        own = [name for name in present if name.startswith(f"{module}/")]
-        names |= {name for name in own if is_needed(Path(name).name) or name.endswith(".safetensors")}
-        if f"{module}/pytorch_model.bin" in own and f"{module}/{SINGLE}" not in own:
+        files = [name for name in present if name.startswith(f"{module}/")]
+        names |= {name for name in files if is_needed(Path(name).name) or name.endswith(".safetensors")}
+        if f"{module}/pytorch_model.bin" in files and f"{module}/{SINGLE}" not in files:
             findings.faults.append(
                 f"{checkpoint.folder / module}: holds only .bin weights. Save the model with safe_serialization=True."
             )

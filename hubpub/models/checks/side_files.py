@@ -1,10 +1,9 @@
-"""Read the files beside the weights: parse them, look for secrets, and rewrite those that need it."""
+"""Read the files beside the weights: parse them, look for secrets, and take out training leftovers and local paths."""
 
 import hashlib
 import json
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +13,9 @@ from hubpub.errors import InputError
 from hubpub.formats import strict_json
 from hubpub.formats.safetensors import LFS_POINTER, SLICE_BYTES
 from hubpub.formats.text import byte_pieces, check_document, readable
-from hubpub.models.checks.cleaning import clean, warn_of_paths
 from hubpub.models.checks.selection import starts_as_pickle
-from hubpub.privacy import secret_scan
+from hubpub.privacy import local_paths, secret_scan
+from hubpub.privacy.hub_ids import is_hub_id
 from hubpub.privacy.secret_rules import GITHUB_TOKEN, HF_TOKEN
 from hubpub.runtime.blob import Blob
 from hubpub.sources.checkpoints.findings import Findings
@@ -30,19 +29,20 @@ _AROUND_CLUE = 512
 _LONGEST_WORD = 2**14
 _REST_OF_WORD = re.compile(rb"[\w.-]{0,%d}" % _LONGEST_WORD)
 Edit = Callable[[dict[str, Any]], None]
+_DTYPE_KEYS = ("dtype", "torch_dtype")
+_PATH_KEY = re.compile(r"(^|_)(paths?|files?|dir|directory|folder|checkpoint)$")
+# Values under these keys are the model's own text, and are kept even if they look like paths.
+_VERBATIM_KEY = re.compile(r"tokens?$|tokens_decoder|2label|label2|stop_|pattern|regex|_modules$|weight_map")
+# A prompt may mention a path, so under these keys a value is removed only if all of it is a personal path.
+_PROSE_KEY = re.compile(r"template|prompt|label|message|instruction")
 
 
-@dataclass(frozen=True)
-class SideFile:
-    blob: Blob
-    source_sha256: str
-    removed_keys: tuple[str, ...] = ()
+def read_side_file(
+    name: str, path: Path, shown: Path, edit: Edit | None, findings: Findings
+) -> tuple[Blob, str, list[str]]:
+    """Check a file. Return it as it will be published, the source's SHA-256, and the keys that were removed.
 
-
-def read_side_file(name: str, path: Path, shown: Path, edit: Edit | None, findings: Findings) -> SideFile:
-    """Check a file, and return it as it will be published. `edit` changes a JSON object after it is cleaned.
-
-    Findings name `shown`, which differs from `path` for a file that hubpub made.
+    `edit` changes a JSON object after it is cleaned. Findings name `shown`, which differs for a file that hubpub made.
     """
     is_vocabulary = bool(VOCABULARY.fullmatch(name))
     if name.endswith(".json"):
@@ -53,43 +53,45 @@ def read_side_file(name: str, path: Path, shown: Path, edit: Edit | None, findin
         file.seek(0)
         content = file.read() if name.endswith(".json") else None
         sha256 = (hashlib.file_digest(file, "sha256") if content is None else hashlib.sha256(content)).hexdigest()
-        unchanged = SideFile(Blob(path, file.tell(), sha256), sha256)
+        blob, removed = Blob(path, file.tell(), sha256), list[str]()
     if is_needed(name) and starts_as_pickle(path):
         raise InputError(f"{path}: is a pickle, whatever its name says. Remove it from the folder.")
     secrets = [
         _secret_fault(f"{shown}, line {line}", kind) for kind, line in _secret_lines(path, is_vocabulary).items()
     ]
     findings.faults += secrets
-    if content is None:
-        return unchanged
-    if is_vocabulary:
+    if content is not None and is_vocabulary:
         parts = json_parts(path, content)
         for key in sorted(parts.keys() - _WORD_PIECE_KEYS) if name == "tokenizer.json" and not secrets else ():
             check_fixed_text(bytes(parts[key]).decode("utf-8", "replace"), f"{path}, under {key}", findings)
-        return unchanged
-    checked = _checked_json(name, path, content, unchanged, edit)
-    published = checked.blob.content if isinstance(checked.blob.content, bytes) else content
-    warn_of_paths(published.decode(), shown, findings)
-    return checked
+    elif content is not None:
+        document = _parse(path, content)
+        if not TOKEN_LISTS.fullmatch(name) and (changed := _rewritten(name, path, document, edit)):
+            content, removed = changed
+            blob = Blob.of_bytes(content)
+        _warn_of_paths(content.decode(), shown, findings)
+    return blob, sha256, removed
 
 
 def check_fixed_text(text: str, place: str, findings: Findings) -> None:
     """Check text inside a file that is never rewritten."""
     findings.faults += [_secret_fault(place, kind) for kind, _ in secret_scan.find(text)]
-    warn_of_paths(text, place, findings)
+    _warn_of_paths(text, place, findings)
 
 
-def _checked_json(name: str, path: Path, content: bytes, unchanged: SideFile, edit: Edit | None) -> SideFile:
-    document = _parse(path, content)
-    if TOKEN_LISTS.fullmatch(name):
-        return unchanged
+def _rewritten(name: str, path: Path, document: Any, edit: Edit | None) -> tuple[bytes, list[str]] | None:
+    """The cleaned file and the dotted keys that were removed, or None if it needs no change."""
     if name.endswith("config.json") and not isinstance(document, dict):
         raise InputError(f"{path}: is not a JSON object. Restore the file.")
     before = json.dumps(document, sort_keys=True)
-    removed = tuple(clean(name, document, path.parent))
+    removed = list(_remove_paths(document, "", path.parent))
+    for key in _leftovers(name, document) if isinstance(document, dict) else ():
+        *outer, last = key.split(".")
+        del (document[outer[0]] if outer else document)[last]
+        removed.append(key)
     if edit and isinstance(document, dict):
         edit(document)
-        removed = tuple(key for key in removed if key not in document)
+        removed = [key for key in removed if key not in document]
     if not name.endswith("config.json"):
         rewritten = strict_json.dumps(document)
         is_same = json.dumps(json.loads(rewritten), sort_keys=True) == before
@@ -97,7 +99,7 @@ def _checked_json(name: str, path: Path, content: bytes, unchanged: SideFile, ed
         # Some configs need their bare Infinity (Mamba's time_step_limit), so they are not made strict.
         rewritten = (json.dumps(document, indent=2, ensure_ascii=False) + "\n").encode("utf-8", "backslashreplace")
         is_same = json.dumps(document, sort_keys=True) == before
-    return unchanged if is_same else SideFile(Blob.of_bytes(rewritten), unchanged.source_sha256, removed)
+    return None if is_same else (rewritten, sorted(removed))
 
 
 def json_parts(path: Path | str, content: bytes) -> dict[str, msgspec.Raw]:
@@ -139,3 +141,71 @@ def _secret_lines(path: Path, is_vocabulary: bool) -> dict[str, int]:
 
 def _secret_fault(place: object, kind: str) -> str:
     return f"{place}: holds a secret ({kind}). Take it out of the file, and revoke it."
+
+
+def _warn_of_paths(text: str, place: object, findings: Findings) -> None:
+    """Warn of a personal path in text that cannot be cleaned without changing the model or its weights file."""
+    if local_paths.holds_personal_path(text):
+        findings.notes.append(f"{place}: seems to hold a local path, which is published as it is.")
+
+
+def set_dtype(config: dict[str, Any], dtype: str) -> None:
+    if config.keys().isdisjoint(_DTYPE_KEYS):
+        # transformers 4 reads `torch_dtype`, which later versions call `dtype`.
+        config["torch_dtype" if str(config.get("transformers_version")).startswith("4.") else "dtype"] = dtype
+    _replace_dtype(config, dtype)
+
+
+def _replace_dtype(config: dict[str, Any], dtype: str) -> None:
+    """Set the dtype in nested configs too, because a multimodal model loads each part from its own config."""
+    for key, value in config.items():
+        if key in _DTYPE_KEYS:
+            config[key] = dtype
+        elif key.endswith(("config", "encoder", "decoder")) and isinstance(value, dict):
+            _replace_dtype(value, dtype)
+
+
+def _leftovers(name: str, document: dict[str, Any]) -> list[str]:
+    if name == "tokenizer_config.json":
+        keys: list[str] = [key for key in ("is_local", "local_files_only") if key in document]
+        # TRL sets both sides to "left" for training. Left padding alone is kept, since many base models choose it.
+        sides = ["padding_side", "truncation_side"]
+        return keys + sides if all(document.get(side) == "left" for side in sides) else keys
+    if name == "generation_config.json" and document.get("_from_model_config"):
+        return ["use_cache"] if document.get("use_cache") is False else []
+    if name != "config.json":
+        return []
+    keys = [key for key in ("gradient_checkpointing", "_gradient_checkpointing") if document.get(key) is True]
+    parts = {"": document, "text_config.": document.get("text_config")}
+    # A model with remote code (`auto_map`) may really not support a cache, so it keeps `use_cache: false`.
+    for prefix, part in parts.items() if "auto_map" not in document else ():
+        if isinstance(part, dict) and part.get("use_cache") is False:
+            keys.append(f"{prefix}use_cache")
+    return keys
+
+
+def _remove_paths(value: Any, prefix: str, folder: Path) -> Iterator[str]:
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _remove_paths(item, f"{prefix}{index}.", folder)
+    elif isinstance(value, dict):
+        for key in [key for key in value if not _VERBATIM_KEY.search(key) or _PATH_KEY.search(key)]:
+            if _is_local(prefix, key, value[key], folder) or local_paths.is_path(key):
+                del value[key]
+                yield prefix + ("<path>" if local_paths.is_path(key) else key)
+            else:
+                yield from _remove_paths(value[key], f"{prefix}{key}.", folder)
+
+
+def _is_local(prefix: str, key: str, value: Any, folder: Path) -> bool:
+    if isinstance(value, list):
+        return any(_is_local(prefix, key, item, folder) for item in value)
+    if not isinstance(value, str) or not value:
+        return False
+    if key.endswith("name_or_path"):
+        return not is_hub_id(value, folder)
+    if _PATH_KEY.search(key) and local_paths.is_rooted(value):
+        return True
+    if _PROSE_KEY.search(prefix + key):
+        return local_paths.is_personal_path(value)
+    return local_paths.is_path(value) or local_paths.holds_personal_path(value)

@@ -3,14 +3,15 @@
 A certain fault refuses the push. A fault that an unusual architecture could explain is only a warning.
 """
 
+import math
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from hubpub.formats.floats import NAN, NEGATIVE_INFINITY
 from hubpub.formats.safetensors import Tensor
-from hubpub.models.checks import shapes
 from hubpub.models.checks.scan import Values
 from hubpub.models.manifests.release import is_packed
 from hubpub.sources.checkpoints.findings import Findings
@@ -33,7 +34,7 @@ _LAYER_WEIGHT = re.compile(
 _OTHER_TOWER = re.compile(r"vision|visual|image|audio|speech|projector|mtp")
 _WRAPPER = re.compile(r"(?:^|\.)(_orig_mod(?:ule)?|_(?:fsdp|checkpoint)_wrapped_module|_forward_module)\.")
 _BEFORE_LAYERS = re.compile(r"((?:\w+\.)*?)(?:model\.)*layers\.\d+\.")
-_OWN_CLASS = re.compile(r"'(Llama|Mistral|Qwen|Gemma|Phi|Olmo|SmolLM)\d?For(CausalLM|SequenceClassification)'")
+_BUILTIN_CLASS = re.compile(r"'(Llama|Mistral|Qwen|Gemma|Phi|Olmo|SmolLM)\d?For(CausalLM|SequenceClassification)'")
 _PEFT_WRAPPER = re.compile(r"\.(base_layer|modules_to_save|original_module)\.")
 _MAIN_MATRIX = re.compile(
     r"(_proj|embed_tokens|wte|word_embeddings|embed_in|lm_head|c_attn|c_fc|fc[12]|(?<!norm\.)dense)\.weight$"
@@ -44,6 +45,21 @@ _MATRIX = re.compile(r"weight$|lora_(embedding_)?[AB]$|_proj$")
 _BUFFER = re.compile(r"mask[^.]*$|[._](min|max)(_val)?$|(attn|attention)\.bias$|(clip|bound|threshold)[^.]*$")
 _EMBEDDING = re.compile(r"(.*\.)?(embed_tokens|wte|word_embeddings|embed_in|tok_embeddings)\.weight")
 _HEAD = re.compile(r"(language_model\.)?(lm_head|embed_out)\.weight")
+_LAYER_PART = re.compile(r"(model\.)?layers\.\d+\.(self_attn\.|mlp\.)?(?P<part>\w+)\.weight")
+# The config keys whose product gives each dimension.
+_Rule = tuple[tuple[str, ...], ...]
+_HIDDEN, _INNER = ("hidden_size",), ("intermediate_size",)
+_QUERIES, _KEYS = ("num_attention_heads", "head_dim"), ("num_key_value_heads", "head_dim")
+_LAYER_RULES: dict[str, _Rule] = {
+    "q_proj": (_QUERIES, _HIDDEN),
+    "k_proj": (_KEYS, _HIDDEN),
+    "v_proj": (_KEYS, _HIDDEN),
+    "o_proj": (_HIDDEN, _QUERIES),
+    "gate_proj": (_INNER, _HIDDEN),
+    "up_proj": (_INNER, _HIDDEN),
+    "down_proj": (_HIDDEN, _INNER),
+    "input_layernorm": (_HIDDEN,),
+}
 
 
 def tied_pair(tensors: Mapping[str, Tensor]) -> tuple[str, ...]:
@@ -53,13 +69,20 @@ def tied_pair(tensors: Mapping[str, Tensor]) -> tuple[str, ...]:
 
 
 def embeddings_and_heads(names: Mapping[str, object]) -> tuple[list[str], list[str]]:
-    own = [name for name in names if not _OTHER_TOWER.search(name)]
-    return list(filter(_EMBEDDING.fullmatch, own)), list(filter(_HEAD.fullmatch, own))
+    of_text = [name for name in names if not _OTHER_TOWER.search(name)]
+    return list(filter(_EMBEDDING.fullmatch, of_text)), list(filter(_HEAD.fullmatch, of_text))
 
 
 def embedding_rows(tensors: Mapping[str, Tensor]) -> int | None:
     shapes = [tensors[name].shape for name in embeddings_and_heads(tensors)[0]]
     return shapes[0][0] if len(shapes) == 1 and len(shapes[0]) == 2 else None
+
+
+def parameters(tensors: Mapping[str, Tensor], values: Values) -> int:
+    """The number of stored parameters. A head equal to the embedding is tied, and counts once."""
+    pair = tied_pair(tensors)
+    repeated = pair[1:] if pair and values.digests.get(pair[0]) == values.digests.get(pair[1]) else ()
+    return sum(tensor.elements for name, tensor in tensors.items() if name not in repeated)
 
 
 def check_tensors(path: Path, tensors: Mapping[str, Tensor], findings: Findings) -> None:
@@ -118,118 +141,145 @@ def _text_config(config: ModelConfig) -> ModelConfig:
     return nested if isinstance(nested, dict) else config
 
 
-def check_model(
-    path: Path, config: ModelConfig, tensors: Mapping[str, Tensor], values: Values, findings: Findings
-) -> None:
-    """Check all tensors of a full model (not an adapter) against its config, which is at `path`."""
-    text, plain = _text_config(config), is_plain(config)
-    _check_layers(path, text, tensors, plain, findings)
-    if plain and not config.get("quantization_config"):
-        _check_holes(path, text, tensors, findings)
-    if not config.get("quantization_config") and not is_packed(tensors.values()):
-        is_uniform = plain and text.get("model_type") in _UNIFORM_FAMILIES
-        embeddings, heads = embeddings_and_heads(tensors)
-        sizes = text if plain and len(embeddings) < 2 else {}
-        shapes.check(path, sizes, tensors, [*embeddings, *heads], is_uniform, findings)
-        _check_zeros(path, [name for name in tensors if name in values.all_zero], is_uniform, findings)
-    # Some models with remote code keep peft's layers as part of their architecture.
-    if "auto_map" not in config and (wrapped := list(filter(None, map(_PEFT_WRAPPER.search, tensors)))):
-        findings.add(
-            f"{path}: tensor names hold peft's `.{wrapped[0][1]}.` ({some(match.string for match in wrapped)}), so a "
-            "loader would skip them and start from random weights. Save the model after merge_and_unload.",
-            certain=plain,
-        )
-    ties = {part["tie_word_embeddings"] is True for part in (config, text) if "tie_word_embeddings" in part}
-    # transformers 4 ties embeddings by default, and omits `tie_word_embeddings` when it is true.
-    if True in ties or (not ties and str(config.get("transformers_version")).startswith("4.")):
-        certain = plain and ties == {True} and not config.get("quantization_config")
-        _check_tie(path, tensors, values, certain, findings)
-    elif ties and "ForCausalLM" in str(config.get("architectures")) and plain and not embeddings_and_heads(tensors)[1]:
-        findings.notes.append(f"{path}: the embeddings are not tied and no lm_head is stored, so it may load random.")
-    _check_prefix(path, config, tensors, plain, findings)
+@dataclass
+class FullModel:
+    """Checks all tensors of a full model (not an adapter) against its config, which is at `path`."""
+
+    path: Path
+    config: ModelConfig
+    tensors: Mapping[str, Tensor]
+    values: Values
+    findings: Findings
+
+    def __post_init__(self) -> None:
+        self._text, self._is_plain = _text_config(self.config), is_plain(self.config)
+        self._is_uniform = self._is_plain and self._text.get("model_type") in _UNIFORM_FAMILIES
+        self._is_quantised = bool(self.config.get("quantization_config"))
+        self._embeddings, self._heads = embeddings_and_heads(self.tensors)
+
+    def check(self) -> None:
+        self._check_layers()
+        if self._is_uniform and not self._is_quantised:
+            self._check_holes()
+        if not self._is_quantised and not is_packed(self.tensors.values()):
+            self._check_shapes()
+            self._check_zeros()
+        self._check_tie()
+        self._check_names()
+
+    def _check_layers(self) -> None:
+        key = next((key for key in _LAYER_COUNTS if type(self._text.get(key)) is int), None)
+        if key is None:
+            return
+        declared, stacks = self._text[key], dict[str, set[int]]()
+        for match in filter(None, map(_BLOCK.match, self.tensors)):
+            stacks.setdefault(match["stack"], set()).add(int(match["number"]))
+        of_text = [numbers for stack, numbers in stacks.items() if not _OTHER_TOWER.search(stack)] or stacks.values()
+        stored = max((sum(number < declared for number in numbers) for numbers in of_text), default=0)
+        # DeepSeek and GLM store their multi-token prediction layers after the declared ones.
+        extra = self._text.get("num_nextn_predict_layers")
+        allowed = declared + extra if isinstance(extra, int) else declared
+        if stored < declared:
+            shares = any(value and _SHARED_LAYERS.fullmatch(name) for name, value in self._text.items())
+            self.findings.add(
+                f"{self.path}: {key} is {declared}, but the weights hold {count(stored, 'layer')}. Unless layers are "
+                "shared, the rest would load with random values. Save the whole model, or correct the config.",
+                certain=self._is_plain and not shares,
+            )
+        elif self._is_plain and (most := max(map(len, of_text), default=0)) > allowed:
+            text = f"{self.path}: {key} is {declared}, but the weights hold {most}. Loaders drop the rest."
+            self.findings.notes.append(text)
+
+    def _check_holes(self) -> None:
+        """Find missing tensors by comparing the layers with each other, which works even without an index."""
+        layers: dict[str, set[str]] = {}
+        for match in filter(None, map(_LAYER_WEIGHT.fullmatch, self.tensors)):
+            layers.setdefault(match["layer"], set()).add(match["part"])
+        parts = set().union(*layers.values())
+        lost = [layer + part for layer, present in layers.items() for part in sorted(parts - present)]
+        # When the embedding and the head are tied, safetensors may keep either one, so a head alone is enough.
+        if layers and not self._embeddings and not (self._heads and self._text.get("tie_word_embeddings", True)):
+            lost.insert(0, "embed_tokens.weight")
+        if layers and "model.norm.weight" not in self.tensors:
+            lost.append("model.norm.weight")
+        if lost:
+            problem = f"{self.path}: the weights lack {some(lost)}, which would load with random values."
+            self.findings.faults.append(f"{problem} Save the whole model.")
+
+    def _check_shapes(self) -> None:
+        # In another architecture the sizes may mean something else, so only flat matrices are found there.
+        sizes = self._text if self._is_plain and len(self._embeddings) < 2 else {}
+        # OPT's embedding may be narrower than its layers.
+        width = ("word_embed_proj_dim",) if "word_embed_proj_dim" in sizes else _HIDDEN
+        rules: dict[str, _Rule] = dict.fromkeys([*self._embeddings, *self._heads], (("vocab_size",), width))
+        for match in filter(None, map(_LAYER_PART.fullmatch, self.tensors)) if self._is_uniform else ():
+            if match["part"] in _LAYER_RULES:
+                rules[match.string] = _LAYER_RULES[match["part"]]
+        if wrong := [
+            fault for name, rule in rules.items() if (fault := _misfit(name, self.tensors[name], rule, sizes))
+        ]:
+            self.findings.add(
+                f"{self.path}: the weights do not fit it: {some(wrong, 3)}. "
+                "Use the config that was saved with them, or gather the shards and save the model again.",
+                certain=bool(sizes),
+            )
+
+    def _check_zeros(self) -> None:
+        zero = (name for name in self.tensors if name in self.values.all_zero)
+        if matrices := [name for name in zero if _MAIN_MATRIX.search(name) and not _OTHER_TOWER.search(name)]:
+            self.findings.add(
+                f"{self.path.parent}: all values are zero in {count(len(matrices), 'weight tensor')} "
+                f"({some(matrices)}), as when shards were not gathered before a save. Save the model again.",
+                certain=self._is_uniform and not all(map(_RESIDUAL_MATRIX.search, matrices)),
+            )
+
+    def _check_tie(self) -> None:
+        config, names = self.config, tied_pair(self.tensors)
+        ties = {part["tie_word_embeddings"] is True for part in (config, self._text) if "tie_word_embeddings" in part}
+        pair = [self.values.digests[name] for name in names if name in self.values.digests]
+        # transformers 4 ties embeddings by default, and omits `tie_word_embeddings` when it is true.
+        is_tied = True in ties or (not ties and str(config.get("transformers_version")).startswith("4."))
+        if is_tied and len(pair) == 2 and pair[0].items().isdisjoint(pair[1].items()):
+            is_comparable = not pair[0].keys().isdisjoint(pair[1])
+            self.findings.add(
+                f"{self.path}: {' and '.join(names)} differ, and a loader that ties them drops one of the two. "
+                "If the head was trained apart, set tie_word_embeddings to false.",
+                certain=self._is_plain and ties == {True} and not self._is_quantised and is_comparable,
+            )
+        if ties == {False} and "ForCausalLM" in str(config.get("architectures")) and self._is_plain and not self._heads:
+            text = f"{self.path}: the embeddings are not tied and no lm_head is stored, so it may load random."
+            self.findings.notes.append(text)
+
+    def _check_names(self) -> None:
+        config, names = self.config, self.tensors.keys()
+        # Some models with remote code keep peft's layers as part of their architecture.
+        if "auto_map" not in config and (wrapped := list(filter(None, map(_PEFT_WRAPPER.search, names)))):
+            self.findings.add(
+                f"{self.path}: tensor names hold peft's `.{wrapped[0][1]}.` ({some(m.string for m in wrapped)}), so a "
+                "loader would skip them and start from random weights. Save the model after merge_and_unload.",
+                certain=self._is_plain,
+            )
+        prefixes = [start for start in ("base_model.model.", "module.") if all(n.startswith(start) for n in names)]
+        is_builtin_class = _BUILTIN_CLASS.search(str(config.get("architectures")))
+        if self._is_plain and config.get("model_type") in _UNIFORM_FAMILIES and is_builtin_class:
+            found = {match[1] for match in map(_BEFORE_LAYERS.match, names) if match}
+            prefixes += sorted(found) if "" not in found else []
+        if prefixes:
+            self.findings.add(
+                f"{self.path}: the tensor names start with the wrapper prefix `{prefixes[0]}`, so a loader would skip "
+                "them. Save the unwrapped model (for peft, after merge_and_unload).",
+                certain=self._is_plain,
+            )
 
 
-def _check_prefix(
-    path: Path, config: ModelConfig, tensors: Mapping[str, Tensor], plain: bool, findings: Findings
-) -> None:
-    prefixes = [one for one in ("base_model.model.", "module.") if all(name.startswith(one) for name in tensors)]
-    if plain and config.get("model_type") in _UNIFORM_FAMILIES and _OWN_CLASS.search(str(config.get("architectures"))):
-        found = {match[1] for match in map(_BEFORE_LAYERS.match, tensors) if match}
-        prefixes += sorted(found) if "" not in found else []
-    if prefixes:
-        findings.add(
-            f"{path}: the tensor names start with the wrapper prefix `{prefixes[0]}`, so a loader would skip them. "
-            "Save the unwrapped model (for peft, after merge_and_unload).",
-            certain=plain,
-        )
-
-
-def _check_zeros(path: Path, all_zero: list[str], is_uniform: bool, findings: Findings) -> None:
-    if matrices := [name for name in all_zero if _MAIN_MATRIX.search(name) and not _OTHER_TOWER.search(name)]:
-        findings.add(
-            f"{path.parent}: all values are zero in {count(len(matrices), 'weight tensor')} ({some(matrices)}), "
-            "as when shards were not gathered before a save. Save the model again.",
-            certain=is_uniform and not all(map(_RESIDUAL_MATRIX.search, matrices)),
-        )
-
-
-def _check_layers(
-    path: Path, config: ModelConfig, tensors: Mapping[str, Tensor], plain: bool, findings: Findings
-) -> None:
-    key = next((key for key in _LAYER_COUNTS if type(config.get(key)) is int), None)
-    if key is None:
-        return
-    stacks: dict[str, set[int]] = {}
-    for match in filter(None, map(_BLOCK.match, tensors)):
-        stacks.setdefault(match["stack"], set()).add(int(match["number"]))
-    own = [numbers for stack, numbers in stacks.items() if not _OTHER_TOWER.search(stack)] or list(stacks.values())
-    stored = max((sum(number < config[key] for number in numbers) for numbers in own), default=0)
-    if stored < config[key]:
-        shares = any(value and _SHARED_LAYERS.fullmatch(name) for name, value in config.items())
-        findings.add(
-            f"{path}: {key} is {config[key]}, but the weights hold {count(stored, 'layer')}. Unless layers are shared, "
-            "the rest would load with random values. Save the whole model, or correct the config.",
-            certain=plain and not shares,
-        )
-    elif plain and (most := max(map(len, own), default=0)) > config[key] + _prediction_layers(config):
-        findings.notes.append(f"{path}: {key} is {config[key]}, but the weights hold {most}. Loaders drop the rest.")
-
-
-def _prediction_layers(config: ModelConfig) -> int:
-    """The number of multi-token prediction layers, which DeepSeek and GLM store after the declared layers."""
-    extra = config.get("num_nextn_predict_layers")
-    return extra if isinstance(extra, int) else 0
-
-
-def _check_holes(path: Path, config: ModelConfig, tensors: Mapping[str, Tensor], findings: Findings) -> None:
-    """Find missing tensors by comparing the layers with each other, which works even without an index."""
-    if config.get("model_type") not in _UNIFORM_FAMILIES:
-        return
-    layers: dict[str, set[str]] = {}
-    for match in filter(None, map(_LAYER_WEIGHT.fullmatch, tensors)):
-        layers.setdefault(match["layer"], set()).add(match["part"])
-    parts = set().union(*layers.values())
-    lost = [layer + part for layer, own in layers.items() for part in sorted(parts - own)]
-    embeddings, heads = embeddings_and_heads(tensors)
-    # When the embedding and the head are tied, safetensors may keep either one, so a head alone is enough.
-    if layers and not embeddings and not (heads and config.get("tie_word_embeddings", True)):
-        lost.insert(0, "embed_tokens.weight")
-    if layers and "model.norm.weight" not in tensors:
-        lost.append("model.norm.weight")
-    if lost:
-        findings.faults.append(
-            f"{path}: the weights lack {some(lost)}, which would load with random values. Save the whole model."
-        )
-
-
-def _check_tie(path: Path, tensors: Mapping[str, Tensor], values: Values, certain: bool, findings: Findings) -> None:
-    pair = [values.digests[name] for name in tied_pair(tensors) if name in values.digests]
-    if len(pair) != 2:
-        return
-    comparable = pair[0].keys() & pair[1].keys()
-    if not any(pair[0][dtype] == pair[1][dtype] for dtype in comparable):
-        findings.add(
-            f"{path}: {' and '.join(tied_pair(tensors))} differ, and a loader that ties them drops one of the two. "
-            "If the head was trained apart, set tie_word_embeddings to false.",
-            certain=certain and bool(comparable),
-        )
+def _misfit(name: str, tensor: Tensor, rule: _Rule, config: ModelConfig) -> str | None:
+    """How the tensor's shape differs from the config's sizes. An empty tensor is reported elsewhere."""
+    if not tensor.elements:
+        return None
+    if len(tensor.shape) != len(rule):
+        return f"{name} has the shape {list(tensor.shape)}, and should have {len(rule)} dimensions"
+    for size, keys in zip(tensor.shape, rule, strict=True):
+        factors = [config[key] for key in keys if type(config.get(key)) is int]
+        if len(factors) == len(keys) and size != math.prod(factors):
+            return f"{name} has the shape {list(tensor.shape)}, but {' times '.join(keys)} is {math.prod(factors)}"
+    return None

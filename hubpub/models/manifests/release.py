@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable
 from typing import Any, Literal, Self, TypeVar
 
 import msgspec
@@ -151,6 +151,11 @@ class Manifest(Struct, frozen=True, kw_only=True):
     def is_by_hubpub(self) -> bool:
         return bool(_ANY_VERSION.fullmatch(self.format))
 
+    def with_files(self, more: Iterable[FileEntry]) -> Self:
+        """The manifest with more files. The weights come after the others, and the licence last."""
+        files = sorted([*self.files, *more], key=lambda entry: (entry.path == "LICENSE", entry.is_weights, entry.path))
+        return msgspec.structs.replace(self, files=files, optimizer_states_included=holds_optimizer(files))
+
     def converted(self, layout: str, sources: list[SourceFile]) -> Self:
         cast = f"_and_{self.weight_conversion}" if self.was_cast else ""
         return msgspec.structs.replace(self, weight_conversion=f"{layout}{_MERGED}{cast}", source_files=sources)
@@ -193,10 +198,6 @@ def convert(document: object, kind: type[T], name: str) -> T:
         raise BrokenManifest(name, f"not a manifest that hubpub can read ({error})") from None
 
 
-def in_manifest_order(entries: list[FileEntry]) -> list[FileEntry]:
-    return sorted(entries, key=lambda entry: (entry.path == "LICENSE", entry.is_weights, entry.path))
-
-
 def holds_optimizer(entries: list[FileEntry]) -> bool:
     return any(_OPTIMIZER.search(entry.path) and not entry.path.endswith((".json", ".py")) for entry in entries)
 
@@ -215,6 +216,6 @@ def is_packed(tensors: Iterable[Tensor]) -> bool:
     return sum(size for size, is_float in sizes if not is_float) > _PACKED_SHARE * sum(size for size, _ in sizes)
 
 
-def stored_dtype(tensors: Mapping[Any, Tensor]) -> str | None:
-    names = {_DTYPE_NAMES[tensor.dtype] for tensor in tensors.values() if tensor.dtype in _DTYPE_NAMES}
-    return names.pop() if len(names) == 1 and not is_packed(tensors.values()) else None
+def stored_dtype(tensors: Collection[Tensor]) -> str | None:
+    names = {_DTYPE_NAMES[tensor.dtype] for tensor in tensors if tensor.dtype in _DTYPE_NAMES}
+    return names.pop() if len(names) == 1 and not is_packed(tensors) else None

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from hubpub.sources.checkpoints.weight_files import CONFIG
-from hubpub.sources.folders import files_under, json_object
+from hubpub.sources.folders import json_object
 
 # The formats that hubpub reads itself. Manifests record these names.
 RawLayout = Literal["fsdp_shards", "torch_distributed", "pytorch_bin", "adapter_bin"]
@@ -35,15 +35,6 @@ class Converter:
         if self.layout:
             return f"If the files are sound, convert them with torch, and push again:\n    {command}"
         return f"{weights}: holds only {self.holds}. Convert them, then push again:\n    {command}"
-
-
-def find_raw(folder: Path, depth: int, converters: Iterable[Converter]) -> tuple[Converter, Path] | None:
-    """The first converter whose weights are in a checkpoint's folder, and the folder that it reads."""
-    files = [name for name in files_under(folder, depth) if not name.startswith("critic/")]
-    for converter in converters:
-        for match in filter(None, map(converter.sign.fullmatch, files)):
-            return converter, folder / (match.groupdict().get("inner") or "")
-    return None
 
 
 def filled(template: Iterable[str], source: Path, target: Path) -> list[str]:

@@ -1,4 +1,4 @@
-"""Find the checkpoints under the paths that a user names. No weights are read."""
+"""Find the checkpoints under the paths that a user names, each with its run and step. No weights are read."""
 
 import os
 import re
@@ -9,17 +9,17 @@ from typing import Literal
 
 from hubpub.errors import InputError
 from hubpub.formats.text import readable
-from hubpub.naming import told_apart
+from hubpub.naming import longer_names, told_apart
 from hubpub.runtime.options import PathArg
 from hubpub.runtime.scratch import Scratch
-from hubpub.sources import registry
+from hubpub.sources import registry, run_names
 from hubpub.sources.checkpoints import gcs
 from hubpub.sources.checkpoints.checkpoint import Checkpoint
-from hubpub.sources.checkpoints.identify import checkpoint_in, raw_weights_in
+from hubpub.sources.checkpoints.converters import Converter
 from hubpub.sources.checkpoints.model_files import module_folders
-from hubpub.sources.checkpoints.save import Save
+from hubpub.sources.checkpoints.save import STEP_NAME, Save
 from hubpub.sources.checkpoints.weight_files import ADAPTER_CONFIG, CONFIG, holds_weights
-from hubpub.sources.folders import names_in, subfolders
+from hubpub.sources.folders import files_under, json_object, names_in, subfolders
 from hubpub.sources.walk import MAX_DEPTH, TRANSIENT, walk
 from hubpub.wording import some
 
@@ -27,6 +27,11 @@ from hubpub.wording import some
 _NOT_A_RELEASE = re.compile(r"lora_adapter|broadcasts|_?critic|recover_checkpoint")
 
 Steps = Literal["all", "last", "best"] | frozenset[int]
+# How deep the weights may be below their step folder, as in NeMo-RL's step_8/policy/weights/model/consolidated.
+WEIGHTS_DEPTH = 4
+
+_NOT_THE_POLICY = re.compile(r"_?critic.*|ref|reference|reward_model|lora_adapter|optimizer.*|global_step\d+")
+_RUN_AND_STEP = re.compile(rf"(?P<run>.+?)[-_]{STEP_NAME}")
 
 
 @dataclass(frozen=True)
@@ -62,10 +67,14 @@ def discover(
     single = True
     for path in paths:
         mirror = gcs.Mirror(str(path), scratch) if gcs.is_url(path) else None
-        folder = mirror.folder if mirror else _existing_folder(Path(path))
+        folder = mirror.folder if mirror else Path(path)
         with readable(folder):
+            if not mirror and folder.is_file():
+                raise InputError(f"{folder}: is a file. Give the checkpoint's folder, which also holds its config.")
+            if not mirror and not folder.is_dir():
+                raise InputError(f"{folder}: no such folder. Check the path.")
             if (final_model and holds_weights(folder)) or _is_checkpoint(folder):
-                found.append(checkpoint_in(folder, mirror))
+                found.append(_checkpoint_in(folder, mirror))
             else:
                 passed_over = {Path(to_dir or folder).resolve()} - {folder.resolve()}
                 inner = _checkpoints_under(folder, mirror, passed_over)
@@ -102,10 +111,10 @@ def _checkpoints_under(
     for folder, _, _, inner, _ in walk(root, max_depth):
         if save := _save_in(folder):
             inner.clear()
-            checkpoint = checkpoint_in(folder, mirror)
+            checkpoint = _checkpoint_in(folder, mirror)
             found += [checkpoint] if checkpoint.is_raw or holds_weights(checkpoint.folder) or save.is_begun else []
         elif holds_weights(folder):
-            found.append(checkpoint_in(folder, mirror))
+            found.append(_checkpoint_in(folder, mirror))
             modules = module_folders(folder) if inner else []
             inner[:] = [child for child in inner if child.name not in modules]
         elif raw_weights_in(folder, 0):
@@ -122,7 +131,7 @@ def _checkpoints_under(
     lone = [
         folder for folder in raw_folders if not any(checkpoint.folder.is_relative_to(folder) for checkpoint in found)
     ]
-    return found + [checkpoint_in(folder, mirror) for folder in lone]
+    return found + [_checkpoint_in(folder, mirror) for folder in lone]
 
 
 def _save_in(folder: Path) -> Save | None:
@@ -154,15 +163,6 @@ def _pick_steps(checkpoints: list[Checkpoint], steps: Steps) -> list[Checkpoint]
         return [checkpoint for checkpoint in checkpoints if checkpoint.step in steps]
     last = {checkpoint.run: checkpoint.step for checkpoint in checkpoints}
     return [checkpoint for checkpoint in checkpoints if steps != "last" or checkpoint.step == last[checkpoint.run]]
-
-
-def _existing_folder(path: Path) -> Path:
-    with readable(path):
-        if path.is_file():
-            raise InputError(f"{path}: is a file. Give the checkpoint's folder, which also holds its config.")
-        if not path.is_dir():
-            raise InputError(f"{path}: no such folder. Check the path.")
-    return path
 
 
 def _with_steps(found: list[Checkpoint], step: int | None, notes: list[str]) -> list[Checkpoint]:
@@ -209,3 +209,82 @@ def _once_each(found: list[Checkpoint], notes: list[str]) -> list[Checkpoint]:
 
 def _preference(checkpoint: Checkpoint) -> tuple[bool, bool, int]:
     return not holds_weights(checkpoint.folder), not checkpoint.is_in_step_folder, len(checkpoint.home.name)
+
+
+def _checkpoint_in(folder: Path, mirror: gcs.Mirror | None) -> Checkpoint:
+    """The checkpoint in a step folder or a model's folder. It may have no weights yet."""
+    weights, converter = _weights_in(folder)
+    full = Path(os.path.abspath(weights))  # noqa: PTH100 (a link's own name may be the one that gives the step)
+    save = _enclosing_save(full) or registry.final_save_in(full)
+    step = save.step if save else None
+    if not save and (match := _RUN_AND_STEP.fullmatch(full.name)):
+        name, given_id = match["run"], None
+        run_folder, step = full.parent / name, int(match["step"])
+    else:
+        run_folder = _run_folder(full, save, mirror)
+        name, given_id = run_folder.resolve().name, _logged_id(run_folder)
+    return Checkpoint(
+        weights,
+        given_id or name,
+        step,
+        run_folder.resolve(),
+        names=() if given_id else tuple(longer_names(name, _as_spelt(run_folder, folder, mirror))),
+        save=save,
+        is_raw=converter is not None,
+        converter=converter,
+        mirror=mirror,
+    )
+
+
+def _run_folder(weights: Path, save: Save | None, mirror: gcs.Mirror | None) -> Path:
+    if save and not save.is_final:
+        inside_run = save.inside_run
+    else:
+        # A final save lies in the run's folder, or in a folder of its own beside the checkpoints.
+        inside_run = weights.parent if save and run_names.holds_checkpoints(weights.parent) else weights
+    folder = run_names.run_folder(inside_run, holds_saves=inside_run != weights)
+    return mirror.bucket_folder if mirror and not folder.is_relative_to(mirror.bucket_folder) else folder
+
+
+def _logged_id(run_folder: Path) -> str | None:
+    run_id = run_names.run_id_in(run_folder)
+    return run_id if run_id == str(json_object(run_folder / run_names.LINEAGE).get("run_id")) else None
+
+
+def _as_spelt(run_folder: Path, given: Path, mirror: gcs.Mirror | None) -> Path:
+    """The run's folder, with the folders above it that the user spelt out. A link gives way to what it points at."""
+    if mirror:
+        return run_folder.relative_to(mirror.bucket_folder.parent)
+    folder = run_folder.resolve() if run_folder.is_symlink() else run_folder
+    return folder if given.is_absolute() else Path(os.path.relpath(folder))
+
+
+def raw_weights_in(folder: Path, depth: int) -> tuple[Converter, Path] | None:
+    """The first converter whose weights are in a checkpoint's folder, and the folder that it reads."""
+    files = [name for name in files_under(folder, depth) if not name.startswith("critic/")]
+    for converter in registry.converters():
+        for match in filter(None, map(converter.sign.fullmatch, files)):
+            return converter, folder / (match.groupdict().get("inner") or "")
+    return None
+
+
+def _weights_in(folder: Path) -> tuple[Path, Converter | None]:
+    """The nearest folder with the policy's safetensors weights, or else a folder of raw weights and its converter."""
+    level = [folder]
+    for _ in range(WEIGHTS_DEPTH + 1):
+        if holders := [path for path in level if holds_weights(path)]:
+            return holders[0], None
+        level = [child for path in level for child in subfolders(path) if not _NOT_THE_POLICY.fullmatch(child.name)]
+    raw = raw_weights_in(folder, WEIGHTS_DEPTH)
+    if raw is None and folder.absolute().name == "huggingface":
+        # verl's `huggingface/` may have only the config and the tokenizer. The shards are then in its parent.
+        raw = raw_weights_in(folder.parent if folder.name else folder.absolute().parent, 1)
+    return (raw[1], raw[0]) if raw else (folder, None)
+
+
+def _enclosing_save(full: Path) -> Save | None:
+    for path in (full, full.resolve()):
+        for folder in [path, *path.parents][: WEIGHTS_DEPTH + 1]:
+            if save := registry.save_in(folder):
+                return save
+    return None

@@ -15,7 +15,7 @@ from hubpub.sources.checkpoints.checkpoint import Checkpoint
 from hubpub.sources.checkpoints.converters import RawLayout
 from hubpub.sources.checkpoints.fingerprint import weight_files
 from hubpub.sources.checkpoints.model_files import GENERATION_CONFIG, VALUE_HEAD
-from hubpub.sources.checkpoints.raw import bin_files, distributed, fsdp, lora
+from hubpub.sources.checkpoints.raw import distributed, lora, state_dicts
 from hubpub.sources.checkpoints.raw.tensors import WIDTHS, MissingSetting, RawTensor, RawWeights, SourceFile
 from hubpub.sources.checkpoints.weight_files import ADAPTER, ADAPTER_CONFIG, CONFIG, INDEX
 from hubpub.sources.folders import json_object
@@ -24,10 +24,10 @@ from hubpub.wording import some
 # A model is cut into about eight shards within these sizes, so that several cores can write and check it.
 SHARD_BYTES = (500 * 10**6, 5 * 10**9)
 _READERS = {
-    "fsdp_shards": fsdp.read,
+    "fsdp_shards": state_dicts.read_fsdp,
     "torch_distributed": distributed.read,
-    "pytorch_bin": bin_files.read_model,
-    "adapter_bin": bin_files.read_adapter,
+    "pytorch_bin": state_dicts.read_bin_model,
+    "adapter_bin": state_dicts.read_bin_adapter,
 }
 _TIED_PAIR = ("model.embed_tokens.weight", "lm_head.weight")
 # `save_pretrained` splits fused experts and renames the parts of multimodal models. A state dict has not had that done.
@@ -54,7 +54,7 @@ def side_folder(checkpoint: Checkpoint) -> Path:
     full = Path(os.path.abspath(folder))  # noqa: PTH100 (`home` follows no link either)
     above = [parent for parent in full.parents if parent.is_relative_to(checkpoint.home)]
     candidates = [folder / "huggingface", folder, *above]
-    has_config = (one for one in candidates if (one / CONFIG).exists() or (one / ADAPTER_CONFIG).exists())
+    has_config = (path for path in candidates if (path / CONFIG).exists() or (path / ADAPTER_CONFIG).exists())
     return next(has_config, folder / "huggingface" if (folder / "huggingface").is_dir() else candidates[-1])
 
 
@@ -88,7 +88,7 @@ def merge(checkpoint: Checkpoint, layout: RawLayout, target: Path) -> Merged:
     total = sum(tensor.size for group in files.values() for tensor in group.values())
     with progress.task(f"Converting {checkpoint.source}", total) as advance:
         list(ordered_map(lambda name: _write(target / name, files[name], advance), files))
-    paths = {folder / name for name in (bin_files.INDEX, *(source.path for source in raw.sources))}
+    paths = {folder / name for name in (state_dicts.BIN_INDEX, *(source.path for source in raw.sources))}
     # These describe the base model. Beside an adapter, transformers would look for that model's weights.
     paths |= {beside / CONFIG, beside / GENERATION_CONFIG} if is_adapter else set()
     more = {name: target / name for name in documents}

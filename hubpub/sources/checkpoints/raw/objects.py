@@ -92,13 +92,6 @@ def _interned(shape: Shape) -> Shape:
     return shape
 
 
-def state_dict(save: TorchSave) -> dict[str, Any]:
-    entries = save.value.entries if kind_of(save.value) == "OrderedDict" else save.value
-    if not entries or not all(type(name) is str for name in entries):
-        raise ValueError
-    return dict(entries)
-
-
 def piece_of(value: Any, save: TorchSave, corner: Shape | None = None) -> TensorPiece:
     """Where a plain tensor's bytes are. `corner` is its place in a larger tensor."""
     if kind_of(value) == "_rebuild_parameter":

@@ -1,1 +1,0 @@
-"""Check a published model repo against its manifests."""
