@@ -302,5 +302,5 @@ class Source:
     other_names: Sequence[str] = ()
     # Digests of its launches in a tracker or the console. They find the published run even if `name` has changed.
     launches: Callable[[], list[str]] = list
-    # The tracker's short id of the training. It is appended to the name if another training has that.
-    tracker_id: str | None = None
+    # The tracker's short id of the last training. It is appended to the name if another training has that.
+    tracker_id: Callable[[], str | None] = lambda: None

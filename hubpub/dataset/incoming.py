@@ -110,7 +110,7 @@ class IncomingRun:
     def may_take_own_id(self, namesake: Training) -> bool:
         """A plain log with other values was more likely edited than trained again. A job must go on under `run_id`."""
         is_trained = self.staged.run.rewrites_steps or (
-            self.source.tracker_id and not self.facts.shares_launch(namesake)
+            self.source.tracker_id() and not self.facts.shares_launch(namesake)
         )
         return bool(is_trained) and (self.may_be_live or not self.options.run_id)
 
@@ -198,7 +198,7 @@ class IncomingRun:
             raise InputError(f"{self.source.path} has no column {chosen!r}. Check --reward-column.")
         self._staged = staged
         settings = {} if self.options.no_hyperparameters else staged.run.hyperparameters | self.given_settings()
-        self._facts = Facts(staged, self.source.launches(), self.source.tracker_id, settings, bool(self.stated_id))
+        self._facts = Facts(staged, self.source.launches(), self.source.tracker_id(), settings, bool(self.stated_id))
 
     def given_settings(self) -> Row:
         if not (path := self.options.hyperparameters):

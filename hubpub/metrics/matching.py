@@ -8,7 +8,7 @@ import math
 import re
 from array import array
 from collections import defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 from hubpub.privacy.secret_scan import MASK_START
@@ -20,6 +20,7 @@ _FLOAT32_ERROR = 2e-7
 _FLOAT32_MAX, _FLOAT32_MIN = 3.4e38, 1.2e-38
 _SECTION = re.compile(r"^(?:train/|(eval|test)[/_])")
 _BOOKKEEPING = frozenset({STEP, "epoch", MODE, TIMESTAMP})
+_AreCopies = Callable[[Row, Row], bool]
 
 
 def paired(old: list[Row], new: list[Row]) -> dict[int, int]:
@@ -92,7 +93,18 @@ def _fuller(old: Row, new: Row) -> Row:
     return {**old, **new, **precise} | ({MODE: old[MODE]} if len(old) > len(new) else {})
 
 
-def merge(exact: Sequence[Logged], rough: Sequence[Logged], tolerance: float = 0.0) -> list[Logged]:
+def agree(exact: Row, rough: Row, tolerance: float = 0.0) -> bool:
+    """Whether two rows match: most keys of the shorter row are shared, and their values agree.
+
+    One shared key is not enough, because different rows of a step often share a counter or two.
+    """
+    fewer, more = sorted((exact.keys() - _BOOKKEEPING, rough.keys() - _BOOKKEEPING), key=len)
+    shared = [(exact[key], rough[key]) for key in fewer & more]
+    is_alike = 2 * len(shared) > len(fewer)
+    return is_alike and all(None in values or is_close(*values, tolerance) for values in shared)
+
+
+def merge(exact: Sequence[Logged], rough: Sequence[Logged], are_copies: _AreCopies = agree) -> list[Logged]:
     """Merge two loggers' rows, in logged order. Where both have a row, the values of `exact` win.
 
     Either logger may lack rows: `trainer_state.json` omits abandoned attempts, and TensorBoard events omit the steps
@@ -100,7 +112,7 @@ def merge(exact: Sequence[Logged], rough: Sequence[Logged], tolerance: float = 0
     """
     merged: list[Logged] = []
     next_exact = next_rough = 0
-    for in_exact, in_rough in _pairs(exact, rough, tolerance):
+    for in_exact, in_rough in _pairs(exact, rough, are_copies):
         merged += _unpaired(exact[next_exact:in_exact], rough[next_rough:in_rough])
         better = exact[in_exact]
         merged.append(better._replace(row=_filled(better.row, rough[in_rough].row)))
@@ -108,7 +120,7 @@ def merge(exact: Sequence[Logged], rough: Sequence[Logged], tolerance: float = 0
     return merged + _unpaired(exact[next_exact:], rough[next_rough:])
 
 
-def _pairs(exact: Sequence[Logged], rough: Sequence[Logged], tolerance: float) -> list[tuple[int, int]]:
+def _pairs(exact: Sequence[Logged], rough: Sequence[Logged], are_copies: _AreCopies) -> list[tuple[int, int]]:
     """Index pairs of matching rows. Matched from the end, so the last of two equal attempts gets the exact values."""
     at_step: defaultdict[int, list[int]] = defaultdict(list)
     for index, logged in enumerate(rough):
@@ -118,22 +130,11 @@ def _pairs(exact: Sequence[Logged], rough: Sequence[Logged], tolerance: float) -
     for in_exact in reversed(range(len(exact))):
         row = exact[in_exact].row
         for in_rough in reversed(at_step.get(row["global_step"], [])):
-            if in_rough < limit and _agree(row, rough[in_rough].row, tolerance):
+            if in_rough < limit and are_copies(row, rough[in_rough].row):
                 pairs.append((in_exact, in_rough))
                 limit = in_rough
                 break
     return pairs[::-1]
-
-
-def _agree(exact: Row, rough: Row, tolerance: float) -> bool:
-    """Whether two rows match: most keys of the shorter row are shared, and their values agree.
-
-    One shared key is not enough, because different rows of a step often share a counter or two.
-    """
-    fewer, more = sorted((exact.keys() - _BOOKKEEPING, rough.keys() - _BOOKKEEPING), key=len)
-    shared = [(exact[key], rough[key]) for key in fewer & more]
-    is_alike = 2 * len(shared) > len(fewer)
-    return is_alike and all(one is None or other is None or is_close(one, other, tolerance) for one, other in shared)
 
 
 def _filled(exact: Row, rough: Row) -> Row:

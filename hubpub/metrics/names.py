@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Literal
 
 from hubpub.metrics.modes import TRAINING_SECTIONS
@@ -153,14 +153,9 @@ def _role(name: str, eval_sets: tuple[str, ...]) -> MetricRole | None:
     return None
 
 
-@cache
-def _compiled(pattern: str) -> re.Pattern[str]:
-    return re.compile(pattern, re.I | re.S)
-
-
 def _first_match(patterns: tuple[str, ...], text: str) -> tuple[int, re.Match[str]] | None:
     for rank, pattern in enumerate(patterns):
-        if match := _compiled(pattern).fullmatch(text):
+        if match := re.fullmatch(pattern, text, re.I | re.S):
             return rank, match
     return None
 

@@ -49,7 +49,7 @@ def console_launches(
 
     def read(reading: Reading) -> LaunchLog:
         logged = list(rows(path, reading))
-        *earlier, _ = split_at_restarts(logged, is_appended=True)
+        earlier = split_at_restarts(logged, is_appended=True)[:-1]
         text = _text_after(path, earlier[-1][-1].line) if earlier else start_up
         return LaunchLog(logged, settings(text), source_model=source_model(text))
 

@@ -16,16 +16,16 @@ from hubpub.errors import InputError
 from hubpub.formats.text import readable
 from hubpub.naming import as_run_name
 from hubpub.run import Reading, Run, Source
-from hubpub.sources import config_files, merging, registry, run_names, side_files
+from hubpub.sources import merging, registry, run_names, side_files
 from hubpub.sources.folders import newest_change
 from hubpub.sources.grouping import Log, group
+from hubpub.sources.launches import Launch
 from hubpub.sources.leftovers import Leftovers
 from hubpub.sources.reader import Reader
 from hubpub.sources.roles import MORE_GENERATIONS, OWN_GENERATIONS, OWN_METRICS, TABLE, Role, RunFiles
 from hubpub.sources.run_names import CHECKPOINT, LOGGED_STEP, run_folder
 from hubpub.sources.trackers.tensorboard import EVENTS
-from hubpub.sources.unknown_logs import why_no_run
-from hubpub.sources.unread import unread_note
+from hubpub.sources.unread import unread_note, why_no_run
 from hubpub.sources.walk import MAX_DEPTH, WANDB, walk, wandb_logs_in
 from hubpub.wording import some
 
@@ -62,11 +62,11 @@ def find_sources(
             f"Not published, as probably the console output of the runs below it: {some(left_out, 3)}. "
             "If it is another run's, push it by itself."
         )
-    read: set[str] = set()
+    read: set[Path] = set()
 
-    def is_taken(path: str) -> bool:
+    def is_taken(path: Path) -> bool:
         # A live trainer may have added a log since the search. The next push reads it.
-        return path in read or (newest_change([Path(path)]) > started and bool(claim_unnamed(Path(path), chosen)))
+        return path in read or (newest_change([path]) > started and bool(claim_unnamed(path, chosen)))
 
     unread = partial(unread_note, is_taken=is_taken, run_folders={files.folder for files in runs})
     sources: list[Source] = []
@@ -74,7 +74,7 @@ def find_sources(
         reader = chosen or registry.reader_for(files)
         for part in reader.separate_runs(files, splits):
             sources.append(_source(part, reader, unread, [] if sources else notes))
-    read.update(str(path) for source in sources for path in source.files)
+    read.update(path for source in sources for path in source.files)
     return sources
 
 
@@ -132,18 +132,18 @@ def _belongs_to(run: Path, folder: Path, role: Role) -> bool:
 
 def _source(files: RunFiles, reader: Reader, unread: _Unread, notes: Sequence[str] = ()) -> Source:
     beside = side_files.find(files.folder)
-    configs = [] if files.partial else config_files.find(files.folder)
+    configs = [] if files.partial else side_files.configs_in(files.folder)
     table_reader = registry.reader_named(TABLE.reader)
     tables = files.of(TABLE) if reader is not table_reader else []
 
-    digests: list[str] | None = None
+    digests: dict[Launch, str] | None = None
 
-    def launches() -> list[str]:
+    def last_launches() -> dict[Launch, str]:
         """Only the logs' rows tell which launches are the last training's."""
         if digests is None and files.launches:
             with suppress(InputError):
                 read(Reading(skip_bad_lines=True))
-        return [launch.digest for launch in files.launches] if digests is None else digests
+        return {launch: launch.digest for launch in files.launches} if digests is None else digests
 
     def read(reading: Reading) -> Run:
         nonlocal digests
@@ -156,7 +156,7 @@ def _source(files: RunFiles, reader: Reader, unread: _Unread, notes: Sequence[st
             reading.note(note)
         if not files.partial or files.launches:
             run = replace(run, generations_setting=reader.generations_setting)
-        settings = config_files.settings(configs, reading) | run.hyperparameters
+        settings = side_files.settings_in(configs, reading) | run.hyperparameters
         old_saves = {path.parent for path in Leftovers.of(reading).files} - {files.folder}
         current = [path for path in beside if path.parent not in old_saves]
         return side_files.add_to(replace(run, partial=files.partial, hyperparameters=settings), current)
@@ -165,7 +165,7 @@ def _source(files: RunFiles, reader: Reader, unread: _Unread, notes: Sequence[st
     is_one_file = len(files.roles) == 1 and (files.partial or files.name != files.folder.resolve().name)
     added = files.of(OWN_METRICS, OWN_GENERATIONS, MORE_GENERATIONS, *([EVENTS] if reader.takes_events else []))
     added += [path for launch in files.launches for path in (launch.path, *launch.other_files)]
-    named_after = files.named_after or files.folder
+    named_after = files.named_after or (files.folder.resolve() if files.folder.is_symlink() else files.folder)
     return Source(
         reader.name,
         first if is_one_file else files.folder,
@@ -175,8 +175,8 @@ def _source(files: RunFiles, reader: Reader, unread: _Unread, notes: Sequence[st
         # A folder above the working one is found by its real path, which the user did not spell.
         named_after if first.is_absolute() else Path(os.path.relpath(named_after)),
         files.other_names or _name_among_siblings(files),
-        launches=launches,
-        tracker_id=next((launch.short_id for launch in files.launches if not launch.is_console), None),
+        launches=lambda: list(last_launches().values()),
+        tracker_id=lambda: next((launch.short_id for launch in last_launches() if not launch.is_console), None),
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -64,37 +65,20 @@ def _central_consoles(trainings: list[Training], roles: dict[Path, Role]) -> set
 def _by_folder(logs: Iterable[Log]) -> _Runs:
     runs: _Runs = {}
     seen: set[Path] = set()
-    # Resolving is slow, and a folder may hold thousands of files with one role.
-    places: dict[tuple[Path, Role], tuple[RunFiles, Path, Path]] = {}
+    # These are slow, and a folder may hold thousands of files with one role.
+    resolved, run_folder = cache(Path.resolve), cache(lambda role, parent: role.run_folder(parent))
     for path, role, root in logs:
-        if role.names_run or (path.parent, role) not in places:
-            run, key = _run_of(path, role)
-            places[path.parent, role] = runs.setdefault(key, run), key, path.parent.resolve()
-            if run.other_names:
-                runs[key].name, runs[key].named_after, runs[key].other_names = (
-                    run.name,
-                    run.named_after,
-                    run.other_names,
-                )
-        run, key, real_parent = places[path.parent, role]
+        folder, real_parent = run_folder(role, path.parent), resolved(path.parent)
+        key = real_parent / run_names.stem(path) if role.names_run else resolved(folder)
+        run = runs.setdefault(key, RunFiles(folder, key.name, named_after=path if role.names_run else None))
+        if (name := role.run_name(key)) != key.name:
+            run.name, run.named_after, run.other_names = name, folder.parent, [key.name]
         if run.partial and root.is_dir() and (key.is_relative_to(root) or not real_parent.is_relative_to(root)):
             run.partial = False
         if real_parent / path.name not in seen:
             seen.add(real_parent / path.name)
             run.roles[path] = role
     return runs
-
-
-def _run_of(path: Path, role: Role) -> tuple[RunFiles, Path]:
-    """The file's run, with no files yet, and the real path that identifies it."""
-    folder = role.run_folder(path.parent)
-    if role.names_run:
-        key = path.parent.resolve() / run_names.stem(path)
-        return RunFiles(folder, key.name, named_after=path), key
-    key = folder.resolve()
-    if (name := role.run_name(key)) != key.name:
-        return RunFiles(folder, name, named_after=folder.parent, other_names=[key.name]), key
-    return RunFiles(folder, name), key
 
 
 def _drop_unused_events(runs: _Runs) -> None:

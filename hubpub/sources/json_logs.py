@@ -3,13 +3,13 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 
 from hubpub.formats import indented_json, jsonl
 from hubpub.formats.text import head
+from hubpub.metrics.columns import step_column_in
 from hubpub.metrics.names import assign_roles
-from hubpub.metrics.step_columns import step_column_in
 from hubpub.run import STEP, JsonLines, Log, Logged, Reading, Row, StepLog, StepRows, step_rows
 
 _SAMPLED_ROWS = 200
@@ -51,7 +51,7 @@ def logs_training(path: Path) -> bool:
 
 
 def converted_steps(
-    files: Mapping[int | None, list[Path]],
+    files: Mapping[Path, int | None],
     convert: Callable[[Logged], Iterable[Row]],
     reading: Reading,
     mode: str | None = None,
@@ -63,8 +63,8 @@ def converted_steps(
             yield from (logged._replace(row=row | {STEP: step}) for row in convert(logged))
 
     def steps() -> Iterator[StepRows]:
-        for step in sorted(files, key=lambda step: step or 0):
-            blocks = [block for path in files[step] for block in jsonl.blocks(path, reading)]
+        for step, paths in groupby(sorted(files, key=lambda path: (files[path] or 0, files[path] is None)), files.get):
+            blocks = [block for path in paths for block in jsonl.blocks(path, reading)]
             inputs = [part for block in blocks for part in (os.fsencode(block.file.name), block.data)]
             yield step_rows(step, inputs, partial(rows, step, blocks))
 

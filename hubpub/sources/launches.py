@@ -96,5 +96,5 @@ def first_table_rows(logs: Sequence[LaunchLog], key: str) -> list[Logged]:
 
 
 def start_alike(rows: Iterable[Row], others: Iterable[Row]) -> bool:
-    """Whether the shorter is the start of the longer. Rows are compared as text, so that NaN equals NaN."""
-    return all(repr(row) == repr(other) for row, other in zip(rows, others, strict=False))
+    """Whether the shorter is the start of the longer. Rows are compared as text too, so that NaN equals NaN."""
+    return all(row == other or repr(row) == repr(other) for row, other in zip(rows, others, strict=False))

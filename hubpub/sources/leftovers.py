@@ -69,9 +69,6 @@ class Leftovers:
         doubtful = {path for path, step in files.items() if step >= start and (step not in logged or path in unlogged)}
         if not doubtful or len(doubtful) == len(files):
             return doubtful if self.reached > end else set()
-        first = min(files.keys() - doubtful, key=files.__getitem__)
-        if self.reached < 0 and all(newest_change([path]) >= newest_change([first]) for path in doubtful):
-            return set()
         times = {path: newest_change([path]) for path in sorted(files, key=files.__getitem__)}
         sure_times = [time for path, time in times.items() if path not in doubtful]
         oldest, newest = min(sure_times), max(sure_times)

@@ -10,6 +10,7 @@ from hubpub.formats import parquet
 from hubpub.formats.overwrites import Overwritten
 from hubpub.formats.text import is_cut_json, read_document
 from hubpub.run import Source
+from hubpub.sources.folders import newest_change
 from hubpub.sources.run_names import LINEAGE
 
 # A file that has not changed for this long is no longer being written.
@@ -67,8 +68,7 @@ def _status(path: Path) -> os.stat_result | None:
 
 
 def _is_fresh(path: Path) -> bool:
-    status = _status(path)
-    return status is not None and time.time() - status.st_mtime < QUIET_SECONDS
+    return time.time() - newest_change([path]) < QUIET_SECONDS
 
 
 def _was_rewritten(path: Path, before: os.stat_result | None) -> bool:

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hubpub.formats import jsonl
-from hubpub.metrics.matching import CONSOLE_ROUNDING, merge
+from hubpub.metrics.matching import CONSOLE_ROUNDING, agree, merge
 from hubpub.metrics.names import assign_roles
 from hubpub.naming import digest
 from hubpub.run import EVAL, MODE, STEP, TIMESTAMP, JsonLines, Log, Logged, Reading, Row, Run, each_row, leaves
 from hubpub.sources.json_logs import json_log, logs_training, with_step
-from hubpub.sources.launches import LaunchLog, start_alike
+from hubpub.sources.launches import Launch, LaunchLog, start_alike
 from hubpub.sources.leftovers import Leftovers
 from hubpub.sources.reader import Reader, Trainer
 from hubpub.sources.restarts import Record, earlier_records, marker_in, split_at_restarts
@@ -49,15 +49,15 @@ def read_run(files: RunFiles, reader: Reader, reading: Reading) -> Run:
     return run
 
 
-def launch_digests(files: RunFiles, reading: Reading) -> list[str]:
+def launch_digests(files: RunFiles, reading: Reading) -> dict[Launch, str]:
     """Those of the last training's launches, once the run is read. A later training in a launch's file has its own."""
-    digests = []
+    digests = {}
     for launch in files.launches:
         log = reading.parsed.get(launch, LaunchLog([]))
         if (trimmed := Leftovers.of(reading).trimmed(log)) is log:
-            digests.append(launch.digest)
+            digests[launch] = launch.digest
         elif trimmed.rows:
-            digests.append(digest(launch.digest, trimmed.values[0]))
+            digests[launch] = digest(launch.digest, trimmed.values[0])
     return digests
 
 
@@ -169,10 +169,9 @@ def _find_earlier_rows(loggers: list[_Logger], reader: Reader, leftovers: Leftov
             rows = [logged for logged in rows if logged.file in training_files]
         # An unknown script may write from each of its ranks, and may count its steps afresh in each epoch.
         is_appended, may_overlap = exactness not in (_TRACKER, _EVENTS), not isinstance(reader, Trainer)
-        trainings = split_at_restarts(rows, is_appended=is_appended, may_overlap=may_overlap) if rows else []
+        trainings = split_at_restarts(rows, is_appended=is_appended, may_overlap=may_overlap)
         records.append([Record(rows, is_rounded=exactness in (_CONSOLE, _ROUNDED_CONSOLE)) for rows in trainings])
-    for record in earlier_records(list(filter(None, records))):
-        leftovers.add(record.rows)
+    leftovers.add(logged for record in earlier_records(records) for logged in record.rows)
     leftovers.add_bystanders(bystanders)
 
 
@@ -212,7 +211,8 @@ def _each_row_once(loggers: list[_Logger], run: Run, name: str, reading: Reading
     copies.sort(key=lambda logger: logger.exactness)
     rows = copies[0].rows if copies[1:] else main.rows
     for logger in copies[1:]:
-        rows = merge(rows, logger.rows, CONSOLE_ROUNDING if logger.exactness == _ROUNDED_CONSOLE else 0.0)
+        rounding = CONSOLE_ROUNDING if logger.exactness == _ROUNDED_CONSOLE else 0.0
+        rows = merge(rows, logger.rows, partial(agree, tolerance=rounding))
     for logger in apart:
         rows = list(_by_step(rows, logger.rows) if assign_roles(main_keys) else _by_step(logger.rows, rows))
     return rows

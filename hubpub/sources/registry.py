@@ -9,30 +9,19 @@ from hubpub.sources.checkpoints.save import Save
 from hubpub.sources.reader import Reader, Trainer
 from hubpub.sources.roles import Role, RunFiles
 from hubpub.sources.trackers import tensorboard, trackio, wandb
-from hubpub.sources.trainers import (
-    areal,
-    easyr1,
-    nemo_rl,
-    openrlhf,
-    plain,
-    prime_rl,
-    skyrl,
-    slime,
-    swift,
-    table,
-    trl,
-    verl,
-)
+from hubpub.sources.trainers import areal, easyr1, nemo_rl, openrlhf, plain, prime_rl, skyrl, slime, swift, table
+from hubpub.sources.trainers.trl.trainer import Trl
+from hubpub.sources.trainers.verl.trainer import Verl
 
 # Order matters: a run is read by the first reader that claimed any of its files. For example, ms-swift comes before TRL
 # because an ms-swift folder has the Trainer's files too.
 READERS: tuple[Reader, ...] = (
     plain.Plain(),
     swift.Swift(),
-    trl.Trl(),
+    Trl(),
     areal.Areal(),
     easyr1.EasyR1(),
-    verl.Verl(),
+    Verl(),
     nemo_rl.NemoRl(),
     prime_rl.PrimeRl(),
     skyrl.SkyRl(),

@@ -61,7 +61,7 @@ def split_at_restarts(rows: list[Logged], *, is_appended: bool, may_overlap: boo
         if starts_at_first_step(steps[index:], steps) and not start_alike(values[start:index], values[index:]):
             cuts.append(_start_of_launch(rows, marked[index - 1], marked[index]))
             start = index
-    return [rows[cut:end] for cut, end in pairwise([*cuts, len(rows)])]
+    return [rows[cut:end] for cut, end in pairwise([*cuts, len(rows)]) if rows]
 
 
 def _start_of_launch(rows: list[Logged], previous: int, first_trained: int) -> int:
@@ -130,7 +130,7 @@ def earlier_records(
     Content decides which is the last: first whose files another overwrote, and then the order within a logger. File
     times, which a copy scrambles, only choose among records that the content has shown to be different trainings.
     """
-    records = list(chain.from_iterable(loggers))
+    loggers, records = list(filter(None, loggers)), list(chain.from_iterable(loggers))
     rivals = {record: [other for other in records if record.contradicts(other, first_save)] for record in records}
 
     def lateness(record: Record) -> tuple[bool, bool, bool, float]:

@@ -1,4 +1,4 @@
-"""The side files of a run: its lineage, summary and reward state, which are read the same way for every trainer."""
+"""A run's lineage, summary, reward state and configs, which are read the same way for every trainer."""
 
 import re
 from collections.abc import Callable
@@ -8,14 +8,17 @@ from pathlib import Path
 from msgspec import structs
 
 from hubpub.errors import InputError
+from hubpub.formats.config_files import read_settings
 from hubpub.formats.text import read_json
 from hubpub.privacy.hub_ids import model_name
-from hubpub.run import Lineage, Row, Run
+from hubpub.run import Lineage, Reading, Row, Run
 from hubpub.runtime.ordering import natural_order
 from hubpub.sources.checkpoints.model_files import REWARD_STATE
 from hubpub.sources.run_names import LINEAGE
 
 _SUMMARY = "run_summary.json"
+# Tinker and most scripts; AReaL; EasyR1; verl, through Hydra.
+_CONFIGS = ("config.json", "config.yaml", "experiment_config.json", ".hydra/config.yaml")
 
 
 def find(folder: Path) -> list[Path]:
@@ -61,3 +64,20 @@ def _lineage(facts: Row, path: Path, worked_out: Lineage) -> Lineage:
         raise InputError(f"{path}: {error}. Mend the file.", path) from None
     said = {name: value for name, value in structs.asdict(declared).items() if value is not None}
     return structs.replace(worked_out, **said)
+
+
+def configs_in(folder: Path) -> list[Path]:
+    return [folder / name for name in _CONFIGS if (folder / name).is_file()]
+
+
+def settings_in(paths: list[Path], reading: Reading) -> Row:
+    found: Row = {}
+    for path in paths:
+        try:
+            config = read_settings(path)
+        except InputError as error:
+            reading.note(f"{error} Its hyperparameters are not published.")
+            continue
+        # A saved model's config describes its architecture, and not its training.
+        found |= {} if config.keys() & {"architectures", "transformers_version"} else config
+    return found

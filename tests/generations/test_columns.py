@@ -16,7 +16,7 @@ import hubpub
 from hubpub.formats import parquet
 from hubpub.formats.csv import rows as csv_rows
 from hubpub.formats.csv.blocks import Unusual
-from hubpub.metrics import step_columns
+from hubpub.metrics.columns import step_column
 from hubpub.run import Reading, each_row
 from hubpub.staging import bulk, chunk_stager
 from tests.generations.logs import column, completions
@@ -161,7 +161,7 @@ def test_a_table_is_judged_by_more_than_its_first_batch(save, push, out, tiny_ch
 def test_a_last_line_that_grows_between_the_passes_is_not_published_cut(added, is_whole, tmp_path):
     log = tmp_path / "metrics.csv"
     log.write_text("step,loss\n1,10\n2,1")
-    rows = csv_rows.reader(log, Reading(), lambda header: step_columns.step_column(header, None))
+    rows = csv_rows.reader(log, Reading(), lambda header: step_column(header, None))
     with log.open("a") as file:
         file.write(added)
     with nullcontext() if is_whole else pytest.raises(hubpub.InputError, match="while it was read"):

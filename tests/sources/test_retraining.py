@@ -113,7 +113,8 @@ def test_a_tracker_of_the_earlier_training_is_no_launch_of_the_later(tmp_path):
     write_wandb(tmp_path / "job", trainer_calls(old._history), config={"output_dir": "run"}, axes=TRAINER_AXES)
     assert len(find_sources([tmp_path])[0].launches()) == 1
     Trainer(old.folder, seed=1, events=False).train(8)
-    assert find_sources([tmp_path])[0].launches() == []
+    (source,) = find_sources([tmp_path])
+    assert (source.tracker_id(), source.launches()) == (None, [])
     read = Read(tmp_path)
     assert (steps(read.metrics), max(steps(read.generations))) == (list(range(1, 9)), 8)
 
@@ -179,7 +180,7 @@ def test_each_training_in_wandb_is_a_run_and_the_last_gets_the_files(tmp_path, l
         write_wandb(tmp_path, verl_calls(range(1, until + 1), launch), run_id, "exp", config, launch=launch)
     set_times(tmp_path, 1000)
     last, first = find_sources([tmp_path])
-    assert (last.name, first.tracker_id) == ("run", "a")
+    assert (last.name, first.tracker_id()) == ("run", "a")
     assert set(first.launches()).isdisjoint(last.launches())
     read = Read(tmp_path, name="run")
     assert steps(read.metrics) == steps(read.generations) == list(range(1, 7))

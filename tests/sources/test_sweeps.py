@@ -51,6 +51,13 @@ def test_a_folder_that_the_user_did_not_spell_gives_no_name(tmp_path, monkeypatc
     assert names(Path("logs")) == [("job", ["train"], Path())]
 
 
+def test_a_linked_run_is_named_after_its_real_folder(tmp_path, monkeypatch):
+    console(tmp_path / "grpo/seed1/train.log", [1], 0.5)
+    (tmp_path / "latest").symlink_to("grpo/seed1")
+    monkeypatch.chdir(tmp_path)
+    assert names(Path("latest")) == [("seed1", ["train"], Path("grpo/seed1"))]
+
+
 def config(rate):
     return repr({"actor_rollout_ref": {"actor": {"optim": {"lr": rate}}}})
 
@@ -105,7 +112,7 @@ def test_a_scripts_log_that_holds_all_its_launches(tmp_path, config):
     for number, rows in enumerate(launches):
         write_wandb(tmp_path / "run", rows, f"try{number}", "exp", config | {"lr": number}, launch=number)
     read = Read(tmp_path)
-    assert (len(read.metrics), len(read.source.launches()), read.source.tracker_id) == (90, 3, "try0")
+    assert (len(read.metrics), len(read.source.launches()), read.source.tracker_id()) == (90, 3, "try0")
 
 
 def test_easyr1s_samples_and_its_events_are_one_run(tmp_path):
@@ -122,7 +129,7 @@ def test_easyr1s_samples_and_its_events_are_one_run(tmp_path):
 def test_a_resume_with_a_new_id_keeps_the_trackers_id(tmp_path):
     for launch, (run_id, numbers) in enumerate([("a", [1, 2, 3]), ("b", [3, 4])]):
         write_wandb(tmp_path, verl_calls(numbers, launch), run_id, "exp", launch=launch)
-        assert Read(tmp_path).source.tracker_id == "a"
+        assert Read(tmp_path).source.tracker_id() == "a"
 
 
 def test_a_named_dump_is_read_as_its_trainers(tmp_path):

@@ -6,8 +6,8 @@ from dataclasses import replace
 from functools import partial
 from itertools import groupby
 
+from hubpub.metrics.columns import has_text_column
 from hubpub.metrics.row_modes import mode_of_label
-from hubpub.metrics.text_columns import has_text_column
 from hubpub.run import MODE, STEP, JsonLines, Log, Logged, Reading, Run, StepLog, StepRows, step_rows
 from hubpub.sources.launches import LaunchLog, LoggedTable, first_table_rows, start_alike
 from hubpub.wording import some

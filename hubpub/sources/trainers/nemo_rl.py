@@ -1,13 +1,12 @@
 """NeMo-RL: `exp_NNN/{train,val}_data_step<N>.jsonl`, and checkpoints in `step_N/policy/`."""
 
 import re
-from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
 from hubpub.formats.text import head, unzipped_name
 from hubpub.run import EVAL, MODE, TRAIN, Lineage, Logged, Reading, Row, Run
-from hubpub.sources import config_files, run_names
+from hubpub.sources import run_names, side_files
 from hubpub.sources.checkpoints.converters import Converter
 from hubpub.sources.json_logs import converted_steps
 from hubpub.sources.reader import Trainer
@@ -42,13 +41,11 @@ class NemoRl(Trainer):
         return [*files.of(DUMP), *_saved_config(files.folder)]
 
     def read(self, files: RunFiles, reading: Reading) -> Run:
-        dumps: defaultdict[int | None, list[Path]] = defaultdict(list)
-        for path in files.of(DUMP):
-            dumps[_step(path)].append(path)
+        dumps = {path: _step(path) for path in files.of(DUMP)}
         return Run(
             generations=[converted_steps(dumps, _generations, reading)],
             lineage=_lineage(files.folder.resolve(), files.of(DUMP)),
-            hyperparameters=config_files.settings(_saved_config(files.folder), reading),
+            hyperparameters=side_files.settings_in(_saved_config(files.folder), reading),
             rewrites_steps=True,
             has_file_per_mode=True,
         )

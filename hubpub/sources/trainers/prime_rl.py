@@ -1,31 +1,34 @@
 """prime-rl: `metrics.jsonl`, the episodes in `rollouts/step_N/`, and the configs that its launcher saves."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from hubpub.formats.text import unzipped_name
 from hubpub.run import EVAL, MODE, TRAIN, Logged, Reading, Row, Run
-from hubpub.sources import config_files
+from hubpub.sources import side_files
 from hubpub.sources.json_logs import converted_steps, json_log
 from hubpub.sources.reader import Trainer
 from hubpub.sources.roles import Role, RunFiles
 from hubpub.sources.run_names import above
 
 METRICS = Role("prime-rl", "metrics", is_certain=True, run_folder=lambda folder: folder)
+_TRACES = re.compile(rf"rollouts/step_[0-9]{{1,18}}/({TRAIN}|{EVAL})/(all|effective)/traces\.jsonl(\.gz)?")
+
+
+def _step(traces: Path) -> int:
+    return int(traces.absolute().parts[-4].removeprefix("step_"))
+
+
 TRACES = Role(
     "prime-rl",
     "traces",
     is_certain=True,
     run_folder=lambda folder: above(folder, 4),
     holds_generations=True,
-    step=lambda path: int(path.absolute().parts[-4].removeprefix("step_")),
+    step=_step,
 )
-
-# `effective/` repeats the episodes of `all/` that were trained on.
-_TRACES = re.compile(rf"rollouts/step_([0-9]{{1,18}})/({TRAIN}|{EVAL})/(all|effective)/traces\.jsonl(\.gz)?")
 
 
 class PrimeRl(Trainer):
@@ -37,21 +40,19 @@ class PrimeRl(Trainer):
         if unzipped_name(path) == "metrics.jsonl":
             is_own = _configs(path.parent) or any(path.parent.glob("rollouts/step_*/*/*/traces.jsonl*"))
             return METRICS if is_own else None
-        return TRACES if path.name.startswith("traces.") and _place(path) else None
+        is_traces = path.name.startswith("traces.") and _TRACES.fullmatch("/".join(path.absolute().parts[-5:]))
+        return TRACES if is_traces else None
 
     def inputs(self, files: RunFiles) -> list[Path]:
         return [*super().inputs(files), *_configs(files.folder)]
 
     def read(self, files: RunFiles, reading: Reading) -> Run:
-        traces: defaultdict[int | None, list[Path]] = defaultdict(list)
-        for path in files.of(TRACES):
-            place = _place(path)
-            if place and (place[3] == "all" or path.parents[1] / "all" / path.name not in files.roles):
-                traces[int(place[1])].append(path)
+        paths = (path for path in files.of(TRACES) if not _is_repeat(path, files))
+        traces = {path: _step(path) for path in paths}
         return Run(
             metrics=[json_log(path, reading) for path in files.of(METRICS)[:1]],
             generations=[converted_steps(traces, _generations, reading)] if traces else [],
-            hyperparameters={path.stem: config_files.settings([path], reading) for path in _configs(files.folder)},
+            hyperparameters={path.stem: side_files.settings_in([path], reading) for path in _configs(files.folder)},
             derived={"reward": "Derived, not logged: the sum of each reward's score times its weight."}
             if traces
             else {},
@@ -60,8 +61,9 @@ class PrimeRl(Trainer):
         )
 
 
-def _place(path: Path) -> re.Match[str] | None:
-    return _TRACES.fullmatch("/".join(path.absolute().parts[-5:]))
+def _is_repeat(traces: Path, files: RunFiles) -> bool:
+    """`effective/` repeats the episodes of `all/` that were trained on."""
+    return traces.parent.name == "effective" and traces.parents[1] / "all" / traces.name in files.roles
 
 
 def _configs(folder: Path) -> list[Path]:

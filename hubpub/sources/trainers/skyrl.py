@@ -1,7 +1,6 @@
 """SkyRL's evaluation dumps. Its training metrics go only to a tracker."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -32,9 +31,7 @@ class SkyRl(Trainer):
         return RESULTS if unzipped_name(path) == "aggregated_results.jsonl" else DUMP
 
     def read(self, files: RunFiles, reading: Reading) -> Run:
-        dumps: defaultdict[int | None, list[Path]] = defaultdict(list)
-        for path in files.of(DUMP):
-            dumps[_step(path)].append(path)
+        dumps = {path: _step(path) for path in files.of(DUMP)}
         return Run(
             metrics=[partial(_results, files.of(RESULTS), reading)] if files.of(RESULTS) else [],
             generations=[converted_steps(dumps, _generations, reading, EVAL)] if dumps else [],

@@ -11,15 +11,14 @@ from typing import Any
 from hubpub.errors import InputError
 from hubpub.formats import indented_json, jsonl, parquet
 from hubpub.formats.text import first_line, head, read_json, readable, unzipped_name
-from hubpub.metrics import step_columns
-from hubpub.metrics.text_columns import has_text_column
+from hubpub.metrics.columns import STEP_NAMES, has_text_column, step_column, step_column_in
 from hubpub.naming import as_run_name
 from hubpub.run import Columns, JsonLines, Log, Logged, Reading, Row, Rows, Run, each_row
 from hubpub.sources import run_names
 from hubpub.sources.json_logs import step_rename
 from hubpub.sources.reader import Reader
 from hubpub.sources.roles import MORE_GENERATIONS, TABLE, Role, RunFiles
-from hubpub.sources.unknown_logs import named_if_no_table
+from hubpub.sources.unread import named_if_no_table
 from hubpub.wording import some
 
 _SUFFIXES = (".jsonl", ".ndjson", ".json", ".parquet", ".csv", ".tsv")
@@ -147,7 +146,7 @@ def _rows(path: Path, reading: Reading) -> tuple[bool, Rows]:
     # Imported here because it loads Arrow.
     from hubpub.formats.csv import rows as csv_rows
 
-    return False, csv_rows.reader(path, reading, partial(step_columns.step_column, chosen=reading.step_column))
+    return False, csv_rows.reader(path, reading, partial(step_column, chosen=reading.step_column))
 
 
 def _is_json_document(start: bytes, suffix: str) -> bool:
@@ -168,7 +167,7 @@ def _records(document: Any, path: Path, reading: Reading) -> list[Any]:
     if is_split and all(type(row) is list and len(row) == len(columns) for row in data):
         return [dict(zip(map(str, columns), row, strict=True)) for row in data]
     values = list(document.values())
-    if step_columns.step_column(document, reading.step_column):
+    if step_column(document, reading.step_column):
         if all(type(value) is dict for value in values):
             labels = dict.fromkeys(label for column in values for label in column)
             return [{name: column.get(label) for name, column in document.items()} for label in labels]
@@ -241,10 +240,10 @@ def _note_several_runs(path: Path, sample: list[Row], reading: Reading) -> None:
 
 
 def _step_rename(path: Path, sample: list[Row], reading: Reading, *, needs_step: bool) -> dict[str, str]:
-    column = step_columns.step_column_in(sample, reading.step_column)
+    column = step_column_in(sample, reading.step_column)
     if column is None and (needs_step or reading.step_column):
         columns = dict.fromkeys(key for row in sample for key, value in row.items() if value is not None)
-        wanted = f"`{reading.step_column}`" if reading.step_column else f"step column ({step_columns.LISTED})"
+        wanted = f"`{reading.step_column}`" if reading.step_column else f"step column ({STEP_NAMES})"
         raise InputError(
             f"{path} has no {wanted}. Name one of its columns with --step-column: {some(columns, 12)}.", path
         )

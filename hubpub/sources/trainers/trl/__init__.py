@@ -1,5 +1,1 @@
 """TRL and the transformers Trainer."""
-
-from hubpub.sources.trainers.trl.trainer import Trl
-
-__all__ = ["Trl"]

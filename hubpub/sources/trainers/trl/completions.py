@@ -38,7 +38,7 @@ def steps(files: dict[Path, int], log: TrainerLog, reading: Reading, *, may_be_l
     match the metrics, so its mode is unknown.
     """
     metrics = modes.rows_by_step(logged.row for logged in log.rows)
-    terms = RewardTerms.named_in([logged.row for logged in log.rows], reading, log.arguments_at)
+    terms = RewardTerms([logged.row for logged in log.rows], reading, log.arguments_at)
     latest_step = log.rows[-1].row["global_step"] if log.rows else None
     last_path = next(reversed(files))
 

@@ -31,7 +31,7 @@ class Retraining:
         self._completions, self._file_at = completions, {step: path for path, step in completions.items()}
         self._states = {Record(state.rows, is_whole=True): state for state in states}
         self._loggers = [[record] for record in self._states]
-        self._arguments: dict[Record, Row] = {}
+        self._arguments: dict[Path, Row] = {}
         saves = [checkpoint_step(path.parent) or state.step for state in states for path in state.copies]
         self._first_save = min([*saves, *(state.whole_number("save_steps") or 0 for state in states)], default=0)
 
@@ -39,16 +39,13 @@ class Retraining:
         """A script's own events have the Trainer's tags but not its arguments, and may come from several ranks."""
         rows = [logged for log in logs for logged in log.rows]
         arguments = {log.rows[0].file: log.config for log in logs if log.rows}
-        for record in self.add(rows, is_appended=is_appended, may_overlap=not all(arguments.values())):
-            self._arguments[record] = arguments[record.rows[0].file]
+        trainings = split_at_restarts(rows, is_appended=is_appended, may_overlap=not all(arguments.values()))
+        self._loggers.append([Record(rows) for rows in trainings])
+        self._arguments |= arguments
 
-    def add(
-        self, rows: list[Logged], *, is_appended: bool = True, may_overlap: bool = False, is_console: bool = False
-    ) -> list[Record]:
-        trainings = split_at_restarts(rows, is_appended=is_appended, may_overlap=may_overlap) if rows else []
-        records = [Record(training, is_rounded=is_console, may_be_stray=is_console) for training in trainings]
-        self._loggers += [records] if records else []
-        return records
+    def add_appended(self, rows: list[Logged], *, is_console: bool = False) -> None:
+        trainings = split_at_restarts(rows, is_appended=True)
+        self._loggers.append([Record(rows, is_rounded=is_console, may_be_stray=is_console) for rows in trainings])
 
     def leave_out_earlier_trainings(self) -> None:
         earlier = earlier_records(self._loggers, self._was_overwritten, self._first_save)
@@ -70,7 +67,7 @@ class Retraining:
 
     def _was_overwritten(self, record: Record, rival: Record) -> bool:
         """Whether the rival's checkpoints or completions lie where the record's training wrote its own."""
-        arguments = self._arguments.get(record, {})
+        arguments = self._arguments.get(record.rows[0].file, {})
         if state := self._states.get(record):
             arguments = state.facts | settings.pickled_arguments(state.path.with_name(settings.ARGUMENTS), Reading())
         interval = arguments.get("save_steps") if arguments.get("save_strategy", "steps") == "steps" else None
@@ -96,9 +93,9 @@ class Retraining:
         # With the same seed, its first completions may be the same.
         early = [step for step in steps[1:_CERTAIN_STEPS] if is_newer and step <= self._first_save]
         branch = next((at for at, step in enumerate([steps[0], *early]) if not self._fit([step], means)), None)
-        if branch is None or not self._fit(steps[-1:], means):
+        if branch is None or not (overwritten := self._overwritten(steps[branch:], means)):
             return []
-        new = steps[:branch] + list(takewhile(lambda step: not self._fit([step], means), steps[branch:]))
+        new = steps[:branch] + overwritten
         old = steps[len(new) :][:_CERTAIN_STEPS]
         telling = sum(modes.rewards_vary(self._rewards(step, means)) for step in old)
         return new if self._fit(old, means) and telling >= (2 if is_newer else _CERTAIN_STEPS) else []
@@ -106,11 +103,12 @@ class Retraining:
     def _written_since_last_row(self, stale: set[Path], rows: list[Row], earlier: list[Record]) -> set[Path]:
         """The files past the last training's metrics that are its own, as an earlier one's means do not fit them."""
         means, end = self._means(earlier) if stale else {}, max((row[STEP] or 0 for row in rows), default=0)
-        steps = sorted(step for step in means if step > end)
-        if not steps or not self._fit(steps[-1:], means):
-            return set()
-        last_new = max(takewhile(lambda step: not self._fit([step], means), steps), default=end)
+        last_new = max(self._overwritten(sorted(step for step in means if step > end), means), default=end)
         return {path for path in stale if end < self._completions[path] <= last_new}
+
+    def _overwritten(self, steps: list[int], means: Mapping[int, Row]) -> list[int]:
+        """The first steps, whose files lack these means. The last file must have them, or the means prove nothing."""
+        return list(takewhile(lambda step: not self._fit([step], means), steps)) if self._fit(steps[-1:], means) else []
 
     def _means(self, records: Iterable[Record]) -> dict[int, Row]:
         """The rows whose means are those of one file: no evaluation overwrote it, and they cover only that step."""

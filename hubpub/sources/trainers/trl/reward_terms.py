@@ -3,20 +3,28 @@
 import marshal
 import math
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from itertools import repeat
 from typing import Any
 
-from hubpub.run import Columns, Reading, Row, StepRows
-from hubpub.sources.trainers.trl.completion_modes import are_scores, group_size, is_score
-from hubpub.sources.trainers.trl.logged_means import LoggedMeans
+import xxhash
+
+from hubpub.run import MODE, STEP, TRAIN, Columns, Reading, Row, StepRows
+from hubpub.sources.trainers.trl.completion_modes import are_scores, group_size, has_means, is_score
 from hubpub.wording import some
 
 _TERM_KEY = re.compile(r"(?:eval_)?rewards/(.+?)(?:/mean|/std)?", re.DOTALL)
 _NEVER_TERMS = ("step", "gen_step", "prompt", "messages", "completion")
 _AFTER_TERMS = ("advantage", "advantages")
 _OUR_COLUMNS = ("reward", "mode", "global_step")
+# A step is judged by its launch's first rows and by its own. Later rows play no part, so that its rows stay the same
+# as the run grows.
+_FIRST_ROWS = 8
+# The means are float32, and ms-swift rounds them.
+_TOLERANCE = 1e-4
+_Weights = Mapping[str, float]
 
 
 def weights_in(arguments: Row) -> list[float] | None:
@@ -36,26 +44,18 @@ def rule(all_arguments: Sequence[Row], reading: Reading) -> str:
     )
 
 
-@dataclass
 class RewardTerms:
     """Identifies the reward columns in a run's batches. Pass batches in order, as earlier ones inform later ones."""
 
-    # The reward functions that the metrics name.
-    known: set[str]
-    reading: Reading
-    means: LoggedMeans
-    _extras: set[str] = field(default_factory=set)
-    # The last step that has metrics, until it is read.
-    _unread: StepRows | None = None
-
-    @classmethod
-    def named_in(
-        cls, metrics: Sequence[Row], reading: Reading, arguments_at: Callable[[int], Row] = lambda _: {}
-    ) -> "RewardTerms":
-        keys: set[str] = set().union(*metrics)
-        return cls(
-            {match[1] for match in map(_TERM_KEY.fullmatch, keys) if match}, reading, LoggedMeans(metrics, arguments_at)
-        )
+    def __init__(
+        self, metrics: Sequence[Row], reading: Reading, arguments_at: Callable[[int], Row] = lambda _: {}
+    ) -> None:
+        # The reward functions that the metrics name.
+        self.known = {match[1] for match in map(_TERM_KEY.fullmatch, set[str]().union(*metrics)) if match}
+        self.reading, self.means = reading, _LoggedMeans(metrics, arguments_at)
+        self._extras: set[str] = set()
+        # The last step that has metrics, until it is read.
+        self._unread: StepRows | None = None
 
     def facts(self, step: int | None, metrics: list[Row], arguments: Row, *flags: bool) -> bytes:
         """All that a step's rewards and modes depend on besides its completions, for `StepRows.inputs`."""
@@ -146,3 +146,82 @@ def _totals(terms: list[list[Any]], weights: list[float]) -> list[float]:
 def _total(scores: Sequence[Any], weights: list[float]) -> float:
     weighted = [score * weight for score, weight in zip(scores, weights, strict=True) if is_score(score)]
     return sum(weighted) if weighted else math.nan
+
+
+class _LoggedMeans:
+    """Checks reward weights against the metrics, in which `reward` is the weighted sum of the functions' means."""
+
+    def __init__(self, metrics: Sequence[Row], arguments_at: Callable[[int], Row]) -> None:
+        # The last attempt at a step wrote its completions.
+        self._rows = {row[STEP]: row for row in metrics if row[MODE] == TRAIN and is_score(row.get("reward"))}
+        self._steps = sorted(self._rows)
+        self._launch_of = lambda step: id(arguments_at(step) or None)
+        self._first_rows: defaultdict[int, list[Row]] = defaultdict(list)
+        for step in self._steps:
+            first_rows = self._first_rows[self._launch_of(step)]
+            first_rows += [self._rows[step]] if len(first_rows) < _FIRST_ROWS else []
+        self._digests = {launch: _digest(rows) for launch, rows in self._first_rows.items()}
+        self._misfits: dict[object, bool] = {}
+
+    def fingerprint(self, step: Any) -> tuple[int, int]:
+        """Changes when the rows that judge this step do."""
+        if type(step) is not int:
+            return 0, 0
+        return self._digests.get(self._launch_of(step), 0), _digest(self._nearest(step))
+
+    def contradict(
+        self, step: Any, batch: Columns, weights: _Weights, totals: list[float], *, are_weights_known: bool
+    ) -> bool:
+        """Whether the metrics show that `totals` are not the rewards that the trainer used."""
+        if type(step) is not int:
+            return False
+        if (row := self._rows.get(step)) and _lacks_terms(row, batch, weights):
+            # The means cannot be added up, so only the total can bear the weights out.
+            return not _has_mean(totals, row)
+        key = (launch := self._launch_of(step), *weights.items())
+        if key not in self._misfits:
+            misfits = [_is_misfit(row, weights) for row in self._first_rows.get(launch, ())]
+            # A few rows do not add up wherever a reward function returned None.
+            self._misfits[key] = 2 * sum(misfits) > len(misfits)
+        if not self._misfits[key] and not any(_is_misfit(row, weights) for row in self._nearest(step)):
+            return False
+        # A function that returned None is left out of its own mean, so the means need not add up.
+        has_gaps = not all(are_scores(batch.values(name)) for name in weights)
+        if row and has_means(batch, row) and (has_gaps or are_weights_known):
+            return not _has_mean(totals, row)
+        return not (has_gaps and are_weights_known)
+
+    def _nearest(self, step: int) -> list[Row]:
+        """The launch's last row up to this step, if any."""
+        stop = bisect_right(self._steps, step)
+        earlier = self._steps[max(stop - 1, 0) : stop]
+        return [self._rows[before] for before in earlier if self._launch_of(before) == self._launch_of(step)]
+
+
+def _lacks_terms(row: Row, batch: Columns, weights: _Weights) -> bool:
+    """Whether the row has means of reward functions, but none of one that gave scores."""
+    lacking = [name for name in weights if name not in row and f"{name}/mean" not in row]
+    return len(lacking) < len(weights) and any(is_score(value) for name in lacking for value in batch.values(name))
+
+
+def _has_mean(totals: list[float], row: Row) -> bool:
+    scores = list(filter(is_score, totals))
+    return any(_is_near(sum(scores) / max(count, 1), row["reward"]) for count in (len(scores), len(totals)))
+
+
+def _is_misfit(row: Row, weights: _Weights) -> bool:
+    means = [row.get(f"{name}/mean", row.get(name)) for name in weights]
+    logged = {key.removesuffix("/mean") for key in row if key.startswith("rewards/") and not key.endswith("/std")}
+    # A row with other reward functions, as from before a resume that added one, shows nothing.
+    if logged != weights.keys() or not all(map(is_score, means)):
+        return False
+    terms: list[Any] = means
+    return not _is_near(sum(mean * weight for mean, weight in zip(terms, weights.values(), strict=True)), row["reward"])
+
+
+def _is_near(value: float, other: float) -> bool:
+    return math.isclose(value, other, rel_tol=_TOLERANCE, abs_tol=_TOLERANCE)
+
+
+def _digest(rows: list[Row]) -> int:
+    return xxhash.xxh3_64_intdigest(marshal.dumps(rows, 2))

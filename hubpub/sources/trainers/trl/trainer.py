@@ -2,13 +2,13 @@
 
 import math
 import re
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from hubpub.formats import events
 from hubpub.formats.console import shows
 from hubpub.formats.text import head, unzipped_name
+from hubpub.metrics.matching import merge
 from hubpub.privacy.hub_ids import model_name
 from hubpub.run import Logged, Reading, Run, StepLog
 from hubpub.sources.checkpoints.save import Save
@@ -24,12 +24,10 @@ from hubpub.sources.trackers.tensorboard import EVENTS
 from hubpub.sources.trainers.trl import (
     completions,
     console,
-    progress_log,
     reward_terms,
     saves,
     settings,
     tracked,
-    trainer_events,
     trainer_log,
     trainer_state,
 )
@@ -52,7 +50,7 @@ class Trl(Trainer):
     name = "trl"
     looks_for = "trainer_state.json (also in checkpoint-N/), completions/*.parquet, events or a console log"
     logs_in_checkpoints = (trainer_state.NAME,)
-    metric_names = trainer_events.TAGS
+    metric_names = tracked.EVENT_TAGS
     folder_settings = ("output_dir",)
     reads_launches = True
     copied_tables = (tracked.TABLE,)
@@ -61,7 +59,7 @@ class Trl(Trainer):
     def claim(self, path: Path, named: bool) -> Role | None:
         if completions.NAME.fullmatch(path.name):
             return COMPLETIONS
-        if progress_log.is_progress_log(path):
+        if trainer_log.is_progress_log(path):
             return PROGRESS
         name = unzipped_name(path)
         is_renamed_state = named and name.endswith(".json") and re.match(rb'\{[^\[]*"log_history"\s*:', head(path))
@@ -174,21 +172,19 @@ def _last_training(
     state_paths, event_files = _logs(files)
     states = trainer_state.read_states(state_paths, reading, may_be_live=may_be_live)
     # A callback may write its own event file. Its steps say nothing about restarts or resumes.
-    foreign = [path for path in event_files if not events.mentions(path, trainer_events.TAGS)]
+    foreign = [path for path in event_files if not events.mentions(path, tracked.EVENT_TAGS)]
     launches = events.launches([path for path in event_files if path not in foreign])
-    in_events = [trainer_events.launch_log(launch, reading) for launch in launches]
-    in_tracker = [
-        replace(log, rows=tracked.rows(log, reading)) for log in read_launches(files, reading, consoles=False)
-    ]
-    progress = list(progress_log.read(files.of(PROGRESS), reading))
+    in_events = [tracked.events_log(launch, reading) for launch in launches]
+    in_tracker = [tracked.tracker_log(log, reading) for log in read_launches(files, reading, consoles=False)]
+    progress = list(trainer_log.progress_rows(files.of(PROGRESS), reading))
     printed = rows_once(read_launches(files, reading, consoles=True))
     bystanders = list(tensorboard.rows(foreign, reading)) if has_metrics or files.launches else []
 
     retraining = Retraining(states, files.steps(), reading)
     retraining.add_launches(in_events, is_appended=False)
     retraining.add_launches(in_tracker, is_appended=True)
-    retraining.add(progress)
-    retraining.add(printed, is_console=True)
+    retraining.add_appended(progress)
+    retraining.add_appended(printed, is_console=True)
     retraining.leave_out_earlier_trainings()
     leftovers = Leftovers.of(reading)
     leftovers.add_bystanders(bystanders)
@@ -196,7 +192,7 @@ def _last_training(
     in_events, in_tracker = ([*map(leftovers.trimmed, logs)] for logs in (in_events, in_tracker))
     log = trainer_log.combined([state for state in states if state.path not in leftovers.files], in_events, in_tracker)
     # LLaMA-Factory's log and the console go on past the last checkpoint.
-    rows = list(progress_log.added_to(log.rows if has_metrics else [], leftovers.without(progress)))
+    rows = merge(log.rows if has_metrics else [], leftovers.without(progress), trainer_log.is_same_call)
     rows += console.after(rows, leftovers.without(printed)) + leftovers.without(bystanders)
     return log, rows, next(filter(None, (launch.source_model for launch in reversed(in_events))), None)
 

@@ -12,6 +12,7 @@ from hubpub.formats.overwrites import Overwritten
 from hubpub.formats.text import is_cut_json, read_document, read_json, readable
 from hubpub.run import Logged, Reading, Row
 from hubpub.sources.checkpoints.model_files import STATE
+from hubpub.sources.launches import start_alike
 from hubpub.sources.run_names import checkpoint_step
 
 NAME = STATE
@@ -33,14 +34,13 @@ class State:
     def step(self) -> int:
         return self.whole_number("global_step") or (self.rows[-1].row["global_step"] if self.rows else 0)
 
+    @property
+    def values(self) -> list[Row]:
+        return [logged.row for logged in self.rows]
+
     def whole_number(self, key: str) -> int | None:
         value = self.facts.get(key)
         return value if type(value) is int else None
-
-    def extends(self, other: "State") -> bool:
-        # Fall back to comparing `repr`, so that NaN equals NaN.
-        pairs = zip(self.rows, other.rows, strict=False)
-        return len(self.rows) >= len(other.rows) and all(a.row == b.row or repr(a.row) == repr(b.row) for a, b in pairs)
 
 
 def mode_of(row: Row) -> str:
@@ -60,7 +60,7 @@ def read_states(paths: list[Path], reading: Reading, *, may_be_live: bool) -> li
     loaded = [state for copies in by_start.values() for state in _latest(copies, modified, reading, may_be_live)]
     kept: list[State] = []
     for state in sorted(loaded, key=lambda state: len(state.rows), reverse=True):
-        if longer := next((longer for longer in kept if longer.extends(state)), None):
+        if longer := next((longer for longer in kept if start_alike(longer.values, state.values)), None):
             longer.copies.extend(state.copies)
         else:
             kept.append(state)
@@ -95,7 +95,7 @@ def all_attempts(states: list[State]) -> list[Logged]:
     rows: list[Logged] = []
     seen: set[str] = set()
     for state in states:
-        texts = [repr(logged.row) for logged in state.rows]
+        texts = list(map(repr, state.values))
         shared = next((index for index, text in enumerate(texts) if text not in seen), len(texts))
         rows += state.rows[shared:]
         seen.update(texts)

@@ -1,5 +1,1 @@
 """verl."""
-
-from hubpub.sources.trainers.verl.trainer import Verl
-
-__all__ = ["Verl"]

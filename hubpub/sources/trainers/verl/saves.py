@@ -18,17 +18,12 @@ class VerlSave(Save):
         return self.folder / "actor" if (self.folder / "actor").is_dir() else self.folder
 
     def why_unfinished(self, local_weights: Path | None) -> str | None:
-        if not self.marker and _holds_shards(self.folder):
+        if not self.marker and holds_shards(self.folder):
             return f"the trainer has not yet written {MARKERS[0]}"
         return super().why_unfinished(local_weights)
 
 
-def step_save(folder: Path) -> Save | None:
-    save = VerlSave.named_by(folder)
-    return save if save and ((folder / "actor").exists() or _holds_shards(folder)) else None
-
-
-def _holds_shards(folder: Path) -> bool:
+def holds_shards(folder: Path) -> bool:
     return any(folder.glob("*/*_world_size_*_rank_*.pt")) or any(folder.glob("actor/**/dist_ckpt"))
 
 

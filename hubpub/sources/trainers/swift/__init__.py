@@ -1,5 +1,0 @@
-"""ms-swift."""
-
-from hubpub.sources.trainers.swift.trainer import Swift
-
-__all__ = ["Swift"]
