@@ -22,8 +22,7 @@ from hubpub.run import EVAL, GENERATIONS, METRICS, MODE, STEP, TIMESTAMP, TRAIN,
 from hubpub.runtime.scratch import Scratch
 from hubpub.staging.runs import StagedRun
 from hubpub.tables import kinds as k
-from hubpub.tables.equality import row_hash, same
-from hubpub.tables.matching import matching_parts, without
+from hubpub.tables.matching import matching_parts, row_hash, same, without
 from hubpub.tables.parts import Part, Table
 from hubpub.tables.sorting import NO_STEP, sort_steps
 

@@ -15,11 +15,10 @@ from hubpub.staging.logs import stage_logs
 from hubpub.staging.rules import Rules
 from hubpub.staging.runs import StagedRun
 from hubpub.tables import kinds as k
-from hubpub.tables.equality import count_missing, row_hashes
-from hubpub.tables.matching import matching_parts, with_old_parts
+from hubpub.tables.matching import count_missing, matching_parts, row_hashes, with_old_parts
 from hubpub.tables.parts import Part, Table
 from hubpub.tables.schema import choose_columns
-from hubpub.tables.sorting import count_before, merged
+from hubpub.tables.sorting import count_before, merge_sorted
 
 
 def updated_tables(staged: StagedRun, overlaps: Mapping[str, Overlap], *, is_live: bool) -> dict[str, Table]:
@@ -71,7 +70,7 @@ def _updated(overlap: Overlap, *, is_live: bool) -> Table | None:
         elif is_appended:
             # In a log without steps, every row group shares the new rows' step.
             before = count_before(old.parts, stretch.new.parts[0])
-            rest = merged(Table([*old.parts[before:], *stretch.new.parts], kinds), overlap.scratch)
+            rest = merge_sorted(Table([*old.parts[before:], *stretch.new.parts], kinds), overlap.scratch)
             parts += [*old.parts[:before], *rest.parts]
         else:
             parts += _with_staying_rows(stretch, kinds, reuses=reuses and is_live).parts
@@ -91,7 +90,7 @@ def _adds_nothing(stretch: Stretch) -> bool:
 def _with_staying_rows(stretch: Stretch, kinds: k.Kinds, *, reuses: bool) -> Table:
     scratch, table = stretch.overlap.scratch, Table(stretch.new.parts, kinds)
     if (staying := stretch.only_old.filtered(stretch.verdict[0], scratch)).parts:
-        table = merged(Table([*staying.parts, *table.parts], kinds), scratch)
+        table = merge_sorted(Table([*staying.parts, *table.parts], kinds), scratch)
     if not reuses:
         return table
     return with_old_parts(matching_parts(stretch.old, table) if staying.parts else stretch.matches, table, scratch)

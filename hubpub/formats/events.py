@@ -1,15 +1,15 @@
 """Read the scalars and texts in TensorBoard event files, verifying each record's checksum."""
 
-import io
 import re
 import struct
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO
+
+import google_crc32c
 
 from hubpub.errors import InputError
 from hubpub.formats import protobuf
@@ -24,7 +24,6 @@ Scalar = tuple[str, float, int, float, int]
 
 _HEADER = struct.Struct("<QI")
 _CHECKSUM_BYTES = 4
-_BLOCK_BYTES = 2**19
 # A writer that never logs, such as one on a non-zero rank, leaves a file with only a version record.
 _BARE_FILE_BYTES = 100
 
@@ -57,11 +56,6 @@ _DTYPES = {1: "f", 2: "d", 3: "i", 4: "B", 5: "h", 6: "b", 9: "q", 10: "?", 17: 
 _BFLOAT16 = 14
 
 
-class _BadRecord(Exception):
-    def __init__(self, record: int, is_cut: bool) -> None:
-        self.record, self.is_cut = record, is_cut
-
-
 @dataclass
 class EventFile:
     """The events of one launch. `texts` and `is_cut` are filled in as the scalars are read."""
@@ -75,9 +69,9 @@ class EventFile:
     def scalars(self, reading: Reading) -> Iterator[Scalar]:
         from google.protobuf.message import DecodeError
 
-        parse, number = _event_class().FromString, 0
+        parse, number = protobuf.parser("Event", _MESSAGES), 0
         try:
-            for number, record in _records(self.path, reading):
+            for number, record in self._records(reading):
                 event = parse(record)
                 for value in event.summary.value:
                     scalar = value.simple_value if value.HasField("simple_value") else self._from_tensor(value)
@@ -85,11 +79,39 @@ class EventFile:
                         yield sys.intern(value.tag), scalar, event.step, event.wall_time, number
         except DecodeError:
             self._stop_at(number, False, reading)
-        except _BadRecord as fault:
-            self._stop_at(fault.record, fault.is_cut, reading)
 
     def note_half_written(self, reading: Reading) -> None:
         reading.note(f"{self.path}: its end is half-written, and is left for the next push.")
+
+    def _records(self, reading: Reading) -> Iterator[tuple[int, bytes]]:
+        """Yield each record with its number, up to the first bad one.
+
+        TensorBoard's own reader computes checksums in slow pure Python, and cannot tell a truncated file from a corrupt
+        one.
+        """
+        path, number = self.path, 0
+        with readable(path), open_source(path) as file:
+            left = path.stat().st_size
+            while left > 0:
+                number += 1
+                if len(header := file.read(_HEADER.size)) < _HEADER.size:
+                    return self._stop_at(number, True, reading)
+                length, header_checksum = _HEADER.unpack(header)
+                if header_checksum != _checksum(header[:8]):
+                    return self._stop_at(number, _ends_in_zeros(header, file), reading)
+                left -= _HEADER.size + length + _CHECKSUM_BYTES
+                if left < 0:
+                    return self._stop_at(number, True, reading)
+                if length > MAX_LINE_BYTES:
+                    # Only a video or a graph is this large, and neither is published.
+                    limit = f"{MAX_LINE_BYTES >> 20} MiB"
+                    reading.note(f"{path}, record {number}: it is larger than {limit}, and is not read.")
+                    file.seek(length + _CHECKSUM_BYTES, 1)
+                    continue
+                record, checksum = file.read(length), file.read(_CHECKSUM_BYTES)
+                if int.from_bytes(checksum, "little") != _checksum(record):
+                    return self._stop_at(number, _ends_in_zeros(checksum, file), reading)
+                yield number, record
 
     def _from_tensor(self, value: Any) -> float | None:
         """The scalar that newer writers store as a 0-d tensor, or None. A text tensor is saved in `texts`."""
@@ -146,11 +168,6 @@ def timestamp(wall_time: float) -> str | None:
     return datetime.fromtimestamp(wall_time, UTC).isoformat() if is_date else None
 
 
-@cache
-def _event_class() -> Any:
-    return protobuf.message_class("Event", _MESSAGES)
-
-
 def _only_value(tensor: Any) -> float | None:
     """The value of a 0-d tensor, which is stored in a typed list, as the bits of a 16-bit float, or as raw bytes."""
     for name in _VALUE_FIELDS:
@@ -166,44 +183,10 @@ def _only_value(tensor: Any) -> float | None:
     return struct.unpack_from(f"<{code}", content.ljust(8, b"\0"))[0]
 
 
-def _records(path: Path, reading: Reading) -> Iterator[tuple[int, bytes]]:
-    """Yield each record with its number, or raise `_BadRecord`.
-
-    TensorBoard's own reader computes checksums in slow pure Python, and cannot tell a truncated file from a corrupt
-    one.
-    """
-    from google_crc32c import value as crc32c
-
-    # Cache of verified headers. A header depends only on the record's length, and few distinct lengths occur.
-    lengths: dict[bytes, int] = {}
-    with readable(path), open_source(path) as source, io.BufferedReader(source, _BLOCK_BYTES) as file:
-        left = path.stat().st_size
-        number = 0
-        while left > 0:
-            number += 1
-            header = file.read(_HEADER.size)
-            length = lengths.get(header)
-            if length is None:
-                if len(header) < _HEADER.size or _HEADER.unpack(header)[1] != _masked(crc32c(header[:8])):
-                    raise _BadRecord(number, len(header) < _HEADER.size or _ends_in_zeros(header, file))
-                length = lengths[header] = _HEADER.unpack(header)[0]
-            left -= _HEADER.size + length + _CHECKSUM_BYTES
-            if left < 0:
-                raise _BadRecord(number, True)
-            if length > MAX_LINE_BYTES:
-                # Only a video or a graph is this large, and neither is published.
-                reading.note(f"{path}, record {number}: it is larger than {MAX_LINE_BYTES >> 20} MiB, and is not read.")
-                file.seek(length + _CHECKSUM_BYTES, 1)
-                continue
-            record, checksum = file.read(length), file.read(_CHECKSUM_BYTES)
-            if int.from_bytes(checksum, "little") != _masked(crc32c(record)):
-                raise _BadRecord(number, _ends_in_zeros(checksum, file))
-            yield number, record
-
-
-def _masked(checksum: int) -> int:
-    """A checksum as TensorBoard stores it."""
-    return ((checksum >> 15 | checksum << 17) + 0xA282EAD8) & 0xFFFFFFFF
+def _checksum(data: bytes) -> int:
+    """The CRC, masked as TensorBoard stores it."""
+    crc = google_crc32c.value(data)
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
 def _ends_in_zeros(last_read: bytes, file: BinaryIO) -> bool:

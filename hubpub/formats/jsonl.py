@@ -15,7 +15,7 @@ import msgspec
 
 from hubpub.errors import InputError
 from hubpub.formats.limits import FREE_LINES_PER_ROW, MAX_LINE_BYTES, EmptyLines
-from hubpub.formats.text import UnfinishedGzip, utf8_pieces
+from hubpub.formats.text import UnfinishedGzip, first_line, open_text, utf8_pieces
 from hubpub.run import Logged, Reading, Row
 
 BLOCK_BYTES = 4 * 2**20
@@ -171,3 +171,37 @@ def _parse_as_python_does(line: bytes) -> Any:
         raise BadLine(TOO_DEEP) from None
     except ValueError:
         raise BadLine("it holds an integer of more than 4,300 digits") from None
+
+
+def is_indented(path: Path) -> bool:
+    """Whether the objects were written with `indent`, so that each takes many lines."""
+    return first_line(path).strip() == b"{"
+
+
+def indented_rows(path: Path, reading: Reading) -> Iterator[Logged]:
+    for line, text in _indented_objects(path, reading):
+        try:
+            yield Logged(parse_line(text.encode(errors="surrogateescape")), path, line)
+        except BadLine as error:
+            reading.bad_line(path, line, str(error))
+
+
+def _indented_objects(path: Path, reading: Reading) -> Iterator[tuple[int, str]]:
+    """Each object's first line and text. Only the braces of a whole object stand at the start of a line."""
+    lines: list[str] = []
+    start = size = 0
+    with open_text(path) as file:
+        for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES), ""), 1):
+            if lines and line.startswith(("{", "}")):
+                # A writer that adds no line end starts the next object right after this one.
+                is_closed = line.startswith("}")
+                yield start, "".join(lines) + "}" * is_closed
+                lines, line = [], line[is_closed:]
+            if not lines and line.rstrip() == "{":
+                lines, start, size = [line], number, 0
+            elif not lines and line.strip():
+                yield number, line
+            elif lines and (size := size + len(line)) <= MAX_LINE_BYTES:
+                lines.append(line)
+    if lines:
+        reading.note_half_written(path, start, "object")

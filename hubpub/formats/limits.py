@@ -20,27 +20,19 @@ class OverLimit(InputError):
     """The input is beyond a limit, so waiting for its writer cannot help."""
 
 
-def check_document_size(size: int, name: object) -> None:
-    if size > MAX_DOCUMENT_BYTES:
-        raise _large_document(name, f"{MAX_DOCUMENT_BYTES >> 20} MiB")
-
-
 def check_document(pieces: Iterable[bytes], name: object) -> None:
     """Refuse a JSON document that is too large to parse, without keeping any of it in memory."""
     size = values = 0
     for piece in pieces:
         size += len(piece)
         values += len(piece) - len(piece.translate(None, b",[{"))
-        check_document_size(size, name)
-        if values > MAX_DOCUMENT_VALUES:
-            raise _large_document(name, f"{MAX_DOCUMENT_VALUES:,} commas and opening brackets")
-
-
-def _large_document(name: object, limit: str) -> OverLimit:
-    return OverLimit(
-        f"{name}: it holds more than {limit}, the limit for a JSON document. "
-        "Save its rows as JSON Lines, or remove the file."
-    )
+        if size > MAX_DOCUMENT_BYTES or values > MAX_DOCUMENT_VALUES:
+            commas = f"{MAX_DOCUMENT_VALUES:,} commas and opening brackets"
+            limit = f"{MAX_DOCUMENT_BYTES >> 20} MiB" if size > MAX_DOCUMENT_BYTES else commas
+            raise OverLimit(
+                f"{name}: it holds more than {limit}, the limit for a JSON document. "
+                "Save its rows as JSON Lines, or remove the file."
+            )
 
 
 @dataclass

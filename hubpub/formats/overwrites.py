@@ -13,6 +13,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import xxhash
+
 from hubpub.errors import InputError
 
 _BUFFER_BYTES = 2**16
@@ -31,21 +33,19 @@ class Overwritten(InputError):
 
 @dataclass
 class _Span:
+    """Consecutive bytes that were read."""
+
     start: int
-    end: int
-    checksum: int = 0
-
-    def extend(self, data: memoryview) -> None:
-        from google_crc32c import extend
-
-        self.checksum = extend(self.checksum, _as_bytes(data))
-        self.end += len(data)
+    size: int = 0
+    checksum: xxhash.xxh3_64 = field(default_factory=xxhash.xxh3_64)
 
     def is_in(self, file: io.BufferedReader) -> bool:
-        found = _Span(self.start, file.seek(self.start))
-        while data := file.read(min(self.end - found.end, _BUFFER_BYTES)):
-            found.extend(memoryview(data))
-        return found == self
+        file.seek(self.start)
+        found, left = xxhash.xxh3_64(), self.size
+        while data := file.read(min(left, _BUFFER_BYTES)):
+            found.update(data)
+            left -= len(data)
+        return found.digest() == self.checksum.digest()
 
 
 @dataclass
@@ -56,10 +56,12 @@ class _Reads:
     spans: list[_Span] = field(default_factory=list)
 
     def add(self, start: int, data: memoryview) -> None:
-        if not self.spans or self.spans[-1].end != start:
-            self.spans.append(_Span(start, start))
+        if not self.spans or self.spans[-1].start + self.spans[-1].size != start:
+            self.spans.append(_Span(start))
         # A network file system can show zeros in place of appended bytes that have not arrived yet.
-        self.spans[-1].extend(data if data[-1] else data[: len(bytes(data).rstrip(b"\0"))])
+        arrived = data if data[-1] else bytes(data).rstrip(b"\0")
+        self.spans[-1].checksum.update(arrived)
+        self.spans[-1].size += len(arrived)
 
     def were_overwritten(self, path: Path) -> bool:
         # A trainer may rotate a file away after it was read. Over NFS, that need not be a FileNotFoundError.
@@ -117,15 +119,6 @@ def _check(files: dict[Path, _Reads]) -> None:
     for path, reads in files.items():
         if reads.were_overwritten(path):
             raise Overwritten(path)
-
-
-def _as_bytes(data: memoryview) -> Any:
-    """The checksum takes no memoryview. An array saves a copy, but only a large file is worth importing NumPy for."""
-    if len(data) <= _BUFFER_BYTES:
-        return bytes(data)
-    import numpy as np
-
-    return np.frombuffer(data, np.uint8)
 
 
 def _status(stat: os.stat_result) -> tuple[int, ...]:

@@ -3,12 +3,11 @@
 import base64
 import io
 import json
-import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import date, time, timedelta
 from decimal import Decimal
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -16,29 +15,21 @@ from hubpub.errors import InputError
 from hubpub.formats.limits import MAX_LINE_BYTES, OverLimit
 from hubpub.formats.overwrites import open_source
 from hubpub.formats.text import readable
-from hubpub.run import Columns, Row, each_row
+from hubpub.run import Columns
 
 MAGIC = b"PAR1"
 # The footer understates the size of text that repeats, so a batch is limited in rows too.
 _BATCH_ROWS, _BATCH_BYTES = 512, 4 * 2**20
-_SMALL_FILE_BYTES = 2**20
 _MAX_FOOTER_BYTES = 128 * 2**20
-_Convert = Callable[[Any], Any]
 
 
 class BrokenParquet(InputError):
     """The file cannot be read as Parquet. A caller may tolerate this if the file could still be being written."""
 
 
-def rows(path: Path) -> Iterator[Row]:
-    return (logged.row for logged in each_row(batches(path)))
-
-
 def batches(path: Path) -> Iterator[Columns]:
     with readable(path), open_source(path) as file:
-        size = os.fstat(file.fileno()).st_size
-        # Arrow makes many small reads, and each read of a Python file waits for the GIL.
-        yield from batches_in(file.read(size) if size <= _SMALL_FILE_BYTES else file, path)
+        yield from batches_in(file, path)
 
 
 def batches_in(content: bytes | BinaryIO, path: Path) -> Iterator[Columns]:
@@ -97,9 +88,10 @@ def _column(array: Any) -> Any:
     kind = array.type
     if plain := _plain_type(kind):
         return array if kind == plain else array.cast(plain)
-    stored, convert = _without_nanoseconds(kind), _converter(kind)
-    values = (array if stored == kind else array.cast(stored)).to_pylist()
-    return [None if value is None else convert(value) for value in values] if convert else values
+    if _reads_as_json(kind):
+        return array.to_pylist()
+    stored = _without_nanoseconds(kind)
+    return [_converted(value, kind) for value in (array if stored == kind else array.cast(stored)).to_pylist()]
 
 
 @cache
@@ -118,34 +110,37 @@ def _plain_type(kind: Any) -> Any:
     return pa.float64() if types.is_floating(kind) else kind if types.is_boolean(kind) else None
 
 
-def _converted(row: Row, converters: dict[str, _Convert]) -> Row:
-    for name, convert in converters.items():
-        if row[name] is not None:
-            row[name] = convert(row[name])
-    return row
-
-
-def _converter(kind: Any) -> _Convert | None:
-    """A function that turns values of this Arrow type into JSON values, or None if they need no conversion."""
+def _reads_as_json(kind: Any) -> bool:
+    """Whether Arrow gives JSON values for this type, as it does for lists of messages."""
     import pyarrow as pa
 
     types = pa.types
-    if isinstance(kind, pa.JsonType):
-        return _from_json
-    if types.is_dictionary(kind):
-        return _converter(kind.value_type)
-    if types.is_struct(kind):
-        fields = {field.name: convert for field in kind if (convert := _converter(field.type))}
-        return (lambda value: _converted(value, fields)) if fields else None
     if types.is_nested(kind) and not types.is_map(kind):
-        each = _converter(kind.value_type)
-        return (lambda items: [None if item is None else each(item) for item in items]) if each else None
-    if types.is_map(kind):
-        return partial(_from_map, _converter(kind.key_type), _converter(kind.item_type))
-    if getattr(kind, "unit", None) == "ns":
-        return partial(_from_nanoseconds, kind)
-    is_plain = (types.is_integer, types.is_floating, types.is_boolean, types.is_null, types.is_string)
-    return None if any(test(kind) for test in (*is_plain, types.is_large_string)) else _json_value
+        return all(_reads_as_json(kind.field(index).type) for index in range(kind.num_fields))
+    values = kind.value_type if types.is_dictionary(kind) else kind
+    return types.is_null(values) or types.is_integer(values) or bool(_plain_type(values))
+
+
+def _converted(value: Any, kind: Any) -> Any:
+    """A value of this Arrow type as a JSON value."""
+    import pyarrow as pa
+
+    if value is None:
+        return None
+    match kind:
+        case pa.JsonType():
+            return _from_json(value)
+        case pa.DictionaryType():
+            return _converted(value, kind.value_type)
+        case pa.StructType():
+            return {field.name: _converted(value[field.name], field.type) for field in kind}
+        case pa.MapType():
+            pairs = [[_converted(key, kind.key_type), _converted(item, kind.item_type)] for key, item in value]
+            has_distinct_text_keys = len({key for key, _ in value if type(key) is str}) == len(value)
+            return dict(pairs) if has_distinct_text_keys else pairs
+        case _ if pa.types.is_nested(kind):
+            return [_converted(item, kind.value_type) for item in value]
+    return _from_nanoseconds(kind, value) if getattr(kind, "unit", None) == "ns" else _json_value(value)
 
 
 def _from_json(text: str) -> Any:
@@ -153,16 +148,6 @@ def _from_json(text: str) -> Any:
         return json.loads(text)
     except (ValueError, RecursionError):
         return text
-
-
-def _from_map(each_key: _Convert | None, each_item: _Convert | None, stored: list[tuple[Any, Any]]) -> Any:
-    pairs = [
-        [each_key(key) if each_key else key, each_item(item) if each_item and item is not None else item]
-        for key, item in stored
-    ]
-    keys = [key for key, _ in stored]
-    is_object = all(type(key) is str for key in keys) and len(set(keys)) == len(keys)
-    return dict(pairs) if is_object else pairs
 
 
 def _without_nanoseconds(kind: Any) -> Any:

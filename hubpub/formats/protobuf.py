@@ -1,14 +1,14 @@
 """Parse protobuf messages from a list of the fields that we need, without installing the packages that define them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 # Message name -> field name -> (field number, type). A type names a scalar or a message, and ends in [] if repeated.
 MessageFields = Mapping[str, Mapping[str, tuple[int, str]]]
 
 
-def message_class(name: str, messages: MessageFields) -> Any:
-    """Build the class for the message `name`. Its `FromString` skips the fields that are not listed."""
+def parser(name: str, messages: MessageFields) -> Callable[[bytes], Any]:
+    """A function that parses the message `name`, and skips the fields that are not listed."""
     from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
     kinds = descriptor_pb2.FieldDescriptorProto
@@ -26,4 +26,4 @@ def message_class(name: str, messages: MessageFields) -> Any:
                 field.type = getattr(kinds, f"TYPE_{kind.upper()}")
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName(name))
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName(name)).FromString

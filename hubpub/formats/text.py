@@ -4,7 +4,6 @@ import codecs
 import gzip
 import io
 import json
-import os
 import re
 import zlib
 from collections.abc import Callable, Iterator
@@ -58,9 +57,8 @@ def open_text(path: Path) -> Iterator[TextIO]:
 def check_document(path: Path) -> None:
     """Refuse a JSON file that is too large to parse whole."""
     with readable(path), path.open("rb") as file:
-        size, is_zipped = os.fstat(file.fileno()).st_size, _is_zipped(file)
-    limits.check_document_size(size, path)
-    if is_zipped or size > limits.MAX_DOCUMENT_VALUES:
+        may_be_large = _is_zipped(file) or path.stat().st_size > limits.MAX_DOCUMENT_VALUES
+    if may_be_large:
         limits.check_document(byte_pieces(path), path)
 
 

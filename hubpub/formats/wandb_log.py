@@ -4,7 +4,6 @@ import json
 import struct
 import zlib
 from collections.abc import Iterable, Iterator
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +43,7 @@ def records(path: Path, reading: Reading) -> Iterator[tuple[int, str, Any]]:
     """Yield the number, the kind and the content of each record of a kind in `_MESSAGES`."""
     from google.protobuf.message import DecodeError
 
-    parse = _record_class().FromString
+    parse = protobuf.parser("Record", _MESSAGES)
     for number, data in enumerate(_payloads(path, reading), 1):
         try:
             if data is None:
@@ -138,8 +137,3 @@ def _chunks(path: Path, reading: Reading) -> Iterator[tuple[int | None, bytes]]:
 
 def _note_torn(path: Path, reading: Reading) -> None:
     reading.note(f"{path}: it ends inside a record, as after a kill or in a live run. The whole records are read.")
-
-
-@cache
-def _record_class() -> Any:
-    return protobuf.message_class("Record", _MESSAGES)

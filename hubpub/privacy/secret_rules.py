@@ -70,6 +70,7 @@ _AWS_ID = "(?:AKIA|ASIA)[A-Z0-9]{16}"
 _KEY = ("KEY", "Key", "_key", "-key", "s key", "pikey", "etkey", "sskey", "ntkey")
 _TOKEN = ("TOKEN", "Token", "_token", "-token", "sstoken", "htoken", "itoken", "ntoken")
 _SECRET = ("_secret", "SECRET", "Secret")
+_GITHUB = ("ghp_", "gho_", "ghu_", "ghs_", "ghr_")
 _WANDB = ("wandb", "WANDB", "Wandb", "WandB", "W&B")
 
 # Where two rules match the same text, the earlier one names it.
@@ -81,14 +82,8 @@ RULES = (
         rf"hf_(?:oauth|jwt)_[A-Za-z0-9_.-]{{29,}}{_URLSAFE}|(?:hf|api_org)_{_ALNUM}{{30,}}",
     ),
     Rule(HF_TOKEN, ("hf_",), rf"hf_{_ALNUM}{{34,40}}\b", _is_glued_token, starts_word=False),
-    Rule(GITHUB_TOKEN, ("ghp_", "gho_", "ghu_", "ghs_", "ghr_"), rf"gh[pousr]_{_ALNUM}{{30,}}"),
-    Rule(
-        GITHUB_TOKEN,
-        ("ghp_", "gho_", "ghu_", "ghs_", "ghr_"),
-        rf"gh[pousr]_{_ALNUM}{{34,40}}\b",
-        _is_glued_token,
-        False,
-    ),
+    Rule(GITHUB_TOKEN, _GITHUB, rf"gh[pousr]_{_ALNUM}{{30,}}"),
+    Rule(GITHUB_TOKEN, _GITHUB, rf"gh[pousr]_{_ALNUM}{{34,40}}\b", _is_glued_token, starts_word=False),
     Rule(GITHUB_TOKEN, ("github_pat_",), r"github_pat_\w{40,}", starts_word=False),
     Rule("GitLab token", ("glpat-", "gldt-", "glrt-", "glptt-"), rf"gl(?:pat|dt|rt|ptt)-{_URLSAFE}{{20,}}(?:\.\w+)*"),
     Rule("AWS access key", ("AKIA", "ASIA"), rf"(?P<value>{_AWS_ID})(?:[^A-Za-z0-9]|$)"),

@@ -1,10 +1,10 @@
-"""Find and mask secrets in text. What is found is reported by its kind and place, never by its value."""
+"""Find and mask secrets in text and JSON values. A secret is reported by its kind and place, never by its value."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hubpub.privacy import private_keys
 from hubpub.privacy.secret_rules import PRIVATE_KEY, Rule, current_rules
@@ -54,10 +54,10 @@ def holds_secret(text: str) -> bool:
 
 
 def mask(text: str) -> str:
-    return masked(text, secrets_in(text))
+    return _masked(text, secrets_in(text))
 
 
-def masked(text: str, secrets: Iterable[Secret]) -> str:
+def _masked(text: str, secrets: Iterable[Secret]) -> str:
     parts, position = [], 0
     for secret in secrets:
         parts += [text[position : secret.start], secret.mask]
@@ -119,3 +119,68 @@ def _matches(rule: Rule, text: str) -> Iterator[Secret]:
 @cache
 def _compiled(rule: Rule) -> re.Pattern[str]:
     return re.compile(f"{_WORD_START}(?:{rule.pattern})" if rule.starts_word else rule.pattern, re.ASCII)
+
+
+def secrets_in_values(values: Sequence[Any]) -> list[list[Secret]]:
+    """The secrets in each of some consecutive JSON values. A span counts in its value's joined text, for `redacted`.
+
+    A value's strings are scanned as one text, because a secret may span several, as a list of a key's lines does, or be
+    known only by the name or the access key id beside it.
+    """
+    texts = ["".join(text + after for text, after in _strings(value)) for value in values]
+    found = list(map(secrets_in, texts))
+    for index, text in enumerate(texts):
+        if "PRIVATE" in text and private_keys.has_lines_elsewhere(texts, index):
+            found[index].append(Secret(PRIVATE_KEY, len(text), len(text), is_whole=False))
+    return found
+
+
+def redacted(value: Any, secrets: list[Secret]) -> Any:
+    texts, position = [], 0
+    for text, after in _strings(value):
+        end = position + len(text)
+        inside = [
+            secret._replace(start=max(secret.start - position, 0), end=min(secret.end, end) - position)
+            for secret in secrets
+            if secret.start < end and secret.end > position
+            if not (secret.start < position and secret.end > end and _is_label(text))
+        ]
+        texts.append(_masked(text, inside))
+        position = end + len(after)
+    return _rebuilt(value, iter(texts))
+
+
+def _is_label(text: str) -> bool:
+    """Whether a string between two lines of a key is a field's name or a role, such as `content` or `assistant`."""
+    return bool(re.fullmatch(r"[A-Za-z][a-z_ ]*|[a-z]+([A-Z][a-z]+)+", text)) and not private_keys.holds_key_text(text)
+
+
+def _strings(value: Any) -> Iterator[tuple[str, str]]:
+    """Each key and each string in order, with the character that follows it in the joined text."""
+    if type(value) is str:
+        yield value, "\n"
+    elif type(value) is list:
+        for item in value:
+            yield from _strings(item)
+    elif type(value) is dict:
+        for key, item in value.items():
+            yield key, "=" if type(item) is str else "\n"
+            yield from _strings(item)
+
+
+def _rebuilt(value: Any, texts: Iterator[str]) -> Any:
+    """The value with `texts` in place of what `_strings` gave."""
+    if type(value) is str:
+        return next(texts)
+    if type(value) is list:
+        return [_rebuilt(item, texts) for item in value]
+    if type(value) is not dict:
+        return value
+    result: dict[str, Any] = {}
+    for key, item in value.items():
+        name = next(texts)
+        # Two keys may be masked alike, and both values must stay.
+        while name != key and (name in result or name in value):
+            name += "+"
+        result[name] = _rebuilt(item, texts)
+    return result

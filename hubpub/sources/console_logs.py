@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from hubpub.errors import InputError
-from hubpub.formats import console, python_literal
+from hubpub.formats import console
 from hubpub.run import STEP, Logged, Reading, Row
 from hubpub.runtime import cache as disk_cache
 from hubpub.sources import run_names
@@ -84,10 +84,10 @@ def _text_after(path: Path, line: int) -> str:
 def dict_at(text: str, start: int) -> tuple[Row | None, int]:
     """The printed dict that opens at `start`, and where it ends. Other processes may have printed after it."""
     depth = 0
-    for token in _BRACES.finditer(text, start, start + python_literal.MAX_CHARACTERS):
+    for token in _BRACES.finditer(text, start, start + console.MAX_DICT_CHARACTERS):
         depth += {"{": 1, "}": -1}.get(token[0], 0)
         if not depth:
-            return python_literal.parse_dict(text[start : token.end()]), token.end()
+            return console.parse_dict(text[start : token.end()]), token.end()
     return None, start + 1
 
 

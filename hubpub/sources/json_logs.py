@@ -6,7 +6,7 @@ from functools import partial
 from itertools import groupby, islice
 from pathlib import Path
 
-from hubpub.formats import indented_json, jsonl
+from hubpub.formats import jsonl
 from hubpub.formats.text import head
 from hubpub.metrics.columns import step_column_in
 from hubpub.metrics.names import assign_roles
@@ -16,9 +16,9 @@ _SAMPLED_ROWS = 200
 
 
 def json_log(path: Path, reading: Reading) -> Log:
-    is_indented = indented_json.is_indented(path)
+    is_indented = jsonl.is_indented(path)
     if is_indented:
-        sample = [logged.row for logged in islice(indented_json.rows(path, reading), _SAMPLED_ROWS)]
+        sample = [logged.row for logged in islice(jsonl.indented_rows(path, reading), _SAMPLED_ROWS)]
     else:
         sample = first_rows(path)
     # The first row that has a step decides, so that the choice stays the same as the log grows.
@@ -30,7 +30,7 @@ def json_log(path: Path, reading: Reading) -> Log:
 
 
 def _indented_rows(path: Path, rename: Mapping[str, str], reading: Reading) -> Iterator[Logged]:
-    return (with_step(logged, rename) for logged in indented_json.rows(path, reading))
+    return (with_step(logged, rename) for logged in jsonl.indented_rows(path, reading))
 
 
 def with_step(logged: Logged, names: Iterable[str]) -> Logged:

@@ -3,8 +3,11 @@
 Arrow is always given a schema, so it never guesses that text is a date, and it refuses a block with unknown fields.
 """
 
+import math
+import re
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from typing import Any
 
@@ -18,16 +21,98 @@ from hubpub.formats.jsonl import Block, is_too_deep
 from hubpub.metrics.row_modes import is_label_column, mode_of_label
 from hubpub.privacy.local_paths import last_part
 from hubpub.run import EVAL, MODE, STEP, TIMESTAMP, TRAIN, UNKNOWN, Columns, Row
-from hubpub.staging import non_finite
 from hubpub.staging.rules import RUN_DIR, Rules
-from hubpub.staging.shapes import Shape
 from hubpub.tables import kinds as k
-from hubpub.tables.batch import Batch, ToJson, encode, json_text
+from hubpub.tables.batch import Batch, ToJson, cells_by_field, encode, json_text
 from hubpub.tables.schema import JSON_FIELDS, LINEAGE, OTHER_FIELDS, choose_columns
 
+_CHECKED = {pa.null(): None, pa.bool_(): bool | None, pa.int64(): int | None, pa.float64(): float | None}
 # Arrow allocates a cell for every row and column, so a sparse table is limited by cells rather than by bytes.
 MAX_CELLS = 4_000_000
 _Arrays = dict[str, pa.Array]
+# Stand-ins for the numbers that Arrow's reader refuses.
+_NAN, _INFINITY = 7.318264950174926e-291, 4.061937258409163e-292
+_STAND_INS = {_NAN: math.nan, _INFINITY: math.inf, -_INFINITY: -math.inf}
+# Each pattern starts with the literal word and then looks behind, so that the regex engine can skip ahead quickly.
+_BARE = {
+    re.compile(rb"NaN(?=[,}])(?:(?<=: NaN)|(?<=:NaN))"): repr(_NAN).encode(),
+    re.compile(rb"Infinity(?=[,}])(?:(?<=[:-]Infinity)|(?<=: Infinity))"): repr(_INFINITY).encode(),
+}
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The fields of a log's rows, learnt from a sample: those that Arrow can parse, and the "odd" ones it cannot."""
+
+    typed: pa.Schema
+    # Fields that need JSON text, such as objects, or numbers among text.
+    odd: tuple[str, ...]
+
+    @cached_property
+    def _decoder(self) -> Any:
+        return msgspec.json.Decoder(_struct(list(self.typed), self.odd))
+
+    def odd_cells(self, lines: bytes) -> list[Row] | None:
+        """Each row's odd fields, skipping over the rest. None if any line has a field that the shape lacks."""
+        try:
+            structs = self._decoder.decode_lines(lines)
+        except (msgspec.MsgspecError, ValueError, RecursionError):
+            return None
+        return [dict(zip(self.odd, msgspec.structs.astuple(struct), strict=False)) for struct in structs]
+
+    def unfit_lines(self, lines: bytes) -> Iterator[bytes]:
+        """The lines that have a field that the shape lacks, or another type where it expects a number, bool or null."""
+        for line in lines.split(b"\n")[:-1]:
+            try:
+                self._decoder.decode(line)
+            except msgspec.ValidationError:
+                yield line
+            except (msgspec.MsgspecError, ValueError, RecursionError):
+                continue
+
+
+def shape_of(rows: Sequence[Row], rules: Rules) -> Shape | None:
+    """The shape of the sampled rows, or None if rows like these cannot be parsed in bulk."""
+    typed, odd = [], []
+    try:
+        for name, cells in cells_by_field(rows).items():
+            arrow_type = None if name in rules.as_text else _arrow_type(list(cells.values()), rules.spreads(name))
+            if arrow_type is None:
+                odd.append(name)
+            else:
+                typed.append(pa.field(name, arrow_type))
+    except UnicodeEncodeError:
+        return None
+    if not typed or rules.picks_rows or any(map(rules.touches, odd)):
+        return None
+    return Shape(pa.schema(typed), tuple(odd))
+
+
+def _arrow_type(cells: list[Any], spreads: bool) -> pa.DataType | None:
+    values = [value for value in cells if value is not None]
+    if values and spreads and all(type(value) is dict and value for value in values):
+        children = {name: _arrow_type(list(inner.values()), True) for name, inner in cells_by_field(values).items()}
+        return None if any(child is None for child in children.values()) else pa.struct(children)
+    kind = k.typed_kind(values)
+    return None if kind is None else pa.null() if kind == k.NULL else k.arrow_type(kind)
+
+
+def _struct(typed: list[pa.Field], odd: Sequence[str] = ()) -> Any:
+    types = {**dict.fromkeys(odd, Any), **{field.name: _skipped(field.type) for field in typed}}
+    names = {f"field_{number}": name for number, name in enumerate(types)}
+    fields = [(attribute, types[name], None) for attribute, name in names.items()]
+    return msgspec.defstruct("Line", fields, rename=names, forbid_unknown_fields=True, gc=False)
+
+
+def _skipped(arrow_type: pa.DataType) -> Any:
+    """The msgspec type for a field that Arrow parses: it checks what is cheap to check, and decodes no text."""
+    if arrow_type in _CHECKED:
+        return _CHECKED[arrow_type]
+    if pa.types.is_struct(arrow_type):
+        return _struct(list(arrow_type)) | None
+    if arrow_type == k.arrow_type(k.MESSAGES):
+        return list[_struct(list(arrow_type.value_type))] | None  # type: ignore[misc]
+    return msgspec.Raw
 
 
 class _Declined(Exception):
@@ -74,9 +159,13 @@ def _array(column: Any) -> pa.Array | None:
 def _whole_batch(columns: _Arrays, odd: Batch | None, size: int, rules: Rules) -> tuple[Batch, str | None]:
     batch, lineage = _batch(columns, size, rules)
     if odd:
-        batch = _with_odd_fields(batch, odd)
+        _require(batch.kinds.keys().isdisjoint(odd.kinds))
+        table = batch.table.drop_columns(JSON_FIELDS)
+        for name in odd.table.drop_columns([STEP, MODE, OTHER_FIELDS]).column_names:
+            table = table.append_column(name, odd.table[name])
+        batch = Batch(table, {**batch.kinds, **odd.kinds})
     valued = {name for name, kind in batch.kinds.items() if kind != k.NULL}
-    _require(valued <= _column_names(tuple(batch.kinds.items())))
+    _require(valued <= choose_columns(batch.kinds).keys())
     return batch, lineage
 
 
@@ -101,12 +190,25 @@ def _read(lines: bytes, line_count: int, shape: Shape) -> tuple[_Arrays, list[Ro
 
 
 def _read_with_non_finite(block: Block, shape: Shape) -> tuple[_Arrays, list[Row] | None]:
-    lines, disguised = non_finite.disguise(block.data)
-    _require(disguised)
+    """Parse bare NaN and Infinity, which Python's `json` writes and Arrow's reader refuses.
+
+    Each is swapped for a stand-in number before parsing, and swapped back afterwards. A match outside a float column,
+    such as inside a string, is not swapped back. The two counts then differ, and the block is declined.
+    """
+    lines, swapped = block.data, 0
+    for pattern, spelt in _BARE.items():
+        lines, found = pattern.subn(spelt, lines)
+        swapped += found
+    _require(swapped)
     columns, odd_rows = _read(lines, block.line_count, shape)
-    revealed = {name: non_finite.reveal(column) for name, column in columns.items()}
-    _require(sum(count for _, count in revealed.values()) == disguised)
-    return {name: column for name, (column, _) in revealed.items()}, odd_rows
+    floats = [name for name, column in columns.items() if pa.types.is_floating(column.type)]
+    for name, (stand_in, value) in product(floats, _STAND_INS.items()):
+        is_stand_in = pc.equal(columns[name], stand_in)
+        if is_stand_in.true_count:
+            columns[name] = pc.if_else(is_stand_in, value, columns[name])
+            swapped -= is_stand_in.true_count
+    _require(swapped == 0)
+    return columns, odd_rows
 
 
 def _odd_batch(rows: list[Row], rules: Rules, to_json: ToJson) -> Batch:
@@ -114,14 +216,6 @@ def _odd_batch(rows: list[Row], rules: Rules, to_json: ToJson) -> Batch:
         _require(not any(type(row[name]) is dict and row[name] for row in rows))
     _require(not is_too_deep(rows))
     return encode(rows, as_text=rules.as_text, to_json=to_json)
-
-
-def _with_odd_fields(batch: Batch, odd: Batch) -> Batch:
-    _require(batch.kinds.keys().isdisjoint(odd.kinds))
-    table = batch.table.drop_columns(JSON_FIELDS)
-    for name in odd.table.drop_columns([STEP, MODE, OTHER_FIELDS]).column_names:
-        table = table.append_column(name, odd.table[name])
-    return Batch(table, {**batch.kinds, **odd.kinds})
 
 
 def _leaves(names: Sequence[str], columns: Sequence[pa.Array]) -> Iterator[tuple[str, pa.Array]]:
@@ -157,11 +251,6 @@ def _batch(columns: _Arrays, size: int, rules: Rules) -> tuple[Batch, str | None
         {STEP: step, MODE: _modes(mode, valued, size, rules), **valued, JSON_FIELDS: nulls, OTHER_FIELDS: nulls}
     )
     return Batch(table, kinds), json_text(lineage) if lineage else None
-
-
-@lru_cache(maxsize=16)
-def _column_names(kinds: tuple[tuple[str, k.Kind], ...]) -> frozenset[str]:
-    return frozenset(choose_columns(dict(kinds)))
 
 
 def _apply(rules: Rules, columns: _Arrays, size: int) -> None:

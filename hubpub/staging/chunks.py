@@ -11,7 +11,7 @@ from hubpub.formats import jsonl
 from hubpub.formats.jsonl import Block
 from hubpub.formats.limits import Keys
 from hubpub.formats.text import utf8_pieces
-from hubpub.run import STEP, Columns, JsonLines, Log, Logged, Reading, StepLog, in_columns
+from hubpub.run import Columns, JsonLines, Log, Logged, Reading, StepLog, in_columns
 from hubpub.staging.rules import Rules
 from hubpub.staging.segments import Segments
 
@@ -52,9 +52,9 @@ def _pieces(
     for log in segments.logs(logs):
         if isinstance(log, JsonLines):
             reward_column = rules.reward_column or log.reward_key
-            own_rules = replace(rules, rename=log.rename, defaults=log.defaults, reward_column=reward_column)
+            log_rules = replace(rules, rename=log.rename, defaults=log.defaults, reward_column=reward_column)
             blocks = segments.blocks(log, utf8_pieces(log.path, jsonl.BLOCK_BYTES, on_read), reading)
-            yield from (Piece(block, len(block.data), own_rules) for block in blocks)
+            yield from (Piece(block, len(block.data), log_rules) for block in blocks)
         else:
             rows = segments.steps(log) if isinstance(log, StepLog) else log()
             for content, size in _gathered(rows, reading):
@@ -136,10 +136,8 @@ def _length(piece: Piece) -> int:
 def _step_at(piece: Piece, position: int) -> object:
     """The step at `position`, which is a row index for parsed rows and a byte offset for unparsed lines."""
     if not isinstance(piece.content, Block):
-        one = piece.content[position : position + 1]
-        if isinstance(one, Columns):
-            return one.logged_steps()[0]
-        return one[0].row.get(STEP, one[0].row.get("step"))
+        single = piece.content[position : position + 1]
+        return (single if isinstance(single, Columns) else next(in_columns(single))).logged_steps()[0]
     data = piece.content.data
     match = _STEP.search(data, data.rfind(b"\n", 0, position) + 1, data.find(b"\n", position))
     return match and match[1]

@@ -18,11 +18,10 @@ from hubpub.privacy.column_rule import ColumnRule
 from hubpub.run import GENERATIONS, METRICS, STEP, JsonLines, Lineage, Log, Reading, Row, Run, Source
 from hubpub.runtime import progress
 from hubpub.runtime.scratch import Scratch
-from hubpub.staging.logs import stage_logs
+from hubpub.staging.logs import Staged, stage_logs
 from hubpub.staging.rules import KEPT_PREFIX, Rules
 from hubpub.staging.secrets import Policy, Redactor
 from hubpub.staging.segments import Cursor, Segments
-from hubpub.staging.staged import Staged
 from hubpub.tables.batch import json_text
 from hubpub.tables.kinds import Kinds
 from hubpub.tables.parts import Table

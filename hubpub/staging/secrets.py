@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hubpub.errors import InputError
-from hubpub.privacy import private_keys, redaction, secret_scan
+from hubpub.privacy import private_keys, secret_scan
 from hubpub.privacy.secret_scan import ClueSearch, Secret
 from hubpub.run import Logged
 from hubpub.tables.batch import Batch
@@ -83,8 +83,8 @@ class Redactor:
         """Mask the secrets in (place, value) pairs and return the values. Under `refuse`, raise and name the places."""
         if self.policy == "allow":
             return [value for _, value in placed]
-        found = list(zip(placed, redaction.secrets_in([value for _, value in placed]), strict=True))
-        secrets = [(place, secret) for (place, _), own in found for secret in own]
+        found = list(zip(placed, secret_scan.secrets_in_values([value for _, value in placed]), strict=True))
+        secrets = [(place, secret) for (place, _), in_value in found for secret in in_value]
         if secrets and self.policy == "refuse":
             raise InputError(
                 f"The logs hold what looks like a secret, so nothing was published:{_listed(secrets)}\n"
@@ -97,7 +97,7 @@ class Redactor:
                 "Nothing was published. Take the key out of the log, here and in the rows nearby, and revoke it."
             )
         self.masked.update(secret.kind for _, secret in secrets)
-        return [redaction.redacted(value, own) if own else value for (_, value), own in found]
+        return [secret_scan.redacted(value, in_value) if in_value else value for (_, value), in_value in found]
 
 
 def _listed(secrets: list[tuple[str, Secret]]) -> str:

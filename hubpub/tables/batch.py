@@ -1,6 +1,7 @@
 """Convert batches of Python rows to Arrow and back, exactly. Every faster path must give the same result."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -11,9 +12,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hubpub.run import MODE, STEP, TIMESTAMP, Row
+from hubpub.run import MODE, STEP, TIMESTAMP, UNKNOWN, Row
 from hubpub.tables import kinds as k
-from hubpub.tables.fixed_columns import FIXED_READERS
 from hubpub.tables.kinds import Kind, Kinds
 from hubpub.tables.schema import JSON_FIELDS, OTHER_FIELDS, choose_columns
 
@@ -21,6 +21,8 @@ from hubpub.tables.schema import JSON_FIELDS, OTHER_FIELDS, choose_columns
 Cells = dict[int, Any]
 ToJson = Callable[[Any], str | bytes]
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
+# As seconds since 1970 this is the year 5138, so a larger number is read as milliseconds.
+_LARGEST_SECONDS = 1e11
 
 
 @dataclass(frozen=True)
@@ -194,3 +196,33 @@ def _fixed_column(name: str, cells: Cells, escapes: EscapeWriter) -> pa.Array:
             if not is_exact:
                 escapes.other_fields[index][name] = value
     return _column(stored, escapes.size, kind)
+
+
+def _read_step(value: Any) -> tuple[int | None, bool]:
+    if (type(value) is int or (type(value) is float and value.is_integer())) and abs(value) < 2**63:
+        return int(value), True
+    is_digits = type(value) is str and re.fullmatch(r"[0-9]{1,18}", value)
+    return int(value) if is_digits else None, False
+
+
+def _read_mode(value: Any) -> tuple[str, bool]:
+    return (value, True) if type(value) is str and value.isprintable() else (UNKNOWN, False)
+
+
+def _read_timestamp(value: Any) -> tuple[datetime | None, bool]:
+    try:
+        if type(value) in (int, float):
+            return datetime.fromtimestamp(value if value < _LARGEST_SECONDS else value / 1000, UTC), False
+        moment = datetime.fromisoformat(value)
+        in_utc = moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except (TypeError, ValueError, OverflowError, OSError):
+        return None, False
+    return in_utc, not re.search(r"[.,]\d{6}0*[1-9]", value)
+
+
+# Each returns the value to store, and whether the conversion was lossless.
+FIXED_READERS: dict[str, tuple[Kind, Callable[[Any], tuple[Any, bool]]]] = {
+    STEP: (k.INT, _read_step),
+    MODE: (k.TEXT, _read_mode),
+    TIMESTAMP: (k.TIME, _read_timestamp),
+}

@@ -1,7 +1,7 @@
 """Convert stored rows to other column types, without changing what `decode` returns."""
 
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -68,6 +68,10 @@ def _converted_column(column: pa.ChunkedArray, wanted: pa.DataType) -> pa.Array 
 
 
 def _marked(marks: pa.ChunkedArray, name: str, where: pa.ChunkedArray) -> pa.ChunkedArray:
-    before = pc.unique(marks)
-    after = [json_fields_text((*json.loads(text or "[]"), name)) for text in before.to_pylist()]
-    return pc.if_else(where, pa.array(after, pa.string()).take(pc.index_in(marks, before)), marks)
+    return pc.if_else(where, map_texts(marks, lambda text: json_fields_text((*json.loads(text or "[]"), name))), marks)
+
+
+def map_texts(column: pa.ChunkedArray, change: Callable[[str | None], str | None]) -> pa.ChunkedArray:
+    """Change each cell, with one call for each distinct text and for null."""
+    distinct = pc.unique(column)
+    return pa.array(map(change, distinct.to_pylist()), pa.string()).take(pc.index_in(column, distinct))

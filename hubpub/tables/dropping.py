@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from hubpub.runtime.parallel import ordered_map
 from hubpub.runtime.scratch import Scratch
 from hubpub.tables.batch import Batch, json_fields_text, json_text
+from hubpub.tables.conform import map_texts
 from hubpub.tables.kinds import Kinds
 from hubpub.tables.parts import Part, Table, save_part
 from hubpub.tables.schema import FIXED, JSON_FIELDS, LINEAGE, OTHER_FIELDS
@@ -25,12 +26,8 @@ def batch_without(batch: Batch, is_dropped: IsDropped) -> tuple[Batch, set[str]]
 
 def table_without(table: Table, is_dropped: IsDropped, scratch: Scratch) -> tuple[Table, set[str]]:
     """The table without those fields, and the names of the ones that it had."""
-    stashed = (
-        name
-        for part in table.parts
-        for text in _texts(part.read([OTHER_FIELDS]), OTHER_FIELDS)
-        for name in json.loads(text)
-    )
+    others = (pc.unique(part.read([OTHER_FIELDS])[OTHER_FIELDS].drop_null()) for part in table.parts)
+    stashed = (name for texts in others for text in texts.to_pylist() for name in json.loads(text))
     if not (names := _dropped({*table.kinds, *stashed}, is_dropped)):
         return table, names
 
@@ -48,23 +45,16 @@ def _kinds_without(kinds: Kinds, names: set[str]) -> Kinds:
     return {name: kind for name, kind in kinds.items() if name not in names}
 
 
-def _texts(rows: pa.Table, column: str) -> list[str]:
-    return list(pc.unique(rows[column].drop_null()).to_pylist())
-
-
 def _rows_without(rows: pa.Table, names: set[str]) -> pa.Table:
-    def marks(text: str) -> str | None:
-        kept = tuple(name for name in json.loads(text) if name not in names)
+    def marks(text: str | None) -> str | None:
+        kept = tuple(name for name in json.loads(text or "[]") if name not in names)
         return json_fields_text(kept) if kept else None
 
-    def others(text: str) -> str | None:
-        kept = {name: value for name, value in json.loads(text).items() if name not in names}
+    def others(text: str | None) -> str | None:
+        kept = {name: value for name, value in json.loads(text or "{}").items() if name not in names}
         return json_text(kept) if kept else None
 
     rows = rows.select([name for name in rows.column_names if name not in names])
     for column, change in ((JSON_FIELDS, marks), (OTHER_FIELDS, others)):
-        before = _texts(rows, column)
-        positions = pc.index_in(rows[column], pa.array(before, pa.string()))
-        changed = pa.array(map(change, before), pa.string()).take(positions)
-        rows = rows.set_column(rows.column_names.index(column), column, changed)
+        rows = rows.set_column(rows.column_names.index(column), column, map_texts(rows[column], change))
     return rows

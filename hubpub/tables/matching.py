@@ -1,17 +1,56 @@
-"""Find the row groups of a published table among the rows of a new one."""
+"""Compare values, rows and row groups, however they were stored. 1 equals 1.0, since a column can widen to floats."""
 
+import json
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import xxhash
 
+from hubpub.run import Row
 from hubpub.runtime.scratch import Scratch
 from hubpub.tables import kinds as k
 from hubpub.tables.conform import conform
-from hubpub.tables.parts import Part, Table
+from hubpub.tables.parts import Part, Table, filled_columns
 from hubpub.tables.schema import choose_columns
 from hubpub.tables.sorting import sort_steps, steps_of
+
+
+def same(left: Any, right: Any) -> bool:
+    """Whether two values are equal. 1 equals 1.0, NaN equals NaN, True differs from 1, and a missing key is null."""
+    if isinstance(left, dict) and isinstance(right, dict):
+        return all(same(left.get(key), right.get(key)) for key in left.keys() | right.keys())
+    if isinstance(left, list | tuple) and isinstance(right, list | tuple):
+        return len(left) == len(right) and all(map(same, left, right))
+    if isinstance(left, bool) != isinstance(right, bool):
+        return False
+    return bool(left == right or (left != left and right != right))
+
+
+def row_hash(row: Any) -> int:
+    return xxhash.xxh3_64_intdigest(json.dumps(_whole_floats_as_ints(row), sort_keys=True).encode())
+
+
+def row_hashes(rows: Iterable[Row]) -> np.ndarray:
+    return np.fromiter(map(row_hash, rows), np.uint64)
+
+
+def _whole_floats_as_ints(value: Any) -> Any:
+    if type(value) is dict:
+        return {key: _whole_floats_as_ints(item) for key, item in value.items()}
+    if type(value) is list:
+        return list(map(_whole_floats_as_ints, value))
+    return int(value) if type(value) is float and value.is_integer() else value
+
+
+def count_missing(old: np.ndarray, new: np.ndarray) -> int:
+    """How many of `old` are not in `new`, counting repeats."""
+    values, needed = np.unique(old, return_counts=True)
+    new = np.sort(new)
+    return int((needed - (np.searchsorted(new, values, "right") - np.searchsorted(new, values))).clip(0).sum())
 
 
 def matching_parts(old: Table, new: Table) -> dict[int, Part]:
@@ -48,15 +87,15 @@ def matching_parts(old: Table, new: Table) -> dict[int, Part]:
         start = next((start for start in starts_by_digest[part.digest] if start >= end), None)
         if start is None:
             rows = conform(part.read(), part.stashed, old.kinds, kinds)
-            own = steps_of(rows)
-            guess = int(np.searchsorted(steps, own[0])) + (at_last_step if own[0] == last_step else 0)
+            part_steps = steps_of(rows)
+            guess = int(np.searchsorted(steps, part_steps[0])) + (at_last_step if part_steps[0] == last_step else 0)
             start = guess if guess >= end and is_at(guess, rows) else None
         else:
-            own = steps[start : start + part.rows]
+            part_steps = steps[start : start + part.rows]
         if start is not None:
             found[start], end = part, start + part.rows
-        at_last_step = int((own == own[-1]).sum()) + (at_last_step if own[-1] == last_step else 0)
-        last_step = own[-1]
+        at_last_step = int((part_steps == part_steps[-1]).sum()) + (at_last_step if part_steps[-1] == last_step else 0)
+        last_step = part_steps[-1]
     return found
 
 
@@ -78,20 +117,14 @@ def with_old_parts(matches: dict[int, Part], new: Table, scratch: Scratch) -> Ta
     return Table([*parts, *new.sliced(end, new.rows, scratch).parts], new.kinds)
 
 
-def _are_equal(one: pa.Table, other: pa.Table) -> bool:
-    ours, theirs = (
-        {name: column for name, column in zip(rows.column_names, rows.columns, strict=True) if _has_values(column)}
-        for rows in (one, other)
-    )
-    return ours.keys() == theirs.keys() and all(_is_same_column(ours[name], theirs[name]) for name in ours)
+def _are_equal(left: pa.Table, right: pa.Table) -> bool:
+    names = filled_columns(left)
+    return names == filled_columns(right) and all(_is_same_column(left[name], right[name]) for name in names)
 
 
-def _has_values(column: pa.ChunkedArray) -> bool:
-    return bool(column.null_count < len(column))
-
-
-def _is_same_column(one: pa.ChunkedArray, other: pa.ChunkedArray) -> bool:
-    if not pa.types.is_floating(one.type):
-        return bool(one.equals(other))
+def _is_same_column(left: pa.ChunkedArray, right: pa.ChunkedArray) -> bool:
+    if not pa.types.is_floating(left.type):
+        return bool(left.equals(right))
     # To Arrow, NaN does not equal NaN.
-    return one.is_valid().equals(other.is_valid()) and np.array_equal(one.to_numpy(), other.to_numpy(), equal_nan=True)
+    has_same_nulls = left.is_valid().equals(right.is_valid())
+    return has_same_nulls and np.array_equal(left.to_numpy(), right.to_numpy(), equal_nan=True)

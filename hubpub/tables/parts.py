@@ -125,7 +125,10 @@ class Table:
     @classmethod
     def published(cls, groups: Sequence[tuple[PublishedFile, int, int, str]], kinds: Kinds) -> Self:
         """A table of (file, row group, rows, digest). Its files share a schema, so only the last one's is read."""
-        types, stashed = _own_columns(groups[-1][0].metadata.schema.to_arrow_schema(), kinds)
+        schema = groups[-1][0].metadata.schema.to_arrow_schema()
+        valued = {name for name, kind in kinds.items() if kind != k.NULL}
+        types = {column.name: column.type for column in schema if column.name in valued or column.name in FIXED}
+        stashed = frozenset(valued - types.keys())
         return cls([Part(file, group, rows, types, stashed, digest) for file, group, rows, digest in groups], kinds)
 
     @property
@@ -172,8 +175,12 @@ def read_group(file: pq.ParquetFile, group: int, names: Sequence[str]) -> pa.Tab
     return file.reader.read_row_group(group, column_indices=leaves, use_threads=False)
 
 
+def filled_columns(table: pa.Table) -> set[str]:
+    return {name for name in table.column_names if table[name].null_count < len(table)}
+
+
 def save_part(table: pa.Table, scratch: Scratch, stashed: frozenset[str] = frozenset()) -> Part:
-    names = sorted(name for name in table.column_names if name in FIXED or table[name].null_count < len(table))
+    names = sorted(filled_columns(table) | (FIXED.keys() & table.column_names))
     table = table.select(names)
     encoded, path = to_parquet(table), scratch.path(".parquet")
     path.write_bytes(encoded)
@@ -206,9 +213,3 @@ def to_parquet(table: pa.Table) -> pa.Buffer:
         write_page_index=True,
     )
     return sink.getvalue()
-
-
-def _own_columns(schema: pa.Schema, kinds: Kinds) -> tuple[dict[str, pa.DataType], frozenset[str]]:
-    valued = {name for name, kind in kinds.items() if kind != k.NULL}
-    types = {column.name: column.type for column in schema if column.name in valued or column.name in FIXED}
-    return types, frozenset(valued - types.keys())

@@ -36,7 +36,7 @@ def sorted_rows(table: pa.Table) -> pa.Table:
     return pa.concat_tables(table.slice(order[start], stop - start) for start, stop in pairwise(starts))
 
 
-def merged(table: Table, scratch: Scratch) -> Table:
+def merge_sorted(table: Table, scratch: Scratch) -> Table:
     """Sort a table whose parts are each sorted already. Ties keep the order of the parts."""
     if len(table.parts) < 2:
         return table

@@ -6,17 +6,17 @@ The numbers below are field ids from parquet.thrift.
 """
 
 import hashlib
-from collections.abc import Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
-from typing import BinaryIO
+from typing import TypeAlias
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hubpub.runtime.blob import Blob
+from hubpub.runtime.parallel import ordered_map
 from hubpub.tables.thrift import I32, I64, LIST, STRUCT, Struct, read_struct, write_struct
 
 _MAGIC = b"PAR1"
@@ -40,6 +40,10 @@ class ColumnChunk:
     column_index: bytes
 
 
+_Groups = Iterable[tuple[int, Sequence[ColumnChunk]]]
+_Bytes: TypeAlias = bytes | bytearray | pa.Buffer
+
+
 def row_groups(file: pa.NativeFile) -> list[Struct]:
     return _footer(file)[_FILE_GROUPS][1][1]
 
@@ -58,64 +62,58 @@ def column_chunks(file: pa.NativeFile, group: Struct, names: Iterable[str]) -> l
     return chunks
 
 
-def splice(path: Path, schema: pa.Schema, groups: Iterable[tuple[int, Sequence[ColumnChunk]]]) -> Blob:
+def splice(path: Path, schema: pa.Schema, groups: _Groups) -> Blob:
     """Write row groups, each given as its row count and the chunks of all the schema's columns, in any order."""
+    digest = hashlib.sha256()
+
+    def hashed(pieces: list[_Bytes]) -> list[_Bytes]:
+        for data in pieces:
+            digest.update(data)
+        return pieces
+
+    with path.open("wb") as file:
+        # A second thread hashes, since that takes about as long as writing.
+        for pieces in ordered_map(hashed, map(_with_small_joined, _file_pieces(schema, groups)), workers=1):
+            file.writelines(pieces)
+        return Blob(path, file.tell(), digest.hexdigest(), ours=True)
+
+
+def _file_pieces(schema: pa.Schema, groups: _Groups) -> Iterator[list[_Bytes]]:
+    """The bytes of the file's start, of each row group, and of its end."""
     position = {name: index for index, name in enumerate(schema.names)}
     written_groups: list[Struct] = []
     indexes: dict[int, list[tuple[Struct, bytes]]] = {_CHUNK_COLUMN_INDEX: [], _CHUNK_OFFSET_INDEX: []}
-    with path.open("wb") as file, ThreadPoolExecutor(1) as hashing:
-        out = _Output(file, hashing)
-        out.append(_MAGIC)
-        for rows, chunks in groups:
-            start, columns = out.size, []
-            for chunk in sorted(chunks, key=lambda chunk: position[chunk.column]):
-                fields, offset_index = _moved(chunk, out.size - chunk.start)
-                indexes[_CHUNK_COLUMN_INDEX].append((fields, chunk.column_index))
-                indexes[_CHUNK_OFFSET_INDEX].append((fields, offset_index))
-                columns.append(fields)
-                out.append(chunk.pages)
-            written_groups.append(_row_group(columns, rows, start, out.size))
-            out.flush()
+    size = len(_MAGIC)
+    yield [_MAGIC]
+    for rows, chunks in groups:
+        start, columns = size, []
+        chunks = sorted(chunks, key=lambda chunk: position[chunk.column])
+        for chunk in chunks:
+            fields, offset_index = _moved(chunk, size - chunk.start)
+            indexes[_CHUNK_COLUMN_INDEX].append((fields, chunk.column_index))
+            indexes[_CHUNK_OFFSET_INDEX].append((fields, offset_index))
+            columns.append(fields)
+            size += len(chunk.pages)
+        written_groups.append(_row_group(columns, rows, start, size))
+        yield [chunk.pages for chunk in chunks]
 
-        # Readers fetch all page indexes in one range, so they go together at the end.
-        for field, entries in indexes.items():
-            for fields, index in filter(lambda entry: entry[1], entries):
-                fields[field], fields[field + 1] = (I64, out.size), (I32, len(index))
-                out.append(index)
-        footer = _footer_for(schema, written_groups)
-        out.append(footer + len(footer).to_bytes(4, "little") + _MAGIC)
-        out.flush()
-    return Blob(path, out.size, out.digest.hexdigest(), ours=True)
+    # Readers fetch all page indexes in one range, so they go together at the end.
+    end = bytearray()
+    for field, entries in indexes.items():
+        for fields, index in filter(lambda entry: entry[1], entries):
+            fields[field], fields[field + 1] = (I64, size + len(end)), (I32, len(index))
+            end += index
+    footer = _footer_for(schema, written_groups)
+    yield [end, footer, len(footer).to_bytes(4, "little"), _MAGIC]
 
 
-class _Output:
-    """Writes the file while a second thread hashes the same bytes, since hashing takes about as long as writing."""
-
-    def __init__(self, file: BinaryIO, hashing: ThreadPoolExecutor) -> None:
-        self._file, self._hashing = file, hashing
-        self._pending: list[bytes | bytearray | pa.Buffer] = []
-        self._hashed: Future[None] | None = None
-        self.digest = hashlib.sha256()
-        self.size = 0
-
-    def append(self, data: bytes | bytearray | pa.Buffer) -> None:
-        self._pending.append(data)
-        self.size += len(data)
-
-    def flush(self) -> None:
-        pieces: list[bytes | bytearray | pa.Buffer] = []
-        # Joining copies, and each call on a piece waits for the GIL. So only the small pieces are joined.
-        for is_large, group in groupby(self._pending, lambda data: len(data) > _LARGE_PIECE_BYTES):
-            alike = list(group)
-            pieces += alike if is_large else [b"".join(alike)]
-        earlier, self._hashed, self._pending = self._hashed, self._hashing.submit(self._hash, pieces), []
-        self._file.writelines(pieces)
-        if earlier:
-            earlier.result()
-
-    def _hash(self, pieces: list[bytes | bytearray | pa.Buffer]) -> None:
-        for data in pieces:
-            self.digest.update(data)
+def _with_small_joined(pieces: list[_Bytes]) -> list[_Bytes]:
+    """Joining copies, and each call on a piece waits for the GIL. So only the small pieces are joined."""
+    fewer: list[_Bytes] = []
+    for is_large, group in groupby(pieces, lambda data: len(data) > _LARGE_PIECE_BYTES):
+        alike = list(group)
+        fewer += alike if is_large else [b"".join(alike)]
+    return fewer
 
 
 def _footer(file: pa.NativeFile) -> Struct:

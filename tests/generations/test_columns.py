@@ -18,7 +18,7 @@ from hubpub.formats.csv import rows as csv_rows
 from hubpub.formats.csv.blocks import Unusual
 from hubpub.metrics.columns import step_column
 from hubpub.run import Reading, each_row
-from hubpub.staging import bulk, chunk_stager
+from hubpub.staging import bulk, logs
 from tests.generations.logs import column, completions
 
 ARROW_COLUMNS = [
@@ -143,7 +143,7 @@ def save(request, tmp_path):
 
 
 def test_a_usual_table_never_takes_the_exact_path(save, push, out, tiny_chunks, monkeypatch):
-    monkeypatch.setattr(chunk_stager, "encode", None)
+    monkeypatch.setattr(logs, "encode", None)
     monkeypatch.setattr(csv_rows, "_record_reader", None)
     rows = completions(range(50), 4, note='two\n"lines"')
     push(save(rows))

@@ -5,7 +5,7 @@ import math
 
 import pytest
 
-from hubpub.formats.python_literal import parse_dict
+from hubpub.formats.console import parse_dict
 from tests.folders import write
 from tests.generations.logs import column, summary
 from tests.generations.trackers import write_wandb

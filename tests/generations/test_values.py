@@ -132,9 +132,9 @@ def test_text_that_reads_like_a_bare_nan_stays_text(tmp_path, out, push):
 
 
 def test_a_usual_log_never_takes_the_exact_path(tmp_path, push, tiny_chunks, monkeypatch):
-    from hubpub.staging import chunk_stager
+    from hubpub.staging import logs
 
-    monkeypatch.setattr(chunk_stager, "encode", None)
+    monkeypatch.setattr(logs, "encode", None)
     extra = {
         "rewards": {"a": math.nan},
         "info": {"b": [1]},

@@ -1,6 +1,6 @@
 import pytest
 
-from hubpub.staging.chunk_stager import ChunkStager
+from hubpub.staging.logs import ChunkStager
 from tests.generations.conftest import quick_curves, real_curves, tiny_chunks  # noqa: F401
 from tests.live.jobs import Job
 

@@ -1,5 +1,7 @@
 """Read a CSV file as typed rows, in two passes: the first infers each column's type, and the second yields rows."""
 
+import csv
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -8,14 +10,12 @@ from itertools import islice
 from pathlib import Path
 
 from hubpub.errors import InputError
-from hubpub.formats.csv import arrays
-from hubpub.formats.csv.blocks import CsvBlock, Unusual, blocks
+from hubpub.formats.csv.blocks import CsvBlock, Unusual, blocks, converted, spellings
 from hubpub.formats.csv.cells import is_number, step_digits
 from hubpub.formats.csv.columns import CsvColumn, converters
-from hubpub.formats.csv.records import records as read_records
-from hubpub.formats.limits import MAX_KEYS, OverLimit
+from hubpub.formats.limits import FREE_LINES_PER_ROW, MAX_EMPTY_LINES, MAX_KEYS, MAX_LINE_BYTES, EmptyLines, OverLimit
 from hubpub.formats.overwrites import Overwritten
-from hubpub.formats.text import UnfinishedGzip
+from hubpub.formats.text import UnfinishedGzip, open_text
 from hubpub.run import Columns, Logged, Reading, Rows
 from hubpub.runtime.parallel import ordered_map
 
@@ -26,6 +26,7 @@ _HEADER_WITHIN_CHARACTERS = 2**23
 # Picks the step column from a header, if it has one.
 StepFinder = Callable[[list[str]], str | None]
 _NumberedCells = tuple[int, list[str]]
+_UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ def _block_reader(layout: _CsvLayout, reading: Reading) -> Rows:
     def first_cells(block: CsvBlock) -> tuple[int, list[tuple[CsvColumn, str, int]]]:
         found = []
         for column, cells in zip(columns, block.parse(names, delimiter), strict=True):
-            examples = [] if column.is_always_text and not column.is_step else list(arrays.spellings(cells))
+            examples = [] if column.is_always_text and not column.is_step else list(spellings(cells))
             # This also finds comments, empty rows and repeated headers.
             if column.is_step and (cells.null_count or not all(_is_plain_step(cell) for _, cell in examples)):
                 raise Unusual
@@ -81,7 +82,7 @@ def _block_reader(layout: _CsvLayout, reading: Reading) -> Rows:
             for block in blocks(path, delimiter, size):
                 parsed = zip(names, block.parse(names, delimiter), readers, strict=True)
                 filled = ((name, text, read) for name, text, read in parsed if text.null_count < len(text))
-                cells = {name: arrays.converted(text, read) for name, text, read in filled}
+                cells = {name: converted(text, read) for name, text, read in filled}
                 yield Columns(cells, [(path, line) for line in block.lines.tolist()])
         except Unusual:
             raise Overwritten(path) from None
@@ -141,7 +142,7 @@ def _layout(path: Path, step_column: StepFinder) -> _CsvLayout:
 
 def _first_records(path: Path, delimiter: str) -> Iterator[_NumberedCells]:
     size = 0
-    for line, cells, _ in islice(read_records(path, delimiter, strict=False), _HEADER_WITHIN_ROWS):
+    for line, cells, _ in islice(_records(path, delimiter, strict=False), _HEADER_WITHIN_ROWS):
         # One cell past the limit is enough to refuse a header.
         yield line, cells[: MAX_KEYS + 1]
         size += len(cells) + sum(map(len, cells))
@@ -180,7 +181,7 @@ def _body(layout: _CsvLayout, reading: Reading) -> Iterator[_NumberedCells]:
         is_comment = cells[0].startswith(("#", "```")) and _filled(cells) == 1
         return is_comment or [cell.strip() for cell in cells] == layout.header
 
-    records = read_records(path, layout.delimiter, strict=True, is_spaced=layout.is_spaced, is_no_row=is_no_row)
+    records = _records(path, layout.delimiter, strict=True, is_spaced=layout.is_spaced, is_no_row=is_no_row)
     for line, cells, is_ended in records:
         if line <= layout.header_line:
             continue
@@ -198,3 +199,44 @@ def _body(layout: _CsvLayout, reading: Reading) -> Iterator[_NumberedCells]:
             )
         else:
             yield line, cells
+
+
+def _records(
+    path: Path,
+    delimiter: str,
+    *,
+    strict: bool,
+    is_spaced: bool = False,
+    is_no_row: Callable[[list[str]], bool] = lambda _: False,
+) -> Iterator[tuple[int, list[str], bool]]:
+    """Yield each record as (number of its first line, cells, whether it ends with a newline). Skip empty records."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
+    start, size, line = 1, 0, ""
+
+    def lines() -> Iterator[str]:
+        nonlocal size, line
+        with open_text(path) as file:
+            for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES + 1), ""), 1):
+                size += len(line)
+                if size > MAX_LINE_BYTES or number - start > MAX_EMPTY_LINES:
+                    raise OverLimit(
+                        f"{path}, line {start}: the row is longer than {MAX_LINE_BYTES >> 20} MiB or "
+                        f"{MAX_EMPTY_LINES:,} lines, which is the limit. Shorten it, or close its quotes."
+                    )
+                if not line.isascii() and _UNDECODED.search(line):
+                    raise InputError(f"{path}, line {number}: it is not UTF-8 text. Save the table as CSV UTF-8.", path)
+                yield line
+
+    parser = csv.reader(lines(), delimiter=delimiter, strict=strict, skipinitialspace=is_spaced)
+    empty, since_row = EmptyLines(path), 0
+    try:
+        for cells in parser:
+            since_row += 1
+            if any(map(str.strip, cells)) and not is_no_row(cells):
+                since_row = 0
+                yield start, cells, line.endswith(("\n", "\r"))
+            elif since_row > FREE_LINES_PER_ROW:
+                empty.add(1, size)
+            start, size = parser.line_num + 1, 0
+    except csv.Error as error:
+        raise InputError(f"{path}, line {start}: its quotes do not pair up ({error}). Mend the line.", path) from None

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from hubpub.formats import console, python_literal
+from hubpub.formats import console
 from hubpub.run import EVAL, MODE, STEP, TRAIN, Logged, Reading, Row
 from hubpub.sources.console_logs import console_launches, labelled_dicts
 from hubpub.sources.reader import Trainer
@@ -36,4 +36,4 @@ def _rows(path: Path, reading: Reading) -> Iterator[Logged]:
 
 def _settings(start_up: str) -> Row:
     printed = _ARGUMENTS.search(start_up)
-    return (printed and python_literal.parse_dict(printed[0])) or {}
+    return (printed and console.parse_dict(printed[0])) or {}

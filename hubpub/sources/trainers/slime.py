@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from hubpub.formats import console, python_literal
+from hubpub.formats import console
 from hubpub.run import STEP, Logged, Reading, Row
 from hubpub.sources.console_logs import console_launches, labelled_dicts
 from hubpub.sources.reader import Trainer
@@ -42,5 +42,5 @@ def _settings(start_up: str) -> Row:
     settings = {}
     for name, text in _SETTING.findall(start_up):
         is_literal = re.fullmatch(r"None|True|False|[-\d.e+]+|\[.*\]", text)
-        settings[name] = (python_literal.parse_dict(f"{{0: {text}}}") or {}).get("0") if is_literal else text
+        settings[name] = (console.parse_dict(f"{{0: {text}}}") or {}).get("0") if is_literal else text
     return settings

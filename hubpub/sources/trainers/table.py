@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from hubpub.errors import InputError
-from hubpub.formats import indented_json, jsonl, parquet
+from hubpub.formats import jsonl, parquet
 from hubpub.formats.text import first_line, head, read_json, readable, unzipped_name
 from hubpub.metrics.columns import STEP_NAMES, has_text_column, step_column, step_column_in
 from hubpub.naming import as_run_name
@@ -139,8 +139,8 @@ def _rows(path: Path, reading: Reading) -> tuple[bool, Rows]:
     if _is_json_document(start, suffix):
         records = _records(read_json(path), path, reading)
         return False, partial(_record_rows, records, path, reading)
-    if indented_json.is_indented(path):
-        return False, partial(indented_json.rows, path, reading)
+    if jsonl.is_indented(path):
+        return False, partial(jsonl.indented_rows, path, reading)
     if start.startswith(b"{") or suffix in (".jsonl", ".ndjson", ".json"):
         return True, partial(jsonl.rows, path, reading)
     # Imported here because it loads Arrow.

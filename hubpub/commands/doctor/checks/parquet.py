@@ -32,8 +32,8 @@ from hubpub.commands.doctor.files.column_types import (
 from hubpub.commands.doctor.files.footers import Extent, Footer, add_extents
 from hubpub.commands.doctor.findings import LOADING, ONE_SCHEMA, RESTORE, ROWS, SEARCH, STATISTICS, VALUES, Finding
 from hubpub.commands.doctor.repo import ExaminedRepo, Unreadable
-from hubpub.tables.equality import same
 from hubpub.tables.kinds import LARGEST_EXACT_FLOAT
+from hubpub.tables.matching import same
 from hubpub.tables.viewer_limits import SCANNER_COLUMNS
 
 ADVISED_GROUP_BYTES = 110 * 2**20

@@ -37,7 +37,7 @@ from hubpub.commands.doctor.findings import (
 )
 from hubpub.commands.doctor.repo import ExaminedRepo, Unreadable
 from hubpub.formats.csv.cells import typed
-from hubpub.tables.equality import same
+from hubpub.tables.matching import same
 
 # The viewer converts only the first 5 GB of a config.
 MOST_DOWNLOADED_BYTES = 5 * 10**9

@@ -16,7 +16,7 @@ from hubpub.commands.doctor.findings import NeedsDecision
 from hubpub.commands.doctor.repo import ExaminedRepo, Unreadable
 from hubpub.formats.csv import cells as csv_cells
 from hubpub.run import Row
-from hubpub.tables.equality import same
+from hubpub.tables.matching import same
 
 # The name under which pandas reads the row numbers that its `to_csv` writes.
 _ROW_NUMBERS = "Unnamed: 0"

@@ -26,14 +26,13 @@ from hubpub.dataset.upgrade import SafeFolders
 from hubpub.dataset.writes import Writes
 from hubpub.errors import InputError
 from hubpub.formats import parquet
-from hubpub.run import GENERATIONS, METRICS, MODE, STEP, TIMESTAMP, UNKNOWN, Lineage, Logged, Row, Run, Source
+from hubpub.run import GENERATIONS, METRICS, MODE, STEP, TIMESTAMP, UNKNOWN, Lineage, Logged, Row, Run, Source, each_row
 from hubpub.runtime.blob import Blob
 from hubpub.runtime.scratch import Scratch
 from hubpub.sources import side_files
 from hubpub.staging.rules import KEPT_PREFIX, Rules
-from hubpub.tables.batch import unescape
-from hubpub.tables.equality import row_hash
-from hubpub.tables.fixed_columns import FIXED_READERS
+from hubpub.tables.batch import FIXED_READERS, unescape
+from hubpub.tables.matching import row_hash
 from hubpub.tables.schema import JSON_FIELDS, LINEAGE, OTHER_FIELDS
 from hubpub.targets.base import Target
 from hubpub.targets.planner import all_or_nothing
@@ -196,7 +195,7 @@ def _file_rows(repo: ExaminedRepo, path: str) -> Iterator[Row]:
         raise NeedsDecision(f"{path}: a run's table cannot hold the bytes in {binary[0]}. Move them to another file.")
     is_escaped = {JSON_FIELDS, OTHER_FIELDS} <= set(schema.names)
     try:
-        for row in parquet.rows(repo.snapshot.fetch(path)):
+        for row, _, _ in each_row(parquet.batches(repo.snapshot.fetch(path))):
             yield unescape(row) if is_escaped else row
     except (InputError, ValueError, TypeError, KeyError) as error:
         raise Unreadable(path, "its rows cannot be read") from error

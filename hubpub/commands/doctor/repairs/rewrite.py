@@ -19,7 +19,7 @@ from hubpub.formats.csv import cells as csv_cells
 from hubpub.run import Row
 from hubpub.runtime.blob import Blob
 from hubpub.tables.batch import EscapeWriter, json_text, unescape
-from hubpub.tables.equality import same
+from hubpub.tables.matching import same
 from hubpub.tables.schema import JSON_FIELDS, OTHER_FIELDS
 
 GROUP_BYTES = 48 * 2**20
