@@ -2,7 +2,7 @@
 
 import sys
 from dataclasses import MISSING, Field, fields
-from importlib import import_module
+from functools import partial
 from inspect import Parameter, Signature
 from pathlib import Path
 from typing import Annotated, Any
@@ -59,9 +59,10 @@ def _parameter(option: Field[Any]) -> Parameter:
 
 
 def _add_command(name: str, flags_class: type) -> None:
-    """The command fills its class from the flags, and calls `run` in the module of its name for the exit code."""
+    """The command fills its class from the flags, and runs the function of its name."""
 
     def command(as_json: bool, **given: Any) -> None:
+        from hubpub.cli import commands, sync
         from hubpub.runtime.options import converted
 
         values = {
@@ -69,8 +70,8 @@ def _add_command(name: str, flags_class: type) -> None:
             for option in fields(flags_class)
             if given[option.name] is not None
         }
-        module = import_module(f"hubpub.cli.{name.replace('-', '_')}")
-        raise typer.Exit(module.run(flags_class(**values), as_json) or 0)
+        run = sync.run if name == "sync" else partial(commands.run, name.replace("-", "_"))
+        raise typer.Exit(run(flags_class(**values), as_json))
 
     as_json = Parameter("as_json", Parameter.KEYWORD_ONLY, default=_JSON, annotation=bool)
     command.__signature__ = Signature([*map(_parameter, fields(flags_class)), as_json])  # type: ignore[attr-defined]

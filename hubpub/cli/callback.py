@@ -1,6 +1,7 @@
 """`HubpubCallback`: publish from a transformers Trainer, by running `hubpub sync` in a child process."""
 
 import atexit
+import glob
 import os
 import shlex
 import subprocess
@@ -8,23 +9,22 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from hubpub.cli import output
-from hubpub.commands.sync.config import Job, parse_config
-from hubpub.commands.sync.run_config import config_for_run, tables_for_run
-from hubpub.commands.sync.tables import CheckpointsTable, RunsTable
+from hubpub.commands.sync.config import Job, parse_config, toml
+from hubpub.commands.sync.tables import KEYS, CheckpointsTable, RunsTable
 from hubpub.dataset.layout import check_name
 from hubpub.errors import HubpubError, InputError, TargetError
 from hubpub.formats.text import object_or_empty
-from hubpub.runtime.options import checked
+from hubpub.runtime.options import checked, converted
 from hubpub.runtime.scratch import scratch_space
 from hubpub.sources.checkpoints.model_files import FINAL_STATE
 from hubpub.sources.run_names import run_folder, run_id_in
-from hubpub.wording import some
+from hubpub.wording import nearest, some
 
 # A pass skips files that were written a moment ago, so the last one is repeated if need be.
 _LAST_PASSES = 3
@@ -32,6 +32,7 @@ _SETTLING_SECONDS = 2
 _REMINDER_SECONDS = 30
 # What messages name in place of the config, which the user never sees.
 _ORIGIN = "HubpubCallback"
+Options = Mapping[str, Any]
 
 
 class HubpubCallback:
@@ -54,7 +55,9 @@ class HubpubCallback:
         **options: Any,
     ) -> None:
         self.result: dict[str, Any] | None = None
-        self._tables = tables_for_run({"repo_id": repo_id, **options}, generations=generations, checkpoints=checkpoints)
+        self._tables = _tables_for_run(
+            {"repo_id": repo_id, **options}, generations=generations, checkpoints=checkpoints
+        )
         self._config(os.devnull)
         self._passes: _Passes | None = None
         # The saved steps that are not published yet. None unless every checkpoint is to be published.
@@ -124,7 +127,7 @@ class HubpubCallback:
             output.warn(f"hubpub: FAILED to publish everything. Mend the cause, or this file, and run: {retry}")
 
     def _config(self, output_dir: str) -> tuple[str, list[Job]]:
-        text = config_for_run(Path(output_dir), self._tables)
+        text = _config_for_run(Path(output_dir), self._tables)
         return text, parse_config(text, Path(output_dir), _ORIGIN)
 
     def _report(self, result: dict[str, Any]) -> None:
@@ -219,3 +222,42 @@ class _Passes:
 
 def _failure(what_happened: str) -> dict[str, Any]:
     return {"error": f"`hubpub sync` {what_happened}", "exit_code": TargetError.exit_code}
+
+
+def _tables_for_run(shared: Options, **pushes: Options | bool) -> dict[str, Options]:
+    """The checked options of each push that is made. `pushes` has each kind's own options, or whether it is made."""
+    made = {kind: {} if options is True else options for kind, options in pushes.items() if options is not False}
+    if not made:
+        raise InputError("With generations=False and checkpoints=False, there is nothing to publish.")
+    if shared.get("tag") is not None and len(made) > 1:
+        raise InputError(
+            "`tag` is a keyword for a dataset, and a git tag for a model. "
+            "Put it in generations={...} or checkpoints={...}."
+        )
+    shared = _checked_options(shared, made)
+    tables: dict[str, Options] = {}
+    for kind, options in made.items():
+        values = {key: value for key, value in shared.items() if key in KEYS[kind]}
+        if values.get("to_dir") and len(made) > 1:
+            values["to_dir"] /= kind
+        tables[kind] = values | _checked_options(options, [kind])
+    return tables
+
+
+def _checked_options(options: Options, kinds: Iterable[str]) -> dict[str, Any]:
+    known = {key: annotation for kind in kinds for key, annotation in KEYS[kind].items() if key != "paths"}
+    for key in options.keys() - known:
+        advice = "Set HF_TOKEN, or run `hf auth login`." if key.endswith("token") else nearest(key, known)
+        raise InputError(f"`{key}` is not an option for {' or '.join(kinds)}. {advice}")
+    return {key: None if value is None else converted(f"`{key}`", value, known[key]) for key, value in options.items()}
+
+
+def _config_for_run(folder: Path, tables: Mapping[str, Options]) -> str:
+    """The config that publishes one output folder. Its paths are absolute, so that it may lie anywhere."""
+    lines = []
+    for kind, options in tables.items():
+        lines += [f"[[{kind}]]", f"paths = {toml([glob.escape(str(folder.absolute()))])}"]
+        for key, value in options.items():
+            written = str(value.expanduser().absolute()) if isinstance(value, Path) else value
+            lines += [] if value is None else [f"{key} = {toml(written)}"]
+    return "\n".join(lines) + "\n"

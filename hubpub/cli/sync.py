@@ -1,16 +1,18 @@
-"""What `hubpub sync` prints, and its --every loop."""
+"""What `hubpub sync` prints, its --every loop, and how it stops."""
 
 import dataclasses
+import os
 import signal
+import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import hubpub
 from hubpub.cli import output
-from hubpub.cli.stopping import Terminated, stopping_on_sigterm
 from hubpub.errors import HubpubError
 from hubpub.flags import SyncFlags
 from hubpub.runtime.options import seconds_in
@@ -20,14 +22,57 @@ from hubpub.wording import count
 if TYPE_CHECKING:
     from hubpub.commands.sync.outcomes import SyncItem, SyncResult
 
+# Work in other threads, such as hashing a large file, cannot be interrupted, so the process exits anyway after this
+# long. That is no worse than being killed, which hubpub is built to survive.
+GRACE_SECONDS = 5
 TERMINATED = 128 + signal.SIGTERM
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM arrived."""
+
+
+@contextmanager
+def _stopping_on_sigterm(last_words: Callable[[], None], exit_code: int) -> Iterator[None]:
+    """On SIGTERM, leave the block as on Ctrl-C, call `last_words` once, and exit with the code.
+
+    Unwinding the stack cleans up locks, child processes and temporary files.
+    """
+    spoken = threading.Lock()
+
+    def speak() -> None:
+        if spoken.acquire(blocking=False):
+            last_words()
+
+    def leave_now() -> None:
+        speak()
+        os._exit(exit_code)
+
+    deadline = threading.Timer(GRACE_SECONDS, leave_now)
+    deadline.daemon = True
+
+    def terminate(*_: object) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        deadline.start()
+        raise Terminated
+
+    before = signal.signal(signal.SIGTERM, terminate)
+    try:
+        yield
+    finally:
+        # Check the timer, not the exception's type: a C extension that is being imported turns `Terminated` into an
+        # ImportError.
+        if deadline.is_alive():
+            speak()
+            raise SystemExit(exit_code)
+        signal.signal(signal.SIGTERM, before)
 
 
 def run(flags: SyncFlags, as_json: bool) -> int:
     if flags.every is not None:
         _Loop(flags, as_json).run(seconds_in(flags.every))
     last_words = partial(output.show_error, "Stopped by SIGTERM. Run it again.", TERMINATED, as_json=as_json)
-    with stopping_on_sigterm(last_words, TERMINATED):
+    with _stopping_on_sigterm(last_words, TERMINATED):
         result = hubpub.sync(flags.config, dry_run=flags.dry_run)
     if as_json:
         _show_remarks(result)
@@ -47,7 +92,7 @@ class _Loop:
         self._last: dict[str, Any] | None = None
 
     def run(self, seconds: float) -> None:
-        with stopping_on_sigterm(self._sum_up, 0):
+        with _stopping_on_sigterm(self._sum_up, 0):
             try:
                 while True:
                     started = time.monotonic()

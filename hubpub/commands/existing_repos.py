@@ -16,17 +16,13 @@ def is_dataset(snapshot: Snapshot) -> bool:
     return layout.INDEX in snapshot.files or any(map(layout.is_summary, snapshot.files))
 
 
-def repo_types(repo_type: str | None) -> list[RepoType]:
-    if not (kinds := [kind for kind in _TYPES if repo_type in (None, kind)]):
-        raise InputError(f"--repo-type {repo_type}: unknown. Give model or dataset.")
-    return kinds
-
-
 def existing_repos(
     scratch: Scratch, folder: PathArg | None, repo_id: str | None, repo_type: str | None, revision: str | None
 ) -> Iterator[tuple[RepoType, Target, Snapshot]]:
     """Each snapshot is readable until the next is asked for. Raises `InputError` if there is none."""
-    kinds, is_found = repo_types(repo_type), False
+    if not (kinds := [kind for kind in _TYPES if repo_type in (None, kind)]):
+        raise InputError(f"--repo-type {repo_type}: unknown. Give model or dataset.")
+    is_found = False
     for kind in kinds if repo_id else kinds[:1]:
         target = open_target(kind, scratch, repo_id=repo_id, folder=folder, revision=revision)
         with target.snapshot() as snapshot:

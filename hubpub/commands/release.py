@@ -93,26 +93,20 @@ def release(
         for repo in repos:
             repo.check(dry_run)
         if any(repo.result.problems for repo in repos):
-            failed = tuple(
-                replace(one.result, status=FAILED if one.result.problems else NOT_TAGGED)
-                if not one.is_tagged or one.result.problems
-                else one.result
-                for one in repos
-            )
+            failed = tuple(repo.result for repo in repos)
             return ReleaseResult(tag=tag, ok=False, dry_run=dry_run, repos=failed, bibtex=None, notes=())
         bibtex = _bibtex(repos, options)
         shown = [repo.result for repo in repos]
         cite = partial(citation.with_release, tag=tag, repos=shown, bibtex=bibtex, arxiv=options.citation.arxiv)
-        for repo in (repo for repo in repos if not repo.is_tagged):
+        for repo in (repo for repo in repos if repo.result.status != ALREADY_TAGGED):
             try:
                 repo.release(cite, dry_run)
             except HubpubError as error:
-                done = "".join(f"The {one.kind} is tagged {tag}. " for one in repos if one.result.commit)
+                done = "".join(f"The {other.kind} is tagged {tag}. " for other in repos if other.result.commit)
                 raise type(error)(f"{error} {done}Run the same command again to finish the release.") from error
     notes = tuple(note for repo in repos for note in repo.notes)
-    return ReleaseResult(
-        tag=tag, ok=True, dry_run=dry_run, repos=tuple(one.result for one in repos), bibtex=bibtex, notes=notes
-    )
+    released = tuple(repo.result for repo in repos)
+    return ReleaseResult(tag=tag, ok=True, dry_run=dry_run, repos=released, bibtex=bibtex, notes=notes)
 
 
 class _Repo:
@@ -121,17 +115,14 @@ class _Repo:
         self._branch = open_target(kind, scratch, repo_id=name, folder=None, revision=options.revision)
         self._tagged = open_target(kind, scratch, repo_id=name, folder=None, revision=options.tag)
         command = shlex.join(["hubpub", "verify", "--repo-id", name, "--repo-type", kind, "--revision", options.tag])
-        url = f"https://huggingface.co/{'datasets/' * (kind == 'dataset')}{name}/tree/{quote(options.tag, safe='')}"
-        self.result = ReleasedRepo(repo_id=name, repo_type=kind, status=TAGGED, url=url, verify_command=command)
+        page = f"datasets/{name}" if kind == "dataset" else name
+        url = f"https://huggingface.co/{page}/tree/{quote(options.tag, safe='')}"
+        self.result = ReleasedRepo(repo_id=name, repo_type=kind, status=NOT_TAGGED, url=url, verify_command=command)
         self.notes: list[str] = []
         # Set if an earlier attempt tagged this repo.
         self.bibtex: str | None = None
         self.title: str | None = None
         self._checked_commit: str | None = None
-
-    @property
-    def is_tagged(self) -> bool:
-        return self.result.status == ALREADY_TAGGED
 
     def check(self, dry_run: bool) -> None:
         """Verify what the tag names, or will name."""
@@ -155,7 +146,8 @@ class _Repo:
             elif not dry_run:
                 self._branch.check_writable()
             self.title, self._checked_commit = current.title, snapshot.commit
-            self.result = replace(self.result, problems=self._problems(snapshot))
+            if problems := self._problems(snapshot):
+                self.result = replace(self.result, status=FAILED, problems=problems)
             if head.private:
                 self.notes.append(
                     f"{name} ({self.kind}) is private, so a reviewer cannot open it until you make it public."
@@ -193,7 +185,7 @@ class _Repo:
         self.notes += [*notes, *changes.notes]
         if changes.commit and not dry_run:
             target.tag(options.tag, changes.commit)
-            self.result = replace(self.result, commit=changes.commit)
+        self.result = replace(self.result, status=TAGGED, commit=None if dry_run else changes.commit)
 
 
 def _bibtex(repos: list[_Repo], options: ReleaseOptions) -> str:

@@ -12,6 +12,7 @@ from hubpub.models.state import read_repo
 from hubpub.results import Changes
 from hubpub.runtime.options import PathArg, checked
 from hubpub.runtime.scratch import scratch_space
+from hubpub.targets.base import RepoType, Target
 from hubpub.targets.publish import offload_to, publish
 from hubpub.targets.removal import history_note
 from hubpub.wording import nearest
@@ -42,16 +43,12 @@ def remove(
     if not wanted:
         raise InputError("Name at least one RUN, or RUN@STEP for a checkpoint.")
     with scratch_space() as scratch:
-        repos = [
-            (
-                kind,
-                target,
-                runs.known_runs(snapshot)
-                if kind == "dataset"
-                else {*checkpoints.known_checkpoints(read_repo(snapshot))},
-            )
-            for kind, target, snapshot in existing_repos(scratch, to_dir, repo_id, repo_type, revision)
-        ]
+        repos: list[tuple[RepoType, Target, set[str]]] = []
+        for kind, target, snapshot in existing_repos(scratch, to_dir, repo_id, repo_type, revision):
+            if kind == "dataset":
+                repos.append((kind, target, runs.known_runs(snapshot)))
+            else:
+                repos.append((kind, target, set(checkpoints.known_checkpoints(read_repo(snapshot)))))
         holders = [(kind, target) for kind, target, known in repos if known.issuperset(wanted)]
         if len(holders) > 1:
             raise InputError(f"{repo_id} is a dataset and a model, and both have that run. Say which with --repo-type.")

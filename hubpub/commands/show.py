@@ -92,7 +92,7 @@ def _with_runs(result: ShowResult, snapshot: Snapshot) -> ShowResult:
         index.runs.values(), key=lambda run: (natural_order(run.placed.chain_id), run.placed.run_sequence_index)
     )
     runs = []
-    for run, own in zip(records, _differing([dataset.settings(run.run_id) for run in records]), strict=True):
+    for run, differing in zip(records, _differing([dataset.settings(run.run_id) for run in records]), strict=True):
         (first, last), rows = run.steps or (None, None), {name: table.rows for name, table in run.tables.items()}
         runs.append(
             ShownRun(
@@ -105,7 +105,7 @@ def _with_runs(result: ShowResult, snapshot: Snapshot) -> ShowResult:
                 generations_rows=rows.get(GENERATIONS, 0),
                 bytes=sum(file.bytes for path, file in index.files.items() if layout.is_of_run(path, run.run_id)),
                 scores={mode: reward.last for mode, reward in run.reward.items()},
-                settings=own,
+                settings=differing,
                 live=run.live,
             )
         )
@@ -122,6 +122,7 @@ def _with_checkpoints(result: ShowResult, snapshot: Snapshot) -> ShowResult:
     repo = read_repo(snapshot)
     members = in_order(repo.members.values())
     records = [member.manifest.training or TrainingRecord() for member in members]
+    varied = _differing([record.hyperparameters for record in records])
     checkpoints = (
         ShownCheckpoint(
             path=member.place,
@@ -130,11 +131,9 @@ def _with_checkpoints(result: ShowResult, snapshot: Snapshot) -> ShowResult:
             bytes=member.entry.total_bytes or 0,
             stored_dtype=member.manifest.stored_dtype,
             scores={score.column: score.value for score in reversed(record.scores)},
-            settings=own,
+            settings=differing,
         )
-        for member, record, own in zip(
-            members, records, _differing([one.hyperparameters for one in records]), strict=True
-        )
+        for member, record, differing in zip(members, records, varied, strict=True)
     )
     return replace(result, checkpoints=tuple(checkpoints), removed_checkpoints=tuple(repo.removed))
 

@@ -4,9 +4,8 @@ import glob
 from dataclasses import dataclass
 from pathlib import Path
 
-from hubpub.commands.sync.config import FORMAT_VERSION
+from hubpub.commands.sync.config import FORMAT_VERSION, toml
 from hubpub.commands.sync.patterns import is_within
-from hubpub.commands.sync.run_config import toml
 from hubpub.commands.sync.tables import CHECKPOINTS, GENERATIONS
 from hubpub.render.templates import render
 from hubpub.run import Source

@@ -9,35 +9,24 @@ import pyarrow as pa
 
 from hubpub.commands.existing_repos import check_one_given, no_such
 from hubpub.commands.report import documents, evaluations
-from hubpub.commands.report.chains import find_chains
-from hubpub.commands.report.results import Estimate, ReportGroup, at_last_shared_step, by_metric, read_curves
-from hubpub.dataset.dataset import Chain, Dataset
-from hubpub.dataset.records import Example
+from hubpub.commands.report.results import (
+    CurvesByMetric,
+    Estimate,
+    ReportGroup,
+    at_last_shared_step,
+    find_chains,
+    read_curves,
+)
+from hubpub.dataset.dataset import Dataset
 from hubpub.errors import InputError, TargetError
 from hubpub.flags import ReportFlags
 from hubpub.metrics.groups import Group, group_chains, without_seed
-from hubpub.metrics.sketches import Points
+from hubpub.render.templates import render
 from hubpub.runtime import progress
 from hubpub.runtime.options import PathArg, checked
-from hubpub.runtime.parallel import ordered_map
 from hubpub.runtime.scratch import scratch_space
 from hubpub.targets import open_target
-from hubpub.wording import nearest, some
-
-
-@dataclass(frozen=True, kw_only=True)
-class ReportOptions(ReportFlags):
-    @property
-    def ks(self) -> list[int]:
-        words = re.split(r"[, ]+", str(self.pass_at)) if isinstance(self.pass_at, str | int) else map(str, self.pass_at)
-        given = list(filter(None, words))
-        if not all(re.fullmatch(r"[1-9][0-9]{0,5}", word) for word in given):
-            raise InputError(f"--pass-at {','.join(given)}: give whole numbers from 1, as in 1,4.")
-        if bool(given) != bool(self.correct):
-            raise InputError(
-                "Give --pass-at and --correct together. A completion is correct if that column is above 0."
-            )
-        return sorted(set(map(int, given)))
+from hubpub.wording import some
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,10 +58,8 @@ def report(
 
     Raises `InputError` for a wrong option or nothing to compare, and `TargetError` if reading or writing fails.
     """
-    options = ReportOptions(**locals())
-    ks = options.ks
+    options, ks = ReportFlags(**locals()), _ks(pass_at, correct)
     check_one_given(folder, repo_id, "report on")
-    notes: list[str] = []
     with scratch_space() as scratch:
         target = open_target("dataset", scratch, repo_id=repo_id, folder=folder, revision=revision)
         with target.snapshot() as snapshot, progress.task(f"Reading {target.name}"):
@@ -82,39 +69,52 @@ def report(
             chains = {chain.id: chain for chain in find_chains(dataset, options.runs, target.name)}
             settings = {chain_id: chain.settings for chain_id, chain in chains.items()}
             grouped = group_chains(settings, options.group_by)
-            notes += [] if options.group_by else _doubts(grouped)
+            notes = [] if options.group_by else _doubts(grouped)
+            groups, examples = [], {}
             try:
-                curves = _curves(dataset, list(chains.values()), options.metric, notes)
-                metrics = _in_order(curves, options.metric)
-                found = [
-                    _measured(dataset, group, chains, curves, metrics, ks, options.correct, notes) for group in grouped
-                ]
+                curves = read_curves(dataset, list(chains.values()), options.metric, notes)
+                for group in grouped:
+                    members = [chains[chain_id] for chain_id in group.chains]
+                    last = evaluations.last_shared(dataset, members)
+                    metrics = _estimates(group, curves, notes) | _pass_at(group, last, ks, correct, notes)
+                    groups.append(
+                        ReportGroup(name=group.name, runs=tuple(group.chains), settings=group.settings, metrics=metrics)
+                    )
+                    examples[group.name] = evaluations.examples(dataset, last, members[0])
             except pa.ArrowException as error:
                 raise InputError(
                     f"{target.name}: a table cannot be read ({error}). Check it with `hubpub doctor`."
                 ) from None
-    groups = [group for group, _ in found]
     if not any(group.metrics for group in groups):
         raise InputError(
             f"{target.name} has no reward or loss by step. Name a column with --metric, or give --pass-at."
         )
     files = {
-        **(documents.figure_files(groups, curves, metrics) if metrics else {}),
+        **(documents.figure_files(groups, curves) if curves else {}),
         **documents.result_files(groups),
         **documents.hyperparameter_files(groups, settings),
-        "examples.md": documents.examples_file({group.name: examples for group, examples in found}),
+        "examples.md": render("examples.md.jinja", groups=examples),
     }
     if not dry_run:
         _write(files, Path(out))
-    paths = tuple(str(Path(out, name)) for name in files)
     return ReportResult(
         target=target.name,
         commit=snapshot.commit,
         dry_run=dry_run,
-        files=paths,
+        files=tuple(str(Path(out, name)) for name in files),
         groups=tuple(groups),
         notes=tuple(notes),
     )
+
+
+def _ks(pass_at: str | int | Iterable[int], correct: str | None) -> list[int]:
+    words = re.split(r"[, ]+", str(pass_at)) if isinstance(pass_at, str | int) else map(str, pass_at)
+    given = list(filter(None, words))
+    if not all(re.fullmatch(r"[1-9][0-9]{0,5}", word) for word in given):
+        raise InputError(f"--pass-at {','.join(given)}: give whole numbers from 1, as in 1,4.")
+    if bool(given) != bool(correct):
+        raise InputError("Give --pass-at and --correct together. A completion is correct if that column is above 0.")
+    return sorted(set(map(int, given)))
 
 
 def _doubts(groups: Sequence[Group]) -> list[str]:
@@ -126,41 +126,12 @@ def _doubts(groups: Sequence[Group]) -> list[str]:
     ]
 
 
-def _curves(
-    dataset: Dataset, chains: Sequence[Chain], asked: Sequence[str], notes: list[str]
-) -> dict[str, dict[str, Points]]:
-    found = dict(ordered_map(lambda chain: (chain.id, read_curves(dataset, chain, asked)), chains))
-    curves = by_metric(found, asked)
-    if others := sorted({name for own in found.values() for name in own.other_sets}):
-        notes.append(f"Only the first evaluation set is shown. Name others with --metric: {some(others)}.")
-    for name in (name for name in asked if not any(name in own for own in curves.values())):
-        known = {column for chain in chains[:1] for column in dataset.columns(chain.config, chain.id)} - {name}
-        raise InputError(f"--metric {name}: no run has numbers by step in such a column. {nearest(name, known)}")
-    return curves
-
-
-def _in_order(curves: Mapping[str, Mapping[str, Points]], asked: Sequence[str]) -> list[str]:
-    """The metrics' names: as asked, or else as in the chain that has the most."""
-    return list(
-        dict.fromkeys([*asked, *(name for own in sorted(curves.values(), key=len, reverse=True) for name in own)])
-    )
-
-
-def _measured(
-    dataset: Dataset,
-    group: Group,
-    chains: Mapping[str, Chain],
-    curves: Mapping[str, Mapping[str, Points]],
-    metrics: Sequence[str],
-    ks: Sequence[int],
-    correct: str | None,
-    notes: list[str],
-) -> tuple[ReportGroup, list[Example]]:
+def _estimates(group: Group, curves: CurvesByMetric, notes: list[str]) -> dict[str, Estimate]:
     estimates = {}
-    for name in metrics:
-        if lacking := [chain_id for chain_id in group.chains if name not in curves[chain_id]]:
+    for name, by_chain in curves.items():
+        if lacking := [chain_id for chain_id in group.chains if chain_id not in by_chain]:
             notes.append(f"{group.name}: {name} is without {some(lacking)}, which did not log it.")
-        if logged := [curves[chain_id][name] for chain_id in group.chains if chain_id not in lacking]:
+        if logged := [by_chain[chain_id] for chain_id in group.chains if chain_id in by_chain]:
             estimate = estimates[name] = at_last_shared_step(logged)
             if estimate.step is None:
                 notes.append(f"{group.name}: its runs logged {name} at no step in common, so it has no result.")
@@ -168,23 +139,21 @@ def _measured(
                 notes.append(
                     f"{group.name}: {name} is taken at step {estimate.step:,}, as not all runs have it at {furthest:,}."
                 )
-    members = [chains[chain_id] for chain_id in group.chains]
-    last = evaluations.last_shared(dataset, members)
-    if correct and len(last) < len(members):
-        lacking = [chain_id for chain_id in group.chains if chain_id not in {one.chain_id for one in last}]
+    return estimates
+
+
+def _pass_at(
+    group: Group, last: Sequence[evaluations.Evaluation], ks: Sequence[int], correct: str | None, notes: list[str]
+) -> dict[str, Estimate]:
+    evaluated = {evaluation.chain_id for evaluation in last}
+    if correct and (lacking := [chain_id for chain_id in group.chains if chain_id not in evaluated]):
         notes.append(
             f"{group.name}: pass@k is without {some(lacking)}, for lack of evaluation generations at a shared step."
         )
-    if correct and last:
-        rates = zip(*(evaluations.pass_rates(one, ks, correct) for one in last), strict=True)
-        estimates |= {f"pass@{k}": Estimate.of(own, last[0].step) for k, own in zip(ks, rates, strict=True)}
-    shown = (
-        last
-        or evaluations.last_shared(dataset, members[:1])
-        or evaluations.last_shared(dataset, members[:1], only_eval=False)
-    )
-    result = ReportGroup(name=group.name, runs=tuple(group.chains), settings=group.settings, metrics=estimates)
-    return result, evaluations.examples(shown, members[0].reward_column)
+    if not (correct and last):
+        return {}
+    rates = zip(*(evaluations.pass_rates(evaluation, ks, correct) for evaluation in last), strict=True)
+    return {f"pass@{k}": Estimate.of(by_chain, last[0].step) for k, by_chain in zip(ks, rates, strict=True)}
 
 
 def _write(files: Mapping[str, str | bytes], out: Path) -> None:

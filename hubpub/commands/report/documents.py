@@ -3,8 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 
-from hubpub.commands.report.results import Estimate, ReportGroup
-from hubpub.dataset.records import Example
+from hubpub.commands.report.results import CurvesByMetric, Estimate, ReportGroup
 from hubpub.metrics import settings
 from hubpub.metrics.names import better_direction
 from hubpub.metrics.settings import Settings
@@ -22,19 +21,16 @@ _RESULTS_CAPTION = (
 )
 
 
-def figure_files(
-    groups: Sequence[ReportGroup], curves: Mapping[str, Mapping[str, Points]], metrics: Sequence[str]
-) -> dict[str, str | bytes]:
-    """`curves` has each chain's curves by metric."""
+def figure_files(groups: Sequence[ReportGroup], curves: CurvesByMetric) -> dict[str, str | bytes]:
     plots, is_smoothed, is_ragged = [], False, False
-    for metric in metrics:
-        logged = [[curves[one][metric] for one in group.runs if metric in curves[one]] for group in groups]
+    for metric, by_chain in curves.items():
+        logged = [[by_chain[chain_id] for chain_id in group.runs if chain_id in by_chain] for group in groups]
         is_smoothed |= any(len(steps) >= _FEWEST_TO_SMOOTH for chains in logged for steps, _ in chains)
         is_ragged |= any(len({steps.tobytes() for steps, _ in chains}) > 1 for chains in logged)
         lines = [Line(group.name, list(map(_smooth, chains))) for group, chains in zip(groups, logged, strict=True)]
         plots.append(Plot(metric, lines))
     sentences = {
-        f"{', '.join(metrics)} over training steps.": True,
+        f"{', '.join(curves)} over training steps.": True,
         band_caption([len(line.chains) for plot in plots for line in plot.lines if line.chains]): True,
         "Runs are interpolated between their logged steps. Thin lines are single runs, at steps that not all runs of "
         "their group reach.": is_ragged,
@@ -60,17 +56,15 @@ def _smooth(points: Points) -> Points:
 def result_rows(groups: Sequence[ReportGroup]) -> list[list[str | Cell]]:
     """The results for reading, with the header first. Steps get a column if each group has just one."""
     metrics = list(dict.fromkeys(metric for group in groups for metric in group.metrics))
-    steps = [{one.step for one in group.metrics.values()} for group in groups]
-    has_one_step = all(len(own) < 2 for own in steps)
+    steps = [{estimate.step for estimate in group.metrics.values()} for group in groups]
+    has_one_step = all(len(group_steps) < 2 for group_steps in steps)
     winners = {metric: _winner(metric, groups) for metric in metrics}
-    rows: list[list[str | Cell]] = [["Group", "n", *["Step"] * has_one_step, *metrics]]
-    for group, own in zip(groups, steps, strict=True):
-        cells = [
-            Cell(_spelt(group.metrics.get(one), len(group.runs), not has_one_step), winners[one] is group)
-            for one in metrics
-        ]
-        step = next(iter(own), None)
-        rows.append([group.name, str(len(group.runs)), *["-" if step is None else f"{step:,}"] * has_one_step, *cells])
+    rows: list[list[str | Cell]] = [["Group", "n", *(["Step"] if has_one_step else []), *metrics]]
+    for group, group_steps in zip(groups, steps, strict=True):
+        n, step = len(group.runs), next(iter(group_steps), None)
+        step_cells = ["-" if step is None else f"{step:,}"] if has_one_step else []
+        cells = [Cell(_spelt(group.metrics.get(name), n, not has_one_step), winners[name] is group) for name in metrics]
+        rows.append([group.name, str(n), *step_cells, *cells])
     return rows
 
 
@@ -83,7 +77,7 @@ def _spelt(estimate: Estimate | None, runs: int, with_step: bool) -> str:
     )
     margin = "" if estimate.high is None else f" ± {estimate.high - estimate.mean:{digits}}"
     remarks = [f"step {estimate.step:,}"] if with_step and estimate.step is not None else []
-    remarks += [f"n = {estimate.n}"] * (estimate.n != runs)
+    remarks += [f"n = {estimate.n}"] if estimate.n != runs else []
     return f"{estimate.mean:{digits}}{margin}" + (f" ({', '.join(remarks)})" if remarks else "")
 
 
@@ -91,11 +85,11 @@ def _winner(metric: str, groups: Sequence[ReportGroup]) -> ReportGroup | None:
     """The group whose interval beats all others at one step, for a metric whose better direction is known."""
     sign, estimates = better_direction(metric), [group.metrics.get(metric) for group in groups]
     spans = [
-        sorted((sign * one.low, sign * one.high))
-        for one in estimates
-        if one and one.low is not None and one.high is not None
+        sorted((sign * result.low, sign * result.high))
+        for result in estimates
+        if result and result.low is not None and result.high is not None
     ]
-    if not sign or not 1 < len(spans) == len(groups) or len({one and one.step for one in estimates}) > 1:
+    if not sign or not 1 < len(spans) == len(groups) or len({result and result.step for result in estimates}) > 1:
         return None
     best = spans.index(max(spans))
     return groups[best] if all(spans[best][0] > high for at, (_, high) in enumerate(spans) if at != best) else None
@@ -104,9 +98,9 @@ def _winner(metric: str, groups: Sequence[ReportGroup]) -> ReportGroup | None:
 def result_files(groups: Sequence[ReportGroup]) -> dict[str, str]:
     rows = result_rows(groups)
     exact = [
-        [group.name, metric, one.mean, one.low, one.high, one.n, one.step]
+        [group.name, metric, result.mean, result.low, result.high, result.n, result.step]
         for group in groups
-        for metric, one in group.metrics.items()
+        for metric, result in group.metrics.items()
     ]
     return {
         "results.md": f"{markdown_table(rows)}\n{_RESULTS_CAPTION}\n",
@@ -117,14 +111,14 @@ def result_files(groups: Sequence[ReportGroup]) -> dict[str, str]:
 
 def hyperparameter_files(groups: Sequence[ReportGroup], by_chain: Mapping[str, Settings]) -> dict[str, str]:
     runs = dict(zip(by_chain, settings.aligned(by_chain.values()), strict=True))
-    keys = {key for one in runs.values() for key in one}
+    keys = {key for run in runs.values() for key in run}
     varied = settings.varied(list(runs.values()))
     main = [
         key for key in (*keys & {"source_model"}, *settings.main_settings(dict.fromkeys(keys))) if key not in varied
     ]
 
     def cell(key: str, chain_ids: Iterable[str]) -> str:
-        return "; ".join(dict.fromkeys(settings.spelt(runs[one][key]) for one in chain_ids if key in runs[one])) or "-"
+        return "; ".join(dict.fromkeys(settings.spelt(runs[run][key]) for run in chain_ids if key in runs[run])) or "-"
 
     rows = [
         ["Hyperparameter", *(group.name for group in groups)],
@@ -143,7 +137,3 @@ def hyperparameter_files(groups: Sequence[ReportGroup], by_chain: Mapping[str, S
         "hyperparameters.tex": "\n".join(tables) or "% The runs recorded none of the usual hyperparameters.\n",
         "hyperparameters.csv": csv_table(rows),
     }
-
-
-def examples_file(examples: Mapping[str, Sequence[Example]]) -> str:
-    return render("examples.md.jinja", groups=examples)

@@ -121,18 +121,19 @@ def _valued(rows: pa.Table) -> list[str]:
     return [name for name in rows.column_names if rows[name].null_count < len(rows)]
 
 
-def examples(evaluations: Sequence[Evaluation], reward_column: str | None) -> list[Example]:
-    """The best and the worst generations over all the evaluations."""
+def examples(dataset: Dataset, shared: Sequence[Evaluation], first: Chain) -> list[Example]:
+    """The best and the worst generations of a group's shared evaluation, or else of its first chain's last rows."""
+    evaluations = shared or last_shared(dataset, [first]) or last_shared(dataset, [first], only_eval=False)
     candidates: list[tuple[_Rows, int, float | None]] = []
     for part in (part for evaluation in evaluations for part in evaluation.parts):
         names = part.valued_columns
         _, completion, reward = example_columns(names)
-        reward = reward_column if reward_column in names else reward
+        reward = first.reward_column if first.reward_column in names else reward
         if completion:
             candidates += [(part, *pair) for pair in enumerate(numbers_in(part.read(reward), reward))]
     texts: dict[int, list[dict[str, Any]]] = {}
     picked = []
-    for part, at, score in map(candidates.__getitem__, extremes([one[2] for one in candidates], _EXAMPLES_EACH)):
+    for part, at, score in map(candidates.__getitem__, extremes([score for *_, score in candidates], _EXAMPLES_EACH)):
         prompt, completion, _ = example_columns(part.valued_columns)
         if id(part) not in texts:
             texts[id(part)] = part.read(prompt, completion).to_pylist()

@@ -1,5 +1,6 @@
 """Read a config, and refuse a bad one before any work."""
 
+import json
 import re
 import tomllib
 from collections.abc import Callable, Iterable, Iterator
@@ -64,6 +65,11 @@ def parse_config(text: str, path: Path, origin: str | None = None) -> list[Job]:
     if not tables:
         raise InputError(f"{path}: has no [[generations]] or [[checkpoints]] table. Add one.")
     return _jobs(tables)
+
+
+def toml(value: object) -> str:
+    """Text, a number or a list of them. JSON spells these as TOML does, but for one character."""
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
 def as_keys(message: str) -> str:

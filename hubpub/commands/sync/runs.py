@@ -36,7 +36,7 @@ class _FoundRun:
 def sync_runs(job: Job, target_folders: list[Path], models: Sequence[str], tally: Tally) -> None:
     """`models` are the repos for the card to link to."""
     options = [table.options for table in job.tables if isinstance(table, RunsTable)]
-    if not (runs := _runs_of(job, target_folders, tally)) and not any(one.drop_column for one in options):
+    if not (runs := _runs_of(job, target_folders, tally)) and not any(table.drop_column for table in options):
         return
     try:
         with scratch_space() as scratch:
@@ -56,9 +56,9 @@ def sync_runs(job: Job, target_folders: list[Path], models: Sequence[str], tally
             runs_planner.stage()
             decision, changes = publish(target, all_but_failures(runs_planner), dry_run=tally.dry_run)
     except HubpubError as error:
-        tally.items += [
-            item.failed(error) for item in [run.item for run in runs] or [item_of(job, job.tables[0].place)]
-        ]
+        if not runs:
+            raise
+        tally.items += [run.item.failed(error) for run in runs]
         return
     if not tally.dry_run:
         decision.remember()
@@ -71,9 +71,9 @@ def sync_runs(job: Job, target_folders: list[Path], models: Sequence[str], tally
 
 def _card_options(options: Sequence[PushGenerationsOptions], models: Sequence[str]) -> CardOptions:
     """A card has one title and one licence, so the first table that gives one decides."""
-    asked = [one.card_options for one in options]
-    title, license = (next(filter(None, (getattr(one, key) for one in asked)), None) for key in ("title", "license"))
-    return CardOptions(title, license, tuple(tag for one in asked for tag in one.tags), tuple(models))
+    cards = [table.card_options for table in options]
+    title, license = (next(filter(None, (getattr(card, key) for card in cards)), None) for key in ("title", "license"))
+    return CardOptions(title, license, tuple(tag for card in cards for tag in card.tags), tuple(models))
 
 
 def _runs_of(job: Job, target_folders: list[Path], tally: Tally) -> list[_FoundRun]:
@@ -120,12 +120,9 @@ def _sources_of(table: RunsTable, job: Job, excluded: list[Path], tally: Tally) 
 
     def split(path: Path) -> list[Path]:
         # Symlinks inside a matched folder are not followed, since they may form a loop.
-        may_open = path in is_named or not os.path.islink(path)  # noqa: PTH114 (never raises)
-        return (
-            [part for part in Pattern("*", path).matches(with_wandb=True) if not is_within(part, excluded)]
-            if may_open
-            else []
-        )
+        if path not in is_named and os.path.islink(path):  # noqa: PTH114 (never raises)
+            return []
+        return [part for part in Pattern("*", path).matches(with_wandb=True) if not is_within(part, excluded)]
 
     def set_aside(path: Path, error: HubpubError) -> None:
         incomplete.update(map(os.path.realpath, path.parents))
@@ -134,9 +131,8 @@ def _sources_of(table: RunsTable, job: Job, excluded: list[Path], tally: Tally) 
     # Folders above a path that was set aside. A run in such a folder is left out, as it would be missing rows.
     incomplete: set[str] = set()
     found = search_apart(search, list(is_named), set_aside, split)
-    sources = [
-        one for one in found if not is_within(one.path, excluded) and os.path.realpath(one.path) not in incomplete
-    ]
+    complete = (source for source in found if os.path.realpath(source.path) not in incomplete)
+    sources = [source for source in complete if not is_within(source.path, excluded)]
     if not sources and not incomplete:
         tally.notes.append(f"{table.place}: its paths hold no run yet.")
     return sources

@@ -26,15 +26,7 @@ from hubpub.commands.doctor.files.column_types import encodes, holds, type_name
 from hubpub.commands.doctor.files.footers import Extent, add_extents, is_charted
 from hubpub.commands.doctor.files.listing import CSV, format_of, loader_for
 from hubpub.commands.doctor.files.rows import ShiftedCells, check_limits, survey, text_rows
-from hubpub.commands.doctor.findings import (
-    LEFT_OUT,
-    LOADING,
-    RESTORE,
-    ROWS,
-    VALUES,
-    Finding,
-    first_line,
-)
+from hubpub.commands.doctor.findings import LEFT_OUT, LOADING, RESTORE, ROWS, VALUES, Finding, first_line
 from hubpub.commands.doctor.repo import ExaminedRepo, Unreadable
 from hubpub.formats.csv.cells import typed
 from hubpub.tables.matching import same
