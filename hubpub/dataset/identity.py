@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from hubpub import naming
 from hubpub.dataset import measures
 from hubpub.dataset.overlap import Agreement, Overlap, overlaps
-from hubpub.dataset.records import Training
+from hubpub.dataset.records import TrainingTraits
 from hubpub.dataset.state import RunState
 from hubpub.dataset.update import is_behind, updated_tables
 from hubpub.metrics import settings
@@ -76,7 +76,7 @@ class Facts:
         interval = max(steps[1] - steps[0], 1) if len(steps) > 1 else 1
         return max(steps[0] - interval, 0) if steps else 0
 
-    def added_to(self, published: Training) -> Training:
+    def added_to(self, published: TrainingTraits) -> TrainingTraits:
         openings = dict(published.openings)
         for kind, (measure, values) in self.openings.items():
             # A resume may start its metrics afresh. Generations start later only when old files are deleted.
@@ -86,24 +86,24 @@ class Facts:
         launches = sorted({*published.launches, *self.launches})
         return replace(published, launches=launches, openings=dict(sorted(openings.items())))
 
-    def opens_as(self, training: Training, kind: str) -> bool | None:
+    def opens_as(self, training: TrainingTraits, kind: str) -> bool | None:
         """None if the two cannot be compared."""
         opening = self.openings.get(kind)
         known = opening and training.openings.get(kind, {}).get(opening.measure)
         return known == opening.values if opening and known else None
 
-    def opens_like(self, training: Training) -> bool:
+    def opens_like(self, training: TrainingTraits) -> bool:
         """Whether its first metrics are the training's, or its first generations where the metrics cannot tell."""
         by_metrics = self.opens_as(training, METRICS)
         return bool(self.opens_as(training, GENERATIONS) if by_metrics is None else by_metrics)
 
-    def shares_launch(self, training: Training) -> bool:
+    def shares_launch(self, training: TrainingTraits) -> bool:
         return not set(self.launches).isdisjoint(training.launches)
 
-    def has_tracker_id_of(self, training: Training) -> bool:
+    def has_tracker_id_of(self, training: TrainingTraits) -> bool:
         return bool(self.tracker_id) and self.shares_launch(training)
 
-    def may_be(self, removed: Training) -> bool:
+    def may_be(self, removed: TrainingTraits) -> bool:
         """Without a removed run's rows, the source is another training only if it is known to have begun otherwise."""
         by_metrics = self.opens_as(removed, METRICS)
         # Each resume from a checkpoint opens otherwise, and a console's rounded values differ from the exact ones.
@@ -112,7 +112,7 @@ class Facts:
         others = (self.opens_as(removed, kind) for kind in (SETTINGS, GENERATIONS))
         return self.has_tracker_id_of(removed) or False not in others
 
-    def _shares_console(self, training: Training) -> bool:
+    def _shares_console(self, training: TrainingTraits) -> bool:
         return not self.tracker_id and self.shares_launch(training)
 
     def may_skip_to(self, published: RunState) -> bool:
@@ -242,7 +242,7 @@ class Match:
         return f"they differ in {keys[0]}" if (keys := _differences(facts.settings, recorded)) else None
 
 
-def training_of_removed(state: RunState) -> Training:
+def training_of_removed(state: RunState) -> TrainingTraits:
     """All that is kept of a run. It must tell the run's source, and files that are left of it, from any other."""
     training, generations = state.record.training, state.table(GENERATIONS)
     first_row = measures.first_training_row(state.table(METRICS))

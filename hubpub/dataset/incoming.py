@@ -11,7 +11,7 @@ from hubpub import naming
 from hubpub.dataset.finishing import has_finished
 from hubpub.dataset.identity import Facts
 from hubpub.dataset.options import RunOptions
-from hubpub.dataset.records import Index, RunRecord, Training, digest
+from hubpub.dataset.records import Index, RunRecord, TrainingTraits, digest
 from hubpub.dataset.state import RunState
 from hubpub.errors import InputError
 from hubpub.formats.config_files import read_settings
@@ -100,14 +100,14 @@ class IncomingRun:
             return {self.stated_id}
         return {*self.names, *self.source.other_names, *(self._facts.launches if self._facts else ())}
 
-    def answers_to(self, run_id: str, training: Training) -> bool:
+    def answers_to(self, run_id: str, training: TrainingTraits) -> bool:
         return not self.aliases.isdisjoint(training.aliases(run_id))
 
     @cached_property
     def _longer_names(self) -> list[str]:
         return naming.longer_names(self.source.name, self.source.named_after)
 
-    def may_take_own_id(self, namesake: Training) -> bool:
+    def may_take_own_id(self, namesake: TrainingTraits) -> bool:
         """A plain log with other values was more likely edited than trained again. A job must go on under `run_id`."""
         is_trained = self.staged.run.rewrites_steps or (
             self.source.tracker_id() and not self.facts.shares_launch(namesake)

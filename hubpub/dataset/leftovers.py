@@ -6,7 +6,7 @@ import numpy as np
 
 from hubpub.dataset.identity import texts_digests
 from hubpub.dataset.overlap import Overlap, PairedRows, agreement_of, overlaps
-from hubpub.dataset.records import Training
+from hubpub.dataset.records import TrainingTraits
 from hubpub.dataset.state import RunState
 from hubpub.naming import TIMING_KEY
 from hubpub.run import EVAL, GENERATIONS, METRICS, MODE, STEP, TIMESTAMP
@@ -18,7 +18,7 @@ from hubpub.wording import some
 
 
 def without_leftovers(
-    staged: StagedRun, earlier: RunState | Training, scratch: Scratch, *, may_be_copy: bool
+    staged: StagedRun, earlier: RunState | TrainingTraits, scratch: Scratch, *, may_be_copy: bool
 ) -> tuple[StagedRun, list[str]]:
     """The source without the rows of a published or a removed run, and what those were.
 
@@ -28,7 +28,7 @@ def without_leftovers(
         return staged, []
     table, left_out = staged.tables[GENERATIONS], []
     steps = sort_steps(table.parts)
-    if isinstance(earlier, Training):
+    if isinstance(earlier, TrainingTraits):
         is_own = steps <= _last_step_after_removed(staged, earlier)
     elif GENERATIONS not in (both := overlaps(earlier, staged, scratch)):
         return staged, []
@@ -53,7 +53,7 @@ def last_logged_step(staged: StagedRun) -> int:
     return max(filter(None, staged.tables.get(METRICS, Table()).values(STEP)), default=0)
 
 
-def _last_step_after_removed(staged: StagedRun, removed: Training) -> int:
+def _last_step_after_removed(staged: StagedRun, removed: TrainingTraits) -> int:
     """A removed run's rows cannot be compared, so only the steps that the source's metrics have are surely its own."""
     found, logged = texts_digests(staged.tables[GENERATIONS], removed.marks), last_logged_step(staged)
     overwritten = [step for step, texts in found.items() if texts != removed.marks[step] and step <= (logged or step)]

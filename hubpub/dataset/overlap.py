@@ -55,7 +55,7 @@ class _Mark(NamedTuple):
 
 
 @dataclass
-class Stretch:
+class SharedSpan:
     """Some neighbouring published row groups, and the source's rows at their steps. Either may be empty."""
 
     old: Table
@@ -158,12 +158,12 @@ class Overlap:
         return self.published.details.row_groups[self.name] == [part.digest for part in self.new.parts]
 
     @cached_property
-    def stretches(self) -> list[Stretch]:
+    def spans(self) -> list[SharedSpan]:
         """Both tables, in order. Row groups that share no step with the source stand alone, and are not read."""
         old = self.published.table(self.name)
         if self.name == METRICS:
-            return [Stretch(old, self.new, self)]
-        steps, stretches, done = sort_steps(self.new.parts), [], 0
+            return [SharedSpan(old, self.new, self)]
+        steps, spans, done = sort_steps(self.new.parts), [], 0
         touched: list[Part] = []
         digests = {part.digest for part in self.new.parts}
         for part in old.parts:
@@ -178,10 +178,10 @@ class Overlap:
                 touched.append(part)
                 continue
             if touched or start > done:
-                stretches.append(Stretch(Table(touched, old.kinds), self.new.sliced(done, start, self.scratch), self))
-            stretches.append(Stretch(Table([part], old.kinds), Table(), self))
+                spans.append(SharedSpan(Table(touched, old.kinds), self.new.sliced(done, start, self.scratch), self))
+            spans.append(SharedSpan(Table([part], old.kinds), Table(), self))
             touched, done = [], start
-        return [*stretches, Stretch(Table(touched, old.kinds), self.new.sliced(done, len(steps), self.scratch), self)]
+        return [*spans, SharedSpan(Table(touched, old.kinds), self.new.sliced(done, len(steps), self.scratch), self)]
 
     @cached_property
     def agreement(self) -> Agreement:
@@ -190,8 +190,8 @@ class Overlap:
         if self.name == METRICS and self.staged.run.rewrites_steps and not self.only_grew:
             return agreement_of(self.metrics_rows)
         agreement = Agreement()
-        for stretch in (stretch for stretch in self.stretches if stretch.old.parts and stretch.new.parts):
-            agreement |= stretch.verdict[1]
+        for span in (span for span in self.spans if span.old.parts and span.new.parts):
+            agreement |= span.verdict[1]
         return agreement
 
     @cached_property
@@ -199,12 +199,12 @@ class Overlap:
         """How many of the published rows the source lacks."""
         if self.is_identical:
             return 0
-        return sum(int(both.verdict[0].sum()) if both.new.parts else both.old.rows for both in self.stretches)
+        return sum(int(both.verdict[0].sum()) if both.new.parts else both.old.rows for both in self.spans)
 
     @property
     def only_grew(self) -> bool:
         """Whether the metrics start with the published rows, as those of a live run usually do."""
-        (both,) = self.stretches
+        (both,) = self.spans
         return list(both.matches) == list(accumulate((part.rows for part in both.old.parts[:-1]), initial=0))
 
     @cached_property

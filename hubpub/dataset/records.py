@@ -79,7 +79,7 @@ class Reward(Struct, frozen=True):
     best_step: int | None
 
 
-class Training(Struct, frozen=True, omit_defaults=True):
+class TrainingTraits(Struct, frozen=True, omit_defaults=True):
     """What tells a run's training from any other. It outlives a removed run, so it holds digests and no values."""
 
     # The id that its source stated, or else its source's name. The run's id may be longer.
@@ -104,7 +104,7 @@ class RunRecord(Struct, frozen=True, omit_defaults=True):
 
     run_id: str
     format: str
-    training: Training = Training()
+    training: TrainingTraits = TrainingTraits()
     # The hubpub that last changed the run. Formats 1 and 2 did not record it.
     hubpub_version: str | None = None
     place: Place | None = None
@@ -210,7 +210,7 @@ class RepoRules(Struct, frozen=True):
     """What the owner wants left out. It binds every later push, from any machine."""
 
     columns: ColumnRule = ColumnRule()
-    removed: dict[str, Training] = {}
+    removed: dict[str, TrainingTraits] = {}
 
     def __bool__(self) -> bool:
         return bool(self.columns or self.removed)

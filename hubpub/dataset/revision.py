@@ -12,7 +12,7 @@ from hubpub.dataset.identity import Facts
 from hubpub.dataset.incoming import IncomingRun
 from hubpub.dataset.lineage import placement
 from hubpub.dataset.lineage.infer_parent import combined, family, has_only_lost_checkpoints
-from hubpub.dataset.records import Details, RunRecord, Training
+from hubpub.dataset.records import Details, RunRecord, TrainingTraits
 from hubpub.dataset.run_ids import Assignment
 from hubpub.dataset.state import RunState
 from hubpub.dataset.update import updated_tables
@@ -29,7 +29,7 @@ def revised(
     incoming: IncomingRun,
     chosen: Assignment,
     facts: Facts,
-    training: Training,
+    training: TrainingTraits,
     runs: Mapping[str, RunState],
     snapshot: Snapshot,
 ) -> RunState:

@@ -9,7 +9,7 @@ from hubpub import naming
 from hubpub.dataset.identity import Match
 from hubpub.dataset.incoming import IncomingRun
 from hubpub.dataset.leftovers import last_logged_step
-from hubpub.dataset.records import Training
+from hubpub.dataset.records import TrainingTraits
 from hubpub.dataset.state import RunState
 from hubpub.errors import InputError
 from hubpub.run import GENERATIONS, METRICS, STEP
@@ -57,7 +57,7 @@ class RunIds:
         ready: Sequence[IncomingRun],
         published: Mapping[str, RunState],
         altered: Sequence[str],
-        removed: Mapping[str, Training],
+        removed: Mapping[str, TrainingTraits],
         scratch: Scratch,
     ) -> None:
         self._published, self._altered, self._removed, self._scratch = published, altered, removed, scratch
@@ -84,18 +84,20 @@ class RunIds:
                 rivals.sort(key=lambda source: (self._found[source].is_behind, self._found[source].adds_rows))
             self._holders.setdefault(run_id, rivals[0])
 
-    def new_training(self, source: IncomingRun, run_id: str) -> Training:
+    def new_training(self, source: IncomingRun, run_id: str) -> TrainingTraits:
         """For a source that updates no run."""
         if replaced := self._trainings.get(run_id):
-            return Training(source.names[0], replaced.number, marks=replaced.marks if source in self._found else {})
+            return TrainingTraits(
+                source.names[0], replaced.number, marks=replaced.marks if source in self._found else {}
+            )
         earlier = (
             other for other in self._alike(source, self._trainings) if self._holders.get(other, source) is source
         )
-        return Training(source.names[0], max((self._trainings[other].number + 1 for other in earlier), default=0))
+        return TrainingTraits(source.names[0], max((self._trainings[other].number + 1 for other in earlier), default=0))
 
-    def earlier_trainings(self, source: IncomingRun, run_id: str) -> dict[str, RunState | Training]:
+    def earlier_trainings(self, source: IncomingRun, run_id: str) -> dict[str, RunState | TrainingTraits]:
         """The runs that may have left files in the source's folder."""
-        earlier: dict[str, RunState | Training] = {
+        earlier: dict[str, RunState | TrainingTraits] = {
             other: self._published[other]
             for other in self._free_namesakes(source)
             if (other != run_id or source not in self._found)
@@ -191,10 +193,11 @@ class RunIds:
             return Assignment(run_id, replaces=when is not Replace.NEVER)
         else:
             match = self._match(source, run_id)
-            if when is Replace.ON_CONFLICT and not DifferentRun(source, match).excuse:
-                return Assignment(run_id, replaces=True)
             if not source.may_take_own_id(match.published.record.training):
-                raise DifferentRun(source, match)
+                refusal = DifferentRun(source, match)
+                if when is Replace.ON_CONFLICT and not refusal.excuse:
+                    return Assignment(run_id, replaces=True)
+                raise refusal
             reason = f"it is not the run {run_id}: {match.objection}"
             if step := facts.step_before_first:
                 parent = max(

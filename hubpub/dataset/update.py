@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hubpub.dataset.overlap import Overlap, Stretch
+from hubpub.dataset.overlap import Overlap, SharedSpan
 from hubpub.metrics.matching import interleaved
 from hubpub.run import GENERATIONS, METRICS, Logged, Reading
 from hubpub.staging.logs import stage_logs
@@ -54,7 +54,7 @@ def _updated(overlap: Overlap, *, is_live: bool) -> Table | None:
     if overlap.name == METRICS and overlap.staged.run.rewrites_steps:
         return _trainers_metrics(overlap)
     is_appended = is_after_cursor and not overlap.staged.run.rewrites_steps
-    if not is_appended and all(map(_adds_nothing, overlap.stretches)):
+    if not is_appended and all(map(_adds_nothing, overlap.spans)):
         return None
     keeps_rows = is_after_cursor or overlap.lacking_rows
     if not (is_live or keeps_rows):
@@ -63,37 +63,37 @@ def _updated(overlap: Overlap, *, is_live: bool) -> Table | None:
     # A published row group can stay as it is only if its values read the same under the wider kinds.
     reuses = k.can_widen(old_kinds, kinds)
     parts: list[Part] = []
-    for stretch in overlap.stretches:
-        old = stretch.old
-        if not stretch.new.parts:
+    for span in overlap.spans:
+        old = span.old
+        if not span.new.parts:
             parts += old.parts if reuses else old.copied(overlap.scratch).parts
         elif is_appended:
             # In a log without steps, every row group shares the new rows' step.
-            before = count_before(old.parts, stretch.new.parts[0])
-            rest = merge_sorted(Table([*old.parts[before:], *stretch.new.parts], kinds), overlap.scratch)
+            before = count_before(old.parts, span.new.parts[0])
+            rest = merge_sorted(Table([*old.parts[before:], *span.new.parts], kinds), overlap.scratch)
             parts += [*old.parts[:before], *rest.parts]
         else:
-            parts += _with_staying_rows(stretch, kinds, reuses=reuses and is_live).parts
+            parts += _with_staying_rows(span, kinds, reuses=reuses and is_live).parts
     return Table(parts, kinds)
 
 
-def _adds_nothing(stretch: Stretch) -> bool:
-    if not stretch.new.parts or not stretch.old.parts:
-        return not stretch.new.parts
-    if not 0 < stretch.only_new.rows <= stretch.only_old.rows:
-        return not stretch.only_new.rows
-    if stretch.verdict[0].sum() + stretch.only_new.rows != stretch.only_old.rows:
+def _adds_nothing(span: SharedSpan) -> bool:
+    if not span.new.parts or not span.old.parts:
+        return not span.new.parts
+    if not 0 < span.only_new.rows <= span.only_old.rows:
+        return not span.only_new.rows
+    if span.verdict[0].sum() + span.only_new.rows != span.only_old.rows:
         return False
-    return not count_missing(row_hashes(stretch.only_new.logged_rows()), row_hashes(stretch.only_old.logged_rows()))
+    return not count_missing(row_hashes(span.only_new.logged_rows()), row_hashes(span.only_old.logged_rows()))
 
 
-def _with_staying_rows(stretch: Stretch, kinds: k.Kinds, *, reuses: bool) -> Table:
-    scratch, table = stretch.overlap.scratch, Table(stretch.new.parts, kinds)
-    if (staying := stretch.only_old.filtered(stretch.verdict[0], scratch)).parts:
+def _with_staying_rows(span: SharedSpan, kinds: k.Kinds, *, reuses: bool) -> Table:
+    scratch, table = span.overlap.scratch, Table(span.new.parts, kinds)
+    if (staying := span.only_old.filtered(span.verdict[0], scratch)).parts:
         table = merge_sorted(Table([*staying.parts, *table.parts], kinds), scratch)
     if not reuses:
         return table
-    return with_old_parts(matching_parts(stretch.old, table) if staying.parts else stretch.matches, table, scratch)
+    return with_old_parts(matching_parts(span.old, table) if staying.parts else span.matches, table, scratch)
 
 
 def _trainers_metrics(overlap: Overlap) -> Table | None:

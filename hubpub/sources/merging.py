@@ -18,7 +18,7 @@ from hubpub.sources.json_logs import json_log, logs_training, with_step
 from hubpub.sources.launches import Launch, LaunchLog, start_alike
 from hubpub.sources.leftovers import Leftovers
 from hubpub.sources.reader import Reader, Trainer
-from hubpub.sources.restarts import Record, earlier_records, marker_in, split_at_restarts
+from hubpub.sources.restarts import LoggerRecord, earlier_records, marker_in, split_at_restarts
 from hubpub.sources.roles import MORE_GENERATIONS, OWN_GENERATIONS, OWN_METRICS, RunFiles
 from hubpub.sources.run_names import dump_mode
 from hubpub.sources.trackers import tables, tensorboard
@@ -170,7 +170,7 @@ def _find_earlier_rows(loggers: list[_Logger], reader: Reader, leftovers: Leftov
         # An unknown script may write from each of its ranks, and may count its steps afresh in each epoch.
         is_appended, may_overlap = exactness not in (_TRACKER, _EVENTS), not isinstance(reader, Trainer)
         trainings = split_at_restarts(rows, is_appended=is_appended, may_overlap=may_overlap)
-        records.append([Record(rows, is_rounded=exactness in (_CONSOLE, _ROUNDED_CONSOLE)) for rows in trainings])
+        records.append([LoggerRecord(rows, is_rounded=exactness in (_CONSOLE, _ROUNDED_CONSOLE)) for rows in trainings])
     leftovers.add(logged for record in earlier_records(records) for logged in record.rows)
     leftovers.add_bystanders(bystanders)
 

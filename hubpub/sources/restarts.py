@@ -73,7 +73,7 @@ def _start_of_launch(rows: list[Logged], previous: int, first_trained: int) -> i
 
 
 @dataclass(eq=False)
-class Record:
+class LoggerRecord:
     """What one logger has of one training."""
 
     rows: list[Logged]
@@ -91,7 +91,7 @@ class Record:
     def marker(self) -> str | None:
         return marker_in(self.values)
 
-    def contradicts(self, other: "Record", first_save: int = 0) -> bool:
+    def contradicts(self, other: "LoggerRecord", first_save: int = 0) -> bool:
         """Whether both begin a training, and not the same one. No resume can branch off before `first_save`."""
         steps, other_steps = (training_steps(record.values, self.marker) for record in (self, other))
         if self is other or not steps or not other_steps or {steps[0], other_steps[0]} == {0, 1}:
@@ -103,7 +103,7 @@ class Record:
         early = (step for step in steps[:3] if step <= first_save and step in other_steps)
         return not all(self._agrees_at(step, other) for step in {max(steps[0], other_steps[0]), *early})
 
-    def _agrees_at(self, step: int, other: "Record") -> bool:
+    def _agrees_at(self, step: int, other: "LoggerRecord") -> bool:
         def are_close(value: float, other_value: object) -> bool:
             rounding = 2 * CONSOLE_ROUNDING * max(1, abs(value)) if self.is_rounded or other.is_rounded else 0.0
             return other_value is None or is_close(value, other_value, rounding)
@@ -121,10 +121,10 @@ class Record:
 
 
 def earlier_records(
-    loggers: list[list[Record]],
-    was_overwritten: Callable[[Record, Record], bool] = lambda record, rival: False,
+    loggers: list[list[LoggerRecord]],
+    was_overwritten: Callable[[LoggerRecord, LoggerRecord], bool] = lambda record, rival: False,
     first_save: int = 0,
-) -> list[Record]:
+) -> list[LoggerRecord]:
     """The records that are not of the last training. Each logger's are in the order in which it wrote them.
 
     Content decides which is the last: first whose files another overwrote, and then the order within a logger. File
@@ -133,7 +133,7 @@ def earlier_records(
     loggers, records = list(filter(None, loggers)), list(chain.from_iterable(loggers))
     rivals = {record: [other for other in records if record.contradicts(other, first_save)] for record in records}
 
-    def lateness(record: Record) -> tuple[bool, bool, bool, float]:
+    def lateness(record: LoggerRecord) -> tuple[bool, bool, bool, float]:
         is_overwritten = any(was_overwritten(record, rival) for rival in rivals[record])
         is_followed = any(last in rivals[record] and not {*earlier} <= {*rivals[record]} for *earlier, last in loggers)
         changed = newest_change({logged.file for logged in record.rows})

@@ -186,8 +186,8 @@ def test_a_side_file_cut_at_any_byte_is_waited_for_but_not_for_ever(sync, output
 def test_a_run_deleted_after_it_was_found_is_skipped(sync, outputs, monkeypatch):
     for name in "ab":
         write_run(outputs / name, train([1]))
-    publish = runs.publish
-    monkeypatch.setattr(runs, "publish", lambda *given, **more: shutil.rmtree(outputs / "a") or publish(*given, **more))
+    stage = runs.RunsPlanner.stage
+    monkeypatch.setattr(runs.RunsPlanner, "stage", lambda planner: shutil.rmtree(outputs / "a") or stage(planner))
     assert statuses(sync(table("generations"))) == {"a": "skipped", "b": "published"}
 
 

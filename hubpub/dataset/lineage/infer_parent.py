@@ -29,7 +29,7 @@ class Ancestry:
 
 
 @dataclass(frozen=True)
-class _Overlap:
+class _SharedStart:
     """The first rows that a run shares with another run, which may be its ancestor."""
 
     other_id: str
@@ -114,7 +114,7 @@ def _ancestry(run_id: str, histories: Mapping[str, History]) -> Ancestry:
     return Ancestry(nearest.other_id, step, through, _doubt_about_link(run_id, run, nearest, step), extra)
 
 
-def _overlap(run: History, other_id: str, other: History) -> _Overlap | None:
+def _overlap(run: History, other_id: str, other: History) -> _SharedStart | None:
     # Each mark hashes all the rows up to it, so bisection finds the first row that differs.
     shortest = range(min(len(run.marks), len(other.marks)))
     rows = bisect_left(shortest, True, key=lambda row: run.marks[row] != other.marks[row])
@@ -129,7 +129,7 @@ def _overlap(run: History, other_id: str, other: History) -> _Overlap | None:
     if own_claim > claim or (not is_timed and any(step <= last_step for step in run.checkpoints)):
         return None
     is_proof = is_timed or run.last_unseen_step is not None
-    return _Overlap(other_id, rows, last_step, claim, is_proof, _resume_steps(run, other, rows))
+    return _SharedStart(other_id, rows, last_step, claim, is_proof, _resume_steps(run, other, rows))
 
 
 def _claim(run: History, step: int, next_step: int) -> tuple[int, ...]:
@@ -161,13 +161,13 @@ def _resume_steps(run: History, parent: History, rows: int) -> list[int]:
     return list(range(last_step + -last_step % parent.save_steps, end, parent.save_steps))
 
 
-def _inherited(run: History, overlap: _Overlap) -> tuple[int, int]:
+def _inherited(run: History, overlap: _SharedStart) -> tuple[int, int]:
     if run.marks[overlap.rows][0] > overlap.last_step:
         return overlap.last_step, 0
     return overlap.last_step - 1, sum(step == overlap.last_step for step, _ in run.marks[: overlap.rows])
 
 
-def _doubt_about_link(run_id: str, run: History, parent: _Overlap, step: int) -> str | None:
+def _doubt_about_link(run_id: str, run: History, parent: _SharedStart, step: int) -> str | None:
     taken = f"{run_id} is taken to resume {parent.other_id} at step {step}"
     advice = "If that is wrong, give --parent RUN_ID@STEP."
     if len(parent.resume_steps) > 1:
@@ -177,7 +177,7 @@ def _doubt_about_link(run_id: str, run: History, parent: _Overlap, step: int) ->
     return None
 
 
-def _doubt_without_ancestor(run_id: str, run: History, overlaps: list[_Overlap]) -> str | None:
+def _doubt_without_ancestor(run_id: str, run: History, overlaps: list[_SharedStart]) -> str | None:
     for overlap in overlaps:
         shared = f"{run_id} and {overlap.other_id} have the same history through step {overlap.last_step}"
         advice = "If it has a parent, push that too, or name it with --parent RUN_ID@STEP."

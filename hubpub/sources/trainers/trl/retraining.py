@@ -11,7 +11,7 @@ from hubpub.run import STEP, Columns, Logged, Reading, Row
 from hubpub.sources.folders import newest_change
 from hubpub.sources.launches import LaunchLog
 from hubpub.sources.leftovers import Leftovers
-from hubpub.sources.restarts import Record, earlier_records, split_at_restarts
+from hubpub.sources.restarts import LoggerRecord, earlier_records, split_at_restarts
 from hubpub.sources.run_names import checkpoint_step
 from hubpub.sources.trainers.trl import completion_modes as modes
 from hubpub.sources.trainers.trl import settings
@@ -29,7 +29,7 @@ class Retraining:
     def __init__(self, states: list[State], completions: Mapping[Path, int], reading: Reading) -> None:
         self._leftovers = Leftovers.of(reading)
         self._completions, self._file_at = completions, {step: path for path, step in completions.items()}
-        self._states = {Record(state.rows, is_whole=True): state for state in states}
+        self._states = {LoggerRecord(state.rows, is_whole=True): state for state in states}
         self._loggers = [[record] for record in self._states]
         self._arguments: dict[Path, Row] = {}
         saves = [checkpoint_step(path.parent) or state.step for state in states for path in state.copies]
@@ -40,12 +40,12 @@ class Retraining:
         rows = [logged for log in logs for logged in log.rows]
         arguments = {log.rows[0].file: log.config for log in logs if log.rows}
         trainings = split_at_restarts(rows, is_appended=is_appended, may_overlap=not all(arguments.values()))
-        self._loggers.append([Record(rows) for rows in trainings])
+        self._loggers.append([LoggerRecord(rows) for rows in trainings])
         self._arguments |= arguments
 
     def add_appended(self, rows: list[Logged], *, is_console: bool = False) -> None:
         trainings = split_at_restarts(rows, is_appended=True)
-        self._loggers.append([Record(rows, is_rounded=is_console, may_be_stray=is_console) for rows in trainings])
+        self._loggers.append([LoggerRecord(rows, is_rounded=is_console, may_be_stray=is_console) for rows in trainings])
 
     def leave_out_earlier_trainings(self) -> None:
         earlier = earlier_records(self._loggers, self._was_overwritten, self._first_save)
@@ -65,7 +65,7 @@ class Retraining:
             stale = self._leftovers.among(self._completions, rows)
             self._leftovers.files.update(stale - self._written_since_last_row(stale, rows, earlier))
 
-    def _was_overwritten(self, record: Record, rival: Record) -> bool:
+    def _was_overwritten(self, record: LoggerRecord, rival: LoggerRecord) -> bool:
         """Whether the rival's checkpoints or completions lie where the record's training wrote its own."""
         arguments = self._arguments.get(record.rows[0].file, {})
         if state := self._states.get(record):
@@ -77,13 +77,13 @@ class Retraining:
             return True
         return arguments.get("log_completions") is not False and self._lost_completions(record, rival)
 
-    def _lost_completions(self, record: Record, rival: Record) -> bool:
+    def _lost_completions(self, record: LoggerRecord, rival: LoggerRecord) -> bool:
         """Whether the completions of the record's first steps are the rival's."""
         means, rivals_means = self._means([record]), self._means([rival])
         steps = list(islice((step for step in means if step in rivals_means), _COMPARED_STEPS))
         return bool(steps) and self._fit(steps, rivals_means) and not self._fit(steps, means)
 
-    def _steps_of_a_training_without_logs(self, records: list[Record]) -> list[int]:
+    def _steps_of_a_training_without_logs(self, records: list[LoggerRecord]) -> list[int]:
         """Without a tracker, a retraining shows only by its completions until it saves its first checkpoint."""
         means = self._means(record for record in records if not record.is_rounded)
         steps = sorted(means)
@@ -100,7 +100,7 @@ class Retraining:
         telling = sum(modes.rewards_vary(self._rewards(step, means)) for step in old)
         return new if self._fit(old, means) and telling >= (2 if is_newer else _CERTAIN_STEPS) else []
 
-    def _written_since_last_row(self, stale: set[Path], rows: list[Row], earlier: list[Record]) -> set[Path]:
+    def _written_since_last_row(self, stale: set[Path], rows: list[Row], earlier: list[LoggerRecord]) -> set[Path]:
         """The files past the last training's metrics that are its own, as an earlier one's means do not fit them."""
         means, end = self._means(earlier) if stale else {}, max((row[STEP] or 0 for row in rows), default=0)
         last_new = max(self._overwritten(sorted(step for step in means if step > end), means), default=end)
@@ -110,7 +110,7 @@ class Retraining:
         """The first steps, whose files lack these means. The last file must have them, or the means prove nothing."""
         return list(takewhile(lambda step: not self._fit([step], means), steps)) if self._fit(steps[-1:], means) else []
 
-    def _means(self, records: Iterable[Record]) -> dict[int, Row]:
+    def _means(self, records: Iterable[LoggerRecord]) -> dict[int, Row]:
         """The rows whose means are those of one file: no evaluation overwrote it, and they cover only that step."""
         rows = (row for record in records for row in record.values if row[STEP] is not None)
         by_step = modes.rows_by_step(rows) if self._file_at else {}
