@@ -81,6 +81,7 @@ def test_nothing_to_check_is_never_good(cli, tmp_path):
     assert cli("verify", tmp_path / "absent").code == cli("verify").code == 2
 
 
+@pytest.mark.slow
 def test_a_folder_whose_push_was_killed_is_never_good(collection):
     killed_at_the_summary = (
         "import os, sys, hubpub\n"

@@ -81,6 +81,7 @@ def assert_all_back(logged, got):
 
 
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.slow
 def test_random_runs_in_random_order_come_back_through_datasets(seed, tmp_path, out, push, tiny_chunks):
     r = random.Random(seed)
     runs = {f"run-{n}": {table: random_rows(r, n) for table in ("metrics", "generations")} for n in range(3)}

@@ -32,6 +32,7 @@ def awkward_rows(draw, steps):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_a_plain_log_cut_anywhere(job, tiny_chunks, monkeypatch, seed):
     monkeypatch.setattr(shards, "MAX_SMALL_FILES", 6)
     draw = random.Random(seed)
@@ -55,6 +56,7 @@ def test_a_plain_log_cut_anywhere(job, tiny_chunks, monkeypatch, seed):
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_trl_with_a_restart(job, parsed, settings):
     trainer = Trainer(job.run, **settings)
     for until in (2, 5, 6, 9, 14, 15):

@@ -142,6 +142,7 @@ def test_a_push_merges_the_files(job, named):
     assert not job.step().changed
 
 
+@pytest.mark.slow
 def test_forty_passes_send_each_row_a_few_times_and_keep_few_files(job, hub):
     job.keys["repo_id"] = "lab/live"
     log = as_lines(noise(range(200), each=8))
@@ -188,6 +189,7 @@ def test_a_rival_that_publishes_the_same_new_rows_first(job, hub):
 
 
 @pytest.mark.parametrize("live", [False, True])
+@pytest.mark.slow
 def test_a_very_large_run_stays_in_several_files(job, tiny_chunks, monkeypatch, live):
     monkeypatch.setattr(shards, "MAX_SINGLE_FILE_BYTES", 200_000)
     monkeypatch.setattr(shards, "SHARD_BYTES", 50_000)

@@ -83,6 +83,7 @@ EXAMPLE_PAGES = [
 
 
 @pytest.mark.parametrize("page", EXAMPLE_PAGES, ids=lambda page: page.name)
+@pytest.mark.slow
 def test_the_examples_of_a_page_run_in_order(page, cli, workspace):
     if page.name in ("doctor.md", "dataset-format.md"):
         hubpub.push_generations("outputs", repo_id="lab/grpo-runs")

@@ -41,6 +41,7 @@ def test_a_proven_resume_publishes_no_inherited_row(repo, parent):
     assert {row["parent_run_id"] for row in metrics(repo, "run-b")} == {"run-a"}
 
 
+@pytest.mark.slow
 def test_every_order_gives_the_same_files(tmp_path):
     root = Trainer(tmp_path / "a", eval_steps=4).train(10)
     child = Trainer(tmp_path / "b", seed=1, eval_steps=4, eval_on_start=True).train(12, root.checkpoint(8))

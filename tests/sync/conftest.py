@@ -5,6 +5,7 @@ import pytest
 
 import hubpub
 from tests.checkpoints.models import raw_verl
+from tests.generations.conftest import quick_curves, real_curves  # noqa: F401
 from tests.sync.jobs import HUBPUB
 
 

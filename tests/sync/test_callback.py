@@ -17,6 +17,8 @@ from tests import DATA
 from tests.checkpoints.models import BASE, RUN_A, copy, read
 from tests.folders import write
 
+pytestmark = pytest.mark.slow
+
 
 class Training:
     def __init__(self, folder, callback, is_main=True):
@@ -37,7 +39,6 @@ class Training:
         self.send("on_save")
 
 
-@pytest.mark.slow
 def test_a_save_during_an_upload_neither_waits_nor_is_skipped(hub, tmp_path, capfd):
     uploading, go_on = threading.Event(), threading.Event()
     hub.fail("commit", lambda: (uploading.set(), go_on.wait(60)))
@@ -55,7 +56,6 @@ def test_a_save_during_an_upload_neither_waits_nor_is_skipped(hub, tmp_path, cap
     assert f"published to {hub.url}/datasets/lab/grpo" in capfd.readouterr().err
 
 
-@pytest.mark.slow
 def test_a_failing_hub_is_reported_with_the_command_that_finishes_the_job(cli, hub, tmp_path, capfd, monkeypatch):
     monkeypatch.setenv("HUBPUB_RETRY_SECONDS", "0.2")
     hub.fail("*", 503, times=None)
@@ -68,7 +68,6 @@ def test_a_failing_hub_is_reported_with_the_command_that_finishes_the_job(cli, h
     assert hubpub.verify(repo_id="lab/grpo").ok
 
 
-@pytest.mark.slow
 def test_only_the_main_rank_publishes_and_paths_are_the_scripts(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "typer.py").write_text("raise SystemExit('a file of the user, and not the library')")
@@ -79,7 +78,6 @@ def test_only_the_main_rank_publishes_and_paths_are_the_scripts(tmp_path, monkey
     assert [run.run_id for run in hubpub.show("out").runs] == ["True"]
 
 
-@pytest.mark.slow
 def test_an_iterator_of_columns_is_dropped_and_notes_name_the_callback(tmp_path):
     callback = hubpub.HubpubCallback(to_dir=tmp_path / "out", drop_column=iter(["reward"]), steps=[100])
     training = Training(tmp_path / "run", callback)
@@ -116,7 +114,6 @@ def test_a_folder_name_that_is_no_run_id_shows_when_training_starts(tmp_path, ca
     assert ("Give another with `run_id`" in capfd.readouterr().err) == (run_id is None)
 
 
-@pytest.mark.slow
 def test_a_checkpoint_that_was_rotated_away_unpublished_is_named(hub, tmp_path, capfd):
     asking, go_on = threading.Event(), threading.Event()
     hub.fail("commit", lambda: (asking.set(), go_on.wait(60)))
@@ -157,14 +154,12 @@ def test_a_shorter_training_in_a_used_folder_has_its_own_settings(tmp_path):
     assert read(tmp_path / "out/runs/run/run_summary.json")["hyperparameters"]["beta"] == 0.04
 
 
-@pytest.mark.slow
 def test_it_imports_neither_transformers_nor_torch():
     code = "import sys, hubpub; hubpub.HubpubCallback('lab/x'); print(*sys.modules)"
     imported = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "hubpub.cli.callback" in imported and not {"torch", "transformers"} & {*imported}
 
 
-@pytest.mark.slow
 def test_what_was_saved_before_a_crash_is_published(tmp_path):
     code = (
         "import pathlib, sys, hubpub; from tests.sync.test_callback import Training; home = pathlib.Path(sys.argv[1]); "

@@ -15,6 +15,8 @@ from tests.generations.logs import completions, train, write_run
 from tests.loopback import DROP, LOSE_REPLY, STALL
 from tests.sync.jobs import PATIENCE_SECONDS, statuses, table, wait_until
 
+pytestmark = pytest.mark.slow
+
 WRITERS = range(8)
 
 

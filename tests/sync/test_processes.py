@@ -11,6 +11,8 @@ from tests.generations.logs import train, write_run
 from tests.loopback import STALL
 from tests.sync.jobs import PATIENCE_SECONDS, is_running, python, table, wait_until
 
+pytestmark = pytest.mark.slow
+
 HANG = """
 if os.path.exists('pids'): merge(); sys.exit()
 child = subprocess.Popen(['sleep', '600'])
