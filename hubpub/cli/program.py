@@ -18,6 +18,8 @@ class _NoPandas:
 
 
 def run() -> None:
+    # Xet holds each block of 64 MB that it is sending, and on a slow network it would send up to 64 at once.
+    os.environ.setdefault("HF_XET_CLIENT_AC_MAX_UPLOAD_CONCURRENCY", "4")
     if sys.argv[1:2] and sys.argv[1] in _STAGING_COMMANDS:
         from hubpub.render import pictures
 

@@ -100,7 +100,7 @@ def test_random_runs_in_random_order_come_back_through_datasets(seed, tmp_path, 
         assert same(list(hubpub.read_rows(out, config)), list(hubpub.read_rows(tmp_path / "at-once", config)))
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", [*range(10), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(10, 40))])
 def test_arrows_reader_and_the_exact_path_agree(seed, tmp_path, out, push, tiny_chunks, monkeypatch):
     r = random.Random(1000 + seed)
     logged = {table: regular_rows(r) + random_rows(r, 0) for table in ("metrics", "generations")}

@@ -116,12 +116,12 @@ def test_a_validation_that_overwrites_a_rollout_in_a_shared_folder(job):
 
 
 def test_a_dump_with_rows_of_another_step_is_never_skipped(job):
-    for step in (1, 2, 3):
+    for step in range(1, 6):
         dump(job, "rollout_data", step)
         job.step()
-    append(job.run / "rollout_data/2.jsonl", [{"input": "q", "output": "stray", "score": 0, "step": 3}])
+    append(job.run / "rollout_data/4.jsonl", [{"input": "q", "output": "stray", "score": 0, "step": 5}])
     for text in ("b", "c"):
-        dump(job, "rollout_data", 3, text)
+        dump(job, "rollout_data", 5, text)
         job.step()
         job.assert_as_pushed()
 

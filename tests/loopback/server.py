@@ -122,9 +122,9 @@ class Hub:
         self.tokens.add(token := f"hf_jwt_{secrets.token_hex(200)}")
         return token
 
-    def expire_tokens(self):
+    def expire_tokens(self, *but):
         """Expire all that `issue_token` gave."""
-        self.tokens = {READ_TOKEN, WRITE_TOKEN}
+        self.tokens = {READ_TOKEN, WRITE_TOKEN, *but}
 
     def create(self, repo_id, repo_type="dataset", contents=None, private=False):
         repo = Repo(repo_id, repo_type, self.blobs, private)

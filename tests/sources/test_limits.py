@@ -70,7 +70,10 @@ def refusal(*arguments):
     return " ".join(done.stderr.split())
 
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Only Linux applies RLIMIT_DATA to all memory")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="Only Linux applies RLIMIT_DATA to all memory"),
+]
 
 LOGS = {
     "2 GB of JSON": ("log.json.gz", zipped(b'[{"step": 1, "text": "', b"x", 2048, b'"}]'), DOCUMENT),

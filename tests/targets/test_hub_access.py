@@ -27,8 +27,9 @@ def expire(request, hub, monkeypatch, tmp_path):
     monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(tmp_path / "token"))
 
     def replace():
-        hub.expire_tokens()
-        (tmp_path / "token").write_text(hub.issue_token())
+        # The new one comes first, as another upload's thread may be refused at any moment.
+        (tmp_path / "token").write_text(token := hub.issue_token())
+        hub.expire_tokens(token)
 
     replace()
     return replace
