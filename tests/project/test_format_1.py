@@ -50,3 +50,19 @@ def test_the_dataset_takes_a_child_and_a_wider_schema(repos, tmp_path):
     assert (runs[0].parent_run_id, runs[0].resume_step) == ("run-a", 8)
     assert hubpub.verify(repos / "dataset").ok and not list(check_dataset.problems(repos / "dataset"))
     assert_plain_run_is_whole(repos / "dataset")
+
+
+def test_runs_that_were_misread_open_and_are_mended_as_the_changelog_says(tmp_path):
+    outputs = DATA / "format-1-misread/outputs"
+    dataset = shutil.copytree(DATA / "format-1-misread/dataset", tmp_path / "dataset")
+    assert hubpub.verify(dataset).ok and not list(check_dataset.problems(dataset))
+
+    with pytest.raises(hubpub.InputError, match="different run.*--replace"):
+        hubpub.push_generations(outputs / "steps", to_dir=dataset)
+    hubpub.push_generations(outputs / "steps", to_dir=dataset, replace=True)
+    assert [row["global_step"] for row in hubpub.read_rows(dataset, run_id="steps")] == [10, 20]
+
+    # It was named after an inner folder, which no longer names a run.
+    (run,) = hubpub.push_generations(outputs / "weights", to_dir=dataset, run_id="weights").runs
+    assert (run.run_id, run.status, run.generations_rows) == ("weights", "updated", 16)
+    assert hubpub.verify(dataset).ok
