@@ -57,7 +57,7 @@ def test_runs_that_were_misread_open_and_are_mended_as_the_changelog_says(tmp_pa
     dataset = shutil.copytree(DATA / "format-1-misread/dataset", tmp_path / "dataset")
     assert hubpub.verify(dataset).ok and not list(check_dataset.problems(dataset))
 
-    with pytest.raises(hubpub.InputError, match="different run.*--replace"):
+    with pytest.raises(hubpub.InputError, match=r"different run.*--replace"):
         hubpub.push_generations(outputs / "steps", to_dir=dataset)
     hubpub.push_generations(outputs / "steps", to_dir=dataset, replace=True)
     assert [row["global_step"] for row in hubpub.read_rows(dataset, run_id="steps")] == [10, 20]
