@@ -141,6 +141,7 @@ def test_escapes_that_clash_with_a_moved_column_need_a_decision(tmp_path, escape
     assert FIRST in decision(build(tmp_path, {FIRST: {"a": [1], "A": ["7"], **escapes}}))
 
 
+@pytest.mark.slow
 def test_columns_past_the_limit_move_to_other_fields(tmp_path):
     wide = {f"c{number}": [number] for number in range(1005)}
     assert [fault.kind for fault in faults(hubpub.doctor(build(tmp_path, {FIRST: wide})))] == ["too_many_columns"]

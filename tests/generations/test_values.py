@@ -221,6 +221,7 @@ def test_fields_move_between_columns_and_other_fields_as_runs_come_and_go(tmp_pa
     assert pq.read_table(out / "runs/a/metrics.parquet")["KL"].to_pylist() == [1.5]
 
 
+@pytest.mark.slow
 def test_keys_without_end_keep_the_useful_columns_and_a_feature_list_that_fits(tmp_path, out, push):
     rows = [{"step": n, "zeta": n, "reward": 0.5, f"problem/{'x' * 300}{n}": n} for n in range(1500)]
     push(write_run(tmp_path / "a", metrics=rows))
@@ -262,6 +263,7 @@ def test_generations_are_sorted_and_ties_keep_the_logged_order(disorder, tmp_pat
     assert pq.read_metadata(out / "runs/a/generations.parquet").num_row_groups > 2
 
 
+@pytest.mark.slow
 def test_row_groups_are_cut_by_size_when_late_rows_are_large(tmp_path, out, push):
     rows = completions(range(2000)) + completions([2000], 110, reasoning="r" * 2**20)
     push(

@@ -85,6 +85,7 @@ def test_a_runtime_that_is_not_the_last_word_does_not_end_the_run(job, later):
     assert len(job.files()) == 2
 
 
+@pytest.mark.slow
 def test_steps_redone_in_a_large_file_do_not_send_it_at_every_pass(job, tiny_chunks, monkeypatch):
     monkeypatch.setattr(shards, "CHEAP_BYTES", 10_000)
     monkeypatch.setattr(shards, "_LARGE_REWRITE_BYTES", 30_000)

@@ -40,7 +40,9 @@ def pauses(monkeypatch):
     return waited
 
 
-@pytest.mark.parametrize("fault", [429, 500, 503, DROP, LOSE_REPLY, CUT_REPLY, STALL])
+@pytest.mark.parametrize(
+    "fault", [429, 500, 503, DROP, LOSE_REPLY, CUT_REPLY, pytest.param(STALL, marks=pytest.mark.slow)]
+)
 def test_a_fault_on_every_route_is_survived(any_hub, scratch, monkeypatch, pauses, fault, request):
     if fault == STALL:
         monkeypatch.setenv("HUBPUB_TIMEOUT_SECONDS", "0.1")
