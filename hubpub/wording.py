@@ -3,6 +3,7 @@
 import difflib
 import textwrap
 from collections.abc import Iterable, Sequence
+from pathlib import PurePath
 
 SHOWN_NAMES = 5
 
@@ -19,12 +20,14 @@ def size(byte_count: int) -> str:
 
 
 def some(names: Iterable[object], most: int = SHOWN_NAMES) -> str:
-    """The first few of a list that may be very long."""
-    listed = [str(name) for name in names]
-    shown = ", ".join(
-        name if len(name) <= 100 else textwrap.shorten(name, 100, placeholder="...") for name in listed[:most]
-    )
+    """The first few of a list that may be very long. A path stays whole, since its end is what tells."""
+    listed = list(names)
+    shown = ", ".join(str(name) if isinstance(name, PurePath) else _brief(str(name)) for name in listed[:most])
     return shown if len(listed) <= most else f"{shown} and {len(listed) - most:,} more"
+
+
+def _brief(name: str) -> str:
+    return name if len(name) <= 100 else textwrap.shorten(name, 100, placeholder="...")
 
 
 def nearest(name: str, known: Iterable[str]) -> str:

@@ -88,10 +88,10 @@ class Leftovers:
         return past_end | {path for path in doubtful if files[path] <= end and (has_gaps or path in unlogged)}
 
     def note(self, name: str, reading: Reading) -> None:
-        logs = [f"rows of {path}" for path in sorted(self._lines.keys() - self.files, key=natural_order)]
-        if left_out := [*logs, *map(str, sorted(self.files, key=natural_order))]:
+        by_kind = {"rows of ": self._lines.keys() - self.files, "": self.files}
+        if left_out := [kind + some(sorted(paths, key=natural_order), 2) for kind, paths in by_kind.items() if paths]:
             reading.note(
                 f"{name} was trained from its first step more than once in the same folder, and only the last training "
-                f"is published. Left out: {some(left_out, 3)}. To publish an earlier one, copy what is left of it to "
-                "a folder of its own, and push that."
+                f"is published. Left out: {'; '.join(left_out)}. To publish an earlier one, copy what is left of it "
+                "to a folder of its own, and push that."
             )

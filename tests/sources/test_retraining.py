@@ -82,6 +82,13 @@ def test_a_state_at_the_root(tmp_path, times, saved_by):
     assert read.run.reward_state != {"of": "old"}
 
 
+def test_the_note_names_what_is_left_out_however_long_its_path(tmp_path):
+    old, new = Trainer(tmp_path / "old").train(16), Trainer(tmp_path / "new", seed=1, launches=1).train(8)
+    folder = tmp_path / ("experiments" * 10) / "run"
+    notes = lay_over(old.folder, new.folder, folder, "true").notes
+    assert f"Left out: rows of {folder}/runs/" in notes and f"{folder}/checkpoint-12/trainer_state.json" in notes
+
+
 def test_a_live_retraining_whose_first_completions_are_the_same(tmp_path):
     old = Trainer(tmp_path / "old", events=False).train(16)
     new = Trainer(tmp_path / "new", seed=1, events=False).train(3)

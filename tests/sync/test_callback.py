@@ -170,7 +170,7 @@ def test_what_was_saved_before_a_crash_is_published(tmp_path):
     assert [one.step for one in hubpub.show(tmp_path / "out/checkpoints").checkpoints] == [4]
 
 
-def train_with_trl(folder, callback):
+def train_with_trl(folder, callback, **changed):
     from datasets import Dataset
     from trl import GRPOConfig, GRPOTrainer
 
@@ -179,14 +179,15 @@ def train_with_trl(folder, callback):
 
     sizes = {"per_device_train_batch_size": 4, "num_generations": 2, "max_completion_length": 6, "max_steps": 7}
     saving = {"save_steps": 2, "save_total_limit": 1, "logging_steps": 1, "log_completions": True, "report_to": "none"}
-    arguments = GRPOConfig(str(folder), learning_rate=1e-3, use_cpu=True, bf16=False, **sizes, **saving)
+    settings = {"learning_rate": 1e-3, **sizes, **saving, **changed}
+    arguments = GRPOConfig(str(folder), use_cpu=True, bf16=False, **settings)
     prompts = Dataset.from_dict({"prompt": [f"What is {number} plus 1?" for number in range(20)]})
     trainer = GRPOTrainer(str(BASE), length, arguments, prompts, callbacks=[callback])
     return trainer.train().global_step
 
 
 @pytest.mark.torch
-def test_a_trl_run_goes_from_training_to_a_verified_release(hub, tmp_path):
+def test_a_trl_run_goes_from_training_to_a_verified_release(hub, tmp_path, real_curves):
     assert train_with_trl(tmp_path / "grpo", hubpub.HubpubCallback(repo_id="lab/grpo")) == 7
     shown = hubpub.show(repo_id="lab/grpo")
     summary = json.loads(hub.repo("lab/grpo").read("runs/grpo/run_summary.json"))
@@ -195,6 +196,23 @@ def test_a_trl_run_goes_from_training_to_a_verified_release(hub, tmp_path):
     assert hubpub.report(repo_id="lab/grpo", out=tmp_path / "report").groups[0].metrics["reward"].step == 7
     assert hubpub.release("v1", dataset="lab/grpo", model="lab/grpo").ok
     assert hubpub.verify(repo_id="lab/grpo", revision="v1", deep=True).ok
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize("steps", [4, 9])
+def test_training_trl_again_in_its_folder_with_the_same_seed_keeps_both_runs(hub, tmp_path, steps):
+    def generations(run_id):
+        return [row["completion"] for row in hubpub.read_rows(repo_id="lab/grpo", run_id=run_id)]
+
+    train_with_trl(tmp_path / "grpo", hubpub.HubpubCallback(repo_id="lab/grpo"))
+    first = generations("grpo")
+    callback = hubpub.HubpubCallback(repo_id="lab/grpo")
+    train_with_trl(tmp_path / "grpo", callback, learning_rate=5e-2, max_steps=steps)
+    shown = hubpub.show(repo_id="lab/grpo")
+    earlier, later = (run.run_id for run in shown.runs)
+    assert callback.result["exit_code"] == 0 and generations(earlier) == first
+    assert (len(first), len(generations(later))) == (28, 4 * steps)
+    assert {(save.run, save.step) for save in shown.checkpoints} >= {(earlier, 7), (later, steps)}
 
 
 @pytest.mark.torch
