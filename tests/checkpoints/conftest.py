@@ -1,6 +1,7 @@
 import pytest
 
 from tests.checkpoints.models import BASE, SHARDED, copy
+from tests.generations.conftest import quick_curves, real_curves  # noqa: F401
 
 
 @pytest.fixture

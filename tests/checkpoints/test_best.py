@@ -28,7 +28,7 @@ def saved(run, step, history, **state):
     )
 
 
-def test_the_best_of_all_runs_and_its_card(cli, out):
+def test_the_best_of_all_runs_and_its_card(cli, out, real_curves):
     done = cli(
         "push-checkpoint", ABLATION, "--steps", "best", "--layout", "root", "--to-dir", out, "--base-model", "lab/base"
     )
@@ -97,7 +97,7 @@ def test_verls_scores_come_from_its_tracker(tmp_path):
     assert card.metadata["base_model"] == "Qwen/Qwen3-4B" and "GRPO, with verl" in card.body
 
 
-def test_a_collection_does_not_depend_on_the_order_of_pushes(out, tmp_path):
+def test_a_collection_does_not_depend_on_the_order_of_pushes(out, tmp_path, real_curves):
     run = ABLATION / "beta0-seed1"
     hubpub.push_checkpoint(run, to_dir=out)
     for step in (16, 8):

@@ -28,6 +28,8 @@ from tests.checkpoints.models import (
     shard,
 )
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def run(tmp_path):

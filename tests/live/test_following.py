@@ -15,6 +15,8 @@ from tests.generations.logs import column, completions, summary, train
 from tests.live.jobs import append, as_lines, grow
 from tests.sources.logs import Trainer
 
+pytestmark = pytest.mark.slow
+
 SECRET = "hf_" + "qWeRtYuIoPaSdFgHjKlZxCvBnM12345678"
 
 
@@ -32,7 +34,6 @@ def awkward_rows(draw, steps):
 
 
 @pytest.mark.parametrize("seed", range(4))
-@pytest.mark.slow
 def test_a_plain_log_cut_anywhere(job, tiny_chunks, monkeypatch, seed):
     monkeypatch.setattr(shards, "MAX_SMALL_FILES", 6)
     draw = random.Random(seed)
@@ -56,7 +57,6 @@ def test_a_plain_log_cut_anywhere(job, tiny_chunks, monkeypatch, seed):
     ],
     ids=str,
 )
-@pytest.mark.slow
 def test_trl_with_a_restart(job, parsed, settings):
     trainer = Trainer(job.run, **settings)
     for until in (2, 5, 6, 9, 14, 15):

@@ -17,6 +17,8 @@ from tests.generations.logs import column, completions, summary, train, write_ru
 from tests.live.jobs import append, as_lines, grow, rows
 from tests.sources.logs import Trainer
 
+pytestmark = pytest.mark.slow
+
 
 def is_sound(folder):
     return hubpub.verify(folder).ok and hubpub.doctor(folder).ok and not list(check_dataset.problems(folder))
@@ -85,7 +87,6 @@ def test_a_runtime_that_is_not_the_last_word_does_not_end_the_run(job, later):
     assert len(job.files()) == 2
 
 
-@pytest.mark.slow
 def test_steps_redone_in_a_large_file_do_not_send_it_at_every_pass(job, tiny_chunks, monkeypatch):
     monkeypatch.setattr(shards, "CHEAP_BYTES", 10_000)
     monkeypatch.setattr(shards, "_LARGE_REWRITE_BYTES", 30_000)
@@ -143,7 +144,6 @@ def test_a_push_merges_the_files(job, named):
     assert not job.step().changed
 
 
-@pytest.mark.slow
 def test_forty_passes_send_each_row_a_few_times_and_keep_few_files(job, hub):
     job.keys["repo_id"] = "lab/live"
     log = as_lines(noise(range(200), each=8))
@@ -190,7 +190,6 @@ def test_a_rival_that_publishes_the_same_new_rows_first(job, hub):
 
 
 @pytest.mark.parametrize("live", [False, True])
-@pytest.mark.slow
 def test_a_very_large_run_stays_in_several_files(job, tiny_chunks, monkeypatch, live):
     monkeypatch.setattr(shards, "MAX_SINGLE_FILE_BYTES", 200_000)
     monkeypatch.setattr(shards, "SHARD_BYTES", 50_000)

@@ -19,6 +19,8 @@ from hubpub.targets.publish import publish
 from tests.loopback import CUT_REPLY, DROP, LOSE_REPLY, STALL, WRITE_TOKEN
 from tests.targets.pushing import REPO, hub_target, noise, on_hub, plan_of, push, start_python
 
+pytestmark = pytest.mark.slow
+
 FILES = {"README.md": b"# Runs\n", "one.parquet": noise(5000), "parts.parquet": noise(50_000, seed=1)}
 ROUTES = ["auth", "info", "validate", "create", "tree", "preupload", "commit", "paths_info"]
 LFS_ROUTES = ["batch", "upload", "part", "complete", "verify"]
@@ -40,9 +42,7 @@ def pauses(monkeypatch):
     return waited
 
 
-@pytest.mark.parametrize(
-    "fault", [429, 500, 503, DROP, LOSE_REPLY, CUT_REPLY, pytest.param(STALL, marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("fault", [429, 500, 503, DROP, LOSE_REPLY, CUT_REPLY, STALL])
 def test_a_fault_on_every_route_is_survived(any_hub, scratch, monkeypatch, pauses, fault, request):
     if fault == STALL:
         monkeypatch.setenv("HUBPUB_TIMEOUT_SECONDS", "0.1")
@@ -299,7 +299,6 @@ PUSH = """
 """
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("route", "stop"), [("commit", signal.SIGKILL), ("verify", signal.SIGINT)])
 def test_after_a_kill_the_rerun_sends_no_blob_again_and_leaves_no_files(hub, tmp_path, monkeypatch, route, stop):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
@@ -315,7 +314,6 @@ def test_after_a_kill_the_rerun_sends_no_blob_again_and_leaves_no_files(hub, tmp
     assert hub.uploaded_bytes == 5000 and not list(tmp_path.iterdir())
 
 
-@pytest.mark.slow
 def test_stalled_uploads_do_not_hold_up_ctrl_c(any_hub, monkeypatch):
     monkeypatch.setenv("HUBPUB_TIMEOUT_SECONDS", "600")
     monkeypatch.setenv("HF_XET_CLIENT_READ_TIMEOUT", "600s")
