@@ -213,6 +213,15 @@ def test_swifts_appended_logs(tmp_path):
     assert steps(read.metrics) == steps(read.generations) == [1, 2, 3, 3, 4]
 
 
+def test_swifts_first_completions_of_a_retraining_do_not_join_the_earlier_one(tmp_path):
+    log = swift(tmp_path / "run", [1, 2, 3], 0.25) / "logging.jsonl"
+    logged, before = log.read_bytes(), Read(tmp_path / "run").generations
+    swift(tmp_path / "run", [1], 0.5)
+    log.write_bytes(logged)
+    read = Read(tmp_path / "run")
+    assert read.generations == before and "start another training" in read.notes
+
+
 def test_two_writers_that_lag_are_one_training(tmp_path):
     write(tmp_path / "configs/orchestrator.json", "{}")
     orchestrator, trainer = "train/agg/all/agent/reward/mean", "loss/mean"

@@ -192,7 +192,13 @@ def _steps(path: Path, start_line: int, metrics: list[Row], arguments: Row, read
                 yield batch | {"mode": batch_labels}
 
     current = ((step, line) for step, line in _lines(path, reading) if line.first_line >= start_line)
+    first_step = None
     for number, numbered in groupby(current, itemgetter(0)):
+        # A new training appends its first completions before the log row that shows it.
+        if by_step and number is not None and first_step is not None and number <= min(first_step, 1):
+            reading.note(f"{path}: its last lines start another training, and wait for that one's first metrics.")
+            return
+        first_step = number if first_step is None else first_step
         lines = [line for _, line in numbered]
         at_step = [] if number is None else by_step.get(number, [])
         facts = terms.facts(number, at_step, arguments, is_old and (number or 0) < latest_step)
