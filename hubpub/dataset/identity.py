@@ -112,6 +112,13 @@ class Facts:
         others = (self.opens_as(removed, kind) for kind in (SETTINGS, GENERATIONS))
         return self.has_tracker_id_of(removed) or False not in others
 
+    def holds_generations_of(self, removed: TrainingTraits) -> bool:
+        """Whether it has the run's texts up to their last step, which shows the run under any folder name."""
+        if not removed.marks or not self.opens_like(removed):
+            return False
+        found = texts_digests(self.staged.tables.get(GENERATIONS, Table()), removed.marks)
+        return max(removed.marks) in found and found.items() <= removed.marks.items()
+
     def _shares_console(self, training: TrainingTraits) -> bool:
         return not self.tracker_id and self.shares_launch(training)
 
