@@ -37,7 +37,21 @@ class TargetFlags:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunFlags:
+class HyperparameterRuleFlags:
+    no_hyperparameters: bool = switch("Leave settings out of the repo, from now on.")
+    keep_hyperparameters: bool = switch("Lift --no-hyperparameters.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RuleFlags(HyperparameterRuleFlags):
+    drop_column: tuple[str, ...] = flag("NAME", "Leave a field or glob out of the repo, from now on. Repeatable.", ())
+    keep_column: tuple[str, ...] = flag("NAME", "Lift --drop-column. Repeatable.", ())
+    metrics_only: bool = switch("Publish no generations to the repo, from now on.")
+    keep_generations: bool = switch("Lift --metrics-only.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunFlags(RuleFlags):
     source_model: str | None = flag("ID", "The model that was trained, for the card.")
     run_id: str | None = flag("ID", "Default: the logged id, else the folder's name.")
     chain_id: str | None = flag("ID", "Default: the id of the chain's root run.")
@@ -47,10 +61,6 @@ class RunFlags:
     reward_column: str | None = flag("NAME", "The column that holds the total reward.")
     reward_weights: str | None = flag("NAME=W,...", "The reward functions' weights, if the run recorded none.")
     hyperparameters: Path | None = flag("FILE", "JSON or YAML settings to add to the trainer's own.")
-    no_hyperparameters: bool = switch("Publish no settings.")
-    drop_column: tuple[str, ...] = flag("NAME", "Leave a column or glob out of the repo, from now on. Repeatable.", ())
-    keep_column: tuple[str, ...] = flag("NAME", "Lift --drop-column. Repeatable.", ())
-    metrics_only: bool = switch("Publish no generations.")
     skip_bad_lines: bool = switch("Leave out broken lines, and record which in the summary.")
     redact_secrets: bool = switch("Mask tokens and keys in logged text.")
     allow_secrets: bool = switch("Publish text that looks like a key.")
@@ -87,7 +97,7 @@ class SelectionFlags:
 
 
 @dataclass(frozen=True, kw_only=True)
-class CheckpointFlags:
+class CheckpointFlags(HyperparameterRuleFlags):
     label: str | None = flag("NAME", "A short name for the card and manifest.")
     base_model: str | None = flag("ID", "The Hub id of the model that was trained.")
     license: str | None = flag("ID", "The Hub's id, such as apache-2.0.")

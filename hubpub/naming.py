@@ -1,23 +1,21 @@
 """Run ids from paths, and the digest that tells one training from another. Both kinds of repo name runs by these."""
 
-import getpass
 import os
 import re
 from array import array
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import xxhash
 
+from hubpub.privacy.homes import names_a_person
 from hubpub.run import STEP, Row
 
 # Runs with the same seed can log equal losses, but not equal wall-clock timings.
 TIMING_KEY = re.compile(r"(^|[_/ ])(time|runtime|timing|seconds?)($|[_/ ])", re.IGNORECASE)
 
-_HOMES = ("home", "Users")
 _SUFFIX_DIGITS = 6
 
 
@@ -54,6 +52,11 @@ def as_run_name(label: str) -> str:
     return re.sub(r"[^\w.=+-]+", "-", label).strip("-._")
 
 
+def name_from_folder(folder: Path) -> str:
+    """The name that a run gets from its folder. A link such as `latest` is followed."""
+    return "run" if names_a_person(real := folder.resolve()) else real.name
+
+
 def longer_names(name: str, named_after: Path) -> list[str]:
     """The name, and then the name with one more folder of its path each time: `seed1`, `grpo-seed1` and so on.
 
@@ -61,7 +64,7 @@ def longer_names(name: str, named_after: Path) -> list[str]:
     """
     names = [name]
     for folder in Path(os.path.normpath(named_after)).parents:
-        if not as_run_name(folder.name) or _names_a_person(folder):
+        if not as_run_name(folder.name) or names_a_person(folder):
             break
         names.append(f"{as_run_name(folder.name)}-{names[-1]}")
     return names
@@ -72,10 +75,3 @@ def told_apart(runs: Sequence[Sequence[str]]) -> list[str]:
     # Ids that differ only by case would share a folder on macOS and Windows.
     holders = Counter(name.casefold() for names in runs for name in names)
     return [next((name for name in names if holders[name.casefold()] == 1), names[0]) for names in runs]
-
-
-def _names_a_person(folder: Path) -> bool:
-    with suppress(KeyError, OSError, RuntimeError):
-        if folder.name in (getpass.getuser(), Path.home().name):
-            return True
-    return folder.resolve().parent.name in _HOMES

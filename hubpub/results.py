@@ -11,6 +11,8 @@ class Changes:
 
     target: str
     url: str
+    # public or private. None for a folder.
+    visibility: str | None
     changed: bool
     dry_run: bool
     # The Hub commit that holds the result: the new one, or the head if nothing changed. None for a folder.

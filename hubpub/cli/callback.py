@@ -141,7 +141,9 @@ class HubpubCallback:
 
 def _remarks(result: Mapping[str, Any]) -> list[str]:
     errors = [result.get("error"), *(item["reason"] for item in result.get("items", ()) if item["status"] == "failed")]
+    repos = (target for target in result.get("targets", ()) if target["commit"])
     return [
+        *(f"{target['url']} is {target['visibility']}." for target in repos),
         *(f"note: {note}" for note in result.get("notes", ())),
         *(f"error: {error}" for error in dict.fromkeys(errors) if error),
     ]

@@ -12,6 +12,7 @@ from hubpub.errors import InputError
 from hubpub.flags import DoctorFlags, PushGenerationsFlags, ReportFlags
 from hubpub.metrics.groups import short_key
 from hubpub.metrics.settings import by_importance, spelt
+from hubpub.privacy.withheld import decisions_in
 from hubpub.wording import count, public_columns, size, some
 
 # Only the command that is run gets imported, as each has heavy libraries of its own.
@@ -37,7 +38,7 @@ _SHOWN_FILES = 8
 
 def run(command: str, flags: Any, as_json: bool) -> int:
     """Run the public function of this name, and return the exit code."""
-    if isinstance(flags, PushGenerationsFlags) and not (flags.paths or flags.drop_column or flags.keep_column):
+    if isinstance(flags, PushGenerationsFlags) and not (flags.paths or decisions_in(flags)):
         raise InputError("Give at least one PATH: a run folder, a folder of runs, or a log file.")
     result = getattr(hubpub, command)(**vars(flags))
     run_ids = {run.run_id for run in result.runs} if isinstance(flags, PushGenerationsFlags) else ()
@@ -107,14 +108,20 @@ def _show(result: "ShowResult", _: object) -> None:
     if result.checkpoints:
         cells = [[row.path or "(root)", _number(row.step), row.stored_dtype or "-"] for row in result.checkpoints]
         _show_table(["Checkpoint", "Step", "Stored as"], cells, result.checkpoints)
+    rules = {
+        "generations (--metrics-only)": result.metrics_only,
+        "hyperparameters (--no-hyperparameters)": result.no_hyperparameters,
+        "the checkpoints' hyperparameters (--no-hyperparameters)": result.checkpoints_without_hyperparameters,
+    }
     for title, names in (
+        ("Left out", [name for name, holds in rules.items() if holds]),
         ("Dropped columns", result.dropped_columns),
         ("Kept all the same", result.kept_columns),
         ("Removed runs", result.removed_runs),
         ("Removed checkpoints", result.removed_checkpoints),
     ):
         if names:
-            output.say(f"{title}: {some(names, 20)}")
+            output.say(f"{title}: {', '.join(names)}")
 
 
 def _run_cells(run: "ShownRun") -> list[str]:

@@ -59,10 +59,14 @@ def show_json(result: Any) -> None:
     say(json.dumps(json.loads(strict_json.dumps(document)), indent=2))
 
 
+def link(changes: Changes) -> str:
+    return f"{changes.url} ({changes.visibility})" if changes.visibility else changes.url
+
+
 def show_changes(changes: Changes, done: str = "Published") -> None:
     """Print what changed and the link, as the last output of a command that writes."""
     if not changes.changed:
-        say(f"Nothing to change{f' at commit {changes.commit}' if changes.commit else ''}: {changes.url}")
+        say(f"Nothing to change{f' at commit {changes.commit}' if changes.commit else ''}: {link(changes)}")
         return
     groups = {"added": changes.added, "updated": changes.updated, "deleted": changes.deleted}
     for verb, paths in groups.items():
@@ -73,7 +77,7 @@ def show_changes(changes: Changes, done: str = "Published") -> None:
     counts = ", ".join(f"{len(paths):,} {verb}" for verb, paths in groups.items() if paths)
     if changes.commit and not changes.dry_run:
         say(f"  {'commit':<8}{changes.commit}")
-    say(f"{'Dry run, nothing written' if changes.dry_run else done} ({counts}): {changes.url}")
+    say(f"{'Dry run, nothing written' if changes.dry_run else done} ({counts}): {link(changes)}")
 
 
 def show_table(rows: Sequence[Sequence[str]]) -> None:

@@ -151,7 +151,8 @@ def _show(result: "SyncResult", say: Callable[[str], None], heading: str = "", e
         # The notes were shown when their items were published.
         notes = f" (--dry-run shows {count(len(result.notes), 'note')})" if result.notes else ""
         _show_skipped(result)
-        say(f"{heading and f'{heading}. '}Nothing to change: {_totals(result)}{notes}")
+        repos = ", ".join(f"{one.target} ({one.visibility})" for one in result.targets if one.visibility)
+        say(f"{heading and f'{heading}. '}Nothing to change{repos and f' in {repos}'}: {_totals(result)}{notes}")
         return
     if heading:
         say(heading)
@@ -165,7 +166,7 @@ def _show(result: "SyncResult", say: Callable[[str], None], heading: str = "", e
         files = count(len(changes.added + changes.updated + changes.deleted), "file")
         done = f"Dry run, nothing written ({files})" if result.dry_run else f"Committed {files}"
         commit = f" in commit {changes.commit}" if changes.commit and not changes.dry_run else ""
-        say(f"{done + commit if changes.changed else 'Nothing to change'}: {changes.url}")
+        say(f"{done + commit if changes.changed else 'Nothing to change'}: {output.link(changes)}")
     say(_totals(result) or "Nothing to publish yet")
 
 

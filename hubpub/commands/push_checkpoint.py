@@ -68,6 +68,8 @@ def push_checkpoint(
     include: str | Iterable[str] = (),
     compare_to: PathArg | None = None,
     training_view: PathArg | None = None,
+    no_hyperparameters: bool = False,
+    keep_hyperparameters: bool = False,
     allow_non_finite: bool = False,
     replace: bool = False,
     tag: str | None = None,

@@ -12,6 +12,7 @@ from hubpub.dataset.planner import RunsPlanner
 from hubpub.errors import InputError
 from hubpub.flags import PushGenerationsFlags
 from hubpub.models.licence_ids import IDS
+from hubpub.privacy.withheld import decisions_in
 from hubpub.render.card import Card, check_card_text
 from hubpub.results import Changes
 from hubpub.run import GENERATIONS, METRICS, Source
@@ -87,10 +88,12 @@ def push_generations(
     reward_column: str | None = None,
     reward_weights: str | None = None,
     hyperparameters: PathArg | None = None,
-    no_hyperparameters: bool = False,
     drop_column: str | Iterable[str] = (),
     keep_column: str | Iterable[str] = (),
     metrics_only: bool = False,
+    keep_generations: bool = False,
+    no_hyperparameters: bool = False,
+    keep_hyperparameters: bool = False,
     skip_bad_lines: bool = False,
     redact_secrets: bool = False,
     allow_secrets: bool = False,
@@ -106,7 +109,7 @@ def push_generations(
         sources = find_sources(map(Path, options.paths), options.format, splits=not options.is_for_one_run)
         options.check_fits(len(sources))
         _check_apart(sources, options.to_dir)
-        if not sources and (options.drop_column or options.keep_column):
+        if not sources and decisions_in(options):
             _check_is_published(target)
         if not dry_run:
             target.check_writable()
@@ -119,7 +122,7 @@ def push_generations(
             scratch,
             offload=offload_to(target, dry_run=dry_run),
             card_options=options.card_options,
-            columns=[options],
+            decisions=decisions_in(options),
             named=[one for one in sources if given & {one.path.resolve(), *(file.resolve() for file in one.files)}],
         )
         planner.stage()

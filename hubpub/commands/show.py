@@ -6,6 +6,7 @@ from typing import Any
 from hubpub.commands.existing_repos import check_one_given, existing_repos
 from hubpub.dataset import layout
 from hubpub.dataset.dataset import Dataset
+from hubpub.dataset.records import DatasetRules
 from hubpub.errors import InputError
 from hubpub.metrics import settings
 from hubpub.metrics.settings import Settings
@@ -17,6 +18,7 @@ from hubpub.runtime.options import PathArg, checked
 from hubpub.runtime.ordering import natural_order
 from hubpub.runtime.scratch import scratch_space
 from hubpub.targets.base import Snapshot
+from hubpub.targets.rules import read_rules
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,10 +56,14 @@ class ShowResult:
     target: str
     runs: tuple[ShownRun, ...] = ()
     checkpoints: tuple[ShownCheckpoint, ...] = ()
+    # The rest are the repo's rules.
+    metrics_only: bool = False
+    no_hyperparameters: bool = False
     dropped_columns: tuple[str, ...] = ()
     # The exceptions to those.
     kept_columns: tuple[str, ...] = ()
     removed_runs: tuple[str, ...] = ()
+    checkpoints_without_hyperparameters: bool = False
     # Folders, and runs whose later checkpoints stay out too.
     removed_checkpoints: tuple[str, ...] = ()
 
@@ -86,8 +92,8 @@ def show(
 
 def _with_runs(result: ShowResult, snapshot: Snapshot) -> ShowResult:
     dataset = Dataset.open(snapshot)
-    if not (index := dataset.stored_index):
-        return result
+    index = dataset.stored_index or dataset.index
+    rules = read_rules(snapshot, DatasetRules, index.rules)
     records = sorted(
         index.runs.values(), key=lambda run: (natural_order(run.placed.chain_id), run.placed.run_sequence_index)
     )
@@ -112,9 +118,11 @@ def _with_runs(result: ShowResult, snapshot: Snapshot) -> ShowResult:
     return replace(
         result,
         runs=tuple(runs),
-        dropped_columns=index.rules.columns.dropped,
-        kept_columns=index.rules.columns.kept,
-        removed_runs=tuple(index.rules.removed),
+        metrics_only=rules.withheld.metrics_only,
+        no_hyperparameters=rules.withheld.no_hyperparameters,
+        dropped_columns=tuple(drop.pattern for drop in rules.withheld.dropped),
+        kept_columns=tuple(sorted({name for drop in rules.withheld.dropped for name in drop.kept})),
+        removed_runs=tuple(rules.removed),
     )
 
 
@@ -135,7 +143,12 @@ def _with_checkpoints(result: ShowResult, snapshot: Snapshot) -> ShowResult:
         )
         for member, record, differing in zip(members, records, varied, strict=True)
     )
-    return replace(result, checkpoints=tuple(checkpoints), removed_checkpoints=tuple(repo.removed))
+    return replace(
+        result,
+        checkpoints=tuple(checkpoints),
+        checkpoints_without_hyperparameters=repo.rules.withheld.no_hyperparameters,
+        removed_checkpoints=tuple(repo.removed),
+    )
 
 
 def _differing(recorded: list[Settings]) -> list[dict[str, Any]]:

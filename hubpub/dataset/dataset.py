@@ -15,19 +15,21 @@ from msgspec.structs import replace
 from hubpub.dataset import layout, measures, records
 from hubpub.dataset.lineage import placement
 from hubpub.dataset.overview import chain_settings, settings_of
-from hubpub.dataset.records import FileRecord, Index, RepoRules, RunRecord
+from hubpub.dataset.records import DatasetRules, FileRecord, Index, RunRecord
 from hubpub.dataset.state import RunState
 from hubpub.dataset.upgrade import SafeFolders
 from hubpub.errors import InputError
 from hubpub.formats.text import object_or_empty
 from hubpub.privacy import hyperparameters
-from hubpub.privacy.column_rule import ColumnRule
+from hubpub.privacy.drops import united
+from hubpub.privacy.withheld import Withheld
 from hubpub.run import GENERATIONS, METRICS, MODE, STEP
 from hubpub.runtime.blob import Blob
 from hubpub.runtime.parallel import ordered_map
 from hubpub.tables import kinds as k
 from hubpub.tables.parts import read_group
 from hubpub.targets.base import Snapshot
+from hubpub.targets.rules import RepoRules, read_rules
 
 _QUICK_TO_HASH_BYTES = 2**18
 # A smaller file is fetched in one request, which is quicker than several for its parts.
@@ -66,7 +68,8 @@ class Dataset:
     @cached_property
     def index(self) -> Index:
         """The index, corrected to match the repo's files, since the owner may have deleted any of them or the index."""
-        return _corrected(self.stored_index, self.snapshot)
+        index = _corrected(self.stored_index, self.snapshot)
+        return replace(index, rules=read_rules(self.snapshot, DatasetRules, index.rules))
 
     @cached_property
     def foreign_files(self) -> list[str]:
@@ -222,9 +225,10 @@ def _corrected(stored: Index | None, snapshot: Snapshot) -> Index:
         chain_id = record.placed.chain_id
         for path in snapshot.files.keys() & {*paths, layout.chain_metrics_path(chain_id), layout.curves_path(chain_id)}:
             files[path] = FileRecord(snapshot.files[path].size, snapshot.sha256(path))
-    # Without the index, the summaries still show which columns were left out.
-    if not stored and (names := sorted({name for record in recovered.values() for name in record.dropped})):
-        index = replace(index, rules=RepoRules(ColumnRule(tuple(names))))
+    # In case the rules' own file is lost too, the summaries still show what was dropped.
+    if not stored:
+        dropped = united(drop for record in recovered.values() for drop in record.dropped)
+        index = replace(index, rules=RepoRules(Withheld(tuple(dropped))))
     # The schema of recovered files is unknown. Clearing `schemas` makes the plan rewrite every table.
     return replace(index, runs=runs | recovered, files=files, schemas={} if recovered else index.schemas)
 

@@ -9,19 +9,14 @@ import pyarrow as pa
 from hubpub.dataset import measures
 from hubpub.metrics.names import assign_roles
 from hubpub.privacy import secret_scan
-
-PROMPT_COLUMNS = ("prompt", "prompt_text", "question", "input", "query", "prompt_preview")
-_COMPLETION_COLUMNS = ("completion", "completion_text", "response", "output", "generation", "text", "trajectory")
+from hubpub.privacy.prose import main_texts
 
 
 def example_columns(names: Iterable[str]) -> tuple[str | None, str | None, str | None]:
     """The columns of the prompt, the completion and the total reward, of those that a run logged."""
     listed = list(names)
     totals = sorted((role.rank, name) for name, role in assign_roles(listed).items() if role.kind == "total")
-    prompt, completion = (
-        next((name for name in one if name in listed), None) for one in (PROMPT_COLUMNS, _COMPLETION_COLUMNS)
-    )
-    return prompt, completion, totals[0][1] if totals else None
+    return *main_texts(listed), totals[0][1] if totals else None
 
 
 def numbers_in(rows: pa.Table, name: str | None) -> list[float | None]:

@@ -3,6 +3,7 @@
 from hubpub.dataset import measures, shards
 from hubpub.dataset.card_metadata import CardOptions
 from hubpub.dataset.dataset import Dataset
+from hubpub.dataset.screening import Screening
 from hubpub.dataset.settle import settle_and_place
 from hubpub.dataset.state import RunState
 from hubpub.dataset.writes import Writes
@@ -36,6 +37,8 @@ def plan_finishing(
     """Merge the files of every live run, and write the card again. The outcome is the notes."""
     dataset = Dataset.open(snapshot)
     runs = dataset.run_states()
+    screening = Screening(dataset.index.rules.withheld)
+    screening.apply(dataset, runs, scratch)
     live = [run_id for run_id, state in runs.items() if state.record.live]
     for run_id in live:
         shards.finish(runs[run_id], scratch)
@@ -43,7 +46,7 @@ def plan_finishing(
     writes = Writes(runs, dataset, scratch, offload, card_options)
     deletes = writes.plan(target)
     notes = [f"{some(live)} had not finished. The release has the rows that were published so far."] if live else []
-    return Plan("", notes, writes.writes, deletes)
+    return Plan("", [*notes, *screening.notes(target)], writes.writes, deletes)
 
 
 def _closing_step(metrics: Table) -> int | None:

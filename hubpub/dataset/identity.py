@@ -5,7 +5,7 @@ docs/generations.md states the rule, under "Which run a source is".
 
 import re
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -53,10 +53,15 @@ class Facts:
     def first_row(self) -> Row:
         return measures.first_training_row(self.staged.tables.get(METRICS, Table()))
 
+    @property
+    def is_timed(self) -> bool:
+        return any(TIMING_KEY.search(name) and value for name, value in self.first_row.items() if type(value) is float)
+
     @cached_property
     def openings(self) -> dict[str, Opening]:
         generations = Table() if self.staged.continues else self.staged.tables.get(GENERATIONS, Table())
-        return _openings(self.first_row, generations, self.settings)
+        dropped = {name.partition("/")[0] for name in self.staged.screen.dropped_names}
+        return _openings(self.first_row, generations, self.settings, sorted(dropped.intersection(_TEXTS)))
 
     @property
     def suffix(self) -> str:
@@ -112,8 +117,15 @@ class Facts:
         others = (self.opens_as(removed, kind) for kind in (SETTINGS, GENERATIONS))
         return self.has_tracker_id_of(removed) or False not in others
 
-    def holds_generations_of(self, removed: TrainingTraits) -> bool:
-        """Whether it has the run's texts up to their last step, which shows the run under any folder name."""
+    def is_renamed(self, removed: TrainingTraits) -> bool:
+        """Whether it has the run's wall-clock timings, or its texts up to their last step."""
+        if history := self.staged.run.history:
+            # A resume has the timings too, and then goes its own way.
+            is_part = removed.history and f"{removed.history.trail} ".startswith(f"{history.trail} ")
+            if is_part and history.first_timed_row is not None:
+                return True
+        elif self.is_timed and self.opens_as(removed, METRICS):
+            return True
         if not removed.marks or not self.opens_like(removed):
             return False
         found = texts_digests(self.staged.tables.get(GENERATIONS, Table()), removed.marks)
@@ -233,9 +245,8 @@ class Match:
     @property
     def _shares_timings(self) -> bool:
         """No two trainings log the same wall-clock times."""
-        row, metrics = self.facts.first_row, self.overlaps.get(METRICS)
-        is_timed = any(TIMING_KEY.search(name) and value for name, value in row.items() if type(value) is float)
-        return is_timed and bool(metrics and any(step >= row.get(STEP, 0) for step in metrics.agreement.shared))
+        first, metrics = self.facts.first_row.get(STEP, 0), self.overlaps.get(METRICS)
+        return self.facts.is_timed and bool(metrics and any(step >= first for step in metrics.agreement.shared))
 
     def _unless_resumed(self, both: Agreement) -> str | None:
         """A log that a resume began afresh has no rows in common with the run. Its settings and seed must show it."""
@@ -259,7 +270,8 @@ def training_of_removed(state: RunState) -> TrainingTraits:
     spread = generations.parts[:: max(len(generations.parts) // _MOST_MARKS, 1)]
     steps = sorted({step for part in (*spread, *generations.parts[-1:]) for step in part.values(STEP) if step})
     marked = sorted({*steps[:: max(len(steps) // _MOST_MARKS, 1)], *steps[-1:]})
-    return replace(training, openings=openings, marks=texts_digests(generations, marked))
+    marks, (_, last_step) = texts_digests(generations, marked), state.record.steps or (None, None)
+    return replace(training, openings=openings, marks=marks, history=state.details.history, last_step=last_step)
 
 
 def texts_digests(generations: Table, steps: Collection[int]) -> dict[int, str]:
@@ -271,11 +283,14 @@ def texts_digests(generations: Table, steps: Collection[int]) -> dict[int, str]:
     return {step: naming.digest(sorted(digests)) for step, digests in texts.items()}
 
 
-def _openings(first_row: Row, generations: Table, recorded: Settings) -> dict[str, Opening]:
+def _openings(
+    first_row: Row, generations: Table, recorded: Settings, narrowed: Sequence[str] = ()
+) -> dict[str, Opening]:
     openings = {METRICS: naming.opening_of(first_row)} if first_row else {}
     if texts := _first_texts(generations):
-        # An evaluation may overwrite some of a step's rows, which then cannot be compared.
-        openings[GENERATIONS] = Opening(naming.digest(texts[0][0], len(texts)), naming.digest(sorted(texts, key=repr)))
+        # They cannot be compared once an evaluation has overwritten some, or a rule has `narrowed` their texts.
+        measure = naming.digest(texts[0][0], len(texts), *narrowed)
+        openings[GENERATIONS] = Opening(measure, naming.digest(sorted(texts, key=repr)))
     if main := {key: settings.spelt(recorded[key]) for key in sorted(_main_keys(recorded))}:
         openings[SETTINGS] = Opening(naming.digest(*main), naming.digest(main))
     return openings

@@ -14,11 +14,12 @@ from hubpub.dataset.options import RunOptions
 from hubpub.dataset.records import Index, RunRecord, TrainingTraits, digest
 from hubpub.dataset.state import RunState
 from hubpub.errors import InputError
+from hubpub.flags import RuleFlags
 from hubpub.formats.config_files import read_settings
 from hubpub.formats.overwrites import refusing_overwrites
 from hubpub.privacy import hyperparameters, secret_scan
-from hubpub.privacy.column_rule import ColumnRule
 from hubpub.privacy.hub_ids import model_name
+from hubpub.privacy.withheld import Withheld
 from hubpub.run import GENERATIONS, Reading, Row, Source
 from hubpub.runtime import cache, progress
 from hubpub.runtime.scratch import Scratch
@@ -42,8 +43,8 @@ class Memory(msgspec.Struct, frozen=True):
 class IncomingRun:
     source: Source
     options: RunOptions
-    # The repo's rule, which already has the changes that the options ask for.
-    columns: ColumnRule
+    # The repo's rules, which already have the changes that the options ask for.
+    withheld: Withheld
     scratch: Scratch
     target_url: str
     # True in `sync`, where the trainer may still be writing.
@@ -60,8 +61,8 @@ class IncomingRun:
     def __post_init__(self) -> None:
         self.reading = self.options.reading()
         self._key = f"run {self.source.path.absolute()} {self.source.name} {self.target_url}"
-        names = (option.name for option in fields(RunOptions) if option.name not in ("drop_column", "keep_column"))
-        settings = [self.columns, *(getattr(self.options, name) for name in names)]
+        names = (option.name for option in fields(RunOptions) if not hasattr(RuleFlags, option.name))
+        settings = [self.withheld, *(getattr(self.options, name) for name in names)]
         files = [*self.source.files, *filter(None, [self.options.hyperparameters])]
         self._stamp = cache.stamp(
             files, self.source.format, settings, model_name(self.options.source_model, self.source.path)
@@ -177,8 +178,7 @@ class IncomingRun:
                 self.options.secrets,
                 self.scratch,
                 find_published,
-                columns=self.columns,
-                metrics_only=self.options.metrics_only,
+                withheld=self.withheld,
             )
         name = self.source.name
         for file, lines in self.reading.skipped.items():
@@ -191,13 +191,13 @@ class IncomingRun:
         if (
             chosen
             and logged
-            and chosen not in staged.dropped
+            and not self.withheld.drops(chosen)
             and not staged.metrics_only
             and not any(chosen in kinds for kinds in logged)
         ):
             raise InputError(f"{self.source.path} has no column {chosen!r}. Check --reward-column.")
         self._staged = staged
-        settings = {} if self.options.no_hyperparameters else staged.run.hyperparameters | self.given_settings()
+        settings = staged.run.hyperparameters | self.given_settings()
         self._facts = Facts(staged, self.source.launches(), self.source.tracker_id(), settings, bool(self.stated_id))
 
     def given_settings(self) -> Row:
@@ -210,7 +210,7 @@ class IncomingRun:
                 f"{path}: {some(map(secret_scan.mask, left_out))} left out. Text is published only for the "
                 "algorithm, loss, scheduler, model, dataset and versions, and nothing that is named like a secret."
             )
-        return safe
+        return self.withheld.settings(safe, self.staged.screen)
 
     def changed_flags(self, published: RunState) -> list[str]:
         """The flags that change the rows, and are not as the run was published with."""

@@ -12,8 +12,9 @@ from hubpub.dataset import layout
 from hubpub.errors import InputError
 from hubpub.flags import RunFlags
 from hubpub.privacy import secret_scan
+from hubpub.privacy.withheld import decisions_in
 from hubpub.run import Lineage, Reading
-from hubpub.tables.dropping import ALWAYS_KEPT
+from hubpub.tables.screening import ALWAYS_KEPT
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,11 +24,10 @@ class RunOptions(RunFlags):
             raise InputError("Give --redact-secrets or --allow-secrets, not both.")
         if self.hyperparameters and self.no_hyperparameters:
             raise InputError("Give --hyperparameters or --no-hyperparameters, not both.")
+        decisions_in(self)
         for column in self.drop_column:
             if column in ALWAYS_KEPT:
                 raise InputError(f"--drop-column {column}: hubpub needs that column. Name a logged one.")
-            if column in self.keep_column:
-                raise InputError(f"{column} is given to both --drop-column and --keep-column. Leave one out.")
         self.reading()
         if secret_scan.holds_secret(self.source_model or ""):
             raise InputError("--source-model holds what looks like a secret. Give the model's id, such as NS/NAME.")

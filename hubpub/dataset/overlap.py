@@ -17,6 +17,7 @@ import numpy as np
 
 from hubpub.dataset.state import RunState
 from hubpub.metrics.matching import is_close, paired, without_rough_copies
+from hubpub.privacy.screen import Screen
 from hubpub.privacy.secret_scan import MASK_START
 from hubpub.run import EVAL, GENERATIONS, METRICS, MODE, STEP, TIMESTAMP, TRAIN, UNKNOWN, Row
 from hubpub.runtime.scratch import Scratch
@@ -24,6 +25,7 @@ from hubpub.staging.runs import StagedRun
 from hubpub.tables import kinds as k
 from hubpub.tables.matching import matching_parts, row_hash, same, without
 from hubpub.tables.parts import Part, Table
+from hubpub.tables.screening import screened_row
 from hubpub.tables.sorting import NO_STEP, sort_steps
 
 _MASK = re.compile(rf"{re.escape(MASK_START)}[^\]]*\]")
@@ -213,15 +215,17 @@ class Overlap:
 
     def key_of(self, row: Row) -> int:
         """Equal for two readings of one logged row. A trainer's row may get its mode and total reward only later."""
+        if self._lifted.drops:
+            row = screened_row(row, self._lifted, is_metrics=self.name == METRICS)
         if not self.staged.run.rewrites_steps:
-            return row_hash({name: value for name, value in row.items() if name not in self._left_out})
+            return row_hash(row)
         cells = ((self._compared.get(name), value) for name, value in row.items())
         return row_hash({name: _as_any_logger_has_it(value) for name, value in cells if name and value == value})
 
     @cached_property
-    def _left_out(self) -> set[str]:
-        """Columns that the published run lacks only because they were dropped."""
-        return set(self.published.record.dropped) - self.staged.dropped
+    def _lifted(self) -> Screen:
+        """Leaves out what the published run lacks only because it was dropped."""
+        return Screen(drop for drop in self.published.record.dropped if drop not in self.staged.screen.drops)
 
     @cached_property
     def _compared(self) -> dict[str, str]:

@@ -1,6 +1,6 @@
 """Plan one commit to a dataset repo, for any number of runs."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Collection, Container, Sequence
 from dataclasses import dataclass, field, replace
 
 from msgspec import structs
@@ -8,21 +8,22 @@ from msgspec import structs
 from hubpub.dataset import layout
 from hubpub.dataset.card_metadata import CardOptions
 from hubpub.dataset.dataset import Dataset, is_intact
-from hubpub.dataset.dropped_columns import drop_from_published, rule_notes
 from hubpub.dataset.identity import training_of_removed
 from hubpub.dataset.incoming import IncomingRun
 from hubpub.dataset.leftovers import without_leftovers
 from hubpub.dataset.lineage.inherited_rows import link_families
+from hubpub.dataset.lineage.removed_ancestors import leave_out_copies
 from hubpub.dataset.options import RunOptions
 from hubpub.dataset.outcomes import EMPTY, FAILED, SKIPPED, UNCHANGED, UPDATED, Outcome, conclude, with_run_name
-from hubpub.dataset.records import Index, RepoRules, digest
+from hubpub.dataset.records import FORMAT, DatasetRules, Index, digest
 from hubpub.dataset.revision import revised
 from hubpub.dataset.run_ids import DifferentRun, RunIds, Superseded
+from hubpub.dataset.screening import Screening
 from hubpub.dataset.settle import settle_and_place
 from hubpub.dataset.state import RunState, changed_by_others
 from hubpub.dataset.writes import Writes
 from hubpub.errors import InputError
-from hubpub.privacy.column_rule import ColumnRule
+from hubpub.privacy.withheld import Decision, Withheld
 from hubpub.run import GENERATIONS, Source
 from hubpub.runtime.scratch import Scratch
 from hubpub.targets.base import Snapshot, Target
@@ -39,9 +40,8 @@ class RunsDecision:
     dataset: Dataset
     # Every run that the repo will hold.
     runs: dict[str, RunState]
-    columns: ColumnRule
-    # The published runs that lose columns.
-    narrowed: list[str] = field(default_factory=list)
+    rules: DatasetRules
+    screening: Screening
     # The columns that the generations will have.
     generation_columns: list[str] = field(default_factory=list)
     outcomes: list[Outcome] = field(default_factory=list)
@@ -74,14 +74,16 @@ class RunsPlanner:
         offload: Offload = dict,
         card_options: CardOptions | None = None,
         named: Container[Source] = (),
-        columns: Sequence[RunOptions] = (),
+        decisions: Collection[Decision] = (),
+        adopts: bool = False,
     ) -> None:
         """`named` are the sources that the user gave one by one, which --replace brings back if they were removed.
 
-        `columns` has the options that change the repo's rule on columns, whether or not they found a source.
+        `decisions` change the repo's rules, whether or not there is a source. With `adopts`, the sources are the repo's
+        own files, whose generations stay under any rule.
         """
-        self._items, self._named, self._columns = items, named, columns
-        self._incoming: dict[ColumnRule, list[IncomingRun]] = {}
+        self._items, self._named, self._decisions, self._adopts = items, named, decisions, adopts
+        self._incoming: dict[Withheld, list[IncomingRun]] = {}
         self._target, self._scratch, self._live, self._offload = target, scratch, live, offload
         self._card_options = card_options or CardOptions()
 
@@ -95,16 +97,14 @@ class RunsPlanner:
 
     def decide(self, snapshot: Snapshot) -> RunsDecision:
         dataset = Dataset.open(snapshot)
-        index, runs, rule = dataset.index, dataset.run_states(), self._rule(dataset)
+        index, runs, rules = dataset.index, dataset.run_states(), self._rules(dataset)
         # After `stage`, none is left but those whose run or rule another writer has changed since.
         waiting, growing = self._to_stage(dataset, runs)
         for incoming in waiting:
             incoming.stage(growing)
-        decision, altered = RunsDecision(dataset, runs, rule), list(filter(dataset.is_altered, runs))
-        if rule and rule != index.rules.columns:
-            intact = (run_id for run_id in runs if run_id not in altered)
-            decision.narrowed = [run_id for run_id in intact if drop_from_published(runs[run_id], rule, self._scratch)]
-        sources = self._incoming[rule]
+        decision = RunsDecision(dataset, runs, rules, Screening(rules.withheld))
+        decision.screening.apply(dataset, runs, self._scratch)
+        sources, altered = self._incoming[rules.withheld], list(filter(dataset.is_altered, runs))
         ready = [incoming for incoming in sources if not incoming.error and not self._why_not_yet(incoming)]
         ids = RunIds(sources, ready, dict(runs), altered, index.rules.removed, self._scratch)
         for incoming in sources:
@@ -114,18 +114,21 @@ class RunsPlanner:
         _follow_renamed_parents(decision)
         return decision
 
-    def _rule(self, dataset: Dataset) -> ColumnRule:
-        drop = [name for options in self._columns for name in options.drop_column]
-        keep = [name for options in self._columns for name in options.keep_column]
-        return dataset.index.rules.columns.updated(drop, keep)
+    def _rules(self, dataset: Dataset) -> DatasetRules:
+        rules = dataset.index.rules
+        if self._live and dataset.index.format_version < FORMAT:
+            # Nothing says whether its configs' keeps are new, and any that stood has lifted its drops already.
+            rules = structs.replace(rules, from_configs=tuple(sorted(one for one in self._decisions if one.lifts)))
+        return rules.after(self._decisions, are_from_config=self._live)
 
     def _to_stage(self, dataset: Dataset, runs: dict[str, RunState]) -> tuple[list[IncomingRun], dict[str, RunState]]:
         """The sources that must be read, and the published runs whose generations `sync` may skip in them."""
         if dataset.foreign_files and not any(options.replace for _, options in self._items):
             raise changed_by_others(map(dataset.snapshot.stored, dataset.foreign_files))
-        if (rule := self._rule(dataset)) not in self._incoming:
+        if (rule := self._rules(dataset).withheld) not in self._incoming:
+            withheld = structs.replace(rule, metrics_only=False) if self._adopts else rule
             self._incoming[rule] = [
-                IncomingRun(source, options, rule, self._scratch, self._target.url, self._live)
+                IncomingRun(source, options, withheld, self._scratch, self._target.url, self._live)
                 for source, options in self._items
             ]
         for incoming in self._incoming[rule]:
@@ -156,8 +159,10 @@ class RunsPlanner:
         runs, dataset = decision.runs, decision.dataset
         index, snapshot = dataset.index, dataset.snapshot
         taken = [outcome for outcome in decision.outcomes if outcome.status not in (EMPTY, SKIPPED, FAILED)]
-        # `sync` has its rule again at the next pass, so it need not create an empty repo for it.
-        if not taken and (decision.columns == index.rules.columns or (self._live and not runs)):
+        is_settled = decision.rules == index.rules and not decision.screening.narrowed
+        decision.notes += decision.rules.notes(self._decisions)
+        # `sync` has its rules again at the next pass, so it need not create a repo for them.
+        if not taken and (is_settled or (self._live and not snapshot.files)):
             return Plan("", decision)
         replaced = [run_id for run_id, state in runs.items() if state.replaces]
         foreign = [path for path in dataset.foreign_files if not any(layout.is_of_run(path, run) for run in replaced)]
@@ -168,7 +173,7 @@ class RunsPlanner:
         decision.notes += link_families(runs, read, index, self._scratch)
         settle_and_place(runs)
         removed = {run_id: training for run_id, training in index.rules.removed.items() if run_id not in runs}
-        rules = RepoRules(decision.columns, removed)
+        rules = structs.replace(decision.rules, removed=removed)
         writes = Writes(runs, dataset, self._scratch, self._offload, self._card_options, rules)
         deletes = writes.plan(self._target)
         decision.generation_columns = writes.columns_of(GENERATIONS)
@@ -180,11 +185,12 @@ class RunsPlanner:
         for outcome in taken:
             conclude(outcome, runs, index)
         decision.notes += writes.notes + _hidden_data(snapshot, index)
-        decision.notes += rule_notes(index, decision.columns, {run_id: run.record for run_id, run in runs.items()})
-        if decision.narrowed:
-            decision.notes.append(f"Columns are dropped from the published runs {some(decision.narrowed)}.")
+        screening, records = decision.screening, {run_id: run.record for run_id, run in runs.items()}
+        changed = (outcome for outcome in taken if outcome.status != UNCHANGED and outcome.run_id in read)
+        screening.screens += (outcome.incoming.staged.screen for outcome in changed)
+        decision.notes += [*screening.notes_on_change(index.rules.withheld, records), *screening.notes(self._target)]
         had_generations = (run for run in replaced if run in index.runs and GENERATIONS in index.runs[run].tables)
-        if decision.narrowed or any(GENERATIONS not in runs[run].record.tables for run in had_generations):
+        if any(GENERATIONS not in runs[run].record.tables for run in had_generations):
             decision.notes.append(history_note(self._target, "dataset"))
         return Plan(_message(taken, decision), decision, writes.writes, deletes)
 
@@ -229,11 +235,14 @@ class RunsPlanner:
                     training = structs.replace(training, marks=training_of_removed(decision.runs[run_id]).marks)
         match = chosen.match and (chosen.match if facts is incoming.facts else replace(chosen.match, facts=facts))
         if not facts.staged.tables and not match and not (chosen.replaces and chosen.run_id in decision.runs):
-            return Outcome(incoming, EMPTY, notes=[*incoming.reading.notes, f"{incoming.source.path} has no rows yet."])
+            empty = f"{incoming.source.path} has no {'metrics' if facts.staged.metrics_only else 'rows'} yet."
+            return Outcome(incoming, EMPTY, notes=[*incoming.reading.notes, empty])
         snapshot = decision.dataset.snapshot
-        decision.runs[chosen.run_id] = revised(
-            incoming, replace(chosen, match=match), facts, training, decision.runs, snapshot
-        )
+        state = revised(incoming, replace(chosen, match=match), facts, training, decision.runs, snapshot)
+        notes += leave_out_copies(state, decision.runs, decision.rules.removed, self._scratch)
+        if not state.has_rows:
+            return Outcome(incoming, EMPTY, notes=notes)
+        decision.runs[chosen.run_id] = state
         return Outcome(incoming, UPDATED, chosen.run_id, notes=[*notes, *incoming.reading.notes])
 
 
@@ -278,6 +287,6 @@ def _message(taken: list[Outcome], decision: RunsDecision) -> str:
     changed = [outcome.run_id for outcome in taken if outcome.status != UNCHANGED]
     if changed:
         return f"Publish {some(changed)}"
-    if decision.columns != decision.dataset.index.rules.columns:
-        return "Change which columns are left out"
+    if decision.rules != decision.dataset.index.rules:
+        return "Change what is left out"
     return "Update the card and the index"

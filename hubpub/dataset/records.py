@@ -11,10 +11,12 @@ from msgspec import Struct
 from hubpub.dataset import layout, upgrade
 from hubpub.errors import newer_format
 from hubpub.formats import strict_json
-from hubpub.privacy.column_rule import ColumnRule
+from hubpub.privacy.drops import Drop
+from hubpub.privacy.withheld import Withheld
 from hubpub.run import History, Lineage, Sketch
 from hubpub.runtime.blob import Blob, git_blob_id
 from hubpub.staging.segments import Cursor
+from hubpub.targets.rules import RepoRules
 
 T = TypeVar("T")
 FORMAT = 3
@@ -93,6 +95,9 @@ class TrainingTraits(Struct, frozen=True, omit_defaults=True):
     # `texts_digests` of some steps whose files may still be there: a removed run's own, or those of the run that this
     # one replaced.
     marks: dict[int, str] = {}
+    # Of a removed run only. They show which of a later run's rows are copies of its own.
+    history: History | None = None
+    last_step: int | None = None
 
     def aliases(self, run_id: str) -> set[str]:
         """What a source must have one of, to be worth comparing with the run."""
@@ -124,8 +129,8 @@ class RunRecord(Struct, frozen=True, omit_defaults=True):
     adopted: bool = False
     # True while `sync` follows the run in several files, which are merged when it ends.
     live: bool = False
-    # The columns that the run logged and that were left out, so that --keep-column can tell it from another run.
-    dropped: list[str] = []
+    # The drops that took something from its tables, so that it is still the same run once one is lifted.
+    dropped: list[Drop] = []
 
     def files(self, table: str) -> dict[str, Shard]:
         """A table's files by path, in the order of their rows."""
@@ -206,14 +211,11 @@ class Example(Struct, frozen=True):
     completion: str
 
 
-class RepoRules(Struct, frozen=True):
-    """What the owner wants left out. It binds every later push, from any machine."""
+DatasetRules = RepoRules[TrainingTraits]
 
-    columns: ColumnRule = ColumnRule()
-    removed: dict[str, TrainingTraits] = {}
 
-    def __bool__(self) -> bool:
-        return bool(self.columns or self.removed)
+def screening_id(withheld: Withheld) -> str:
+    return digest([withheld.dropped, withheld.no_hyperparameters])
 
 
 class Index(Struct, frozen=True):
@@ -224,7 +226,10 @@ class Index(Struct, frozen=True):
     chains: dict[str, str] = {}
     files: dict[str, FileRecord] = {}
     runs: dict[str, RunRecord] = {}
-    rules: RepoRules = RepoRules()
+    # A copy of the rules' own file, so that they outlive either.
+    rules: DatasetRules = RepoRules()
+    # The `screening_id` of the rules that every run has passed through.
+    screened_by: str = ""
     # Copies of what the card shows, from `overview.py`.
     settings: dict[str, dict[str, Any]] = {}
     curves: dict[str, dict[str, Sketch]] = {}
@@ -244,6 +249,7 @@ def encode_index(index: Index) -> bytes:
         sections.append(b'  "%b": {\n%b\n  }' % (name.encode(), b",\n".join(lines)))
     if index.rules:
         sections.insert(0, b'  "rules": %b' % msgspec.json.encode(index.rules))
+    sections.insert(0, b'  "screened_by": "%b"' % index.screened_by.encode())
     return b'{\n  "format_version": %d,\n%b\n}\n' % (index.format_version, b",\n".join(sections))
 
 

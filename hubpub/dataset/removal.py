@@ -7,6 +7,8 @@ from msgspec.structs import replace
 from hubpub.dataset import layout
 from hubpub.dataset.dataset import Dataset
 from hubpub.dataset.identity import training_of_removed
+from hubpub.dataset.lineage.removed_ancestors import leave_out_copies
+from hubpub.dataset.screening import Screening
 from hubpub.dataset.settle import settle_and_place
 from hubpub.dataset.state import changed_by_others
 from hubpub.dataset.writes import Writes
@@ -20,7 +22,7 @@ def known_runs(snapshot: Snapshot) -> set[str]:
     """The runs that the repo has, or had until they were removed or their files were deleted by hand."""
     dataset = Dataset.open(snapshot)
     index = dataset.stored_index or dataset.index
-    return {*index.runs, *index.rules.removed}
+    return {*index.runs, *dataset.index.rules.removed}
 
 
 def plan_removal(
@@ -38,13 +40,17 @@ def plan_removal(
     for run_id in runs.keys() & set(run_ids):
         state = runs.pop(run_id)
         removed[run_id] = state.record.training if dataset.is_altered(run_id) else training_of_removed(state)
-    settle_and_place(runs)
     rules = replace(index.rules, removed=dict(sorted((index.rules.removed | removed).items())))
+    screening = Screening(rules.withheld)
+    screening.apply(dataset, runs, scratch)
+    notes = [note for state in runs.values() for note in leave_out_copies(state, runs, removed, scratch)]
+    runs = {run_id: state for run_id, state in runs.items() if state.has_rows}
+    settle_and_place(runs)
     writes = Writes(runs, dataset, scratch, offload, rules=rules)
     deletes = writes.plan(target) | set(map(snapshot.stored, own))
-    notes = [
+    notes += [
         f"{run_id} resumed from {parent}, and keeps only its own rows."
         for run_id in runs
         if (parent := index.runs[run_id].placed.parent_run_id) in run_ids and parent in index.runs
     ]
-    return Plan(f"Remove {some(run_ids)}", notes, writes.writes, deletes)
+    return Plan(f"Remove {some(run_ids)}", [*notes, *screening.notes(target)], writes.writes, deletes)

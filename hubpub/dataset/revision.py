@@ -17,10 +17,10 @@ from hubpub.dataset.run_ids import Assignment
 from hubpub.dataset.state import RunState
 from hubpub.dataset.update import updated_tables
 from hubpub.errors import InputError
-from hubpub.metrics import reward_state
 from hubpub.privacy import secret_scan
+from hubpub.privacy.drops import united
 from hubpub.privacy.hub_ids import is_well_formed, model_name
-from hubpub.run import GENERATIONS, METRICS
+from hubpub.run import METRICS
 from hubpub.staging.runs import without_paths
 from hubpub.targets.base import Snapshot
 
@@ -50,7 +50,8 @@ def revised(
     if before and not changed and has_only_lost_checkpoints(before.details.history, details.history):
         details = replace(details, history=before.details.history)
     # With --metrics-only the published generations stay, and so still lack their columns.
-    still_dropped = old.dropped if staged.metrics_only else filter(incoming.columns.drops, old.dropped)
+    in_force = (drop for drop in incoming.withheld.dropped if any(drop.pattern == one.pattern for one in old.dropped))
+    still_dropped = old.dropped if staged.metrics_only else in_force
     keeps_lineage = (run.partial or old.adopted) and not msgspec.to_builtins(run.lineage)
     record = replace(
         old,
@@ -60,7 +61,7 @@ def revised(
         given=options.lineage_over(old.given),
         declared=old.declared if keeps_lineage else without_paths(run.lineage),
         adopted=old.adopted or run.adopted,
-        dropped=sorted({*still_dropped, *staged.dropped}),
+        dropped=united([*still_dropped, *staged.dropped]),
         family=family(details.history) if details.history else None,
         inherited=None if METRICS in changed else old.inherited,
         reward_column=options.reward_column or old.reward_column,
@@ -69,8 +70,6 @@ def revised(
     placement.check_no_cycle(record, {other: state.record for other, state in runs.items()})
     state = RunState(record, snapshot, {**before.changed, **changed} if before else changed, details, replaces)
     state.has_lost_columns = bool(before and before.has_lost_columns)
-    if staged.metrics_only and GENERATIONS in record.tables:
-        incoming.reading.note(f"{run_id}: its published generations stay. --metrics-only with --replace removes them.")
     if before and changed and sum(staged.masked.values()) > sum(before.details.redacted_secrets.values()):
         incoming.reading.note(
             f"{run_id}: if a secret that is now masked was published, the Hub's history still holds it."
@@ -120,10 +119,8 @@ def _details(incoming: IncomingRun, facts: Facts, old: Details) -> Details:
     return replace(
         old,
         # Published settings stay, since the checkpoint that held them may be gone.
-        hyperparameters={}
-        if incoming.options.no_hyperparameters
-        else dict(sorted({**old.hyperparameters, **facts.settings}.items())),
-        reward_state=reward_state.digest(run.reward_state) if run.reward_state else old.reward_state,
+        hyperparameters=dict(sorted({**old.hyperparameters, **facts.settings}.items())),
+        reward_state=run.reward_state or old.reward_state,
         derived_columns={**kept.derived_columns, **run.derived},
         skipped_lines=dict(sorted({**kept.skipped_lines, **skipped}.items())),
         redacted_secrets=dict(sorted({**kept.redacted_secrets, **incoming.staged.masked}.items())),

@@ -224,8 +224,9 @@ class RunIds:
             is_likely = run_id in names or self._is_tracked(source, run_id) or facts.opens_like(training)
             if is_likely and facts.may_be(training):
                 return run_id
-        renamed = (run_id for run_id, training in self._removed.items() if facts.holds_generations_of(training))
-        return None if source.stated_id else next(renamed, None)
+        renamed = (run_id for run_id, training in self._removed.items() if facts.is_renamed(training))
+        is_child = source.options.parent or source.staged.run.lineage.parent_run_id
+        return None if source.stated_id or is_child else next(renamed, None)
 
     def _match(self, source: IncomingRun, run_id: str) -> Match:
         numbers = (self._trainings[other].number for other in self._alike(source, self._trainings))

@@ -64,6 +64,10 @@ class RunState:
             self._published[name] = self._read_table(name)
         return self._published[name]
 
+    @property
+    def has_rows(self) -> bool:
+        return any(table.parts for table in self.changed.values()) or bool(self.record.tables.keys() - self.changed)
+
     def outline(self, part: Part) -> Outline:
         """The outline of a row group of the generations, staged or published."""
         return self.outlines([part])[0]

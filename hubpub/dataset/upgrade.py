@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from hubpub.dataset import layout
+from hubpub.privacy.drops import decided
 from hubpub.runtime.blob import Blob
 from hubpub.targets.base import Snapshot
 
@@ -18,17 +19,25 @@ _IN_FOLDER = re.compile(r"(runs|chains)/([^/]+)/(.+)")
 def upgraded(document: dict[str, Any]) -> dict[str, Any]:
     """An older index or summary in today's shape. A field that it lacks has a default, or is worked out again."""
     if "record" in document:
-        return document | {"record": _with_training(document["record"])}
+        return document | {"record": _upgraded_record(document["record"])}
     rules = document.get("rules", {})
+    columns = rules.get("columns", {})
+    dropped = decided((), columns.get("dropped", ()), columns.get("kept", ()))
     return document | {
-        "runs": {run_id: _with_training(record) for run_id, record in document["runs"].items()},
+        "runs": {run_id: _upgraded_record(record) for run_id, record in document["runs"].items()},
         "files": {_safe_path(path): record for path, record in document["files"].items()},
-        "rules": rules | {"removed": {run_id: {"name": run_id} for run_id in rules.get("removed", ())}},
+        "rules": {
+            "withheld": {"dropped": dropped},
+            "removed": {run_id: {"name": run_id} for run_id in rules.get("removed", ())},
+        },
     }
 
 
-def _with_training(record: dict[str, Any]) -> dict[str, Any]:
-    return record | {"training": {"name": record["run_id"], "launches": record.get("launches", [])}}
+def _upgraded_record(record: dict[str, Any]) -> dict[str, Any]:
+    return record | {
+        "training": {"name": record["run_id"], "launches": record.get("launches", [])},
+        "dropped": [{"pattern": name} for name in record.get("dropped", ())],
+    }
 
 
 def _safe_path(path: str) -> str:

@@ -15,7 +15,7 @@ from hubpub.dataset.card import dataset_card
 from hubpub.dataset.card_metadata import CardOptions
 from hubpub.dataset.dataset import Dataset, is_intact
 from hubpub.dataset.lineage import main_line, placement
-from hubpub.dataset.records import FileRecord, Index, RepoRules, RunRecord, Shard
+from hubpub.dataset.records import DatasetRules, FileRecord, Index, RunRecord, Shard
 from hubpub.dataset.state import RunState
 from hubpub.metrics.sketches import sketches
 from hubpub.render import card, comparison, pictures
@@ -24,11 +24,12 @@ from hubpub.runtime import progress
 from hubpub.runtime.blob import Blob
 from hubpub.runtime.scratch import Scratch
 from hubpub.tables.assemble import Escapes, Section, assemble
-from hubpub.tables.dropping import ALWAYS_KEPT
 from hubpub.tables.parts import Table
 from hubpub.tables.schema import LINEAGE, Schema
+from hubpub.tables.screening import ALWAYS_KEPT
 from hubpub.targets.base import Target
 from hubpub.targets.plan import Offload
+from hubpub.targets.rules import RULES
 from hubpub.version import __version__
 from hubpub.wording import count, size, some
 
@@ -39,7 +40,7 @@ _QUICK_TO_DRAW = 2
 
 @dataclass
 class Writes:
-    """The files for one commit. `states` holds every run, already settled and placed."""
+    """The files for one commit. `states` holds every run, already screened, settled and placed."""
 
     states: Mapping[str, RunState]
     dataset: Dataset
@@ -47,7 +48,7 @@ class Writes:
     offload: Offload = dict
     card_options: CardOptions = field(default_factory=CardOptions)
     # None keeps those of the old index.
-    rules: RepoRules | None = None
+    rules: DatasetRules | None = None
     writes: dict[str, Blob] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
@@ -89,17 +90,20 @@ class Writes:
                 self._plan_run(state)
             self.writes |= zip(self._drawings, map(Blob.of_bytes, drawn()), strict=True)
 
+        rules = self.before.rules if self.rules is None else self.rules
+        self.writes |= rules.files()
+        self._paths.update(rules.files())
         written = {path: FileRecord.of(path, blob) for path, blob in self.writes.items()}
         written |= {path: self.before.files[old_path] for path, old_path in self._renamed.items()}
         files = {path: written.get(path) or self.before.files[path] for path in self._paths}
         schemas = {name: dict(schema.kinds) for name, schema in self._schemas.items()}
-        rules = self.before.rules if self.rules is None else self.rules
-        index = replace(shown, rules=rules, schemas=schemas, chains=signatures, files=files)
+        screened_by = records.screening_id(rules.withheld)
+        index = replace(shown, rules=rules, screened_by=screened_by, schemas=schemas, chains=signatures, files=files)
         self.writes[layout.INDEX] = Blob.of_bytes(records.encode_index(index))
         content = dataset_card(self._card, index, self.before, self.card_options, target, self.snapshot.files)
         self.writes[card.PATH] = Blob.of_bytes(content)
         # Delete stray files that match a config's pattern too, or `datasets` would load them with the real data.
-        ours = {*self.before.files, *filter(layout.is_data_file, self.snapshot.files)}
+        ours = {RULES, *self.before.files, *filter(layout.is_data_file, self.snapshot.files)}
         if moved := self.snapshot.left_behind(self.writes):
             names = some(sorted({f"{name} to {layout.folder_name(name)}" for name in map(layout.folder_of, moved)}))
             self.notes.append(f"The viewer fails on @ and % in a path, so these folders are renamed: {names}.")

@@ -13,7 +13,7 @@ def digest(state: dict[str, Any]) -> dict[str, Any]:
 
     Accumulators are cleared at each switch between train and eval, so a count of 0 is `NO_DATA`, not a reward of 0.
     """
-    if state.keys() == {"generations", "batches", "reward", "counters", "statistics"}:
+    if "statistics" in state and state.keys() <= {"generations", "batches", "reward", "counters", "statistics"}:
         # Already a digest, as when `doctor` adopts a run from its published summary.
         return state
     manager = state["manager"] if isinstance(state.get("manager"), dict) else state

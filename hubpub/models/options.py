@@ -13,6 +13,7 @@ from hubpub.models.licence_ids import IDS
 from hubpub.models.manifests.checksums import file_sha256
 from hubpub.privacy import secret_scan
 from hubpub.privacy.hub_ids import is_well_formed
+from hubpub.privacy.withheld import decisions_in
 from hubpub.sources.checkpoints.discovery import Steps
 from hubpub.wording import nearest
 
@@ -26,10 +27,11 @@ class CheckpointOptions(CheckpointFlags):
     """How one checkpoint is released."""
 
     def __post_init__(self) -> None:
+        decisions_in(self)
         ids = [("--base-model", self.base_model), *(("--dataset", name) for name in self.dataset)]
         licence = {"--license": self.license, "--license-name": self.license_name, "--license-link": self.license_link}
         for flag, text in [*ids, ("--label", self.label), *licence.items()]:
-            if text and secret_scan.holds_secret(text):
+            if text and secret_scan.holds_secret(text, with_home=flag == "--label"):
                 raise InputError(f"{flag} holds a secret, and would be published. Give another value.")
         for flag, text in ids:
             if text is not None and not is_well_formed(text):

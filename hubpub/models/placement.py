@@ -23,9 +23,12 @@ from hubpub.sources.checkpoints.checkpoint import Checkpoint
 from hubpub.sources.checkpoints.model_files import LICENCES, LICENSE, is_needed
 from hubpub.sources.checkpoints.weight_files import LOADABLE
 from hubpub.targets.planner import Replace
+from hubpub.targets.rules import RULES
 from hubpub.version import __version__
 
-_RESERVED = {name.lower() for name in (card.PATH, COLLECTION, SUMS, RELEASE, LICENSE, ROOT_FIGURE, COLLECTION_FIGURE)}
+_RESERVED = {
+    name.lower() for name in (card.PATH, COLLECTION, SUMS, RELEASE, RULES, LICENSE, ROOT_FIGURE, COLLECTION_FIGURE)
+}
 _LONGEST_NAME_BYTES = 200
 
 
@@ -106,6 +109,17 @@ def with_manifest(
         {inside(place, name): blob for name, blob in {**files, RELEASE: encoded}.items()},
         frozenset(inside(place, name) for name in deletes),
     )
+
+
+def without_settings(members: Iterable[Member]) -> list[Placed]:
+    """New manifests for those that have settings, or facts that came from them."""
+    placed = []
+    for member in members:
+        training = member.manifest.training
+        bare = training and replace(training, hyperparameters={}, versions={}, method=None, dataset=None)
+        if bare != training:
+            placed.append(with_manifest(member.place, replace(member.manifest, training=bare), member, {}, ()))
+    return placed
 
 
 def satisfies(member: Member, options: CheckpointOptions, repo: ModelRepo) -> bool:

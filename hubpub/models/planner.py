@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
+from msgspec import structs
+
 from hubpub.errors import InputError
 from hubpub.models import licence, model_card, reward_figure
 from hubpub.models.incoming import IncomingCheckpoint, Item, Refused, Skipped
@@ -23,17 +25,19 @@ from hubpub.models.manifests.collection import (
 )
 from hubpub.models.manifests.release import Identity
 from hubpub.models.options import CheckpointOptions
-from hubpub.models.placement import Placed, place_in_collection
+from hubpub.models.placement import Placed, place_in_collection, without_settings
 from hubpub.models.reward_figure import COLLECTION_FIGURE
 from hubpub.models.run_ids import run_ids
-from hubpub.models.state import ModelRepo, read_repo, read_small
+from hubpub.models.state import ModelRepo, ModelRules, read_repo, read_small
+from hubpub.privacy.withheld import decisions_in
 from hubpub.render import card
 from hubpub.results import Changes
 from hubpub.runtime.blob import Blob
 from hubpub.runtime.scratch import Scratch
 from hubpub.targets.base import Snapshot, Target
 from hubpub.targets.plan import Plan, discard
-from hubpub.targets.removal import REMOVED, Removed
+from hubpub.targets.removal import REMOVED, Removed, history_note
+from hubpub.targets.rules import RULES
 from hubpub.wording import count, some
 
 # `auto` means `collection` if the target is already a collection, and otherwise `root`. `auto` and `root` take a single
@@ -144,19 +148,33 @@ class CheckpointsPlanner:
             return Plan("", decision)
         repo, placements = decision.repo, decision.placed.values()
         pushed = {placed.member.place: placed.member for placed in placements}
-        members = in_order({**repo.members, **pushed}.values())
+        rules = self._rules_after(decision, pushed.keys() - repo.members.keys())
         writes = {**repo.upgrades, **{path: blob for placed in placements for path, blob in placed.writes.items()}}
+        writes |= rules.files()
+        narrowed = without_settings({**repo.members, **pushed}.values()) if rules.withheld.no_hyperparameters else []
+        for placed in narrowed:
+            pushed[placed.member.place] = placed.member
+            writes |= placed.writes
+        if narrowed and without_settings(repo.members.values()):
+            decision.notes.append(history_note(self._target, "model"))
+        members = in_order({**repo.members, **pushed}.values())
         if pushed.keys() - {ROOT}:
             repo.check_collection({placed.member.place for placed in placements if placed.writes})
-            back = {name for place in pushed.keys() - repo.members.keys() for name in (place, run_and_step(place)[0])}
-            _plan_collection(members, {name: repo.removed[name] for name in repo.removed.keys() - back}, repo, writes)
+            _plan_collection(members, rules.removed, repo, writes)
         options = [incoming.item.options for incoming in decision.placed]
         writes[card.PATH] = model_card.build(members, options, writes, repo, self._target, decision.notes)
         before = {(member.place, member.manifest_sha256) for member in repo.members.values()}
         new = [member for member in pushed.values() if (member.place, member.manifest_sha256) not in before]
         decision.notes += _repeated_weights(members, new)
         message = f"Release {some((member.place or 'the model' for member in new), 3)}" if new else "Update the release"
-        return Plan(message, decision, writes, frozenset().union(*(placed.deletes for placed in placements)))
+        return Plan(message, decision, writes, frozenset([RULES]).union(*(placed.deletes for placed in placements)))
+
+    def _rules_after(self, decision: CheckpointsDecision, new_places: Collection[str]) -> ModelRules:
+        asked = {one for incoming in self._incoming for one in decisions_in(incoming.item.options)}
+        rules = decision.repo.rules.after(asked, are_from_config=self._live)
+        decision.notes += rules.notes(asked)
+        back = {name for place in new_places for name in (place, run_and_step(place)[0])}
+        return structs.replace(rules, removed={name: one for name, one in rules.removed.items() if name not in back})
 
     def skip_changed(self, changed_file: Path) -> bool:
         """Leave out the checkpoints whose files changed during an upload, and return whether there were any."""
@@ -269,7 +287,8 @@ def plan_removal(snapshot: Snapshot, names: Collection[str], target: Target) -> 
     repo.check_collection(places)
     members = in_order(member for place, member in repo.members.items() if place not in places)
     writes, identities = dict(repo.upgrades), repo.identities
-    staying_out = {name: identities.get(name) for name in removed.union(repo.removed)}
+    staying_out = {name: identities.get(name) for name in sorted(removed.union(repo.removed))}
+    writes |= structs.replace(repo.rules, removed=staying_out).files()
     deletes = _plan_collection(members, staying_out, repo, writes)
     deletes |= {inside(place, name) for place in places - {ROOT} for name in repo.names_in(place)}
     if members:

@@ -13,6 +13,9 @@ from hubpub.runtime import cache
 from hubpub.runtime.blob import Blob
 from hubpub.runtime.parallel import ordered_map
 from hubpub.targets.base import Snapshot
+from hubpub.targets.rules import RepoRules, read_rules
+
+ModelRules = RepoRules[Identity | None]
 
 
 @dataclass(frozen=True)
@@ -22,10 +25,14 @@ class ModelRepo:
     # The `tree_sha256` that MANIFEST.json gives for each place.
     recorded: Mapping[str, str]
     has_foreign_collection: bool
-    # The folders and runs that stay out, each with the identity of the checkpoint that was there, if any.
-    removed: Mapping[str, Identity | None]
+    rules: ModelRules
     # Converted files that any commit must write, since it rewrites what they were converted from.
     upgrades: Mapping[str, Blob]
+
+    @property
+    def removed(self) -> Mapping[str, Identity | None]:
+        """The folders and runs that stay out, each with the identity of the checkpoint that was there, if any."""
+        return self.rules.removed
 
     @property
     def identities(self) -> dict[str, Identity]:
@@ -86,8 +93,9 @@ def read_repo(snapshot: Snapshot) -> ModelRepo:
         if collection
         else {}
     )
+    rules = read_rules(snapshot, ModelRules, RepoRules(removed=removed))
     is_foreign = COLLECTION in snapshot.files and collection is None
-    return ModelRepo(snapshot, members, recorded, is_foreign, removed, upgrades)
+    return ModelRepo(snapshot, members, recorded, is_foreign, rules, upgrades)
 
 
 def read_small(snapshot: Snapshot, path: str) -> bytes:

@@ -28,6 +28,7 @@ from hubpub.runtime import progress
 from hubpub.runtime.parallel import ordered_map
 from hubpub.sources.checkpoints.weight_files import ADAPTER, INDEX, SINGLE
 from hubpub.targets.base import Snapshot
+from hubpub.targets.rules import RULES
 from hubpub.wording import some
 
 T = TypeVar("T")
@@ -36,7 +37,7 @@ NEEDS_DEEP = "add --deep to read the large files"
 # Each read from the Hub is an HTTP request, so read in large pieces.
 _READ_BYTES = 2**25
 MANIFESTS = (RELEASE, COLLECTION, SUMS)
-_NEVER_LISTED = {"README.md", ".gitattributes", ".gitignore", COLLECTION_FIGURE, *MANIFESTS}
+_NEVER_LISTED = {RULES, "README.md", ".gitattributes", ".gitignore", COLLECTION_FIGURE, *MANIFESTS}
 _PAST_KEYS = ("base_model", "source_training_view_sha256", "weight_conversion", "verification")
 _PAST_FILE_KEYS = ("removed_non_inference_keys", "gcs_crc32c_download_verified", "historical_manifest_sha256_checked")
 

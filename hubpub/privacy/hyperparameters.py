@@ -32,10 +32,10 @@ _BASE_MODEL = re.compile(
     r"(_name_or_path|model[._](name|path|model_path)(_or_path)?|hf_checkpoint|pretrain)|actor\.path"
 )
 _CHOICE = re.compile(r"[\w.+-]+( [\w.+-]+){0,3}", re.ASCII)
-_HOST = r"\d+(\.\d+){3}|\.(com|org|net|io|ai|edu|gov|cloud|corp|internal|local|lan)(?![\w-])"
+HOST = r"\d+(\.\d+){3}|\.(com|org|net|io|ai|edu|gov|cloud|corp|internal|local|lan)(?![\w-])"
 # A config may be keyed by hosts, people or files.
-_KEY = re.compile(rf"(?!.*({_HOST}))[\w.-]{{1,{_LONGEST_TEXT}}}")
-_ADDRESS = re.compile(rf"://|[@?]|^[\w.-]+:\d+(/|$)|^[\w.-]*({_HOST})|^~[^/]*/?$")
+_KEY = re.compile(rf"(?!.*({HOST}))[\w.-]{{1,{_LONGEST_TEXT}}}")
+_ADDRESS = re.compile(rf"://|[@?]|^[\w.-]+:\d+(/|$)|^[\w.-]*({HOST})|^~[^/]*/?$")
 # ms-swift follows a dataset's id with its subset and size, as in `org/name:subset#5000`.
 _DATASET_OPTIONS = re.compile(r"(?<=\w\w):[\w/-]+(#\d+)?$|#\d+$")
 
@@ -67,11 +67,16 @@ def _leaves(config: Mapping[Any, Any], prefix: str, depth: int) -> Iterator[tupl
             yield f"{prefix}{key}", None if isinstance(value, Mapping) else value
 
 
+def snake_case(key: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[- ]", "_", key).lower()
+
+
+def is_secret_name(key: str) -> bool:
+    return any(map(_SECRET_NAME.search, snake_case(key).split(".")))
+
+
 def _is_safe_key(key: str) -> bool:
-    if not _KEY.fullmatch(key) or secret_scan.holds_secret(key):
-        return False
-    snake_case = re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", key).lower()
-    return not any(map(_SECRET_NAME.search, snake_case.split(".")))
+    return bool(_KEY.fullmatch(key)) and not secret_scan.holds_secret(key) and not is_secret_name(key)
 
 
 def _value(key: str, value: Any, near: Path) -> Any:

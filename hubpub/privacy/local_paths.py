@@ -60,12 +60,17 @@ def last_part(path: str) -> str:
     return re.split(r"[/\\]", path.rstrip("/\\"))[-1]
 
 
+def _may_be_formula(path: str) -> bool:
+    r"""Such as `/2/3`, `/dx/dt` or `A:\frac{1}{2}`. A path with no word in it names nobody."""
+    return not _PERSONAL.match(path) and ("{" in path or not re.search(r"[^\W\d_]{3}", path))
+
+
 def shortened(value: Any) -> Any:
     """A JSON value with each absolute path cut to its last part, in keys and inside sentences too."""
     if isinstance(value, str):
-        if _SPACED_PATH.fullmatch(value):
+        if _SPACED_PATH.fullmatch(value) and not _may_be_formula(value):
             return last_part(value)
-        return _PATH.sub(lambda path: last_part(path[0]), value)
+        return _PATH.sub(lambda path: path[0] if _may_be_formula(path[0]) else last_part(path[0]), value)
     if isinstance(value, list):
         return list(map(shortened, value))
     if not isinstance(value, dict):

@@ -9,10 +9,12 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from hubpub.privacy import private_keys
+from hubpub.privacy.homes import own_homes
 from hubpub.privacy.local_paths import is_rooted
 from hubpub.privacy.placeholders import is_filler, is_made_up, is_placeholder, looks_random
 
 HF_TOKEN, GITHUB_TOKEN, PRIVATE_KEY = "Hugging Face token", "GitHub token", "private key"
+HOME_FOLDER = "home folder"
 
 
 class Rule(NamedTuple):
@@ -182,6 +184,19 @@ def current_rules() -> tuple[Rule, ...]:
     """The table, and a rule for each of this process's variables that is named like a secret. No table is complete."""
     names = sorted(filter(_is_secret_name, os.environ))
     return _with_variables(tuple((name, os.environ.get(name, "").strip()) for name in names))
+
+
+def rules_with_home() -> tuple[Rule, ...]:
+    """For text that is about to be published. A message or an option may name the user's home folder."""
+    return (*current_rules(), *map(_home_rule, own_homes()))
+
+
+@cache
+def _home_rule(home: str) -> Rule:
+    forms = (home, json.dumps(home)[1:-1], home.replace("/", "\\/"), home.replace("\\", "/"))
+    # /home/ada.b and /home/adam are other people's.
+    pattern = rf"(?P<value>{'|'.join(map(re.escape, forms))})(?:$|[^\w.-]|[.-]+(?:[^\w.-]|$))"
+    return Rule(HOME_FOLDER, tuple(dict.fromkeys(forms)), pattern, lambda _: True, starts_word=False)
 
 
 @cache

@@ -7,7 +7,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from hubpub.privacy import private_keys
-from hubpub.privacy.secret_rules import PRIVATE_KEY, Rule, current_rules
+from hubpub.privacy.secret_rules import PRIVATE_KEY, Rule, current_rules, rules_with_home
 
 # An escape such as \n or %20, or a terminal's colour code, also ends the word before a secret.
 _WORD_START = (
@@ -31,9 +31,10 @@ class Secret(NamedTuple):
         return f"{MASK_START}{self.kind}]"
 
 
-def secrets_in(text: str) -> list[Secret]:
-    """In order. Where matches overlap, they are one secret."""
-    rules = [rule for rule in current_rules() if any(clue in text for clue in rule.clues)]
+def secrets_in(text: str, *, with_home: bool = False) -> list[Secret]:
+    """In order. Where matches overlap, they are one secret. `with_home` counts the user's own home folder as one."""
+    known = rules_with_home() if with_home else current_rules()
+    rules = [rule for rule in known if any(clue in text for clue in rule.clues)]
     found: list[Secret] = []
     for secret in sorted((secret for rule in rules for secret in _matches(rule, text)), key=attrgetter("start")):
         if found and secret.start < found[-1].end:
@@ -44,13 +45,13 @@ def secrets_in(text: str) -> list[Secret]:
     return found
 
 
-def find(text: str) -> Iterator[tuple[str, int]]:
+def find(text: str, *, with_home: bool = False) -> Iterator[tuple[str, int]]:
     """The kind and the offset of each secret."""
-    return ((secret.kind, secret.start) for secret in secrets_in(text))
+    return ((secret.kind, secret.start) for secret in secrets_in(text, with_home=with_home))
 
 
-def holds_secret(text: str) -> bool:
-    return bool(secrets_in(text))
+def holds_secret(text: str, *, with_home: bool = False) -> bool:
+    return bool(secrets_in(text, with_home=with_home))
 
 
 def mask(text: str) -> str:
@@ -99,7 +100,7 @@ class ClueSearch:
 
 
 def clue_search() -> ClueSearch:
-    return _clue_search(current_rules())
+    return _clue_search(rules_with_home())
 
 
 _clue_search = cache(ClueSearch)
@@ -128,7 +129,7 @@ def secrets_in_values(values: Sequence[Any]) -> list[list[Secret]]:
     known only by the name or the access key id beside it.
     """
     texts = ["".join(text + after for text, after in _strings(value)) for value in values]
-    found = list(map(secrets_in, texts))
+    found = [secrets_in(text, with_home=True) for text in texts]
     for index, text in enumerate(texts):
         if "PRIVATE" in text and private_keys.has_lines_elsewhere(texts, index):
             found[index].append(Secret(PRIVATE_KEY, len(text), len(text), is_whole=False))

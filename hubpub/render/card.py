@@ -112,8 +112,8 @@ class Card:
 
 
 def check_card_text(flag: str, text: str | None) -> None:
-    if text is not None and secret_scan.holds_secret(text):
-        raise InputError(f"{flag} holds a secret, and would be published. Give another value.")
+    if text is not None and secret_scan.holds_secret(text, with_home=True):
+        raise InputError(f"{flag} holds a secret or your home folder, and would be published. Give another value.")
     if text is not None and not (text.strip() and text.isprintable()):
         raise InputError(f"{flag} takes one line of text.")
 

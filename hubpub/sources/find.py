@@ -14,7 +14,7 @@ from pathlib import Path
 
 from hubpub.errors import InputError
 from hubpub.formats.text import readable
-from hubpub.naming import as_run_name
+from hubpub.naming import as_run_name, name_from_folder
 from hubpub.run import Reading, Run, Source
 from hubpub.sources import merging, registry, run_names, side_files
 from hubpub.sources.folders import newest_change
@@ -162,7 +162,7 @@ def _source(files: RunFiles, reader: Reader, unread: _Unread, notes: Sequence[st
         return side_files.add_to(replace(run, partial=files.partial, hyperparameters=settings), current)
 
     first = next(iter(files.roles))
-    is_one_file = len(files.roles) == 1 and (files.partial or files.name != files.folder.resolve().name)
+    is_one_file = len(files.roles) == 1 and (files.partial or files.name != name_from_folder(files.folder))
     added = files.of(OWN_METRICS, OWN_GENERATIONS, MORE_GENERATIONS, *([EVENTS] if reader.takes_events else []))
     added += [path for launch in files.launches for path in (launch.path, *launch.other_files)]
     named_after = files.named_after or (files.folder.resolve() if files.folder.is_symlink() else files.folder)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hubpub.formats import events
+from hubpub.naming import name_from_folder
 from hubpub.sources import registry, run_names
 from hubpub.sources.json_logs import logs_training
 from hubpub.sources.launch_grouping import add_launches
@@ -70,7 +71,9 @@ def _by_folder(logs: Iterable[Log]) -> _Runs:
     for path, role, root in logs:
         folder, real_parent = run_folder(role, path.parent), resolved(path.parent)
         key = real_parent / run_names.stem(path) if role.names_run else resolved(folder)
-        run = runs.setdefault(key, RunFiles(folder, key.name, named_after=path if role.names_run else None))
+        if not (run := runs.get(key)):
+            name = key.name if role.names_run else name_from_folder(key)
+            run = runs[key] = RunFiles(folder, name, named_after=path if role.names_run else None)
         if (name := role.run_name(key)) != key.name:
             run.name, run.named_after, run.other_names = name, folder.parent, [key.name]
         if run.partial and root.is_dir() and (key.is_relative_to(root) or not real_parent.is_relative_to(root)):

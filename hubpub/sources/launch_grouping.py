@@ -12,7 +12,7 @@ from pathlib import Path
 
 from hubpub.errors import InputError
 from hubpub.formats import jsonl
-from hubpub.naming import as_run_name
+from hubpub.naming import as_run_name, name_from_folder
 from hubpub.privacy import local_paths
 from hubpub.run import Reading, Row
 from hubpub.sources import registry, run_names
@@ -175,7 +175,7 @@ def _measurements(rows: Iterable[Row]) -> set[float]:
 def _new_run(training: Training, finder: _RunFinder, taken: set[str]) -> RunFiles:
     first, trainings = training.first, finder.trainings
     if training.is_console:
-        folder_name = first.folder.resolve().name
+        folder_name = name_from_folder(first.folder)
         if sum(other.first.folder == first.folder for other in trainings) == 1 and not finder.at(first.folder):
             return RunFiles(first.folder, folder_name)
         name = as_run_name(run_names.stem(first.path))
@@ -186,7 +186,7 @@ def _new_run(training: Training, finder: _RunFinder, taken: set[str]) -> RunFile
     # The Trainer's default name is its `output_dir`.
     is_path = local_paths.is_rooted(training.name) or re.fullmatch(r"\S+[/\\]\S*", training.name)
     name = as_run_name(
-        folders[0].name if folders else local_paths.last_part(training.name) if is_path else training.name
+        name_from_folder(folders[0]) if folders else local_paths.last_part(training.name) if is_path else training.name
     )
     if name.lower() in taken:
         return RunFiles(first.path.parent, f"{name}-{first.short_id}", named_after=Path(name), other_names=[name])

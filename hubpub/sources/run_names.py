@@ -7,6 +7,8 @@ So `myrun/ckpts/checkpoint-8` and `myrun/runs/Dec25_04-53-28_host` both belong t
 import re
 from pathlib import Path
 
+from hubpub.naming import name_from_folder
+from hubpub.privacy.homes import names_a_person
 from hubpub.sources.checkpoints.save import STEP_FOLDER
 from hubpub.sources.checkpoints.weight_files import holds_weights
 from hubpub.sources.folders import json_object
@@ -36,7 +38,11 @@ def run_folder(folder: Path, *, holds_dumps: bool = False, holds_saves: bool = F
     """
     start = folder = _with_name(folder)
     while _is_container(folder, holds_dumps, holds_saves and folder == start):
-        folder = _with_name(folder.parent)
+        parent = _with_name(folder.parent)
+        # `~/checkpoints` is a run by itself, unless the trainer wrote straight into the home folder.
+        if names_a_person(parent) and not holds_checkpoints(parent):
+            break
+        folder = parent
     return folder if folder.name else start
 
 
@@ -46,9 +52,11 @@ def above(folder: Path, levels: int) -> Path:
 
 
 def run_id_in(folder: Path) -> str:
-    """The run id in the folder's `lineage.json`, or else the folder's name. A link such as `latest` is followed."""
+    """The run id in the folder's `lineage.json`, or else the folder's name."""
     logged = json_object(folder / LINEAGE).get("run_id")
-    return str(logged) if type(logged) in (str, int) and logged not in ("", "None", "null") else folder.resolve().name
+    return (
+        str(logged) if type(logged) in (str, int) and logged not in ("", "None", "null") else name_from_folder(folder)
+    )
 
 
 def checkpoint_step(folder: Path) -> int | None:

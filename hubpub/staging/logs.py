@@ -24,9 +24,9 @@ from hubpub.staging.segments import Segments
 from hubpub.tables import kinds as k
 from hubpub.tables.batch import Batch, encode
 from hubpub.tables.conform import concat
-from hubpub.tables.dropping import batch_without
 from hubpub.tables.parts import Part, Table, save_part
 from hubpub.tables.schema import choose_columns
+from hubpub.tables.screening import screened_batch, screened_row
 from hubpub.tables.sorting import merge_sorted, sorted_rows
 from hubpub.tables.viewer_limits import MAX_COLUMNS
 
@@ -56,7 +56,6 @@ class Staged:
     may_hold_integers: set[str] = field(default_factory=set)
     # A file that is named for one step has rows of another.
     has_strays: bool = False
-    dropped: set[str] = field(default_factory=set)
 
     @property
     def table(self) -> Table:
@@ -76,7 +75,6 @@ class Staged:
         self.inherited_rows += other.inherited_rows
         self.stored_as_floats |= other.stored_as_floats
         self.may_hold_integers |= other.may_hold_integers
-        self.dropped |= other.dropped
         self.has_strays |= other.has_strays
 
     def saw_lineage(self, lineage: str | None) -> None:
@@ -165,16 +163,9 @@ class ChunkStager:
         return self._unless_suspect(*parsed, rules)
 
     def _unless_suspect(self, batch: Batch, lineage: str | None, rules: Rules) -> Batch | None:
-        if self._is_suspect(batch := self._without_dropped(batch, rules)):
+        if self._is_suspect(batch := _screened(batch, rules)):
             return None
         self._staged.saw_lineage(lineage)
-        return batch
-
-    def _without_dropped(self, batch: Batch, rules: Rules) -> Batch:
-        """Columns are dropped before the search for secrets, so that a secret in one does not stop the push."""
-        if rules.columns:
-            batch, names = batch_without(batch, rules.columns.drops)
-            self._staged.dropped |= names
         return batch
 
     def _batches(self, piece: Piece) -> Iterator[Batch]:
@@ -226,10 +217,14 @@ class ChunkStager:
         return flat
 
     def _exact(self, rows: Sequence[Logged], flat: list[_Flat], rules: Rules) -> Batch | None:
-        batch = self._without_dropped(encode([row for row, _ in flat], as_text=rules.as_text), rules)
+        batch = _screened(encode([row for row, _ in flat], as_text=rules.as_text), rules)
         if self._is_suspect(batch):
-            flat = list(filter(None, (rules.flatten(logged.row) for logged in self._redactor.rows(rows))))
-            batch = self._without_dropped(encode([row for row, _ in flat], as_text=rules.as_text), rules)
+            screened = [
+                logged._replace(row=screened_row(pair[0], rules.screen, is_metrics=rules.is_metrics))
+                for logged in rows
+                if (pair := rules.flatten(logged.row))
+            ]
+            batch = encode([logged.row for logged in self._redactor.rows(screened)], as_text=rules.as_text)
         self._staged.inherited_rows += len(rows) - len(flat)
         for _, lineage in flat:
             self._staged.saw_lineage(lineage)
@@ -246,6 +241,11 @@ class ChunkStager:
             is_number = kind.endswith((k.INT, k.FLOAT))
             if is_number and name not in self._staged.may_hold_integers and not _are_all_fractions(columns.get(name)):
                 self._staged.may_hold_integers.add(name)
+
+
+def _screened(batch: Batch, rules: Rules) -> Batch:
+    """This comes before the search for secrets, so that one which would not be published does not stop the push."""
+    return screened_batch(batch, rules.screen, is_metrics=rules.is_metrics)
 
 
 def _are_all_fractions(column: pa.ChunkedArray | None) -> bool:

@@ -4,8 +4,8 @@ from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from hubpub.metrics.row_modes import is_label_column, labelled_mode, metrics_mode
-from hubpub.privacy.column_rule import ColumnRule
 from hubpub.privacy.local_paths import last_part
+from hubpub.privacy.screen import Screen
 from hubpub.run import MODE, STEP, TIMESTAMP, UNKNOWN, Row, leaves
 from hubpub.tables.batch import json_text
 from hubpub.tables.schema import LINEAGE
@@ -20,7 +20,7 @@ class Rules:
     is_metrics: bool
     step_column: str | None = None
     reward_column: str | None = None
-    columns: ColumnRule = field(default_factory=ColumnRule)
+    screen: Screen = field(default_factory=Screen)
     rename: Mapping[str, str] = field(default_factory=dict)
     defaults: Row = field(default_factory=dict)
     # The fields below are set only for a second reading, from what the first reading found.

@@ -11,10 +11,15 @@ import msgspec
 from hubpub.errors import InputError
 from hubpub.formats.jsonl import TOO_DEEP, is_too_deep
 from hubpub.formats.text import first_line, object_or_empty, readable
+from hubpub.metrics import reward_state
 from hubpub.metrics.names import assign_roles
 from hubpub.naming import digest
 from hubpub.privacy import hyperparameters, local_paths
-from hubpub.privacy.column_rule import ColumnRule
+from hubpub.privacy.drops import Drop, united
+from hubpub.privacy.hub_ids import model_name
+from hubpub.privacy.screen import Screen
+from hubpub.privacy.summaries import publishable_summary
+from hubpub.privacy.withheld import Withheld
 from hubpub.run import GENERATIONS, METRICS, STEP, JsonLines, Lineage, Log, Reading, Row, Run, Source
 from hubpub.runtime import progress
 from hubpub.runtime.scratch import Scratch
@@ -42,7 +47,7 @@ class Published(NamedTuple):
 
 @dataclass(frozen=True)
 class StagedRun:
-    # The run, with its lineage completed from the rows and the secrets policy applied.
+    # The run, with its lineage completed from the rows, and its documents as they will be published.
     run: Run
     # Only tables that have rows.
     tables: Mapping[str, Table]
@@ -53,8 +58,10 @@ class StagedRun:
     # If set, the generations in `tables` are only those that these lack, or that were rewritten.
     # Without a `cursor` they cannot be used, and the run must be read whole.
     continues: Published | None
-    # The columns that the repo's rule left out.
-    dropped: frozenset[str]
+    # The drops that took something from the tables.
+    dropped: list[Drop]
+    # It knows the names of all that the repo's rules changed.
+    screen: Screen
     metrics_only: bool
 
 
@@ -65,21 +72,19 @@ def stage_run(
     scratch: Scratch,
     find_published: Callable[[str | None], Published | None] = lambda _: None,
     *,
-    columns: ColumnRule,
-    metrics_only: bool,
+    withheld: Withheld,
 ) -> StagedRun:
     """Stage the run. If `find_published` knows it, given any id that its files state, skip what is published."""
     # A file may be deleted between the search and the reading.
     with readable(source.path):
         reading.parsed.clear()
         run = source.read(reading)
-    if metrics_only:
+    if withheld.metrics_only:
         run = replace(run, generations=[], generations_setting=None, derived={})
-    if columns and not is_too_deep(run.summary):
-        run = replace(run, summary=columns.without(run.summary))
+    screen = Screen(withheld.dropped)
     logs = {name: found for name, found in ((METRICS, run.metrics), (GENERATIONS, run.generations)) if found}
     flags = reading.skip_bad_lines, reading.step_column, reading.reward_column, *reading.reward_weights.items()
-    options = digest(__version__, source.format, secrets, columns, *flags)
+    options = digest(__version__, source.format, secrets, withheld.dropped, *flags)
     published, segments = None, Segments()
 
     def stage(name: str, rules: Rules) -> Staged:
@@ -91,7 +96,7 @@ def stage_run(
             new = stage_logs(logs[name], rules, reading, secrets, scratch, advance, segments)
             return _after(published, new) if published and segments.has_skipped else new
 
-    first_rules = {name: Rules(name == METRICS, reading.step_column, reading.reward_column, columns) for name in logs}
+    first_rules = {name: Rules(name == METRICS, reading.step_column, reading.reward_column, screen) for name in logs}
     staged: dict[str, Staged] = {}
     for name, rules in first_rules.items():
         if name == GENERATIONS and (found := find_published(_likely_id(run, list(staged.values())))):
@@ -128,10 +133,10 @@ def stage_run(
     redactor = Redactor(secrets, sum((table.masked for table in staged.values()), Counter()))
     in_rows = _cleaned(redactor, f"{source.path}, lineage fields of the rows", in_rows)
     tables = {name: table.table for name, table in staged.items() if table.parts}
-    dropped = frozenset(name for table in staged.values() for name in table.dropped)
-    run = replace(run, derived=columns.without(run.derived))
-    run = _clean_facts(run, in_rows, source, redactor)
-    return StagedRun(run, tables, in_rows, redactor.masked, cursor, continues, dropped, metrics_only)
+    dropped = united(screen.used_drops)
+    run = _clean_facts(run, in_rows, source, redactor, screen)
+    run = replace(run, hyperparameters=withheld.settings(run.hyperparameters, screen))
+    return StagedRun(run, tables, in_rows, redactor.masked, cursor, continues, dropped, screen, withheld.metrics_only)
 
 
 def _after(published: Published, new: Staged) -> Staged:
@@ -216,15 +221,16 @@ def _cleaned(redactor: Redactor, place: str, lineage: Lineage) -> Lineage:
     return Lineage(**facts)
 
 
-def _clean_facts(run: Run, in_rows: Lineage, source: Source, redactor: Redactor) -> Run:
+def _clean_facts(run: Run, in_rows: Lineage, source: Source, redactor: Redactor, screen: Screen) -> Run:
     for name, content in (("run_summary.json", run.summary), ("reward_state.json", run.reward_state or {})):
         if is_too_deep(content):
             raise InputError(f"{source.path / name}: {TOO_DEEP}. Mend or remove the file.")
-    summary, reward_state, source_model = redactor.values(
+    counters = run.reward_state and screen.fields(reward_state.digest(local_paths.shortened(run.reward_state)))
+    summary, counters, source_model = redactor.values(
         [
-            (str(source.path / "run_summary.json"), local_paths.shortened(run.summary)),
-            (str(source.path / "reward_state.json"), local_paths.shortened(run.reward_state)),
-            (f"{source.path}, the source model", run.source_model),
+            (str(source.path / "run_summary.json"), local_paths.shortened(screen.fields(run.summary))),
+            (str(source.path / "reward_state.json"), counters),
+            (f"{source.path}, the source model", model_name(run.source_model, source.path)),
         ]
     )
     declared = _cleaned(redactor, str(source.path / "lineage.json"), run.lineage)
@@ -233,8 +239,9 @@ def _clean_facts(run: Run, in_rows: Lineage, source: Source, redactor: Redactor)
     return replace(
         run,
         lineage=lineage,
-        summary=summary,
-        reward_state=reward_state,
+        summary=publishable_summary(summary, screen.private_names),
+        reward_state=counters,
+        derived=screen.fields(run.derived),
         source_model=source_model or hyperparameters.base_model(settings),
         hyperparameters=settings,
     )

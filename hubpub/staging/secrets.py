@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from hubpub.errors import InputError
 from hubpub.privacy import private_keys, secret_scan
+from hubpub.privacy.secret_rules import HOME_FOLDER
 from hubpub.privacy.secret_scan import ClueSearch, Secret
 from hubpub.run import Logged
 from hubpub.tables.batch import Batch
@@ -24,7 +25,7 @@ _CHEAPER_IN_PYTHON_BYTES = 2**13
 
 def may_hold_secret(batch: Batch) -> bool:
     """Whether the batch needs a row-by-row check. Searches decoded text, so a JSON escape cannot hide a key."""
-    if secret_scan.holds_secret("\n".join(batch.kinds)):
+    if secret_scan.holds_secret("\n".join(batch.kinds), with_home=True):
         return True
     search = secret_scan.clue_search()
     columns = zip(batch.table.column_names, batch.table.columns, strict=True)
@@ -50,7 +51,7 @@ def _may_hold_secret(name: str, array: pa.Array, search: ClueSearch) -> bool:
         array = pc.binary_join_element_wise(name, array, "=")
     likely = _likely_cells(array, search)
     # A key's BEGIN line may be alone in its cell, with the rest in another message or column.
-    return any(private_keys.has_mark(cell) or secret_scan.holds_secret(cell) for cell in likely)
+    return any(private_keys.has_mark(cell) or secret_scan.holds_secret(cell, with_home=True) for cell in likely)
 
 
 def _likely_cells(array: pa.Array, search: ClueSearch) -> Iterable[str]:
@@ -85,6 +86,11 @@ class Redactor:
             return [value for _, value in placed]
         found = list(zip(placed, secret_scan.secrets_in_values([value for _, value in placed]), strict=True))
         secrets = [(place, secret) for (place, _), in_value in found for secret in in_value]
+        if secrets and self.policy == "refuse" and all(secret.kind == HOME_FOLDER for _, secret in secrets):
+            raise InputError(
+                f"The logs name your home folder, which says who you are, so nothing was published:{_listed(secrets)}\n"
+                "Mask it with --redact-secrets, or publish it as it is with --allow-secrets."
+            )
         if secrets and self.policy == "refuse":
             raise InputError(
                 f"The logs hold what looks like a secret, so nothing was published:{_listed(secrets)}\n"

@@ -164,6 +164,10 @@ class Target(ABC):
         """Like `send_ahead`, before any snapshot is taken. The Hub can do this, and creates the repo for it."""
         return dict(blobs)
 
+    def visibility(self, head: Snapshot) -> str | None:
+        """public or private: what the repo is, or would be created as."""
+        return None
+
     def leave_unchanged(self, head: Snapshot, *, dry_run: bool) -> Commit:
         """Finish a push that makes no commit, and return the current head."""
         return Commit(head.commit, self.url)

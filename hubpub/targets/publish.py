@@ -78,6 +78,7 @@ def _report(target: Target, plan: Plan[T], parent: Snapshot, commit: Commit, dry
     return plan.outcome, Changes(
         target=target.name,
         url=commit.url,
+        visibility=target.visibility(parent),
         changed=bool(plan.writes or plan.deletes),
         dry_run=dry_run,
         commit=commit.id,

@@ -21,6 +21,7 @@ def history_note(target: Target, repo_type: RepoType) -> str:
     squash = f"HfApi().super_squash_history({target.repo_id!r}, repo_type={repo_type!r}{branch})"
     return (
         "The Hub's history still holds the old files, and whoever may read the repo can fetch them. To purge them, "
-        "delete the tags and other branches that have them, and run this. It cannot be undone, and breaks links to "
+        "delete the tags and other branches that have them, and the ref of every pull request (refs/pr/N keeps them "
+        "too: close it, and click Delete ref on its page). Then run this. It cannot be undone, and breaks links to "
         f'earlier commits:\n    python -c "from huggingface_hub import HfApi; {squash}"'
     )

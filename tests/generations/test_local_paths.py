@@ -17,7 +17,7 @@ PATHS = {
     "[/home/NAME/a,/home/NAME/b]": "[a,b]",
     "PATH=/home/NAME/bin:/home/NAME/sbin": "PATH=bin:sbin",
     "node7:/home/NAME/runs/lr=0.1/10:30/x/": "node7:x",
-    "{'out':'/Users/NAME/x'}": "{'out':'x'}",
+    "{'out': '/Users/NAME/x'}": "{'out': 'x'}",
     "first\\n/home/NAME/x": "first\\nx",
     "cd /home/NAME && train": "cd ~ && train",
     "C:\\Users\\Ada NAME\\runs\\x": "x",
@@ -32,8 +32,10 @@ PATHS = {
     "/mnt/c/Users/NAME": "~",
     "\\\\server\\share\\NAME\\x": "x",
 }
-NOT_PATHS = ["https://example.org/home/page", "gs://bucket/a/b", "a/b/c", "1/2/3", "/think", "</a></b>", "lab/model"]
+URLS = ["https://example.org/home/page", "gs://bucket/a/b"]
+NOT_PATHS = ["a/b/c", "1/2/3", "/think", "</a></b>", "lab/model"]
 NOT_PATHS += ["val-core/gsm8k[hard]/acc/mean@1", "rewards/f(x)/mean/a", "${root}/data/x.json", "~5/10", "奖励/a/b"]
+FORMULAS = ["x = 6 /2/3", "/2/3/4", "dy /dx/dt", r"A:\frac{1}{2}\cdot 3"]
 
 
 def summary_of(logged, tmp_path, out, push):
@@ -44,21 +46,22 @@ def summary_of(logged, tmp_path, out, push):
 
 
 def test_a_summary_keeps_only_the_last_part_of_each_path(tmp_path, out, push):
-    logged = {"paths": list(PATHS), "others": NOT_PATHS, "sizes": {"/home/NAME/a/x": 1, "/home/NAME/b/x": 2, "x": 3}}
+    sizes = {"/data/NAME/a/x": 1, "/data/NAME/b/x": 2, "x": 3}
+    logged = {"paths": list(PATHS), "others": [*URLS, *NOT_PATHS, *FORMULAS], "sizes": sizes}
     assert summary_of(logged, tmp_path, out, push) == {
         "paths": list(PATHS.values()),
-        "others": NOT_PATHS,
+        "others": [*NOT_PATHS, *FORMULAS],
         "sizes": {"x (2)": 1, "x (3)": 2, "x": 3},
     }
 
 
 def test_a_models_config_loses_the_same_paths(tmp_path, out):
     model = copy(BASE, tmp_path / "model")
-    logged = {f"key{number}": text for number, text in enumerate([*PATHS, *NOT_PATHS]) if "~NAME" not in text}
+    logged = {f"key{number}": text for number, text in enumerate([*PATHS, *URLS, *NOT_PATHS]) if "~NAME" not in text}
     edit_json(model / "config.json", **logged)
     hubpub.push_checkpoint(model, to_dir=out)
     published = json.loads((out / "config.json").read_text())
-    assert [text for key, text in logged.items() if key in published] == NOT_PATHS
+    assert [text for key, text in logged.items() if key in published] == [*URLS, *NOT_PATHS]
 
 
 def test_a_path_as_a_key_of_the_reward_state_is_not_published(tmp_path, out, push):

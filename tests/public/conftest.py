@@ -1,1 +1,1 @@
-from tests.generations.conftest import quick_curves, real_curves  # noqa: F401
+from tests.generations.conftest import out, push, quick_curves, real_curves, tiny_chunks  # noqa: F401

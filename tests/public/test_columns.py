@@ -3,24 +3,19 @@
 import os
 import shutil
 
-import pyarrow.parquet as pq
 import pytest
 
 import hubpub
 from hubpub import InputError
 from tests import DATA, check_dataset
 from tests.checkpoints.models import TOKEN
-from tests.folders import contents, write
+from tests.folders import write
 from tests.generations.logs import column, completions, summary, train, write_run
 from tests.live.jobs import Job
+from tests.public.published import published_text
 from tests.sync.jobs import table
 
 ANSWER = "the-hidden-answer"
-
-
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out"
 
 
 def run(folder, steps=3, **fields):
@@ -29,8 +24,7 @@ def run(folder, steps=3, **fields):
 
 def is_public(out):
     assert hubpub.verify(out).ok and not list(check_dataset.problems(out))
-    tables = (str(pq.read_table(path).to_pylist()) for path in out.rglob("*.parquet"))
-    return any(ANSWER in text for text in tables) or any(ANSWER.encode() in data for data in contents(out).values())
+    return ANSWER in published_text(out)
 
 
 def test_columns_are_named_when_they_are_new_and_in_a_dry_run(cli, tmp_path, out):
@@ -126,16 +120,6 @@ def test_the_rule_outlives_a_repair_and_a_lost_index(tmp_path, out):
         assert not is_public(out)
 
 
-def test_metrics_only(tmp_path, out):
-    hubpub.push_generations(run(tmp_path / "a"), to_dir=out, metrics_only=True)
-    assert not is_public(out) and not list(out.rglob("generations*"))
-    hubpub.push_generations(tmp_path / "a", to_dir=out)
-    grown = hubpub.push_generations(run(tmp_path / "a", 5), to_dir=out, metrics_only=True)
-    assert (grown.runs[0].metrics_rows, grown.runs[0].generations_rows) == (5, 6) and "stay" in " ".join(grown.notes)
-    hubpub.push_generations(tmp_path / "a", to_dir=out, metrics_only=True, replace=True)
-    assert not is_public(out)
-
-
 @pytest.mark.parametrize("is_published", [False, True])
 def test_the_runs_own_summary_loses_the_name_too(tmp_path, out, is_published):
     a = write_run(
@@ -167,9 +151,3 @@ def test_the_rule_changes_without_the_logs_and_says_when_it_is_lifted(cli, tmp_p
     assert cli("push-generations", "--to-dir", tmp_path / "typo", "--drop-column", "answer_key").code == 2
     assert cli("push-generations", "--to-dir", out, "--drop-column", "answer_key").code == 0 and not is_public(out)
     assert "lifts the repo's rule for answer_key" in cli("push-generations", "--to-dir", out, "--keep-column", "*").err
-
-
-def test_taking_generations_out_warns_of_the_history(tmp_path, out):
-    hubpub.push_generations(folder := run(tmp_path / "a"), to_dir=out)
-    notes = hubpub.push_generations(folder, to_dir=out, metrics_only=True, replace=True).notes
-    assert "history still holds" in " ".join(notes) and not is_public(out)

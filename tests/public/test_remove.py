@@ -29,7 +29,8 @@ def test_a_removed_run_leaves_no_trace_and_stays_out_until_it_is_named(config, t
     assert hubpub.remove(SEEDS[1], to_dir=out, dry_run=True).deleted and contents(out) == before
     hubpub.remove(SEEDS[1], to_dir=out)
     hubpub.push_generations(tmp_path / "outputs" / SEEDS[0], to_dir=tmp_path / "alone")
-    assert contents(out) | {"hubpub_index.json": b""} == contents(tmp_path / "alone") | {"hubpub_index.json": b""}
+    records = {"hubpub_index.json": b"", "hubpub_rules.json": b""}
+    assert contents(out) | records == contents(tmp_path / "alone") | records
     assert hubpub.verify(out).ok and not hubpub.remove(SEEDS[1], to_dir=out).changed
     assert statuses(result := hubpub.sync(config))[SEEDS[1]] == "skipped" and not result.changed
     assert "stays out" in " ".join(hubpub.push_generations(tmp_path / "outputs", to_dir=out, replace=True).notes)

@@ -10,11 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hubpub.dataset.dataset import Chain, Dataset
-from hubpub.dataset.examples import PROMPT_COLUMNS, as_text, example_columns, extremes, numbers_in
+from hubpub.dataset.examples import as_text, example_columns, extremes, numbers_in
 from hubpub.dataset.records import Example
 from hubpub.errors import InputError
 from hubpub.metrics.intervals import pass_at
 from hubpub.metrics.row_modes import mode_of_label
+from hubpub.privacy.prose import PROMPT_COLUMNS
 from hubpub.run import EVAL, GENERATIONS, MODE, STEP, UNKNOWN
 from hubpub.wording import count, nearest
 

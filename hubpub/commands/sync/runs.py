@@ -17,6 +17,7 @@ from hubpub.dataset.outcomes import Outcome
 from hubpub.dataset.planner import RunsPlanner
 from hubpub.errors import HubpubError, InputError
 from hubpub.formats.text import readable
+from hubpub.privacy.withheld import decisions_in
 from hubpub.run import Source
 from hubpub.runtime.scratch import scratch_space
 from hubpub.sources import registry
@@ -36,7 +37,8 @@ class _FoundRun:
 def sync_runs(job: Job, target_folders: list[Path], models: Sequence[str], tally: Tally) -> None:
     """`models` are the repos for the card to link to."""
     options = [table.options for table in job.tables if isinstance(table, RunsTable)]
-    if not (runs := _runs_of(job, target_folders, tally)) and not any(table.drop_column for table in options):
+    decisions = {decision for table in options for decision in decisions_in(table)}
+    if not (runs := _runs_of(job, target_folders, tally)) and not decisions:
         return
     try:
         with scratch_space() as scratch:
@@ -51,7 +53,7 @@ def sync_runs(job: Job, target_folders: list[Path], models: Sequence[str], tally
                 live=True,
                 offload=offload,
                 card_options=_card_options(options, models),
-                columns=options,
+                decisions=decisions,
             )
             runs_planner.stage()
             decision, changes = publish(target, all_but_failures(runs_planner), dry_run=tally.dry_run)

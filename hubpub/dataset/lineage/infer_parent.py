@@ -8,7 +8,7 @@ a wrong guess never loses a row.
 import math
 from bisect import bisect_left
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
@@ -26,6 +26,8 @@ class Ancestry:
     # How many rows of the following step are inherited too. Nonzero when the run added its own rows to the last shared
     # step, such as an eval on start.
     inherited_at_next_step: int = 0
+    # A run that holds the inherited rows, even where it is in doubt which is the parent.
+    ancestor_id: str | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -104,14 +106,16 @@ def _ancestry(run_id: str, histories: Mapping[str, History]) -> Ancestry:
     rivals = [o.other_id for o in ancestors if (o.rows, o.claim) == (nearest.rows, nearest.claim)]
     if len(rivals) > 1:
         doubt = f"{run_id} was resumed from one of {some(rivals)}, whose logs agree. Name it, as in {flag}."
-        return Ancestry(None, None, through, doubt, extra)
+        return Ancestry(None, None, through, doubt, extra, nearest.other_id)
     if (run.last_unseen_step or 0) > step or any(o.is_proof and o.rows > nearest.rows for o in overlaps):
         doubt = (
             f"{run_id} descends from {nearest.other_id}, but no run here shows that it trained the steps right after "
             f"{nearest.last_step}. Push the run between them, or link the two with {flag}."
         )
-        return Ancestry(None, None, through, doubt, extra)
-    return Ancestry(nearest.other_id, step, through, _doubt_about_link(run_id, run, nearest, step), extra)
+        return Ancestry(None, None, through, doubt, extra, nearest.other_id)
+    return Ancestry(
+        nearest.other_id, step, through, _doubt_about_link(run_id, run, nearest, step), extra, nearest.other_id
+    )
 
 
 def _overlap(run: History, other_id: str, other: History) -> _SharedStart | None:

@@ -7,6 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from hubpub.dataset import layout, records
+from hubpub.dataset.lineage import infer_parent
 from hubpub.dataset.lineage.infer_parent import Ancestry, continued, infer_ancestry
 from hubpub.dataset.lineage.placement import stated_parent
 from hubpub.dataset.records import Index, RunRecord
@@ -41,16 +42,30 @@ def link_families(
     for family in sorted({states[run_id].record.family or "" for run_id in pushed} - {""}):
         members = {run_id: state for run_id, state in states.items() if state.record.family == family}
         histories = {run_id: history for run_id, state in members.items() if (history := state.details.history)}
-        for run_id, ancestry in infer_ancestry(histories).items():
-            state, history = members[run_id], histories[run_id]
+        # A removed run still shows which rows are its own, so that they do not come back as its child's.
+        removed = {
+            run_id: training.history
+            for run_id, training in before.rules.removed.items()
+            if training.history and run_id not in states and infer_parent.family(training.history) == family
+        }
+        ancestries = infer_ancestry(histories := histories | removed)
+        for run_id in sorted(ancestries.keys() - removed.keys()):
+            state, history, ancestry = members[run_id], histories[run_id], ancestries[run_id]
             earlier = before.runs.get(run_id)
             if earlier and earlier.family == family and earlier.inherited and _has_lost_parent(earlier, before, states):
-                # The rows that it copied were removed with its parent, and must not come back as its own.
+                # Format 2 kept no history of a removed run.
                 state.record = replace(state.record, inferred=earlier.inferred)
                 _leave_out(state, _Cut(*earlier.inherited), history, scratch)
                 continue
             state.record = replace(state.record, inferred=Lineage(None, ancestry.parent_run_id, ancestry.resume_step))
             held, proven = _held_by_others(state, ancestry, histories), _proven_by_own_files(state, history)
+            if held and ancestry.ancestor_id in removed:
+                # The removed run may have gone on after its last push.
+                held = max(held, _Cut(history.last_unseen_step or 0))
+                notes.append(
+                    f"{run_id}: its metrics through step {held.last_step:,} are left out, as those of "
+                    f"{ancestry.ancestor_id}, which was removed."
+                )
             if held or proven:
                 _leave_out(state, max(filter(None, (held, proven))), history, scratch)
             if ancestry.doubt and run_id in pushed and not stated_parent(state.record):

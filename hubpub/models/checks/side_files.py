@@ -16,7 +16,7 @@ from hubpub.formats.text import byte_pieces, check_document, readable
 from hubpub.models.checks.selection import starts_as_pickle
 from hubpub.privacy import local_paths, secret_scan
 from hubpub.privacy.hub_ids import is_hub_id
-from hubpub.privacy.secret_rules import GITHUB_TOKEN, HF_TOKEN
+from hubpub.privacy.secret_rules import GITHUB_TOKEN, HF_TOKEN, HOME_FOLDER
 from hubpub.runtime.blob import Blob
 from hubpub.sources.checkpoints.findings import Findings
 from hubpub.sources.checkpoints.model_files import TOKEN_LISTS, VOCABULARY, is_needed
@@ -56,9 +56,7 @@ def read_side_file(
         blob, removed = Blob(path, file.tell(), sha256), list[str]()
     if is_needed(name) and starts_as_pickle(path):
         raise InputError(f"{path}: is a pickle, whatever its name says. Remove it from the folder.")
-    secrets = [
-        _secret_fault(f"{shown}, line {line}", kind) for kind, line in _secret_lines(path, is_vocabulary).items()
-    ]
+    secrets = [_secret_fault(f"{shown}, line {line}", kind) for kind, line in _secret_lines(name, path).items()]
     findings.faults += secrets
     if content is not None and is_vocabulary:
         parts = json_parts(path, content)
@@ -69,14 +67,14 @@ def read_side_file(
         if not TOKEN_LISTS.fullmatch(name) and (changed := _rewritten(name, path, document, edit)):
             content, removed = changed
             blob = Blob.of_bytes(content)
-        _warn_of_paths(content.decode(), shown, findings)
+        _check_paths(content.decode(), shown, findings)
     return blob, sha256, removed
 
 
 def check_fixed_text(text: str, place: str, findings: Findings) -> None:
     """Check text inside a file that is never rewritten."""
     findings.faults += [_secret_fault(place, kind) for kind, _ in secret_scan.find(text)]
-    _warn_of_paths(text, place, findings)
+    _check_paths(text, place, findings)
 
 
 def _rewritten(name: str, path: Path, document: Any, edit: Edit | None) -> tuple[bytes, list[str]] | None:
@@ -121,8 +119,10 @@ def _parse(path: Path | str, content: bytes) -> Any:
         raise InputError(f"{path}: not valid JSON in UTF-8. Mend the file.") from None
 
 
-def _secret_lines(path: Path, is_vocabulary: bool) -> dict[str, int]:
+def _secret_lines(name: str, path: Path) -> dict[str, int]:
     found: dict[str, int] = {}
+    # A JSON file is checked for the home folder once its paths are taken out.
+    is_vocabulary, with_home = VOCABULARY.fullmatch(name), not name.endswith(".json")
     tail, line = b"", 1
     for piece in byte_pieces(path, SLICE_BYTES):
         # The file may be binary, so it is not decoded. Dropping zero bytes makes a secret in UTF-16 read as ASCII.
@@ -130,7 +130,8 @@ def _secret_lines(path: Path, is_vocabulary: bool) -> dict[str, int]:
         for offset in sorted(secret_scan.clue_search().find(data)[0]):
             start = max(offset - _AROUND_CLUE, 0)
             rest = _REST_OF_WORD.match(data, offset + _AROUND_CLUE)
-            for kind, at in secret_scan.find(data[start : rest.end() if rest else None].decode("latin-1")):
+            window = data[start : rest.end() if rest else None].decode("latin-1")
+            for kind, at in secret_scan.find(window, with_home=with_home):
                 # A match at the very start of a window may be the middle of a longer word.
                 if (at or not (start or tail)) and (not is_vocabulary or kind in _NEVER_A_WORD_PIECE):
                     found.setdefault(kind, line + data.count(b"\n", 0, start + at))
@@ -140,12 +141,16 @@ def _secret_lines(path: Path, is_vocabulary: bool) -> dict[str, int]:
 
 
 def _secret_fault(place: object, kind: str) -> str:
+    if kind == HOME_FOLDER:
+        return f"{place}: names your home folder, which says who you are. Take it out of the file."
     return f"{place}: holds a secret ({kind}). Take it out of the file, and revoke it."
 
 
-def _warn_of_paths(text: str, place: object, findings: Findings) -> None:
-    """Warn of a personal path in text that cannot be cleaned without changing the model or its weights file."""
-    if local_paths.holds_personal_path(text):
+def _check_paths(text: str, place: object, findings: Findings) -> None:
+    """For text that cannot be cleaned without changing the model or its weights file."""
+    if any(kind == HOME_FOLDER for kind, _ in secret_scan.find(text, with_home=True)):
+        findings.faults.append(_secret_fault(place, HOME_FOLDER))
+    elif local_paths.holds_personal_path(text):
         findings.notes.append(f"{place}: seems to hold a local path, which is published as it is.")
 
 

@@ -9,7 +9,7 @@ from typing import Literal
 
 from hubpub.errors import InputError
 from hubpub.formats.text import readable
-from hubpub.naming import longer_names, told_apart
+from hubpub.naming import longer_names, name_from_folder, told_apart
 from hubpub.runtime.options import PathArg
 from hubpub.runtime.scratch import Scratch
 from hubpub.sources import registry, run_names
@@ -222,7 +222,7 @@ def _checkpoint_in(folder: Path, mirror: gcs.Mirror | None) -> Checkpoint:
         run_folder, step = full.parent / name, int(match["step"])
     else:
         run_folder = _run_folder(full, save, mirror)
-        name, given_id = run_folder.resolve().name, _logged_id(run_folder)
+        name, given_id = name_from_folder(run_folder), _logged_id(run_folder)
     return Checkpoint(
         weights,
         given_id or name,

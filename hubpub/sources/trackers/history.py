@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from hubpub.formats import jsonl
 from hubpub.privacy import local_paths
+from hubpub.privacy.prose import is_prose
 from hubpub.run import STEP, TIMESTAMP, Logged, Reading, Row
 from hubpub.sources.launches import LoggedTable
 from hubpub.wording import some
@@ -43,6 +44,7 @@ def rows_and_tables(
     tables: list[LoggedTable] = []
     media: dict[str, None] = {}
     addresses: dict[str, None] = {}
+    paths: dict[str, None] = {}
     for call, (step, axis) in zip(calls, _steps(calls, axes), strict=True):
         plain = {key: value for key, value in call.values.items() if not isinstance(value, TableSource)}
         if not jsonl.check_depth(Logged(plain, path, call.record), reading):
@@ -53,10 +55,13 @@ def rows_and_tables(
                 tables.append(LoggedTable(key, step, len(rows), *value))
             elif type(value) is dict and "_type" in value:
                 media[key] = None
-            elif type(value) not in (int, float) and _ADDRESS.search(ascii(value)):
+            elif type(value) in (int, float) or is_prose(key):
+                row[key] = value
+            elif _ADDRESS.search(ascii(value)):
                 addresses[key] = None
             else:
-                row[key] = value if type(value) in (int, float) else local_paths.shortened(value)
+                row[key] = local_paths.shortened(value)
+                paths |= {} if repr(row[key]) == repr(value) else {key: None}
         if axis == "step" and reading.step_column != axis:
             row.pop(axis)
         if row.keys() - {axis}:
@@ -71,6 +76,8 @@ def rows_and_tables(
         reading.note(f"{path}: images, histograms and other media are not published: {some(media, 3)}.")
     if addresses:
         reading.note(f"{path}: values that hold a URL or an e-mail address are not published: {some(addresses, 3)}.")
+    if paths:
+        reading.note(f"{path}: local paths are cut to their last part in {some(paths, 3)}.")
     return rows, tables
 
 

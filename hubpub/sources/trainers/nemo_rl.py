@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from hubpub.formats.text import head, unzipped_name
+from hubpub.naming import name_from_folder
 from hubpub.run import EVAL, MODE, TRAIN, Lineage, Logged, Reading, Row, Run
 from hubpub.sources import run_names, side_files
 from hubpub.sources.checkpoints.converters import Converter
@@ -54,7 +55,7 @@ class NemoRl(Trainer):
 def _run_name(folder: Path) -> str:
     """Every experiment has an `exp_001`, so the name of its log folder comes first."""
     has_log_folder = _LAUNCH.fullmatch(folder.name) and not run_names.LOGS.fullmatch(folder.parent.name)
-    return f"{folder.parent.name}-{folder.name}".lstrip("-") if has_log_folder else folder.name
+    return f"{name_from_folder(folder.parent)}-{folder.name}".lstrip("-") if has_log_folder else folder.name
 
 
 def _run_folder(folder: Path) -> Path:

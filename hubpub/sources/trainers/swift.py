@@ -11,6 +11,7 @@ from typing import Any
 
 from hubpub.formats import jsonl
 from hubpub.formats.text import first_line, head, unzipped_name
+from hubpub.naming import name_from_folder
 from hubpub.privacy import local_paths
 from hubpub.privacy.hub_ids import model_name
 from hubpub.run import STEP, Columns, Lineage, Logged, Reading, Row, Run, StepLog, StepRows
@@ -138,7 +139,7 @@ def _lineage(arguments: Row, metrics: list[Row], files: RunFiles, reading: Readi
     if checkpoint.parent.name in ("", ".."):
         reading.note(f"{files.name} was resumed from {checkpoint.name} of a run that it does not name. Give --parent.")
         return Lineage()
-    parent = run_folder(checkpoint).name
+    parent = name_from_folder(run_folder(checkpoint))
     if parent == files.name:
         return Lineage()
     trained = [row["global_step"] for row in metrics if row["mode"] == "train"]

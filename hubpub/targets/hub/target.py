@@ -130,6 +130,9 @@ class HubTarget(Target):
                 self._create_repo(self._writing)
         return self.send_ahead(blobs)
 
+    def visibility(self, head: Snapshot) -> str:
+        return "private" if (head.private if head.exists or head.commit else not self._public) else "public"
+
     def leave_unchanged(self, head: Snapshot, *, dry_run: bool) -> Commit:
         assert isinstance(head, HubSnapshot)
         if not dry_run:
@@ -197,6 +200,7 @@ class HubTarget(Target):
         if head.files.keys() - {HUBS_OWN}:
             raise Conflict
         parent.commit, parent.branch_is_missing = head.commit, head.branch_is_missing
+        parent.private = head.private
 
     def _create_branch(self, start: HubSnapshot) -> None:
         if start.branch_is_missing:

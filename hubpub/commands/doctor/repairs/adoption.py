@@ -21,11 +21,13 @@ from hubpub.dataset.dataset import Dataset
 from hubpub.dataset.options import RunOptions
 from hubpub.dataset.planner import RunsPlanner
 from hubpub.dataset.records import Details, RunRecord
+from hubpub.dataset.screening import Screening
 from hubpub.dataset.state import RunState
 from hubpub.dataset.upgrade import SafeFolders
 from hubpub.dataset.writes import Writes
 from hubpub.errors import InputError
 from hubpub.formats import parquet
+from hubpub.privacy.screen import Screen
 from hubpub.run import GENERATIONS, METRICS, MODE, STEP, TIMESTAMP, UNKNOWN, Lineage, Logged, Row, Run, Source, each_row
 from hubpub.runtime.blob import Blob
 from hubpub.runtime.scratch import Scratch
@@ -34,6 +36,7 @@ from hubpub.staging.rules import KEPT_PREFIX, Rules
 from hubpub.tables.batch import FIXED_READERS, unescape
 from hubpub.tables.matching import row_hash
 from hubpub.tables.schema import JSON_FIELDS, LINEAGE, OTHER_FIELDS
+from hubpub.tables.screening import screened_row
 from hubpub.targets.base import Target
 from hubpub.targets.planner import all_or_nothing
 from hubpub.wording import count, some
@@ -64,14 +67,15 @@ def adopt(repo: ExaminedRepo, drift: LayoutDrift, target: Target) -> Repair:
     if strays := sorted(unwritten - repair.writes.keys() - repair.deletes):
         raise NeedsDecision(f"No run in the repo accounts for {some(strays)}. Add the missing runs, or remove these.")
     after = ExaminedRepo(Overlay(safe, repo.scratch, repair.writes, shards), repo.scratch, repo.name)
+    screen = Screen(Dataset.open(repo.snapshot).index.rules.withheld.dropped)
     for run_id, table in product(dict.fromkeys([*drift.known, *runs]), layout.TABLES):
         if layout.table_files(repair.writes, run_id, table):
             paths = layout.table_files(after.snapshot.files, run_id, table)
             sources = runs.get(run_id, {}).get(table) or list(map(safe.stored, paths))
-            _check_run_table(repo, sources, after, paths, run_id)
+            _check_run_table(repo, sources, after, paths, run_id, screen)
     for path in [path for path in repair.writes if layout.is_data_file(path) and layout.is_in_chains(path)]:
         old = safe.stored(path)
-        if path in safe.files and old in drift.mismatched and _has_values_of_no_run(repo, old, after):
+        if path in safe.files and old in drift.mismatched and _has_values_of_no_run(repo, old, after, screen):
             kept = path.replace(".parquet", f".{safe.sha256(path)[:8]}.parquet")
             repair.writes[kept] = Blob.of_bytes(safe.read(path))
             repair.notes.append(
@@ -105,37 +109,40 @@ def _check_adoptable(safe: SafeFolders, runs: _RunFiles) -> None:
 
 def _plan(view: Overlay, items: list[tuple[Source, RunOptions]], target: Target, scratch: Scratch) -> Repair:
     if items:
-        plan = all_or_nothing(RunsPlanner(items, target, scratch, named=[source for source, _ in items]))(view)
+        planner = RunsPlanner(items, target, scratch, named=[source for source, _ in items], adopts=True)
+        plan = all_or_nothing(planner)(view)
         notes = [note for outcome in plan.outcome.outcomes for note in outcome.notes] + plan.outcome.notes
         return Repair(dict(plan.writes), notes, plan.deletes)
     dataset = Dataset.open(view)
     states = {run_id: RunState(run, dataset.snapshot) for run_id, run in dataset.index.runs.items()}
+    screening = Screening(dataset.index.rules.withheld)
+    screening.apply(dataset, states, scratch)
     planned = Writes(states, dataset, scratch)
     deletes = planned.plan(target)
-    return Repair(planned.writes, planned.notes, deletes)
+    return Repair(planned.writes, [*planned.notes, *screening.notes(target)], deletes)
 
 
 def _check_run_table(
-    before: ExaminedRepo, sources: list[str], after: ExaminedRepo, paths: list[str], run_id: str
+    before: ExaminedRepo, sources: list[str], after: ExaminedRepo, paths: list[str], run_id: str, screen: Screen
 ) -> None:
     table, source = layout.table_of(paths[0]), some(sources)
-    old, logged_ids = _digest(before, sources, table)
+    old, logged_ids = _digest(before, sources, table, screen)
     if others := sorted(logged_ids - {run_id}):
         raise NeedsDecision(
             f"{source} has rows whose run_id is {some(others)}, and a run keeps only its own. "
             "Move those rows to their run's folder, or name the folder after the run."
         )
-    if (new := _digest(after, paths, table)[0]) != old:
+    if (new := _digest(after, paths, table, screen)[0]) != old:
         raise NeedsDecision(
             f"{source} has {count(old[0], 'row')}, and as a run's table it would have {new[0]:,} or other values. "
             "Remove the rows that the run inherited, or push the run's own logs with --replace."
         )
 
 
-def _digest(repo: ExaminedRepo, paths: list[str], table: str) -> tuple[tuple[int, int], set[str]]:
+def _digest(repo: ExaminedRepo, paths: list[str], table: str, screen: Screen) -> tuple[tuple[int, int], set[str]]:
     """((row count, hash of the rows in any order), the run ids that the rows name)."""
     rows, total, run_ids = 0, 0, set()
-    for row, lineage in _flat_rows(repo, paths, table):
+    for row, lineage in _flat_rows(repo, paths, table, screen):
         values = {name: value for name, value in row.items() if value is not None and name not in _MOVED_LINEAGE}
         rows += 1
         total += row_hash(values)
@@ -143,19 +150,19 @@ def _digest(repo: ExaminedRepo, paths: list[str], table: str) -> tuple[tuple[int
     return (rows, total), run_ids
 
 
-def _has_values_of_no_run(before: ExaminedRepo, chain_table: str, after: ExaminedRepo) -> bool:
+def _has_values_of_no_run(before: ExaminedRepo, chain_table: str, after: ExaminedRepo, screen: Screen) -> bool:
     """Whether rebuilding a chain's table from the runs would lose values. A damaged table may hold any."""
     try:
-        old = _cells(before, [chain_table])
+        old = _cells(before, [chain_table], screen)
     except Unreadable:
         return True
-    return not old <= _cells(after, after.listing.matches(layout.CONFIGS[METRICS]))
+    return not old <= _cells(after, after.listing.matches(layout.CONFIGS[METRICS]), screen)
 
 
-def _cells(repo: ExaminedRepo, paths: list[str]) -> set[int]:
+def _cells(repo: ExaminedRepo, paths: list[str], screen: Screen) -> set[int]:
     return {
         row_hash([row.get(STEP), row[MODE], name, value])
-        for row, _ in _flat_rows(repo, paths, METRICS)
+        for row, _ in _flat_rows(repo, paths, METRICS, screen)
         for name, value in row.items()
         if value is not None and name != TIMESTAMP
     }
@@ -201,10 +208,11 @@ def _file_rows(repo: ExaminedRepo, path: str) -> Iterator[Row]:
         raise Unreadable(path, "its rows cannot be read") from error
 
 
-def _flat_rows(repo: ExaminedRepo, paths: list[str], table: str) -> Iterator[tuple[Row, Row]]:
+def _flat_rows(repo: ExaminedRepo, paths: list[str], table: str, screen: Screen) -> Iterator[tuple[Row, Row]]:
     """Each row as a push would store it, paired with the row's lineage fields."""
     rules = Rules(is_metrics=table == METRICS)
-    for row, lineage in filter(None, map(rules.flatten, _logged_rows(repo, paths))):
+    for logged, lineage in filter(None, map(rules.flatten, _logged_rows(repo, paths))):
+        row = screened_row(logged, screen, is_metrics=rules.is_metrics)
         if row.get(TIMESTAMP) is not None:
             moment, is_exact = FIXED_READERS[TIMESTAMP][1](row[TIMESTAMP])
             row[TIMESTAMP] = moment.isoformat() if is_exact else row[TIMESTAMP]
@@ -232,7 +240,7 @@ def _source_of(
 
 def _fullest(repo: ExaminedRepo, table: str, copies: list[list[str]]) -> list[str]:
     def rows(paths: list[str]) -> Iterator[Row]:
-        for row, lineage in _flat_rows(repo, paths, table):
+        for row, lineage in _flat_rows(repo, paths, table, Screen()):
             yield row | lineage | ({MODE: None} if row[MODE] == UNKNOWN else {})
 
     for paths in copies:

@@ -1,0 +1,104 @@
+"""Bring a repo's published runs under its rules, and tell the user what the rules did."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import filterfalse
+
+from msgspec.structs import replace
+
+from hubpub.dataset import shards
+from hubpub.dataset.dataset import Dataset
+from hubpub.dataset.identity import SETTINGS
+from hubpub.dataset.records import RunRecord, screening_id
+from hubpub.dataset.settle import settle
+from hubpub.dataset.state import RunState
+from hubpub.privacy.drops import Drop, united
+from hubpub.privacy.screen import Screen
+from hubpub.privacy.summaries import publishable_summary
+from hubpub.privacy.withheld import Withheld
+from hubpub.run import GENERATIONS, METRICS
+from hubpub.runtime import progress
+from hubpub.runtime.scratch import Scratch
+from hubpub.tables.screening import screened_table
+from hubpub.targets.base import Target
+from hubpub.targets.removal import history_note
+from hubpub.wording import nearest, some
+
+_SHOWN = 20
+
+
+@dataclass
+class Screening:
+    """What the rules take out in one commit, from published runs and from sources."""
+
+    withheld: Withheld
+    screens: list[Screen] = field(default_factory=list)
+    # The published runs that lose something.
+    narrowed: list[str] = field(default_factory=list)
+
+    def apply(self, dataset: Dataset, runs: Mapping[str, RunState], scratch: Scratch) -> None:
+        """Every commit does this first, so that a source is compared with its run as both will be published."""
+        if dataset.index.screened_by == screening_id(self.withheld):
+            return
+        for run_id in filterfalse(dataset.is_altered, runs):
+            self.screens.append(screen := Screen(self.withheld.dropped))
+            with progress.task(f"Applying the repo's rules to {run_id}"):
+                self.narrowed += [run_id] if self._narrow(runs[run_id], screen, scratch) else []
+
+    def _narrow(self, state: RunState, screen: Screen, scratch: Scratch) -> bool:
+        for name in state.record.tables:
+            table = screened_table(state.table(name), screen, scratch, is_metrics=name == METRICS)
+            state.changed |= {} if table is state.table(name) else {name: table}
+        if GENERATIONS in state.changed:
+            shards.finish(state, scratch)
+        dropped = united([*state.record.dropped, *screen.used_drops])
+        details, training = state.details, state.record.training
+        documents = {
+            "logged_summary": publishable_summary(screen.fields(details.logged_summary), screen.private_names),
+            "reward_state": details.reward_state and screen.fields(details.reward_state),
+            "derived_columns": screen.fields(details.derived_columns),
+            "hyperparameters": self.withheld.settings(details.hyperparameters, screen),
+        }
+        if not state.changed and replace(details, **documents) == details:
+            return False
+        if documents["hyperparameters"] != details.hyperparameters:
+            # A digest of a few settings could be guessed.
+            openings = {kind: opening for kind, opening in training.openings.items() if kind != SETTINGS}
+            training = replace(training, openings=openings)
+        state.record = replace(state.record, dropped=dropped, training=training)
+        state.edit_details(**documents)
+        state.has_lost_columns = True
+        settle(state)
+        return True
+
+    def notes(self, target: Target) -> Iterator[str]:
+        if names := _listed(screen.dropped_names for screen in self.screens):
+            yield f"The repo's rule leaves out {names}. --keep-column NAME lifts it."
+        if names := _listed(screen.cut_names for screen in self.screens):
+            yield f"Paths in home folders are cut, so that they name nobody, in {names}."
+        if names := _listed(screen.private_names for screen in self.screens):
+            yield f"These fields of run_summary.json may be private, and are left out: {names}."
+        if self.narrowed:
+            yield f"The repo's rules take values out of the published runs {some(self.narrowed)}."
+            yield history_note(target, "dataset")
+
+    def notes_on_change(self, before: Withheld, runs: Mapping[str, RunRecord]) -> Iterator[str]:
+        """What a user who changed the rules may not expect."""
+        now, older = self.withheld, {drop.pattern for drop in before.dropped}
+        columns = {name for run in runs.values() for table in run.tables.values() for name in table.kinds}
+        names = columns.union(*(screen.dropped_names for screen in self.screens))
+        for drop in now.dropped:
+            if drop.pattern not in older and not any(map(Drop(drop.pattern).covers, names)):
+                advice = nearest(drop.pattern, columns)
+                yield f"--drop-column {drop.pattern} matches nothing yet, and holds for later pushes. {advice}".rstrip()
+        if lifted := [drop.pattern for drop in before.dropped if not now.has(drop)]:
+            yield f"--keep-column lifts the repo's rule for {some(lifted, _SHOWN)}, in whole or in part."
+            if lacking := [run_id for run_id, run in runs.items() if not all(map(now.has, run.dropped))]:
+                yield f"What is kept goes public when these runs are pushed again: {some(lacking)}."
+        kept = [run_id for run_id, run in runs.items() if GENERATIONS in run.tables]
+        if kept and now.metrics_only and not before.metrics_only:
+            yield f"The published generations of {some(kept)} stay. Pushing a run with --replace removes them."
+
+
+def _listed(names: Iterable[set[str]]) -> str:
+    return some(sorted(set[str]().union(*names)), _SHOWN)

@@ -1,0 +1,24 @@
+"""Which fields hold what a model read or wrote. Their paths and addresses are the task's own, and are never cut."""
+
+import re
+from collections.abc import Collection
+
+PROMPT_COLUMNS = ("prompt", "prompt_text", "question", "input", "query", "prompt_preview")
+_COMPLETION_COLUMNS = ("completion", "completion_text", "response", "output", "generation", "text", "trajectory")
+_PROSE = re.compile(
+    r"(.*[_/. ])?((prompt|completion|response|conversation|transcript|tool_call)s?|messages|turns|content"
+    r"|trajector(y|ies))(_(text|preview|str))?",
+    re.IGNORECASE | re.DOTALL,
+)
+
+
+def is_prose(name: str) -> bool:
+    return bool(_PROSE.fullmatch(name))
+
+
+def main_texts(columns: Collection[str]) -> tuple[str | None, str | None]:
+    """The columns of the generations' prompt and completion. A name such as `output` counts if there is no better."""
+    prompt, completion = (
+        next((name for name in one if name in columns), None) for one in (PROMPT_COLUMNS, _COMPLETION_COLUMNS)
+    )
+    return prompt, completion

@@ -1,0 +1,66 @@
+"""A repo's rules, and their file. Both kinds of repo have them, and they bind every later push from any machine."""
+
+import json
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from typing import Generic, Self, TypeVar
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from hubpub.errors import InputError, newer_format
+from hubpub.privacy.withheld import Decision, Withheld, after_config
+from hubpub.runtime.blob import Blob
+from hubpub.targets.base import Snapshot
+
+T = TypeVar("T")
+RULES = "hubpub_rules.json"
+_FORMAT = 3
+
+
+class RepoRules(Struct, Generic[T], frozen=True):
+    withheld: Withheld = Withheld()
+    # The decisions that configs have made, and that are not new when a pass repeats them.
+    from_configs: tuple[Decision, ...] = ()
+    # The runs or checkpoints that stay out, each with what recognises it.
+    removed: dict[str, T] = {}
+
+    def __bool__(self) -> bool:
+        return self != RepoRules()
+
+    def after(self, decisions: Collection[Decision], *, are_from_config: bool) -> Self:
+        if not are_from_config:
+            return replace(self, withheld=self.withheld.after(decisions))
+        withheld, from_configs = after_config(self.withheld, self.from_configs, decisions)
+        return replace(self, withheld=withheld, from_configs=from_configs)
+
+    def notes(self, decisions: Collection[Decision]) -> Iterator[str]:
+        """What a push with these decisions may not know."""
+        for decision in sorted(decisions):
+            if not self.withheld.follows(decision):
+                yield f"A later decision in the repo overrides {decision}. Give it as a flag once, to make it again."
+        if self.withheld.metrics_only:
+            yield "The repo's rule leaves out generations. --keep-generations lifts it."
+        if self.withheld.no_hyperparameters:
+            yield "The repo's rule leaves out hyperparameters. --keep-hyperparameters lifts it."
+
+    def files(self) -> dict[str, Blob]:
+        """Empty if there is no rule. The file must then be deleted."""
+        document = {"format_version": _FORMAT, "rules": msgspec.to_builtins(self)}
+        return {RULES: Blob.of_bytes(f"{json.dumps(document, indent=2)}\n".encode())} if self else {}
+
+
+def read_rules(snapshot: Snapshot, kind: type[RepoRules[T]], copy: RepoRules[T]) -> RepoRules[T]:
+    """`copy` is what the repo's other files show of its rules."""
+    if RULES not in snapshot.files:
+        return copy
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        document = json.loads(snapshot.read(RULES))
+        if document["format_version"] > _FORMAT:
+            raise newer_format(RULES, document["format_version"], _FORMAT)
+        return msgspec.convert(document["rules"], kind, str_keys=True)
+    raise InputError(
+        f"{RULES} in the target is damaged, so nothing says what must stay out. Restore it. "
+        "Or delete it, and check with `hubpub show` which rules are left."
+    )

@@ -1,0 +1,77 @@
+"""A removed run's rows do not come back as its child's, whenever the child is pushed."""
+
+import shutil
+
+import pytest
+
+import hubpub
+from tests.checkpoints.models import RUN_A, RUN_B
+from tests.folders import contents
+from tests.generations.logs import column, completions, train, write_run
+
+
+@pytest.mark.parametrize("parent", [None, "run-a", "run-a@8"])
+def test_a_trainers_child(tmp_path, push, out, parent):
+    # Without events and completions, only the parent shows which rows the child copied.
+    a, b = (
+        shutil.copytree(run, tmp_path / run.name, ignore=shutil.ignore_patterns("runs", "completions"))
+        for run in (RUN_A, RUN_B)
+    )
+    push(a)
+    hubpub.remove("run-a", to_dir=out)
+    (out / "hubpub_index.json").unlink()
+    assert "as those of run-a, which was removed" in " ".join(push(b, parent=parent).notes)
+    assert min(column(out, "metrics", "global_step")) == min(column(out, "chain_metrics", "global_step")) == 9
+    push(a, replace=True)
+    assert column(out, "chain_metrics", "run_id")[0] == "run-a" and hubpub.verify(out).ok
+
+
+def plain_pair(folder, steps, **lineage):
+    parent = write_run(folder / "parent", train(range(1, 5)), completions(range(1, 5)))
+    lineage = {"parent_run_id": "parent", **lineage}
+    return parent, write_run(folder / "child", train(steps), completions(steps), lineage=lineage)
+
+
+@pytest.mark.parametrize(("lineage", "first"), [({"resume_step": 3}, 4), ({}, 5)])
+@pytest.mark.parametrize("is_published", [False, True])
+def test_a_plain_log_that_starts_with_a_copy(tmp_path, push, out, monkeypatch, lineage, first, is_published):
+    parent, child = plain_pair(tmp_path, range(1, 8), **lineage)
+    push(parent, *([child] if is_published else []))
+    hubpub.remove("parent", to_dir=out)
+    if not is_published:
+        push(child)
+    for config in ("generations", "metrics", "chain_metrics"):
+        assert column(out, config, "global_step") == list(range(first, 8))
+    before = contents(out)
+    monkeypatch.setenv("HUBPUB_CACHE", str(tmp_path / "another machine"))
+    push(child)
+    assert contents(out) == before and hubpub.verify(out).ok
+    push(plain_pair(tmp_path, range(1, 10), **lineage)[1])
+    assert column(out, "generations", "global_step") == list(range(first, 10))
+
+
+def test_a_child_with_no_row_of_its_own_waits(tmp_path, push, out):
+    parent, child = plain_pair(tmp_path, range(1, 5), resume_step=4)
+    push(parent)
+    hubpub.remove("parent", to_dir=out)
+    assert not push(child).changed
+
+
+def test_a_second_stage_that_counts_from_1_keeps_its_rows(tmp_path, push, out):
+    push(write_run(tmp_path / "parent", train([1, 2, 3]), completions([1, 2, 3])))
+    hubpub.remove("parent", to_dir=out)
+    push(write_run(tmp_path / "b", train([1, 2], reward=0.9), completions([1, 2], completion="b")), parent="parent@3")
+    assert column(out, "generations", "global_step") == column(out, "metrics", "global_step") == [1, 2]
+
+
+@pytest.mark.parametrize("kind", ["trl", "plain"])
+def test_a_renamed_run_with_no_generations_is_known_by_its_timings(tmp_path, push, out, kind):
+    runs = tmp_path / "runs"
+    if kind == "trl":
+        shutil.copytree(RUN_A, runs / "private")
+    else:
+        write_run(runs / "private", train([1, 2], step_time=1.2345))
+    push(runs, metrics_only=True)
+    hubpub.remove("private", to_dir=out)
+    (runs / "private").rename(runs / "archived")
+    assert not push(runs).runs
