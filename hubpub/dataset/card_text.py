@@ -11,6 +11,7 @@ from hubpub.metrics import settings as hyperparameters
 from hubpub.metrics.groups import short_key
 from hubpub.metrics.sketches import MOST_POINTS
 from hubpub.privacy.hub_ids import is_hub_id, is_well_formed
+from hubpub.privacy.withheld import Withheld
 from hubpub.render.card import Card, listed
 from hubpub.render.comparison import band_caption
 from hubpub.render.templates import render
@@ -78,6 +79,7 @@ def card_text(card: Card, metadata: Mapping[str, Any], index: Index, configs: li
         all_have_settings=all(shared.keys() <= one.keys() for one in settings.values()) and len(recorded) == len(runs),
         examples=next(iter(index.examples.values()), []),
         live_runs=some(run.run_id for run in runs if run.live),
+        has_rules=index.rules.withheld != Withheld(),
         index_name=layout.INDEX,
         has_safe_names=not all(map(layout.is_safe, [*index.runs, *chains])),
     )

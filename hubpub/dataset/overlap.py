@@ -211,20 +211,26 @@ class Overlap:
 
     @cached_property
     def metrics_rows(self) -> "PairedRows":
-        return PairedRows.of(list(self.published.table(METRICS).logged_rows()), list(self.new.logged_rows()))
+        old, new = list(self.published.table(METRICS).logged_rows()), list(self.new.logged_rows())
+        if self._lifted.drops:
+            whole = {row_hash(self._without_lifted(row)): row for row in new}
+            old = [dict(whole.get(row_hash(self._without_lifted(row)), row)) for row in old]
+        return PairedRows.of(old, new)
 
     def key_of(self, row: Row) -> int:
         """Equal for two readings of one logged row. A trainer's row may get its mode and total reward only later."""
-        if self._lifted.drops:
-            row = screened_row(row, self._lifted, is_metrics=self.name == METRICS)
+        row = self._without_lifted(row)
         if not self.staged.run.rewrites_steps:
             return row_hash(row)
         cells = ((self._compared.get(name), value) for name, value in row.items())
         return row_hash({name: _as_any_logger_has_it(value) for name, value in cells if name and value == value})
 
+    def _without_lifted(self, row: Row) -> Row:
+        """Without what the published run lacks only because it was dropped."""
+        return screened_row(row, self._lifted, is_metrics=self.name == METRICS) if self._lifted.drops else row
+
     @cached_property
     def _lifted(self) -> Screen:
-        """Leaves out what the published run lacks only because it was dropped."""
         return Screen(drop for drop in self.published.record.dropped if drop not in self.staged.screen.drops)
 
     @cached_property

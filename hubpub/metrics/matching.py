@@ -180,15 +180,12 @@ def _may_be_rounded(rough: Any, exact: Any) -> bool:
 
 def is_close(one: Any, other: Any, tolerance: float = 0.0) -> bool:
     """Whether two values are equal, or are numbers that differ only by float32 rounding or at most `tolerance`."""
-    # A row is the same row whether or not a push masked a secret, cut a path or dropped a field in it.
     if type(one) is type(other) is str and (MASK_START in one + other or ("/" in one) != ("/" in other)):
+        # A row is the same row whether or not a push masked a secret or cut a path in it.
         return True
-    if type(one) is type(other) is dict:
-        return all(is_close(one[key], other[key], tolerance) for key in one.keys() & other.keys())
-    if type(one) is type(other) is list and len(one) == len(other):
-        return all(map(is_close, one, other))
     if one == other or not isinstance(one, int | float) or not isinstance(other, int | float):
-        return bool(one == other)
+        # Compare the text too, so that lists containing NaN can be equal.
+        return one == other or repr(one) == repr(other)
     if one != one or other != other:
         return one != one and other != other
     # float32 turns a value beyond its range into infinity.

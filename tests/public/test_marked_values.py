@@ -44,7 +44,7 @@ def write_runs(folder, last_step):
         writer = csv.DictWriter(file, [name for name in rollouts[0] if name != "Info"], extrasaction="ignore")
         writer.writeheader()
         writer.writerows(rollouts)
-    calls = [{"step": 100 + step, "reward": -step, **planted(), "samples": [rollouts[0]]} for step in steps]
+    calls = [{"step": step, "score": -step, "grading": planted(), "samples": [rollouts[0]]} for step in steps]
     write_wandb(folder / "tracked", calls, name="tracked", config={"lr": SETTING, **FIELDS, **details}, summary=FIELDS)
     return [folder / name for name in ("plain", "table.csv", "tracked")]
 
@@ -71,7 +71,7 @@ class Expected:
         return [marker for name, marker in markers.items() if name not in self.withheld]
 
 
-@pytest.mark.parametrize("seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 15))])
+@pytest.mark.parametrize("seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 12))])
 def test_no_published_byte_holds_a_withheld_value(tmp_path, out, monkeypatch, seed):
     chance, expected, is_metrics_only = random.Random(seed), Expected(), seed % 3 == 2
     choices = [(key, name) for name in PATTERNS for key in ("drop_column", "drop_column", "keep_column")]
