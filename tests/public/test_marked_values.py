@@ -93,7 +93,7 @@ def test_no_published_byte_holds_a_withheld_value(tmp_path, out, monkeypatch, se
         text, hidden = published_text(out), expected.hidden()
         assert not [marker for marker in hidden if marker in text] and (ROLLOUT in text) != is_metrics_only
         if chance.random() < 0.2:
-            (out / "hubpub_index.json").unlink()
+            (out / "hubpub_index.json").unlink(missing_ok=True)
 
     # Nothing else was lost on the way, and each source is still its run.
     hubpub.push_generations(paths, to_dir=out)
