@@ -121,7 +121,7 @@ def _with_runs(result: ShowResult, snapshot: Snapshot) -> ShowResult:
         metrics_only=rules.withheld.metrics_only,
         no_hyperparameters=rules.withheld.no_hyperparameters,
         dropped_columns=tuple(drop.pattern for drop in rules.withheld.dropped),
-        kept_columns=tuple(sorted({name for drop in rules.withheld.dropped for name in drop.kept})),
+        kept_columns=tuple(sorted(rules.withheld.kept)),
         removed_runs=tuple(rules.removed),
     )
 

@@ -229,8 +229,10 @@ def _corrected(stored: Index | None, snapshot: Snapshot) -> Index:
     if not stored:
         dropped = united(drop for record in recovered.values() for drop in record.dropped)
         index = replace(index, rules=RepoRules(Withheld(tuple(dropped))))
-    # The schema of recovered files is unknown. Clearing `schemas` makes the plan rewrite every table.
-    return replace(index, runs=runs | recovered, files=files, schemas={} if recovered else index.schemas)
+    # A recovered run's schema and rules are unknown. Clearing these makes the plan screen and rewrite every table.
+    if recovered:
+        index = replace(index, schemas={}, screened_by="")
+    return replace(index, runs=runs | recovered, files=files)
 
 
 def _read_records(snapshot: Snapshot, summaries: list[str]) -> dict[str, RunRecord]:

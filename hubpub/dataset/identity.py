@@ -24,6 +24,7 @@ from hubpub.naming import TIMING_KEY, Opening
 from hubpub.run import EVAL, GENERATIONS, METRICS, MODE, STEP, Row
 from hubpub.runtime.scratch import Scratch
 from hubpub.staging.runs import StagedRun
+from hubpub.tables.matching import row_hash
 from hubpub.tables.parts import Table
 from hubpub.tables.sorting import NO_STEP, sort_steps
 from hubpub.wording import count
@@ -270,8 +271,28 @@ def training_of_removed(state: RunState) -> TrainingTraits:
     spread = generations.parts[:: max(len(generations.parts) // _MOST_MARKS, 1)]
     steps = sorted({step for part in (*spread, *generations.parts[-1:]) for step in part.values(STEP) if step})
     marked = sorted({*steps[:: max(len(steps) // _MOST_MARKS, 1)], *steps[-1:]})
-    marks, (_, last_step) = texts_digests(generations, marked), state.record.steps or (None, None)
-    return replace(training, openings=openings, marks=marks, history=state.details.history, last_step=last_step)
+    ends = {
+        name: rows_digests(state.table(name), {table.first_step, table.last_step})
+        for name, table in state.record.tables.items()
+    }
+    return replace(
+        training,
+        openings=openings,
+        marks=texts_digests(generations, marked),
+        history=state.details.history,
+        ends=ends,
+        dropped=state.record.dropped,
+    )
+
+
+def rows_digests(table: Table, steps: Collection[int | None]) -> dict[int, str]:
+    """For those of the steps that the table has. A mode does not count, as it may be worked out later."""
+    hashes = defaultdict(list)
+    for part in (part for part in table.parts if not set(steps).isdisjoint(part.values(STEP))):
+        for row in Table([part], table.kinds).logged_rows():
+            if STEP in row and row[STEP] in steps:
+                hashes[row[STEP]].append(row_hash(row | {MODE: None}))
+    return {step: naming.digest(sorted(found)) for step, found in sorted(hashes.items())}
 
 
 def texts_digests(generations: Table, steps: Collection[int]) -> dict[int, str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 
 import msgspec
@@ -18,6 +18,7 @@ from hubpub.flags import RuleFlags
 from hubpub.formats.config_files import read_settings
 from hubpub.formats.overwrites import refusing_overwrites
 from hubpub.privacy import hyperparameters, secret_scan
+from hubpub.privacy.drops import Drop
 from hubpub.privacy.hub_ids import model_name
 from hubpub.privacy.withheld import Withheld
 from hubpub.run import GENERATIONS, Reading, Row, Source
@@ -25,6 +26,7 @@ from hubpub.runtime import cache, progress
 from hubpub.runtime.scratch import Scratch
 from hubpub.sources.live import Watch
 from hubpub.staging.runs import Published, StagedRun, stage_run
+from hubpub.staging.secrets import Policy
 from hubpub.tables.kinds import can_widen
 from hubpub.wording import count, some
 
@@ -55,6 +57,7 @@ class IncomingRun:
     error: InputError | None = None
     _staged: StagedRun | None = None
     _facts: Facts | None = None
+    _under_other_drops: dict[tuple[Drop, ...], Facts] = field(default_factory=dict)
     # The record of the run whose generations were skipped.
     _continued: RunRecord | None = None
 
@@ -78,6 +81,19 @@ class IncomingRun:
     def facts(self) -> Facts:
         assert self._facts, "a run is staged before it is planned"
         return self._facts
+
+    def facts_like(self, removed: TrainingTraits) -> Facts:
+        """Its facts under the drops that a removed run had. Another drop changes every digest, so it is read again."""
+        dropped = tuple(removed.dropped)
+        has_same_drops = {*self.staged.dropped} <= {*dropped} <= {*self.withheld.dropped}
+        if not removed.ends or (has_same_drops and not (self.staged.metrics_only and removed.marks)):
+            return self.facts
+        if dropped not in self._under_other_drops:
+            # Nothing of this reading is published.
+            secrets: Policy = "redact" if self.options.secrets == "redact" else "allow"
+            staged = stage_run(self.source, self.options.reading(), secrets, self.scratch, withheld=Withheld(dropped))
+            self._under_other_drops[dropped] = replace(self.facts, staged=staged)
+        return self._under_other_drops[dropped]
 
     @property
     def stated_id(self) -> str | None:

@@ -63,7 +63,7 @@ def _remarks(record: RunRecord, runs: dict[str, RunState], asked_chain_id: str |
         elif is_by_row and table.first_step == table.last_step and max(table.rows_by_mode.values()) > 1:
             yield f"{run_id}: its step stays at {table.first_step}, so its plot is by row. {advice}"
     if place.parent_run_id and place.parent_run_id not in runs:
-        yield f"{run_id}: its parent {place.parent_run_id} is not in the repo yet."
+        yield f"{run_id}: its parent {place.parent_run_id} is not in the repo."
     places = (run.record.placed for run in runs.values())
     if len(roots := {other.root_run_id for other in places if other.chain_id == place.chain_id}) > 1:
         yield (

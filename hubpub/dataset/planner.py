@@ -15,7 +15,7 @@ from hubpub.dataset.lineage.inherited_rows import link_families
 from hubpub.dataset.lineage.removed_ancestors import leave_out_copies
 from hubpub.dataset.options import RunOptions
 from hubpub.dataset.outcomes import EMPTY, FAILED, SKIPPED, UNCHANGED, UPDATED, Outcome, conclude, with_run_name
-from hubpub.dataset.records import FORMAT, DatasetRules, Index, digest
+from hubpub.dataset.records import DatasetRules, Index, digest
 from hubpub.dataset.revision import revised
 from hubpub.dataset.run_ids import DifferentRun, RunIds, Superseded
 from hubpub.dataset.screening import Screening
@@ -75,14 +75,16 @@ class RunsPlanner:
         card_options: CardOptions | None = None,
         named: Container[Source] = (),
         decisions: Collection[Decision] = (),
+        config_id: str | None = None,
         adopts: bool = False,
     ) -> None:
         """`named` are the sources that the user gave one by one, which --replace brings back if they were removed.
 
-        `decisions` change the repo's rules, whether or not there is a source. With `adopts`, the sources are the repo's
-        own files, whose generations stay under any rule.
+        `decisions` change the repo's rules, whether or not there is a source. They are flags, or else those of the
+        config with `config_id`. With `adopts`, the sources are the repo's own files, whose generations always stay.
         """
-        self._items, self._named, self._decisions, self._adopts = items, named, decisions, adopts
+        self._items, self._named, self._adopts = items, named, adopts
+        self._decisions, self._config_id = decisions, config_id
         self._incoming: dict[Withheld, list[IncomingRun]] = {}
         self._target, self._scratch, self._live, self._offload = target, scratch, live, offload
         self._card_options = card_options or CardOptions()
@@ -115,11 +117,7 @@ class RunsPlanner:
         return decision
 
     def _rules(self, dataset: Dataset) -> DatasetRules:
-        rules = dataset.index.rules
-        if self._live and dataset.index.format_version < FORMAT:
-            # Nothing says whether its configs' keeps are new, and any that stood has lifted its drops already.
-            rules = structs.replace(rules, from_configs=tuple(sorted(one for one in self._decisions if one.lifts)))
-        return rules.after(self._decisions, are_from_config=self._live)
+        return dataset.index.rules.after(self._decisions, self._config_id)
 
     def _to_stage(self, dataset: Dataset, runs: dict[str, RunState]) -> tuple[list[IncomingRun], dict[str, RunState]]:
         """The sources that must be read, and the published runs whose generations `sync` may skip in them."""
@@ -161,9 +159,10 @@ class RunsPlanner:
         taken = [outcome for outcome in decision.outcomes if outcome.status not in (EMPTY, SKIPPED, FAILED)]
         is_settled = decision.rules == index.rules and not decision.screening.narrowed
         decision.notes += decision.rules.notes(self._decisions)
-        # `sync` has its rules again at the next pass, so it need not create a repo for them.
-        if not taken and (is_settled or (self._live and not snapshot.files)):
+        if not taken and is_settled:
             return Plan("", decision)
+        if not all(map(index.rules.withheld.has, decision.rules.withheld.dropped)):
+            decision.screening.refuse_other_copies(snapshot.files)
         replaced = [run_id for run_id, state in runs.items() if state.replaces]
         foreign = [path for path in dataset.foreign_files if not any(layout.is_of_run(path, run) for run in replaced)]
         if left := [snapshot.stored(path) for path in foreign if layout.is_in_runs(path)]:
@@ -239,7 +238,13 @@ class RunsPlanner:
             return Outcome(incoming, EMPTY, notes=[*incoming.reading.notes, empty])
         snapshot = decision.dataset.snapshot
         state = revised(incoming, replace(chosen, match=match), facts, training, decision.runs, snapshot)
-        notes += leave_out_copies(state, decision.runs, decision.rules.removed, self._scratch)
+        notes += leave_out_copies(
+            state,
+            decision.runs,
+            decision.rules.removed,
+            self._scratch,
+            lambda it: incoming.facts_like(it).staged.tables,
+        )
         if not state.has_rows:
             return Outcome(incoming, EMPTY, notes=notes)
         decision.runs[chosen.run_id] = state

@@ -95,9 +95,12 @@ class TrainingTraits(Struct, frozen=True, omit_defaults=True):
     # `texts_digests` of some steps whose files may still be there: a removed run's own, or those of the run that this
     # one replaced.
     marks: dict[int, str] = {}
-    # Of a removed run only. They show which of a later run's rows are copies of its own.
+    # The rest is of a removed run only, and shows which of a later run's rows are copies of its own.
     history: History | None = None
-    last_step: int | None = None
+    # For each table, `rows_digests` of its first and last step.
+    ends: dict[str, dict[int, str]] = {}
+    # The drops that its digests were made under.
+    dropped: list[Drop] = []
 
     def aliases(self, run_id: str) -> set[str]:
         """What a source must have one of, to be worth comparing with the run."""
@@ -247,7 +250,7 @@ def encode_index(index: Index) -> bytes:
         entries = sorted(getattr(index, name).items())
         lines = (b"    %b: %b" % (msgspec.json.encode(key), msgspec.json.encode(value)) for key, value in entries)
         sections.append(b'  "%b": {\n%b\n  }' % (name.encode(), b",\n".join(lines)))
-    if index.rules:
+    if index.rules != RepoRules():
         sections.insert(0, b'  "rules": %b' % msgspec.json.encode(index.rules))
     sections.insert(0, b'  "screened_by": "%b"' % index.screened_by.encode())
     return b'{\n  "format_version": %d,\n%b\n}\n' % (index.format_version, b",\n".join(sections))

@@ -1,6 +1,7 @@
 """Plan the commit that takes runs out of a dataset repo."""
 
 from collections.abc import Collection
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -8,11 +9,13 @@ from hubpub.dataset import layout
 from hubpub.dataset.dataset import Dataset
 from hubpub.dataset.identity import training_of_removed
 from hubpub.dataset.lineage.removed_ancestors import leave_out_copies
+from hubpub.dataset.records import TrainingTraits
 from hubpub.dataset.screening import Screening
 from hubpub.dataset.settle import settle_and_place
-from hubpub.dataset.state import changed_by_others
+from hubpub.dataset.state import RunState, changed_by_others
 from hubpub.dataset.writes import Writes
 from hubpub.runtime.scratch import Scratch
+from hubpub.tables.parts import Table
 from hubpub.targets.base import Snapshot, Target
 from hubpub.targets.plan import Offload, Plan
 from hubpub.wording import some
@@ -43,7 +46,9 @@ def plan_removal(
     rules = replace(index.rules, removed=dict(sorted((index.rules.removed | removed).items())))
     screening = Screening(rules.withheld)
     screening.apply(dataset, runs, scratch)
-    notes = [note for state in runs.values() for note in leave_out_copies(state, runs, removed, scratch)]
+    notes = []
+    for state in runs.values():
+        notes += leave_out_copies(state, runs, removed, scratch, partial(_tables, state))
     runs = {run_id: state for run_id, state in runs.items() if state.has_rows}
     settle_and_place(runs)
     writes = Writes(runs, dataset, scratch, offload, rules=rules)
@@ -54,3 +59,8 @@ def plan_removal(
         if (parent := index.runs[run_id].placed.parent_run_id) in run_ids and parent in index.runs
     ]
     return Plan(f"Remove {some(run_ids)}", [*notes, *screening.notes(target)], writes.writes, deletes)
+
+
+def _tables(state: RunState, _: TrainingTraits) -> dict[str, Table]:
+    """Published runs are all under the same drops."""
+    return {name: state.table(name) for name in state.record.tables}

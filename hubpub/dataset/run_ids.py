@@ -218,13 +218,13 @@ class RunIds:
         return next((run_id for run_id in self._free_namesakes(source) if opens_like(self._trainings[run_id])), None)
 
     def _removed_as(self, source: IncomingRun) -> str | None:
-        facts, names = source.facts, (*source.names, *source.source.other_names)
+        names = (*source.names, *source.source.other_names)
         for run_id in self._alike(source, self._removed):
-            training = self._removed[run_id]
+            facts = source.facts_like(training := self._removed[run_id])
             is_likely = run_id in names or self._is_tracked(source, run_id) or facts.opens_like(training)
             if is_likely and facts.may_be(training):
                 return run_id
-        renamed = (run_id for run_id, training in self._removed.items() if facts.is_renamed(training))
+        renamed = (run_id for run_id, one in self._removed.items() if source.facts_like(one).is_renamed(one))
         is_child = source.options.parent or source.staged.run.lineage.parent_run_id
         return None if source.stated_id or is_child else next(renamed, None)
 

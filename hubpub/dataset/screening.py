@@ -6,12 +6,13 @@ from itertools import filterfalse
 
 from msgspec.structs import replace
 
-from hubpub.dataset import shards
+from hubpub.dataset import layout, shards
 from hubpub.dataset.dataset import Dataset
 from hubpub.dataset.identity import SETTINGS
 from hubpub.dataset.records import RunRecord, screening_id
 from hubpub.dataset.settle import settle
 from hubpub.dataset.state import RunState
+from hubpub.errors import InputError
 from hubpub.privacy.drops import Drop, united
 from hubpub.privacy.screen import Screen
 from hubpub.privacy.summaries import publishable_summary
@@ -54,7 +55,7 @@ class Screening:
         dropped = united([*state.record.dropped, *screen.used_drops])
         details, training = state.details, state.record.training
         documents = {
-            "logged_summary": publishable_summary(screen.fields(details.logged_summary), screen.private_names),
+            "logged_summary": publishable_summary(screen.fields(details.logged_summary), self.withheld, screen),
             "reward_state": details.reward_state and screen.fields(details.reward_state),
             "derived_columns": screen.fields(details.derived_columns),
             "hyperparameters": self.withheld.settings(details.hyperparameters, screen),
@@ -71,13 +72,26 @@ class Screening:
         settle(state)
         return True
 
+    def refuse_other_copies(self, paths: Iterable[str]) -> None:
+        """`doctor` leaves the logs that it adopts in place. They are their owner's, so only the owner deletes them."""
+        logs = (path for path in paths if layout.is_run_log(path) and not layout.is_data_file(path))
+        if copies := sorted(path for path in logs if any(layout.is_of_run(path, run) for run in self.narrowed)):
+            raise InputError(
+                f"What you drop may also be in {some(copies)}, which hubpub did not write. Nothing was changed. "
+                "Delete those files from the target, and drop it again."
+            )
+
     def notes(self, target: Target) -> Iterator[str]:
         if names := _listed(screen.dropped_names for screen in self.screens):
             yield f"The repo's rule leaves out {names}. --keep-column NAME lifts it."
+        dropped = set[str]().union(*(screen.dropped_names for screen in self.screens))
+        for kept in sorted(self.withheld.kept):
+            if (whole := kept.partition(".")[0]) in dropped:
+                yield f"{kept} stays out with all of {whole}. Give --keep-column {whole} --drop-column '{whole}.*' too."
         if names := _listed(screen.cut_names for screen in self.screens):
             yield f"Paths in home folders are cut, so that they name nobody, in {names}."
         if names := _listed(screen.private_names for screen in self.screens):
-            yield f"These fields of run_summary.json may be private, and are left out: {names}."
+            yield f"These fields of run_summary.json are withheld or may be private, and are left out: {names}."
         if self.narrowed:
             yield f"The repo's rules take values out of the published runs {some(self.narrowed)}."
             yield history_note(target, "dataset")

@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from hubpub.dataset import layout
-from hubpub.privacy.drops import decided
+from hubpub.privacy.drops import Drop, decided, with_exceptions
 from hubpub.runtime.blob import Blob
 from hubpub.targets.base import Snapshot
 
 _IN_FOLDER = re.compile(r"(runs|chains)/([^/]+)/(.+)")
+_MESSAGE_KEYS = ("role", "content", "id", "type", "name", "text", "function", "arguments")
 
 
 def upgraded(document: dict[str, Any]) -> dict[str, Any]:
@@ -22,12 +23,13 @@ def upgraded(document: dict[str, Any]) -> dict[str, Any]:
         return document | {"record": _upgraded_record(document["record"])}
     rules = document.get("rules", {})
     columns = rules.get("columns", {})
-    dropped = decided((), columns.get("dropped", ()), columns.get("kept", ()))
+    dropped = [_upgraded_drop(drop) for drop in decided((), columns.get("dropped", ()), columns.get("kept", ()))]
     return document | {
         "runs": {run_id: _upgraded_record(record) for run_id, record in document["runs"].items()},
         "files": {_safe_path(path): record for path, record in document["files"].items()},
         "rules": {
             "withheld": {"dropped": dropped},
+            "has_unseen_config": True,
             "removed": {run_id: {"name": run_id} for run_id in rules.get("removed", ())},
         },
     }
@@ -36,8 +38,13 @@ def upgraded(document: dict[str, Any]) -> dict[str, Any]:
 def _upgraded_record(record: dict[str, Any]) -> dict[str, Any]:
     return record | {
         "training": {"name": record["run_id"], "launches": record.get("launches", [])},
-        "dropped": [{"pattern": name} for name in record.get("dropped", ())],
+        "dropped": [_upgraded_drop(Drop(name)) for name in record.get("dropped", ())],
     }
+
+
+def _upgraded_drop(drop: Drop) -> Drop:
+    """Whoever dropped a column `id` or `content` did not mean to take that key out of every message."""
+    return with_exceptions(drop, [f"*.{drop.pattern}"]) if drop.pattern in _MESSAGE_KEYS else drop
 
 
 def _safe_path(path: str) -> str:

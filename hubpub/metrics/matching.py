@@ -178,9 +178,13 @@ def _may_be_rounded(rough: Any, exact: Any) -> bool:
     )
 
 
+def _is_cut(short: str, whole: str) -> bool:
+    return "/" in whole and "/" not in short and ("~" in short or short.endswith(whole.rpartition("/")[2]))
+
+
 def is_close(one: Any, other: Any, tolerance: float = 0.0) -> bool:
     """Whether two values are equal, or are numbers that differ only by float32 rounding or at most `tolerance`."""
-    if type(one) is type(other) is str and (MASK_START in one + other or ("/" in one) != ("/" in other)):
+    if type(one) is type(other) is str and (MASK_START in one + other or _is_cut(one, other) or _is_cut(other, one)):
         # A row is the same row whether or not a push masked a secret or cut a path in it.
         return True
     if one == other or not isinstance(one, int | float) or not isinstance(other, int | float):

@@ -34,6 +34,7 @@ from hubpub.render import card
 from hubpub.results import Changes
 from hubpub.runtime.blob import Blob
 from hubpub.runtime.scratch import Scratch
+from hubpub.sources.run_names import owners_name
 from hubpub.targets.base import Snapshot, Target
 from hubpub.targets.plan import Plan, discard
 from hubpub.targets.removal import REMOVED, Removed, history_note
@@ -79,13 +80,13 @@ class CheckpointsDecision:
 
 
 class CheckpointsPlanner:
-    """The `Planner` for checkpoints. With `live`, it skips unfinished saves and avoids rereading published ones."""
+    """The `Planner` for checkpoints. For a config, it skips unfinished saves and avoids rereading published ones."""
 
     def __init__(
-        self, items: Sequence[Item], target: Target, scratch: Scratch, *, layout: Layout, live: bool = False
+        self, items: Sequence[Item], target: Target, scratch: Scratch, *, layout: Layout, config_id: str | None = None
     ) -> None:
-        self._target, self._layout, self._live = target, layout, live
-        self._incoming = [IncomingCheckpoint(item, target.url, scratch, live=live) for item in items]
+        self._target, self._layout, self._config_id, self._live = target, layout, config_id, bool(config_id)
+        self._incoming = [IncomingCheckpoint(item, target.url, scratch, live=self._live) for item in items]
 
     def inspect_ahead(self, *, dry_run: bool) -> None:
         """Check the card's options, and then read the weights.
@@ -171,7 +172,7 @@ class CheckpointsPlanner:
 
     def _rules_after(self, decision: CheckpointsDecision, new_places: Collection[str]) -> ModelRules:
         asked = {one for incoming in self._incoming for one in decisions_in(incoming.item.options)}
-        rules = decision.repo.rules.after(asked, are_from_config=self._live)
+        rules = decision.repo.rules.after(asked, self._config_id)
         decision.notes += rules.notes(asked)
         back = {name for place in new_places for name in (place, run_and_step(place)[0])}
         return structs.replace(rules, removed={name: one for name, one in rules.removed.items() if name not in back})
@@ -220,7 +221,9 @@ def _needs_reading(incoming: IncomingCheckpoint, runs: Mapping[IncomingCheckpoin
 
 
 def _is_left_out(incoming: IncomingCheckpoint, place: str, repo: ModelRepo) -> bool:
-    was_removed = place in repo.removed or run_and_step(place)[0] in repo.removed
+    checkpoint = incoming.checkpoint
+    places = [place, *(place_of(name, checkpoint.step or 0) for name in owners_name(checkpoint.run_folder))]
+    was_removed = any(one in repo.removed or run_and_step(one)[0] in repo.removed for one in places)
     return was_removed and place not in repo.members and not (incoming.item.is_named and incoming.item.options.replace)
 
 

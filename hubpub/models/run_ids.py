@@ -10,6 +10,7 @@ from hubpub.models.manifests.release import RecordedOpening
 from hubpub.models.state import ModelRepo
 from hubpub.naming import longer_names
 from hubpub.sources.checkpoints.checkpoint import Checkpoint
+from hubpub.sources.run_names import owners_name
 from hubpub.targets.planner import Replace
 
 
@@ -100,6 +101,7 @@ class _Runs:
         names = [checkpoint.run]
         if checkpoint.names:
             names += reversed([*checkpoint.names, *longer_names(checkpoint.names[0], checkpoint.run_folder)])
+            names += owners_name(checkpoint.run_folder)
         runs = []
         for name in dict.fromkeys(names):
             runs += [name] if name in self._openings else []

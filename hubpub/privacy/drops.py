@@ -89,7 +89,7 @@ def _without_split(path: str) -> list[str]:
 def _forms(pattern: str) -> list[str]:
     """The pattern, also without `eval_` or the like and, for a reward term, under the names that trainers give one."""
     path = _as_path(pattern)
-    bare = path if is_prose(pattern) else _SPLIT_IN_DROP.sub("", path)
+    bare = path if is_prose(pattern) and "/" not in pattern else _SPLIT_IN_DROP.sub("", path)
     term = _REWARD_TERM.fullmatch(bare)
     return [path, bare, *([f"/reward*/{term[1]}/", f"/{term[1]}_reward/"] if term else [])]
 

@@ -5,6 +5,9 @@ from collections.abc import Collection
 
 PROMPT_COLUMNS = ("prompt", "prompt_text", "question", "input", "query", "prompt_preview")
 _COMPLETION_COLUMNS = ("completion", "completion_text", "response", "output", "generation", "text", "trajectory")
+_OTHER_TEXTS = ("generated_text", "model_output", "outputs", "tool_output", "reasoning", "action", "observation")
+# These are prose only as columns of generations. In a metrics row or an object, `output` may well be a folder.
+PROSE_COLUMNS = frozenset({*PROMPT_COLUMNS, *_COMPLETION_COLUMNS, *_OTHER_TEXTS, "chosen", "rejected"})
 _PROSE = re.compile(
     r"(.*[_/. ])?((prompt|completion|response|conversation|transcript|tool_call)s?|messages|turns|content"
     r"|trajector(y|ies))(_(text|preview|str))?",
@@ -14,6 +17,13 @@ _PROSE = re.compile(
 
 def is_prose(name: str) -> bool:
     return bool(_PROSE.fullmatch(name))
+
+
+def is_message(keys: Collection[str]) -> bool:
+    """In OpenAI's, Gemini's or ShareGPT's form."""
+    if "role" in keys:
+        return any(key in keys for key in ("content", "tool_calls", "parts"))
+    return "from" in keys and "value" in keys
 
 
 def main_texts(columns: Collection[str]) -> tuple[str | None, str | None]:

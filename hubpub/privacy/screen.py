@@ -11,10 +11,12 @@ from typing import Any
 
 from hubpub.privacy.drops import Drop
 from hubpub.privacy.homes import HomePaths
-from hubpub.privacy.prose import is_prose
+from hubpub.privacy.prose import is_message, is_prose
 
 _MOST_NAMES = 1000
-_MESSAGES = re.compile(r"""\[\s*\{.*?["']role["']""", re.DOTALL)
+_MESSAGES = re.compile(r"""\[\s*\{.*?["'](role|from)["']""", re.DOTALL)
+_OBJECT = re.compile(r"\s*[{\[]")
+_QUOTED_KEY = re.compile(r"""["']([\w./ -]{1,200})["']\s*:""")
 
 
 class Screen:
@@ -48,7 +50,7 @@ class Screen:
 
     def fields(self, logged: Mapping[str, Any], parent: str = "", *, in_prose: bool = False) -> dict[str, Any]:
         """A row, a summary or any other object."""
-        in_prose = in_prose or bool(parent and "role" in logged)
+        in_prose = in_prose or bool(parent and is_message(logged))
         return {
             new: self.value(logged[name], parent + new, in_prose=in_prose or is_prose(name))
             for name, new in self.names(logged, parent, in_prose=in_prose).items()
@@ -62,21 +64,26 @@ class Screen:
         if type(value) is not str:
             return value
         # A table holds objects as text. A completion that is an object is the model's own, but a conversation is not.
-        if value.startswith(("{", "[")) and (not in_prose or _MESSAGES.match(value)):
+        if _OBJECT.match(value) and (not in_prose or _MESSAGES.match(value)):
             return self.encoded(value, name, in_prose=in_prose)
         if in_prose or (cut := self.homes.cut(value)) == value:
             return value
         _record(self.cut_names, name)
         return cut
 
-    def encoded(self, text: str, name: str, *, in_prose: bool) -> str:
+    def encoded(self, text: str, name: str, *, in_prose: bool) -> str | None:
         """An object as JSON, or as Python prints it. The text stays as it is unless something in it must change."""
-        clues = self.clues(name, in_prose=in_prose)
-        for parse, dump in ((json.loads, _json), (_literal, repr)) if any(clue in text for clue in clues) else ():
+        if not any(clue in text for clue in self.clues(name, in_prose=in_prose)):
+            return text
+        for parse, dump in ((json.loads, _json), (_literal, repr)):
             with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
                 logged = parse(text)
                 screened = dump(self.value(logged, name, in_prose=in_prose))
                 return text if screened == dump(logged) else screened
+        # Nothing can be taken out of an object that is cut short, or that has a value such as `array([1])`.
+        if any(self.leaves_out(f"{name}/{key}") for key in _QUOTED_KEY.findall(text)):
+            _record(self.dropped_names, name)
+            return None
         return text
 
     def clues(self, name: str, *, in_prose: bool) -> tuple[str, ...]:

@@ -48,6 +48,11 @@ class Withheld(Struct, frozen=True):
     metrics_only: bool = False
     no_hyperparameters: bool = False
 
+    @property
+    def kept(self) -> set[str]:
+        """The exceptions that no other drop covers."""
+        return {name for drop in self.dropped for name in drop.kept if not self.drops(name)}
+
     def drops(self, name: str) -> bool:
         return any(drop.covers(name) for drop in self.dropped)
 
@@ -79,17 +84,3 @@ class Withheld(Struct, frozen=True):
         if decision.option == DROP:
             return any(drop.pattern == decision.column for drop in self.dropped)
         return self.after([decision]) == self
-
-
-def after_config(
-    withheld: Withheld, made: Collection[Decision], config: Collection[Decision]
-) -> tuple[Withheld, tuple[Decision, ...]]:
-    """What is withheld after a pass, and all the decisions that configs have then `made`. Each counts once.
-
-    Nothing tells a config that was edited back from a second config. So one that withholds counts again after a config
-    has lifted it, and one that lifts never does.
-    """
-    new, repeated = {*config} - {*made}, {*config} & {*made}
-    after = withheld.after(new, repeated)
-    lifted = {one for one in made if not one.lifts and withheld.follows(one) and not after.follows(one)}
-    return after, tuple(sorted({*made, *new} - (lifted - repeated)))

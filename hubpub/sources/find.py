@@ -166,6 +166,7 @@ def _source(files: RunFiles, reader: Reader, unread: _Unread, notes: Sequence[st
     added = files.of(OWN_METRICS, OWN_GENERATIONS, MORE_GENERATIONS, *([EVENTS] if reader.takes_events else []))
     added += [path for launch in files.launches for path in (launch.path, *launch.other_files)]
     named_after = files.named_after or (files.folder.resolve() if files.folder.is_symlink() else files.folder)
+    former_names = [] if is_one_file else run_names.owners_name(files.folder)
     return Source(
         reader.name,
         first if is_one_file else files.folder,
@@ -174,7 +175,7 @@ def _source(files: RunFiles, reader: Reader, unread: _Unread, notes: Sequence[st
         read,
         # A folder above the working one is found by its real path, which the user did not spell.
         named_after if first.is_absolute() else Path(os.path.relpath(named_after)),
-        files.other_names or _name_among_siblings(files),
+        [*(files.other_names or _name_among_siblings(files)), *former_names],
         launches=lambda: list(last_launches().values()),
         tracker_id=lambda: next((launch.short_id for launch in last_launches() if not launch.is_console), None),
     )

@@ -46,6 +46,13 @@ def run_folder(folder: Path, *, holds_dumps: bool = False, holds_saves: bool = F
     return folder if folder.name else start
 
 
+def owners_name(folder: Path) -> list[str]:
+    """The login name that formats 1 and 2 gave a run in `~` or `~/checkpoints`, if it is one. It is still that run."""
+    real = folder.resolve()
+    home = real.parent if _is_container(real, holds_dumps=True, holds_saves=False) else real
+    return [home.name] if names_a_person(home) else []
+
+
 def above(folder: Path, levels: int) -> Path:
     """The folder that many levels up, spelt as `folder` is if that path reaches so far."""
     return (folder if len(folder.parts) > levels else folder.absolute()).parents[levels - 1]

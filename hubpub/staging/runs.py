@@ -135,7 +135,8 @@ def stage_run(
     tables = {name: table.table for name, table in staged.items() if table.parts}
     dropped = united(screen.used_drops)
     run = _clean_facts(run, in_rows, source, redactor, screen)
-    run = replace(run, hyperparameters=withheld.settings(run.hyperparameters, screen))
+    summary = publishable_summary(run.summary, withheld, screen)
+    run = replace(run, summary=summary, hyperparameters=withheld.settings(run.hyperparameters, screen))
     return StagedRun(run, tables, in_rows, redactor.masked, cursor, continues, dropped, screen, withheld.metrics_only)
 
 
@@ -239,7 +240,7 @@ def _clean_facts(run: Run, in_rows: Lineage, source: Source, redactor: Redactor,
     return replace(
         run,
         lineage=lineage,
-        summary=publishable_summary(summary, screen.private_names),
+        summary=summary,
         reward_state=counters,
         derived=screen.fields(run.derived),
         source_model=source_model or hyperparameters.base_model(settings),

@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from hubpub.errors import InputError, newer_format
-from hubpub.privacy.withheld import Decision, Withheld, after_config
+from hubpub.privacy.withheld import Decision, Withheld
 from hubpub.runtime.blob import Blob
 from hubpub.targets.base import Snapshot
 
@@ -21,23 +21,39 @@ _FORMAT = 3
 
 class RepoRules(Struct, Generic[T], frozen=True):
     withheld: Withheld = Withheld()
-    # The decisions that configs have made, and that are not new when a pass repeats them.
-    from_configs: tuple[Decision, ...] = ()
+    # A decision that a pass repeats is not new. What each config has withheld, by its id, and what any has lifted:
+    configs_withheld: dict[str, tuple[Decision, ...]] = {}
+    configs_lifted: tuple[Decision, ...] = ()
+    # True from a migration until a config's next pass. Its keeps may be older than every drop.
+    has_unseen_config: bool = False
     # The runs or checkpoints that stay out, each with what recognises it.
     removed: dict[str, T] = {}
 
     def __bool__(self) -> bool:
-        return self != RepoRules()
+        return replace(self, has_unseen_config=False) != RepoRules()
 
-    def after(self, decisions: Collection[Decision], *, are_from_config: bool) -> Self:
-        if not are_from_config:
+    def after(self, decisions: Collection[Decision], config_id: str | None) -> Self:
+        """Flags are always new. A config's id changes with its paths, so no id makes a keep count a second time."""
+        if config_id is None:
             return replace(self, withheld=self.withheld.after(decisions))
-        withheld, from_configs = after_config(self.withheld, self.from_configs, decisions)
-        return replace(self, withheld=withheld, from_configs=from_configs)
+        own = self.configs_withheld.get(config_id, ())
+        lifts = {one for one in decisions if one.lifts}
+        repeated = {*decisions} & {*own, *(lifts if self.has_unseen_config else self.configs_lifted)}
+        withheld = self.withheld.after({*decisions} - repeated, repeated)
+        # One that is gone from both the config and the rules counts again if it is put back.
+        made = ({*decisions} - lifts) | set(filter(withheld.follows, own))
+        by_config = self.configs_withheld | {config_id: tuple(sorted(made))}
+        return replace(
+            self,
+            withheld=withheld,
+            configs_withheld={config: made for config, made in sorted(by_config.items()) if made},
+            configs_lifted=tuple(sorted({*self.configs_lifted, *lifts})),
+            has_unseen_config=False,
+        )
 
     def notes(self, decisions: Collection[Decision]) -> Iterator[str]:
         """What a push with these decisions may not know."""
-        for decision in sorted(decisions):
+        for decision in sorted(decisions) if self.withheld.after(decisions) != self.withheld else ():
             if not self.withheld.follows(decision):
                 yield f"A later decision in the repo overrides {decision}. Give it as a flag once, to make it again."
         if self.withheld.metrics_only:

@@ -43,7 +43,7 @@ def one_pass(run, out=None, repo_id=None, prepare=None, **options):
             Item(one, CheckpointOptions(**options), CheckpointLogs(scratch), prepare)
             for one in discover([run], scratch).checkpoints
         ]
-        result = publish_live(items, target, scratch, dry_run=False)
+        result = publish_live(items, target, scratch, "job", dry_run=False)
     return {one.step: one.status for one in result.checkpoints}
 
 

@@ -37,6 +37,6 @@ def test_notes_that_differ_in_more_than_their_run_stay_apart(push, tmp_path):
     for name, parent in {"a": "x", "b": "y", "c": "x"}.items():
         write_run(tmp_path / "runs" / name, train(range(5), parent_run_id=parent, **{name: 1}))
     assert [line for line in push().err.splitlines() if "not in the repo" in line] == [
-        "note: a (also c): its parent x is not in the repo yet.",
-        "note: b: its parent y is not in the repo yet.",
+        "note: a (also c): its parent x is not in the repo.",
+        "note: b: its parent y is not in the repo.",
     ]

@@ -45,6 +45,7 @@ OTHER_TEXTS = [
 ]
 OTHER_TEXTS += ["https://example.org/home/a/b", "cd /home/user/x", "/home/user/run.sh --out /tmp/x", "[/home/a", "~/"]
 OTHER_TEXTS += ["/home/user/a.py: no such file a/b", "/home/user/a\nb/c", '{"a":  "~"}', "/rooted/a", "a@example.org"]
+OTHER_TEXTS += ["/home/user/app.py not found in src/lib"]
 
 
 @pytest.fixture
@@ -83,8 +84,9 @@ def test_prompts_completions_and_messages_are_never_cut(tmp_path, push, out):
     call = {"role": "assistant", "tool_calls": [{"arguments": {"path": path, path: 1}}]}
     texts = {"prompt": path, "output": path, "messages": [{"role": "user", "content": path}], "steps": [call]}
     texts |= {"system_prompt": path, "episode": {"responses": [path]}, "as_text": json.dumps([call])}
-    push(write_run(tmp_path / "a", None, [{"step": 1, **texts, "prompt_file": path}]))
-    assert column(out, "generations", *texts, "prompt_file") == [(*texts.values(), "main.py")]
+    texts |= {"history": [{"from": "gpt", "value": path}], "response": path, "generated_text": path}
+    push(write_run(tmp_path / "a", None, [{"step": 1, **texts, "agent": {"role": "solver", "file": path}}]))
+    assert column(out, "generations", *texts, "agent") == [(*texts.values(), {"role": "solver", "file": "main.py"})]
 
 
 def test_the_users_own_home_folder_stops_the_push_and_can_be_masked(tmp_path, push, out, home):
@@ -130,6 +132,7 @@ def test_a_summary_keeps_numbers_and_plain_remarks(tmp_path, push, out, home):
     kept = {"solved": 2, "pass": 12, "pass@1": 0.5, "val-core/a/acc/mean@8": 0.25, "env": {"reward": 0.5}, "nodes": 4}
     kept |= {"note": "Why did pass@1 drop at 10:30? See eval.json (v1.2.3)", "finished": "2026-04-12T22:11:46Z"}
     kept |= {"model": "Qwen/Qwen3-4B", "tags": ["a", "b"], "stopped": None, "tokens": 123456789, "empty": []}
+    kept |= {"pass@k": 0.4, "aime@temp0.6": 0.3, "tests_pass": 1500, "stopped_by": "max_steps", "by": "model.best.pt"}
     private = {"owner": "jo@example.org", "host": "gpu-17", "dashboard": "http://10.0.0.8:8265/jobs", "pin": 4821}
     private |= {"db_password": "Tr0ub4dor-and-3", "where": "ran on gpu17.cluster.internal", "ray": "head-0:6379"}
     private |= {
@@ -139,6 +142,7 @@ def test_a_summary_keeps_numbers_and_plain_remarks(tmp_path, push, out, home):
         "head": "at 10.0.0.8",
         "who": "ada_l ran it",
     }
+    private |= {"cmd": "train --password hunter22", "dsn": "password=x", "on": "gpu17.cs.example.uk", "ssh": "jo@gpu17"}
     private |= {"box": f"on {socket.gethostname()}"} if len(socket.gethostname()) > 3 else {}
     nested = {"more": [private | {"n": 1}, "write to jo@example.org", "fine"]}
     notes = push(write_run(tmp_path / "a", train([1]), run_summary=kept | private | nested)).notes
@@ -162,6 +166,19 @@ def test_no_run_is_named_after_a_home_folder(tmp_path, push, out, home, owner, i
     assert [run.run_id for run in push(folder).runs] == [name]
     assert {saved.run for saved in hubpub.push_checkpoint(folder, to_dir=tmp_path / "model").checkpoints} == {name}
     assert owner.partition("/")[2] not in published_text(out) + published_text(tmp_path / "model")
+
+
+def test_a_run_that_was_published_under_the_login_is_still_that_run(tmp_path, push, out, home):
+    run, models = copy(RUN_A, home / "checkpoints"), tmp_path / "models"
+    push(run, run_id="ada_l")
+    hubpub.push_checkpoint(run, to_dir=models, run_id="ada_l")
+    assert [run.run_id for run in push(run).runs] == ["ada_l"]
+    assert not hubpub.push_checkpoint(run, to_dir=models).changed
+
+
+def test_a_summarys_path_is_cut_though_it_has_braces(tmp_path, push, out):
+    push(write_run(tmp_path / "a", train([1]), run_summary={"save": "/data/jo_example/ckpt-{step}/model"}))
+    assert summary(out, "a")["logged_summary"] == {"save": "model"}
 
 
 def test_a_live_run_goes_on_with_cut_cells(tmp_path):

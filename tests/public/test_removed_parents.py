@@ -75,3 +75,38 @@ def test_a_renamed_run_with_no_generations_is_known_by_its_timings(tmp_path, pus
     hubpub.remove("private", to_dir=out)
     (runs / "private").rename(runs / "archived")
     assert not push(runs).runs
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ({}, {"drop_column": ["reward", "prompt"]}),
+        ({"drop_column": ["reward", "prompt"]}, {"keep_column": "*"}),
+        ({"metrics_only": True}, {"keep_generations": True}),
+    ],
+)
+def test_copies_are_known_whatever_the_rules_were(tmp_path, push, out, before, after):
+    parent, child = plain_pair(tmp_path, range(1, 8), resume_step=4)
+    push(parent, **before)
+    hubpub.remove("parent", to_dir=out)
+    push(child, **after)
+    assert column(out, "generations", "global_step") == column(out, "metrics", "global_step") == [5, 6, 7]
+
+
+@pytest.mark.parametrize("rule", [{"drop_column": "prompt"}, {"metrics_only": True}])
+def test_so_is_a_renamed_run(tmp_path, push, out, rule):
+    push(run := write_run(tmp_path / "runs/private", train([1, 2]), completions([1, 2])))
+    hubpub.remove("private", to_dir=out)
+    run.rename(run.with_name("archived"))
+    assert not push(tmp_path / "runs", **rule).runs
+
+
+def test_a_child_that_left_its_parent_at_an_unknown_step_loses_no_row(tmp_path, push, out):
+    parent = write_run(tmp_path / "parent", train(range(1, 9)))
+    child = write_run(tmp_path / "child", train([1, 2]) + train([3, 4], loss=7), lineage={"parent_run_id": "parent"})
+    push(parent, child)
+    with pytest.raises(hubpub.InputError, match="--parent parent@STEP"):
+        hubpub.remove("parent", to_dir=out)
+    push(child, parent="parent@2")
+    hubpub.remove("parent", to_dir=out)
+    assert column(out, "metrics", "global_step") == [3, 4]

@@ -262,3 +262,91 @@ def test_opposite_flags_are_refused(push):
     for withhold, lift, _ in RULES:
         with pytest.raises(InputError, match="not both"):
             push(RUN_A, **withhold, **lift)
+
+
+def test_another_config_that_withholds_is_a_new_decision(job, tmp_path):
+    job.keys = {"metrics_only": True}
+    job.step()
+    hubpub.push_generations(to_dir=job.out, keep_generations=True)
+    write_run(tmp_path / "theirs/b", train([1]), completions([1], completion=HIDDEN))
+    hubpub.sync(write(tmp_path / "b.toml", table("generations", "theirs/*", to_dir=str(job.out), metrics_only=True)))
+    assert HIDDEN not in published_text(job.out) and len(hubpub.show(job.out).runs) == 2
+
+
+def test_so_is_a_drop_that_is_put_back(job):
+    job.keys = drop = {"drop_column": "answer_key"}
+    job.step()
+    hubpub.push_generations(job.run, to_dir=job.out, keep_column="answer_key")
+    for job.keys in ({}, drop):
+        job.step()
+    assert HIDDEN not in published_text(job.out)
+
+
+@pytest.mark.parametrize("keys", [{"keep_column": "answer_key"}, {"metrics_only": True}])
+def test_a_pass_that_finds_no_run_still_decides(tmp_path, keys):
+    (job := Job(tmp_path)).keys = keys
+    job.step()
+    write_run(job.run, train([1]), completions([1], answer_key=HIDDEN))
+    hubpub.push_generations(job.run, to_dir=job.out, drop_column=keys.get("keep_column", ()))
+    job.step()
+    assert HIDDEN not in published_text(job.out)
+
+
+def test_a_keep_from_before_the_migration_does_not_lift_a_drop_after_it(tmp_path):
+    (job := Job(tmp_path)).keys = {"keep_column": "prompt"}
+    copy(DATA / "format-2-private/dataset", job.out)
+    copy(DATA / "format-2-private/outputs", tmp_path / "outputs")
+    hubpub.push_generations(tmp_path / "outputs", to_dir=job.out)
+    hubpub.push_generations(to_dir=job.out, drop_column="prompt")
+    for _ in range(2):
+        job.step()
+        assert set(column(job.out, "generations", "prompt")) == {None}
+
+
+def test_an_old_drop_takes_no_key_out_of_messages(tmp_path, push, out):
+    copy(DATA / "format-2-private/dataset", out)
+    index = out / "hubpub_index.json"
+    write(index, index.read_text().replace('"dropped":["answer_key"]', '"dropped":["content"]'))
+    prompt = [{"role": "user", "content": "q"}]
+    push(write_run(tmp_path / "b", None, completions([1], prompt=prompt, content=HIDDEN * 2)))
+    assert prompt in column(out, "generations", "prompt") and HIDDEN * 2 not in published_text(out)
+
+
+def test_the_rules_reach_a_summarys_settings_and_samples(tmp_path, push, out):
+    logged = {"config": {"lr": 0.123456}, "args.lr": 0.123456, "best_completion": HIDDEN, "num_params": 7}
+    push(write_run(tmp_path / "a", train([1]), run_summary=logged), metrics_only=True, no_hyperparameters=True)
+    assert summary(out, "a")["logged_summary"] == {"num_params": 7}
+
+
+@pytest.mark.parametrize("text", ["{'answer_key': '%s', 'x': array([1])}", ' {"answer_key": "%s", "cut": [1, '])
+def test_a_cell_that_a_field_cannot_be_taken_out_of_is_left_out(tmp_path, push, out, text):
+    rows = completions([1], info=text % HIDDEN) + completions([2], info="[the answer_key is not here")
+    push(write_run(tmp_path / "a", None, rows), drop_column="answer_key")
+    assert column(out, "generations", "info") == [None, "[the answer_key is not here"]
+
+
+def test_one_field_of_a_dropped_object_can_be_kept(tmp_path, push, out):
+    push(run := write_run(tmp_path / "a", None, completions([1], info={"a": 1, "b": HIDDEN})), drop_column="info")
+    assert "--keep-column info --drop-column 'info.*'" in " ".join(push(run, keep_column="info.a").notes)
+    notes = push(run, keep_column=["info", "info.a"], drop_column="info.*").notes
+    assert column(out, "generations", "info") == [{"a": 1}] and "later decision" not in " ".join(notes)
+    push(drop_column="info.a")
+    assert not hubpub.show(out).kept_columns
+
+
+def test_a_run_that_was_copied_into_the_repo_comes_under_its_rules(tmp_path, push, out):
+    push(run := write_run(tmp_path / "a", None, completions([1], answer_key=HIDDEN)), drop_column="answer_key")
+    hubpub.push_generations(run, to_dir=tmp_path / "other", run_id="b")
+    copy(tmp_path / "other/runs/b", out / "runs/b")
+    push(run)
+    assert HIDDEN not in published_text(out) and len(hubpub.show(out).runs) == 2
+
+
+def test_a_drop_is_refused_while_an_adopted_log_has_the_field(push, out):
+    run = write_run(out / "runs/a", None, completions([1], answer_key=HIDDEN))
+    hubpub.doctor(out, fix=True)
+    with pytest.raises(InputError, match=r"runs/a/generations\.jsonl"):
+        push(drop_column="answer_key")
+    (run / "generations.jsonl").unlink()
+    push(drop_column="answer_key")
+    assert HIDDEN not in published_text(out)

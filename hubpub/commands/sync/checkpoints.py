@@ -129,7 +129,7 @@ def _commit(job: Job, entries: list[_FoundCheckpoint], datasets: Sequence[str], 
         preparer = Preparer(scratch, dry_run=tally.dry_run)
         logs = CheckpointLogs(scratch)
         items = [_planner_item(entry, preparer, logs, datasets) for entry in entries]
-        result = publish_live(items, target, scratch, dry_run=tally.dry_run)
+        result = publish_live(items, target, scratch, job.config_id, dry_run=tally.dry_run)
     tally.add_changes(result.with_notes(logs.notes))
     for entry, outcome in zip(entries, result.checkpoints, strict=True):
         if entry.checkpoint not in preparer.deferred:
@@ -137,9 +137,11 @@ def _commit(job: Job, entries: list[_FoundCheckpoint], datasets: Sequence[str], 
     return [entry for entry in entries if entry.checkpoint in preparer.deferred]
 
 
-def publish_live(items: list[Item], target: Target, scratch: Scratch, *, dry_run: bool) -> CheckpointResult:
+def publish_live(
+    items: list[Item], target: Target, scratch: Scratch, config_id: str, *, dry_run: bool
+) -> CheckpointResult:
     """Commit the checkpoints that are ready. If the trainer deletes one during the upload, go on without it."""
-    planner = CheckpointsPlanner(items, target, scratch, layout="collection", live=True)
+    planner = CheckpointsPlanner(items, target, scratch, layout="collection", config_id=config_id)
     planner.inspect_ahead(dry_run=dry_run)
     while True:
         try:

@@ -12,6 +12,7 @@ from typing import Any
 from hubpub.commands.sync.tables import KEYS, PASS_FLAGS, ConfigTable, Destination, make_table
 from hubpub.errors import InputError, newer_format
 from hubpub.formats.text import readable, utf8_pieces
+from hubpub.naming import digest
 from hubpub.runtime.options import converted
 from hubpub.wording import nearest
 
@@ -31,6 +32,11 @@ class Job:
     destination: Destination
     tables: list[ConfigTable]
     public: bool
+
+    @property
+    def config_id(self) -> str:
+        """The same on every machine. It is published, so it is too short to confirm a guess at the paths."""
+        return digest(sorted({pattern.text for table in self.tables for pattern in table.patterns}))[:3]
 
 
 def read_config(path: Path) -> list[Job]:

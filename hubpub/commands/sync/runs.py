@@ -54,6 +54,7 @@ def sync_runs(job: Job, target_folders: list[Path], models: Sequence[str], tally
                 offload=offload,
                 card_options=_card_options(options, models),
                 decisions=decisions,
+                config_id=job.config_id,
             )
             runs_planner.stage()
             decision, changes = publish(target, all_but_failures(runs_planner), dry_run=tally.dry_run)
