@@ -62,7 +62,8 @@ def last_part(path: str) -> str:
 
 def _may_be_formula(path: str) -> bool:
     r"""Such as `/2/3`, `/dx/dt` or `A:\frac{1}{2}`. A path with no word in it names nobody."""
-    return not _PERSONAL.match(path) and not re.search(r"[^\W\d_]{3}", re.sub(r"\\[a-z]+\{", "", path))
+    is_latex = re.search(r":\\[a-z]+\{", path)
+    return not _PERSONAL.match(path) and bool(is_latex or not re.search(r"[^\W\d_]{3}", path))
 
 
 def shortened(value: Any) -> Any:

@@ -267,7 +267,7 @@ def test_opposite_flags_are_refused(push):
 def test_another_config_that_withholds_is_a_new_decision(job, tmp_path):
     job.keys = {"metrics_only": True}
     job.step()
-    hubpub.push_generations(to_dir=job.out, keep_generations=True)
+    hubpub.push_generations([], to_dir=job.out, keep_generations=True)
     write_run(tmp_path / "theirs/b", train([1]), completions([1], completion=HIDDEN))
     hubpub.sync(write(tmp_path / "b.toml", table("generations", "theirs/*", to_dir=str(job.out), metrics_only=True)))
     assert HIDDEN not in published_text(job.out) and len(hubpub.show(job.out).runs) == 2
@@ -297,7 +297,7 @@ def test_a_keep_from_before_the_migration_does_not_lift_a_drop_after_it(tmp_path
     copy(DATA / "format-2-private/dataset", job.out)
     copy(DATA / "format-2-private/outputs", tmp_path / "outputs")
     hubpub.push_generations(tmp_path / "outputs", to_dir=job.out)
-    hubpub.push_generations(to_dir=job.out, drop_column="prompt")
+    hubpub.push_generations([], to_dir=job.out, drop_column="prompt")
     for _ in range(2):
         job.step()
         assert set(column(job.out, "generations", "prompt")) == {None}
