@@ -13,6 +13,7 @@ from hubpub.run import GENERATIONS, METRICS
 from hubpub.tables.schema import Schema
 from hubpub.targets.base import Target
 
+_NO_RUNS = "hubpub_index"
 _DESCRIPTIVE_FIELDS = ("description", "citation", "homepage", "license", "version")
 
 
@@ -22,6 +23,8 @@ def dataset_card(
     """The card for this index. `paths` are the repo's files."""
     if not index.runs:
         owners = {key: _owners(card, key) or None for key in ("configs", "dataset_info")}
+        # With no config, the viewer would load the rules and the index as one table.
+        owners["configs"] = owners["configs"] or [{"config_name": _NO_RUNS, "data_files": layout.INDEX}]
         return card.updated(owners, "This dataset has no runs.")
     schemas = declared_schemas(index)
     features = {name: schema.features(class_labels(index, name)) for name, schema in schemas.items()}
@@ -97,7 +100,7 @@ def _additions(card: Card, key: str, name: str) -> dict[str, Any]:
 
 
 def _owners(card: Card, key: str) -> list[dict[str, Any]]:
-    return [entry for entry in _entries(card, key) if entry.get("config_name") not in tuple(layout.CONFIGS)]
+    return [entry for entry in _entries(card, key) if entry.get("config_name") not in (*layout.CONFIGS, _NO_RUNS)]
 
 
 def _entries(card: Card, key: str) -> list[dict[str, Any]]:

@@ -38,6 +38,10 @@ def card_text(card: Card, metadata: Mapping[str, Any], index: Index, configs: li
     columns = varied[:_SETTING_COLUMNS]
     models = _distinct(run.source_model for run in runs)
     methods = _distinct(map(hyperparameters.method, recorded))
+    trainers = [hyperparameters.trainer_name(run.format, own[run.run_id]) for run in runs]
+    if index.rules.withheld.no_hyperparameters and any(run.format == "trl" for run in runs):
+        # Only the settings tell TRL from other trainers that are built on this one.
+        trainers.append("transformers Trainer")
     chains = list(placement.main_lines(index.runs))
     comparison = ChainComparison(index)
     lines = [line for plot in comparison.plots() for line in plot.lines]
@@ -54,7 +58,7 @@ def card_text(card: Card, metadata: Mapping[str, Any], index: Index, configs: li
         models=[(model, "/" in model and is_hub_id(model)) for model in models[:SHOWN_NAMES]],
         more_models=len(models[SHOWN_NAMES:]),
         methods=some(methods),
-        trainers=some(_distinct(hyperparameters.trainer_name(run.format, own[run.run_id]) for run in runs)),
+        trainers=some(_distinct(trainers)),
         data=some(_distinct(map(hyperparameters.dataset_name, recorded))),
         checkpoints=list(filter(is_well_formed, listed(metadata.get("models")))),
         totals={name: sum(run.tables[name].rows for run in runs if name in run.tables) for name in layout.TABLES},

@@ -202,9 +202,14 @@ class RunsPlanner:
         except Superseded as copy:
             return Outcome(incoming, SKIPPED, reason="it is an older copy of a run", notes=[str(copy)])
         except Removed as error:
+            message = str(error)
+            if error.name not in incoming.names:
+                message += (
+                    f" {incoming.source.path} is taken for it. If that resumed it, give --parent {error.name}@STEP."
+                )
             if is_named:
-                return Outcome(incoming, FAILED, error=error)
-            return Outcome(incoming, SKIPPED, error.name, reason=REMOVED, notes=[] if self._live else [str(error)])
+                return Outcome(incoming, FAILED, error=InputError(message))
+            return Outcome(incoming, SKIPPED, error.name, reason=REMOVED, notes=[] if self._live else [message])
         except InputError as error:
             reason = error.excuse if isinstance(error, DifferentRun) else incoming.watch.excuse_for(error)
             if self._live and reason:

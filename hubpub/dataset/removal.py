@@ -1,6 +1,6 @@
 """Plan the commit that takes runs out of a dataset repo."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping
 from functools import partial
 
 from msgspec.structs import replace
@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from hubpub.dataset import layout
 from hubpub.dataset.dataset import Dataset
 from hubpub.dataset.identity import training_of_removed
+from hubpub.dataset.lineage.infer_parent import family, infer_ancestry
 from hubpub.dataset.lineage.removed_ancestors import leave_out_copies
 from hubpub.dataset.records import TrainingTraits
 from hubpub.dataset.screening import Screening
@@ -58,7 +59,22 @@ def plan_removal(
         for run_id in runs
         if (parent := index.runs[run_id].placed.parent_run_id) in run_ids and parent in index.runs
     ]
+    notes += _copies_in_doubt(runs, removed)
     return Plan(f"Remove {some(run_ids)}", [*notes, *screening.notes(target)], writes.writes, deletes)
+
+
+def _copies_in_doubt(runs: Mapping[str, RunState], removed: Mapping[str, TrainingTraits]) -> Iterator[str]:
+    """Nothing tells a copied folder from its original, and the one that stays has published those steps as its own."""
+    histories = {run_id: training.history for run_id, training in removed.items() if training.history}
+    families = set(map(family, histories.values()))
+    for run_id, state in runs.items():
+        if state.record.family in families and not state.record.inherited and (own := state.details.history):
+            ancestry = infer_ancestry(run_id, histories | {run_id: own}, histories)
+            if parent := ancestry.parent_run_id:
+                yield (
+                    f"{run_id} has the same steps as {parent} through step {ancestry.resume_step}, and they stay "
+                    f"public. If it resumed {parent}, push it with --parent {parent}@{ancestry.resume_step}."
+                )
 
 
 def _tables(state: RunState, _: TrainingTraits) -> dict[str, Table]:

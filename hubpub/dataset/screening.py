@@ -15,11 +15,11 @@ from hubpub.dataset.state import RunState
 from hubpub.errors import InputError
 from hubpub.privacy.drops import Drop, united
 from hubpub.privacy.screen import Screen
-from hubpub.privacy.summaries import publishable_summary
 from hubpub.privacy.withheld import Withheld
 from hubpub.run import GENERATIONS, METRICS
 from hubpub.runtime import progress
 from hubpub.runtime.scratch import Scratch
+from hubpub.staging.summaries import publishable_summary
 from hubpub.tables.screening import screened_table
 from hubpub.targets.base import Target
 from hubpub.targets.removal import history_note
@@ -57,7 +57,7 @@ class Screening:
         documents = {
             "logged_summary": publishable_summary(screen.fields(details.logged_summary), self.withheld, screen),
             "reward_state": details.reward_state and screen.fields(details.reward_state),
-            "derived_columns": screen.fields(details.derived_columns),
+            "derived_columns": self.withheld.derived(details.derived_columns, screen),
             "hyperparameters": self.withheld.settings(details.hyperparameters, screen),
         }
         if not state.changed and replace(details, **documents) == details:

@@ -29,7 +29,7 @@ def upgraded(document: dict[str, Any]) -> dict[str, Any]:
         "files": {_safe_path(path): record for path, record in document["files"].items()},
         "rules": {
             "withheld": {"dropped": dropped},
-            "has_unseen_config": True,
+            "configs_seen": [],
             "removed": {run_id: {"name": run_id} for run_id in rules.get("removed", ())},
         },
     }

@@ -23,6 +23,7 @@ _DRIVE = r"(?:(?i:file)://[\w.-]*)?(?:/?[A-Za-z]:)?"
 # Below the root, as in /nfs/home/ada/runs, a home folder must hold something: /api/home/feed is no path in one.
 _HOME = (
     rf"{_DRIVE}(?:\.\.{_SLASH})*(?:\.\.)?{_SLASH}(?:root|(?:mnt/[a-z]/)?{_HOMES}{_SLASH}{_PART}"
+    r"|users/(?!me/)[a-z][\w.-]*(?=/[^/])"
     rf"|(?:[\w$.-]+{_SLASH}){{1,4}}{_HOMES}{_SLASH}{_PART}(?={_SLASH}[^/\\]))|~(?:[a-z][\w.-]*)?(?=/[\w.])"
 )
 _BELOW = rf"(?P<below>(?:{_SLASH}{_PART})*+)[/\\]*"

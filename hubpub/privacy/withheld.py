@@ -1,5 +1,6 @@
 """What a repo's owner keeps out of it, and how each decision changes that."""
 
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import fields
 from typing import Any, NamedTuple, Self
@@ -62,6 +63,13 @@ class Withheld(Struct, frozen=True):
 
     def settings(self, hyperparameters: Mapping[str, Any], screen: Screen) -> dict[str, Any]:
         return {} if self.no_hyperparameters else screen.fields(hyperparameters)
+
+    def derived(self, columns: Mapping[str, str], screen: Screen) -> dict[str, str]:
+        """How a column was derived is a sentence, which has the reward weights in brackets."""
+        shows_weights = not (self.no_hyperparameters or self.drops("reward_weights"))
+        return {
+            name: how if shows_weights else re.sub(r" \(.*\)", "", how) for name, how in screen.fields(columns).items()
+        }
 
     def after(self, new: Collection[Decision], repeated: Collection[Decision] = ()) -> Self:
         """`repeated` are a config's earlier decisions. They are only exceptions to the drops that it adds."""

@@ -18,7 +18,6 @@ from hubpub.privacy import hyperparameters, local_paths
 from hubpub.privacy.drops import Drop, united
 from hubpub.privacy.hub_ids import model_name
 from hubpub.privacy.screen import Screen
-from hubpub.privacy.summaries import publishable_summary
 from hubpub.privacy.withheld import Withheld
 from hubpub.run import GENERATIONS, METRICS, STEP, JsonLines, Lineage, Log, Reading, Row, Run, Source
 from hubpub.runtime import progress
@@ -27,6 +26,7 @@ from hubpub.staging.logs import Staged, stage_logs
 from hubpub.staging.rules import KEPT_PREFIX, Rules
 from hubpub.staging.secrets import Policy, Redactor
 from hubpub.staging.segments import Cursor, Segments
+from hubpub.staging.summaries import publishable_summary
 from hubpub.tables.batch import json_text
 from hubpub.tables.kinds import Kinds
 from hubpub.tables.parts import Table
@@ -135,8 +135,12 @@ def stage_run(
     tables = {name: table.table for name, table in staged.items() if table.parts}
     dropped = united(screen.used_drops)
     run = _clean_facts(run, in_rows, source, redactor, screen)
-    summary = publishable_summary(run.summary, withheld, screen)
-    run = replace(run, summary=summary, hyperparameters=withheld.settings(run.hyperparameters, screen))
+    run = replace(
+        run,
+        summary=publishable_summary(run.summary, withheld, screen),
+        derived=withheld.derived(run.derived, screen),
+        hyperparameters=withheld.settings(run.hyperparameters, screen),
+    )
     return StagedRun(run, tables, in_rows, redactor.masked, cursor, continues, dropped, screen, withheld.metrics_only)
 
 
@@ -242,7 +246,6 @@ def _clean_facts(run: Run, in_rows: Lineage, source: Source, redactor: Redactor,
         lineage=lineage,
         summary=summary,
         reward_state=counters,
-        derived=screen.fields(run.derived),
         source_model=source_model or hyperparameters.base_model(settings),
         hyperparameters=settings,
     )

@@ -24,13 +24,13 @@ class RepoRules(Struct, Generic[T], frozen=True):
     # A decision that a pass repeats is not new. What each config has withheld, by its id, and what any has lifted:
     configs_withheld: dict[str, tuple[Decision, ...]] = {}
     configs_lifted: tuple[Decision, ...] = ()
-    # True from a migration until a config's next pass. Its keeps may be older than every drop.
-    has_unseen_config: bool = False
+    # Set if the repo was migrated: the configs that have made a pass since. Another's keeps may be older than any drop.
+    configs_seen: tuple[str, ...] | None = None
     # The runs or checkpoints that stay out, each with what recognises it.
     removed: dict[str, T] = {}
 
     def __bool__(self) -> bool:
-        return replace(self, has_unseen_config=False) != RepoRules()
+        return replace(self, configs_seen=None) != RepoRules()
 
     def after(self, decisions: Collection[Decision], config_id: str | None) -> Self:
         """Flags are always new. A config's id changes with its paths, so no id makes a keep count a second time."""
@@ -38,7 +38,8 @@ class RepoRules(Struct, Generic[T], frozen=True):
             return replace(self, withheld=self.withheld.after(decisions))
         own = self.configs_withheld.get(config_id, ())
         lifts = {one for one in decisions if one.lifts}
-        repeated = {*decisions} & {*own, *(lifts if self.has_unseen_config else self.configs_lifted)}
+        seen = self.configs_seen
+        repeated = {*decisions} & {*own, *(self.configs_lifted if seen is None or config_id in seen else lifts)}
         withheld = self.withheld.after({*decisions} - repeated, repeated)
         # One that is gone from both the config and the rules counts again if it is put back.
         made = ({*decisions} - lifts) | set(filter(withheld.follows, own))
@@ -48,7 +49,7 @@ class RepoRules(Struct, Generic[T], frozen=True):
             withheld=withheld,
             configs_withheld={config: made for config, made in sorted(by_config.items()) if made},
             configs_lifted=tuple(sorted({*self.configs_lifted, *lifts})),
-            has_unseen_config=False,
+            configs_seen=None if seen is None else tuple(sorted({*seen, config_id})),
         )
 
     def notes(self, decisions: Collection[Decision]) -> Iterator[str]:

@@ -24,6 +24,7 @@ IN_HOMES = {
     "~jo_example/runs/a": "a",
     "/root/jo_example/a": "a",
     "/nfs/home/jo_example/a": "a",
+    "/users/jo_example/a": "a",
     "/n/home01/jo_example/a": "a",
     "/home/jo_example/lr=0.1/10:30/x": "x",
     "file:///home/jo_example/a.png": "a.png",
@@ -133,6 +134,7 @@ def test_a_summary_keeps_numbers_and_plain_remarks(tmp_path, push, out, home):
     kept |= {"note": "Why did pass@1 drop at 10:30? See eval.json (v1.2.3)", "finished": "2026-04-12T22:11:46Z"}
     kept |= {"model": "Qwen/Qwen3-4B", "tags": ["a", "b"], "stopped": None, "tokens": 123456789, "empty": []}
     kept |= {"pass@k": 0.4, "aime@temp0.6": 0.3, "tests_pass": 1500, "stopped_by": "max_steps", "by": "model.best.pt"}
+    kept |= {"rule": "best@step100", "limit": "max_new_token=512"}
     private = {"owner": "jo@example.org", "host": "gpu-17", "dashboard": "http://10.0.0.8:8265/jobs", "pin": 4821}
     private |= {"db_password": "Tr0ub4dor-and-3", "where": "ran on gpu17.cluster.internal", "ray": "head-0:6379"}
     private |= {
@@ -143,6 +145,7 @@ def test_a_summary_keeps_numbers_and_plain_remarks(tmp_path, push, out, home):
         "who": "ada_l ran it",
     }
     private |= {"cmd": "train --password hunter22", "dsn": "password=x", "on": "gpu17.cs.example.uk", "ssh": "jo@gpu17"}
+    private |= {"evaluated_by": "Jo Example"}
     private |= {"box": f"on {socket.gethostname()}"} if len(socket.gethostname()) > 3 else {}
     nested = {"more": [private | {"n": 1}, "write to jo@example.org", "fine"]}
     notes = push(write_run(tmp_path / "a", train([1]), run_summary=kept | private | nested)).notes

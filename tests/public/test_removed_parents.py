@@ -1,12 +1,15 @@
 """A removed run's rows do not come back as its child's, whenever the child is pushed."""
 
+import json
 import shutil
 
+import datasets
 import pytest
 
 import hubpub
+from tests import DATA
 from tests.checkpoints.models import RUN_A, RUN_B
-from tests.folders import contents
+from tests.folders import contents, write_lines
 from tests.generations.logs import column, completions, train, write_run
 
 
@@ -110,3 +113,59 @@ def test_a_child_that_left_its_parent_at_an_unknown_step_loses_no_row(tmp_path, 
     push(child, parent="parent@2")
     hubpub.remove("parent", to_dir=out)
     assert column(out, "metrics", "global_step") == [3, 4]
+
+
+def test_a_child_that_began_as_a_copy_of_the_whole_folder(tmp_path, push, out, monkeypatch):
+    child = shutil.copytree(RUN_B, shutil.copytree(RUN_A, tmp_path / "run-b"), dirs_exist_ok=True)
+    push(RUN_A)
+    hubpub.remove("run-a", to_dir=out)
+    for cache in "ab":
+        monkeypatch.setenv("HUBPUB_CACHE", str(tmp_path / cache))
+        assert push(child).changed == (cache == "a")
+        assert min(column(out, "metrics", "global_step")) == min(column(out, "generations", "global_step")) == 9
+
+
+def test_such_a_child_that_was_published_first_is_named(tmp_path, push, out):
+    child = shutil.copytree(RUN_B, shutil.copytree(RUN_A, tmp_path / "run-b"), dirs_exist_ok=True)
+    push(RUN_A, child)
+    assert "--parent run-a@8" in " ".join(hubpub.remove("run-a", to_dir=out).notes)
+    push(child, parent="run-a@8")
+    assert min(column(out, "metrics", "global_step")) == min(column(out, "generations", "global_step")) == 9
+
+
+def test_a_child_that_has_only_some_of_the_generations(tmp_path, push, out):
+    parent, child = plain_pair(tmp_path, range(1, 7), resume_step=3)
+    write_lines(child / "generations.jsonl", completions([2, 3, 5, 6]))
+    push(parent)
+    hubpub.remove("parent", to_dir=out)
+    push(child)
+    assert column(out, "generations", "global_step") == [5, 6]
+
+
+def test_a_parent_that_format_2_removed(tmp_path, push, out):
+    index = shutil.copytree(DATA / "format-2-private/dataset", out) / "hubpub_index.json"
+    stored = json.loads(index.read_text())
+    index.write_text(json.dumps(stored | {"rules": stored["rules"] | {"removed": ["parent"]}}))
+    for last in (6, 7):
+        push(child := plain_pair(tmp_path, range(1, last + 1), resume_step=4)[1])
+        assert [(run.first_step, run.last_step) for run in hubpub.show(out).runs if run.run_id == "child"] == [
+            (5, last)
+        ]
+    assert push(child, parent="parent@0").runs[0].metrics_rows == 7
+
+
+def test_a_run_that_is_taken_for_a_removed_one_is_named(tmp_path, push, out):
+    push(write_run(tmp_path / "a", train([1, 2], step_time=1.2345)))
+    hubpub.remove("a", to_dir=out)
+    with pytest.raises(hubpub.InputError, match=r"/b is taken for it.*--parent a@STEP"):
+        push(child := write_run(tmp_path / "b", train([1, 2, 3], step_time=1.2345)))
+    assert push(child, parent="a@2").runs[0].metrics_rows == 1
+
+
+def test_a_dataset_with_no_run_left_is_sound_and_takes_another(tmp_path, push, out):
+    parent, child = plain_pair(tmp_path, [5, 6])
+    push(parent)
+    hubpub.remove("parent", to_dir=out)
+    assert hubpub.doctor(out).ok and hubpub.verify(out).ok and len(datasets.load_dataset(str(out), split="train")) == 1
+    push(child)
+    assert "hubpub_index" not in datasets.get_dataset_config_names(str(out)) and hubpub.doctor(out).ok

@@ -56,6 +56,7 @@ def test_no_hyperparameters_takes_them_out_of_every_run_and_the_card(push, out):
     push(ABLATION)
     assert "loss_type" in published_text(out)
     assert "history still holds" in " ".join(push(no_hyperparameters=True).notes)
+    assert "weights ([" not in published_text(out) and "transformers Trainer" in (out / "README.md").read_text()
     assert "loss_type" not in published_text(out) and hubpub.verify(out).ok and not push(ABLATION).changed
 
 
@@ -268,8 +269,8 @@ def test_another_config_that_withholds_is_a_new_decision(job, tmp_path):
     job.keys = {"metrics_only": True}
     job.step()
     hubpub.push_generations([], to_dir=job.out, keep_generations=True)
-    write_run(tmp_path / "theirs/b", train([1]), completions([1], completion=HIDDEN))
-    hubpub.sync(write(tmp_path / "b.toml", table("generations", "theirs/*", to_dir=str(job.out), metrics_only=True)))
+    write_run(tmp_path / "theirs/outputs/b", train([1]), completions([1], completion=HIDDEN))
+    hubpub.sync(write(tmp_path / "theirs/job.toml", table("generations", to_dir=str(job.out), metrics_only=True)))
     assert HIDDEN not in published_text(job.out) and len(hubpub.show(job.out).runs) == 2
 
 
@@ -296,7 +297,7 @@ def test_a_keep_from_before_the_migration_does_not_lift_a_drop_after_it(tmp_path
     (job := Job(tmp_path)).keys = {"keep_column": "prompt"}
     copy(DATA / "format-2-private/dataset", job.out)
     copy(DATA / "format-2-private/outputs", tmp_path / "outputs")
-    hubpub.push_generations(tmp_path / "outputs", to_dir=job.out)
+    hubpub.sync(write(tmp_path / "other.toml", table("generations", "outputs/tracked", to_dir=str(job.out))))
     hubpub.push_generations([], to_dir=job.out, drop_column="prompt")
     for _ in range(2):
         job.step()
@@ -313,9 +314,10 @@ def test_an_old_drop_takes_no_key_out_of_messages(tmp_path, push, out):
 
 
 def test_the_rules_reach_a_summarys_settings_and_samples(tmp_path, push, out):
-    logged = {"config": {"lr": 0.123456}, "args.lr": 0.123456, "best_completion": HIDDEN, "num_params": 7}
+    logged = {"config": {"lr": 0.123456}, "args.lr": 0.123456, "best_completion": HIDDEN, "params": 7}
+    logged |= {"learning_rate": 0.123456, "output": HIDDEN}
     push(write_run(tmp_path / "a", train([1]), run_summary=logged), metrics_only=True, no_hyperparameters=True)
-    assert summary(out, "a")["logged_summary"] == {"num_params": 7}
+    assert summary(out, "a")["logged_summary"] == {"params": 7}
 
 
 @pytest.mark.parametrize("text", ["{'answer_key': '%s', 'x': array([1])}", ' {"answer_key": "%s", "cut": [1, '])

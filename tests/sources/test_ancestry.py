@@ -15,8 +15,8 @@ def run(tmp_path):
 
 def infer(*trainers):
     histories = {trainer.folder.name: Read(trainer.folder).run.history for trainer in trainers}
-    found = infer_ancestry(histories)
-    assert found == infer_ancestry(dict(reversed(histories.items())))
+    found = {run_id: infer_ancestry(run_id, histories) for run_id in histories}
+    assert found == {run_id: infer_ancestry(run_id, dict(reversed(histories.items()))) for run_id in histories}
     for name, ancestry in found.items():
         assert ancestry.doubt is None or "--parent" in ancestry.doubt
         assert not ancestry.parent_run_id or family(histories[name]) == family(histories[ancestry.parent_run_id])

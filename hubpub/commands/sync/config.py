@@ -35,8 +35,8 @@ class Job:
 
     @property
     def config_id(self) -> str:
-        """The same on every machine. It is published, so it is too short to confirm a guess at the paths."""
-        return digest(sorted({pattern.text for table in self.tables for pattern in table.patterns}))[:3]
+        """It is published, so it is too short to confirm a guess at the paths."""
+        return digest(sorted({pattern.absolute for table in self.tables for pattern in table.patterns}))[:3]
 
 
 def read_config(path: Path) -> list[Job]:

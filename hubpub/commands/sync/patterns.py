@@ -25,6 +25,10 @@ class Pattern:
     config_folder: Path
 
     @property
+    def absolute(self) -> str:
+        return os.path.normpath(Path(*self._split()))
+
+    @property
     def has_wildcard(self) -> bool:
         return bool(_WILDCARD.search(self.text))
 

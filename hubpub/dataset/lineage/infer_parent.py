@@ -7,7 +7,7 @@ a wrong guess never loses a row.
 
 import math
 from bisect import bisect_left
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -86,16 +86,18 @@ def _first_own_file(run: History) -> float:
     return min([*run.checkpoints, math.inf if run.first_own_step is None else run.first_own_step])
 
 
-def infer_ancestry(histories: Mapping[str, History]) -> dict[str, Ancestry]:
-    """The ancestry of every run. The result does not depend on the order of `histories`."""
-    return {run_id: _ancestry(run_id, histories) for run_id in histories}
-
-
-def _ancestry(run_id: str, histories: Mapping[str, History]) -> Ancestry:
+def infer_ancestry(run_id: str, histories: Mapping[str, History], preferred: Container[str] = ()) -> Ancestry:
+    """The order of `histories` does not matter. A `preferred` run is the ancestor where the evidence is even."""
     run = histories[run_id]
     found = (_overlap(run, other_id, histories[other_id]) for other_id in sorted(histories) if other_id != run_id)
     overlaps = sorted(filter(None, found), key=lambda overlap: (overlap.rows, overlap.claim), reverse=True)
-    ancestors = [o for o in overlaps if o.is_proof and o.claim > _claim(run, o.last_step, run.marks[o.rows][0])]
+    ancestors = [
+        o
+        for o in overlaps
+        if o.is_proof
+        and o.claim
+        and (o.other_id in preferred or o.claim > _claim(run, o.last_step, run.marks[o.rows][0]))
+    ]
     if not ancestors:
         return Ancestry(doubt=_doubt_without_ancestor(run_id, run, overlaps))
 

@@ -10,9 +10,10 @@ from hubpub.dataset import layout, records
 from hubpub.dataset.lineage import infer_parent
 from hubpub.dataset.lineage.infer_parent import Ancestry, continued, infer_ancestry
 from hubpub.dataset.lineage.placement import stated_parent
+from hubpub.dataset.lineage.removed_ancestors import cut_copies
 from hubpub.dataset.records import Index, RunRecord
 from hubpub.dataset.state import RunState
-from hubpub.run import EVAL, METRICS, MODE, STEP, TIMESTAMP, History, Lineage
+from hubpub.run import EVAL, GENERATIONS, METRICS, MODE, STEP, TIMESTAMP, History, Lineage
 from hubpub.runtime.scratch import Scratch
 
 
@@ -48,10 +49,14 @@ def link_families(
             for run_id, training in before.rules.removed.items()
             if training.history and run_id not in states and infer_parent.family(training.history) == family
         }
-        ancestries = infer_ancestry(histories := histories | removed)
-        for run_id in sorted(ancestries.keys() - removed.keys()):
-            state, history, ancestry = members[run_id], histories[run_id], ancestries[run_id]
-            earlier = before.runs.get(run_id)
+        histories |= removed
+        for run_id in sorted(histories.keys() - removed.keys()):
+            state, history, earlier = members[run_id], histories[run_id], before.runs.get(run_id)
+            # A run that began as a copy of a removed run's folder has as good a claim to its steps.
+            ancestry = infer_ancestry(run_id, histories, () if earlier and not earlier.inherited else removed)
+            if ancestry.ancestor_id in removed and ancestry.inherited_through:
+                through, ancestor = ancestry.inherited_through, str(ancestry.ancestor_id)
+                notes += cut_copies(state, [GENERATIONS], through, ancestor, scratch)
             if earlier and earlier.family == family and earlier.inherited and _has_lost_parent(earlier, before, states):
                 # Format 2 kept no history of a removed run.
                 state.record = replace(state.record, inferred=earlier.inferred)

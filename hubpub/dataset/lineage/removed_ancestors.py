@@ -1,6 +1,6 @@
 """Leave out the rows that a run copied from a stated ancestor which was removed. `inherited_rows.py` infers those."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
@@ -28,24 +28,40 @@ def leave_out_copies(
         link = runs[ancestor].record
     if not (training := removed.get(ancestor or "")):
         return []
-    tables = tables_like(training)
+    through = (link.given if link.given.parent_run_id else link.declared).resume_step
+    if not training.ends:
+        # Format 2 kept only its id. Doubt goes to withholding, but not for steps that the run has published.
+        published = runs[record.run_id].record.steps if record.run_id in runs else None
+        if not through or (published and published[0] <= through):
+            return []
+        notes = cut_copies(state, (METRICS, GENERATIONS), through, str(ancestor), scratch)
+        return [f"{note} If they are its own, give --parent {ancestor}@0." for note in notes]
     names = (GENERATIONS,) if record.family and training.history else (METRICS, GENERATIONS)
-    ends = {name: training.ends[name] for name in names if name in training.ends}
-    shared = {name: _shared_steps(tables.get(name, Table()), digests) for name, digests in ends.items()}
+    tables, ends = tables_like(training), {name: training.ends.get(name, {}) for name in names}
+    found = {name: rows_digests(tables.get(name, Table()), ends[name]) for name in names}
+    shared = {name: [step for step, digest in found[name].items() if digest == ends[name][step]] for name in names}
     # A second stage may count from 1 again, so early steps alone show nothing.
     if not any(shared.values()):
         return []
-    through = (link.given if link.given.parent_run_id else link.declared).resume_step
     if through is None:
-        through = max((max(steps) for name, steps in shared.items() if max(ends[name]) in steps), default=None)
+        through = max(
+            (max(steps) for name, steps in shared.items() if steps and max(ends[name]) in steps), default=None
+        )
     if through is None:
         raise InputError(
             f"{record.run_id} starts with a copy of the rows of {ancestor}, which must stay out, and nothing says "
             f"where its own begin. Push {link.run_id} with --parent {ancestor}@STEP, or remove it too."
         )
+    # A table that cannot be compared is taken to be copied, as the other is.
+    return cut_copies(
+        state, [name for name in names if shared[name] or not found[name]], through, str(ancestor), scratch
+    )
+
+
+def cut_copies(state: RunState, names: Iterable[str], through: int, ancestor: str, scratch: Scratch) -> list[str]:
+    """Returns notes."""
     cut = []
-    # A table that the ancestor never published is taken to be copied as the other is.
-    for name in (name for name in names if shared.get(name, True)):
+    for name in names:
         table = state.table(name)
         keep = np.array([step is None or step > through for step in table.values(STEP)], bool)
         if not keep.all():
@@ -53,9 +69,5 @@ def leave_out_copies(
             state.changed[name] = table.filtered(keep, scratch)
             if name == GENERATIONS and keep.any():
                 shards.finish(state, scratch)
-    what = f"its {' and '.join(cut)} through step {through:,}"
-    return [f"{record.run_id}: {what} are left out, as those of {ancestor}, which was removed."] if cut else []
-
-
-def _shared_steps(table: Table, digests: Mapping[int, str]) -> list[int]:
-    return [step for step, digest in rows_digests(table, digests).items() if digest == digests[step]]
+    what = f"{state.record.run_id}: its {' and '.join(cut)} through step {through:,}"
+    return [f"{what} are left out, as those of {ancestor}, which was removed."] if cut else []
