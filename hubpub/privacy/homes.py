@@ -15,9 +15,10 @@ _GENERIC = re.compile(
     re.IGNORECASE,
 )
 _SLASH = r"[/\\]+"
-# Windows allows spaces in names, as in `Ada Lovelace` or `OneDrive - Lab`. A flag ends a path, and so
-# does a space after a colon or a file's extension.
-_PART = r"[^\s/\\\"`]+(?:(?<!:)(?<!\.[a-z]{2})(?<!\.[a-z]{3})(?<!\.[a-z]{4}) (?!--?\w)[^\s/\\\"`]+){0,5}"
+# Windows allows spaces in names, as in `Ada Lovelace` or `OneDrive - Lab`. A flag, a colon's space or words after a
+# file's name end a path.
+_WORDS_AFTER_FILE = r"(?:(?<=\.[a-z]{2})|(?<=\.[a-z]{3})|(?<=\.[a-z]{4})) [a-z]+ "
+_PART = rf"[^\s/\\\"`]+(?:(?<!:)(?!{_WORDS_AFTER_FILE}) (?!--?\w)[^\s/\\\"`]+){{0,5}}"
 _HOMES = r"(?:home\d*|homes|Users|(?<=:[/\\])users)"
 _DRIVE = r"(?:(?i:file)://[\w.-]*)?(?:/?[A-Za-z]:)?"
 # Below the root, as in /nfs/home/ada/runs, a home folder must hold something: /api/home/feed is no path in one.

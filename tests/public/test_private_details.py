@@ -25,6 +25,7 @@ IN_HOMES = {
     "/root/jo_example/a": "a",
     "/nfs/home/jo_example/a": "a",
     "/users/jo_example/a": "a",
+    "/home/jo_example/my.proj v2/a": "a",
     "/n/home01/jo_example/a": "a",
     "/home/jo_example/lr=0.1/10:30/x": "x",
     "file:///home/jo_example/a.png": "a.png",

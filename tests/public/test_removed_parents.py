@@ -135,11 +135,11 @@ def test_such_a_child_that_was_published_first_is_named(tmp_path, push, out):
 
 def test_a_child_that_has_only_some_of_the_generations(tmp_path, push, out):
     parent, child = plain_pair(tmp_path, range(1, 7), resume_step=3)
-    write_lines(child / "generations.jsonl", completions([2, 3, 5, 6]))
+    write_lines(child / "generations.jsonl", completions([2, 3]) + completions([4, 5], completion="own"))
     push(parent)
     hubpub.remove("parent", to_dir=out)
     push(child)
-    assert column(out, "generations", "global_step") == [5, 6]
+    assert column(out, "generations", "global_step") == [4, 5]
 
 
 def test_a_parent_that_format_2_removed(tmp_path, push, out):

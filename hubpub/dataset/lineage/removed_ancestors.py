@@ -52,10 +52,9 @@ def leave_out_copies(
             f"{record.run_id} starts with a copy of the rows of {ancestor}, which must stay out, and nothing says "
             f"where its own begin. Push {link.run_id} with --parent {ancestor}@STEP, or remove it too."
         )
-    # A table that cannot be compared is taken to be copied, as the other is.
-    return cut_copies(
-        state, [name for name in names if shared[name] or not found[name]], through, str(ancestor), scratch
-    )
+    # A table whose early steps cannot be compared is taken to be copied, as the other is.
+    copied = [name for name in names if shared[name] or all(step > through for step in found[name])]
+    return cut_copies(state, copied, through, str(ancestor), scratch)
 
 
 def cut_copies(state: RunState, names: Iterable[str], through: int, ancestor: str, scratch: Scratch) -> list[str]:
