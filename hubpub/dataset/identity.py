@@ -25,7 +25,7 @@ from hubpub.run import EVAL, GENERATIONS, METRICS, MODE, STEP, Row
 from hubpub.runtime.scratch import Scratch
 from hubpub.staging.runs import StagedRun
 from hubpub.tables.matching import row_hash
-from hubpub.tables.parts import Table
+from hubpub.tables.parts import Part, Table
 from hubpub.tables.sorting import NO_STEP, sort_steps
 from hubpub.wording import count
 
@@ -288,7 +288,7 @@ def training_of_removed(state: RunState) -> TrainingTraits:
 def rows_digests(table: Table, steps: Collection[int | None]) -> dict[int, str]:
     """For those of the steps that the table has. A mode does not count, as it may be worked out later."""
     hashes = defaultdict(list)
-    for part in (part for part in table.parts if not set(steps).isdisjoint(part.values(STEP))):
+    for part in _parts_at(table, steps):
         for row in Table([part], table.kinds).logged_rows():
             if STEP in row and row[STEP] in steps:
                 hashes[row[STEP]].append(row_hash(row | {MODE: None}))
@@ -298,10 +298,14 @@ def rows_digests(table: Table, steps: Collection[int | None]) -> dict[int, str]:
 def texts_digests(generations: Table, steps: Collection[int]) -> dict[int, str]:
     """For those of the steps that the table has."""
     texts = defaultdict(list)
-    for part in (part for part in generations.parts if not set(steps).isdisjoint(part.values(STEP))):
+    for part in _parts_at(generations, steps):
         for row in part.read([STEP, *_TEXTS]).filter(pc.field(STEP).isin(list(steps))).to_pylist():
             texts[row[STEP]].append(naming.digest(*map(row.get, _TEXTS)))
     return {step: naming.digest(sorted(digests)) for step, digests in texts.items()}
+
+
+def _parts_at(table: Table, steps: Collection[int | None]) -> list[Part]:
+    return [part for part in table.parts if steps and not set(steps).isdisjoint(part.values(STEP))]
 
 
 def _openings(

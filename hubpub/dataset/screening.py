@@ -82,9 +82,9 @@ class Screening:
             )
 
     def notes(self, target: Target) -> Iterator[str]:
-        if names := _listed(screen.dropped_names for screen in self.screens):
-            yield f"The repo's rule leaves out {names}. --keep-column NAME lifts it."
         dropped = set[str]().union(*(screen.dropped_names for screen in self.screens))
+        if names := _listed([dropped]):
+            yield f"The repo's rule leaves out {names}. --keep-column NAME lifts it."
         for kept in sorted(self.withheld.kept):
             if (whole := kept.partition(".")[0]) in dropped:
                 yield f"{kept} stays out with all of {whole}. Give --keep-column {whole} --drop-column '{whole}.*' too."

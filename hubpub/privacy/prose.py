@@ -6,8 +6,7 @@ from collections.abc import Collection
 PROMPT_COLUMNS = ("prompt", "prompt_text", "question", "input", "query", "prompt_preview")
 _COMPLETION_COLUMNS = ("completion", "completion_text", "response", "output", "generation", "text", "trajectory")
 _OTHER_TEXTS = ("generated_text", "model_output", "outputs", "tool_output", "reasoning", "action", "observation")
-# These are prose only as columns of generations. In a metrics row or an object, `output` may well be a folder.
-PROSE_COLUMNS = frozenset({*PROMPT_COLUMNS, *_COMPLETION_COLUMNS, *_OTHER_TEXTS, "chosen", "rejected"})
+_PROSE_COLUMNS = frozenset({*PROMPT_COLUMNS, *_COMPLETION_COLUMNS, *_OTHER_TEXTS, "chosen", "rejected"})
 _PROSE = re.compile(
     r"(.*[_/. ])?((prompt|completion|response|conversation|transcript|tool_call)s?|messages|turns|content"
     r"|trajector(y|ies))(_(text|preview|str))?",
@@ -17,6 +16,11 @@ _PROSE = re.compile(
 
 def is_prose(name: str) -> bool:
     return bool(_PROSE.fullmatch(name))
+
+
+def is_generations_prose(name: str) -> bool:
+    """More names count in generations. In a metrics row or an object, `output` may well be a folder."""
+    return name in _PROSE_COLUMNS or is_prose(name)
 
 
 def is_message(keys: Collection[str]) -> bool:

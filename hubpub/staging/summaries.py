@@ -8,7 +8,7 @@ from typing import Any
 from hubpub.metrics.settings import main_settings
 from hubpub.privacy.homes import own_names
 from hubpub.privacy.hyperparameters import HOST, is_secret_name, snake_case
-from hubpub.privacy.prose import PROSE_COLUMNS, is_prose
+from hubpub.privacy.prose import is_generations_prose
 from hubpub.privacy.screen import Screen
 from hubpub.privacy.withheld import Withheld
 
@@ -62,7 +62,7 @@ def publishable_summary(summary: Mapping[str, Any], withheld: Withheld, screen: 
         if type(value) is not str:
             is_secret = type(value) is int and value >= _COUNTS_BELOW and any(map(_SECRET_NUMBER.search, keys))
             return _LEFT_OUT if is_secret else value
-        if withheld.metrics_only and any(is_prose(key) or key in PROSE_COLUMNS for key in keys):
+        if withheld.metrics_only and any(map(is_generations_prose, keys)):
             return _LEFT_OUT
         is_named_so = any(is_secret_name(key) or _WHO_OR_WHERE.fullmatch(key) for key in keys)
         return _LEFT_OUT if is_named_so or says_who_or_where(value) or _PRIVATE_TEXT.search(value) else value

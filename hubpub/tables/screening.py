@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hubpub.privacy.prose import PROSE_COLUMNS, is_prose
+from hubpub.privacy.prose import is_generations_prose, is_prose
 from hubpub.privacy.screen import Screen
 from hubpub.run import Row
 from hubpub.runtime.parallel import ordered_map
@@ -59,7 +59,7 @@ def screened_table(table: Table, screen: Screen, scratch: Scratch, *, is_metrics
 
 
 def _prose_among(names: Collection[str], is_metrics: bool) -> set[str]:
-    return {name for name in names if is_prose(name) or (not is_metrics and name in PROSE_COLUMNS)}
+    return set(filter(is_prose if is_metrics else is_generations_prose, names))
 
 
 def _screened_kinds(kinds: Kinds, screen: Screen) -> Kinds:
