@@ -119,7 +119,7 @@ class Facts:
         return self.has_tracker_id_of(removed) or False not in others
 
     def is_renamed(self, removed: TrainingTraits) -> bool:
-        """Whether it has the run's wall-clock timings, or its texts up to their last step."""
+        """Whether it has the run's wall-clock timings, or its texts up to their last step, or else its ends."""
         if history := self.staged.run.history:
             # A resume has the timings too, and then goes its own way.
             is_part = removed.history and f"{removed.history.trail} ".startswith(f"{history.trail} ")
@@ -127,7 +127,12 @@ class Facts:
                 return True
         elif self.is_timed and self.opens_as(removed, METRICS):
             return True
-        if not removed.marks or not self.opens_like(removed):
+        if not removed.marks:
+            if history and removed.history:
+                return history.trail == removed.history.trail
+            ends = removed.ends.get(METRICS, {})
+            return len(ends) > 1 and rows_digests(self.staged.tables.get(METRICS, Table()), ends) == ends
+        if not self.opens_like(removed):
             return False
         found = texts_digests(self.staged.tables.get(GENERATIONS, Table()), removed.marks)
         return max(removed.marks) in found and found.items() <= removed.marks.items()

@@ -1,6 +1,6 @@
 """Plan the commit that takes runs out of a dataset repo."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from functools import partial
 
 from msgspec.structs import replace
@@ -9,12 +9,13 @@ from hubpub.dataset import layout
 from hubpub.dataset.dataset import Dataset
 from hubpub.dataset.identity import training_of_removed
 from hubpub.dataset.lineage.infer_parent import family, infer_ancestry
-from hubpub.dataset.lineage.removed_ancestors import leave_out_copies
+from hubpub.dataset.lineage.removed_ancestors import cut_copied_attempt, leave_out_copies
 from hubpub.dataset.records import TrainingTraits
 from hubpub.dataset.screening import Screening
 from hubpub.dataset.settle import settle_and_place
 from hubpub.dataset.state import RunState, changed_by_others
 from hubpub.dataset.writes import Writes
+from hubpub.errors import InputError
 from hubpub.runtime.scratch import Scratch
 from hubpub.tables.parts import Table
 from hubpub.targets.base import Snapshot, Target
@@ -47,9 +48,12 @@ def plan_removal(
     rules = replace(index.rules, removed=dict(sorted((index.rules.removed | removed).items())))
     screening = Screening(rules.withheld)
     screening.apply(dataset, runs, scratch)
+    resumes = {run_id for run_id, record in index.runs.items() if record.inherited}
+    _refuse_copies_in_doubt(runs, {run_id: one for run_id, one in removed.items() if run_id not in resumes})
     notes = []
     for state in runs.values():
         notes += leave_out_copies(state, runs, removed, scratch, partial(_tables, state))
+        notes += cut_copied_attempt(state, removed, scratch)
     runs = {run_id: state for run_id, state in runs.items() if state.has_rows}
     settle_and_place(runs)
     writes = Writes(runs, dataset, scratch, offload, rules=rules)
@@ -59,21 +63,20 @@ def plan_removal(
         for run_id in runs
         if (parent := index.runs[run_id].placed.parent_run_id) in run_ids and parent in index.runs
     ]
-    notes += _copies_in_doubt(runs, removed)
     return Plan(f"Remove {some(run_ids)}", [*notes, *screening.notes(target)], writes.writes, deletes)
 
 
-def _copies_in_doubt(runs: Mapping[str, RunState], removed: Mapping[str, TrainingTraits]) -> Iterator[str]:
-    """Nothing tells a copied folder from its original, and the one that stays has published those steps as its own."""
+def _refuse_copies_in_doubt(runs: Mapping[str, RunState], removed: Mapping[str, TrainingTraits]) -> None:
+    """Nothing tells a copied folder from its original, and only a copy may lose the steps that they share."""
     histories = {run_id: training.history for run_id, training in removed.items() if training.history}
     families = set(map(family, histories.values()))
     for run_id, state in runs.items():
         if state.record.family in families and not state.record.inherited and (own := state.details.history):
             ancestry = infer_ancestry(run_id, histories | {run_id: own}, histories)
             if parent := ancestry.parent_run_id:
-                yield (
-                    f"{run_id} has the same steps as {parent} through step {ancestry.resume_step}, and they stay "
-                    f"public. If it resumed {parent}, push it with --parent {parent}@{ancestry.resume_step}."
+                raise InputError(
+                    f"{run_id} and {parent} have the same steps through {ancestry.resume_step}, and nothing shows "
+                    f"which resumed which. Push the later one with --parent RUN@{ancestry.resume_step}, or remove both."
                 )
 
 

@@ -222,7 +222,8 @@ def _needs_reading(incoming: IncomingCheckpoint, runs: Mapping[IncomingCheckpoin
 
 def _is_left_out(incoming: IncomingCheckpoint, place: str, repo: ModelRepo) -> bool:
     checkpoint = incoming.checkpoint
-    places = [place, *(place_of(name, checkpoint.step or 0) for name in owners_name(checkpoint.run_folder))]
+    former_names = owners_name(checkpoint.run_folder) if checkpoint.names else []
+    places = [place, *(place_of(name, checkpoint.step or 0) for name in former_names)]
     was_removed = any(one in repo.removed or run_and_step(one)[0] in repo.removed for one in places)
     return was_removed and place not in repo.members and not (incoming.item.is_named and incoming.item.options.replace)
 

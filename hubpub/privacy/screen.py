@@ -14,7 +14,10 @@ from hubpub.privacy.homes import HomePaths
 from hubpub.privacy.prose import is_message, is_prose
 
 _MOST_NAMES = 1000
-_MESSAGES = re.compile(r"""\[\s*\{.*?["'](role|from)["']""", re.DOTALL)
+_MESSAGES = re.compile(
+    r"""\[\s*\{.*?["'](role|from)["']\s*:\s*["'](system|developer|user|human|assistant|gpt|model|tool|function)""",
+    re.DOTALL,
+)
 _OBJECT = re.compile(r"\s*[{\[]")
 _QUOTED_KEY = re.compile(r"""["']([\w./ -]{1,200})["']\s*:""")
 

@@ -178,6 +178,9 @@ def test_a_run_that_was_published_under_the_login_is_still_that_run(tmp_path, pu
     hubpub.push_checkpoint(run, to_dir=models, run_id="ada_l")
     assert [run.run_id for run in push(run).runs] == ["ada_l"]
     assert not hubpub.push_checkpoint(run, to_dir=models).changed
+    hubpub.remove("ada_l", to_dir=models)
+    assert not hubpub.push_checkpoint(run, to_dir=models).changed
+    assert hubpub.push_checkpoint(run, to_dir=models, run_id="sft").changed
 
 
 def test_a_summarys_path_is_cut_though_it_has_braces(tmp_path, push, out):

@@ -122,15 +122,22 @@ def test_a_child_that_began_as_a_copy_of_the_whole_folder(tmp_path, push, out, m
     for cache in "ab":
         monkeypatch.setenv("HUBPUB_CACHE", str(tmp_path / cache))
         assert push(child).changed == (cache == "a")
+        # The copied events also have the steps that the parent trained after the resume.
+        assert column(out, "metrics", "global_step") == column(out, "chain_metrics", "global_step")
         assert min(column(out, "metrics", "global_step")) == min(column(out, "generations", "global_step")) == 9
 
 
-def test_such_a_child_that_was_published_first_is_named(tmp_path, push, out):
+@pytest.mark.parametrize("removed", ["run-a", "run-b"])
+def test_if_both_are_published_the_user_must_say_which_is_the_copy(tmp_path, push, out, removed):
     child = shutil.copytree(RUN_B, shutil.copytree(RUN_A, tmp_path / "run-b"), dirs_exist_ok=True)
     push(RUN_A, child)
-    assert "--parent run-a@8" in " ".join(hubpub.remove("run-a", to_dir=out).notes)
+    with pytest.raises(hubpub.InputError, match="--parent RUN@8"):
+        hubpub.remove(removed, to_dir=out)
     push(child, parent="run-a@8")
-    assert min(column(out, "metrics", "global_step")) == min(column(out, "generations", "global_step")) == 9
+    hubpub.remove(removed, to_dir=out)
+    first = 9 if removed == "run-a" else 1
+    assert min(column(out, "metrics", "global_step")) == min(column(out, "generations", "global_step")) == first
+    assert column(out, "metrics", "global_step") == column(out, "chain_metrics", "global_step")
 
 
 def test_a_child_that_has_only_some_of_the_generations(tmp_path, push, out):
@@ -146,12 +153,22 @@ def test_a_parent_that_format_2_removed(tmp_path, push, out):
     index = shutil.copytree(DATA / "format-2-private/dataset", out) / "hubpub_index.json"
     stored = json.loads(index.read_text())
     index.write_text(json.dumps(stored | {"rules": stored["rules"] | {"removed": ["parent"]}}))
-    for last in (6, 7):
-        push(child := plain_pair(tmp_path, range(1, last + 1), resume_step=4)[1])
+    with pytest.raises(hubpub.InputError, match=r"--parent parent@4.*--parent parent@0"):
+        push(plain_pair(tmp_path, range(1, 7), resume_step=4)[1])
+    for last, parent in ((6, "parent@4"), (7, None)):
+        push(child := plain_pair(tmp_path, range(1, last + 1), resume_step=4)[1], parent=parent)
         assert [(run.first_step, run.last_step) for run in hubpub.show(out).runs if run.run_id == "child"] == [
             (5, last)
         ]
     assert push(child, parent="parent@0").runs[0].metrics_rows == 7
+
+
+def test_a_renamed_run_with_only_untimed_metrics_is_known_by_its_ends(tmp_path, push, out):
+    push(run := write_run(tmp_path / "runs/private", train([1, 2, 3])))
+    hubpub.remove("private", to_dir=out)
+    run.rename(run.with_name("archived"))
+    write_run(tmp_path / "runs/same-seed", train([1, 2]) + train([3], reward=0.123))
+    assert [run.run_id for run in push(tmp_path / "runs").runs] == ["same-seed"]
 
 
 def test_a_run_that_is_taken_for_a_removed_one_is_named(tmp_path, push, out):

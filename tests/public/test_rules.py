@@ -109,6 +109,12 @@ def test_a_drop_changes_no_text_that_a_model_wrote(tmp_path, push, out):
     assert column(out, "generations", "completion", "answer") == [('{"answer": 4}', None)]
 
 
+@pytest.mark.parametrize("text", ['[{"from": "A", "answer": 4}]', '[{"role": "cook", "answer": 4}, {"cut'])
+def test_nor_a_list_that_is_no_conversation(tmp_path, push, out, text):
+    push(write_run(tmp_path / "a", None, completions([1], completion=text)), drop_column="answer")
+    assert column(out, "generations", "completion") == [text]
+
+
 def test_a_drop_reaches_into_typed_messages(tmp_path, push, out):
     push(write_run(tmp_path / "a", None, completions([1], prompt=[{"role": "user", "content": HIDDEN}])))
     push(drop_column="prompt.content")

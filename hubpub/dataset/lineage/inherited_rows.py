@@ -10,7 +10,7 @@ from hubpub.dataset import layout, records
 from hubpub.dataset.lineage import infer_parent
 from hubpub.dataset.lineage.infer_parent import Ancestry, continued, infer_ancestry
 from hubpub.dataset.lineage.placement import stated_parent
-from hubpub.dataset.lineage.removed_ancestors import cut_copies
+from hubpub.dataset.lineage.removed_ancestors import cut_copied_attempt, cut_copies
 from hubpub.dataset.records import Index, RunRecord
 from hubpub.dataset.state import RunState
 from hubpub.run import EVAL, GENERATIONS, METRICS, MODE, STEP, TIMESTAMP, History, Lineage
@@ -77,6 +77,8 @@ def link_families(
                 notes.append(ancestry.doubt if state.record.inherited else f"{ancestry.doubt} All rows are kept.")
             if proven and (held is None or proven.last_step > held.last_step):
                 notes.append(_unpublished(run_id, history, held, proven))
+        gone = {run_id: before.rules.removed[run_id] for run_id in removed}
+        notes += (note for state in members.values() for note in cut_copied_attempt(state, gone, scratch))
     return notes
 
 
