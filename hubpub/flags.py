@@ -230,8 +230,12 @@ class ReportFlags:
     group_by: tuple[str, ...] = flag("KEY", "A hyperparameter, or run_id. Repeatable. Default: all but the seed.", ())
     metric: tuple[str, ...] = flag("COLUMN", "Repeatable. Default: the train and the eval reward.", ())
     runs: tuple[str, ...] = flag("GLOB", "Only these runs. Repeatable.", ())
-    pass_at: str | int | Iterable[int] = flag("K,K", "Add pass@k of the last evaluation.", ())
-    correct: str | None = flag("COLUMN", "For pass@k: correct if this is above 0.")
+    exclude: tuple[str, ...] = flag("GLOB", "Leave out these runs. Repeatable.", ())
+    rename: tuple[str, ...] = flag("OLD=NEW", "Rename a group, given its name or one of its runs. Repeatable.", ())
+    step: int | None = flag("N", "Compare at this step. Default: the furthest that most runs reached.")
+    pass_at: str | int | Iterable[int] = flag("K,K", "Add pass@k of that step's evaluation.", ())
+    correct: str | None = flag("COLUMN", "For pass@k: a column of 0 and 1, or a threshold such as 'reward>=1'.")
+    problem: tuple[str, ...] = flag("COLUMN", "For pass@k: what tells problems apart. Repeatable.", ())
     dry_run: bool = switch(_DRY_RUN)
 
 
@@ -252,6 +256,7 @@ class ReleaseFlags:
     title: str | None = flag("TEXT", "For the citation. Default: the card's title.")
     author: tuple[str, ...] = flag("NAME", "For the citation. Repeatable.", ())
     arxiv: str | None = flag("ID", "The paper, such as 2601.01234.")
+    report: Path | None = flag("DIR", "The --out of `hubpub report`, to recompute and publish in the dataset.")
     revision: str | None = flag("BRANCH", "The branch to release. Default: main.")
     dry_run: bool = switch(_DRY_RUN)
 
@@ -260,7 +265,7 @@ class ReleaseFlags:
 class VerifyFlags(ShowFlags):
     """Check that a folder or a Hub repo holds what was pushed.
 
-    Names every missing, altered and extra file, and exits 1 if there is one.
+    Names every missing, altered and extra file, and exits 1 if there is one. A release's report is recomputed.
 
     \b
     Examples:

@@ -46,3 +46,5 @@ class VerifyResult:
     # Claims in the manifest that this check could not test.
     unchecked: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    # The dataset has a release's report, and its rows give the same.
+    report_recomputed: bool = False

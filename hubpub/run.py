@@ -8,6 +8,7 @@ from itertools import chain, groupby
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+import msgspec
 from msgspec import Struct
 
 from hubpub.errors import InputError
@@ -209,8 +210,21 @@ class Sketch(Struct, frozen=True, omit_defaults=True):
     column: str
     # `step:value` pairs, separated by spaces. A JSON list would take a line for each number.
     text: str
-    # The column is the loss, as the run logged no reward.
-    is_loss: bool = False
+    # The column is an accuracy or a loss.
+    lacks_reward: bool = msgspec.field(default=False, name="is_loss")
+
+
+# A step and a mode, and how many of their generations a restart abandoned: those that were logged first.
+Abandoned = list[tuple[int, str, int]]
+
+
+class Recovered(Struct, frozen=True):
+    """What a run's summary knew, and its published files do not show."""
+
+    fingerprints: dict[str, str] = {}
+    abandoned: Abandoned = []
+    # How many generations it had. If its owner has taken some out, `abandoned` no longer holds.
+    generations: int = 0
 
 
 @dataclass(frozen=True)
@@ -241,6 +255,8 @@ class Run:
     partial: bool = False
     # `doctor` rebuilt the run from the repo's files. The original logs may have fewer tables and no lineage.
     adopted: bool = False
+    # Set whenever `doctor` rebuilt it.
+    recovered: Recovered | None = None
 
 
 @dataclass

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import hubpub
 from hubpub.cli import output
 from hubpub.errors import InputError
-from hubpub.flags import DoctorFlags, PushGenerationsFlags, ReportFlags
+from hubpub.flags import DoctorFlags, PushGenerationsFlags, ReleaseFlags, ReportFlags
 from hubpub.metrics.groups import short_key
 from hubpub.metrics.settings import by_importance, spelt
 from hubpub.privacy.withheld import decisions_in
@@ -161,12 +161,15 @@ def _report(result: "ReportResult", flags: ReportFlags) -> None:
     output.say(f"\n{'Would write' if result.dry_run else 'Wrote'} to {flags.out}: {names}")
 
 
-def _release(result: "ReleaseResult", _: object) -> None:
+def _release(result: "ReleaseResult", flags: ReleaseFlags) -> None:
     if not result.ok:
         for repo in result.repos:
             for problem in repo.problems:
                 output.say(f"  {problem.kind:<8}{repo.repo_id} ({repo.repo_type}), {problem.path}: {problem.detail}")
-        output.say("FAILED: nothing was changed or tagged. Push the runs or checkpoints again with --replace.")
+        paths = [Path(problem.path) for repo in result.repos for problem in repo.problems]
+        is_report = flags.report and all(path.parent == flags.report for path in paths)
+        remedy = "Run `hubpub report` again" if is_report else "Push the runs or checkpoints again with --replace"
+        output.say(f"FAILED: nothing was changed or tagged. {remedy}.")
     else:
         for repo in result.repos:
             state = "would be tagged" if result.dry_run and repo.status == "tagged" else repo.status
@@ -182,6 +185,8 @@ def _verify(result: "VerifyResult", _: object) -> None:
     where = f"{result.target} ({result.repo_type}{f', commit {result.commit}' if result.commit else ''})"
     verdict = "OK" if result.ok else f"FAILED, {count(len(result.problems), 'problem')}"
     output.say(f"{verdict}: {count(result.files_checked, 'file')} checked in {where}")
+    if result.report_recomputed:
+        output.say("  The release's report was recomputed from the rows, and agrees.")
     for claims in result.unchecked:
         output.say(f"  Not checked: {claims}")
 

@@ -6,9 +6,12 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
+from pathlib import Path
 from urllib.parse import quote
 
+from hubpub.commands.report.released import LocalReport, check_published, published_record
 from hubpub.commands.verify import audit
+from hubpub.dataset import layout
 from hubpub.dataset.card_metadata import CardOptions
 from hubpub.dataset.finishing import plan_finishing
 from hubpub.errors import HubpubError, InputError
@@ -19,7 +22,7 @@ from hubpub.render.card import Card, check_card_text
 from hubpub.render.citation import Citation
 from hubpub.results import Problem
 from hubpub.runtime.blob import Blob
-from hubpub.runtime.options import checked
+from hubpub.runtime.options import PathArg, checked
 from hubpub.runtime.scratch import Scratch, scratch_space
 from hubpub.targets import open_target
 from hubpub.targets.base import RepoType, Snapshot, check_tag
@@ -36,14 +39,17 @@ class ReleaseOptions(ReleaseFlags):
         check_tag(self.tag, "TAG")
         if self.dataset is None and self.model is None:
             raise InputError("Give the repos to release: --dataset NS/NAME, --model NS/NAME, or both.")
+        if self.report and self.dataset is None:
+            raise InputError("--report is computed from a dataset, and published there. Give --dataset too.")
         for flag, text in (("--title", self.title), *(("--author", name) for name in self.author)):
             check_card_text(flag, text)
+        citation.authors_in(self.author)
         if self.arxiv is not None and not _ARXIV.fullmatch(self.arxiv):
             raise InputError(f"--arxiv {self.arxiv}: not an arXiv id. Give one such as 2601.01234.")
 
     @property
     def citation(self) -> Citation:
-        return Citation(self.title, self.author, self.arxiv and _ARXIV.sub(r"\1", self.arxiv))
+        return Citation(self.title, citation.authors_in(self.author), self.arxiv and _ARXIV.sub(r"\1", self.arxiv))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,13 +84,14 @@ def release(
     title: str | None = None,
     author: str | Iterable[str] = (),
     arxiv: str | None = None,
+    report: PathArg | None = None,
     revision: str | None = None,
     dry_run: bool = False,
 ) -> ReleaseResult:
     """Verify both repos, put their links and a citation into both cards, and tag both. It can be run again.
 
-    If a repo fails its check, nothing is changed and the result's `ok` is false. Raises `InputError` if the tag is
-    taken, and `TargetError` if the Hub fails.
+    If a repo fails its check, or `report` is not what the dataset gives, nothing is changed and the result's `ok` is
+    false. Raises `InputError` if the tag is taken, and `TargetError` if the Hub fails.
     """
     options = ReleaseOptions(**locals())
     wanted: dict[RepoType, str | None] = {"dataset": dataset, "model": model}
@@ -123,6 +130,8 @@ class _Repo:
         self.bibtex: str | None = None
         self.title: str | None = None
         self._checked_commit: str | None = None
+        self._report = LocalReport.read(Path(options.report)) if options.report and kind == "dataset" else None
+        self._report_files: dict[str, bytes] | None = None
 
     def check(self, dry_run: bool) -> None:
         """Verify what the tag names, or will name."""
@@ -140,6 +149,7 @@ class _Repo:
                         "tag. Nothing was changed. Choose another name."
                     )
                 self._check_partner(citation.repos_in(current))
+                self._check_same_report(tagged)
                 self.result = replace(self.result, status=ALREADY_TAGGED, commit=tagged.commit)
                 if head.commit != tagged.commit:
                     self.notes.append(f"{name} ({self.kind}) has changed since {tag}, which stays where it is.")
@@ -154,7 +164,22 @@ class _Repo:
                 )
 
     def _problems(self, snapshot: Snapshot) -> tuple[Problem, ...]:
-        return audit(snapshot, self._branch.name, deep=False, is_dataset=self.kind == "dataset").problems
+        """A new report replaces the published one, which then need not hold."""
+        name, is_dataset = self._branch.name, self.kind == "dataset"
+        problems = audit(snapshot, name, deep=False, is_dataset=is_dataset, with_report=not self._report).problems
+        if problems or not self._report:
+            return problems
+        self._report_files, differences, notes = self._report.recomputed(snapshot, name)
+        self.notes += [note for note in notes if note not in self.notes]
+        return tuple(differences)
+
+    def _check_same_report(self, tagged: Snapshot) -> None:
+        published = published_record(tagged) if self._report else None
+        if self._report and not (published and published.options == self._report.record.options):
+            raise InputError(
+                f"{self._branch.name} is already released as {self._options.tag} without this report, and hubpub "
+                "never moves a tag. Nothing was changed. Take a new tag."
+            )
 
     def _check_partner(self, released: Mapping[str, str]) -> None:
         """A repo that is tagged already keeps the links that it was released with."""
@@ -170,22 +195,38 @@ class _Repo:
 
         def planner(snapshot: Snapshot) -> Plan[list[str]]:
             if snapshot.commit != self._checked_commit and self._problems(snapshot):
-                raise InputError(f"{target.name} changed after it was verified, and now fails `hubpub verify`.")
+                raise InputError(f"{target.name} changed after it was verified, and now fails the checks.")
             if self.kind == "dataset":
                 linked = CardOptions(models=tuple(filter(None, [options.model])))
-                plan = plan_finishing(snapshot, target, self._scratch, linked, offload_to(target, dry_run=dry_run))
+                offload = offload_to(target, dry_run=dry_run)
+                plan = plan_finishing(snapshot, target, self._scratch, linked, offload, self._report_files)
             else:
                 plan = plan_card(snapshot, target, tuple(filter(None, [options.dataset])))
             content = plan.writes[card.PATH].content
             assert isinstance(content, bytes)
+            # The branch's figures change with the next push.
+            content = card.with_block_changed(content, partial(target.with_links_to, options.tag))
             writes = {**plan.writes, card.PATH: Blob.of_bytes(cite(content))}
             return replace(plan, message=f"Release {options.tag}", writes=writes)
 
         notes, changes = publish(target, planner, dry_run=dry_run)
         self.notes += [*notes, *changes.notes]
         if changes.commit and not dry_run:
+            if self._report and any(map(layout.is_in_runs, (*changes.added, *changes.updated))):
+                self._check_report_at(changes.commit)
             target.tag(options.tag, changes.commit)
         self.result = replace(self.result, status=TAGGED, commit=None if dry_run else changes.commit)
+
+    def _check_report_at(self, commit: str) -> None:
+        """The release's own commit has rewritten runs, as by a migration, after the report was checked."""
+        name = self._branch.name
+        with open_target("dataset", self._scratch, repo_id=name, folder=None, revision=commit).snapshot() as snapshot:
+            problems, _ = check_published(snapshot, name)
+        if problems:
+            raise InputError(
+                f"{name} is not tagged: the release has brought its runs up to date, and in {problems[0].path}, "
+                f"{problems[0].detail}. Run `hubpub report` again first."
+            )
 
 
 def _bibtex(repos: list[_Repo], options: ReleaseOptions) -> str:

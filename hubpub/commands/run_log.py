@@ -15,7 +15,7 @@ from hubpub.dataset import measures
 from hubpub.dataset.lineage.repeated_steps import current_rows
 from hubpub.formats import strict_json
 from hubpub.metrics import settings
-from hubpub.metrics.curves import Curves, Series, find_curves
+from hubpub.metrics.curves import Curves, Series, find_curves, wanted_columns
 from hubpub.metrics.modes import is_training
 from hubpub.metrics.sketches import by_step, main_series, sketches
 from hubpub.models.manifests.release import Score, TrainingRecord
@@ -53,11 +53,7 @@ class RunLog:
 
     def numbers(self, names: Iterable[str] | None = None) -> pa.Table:
         """The rewards and losses, or else these columns, without the steps that were done again."""
-        if names is None:
-            rows = measures.reward_columns(self.table, None)
-        else:
-            wanted = list(dict.fromkeys([STEP, MODE, *names]))
-            rows = measures.stacked(measures.as_numbers(part.read(wanted)) for part in self.table.parts)
+        rows = measures.numbers(self.table, wanted_columns(self.table.kinds) if names is None else list(names))
         return rows.filter(pa.array(self._current))
 
     @cached_property

@@ -1,11 +1,16 @@
 """`verify`: check a folder or a Hub repo against what was pushed."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 from hubpub.commands.existing_repos import check_one_given, existing_repos
+from hubpub.dataset import layout
+from hubpub.errors import InputError
+from hubpub.render import citation
+from hubpub.render.card import Card
 from hubpub.results import Problem, VerifyResult
 from hubpub.runtime.options import PathArg, checked
-from hubpub.runtime.scratch import scratch_space
+from hubpub.runtime.scratch import Scratch, scratch_space
 from hubpub.targets import open_target
 from hubpub.targets.base import RepoType, Snapshot
 
@@ -25,30 +30,63 @@ def verify(
     """
     check_one_given(folder, repo_id, "verify")
     with scratch_space() as scratch:
-        repos = existing_repos(scratch, folder, repo_id, repo_type, revision)
-        results = [audit(snapshot, target.name, deep, kind == "dataset") for kind, target, snapshot in repos]
-        if len(results) > 1:
-            return _one_of_both(*results)
-        (result,) = results
+        results: list[VerifyResult] = []
+        partners: dict[str, str] = {}
+        for kind, target, snapshot in existing_repos(scratch, folder, repo_id, repo_type, revision):
+            results.append(audit(snapshot, target.name, deep, kind == "dataset"))
+            partners |= _released_with(snapshot, revision) if repo_id and revision else {}
+        result = _one_of_both(*results) if len(results) > 1 else results[0]
+        if not revision or len(results) > 1:
+            return result
         other: RepoType = "model" if result.repo_type == "dataset" else "dataset"
-        if revision and not repo_type:
-            with open_target(other, scratch, repo_id=repo_id, folder=None).snapshot() as head:
-                if head.exists:
-                    only = f"the {other} repo of this name. Only the {result.repo_type} has the revision {revision}."
-                    return replace(result, unchecked=(only, *result.unchecked))
+        if other in partners:
+            return _with_partner(result, other, partners[other], revision, scratch)
+        if not repo_type and _exists(other, str(repo_id), None, scratch):
+            only = f"the {other} repo of this name. Only the {result.repo_type} has the revision {revision}."
+            return replace(result, unchecked=(only, *result.unchecked))
     return result
 
 
-def audit(snapshot: Snapshot, name: str, deep: bool, is_dataset: bool) -> VerifyResult:
+def audit(snapshot: Snapshot, name: str, deep: bool, is_dataset: bool, *, with_report: bool = True) -> VerifyResult:
     if is_dataset:
         from hubpub.dataset.verify import audit as check
     else:
         from hubpub.models.verify import audit as check
     result = check(snapshot, name, deep)
-    if not snapshot.half_written:
+    if snapshot.half_written:
+        interrupted = Problem(".", "invalid", "a push to this folder was interrupted; the next push puts it right")
+        return replace(result, ok=False, problems=(interrupted, *result.problems))
+    if not (result.ok and is_dataset and with_report and any(map(layout.is_in_report, snapshot.files))):
         return result
-    interrupted = Problem(".", "invalid", "a push to this folder was interrupted; the next push puts it right")
-    return replace(result, ok=False, problems=(interrupted, *result.problems))
+    from hubpub.commands.report.released import check_published
+
+    problems, unchecked = check_published(snapshot, name)
+    result = replace(result, unchecked=(*result.unchecked, *unchecked))
+    return replace(result, ok=not problems, problems=tuple(problems), report_recomputed=not problems)
+
+
+def _released_with(snapshot: Snapshot, revision: str) -> dict[str, str]:
+    """By their type, the repos of the release that this revision is."""
+    with suppress(InputError):
+        if citation.tag_in(card := Card.read(snapshot)) == revision:
+            return citation.repos_in(card)
+    return {}
+
+
+def _exists(kind: RepoType, repo_id: str, revision: str | None, scratch: Scratch) -> bool:
+    with open_target(kind, scratch, repo_id=repo_id, folder=None, revision=revision).snapshot() as snapshot:
+        return snapshot.exists
+
+
+def _with_partner(result: VerifyResult, kind: RepoType, repo_id: str, tag: str, scratch: Scratch) -> VerifyResult:
+    """The card cites both repos, so a release with only one tag is no release."""
+    if _exists(kind, repo_id, tag, scratch):
+        return result
+    if not _exists(kind, repo_id, None, scratch):
+        unread = f"whether the {kind} {repo_id} has the tag {tag}, as there is no such repo that you may read."
+        return replace(result, unchecked=(unread, *result.unchecked))
+    half = Problem(f"{repo_id} ({kind})", "missing", f"it lacks the tag {tag}; run `hubpub release` again to finish")
+    return replace(result, ok=False, problems=(half, *result.problems))
 
 
 def _one_of_both(model: VerifyResult, dataset: VerifyResult) -> VerifyResult:
@@ -58,4 +96,5 @@ def _one_of_both(model: VerifyResult, dataset: VerifyResult) -> VerifyResult:
         f"{other.target} is also a {other.repo_type} repo, which {'passed' if other.ok else 'failed too'}. "
         f"See it alone with --repo-type {other.repo_type}."
     )
-    return replace(shown, notes=(*shown.notes, note))
+    unchecked = (*shown.unchecked, *other.unchecked)
+    return replace(shown, notes=(*shown.notes, note), unchecked=unchecked, report_recomputed=dataset.report_recomputed)

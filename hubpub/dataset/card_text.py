@@ -13,7 +13,7 @@ from hubpub.metrics.sketches import MOST_POINTS
 from hubpub.privacy.hub_ids import is_hub_id, is_well_formed
 from hubpub.privacy.withheld import Withheld
 from hubpub.render.card import Card, listed
-from hubpub.render.comparison import band_caption
+from hubpub.render.plots import caption_of
 from hubpub.render.templates import render
 from hubpub.run import EVAL, GENERATIONS, TRAIN
 from hubpub.runtime.ordering import natural_order
@@ -23,6 +23,7 @@ from hubpub.wording import SHOWN_NAMES, some
 OPEN_RUNS = 25
 LISTED_RUNS = 600
 _SETTING_COLUMNS = 4
+_RESULTS = f"{layout.REPORT}results.md"
 
 
 def card_text(card: Card, metadata: Mapping[str, Any], index: Index, configs: list[str], target: Target) -> str:
@@ -44,7 +45,7 @@ def card_text(card: Card, metadata: Mapping[str, Any], index: Index, configs: li
         trainers.append("transformers Trainer")
     chains = list(placement.main_lines(index.runs))
     comparison = ChainComparison(index)
-    lines = [line for plot in comparison.plots() for line in plot.lines]
+    lines = [line for plot in comparison.plots for line in plot.lines]
     rows = [_row(run, settings[run.run_id], columns, target) for run in runs[:LISTED_RUNS]]
     shared = hyperparameters.in_common(list(settings.values()))
     return render(
@@ -68,9 +69,8 @@ def card_text(card: Card, metadata: Mapping[str, Any], index: Index, configs: li
         if chains
         else None,
         figure_chain=None if comparison.groups or not chains else chains[0],
-        caption=band_caption([len(group.chains) for group in comparison.shown]) if comparison.groups else None,
-        is_ragged=any(len({(steps[0], steps[-1]) for steps, _ in line.chains}) > 1 for line in lines),
-        is_thinned=any(len(steps) == MOST_POINTS for line in lines for steps, _ in line.chains),
+        caption=caption_of(comparison.plots) if comparison.groups else None,
+        is_thinned=any(len(steps) == MOST_POINTS for line in lines for steps, _ in line.chains.values()),
         hidden_groups=len(comparison.groups) - len(comparison.shown),
         setting_columns=[short_key(key, varied) for key in columns],
         more_settings=some(varied[_SETTING_COLUMNS:], 8),
@@ -82,6 +82,10 @@ def card_text(card: Card, metadata: Mapping[str, Any], index: Index, configs: li
         versions=hyperparameters.versions(shared),
         all_have_settings=all(shared.keys() <= one.keys() for one in settings.values()) and len(recorded) == len(runs),
         examples=next(iter(index.examples.values()), []),
+        partial_runs=some(run.run_id for run in runs if run.has_partial_evaluation),
+        results=target.file_url(_RESULTS) if _RESULTS in index.files else None,
+        report_folder=layout.REPORT,
+        has_stages=any(run.placed.step_offset for run in runs),
         live_runs=some(run.run_id for run in runs if run.live),
         has_rules=index.rules.withheld != Withheld(),
         index_name=layout.INDEX,

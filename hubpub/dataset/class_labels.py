@@ -16,24 +16,24 @@ def class_labels(index: Index, config: str) -> dict[str, int]:
     """The columns, with how many names each needs."""
     indexes = [run.placed.run_sequence_index for run in index.runs.values()]
     ends = {SEQUENCE_INDEX: (min(indexes, default=0), max(indexes, default=0))}
-    tables = [(table, until) for table, until in _tables(index, config) if table.first_step is not None]
-    low = min((table.first_step or 0 for table, _ in tables), default=0)
-    high = max((_last_step(table, until) for table, until in tables), default=0)
+    tables = [one for one in _tables(index, config) if one[0].first_step is not None]
+    low = min(((table.first_step or 0) + offset for table, _, offset in tables), default=0)
+    high = max((_last_step(table, until) + offset for table, until, offset in tables), default=0)
     # A step is a number, so it becomes a label only while it would fail as one.
-    if high - low == 1 or sum(table.rows for table, _ in tables) == 1:
+    if high - low == 1 or sum(table.rows for table, *_ in tables) == 1:
         ends[STEP] = low, high
     return {name: high + 1 for name, (low, high) in ends.items() if low >= 0 and high < MAX_CLASS_NAMES}
 
 
-def _tables(index: Index, config: str) -> list[tuple[TableRecord, int | None]]:
-    """The tables whose rows the config holds, each with the step after which it leaves them out."""
+def _tables(index: Index, config: str) -> list[tuple[TableRecord, int | None, int]]:
+    """The tables whose rows the config holds, each with the last step that it takes, and what it adds to the steps."""
     if config != layout.CHAIN_METRICS:
-        return [(run.tables[config], None) for run in index.runs.values() if config in run.tables]
+        return [(run.tables[config], None, 0) for run in index.runs.values() if config in run.tables]
     tables = []
     for line in placement.main_lines(index.runs).values():
         runs = [index.runs[run_id] for run_id in line]
         cuts = zip(runs, placement.cut_steps(runs), strict=True)
-        tables += [(run.tables[METRICS], until) for run, until in cuts if METRICS in run.tables]
+        tables += [(run.tables[METRICS], until, run.placed.step_offset) for run, until in cuts if METRICS in run.tables]
     return tables
 
 

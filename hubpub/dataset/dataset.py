@@ -1,4 +1,4 @@
-"""A published dataset at one commit: its index, its runs and chains, and their rows."""
+"""A published dataset at one commit: its index, its runs, and their rows."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
@@ -13,8 +13,7 @@ import pyarrow.parquet as pq
 from msgspec.structs import replace
 
 from hubpub.dataset import layout, measures, records
-from hubpub.dataset.lineage import placement
-from hubpub.dataset.overview import chain_settings, settings_of
+from hubpub.dataset.overview import settings_of
 from hubpub.dataset.records import DatasetRules, FileRecord, Index, RunRecord
 from hubpub.dataset.state import RunState
 from hubpub.dataset.upgrade import SafeFolders
@@ -23,7 +22,7 @@ from hubpub.formats.text import object_or_empty
 from hubpub.privacy import hyperparameters
 from hubpub.privacy.drops import united
 from hubpub.privacy.withheld import Withheld
-from hubpub.run import GENERATIONS, METRICS, MODE, STEP
+from hubpub.run import GENERATIONS, MODE, STEP
 from hubpub.runtime.blob import Blob
 from hubpub.runtime.parallel import ordered_map
 from hubpub.tables import kinds as k
@@ -34,18 +33,6 @@ from hubpub.targets.rules import RepoRules, read_rules
 _QUICK_TO_HASH_BYTES = 2**18
 # A smaller file is fetched in one request, which is quicker than several for its parts.
 _SMALL_BYTES = 2**20
-
-
-@dataclass(frozen=True)
-class Chain:
-    id: str
-    # The runs of its main line, oldest first. Each has the step from which a later run resumed, after which its rows
-    # are not in the chain.
-    line: dict[str, int | None]
-    settings: dict[str, Any]
-    reward_column: str | None = None
-    # The config that holds its metrics.
-    config: str = layout.CHAIN_METRICS
 
 
 @dataclass
@@ -98,19 +85,6 @@ class Dataset:
                 elif GENERATIONS not in tables:
                     state.record = replace(state.record, live=False)
         return runs
-
-    def chains(self) -> list[Chain]:
-        """If another tool wrote the repo, nothing says which run resumed which, so each is a chain."""
-        if not self.index.runs:
-            folders = {layout.folder_of(paths[0]) for paths in self._tables.values() if layout.is_in_runs(paths[0])}
-            return [Chain(run_id, {run_id: None}, self.settings(run_id), config=METRICS) for run_id in sorted(folders)]
-        chains = []
-        for chain_id, run_ids in placement.main_lines(self.index.runs).items():
-            runs = [self.index.runs[run_id] for run_id in run_ids]
-            line = dict(zip(run_ids, placement.cut_steps(runs), strict=True))
-            settings = chain_settings([run.source_model for run in runs], list(map(self.settings, run_ids)))
-            chains.append(Chain(chain_id, line, settings, placement.reward_column(runs)))
-        return chains
 
     def settings(self, run_id: str) -> dict[str, Any]:
         if self.stored_index and run_id in self.stored_index.settings:
@@ -166,6 +140,10 @@ class Dataset:
             raise InputError(
                 f"{path} is not a Parquet file. `hubpub doctor` says what is wrong with the repo."
             ) from None
+
+    def run_folders(self) -> list[str]:
+        """Those that have a table, whoever wrote it."""
+        return sorted({layout.folder_of(paths[0]) for paths in self._tables.values() if layout.is_in_runs(paths[0])})
 
     @cached_property
     def _tables(self) -> dict[tuple[str, str], list[str]]:

@@ -1,5 +1,7 @@
 """Tell whether a run's trainer has finished, and finish the live runs of a repo that is released."""
 
+from collections.abc import Mapping
+
 from hubpub.dataset import measures, shards
 from hubpub.dataset.card_metadata import CardOptions
 from hubpub.dataset.dataset import Dataset
@@ -32,9 +34,14 @@ def has_finished(staged: StagedRun, published: RunState | None) -> bool:
 
 
 def plan_finishing(
-    snapshot: Snapshot, target: Target, scratch: Scratch, card_options: CardOptions, offload: Offload
+    snapshot: Snapshot,
+    target: Target,
+    scratch: Scratch,
+    card_options: CardOptions,
+    offload: Offload,
+    report: Mapping[str, bytes] | None,
 ) -> Plan[list[str]]:
-    """Merge the files of every live run, and write the card again. The outcome is the notes."""
+    """Merge the files of every live run, and write the card again, with any report. The outcome is the notes."""
     dataset = Dataset.open(snapshot)
     runs = dataset.run_states()
     screening = Screening(dataset.index.rules.withheld)
@@ -43,10 +50,10 @@ def plan_finishing(
     for run_id in live:
         shards.finish(runs[run_id], scratch)
     settle_and_place(runs)
-    writes = Writes(runs, dataset, scratch, offload, card_options)
+    writes = Writes(runs, dataset, scratch, offload, card_options, report=report)
     deletes = writes.plan(target)
     notes = [f"{some(live)} had not finished. The release has the rows that were published so far."] if live else []
-    return Plan("", [*notes, *screening.notes(target)], writes.writes, deletes)
+    return Plan("", [*notes, *writes.notes, *screening.notes(target)], writes.writes, deletes)
 
 
 def _closing_step(metrics: Table) -> int | None:

@@ -3,7 +3,6 @@
 docs/generations.md states the rule, under "Which run a source is".
 """
 
-import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -30,8 +29,6 @@ from hubpub.tables.sorting import NO_STEP, sort_steps
 from hubpub.wording import count
 
 SETTINGS = "settings"
-# A resume may train for longer.
-_DURATION = re.compile(r"(.*[._])?(max|total|num)_(\w+_)?(steps|epochs|rollouts?)")
 # Until the weights have changed, one seed gives the same generations for this many steps.
 _SAME_BY_SEED = 2
 _MOST_MARKS = 8
@@ -353,11 +350,11 @@ def _first_save(facts: Facts, published: RunState) -> int | None:
 
 def _main_keys(recorded: Settings) -> set[str]:
     keys = {*settings.main_settings(recorded), *filter(settings.is_seed, recorded)}
-    return {key for key in keys if not _DURATION.fullmatch(key) and recorded[key] is not None}
+    return {key for key in keys if not settings.DURATION.fullmatch(key) and recorded[key] is not None}
 
 
 def _differences(source: Settings, recorded: Settings) -> list[str]:
-    return [key for key in settings.varied([source, recorded]) if not _DURATION.fullmatch(key)]
+    return [key for key in settings.varied([source, recorded]) if not settings.DURATION.fullmatch(key)]
 
 
 def _disagree(facts: Facts, published: RunState) -> bool:

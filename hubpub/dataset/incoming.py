@@ -8,6 +8,7 @@ from functools import cached_property
 import msgspec
 
 from hubpub import naming
+from hubpub.dataset import fingerprints
 from hubpub.dataset.finishing import has_finished
 from hubpub.dataset.identity import Facts
 from hubpub.dataset.options import RunOptions
@@ -25,6 +26,7 @@ from hubpub.run import GENERATIONS, Reading, Row, Source
 from hubpub.runtime import cache, progress
 from hubpub.runtime.scratch import Scratch
 from hubpub.sources.live import Watch
+from hubpub.staging.attempts import are_interleaved
 from hubpub.staging.runs import Published, StagedRun, stage_run
 from hubpub.staging.secrets import Policy
 from hubpub.tables.kinds import can_widen
@@ -169,6 +171,11 @@ class IncomingRun:
         new = staged.tables.get(GENERATIONS)
         if not staged.cursor or (new and not can_widen(record.tables[GENERATIONS].kinds, new.kinds)):
             return False
+        # Only a whole reading shows which rows a restart abandoned.
+        first_step = min((stint.step for stint in staged.stints), default=None)
+        goes_back = first_step is not None and first_step < (record.tables[GENERATIONS].last_step or 0)
+        if goes_back and not staged.run.rewrites_steps and not are_interleaved(staged.stints):
+            return False
         # A finished run is read whole once more, so that it gets the very file that one push gives.
         if (record.live or new) and (not self.may_grow or has_finished(staged, published)):
             return False
@@ -227,6 +234,11 @@ class IncomingRun:
                 "algorithm, loss, scheduler, model, dataset and versions, and nothing that is named like a secret."
             )
         return self.withheld.settings(safe, self.staged.screen)
+
+    def fingerprints_of(self, staged: StagedRun) -> dict[str, str]:
+        path = self.options.hyperparameters
+        logged = staged.logged_settings | (hyperparameters.flattened(read_settings(path)) if path else {})
+        return fingerprints.taken(logged, self.source.path, self.withheld)
 
     def changed_flags(self, published: RunState) -> list[str]:
         """The flags that change the rows, and are not as the run was published with."""

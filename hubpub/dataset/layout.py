@@ -9,6 +9,8 @@ from hubpub.run import DATASET_INDEX, GENERATIONS, METRICS
 
 INDEX = DATASET_INDEX
 COMPARISON = "reward_comparison.png"
+# The folder of a release's report.
+REPORT = "hubpub_report/"
 RUNS, CHAINS = "runs/", "chains/"
 CHAIN_METRICS = "chain_metrics"
 TABLES = (GENERATIONS, METRICS)
@@ -98,6 +100,10 @@ def is_run_log(path: str) -> bool:
 
 def is_in_runs(path: str) -> bool:
     return path.startswith(RUNS)
+
+
+def is_in_report(path: str) -> bool:
+    return path.startswith(REPORT)
 
 
 def is_in_chains(path: str) -> bool:

@@ -34,7 +34,7 @@ def without_leftovers(
         return staged, []
     elif METRICS in both and _are_stale(both[METRICS], both[GENERATIONS]):
         run = replace(staged.run, history=None, hyperparameters={}, final_step=None, summary={}, reward_state=None)
-        staged = replace(staged, run=run, tables={GENERATIONS: table})
+        staged = replace(staged, run=run, tables={GENERATIONS: table}, logged_settings={})
         left_out.append("the metrics")
         is_own = np.isin(steps, list(both[GENERATIONS].agreement.differing))
     else:

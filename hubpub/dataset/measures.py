@@ -1,7 +1,7 @@
 """Measure a run: its row counts, its steps and its rewards."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
@@ -14,14 +14,13 @@ from msgspec.structs import replace
 from hubpub.dataset import records
 from hubpub.dataset.records import Outline, Reward, TableRecord
 from hubpub.formats import strict_json
-from hubpub.metrics.curves import Curves, Series, wanted_columns
+from hubpub.metrics.curves import Curves, Series
 from hubpub.metrics.modes import STEP_MARKERS, is_training
 from hubpub.run import EVAL, MODE, STEP, TRAIN, Row
 from hubpub.tables.kinds import Kinds
 from hubpub.tables.parts import Part, Table
 
 MOST_STORED_MEANS = 1000
-_MOST_MEAN_COLUMNS = 32
 _FIRST_ROWS = 50
 _NUMBER = r"^(-?\d+(\.\d+)?([eE][-+]?\d+)?|NaN|-?Infinity)$"
 
@@ -81,9 +80,8 @@ def _known(steps: Iterable[int | None]) -> Iterator[int]:
     return (step for step in steps if step is not None)
 
 
-def reward_columns(table: Table, chosen: str | None) -> pa.Table:
-    """The step and mode columns, plus each column that the curves may use, converted to floats."""
-    names = wanted_columns(table.kinds, chosen)
+def numbers(table: Table, names: Sequence[str]) -> pa.Table:
+    """The step, the mode and these columns, converted to floats."""
     return stacked(as_numbers(part.read([STEP, MODE, *names])) for part in table.parts)
 
 
@@ -93,45 +91,10 @@ def stacked(tables: Iterable[pa.Table]) -> pa.Table:
     return whole.select(sorted(whole.column_names))
 
 
-def step_means(generations: Table, chosen: str | None) -> pa.Table:
-    """The mean of each reward by step and mode, skipping NaN as trainers do."""
-    names = wanted_columns(generations.kinds, chosen)[:_MOST_MEAN_COLUMNS]
-    totals: dict[tuple[int, str], np.ndarray] = defaultdict(lambda: np.zeros((len(names), 2)))
-    for part in generations.parts if names else ():
-        rows = as_numbers(part.read([STEP, MODE, *names]))
-        rows = rows.filter(rows[STEP].is_valid())
-        if not len(rows):
-            continue
-        # Generations are sorted, so the rows of a step and mode are adjacent.
-        differs = [pc.not_equal(rows[name][1:], rows[name][:-1]).to_numpy() for name in (STEP, MODE)]
-        starts = np.flatnonzero(np.r_[True, differs[0] | differs[1]])
-        keys = zip(rows[STEP].take(starts).to_pylist(), rows[MODE].take(starts).to_pylist(), strict=True)
-        sums = np.zeros((len(starts), len(names), 2))
-        for position, name in enumerate(names):
-            if name in rows.column_names:
-                values = rows[name].fill_null(math.nan).to_numpy()
-                known = ~np.isnan(values)
-                with np.errstate(all="ignore"):
-                    sums[:, position] = np.add.reduceat(np.c_[np.where(known, values, 0), known], starts)
-        for key, group in zip(keys, sums, strict=True):
-            totals[key] += group
-    columns: dict[str, list[Any]] = {STEP: [step for step, _ in totals], MODE: [mode for _, mode in totals]}
-    for position, name in enumerate(names):
-        columns[name] = [float(t[position, 0] / t[position, 1]) if t[position, 1] else None for t in totals.values()]
-    return means_table(columns)
-
-
 def means_table(columns: Mapping[str, list[Any]]) -> pa.Table:
     types = {STEP: pa.int64(), MODE: pa.string()}
-    return stacked(
-        [pa.table({name: pa.array(cells, types.get(name, pa.float64())) for name, cells in columns.items()})]
-    )
-
-
-def means_until(columns: Mapping[str, list[Any]] | None, last_step: int | None) -> pa.Table:
-    """The means in a run's summary, through `last_step` if that is given."""
-    means = means_table(columns or {STEP: [], MODE: []})
-    return means if last_step is None else means.filter(pa.array(means[STEP].to_numpy() <= last_step))
+    arrays = {name: pa.array(cells, types.get(name, pa.float64())) for name, cells in columns.items()}
+    return stacked([pa.table(arrays)])
 
 
 def thinned(means: pa.Table) -> pa.Table:
@@ -169,8 +132,17 @@ def as_numbers(rows: pa.Table) -> pa.Table:
             columns[name] = column
         elif pa.types.is_string(column.type):
             # A single "n/a" makes a whole reward column text, so parse the cells that are numbers.
+            for word, number in (("true", "1"), ("false", "0")):
+                column = pc.if_else(pc.equal(pc.ascii_lower(column), word), number, column)
             is_number = pc.match_substring_regex(column, _NUMBER)
             columns[name] = pc.if_else(is_number, column, pa.scalar(None, pa.string())).cast(pa.float64())
         elif pa.types.is_integer(column.type) or pa.types.is_floating(column.type) or column.type == pa.bool_():
             columns[name] = column.cast(pa.float64(), safe=False)
     return pa.table(columns)
+
+
+def finite_numbers(rows: pa.Table, name: str | None) -> list[float | None]:
+    """A column as finite numbers, with None for every other cell."""
+    found = as_numbers(rows.select([name] if name in rows.column_names else []))
+    values = found[0].to_pylist() if found.num_columns else [None] * len(rows)
+    return [value if value is not None and math.isfinite(value) else None for value in values]

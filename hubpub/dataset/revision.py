@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from hubpub.dataset import layout, shards
+from hubpub.dataset import fingerprints, layout, shards
 from hubpub.dataset.finishing import has_finished
 from hubpub.dataset.identity import Facts
 from hubpub.dataset.incoming import IncomingRun
@@ -20,8 +20,9 @@ from hubpub.errors import InputError
 from hubpub.privacy import secret_scan
 from hubpub.privacy.drops import united
 from hubpub.privacy.hub_ids import is_well_formed, model_name
-from hubpub.run import METRICS
-from hubpub.staging.runs import without_paths
+from hubpub.run import GENERATIONS, METRICS, Abandoned
+from hubpub.staging.attempts import abandoned_in
+from hubpub.staging.runs import StagedRun, without_paths
 from hubpub.targets.base import Snapshot
 
 
@@ -74,9 +75,9 @@ def revised(
         incoming.reading.note(
             f"{run_id}: if a secret that is now masked was published, the Hub's history still holds it."
         )
-    state.has_all_means = (
-        is_live and old.live and bool(details.step_means) and record.reward_column == old.reward_column
-    )
+    state.has_new_restarts = bool(before and before.details.abandoned != details.abandoned)
+    has_same_means = record.reward_column == old.reward_column and not state.has_new_restarts
+    state.has_all_means = is_live and old.live and bool(details.step_means) and has_same_means
     shards.divide(state, staged, runs, incoming.scratch, is_live=is_live)
     return state
 
@@ -116,10 +117,16 @@ def _details(incoming: IncomingRun, facts: Facts, old: Details) -> Details:
     for file, lines in old.skipped_lines.items() if incoming.staged.continues else ():
         skipped[file] = sorted({*lines, *skipped.get(file, ())})
     kept = old if run.partial else Details()
+    if run.recovered:
+        known = run.recovered.fingerprints
+    else:
+        known = fingerprints.updated(old, facts.settings, incoming.fingerprints_of(facts.staged))
     return replace(
         old,
         # Published settings stay, since the checkpoint that held them may be gone.
         hyperparameters=dict(sorted({**old.hyperparameters, **facts.settings}.items())),
+        fingerprints=known,
+        abandoned=_abandoned(facts.staged, old.abandoned),
         reward_state=run.reward_state or old.reward_state,
         derived_columns={**kept.derived_columns, **run.derived},
         skipped_lines=dict(sorted({**kept.skipped_lines, **skipped}.items())),
@@ -128,6 +135,16 @@ def _details(incoming: IncomingRun, facts: Facts, old: Details) -> Details:
         lineage_in_rows=without_paths(incoming.staged.lineage_in_rows),
         history=combined(kept.history, run.history) if kept.history and run.history else run.history or old.history,
     )
+
+
+def _abandoned(staged: StagedRun, published: Abandoned) -> Abandoned:
+    run, generations = staged.run, staged.tables.get(GENERATIONS)
+    if not generations or staged.continues:
+        return published
+    if run.recovered and run.recovered.generations == generations.rows:
+        return run.recovered.abandoned
+    # A plain log's published rows stay, even if its owner has since tidied the log.
+    return abandoned_in(staged.stints) or ([] if run.rewrites_steps else published)
 
 
 def _relative(file: Path, source: Path) -> str:

@@ -6,11 +6,11 @@ from itertools import filterfalse
 
 from msgspec.structs import replace
 
-from hubpub.dataset import layout, shards
+from hubpub.dataset import fingerprints, layout, shards
 from hubpub.dataset.dataset import Dataset
 from hubpub.dataset.identity import SETTINGS
-from hubpub.dataset.records import RunRecord, screening_id
-from hubpub.dataset.settle import settle
+from hubpub.dataset.records import FORMAT, RunRecord, screening_id
+from hubpub.dataset.settle import measure, settle
 from hubpub.dataset.state import RunState
 from hubpub.errors import InputError
 from hubpub.privacy.drops import Drop, united
@@ -45,6 +45,9 @@ class Screening:
             self.screens.append(screen := Screen(self.withheld.dropped))
             with progress.task(f"Applying the repo's rules to {run_id}"):
                 self.narrowed += [run_id] if self._narrow(runs[run_id], screen, scratch) else []
+                if dataset.index.format_version < FORMAT:
+                    measure(runs[run_id])
+                    settle(runs[run_id])
 
     def _narrow(self, state: RunState, screen: Screen, scratch: Scratch) -> bool:
         for name in state.record.tables:
@@ -59,6 +62,7 @@ class Screening:
             "reward_state": details.reward_state and screen.fields(details.reward_state),
             "derived_columns": self.withheld.derived(details.derived_columns, screen),
             "hyperparameters": self.withheld.settings(details.hyperparameters, screen),
+            "fingerprints": fingerprints.under_rules(details.fingerprints, details.hyperparameters, self.withheld),
         }
         if not state.changed and replace(details, **documents) == details:
             return False

@@ -5,12 +5,15 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
+import pyarrow as pa
 from msgspec.structs import replace
 
 from hubpub.dataset import layout, measures, records
 from hubpub.dataset.records import Details, Outline, RunRecord
 from hubpub.errors import InputError
-from hubpub.run import GENERATIONS, METRICS
+from hubpub.metrics.generation_rows import at_place, joined
+from hubpub.metrics.row_modes import mode_of_label
+from hubpub.run import EVAL, GENERATIONS, METRICS, MODE, STEP
 from hubpub.runtime.parallel import ordered_map
 from hubpub.tables.parts import Part, PublishedFile, Table
 from hubpub.targets.base import Snapshot
@@ -35,6 +38,8 @@ class RunState:
     has_all_means: bool = False
     # True if columns were dropped from the published run. `record` then already describes `changed`.
     has_lost_columns: bool = False
+    # True if `details.abandoned` has changed, which changes the means even of the same rows.
+    has_new_restarts: bool = False
     _published: dict[str, Table] = field(default_factory=dict)
     _outlines: dict[str, Outline] | None = None
 
@@ -80,6 +85,31 @@ class RunState:
         measured = ordered_map(measures.outline, unknown)
         self._outlines |= zip((part.digest for part in unknown), measured, strict=True)
         return [self._outlines[part.digest] for part in parts]
+
+    def last_step_rows(self, names: Iterable[str], *, only_eval: bool) -> pa.Table:
+        """These columns of the generations of the last step and mode, or of the last evaluation."""
+
+        def is_wanted(mode: str) -> bool:
+            return not only_eval or mode_of_label(mode) == EVAL
+
+        pieces: list[pa.Table] = []
+        step, mode, columns = None, None, [STEP, MODE, *names]
+        for part in reversed(self.table(GENERATIONS).parts):
+            if not pieces and not any(map(is_wanted, self.outline(part).rows_by_mode)):
+                continue
+            rows = part.read(columns)
+            if not pieces:
+                places = zip(rows[STEP].to_pylist(), rows[MODE].to_pylist(), strict=True)
+                step, mode = [place for place in places if is_wanted(place[1])][-1]
+            pieces.insert(0, at_place(rows, step, mode))
+            if (rows[STEP][0].as_py(), rows[MODE][0].as_py()) != (step, mode):
+                break
+        return joined(pieces)
+
+    def abandoned_in(self, rows: pa.Table) -> int:
+        """How many of the generations of one step and mode a restart abandoned, going by their logged order."""
+        place = rows[STEP][0].as_py(), rows[MODE][0].as_py()
+        return next((count for step, mode, count in self.details.abandoned if (step, mode) == place), 0)
 
     def _read_table(self, name: str) -> Table:
         """Reads one footer, and no more if the summary has outlines."""

@@ -49,6 +49,8 @@ class Writes:
     card_options: CardOptions = field(default_factory=CardOptions)
     # None keeps those of the old index.
     rules: DatasetRules | None = None
+    # A release's report, by the names of its files.
+    report: Mapping[str, bytes] | None = None
     writes: dict[str, Blob] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
@@ -82,6 +84,7 @@ class Writes:
         for chain_id in filterfalse(layout.is_safe, lines):
             layout.check_case(chain_id, lines, "--chain-id")
         signatures = {chain_id: self._plan_chain(chain_id, line) for chain_id, line in lines.items()}
+        self.notes += placement.notes_on_stages(self._runs, self.before.runs)
         shown = self._plan_overview(lines)
         if len(self._drawings) > _QUICK_TO_DRAW:
             progress.status(f"Drawing {count(len(self._drawings), 'figure')}")
@@ -93,6 +96,7 @@ class Writes:
         rules = self.before.rules if self.rules is None else self.rules
         self.writes |= rules.files()
         self._paths.update(rules.files())
+        self._plan_report(rules)
         written = {path: FileRecord.of(path, blob) for path, blob in self.writes.items()}
         written |= {path: self.before.files[old_path] for path, old_path in self._renamed.items()}
         files = {path: written.get(path) or self.before.files[path] for path in self._paths}
@@ -104,6 +108,7 @@ class Writes:
         self.writes[card.PATH] = Blob.of_bytes(content)
         # Delete stray files that match a config's pattern too, or `datasets` would load them with the real data.
         ours = {RULES, *self.before.files, *filter(layout.is_data_file, self.snapshot.files)}
+        ours.update(filter(layout.is_in_report, self.snapshot.files))
         if moved := self.snapshot.left_behind(self.writes):
             names = some(sorted({f"{name} to {layout.folder_name(name)}" for name in map(layout.folder_of, moved)}))
             self.notes.append(f"The viewer fails on @ and % in a path, so these folders are renamed: {names}.")
@@ -114,6 +119,17 @@ class Writes:
         return (
             [name for name in self._schemas[table].kinds if name not in ALWAYS_KEPT] if table in self._schemas else []
         )
+
+    def _plan_report(self, rules: DatasetRules) -> None:
+        """A report goes once its data changes. It would be wrong, and could show what was removed or dropped."""
+        stored, published = self.dataset.stored_index, list(filter(layout.is_in_report, self.snapshot.files))
+        if self.report:
+            self.writes |= {layout.REPORT + name: Blob.of_bytes(content) for name, content in self.report.items()}
+            self._paths.update(layout.REPORT + name for name in self.report)
+        elif stored and (stored.runs, stored.rules.withheld) == (self._runs, rules.withheld):
+            self._paths.update(self.before.files.keys() & published)
+        elif published:
+            self.notes.append(f"{layout.REPORT} is deleted, as its data changes. Its release's tag still has it.")
 
     def _plan_overview(self, lines: Mapping[str, list[str]]) -> Index:
         """Plan the comparison figure, and return an index that has the runs and what the card shows of them."""
@@ -132,7 +148,7 @@ class Writes:
         )
         is_stale = (index.runs, index.settings, index.curves) != (before.runs, before.settings, before.curves)
         if (chains := overview.ChainComparison(index)).groups and self._keep_or_write(layout.COMPARISON, is_stale):
-            self._drawings[layout.COMPARISON] = partial(comparison.comparison_png, chains.plots())
+            self._drawings[layout.COMPARISON] = partial(comparison.comparison_png, chains.plots)
         return index
 
     def _plan_run(self, state: RunState) -> None:
@@ -163,7 +179,7 @@ class Writes:
                 self._renamed[path] = copies[0]
                 self.writes[path] = self.snapshot.as_blob(copies[0], self.before.files[copies[0]].sha256)
             start = stop or 0
-        self._report(path if len(files) == 1 else layout.run_file(record.run_id, f"{name}-*.parquet"), escapes)
+        self._note_escapes(path if len(files) == 1 else layout.run_file(record.run_id, f"{name}-*.parquet"), escapes)
 
     def _write_run_file(self, path: str, table: Table, record: RunRecord, escapes: Escapes) -> None:
         name = layout.table_of(path)
@@ -226,7 +242,7 @@ class Writes:
     def _is_sound(self, path: str) -> bool:
         return path not in self.snapshot.moved and is_intact(self.snapshot, path, self.before.files)
 
-    def _report(self, path: str, escapes: Escapes) -> None:
+    def _note_escapes(self, path: str, escapes: Escapes) -> None:
         if cells := escapes.json_fields:
             self.notes.append(
                 f"{path}: JSON text in {count(cells.total(), 'cell')} of {some(sorted(cells), 10)}; "

@@ -1,4 +1,4 @@
-"""The reward and loss curves in a table of metrics."""
+"""The reward, loss and accuracy curves in a table of metrics."""
 
 import re
 from collections import defaultdict
@@ -44,7 +44,13 @@ class Curves:
     total: Panel | None
     terms: list[Panel]
     loss: Panel | None
+    accuracy: Panel | None
     has_steps: bool = True  # If no row has a step, or it never advances, row numbers take their place.
+
+    @property
+    def main(self) -> list[Panel]:
+        """The total reward, or else whichever of the accuracy and the loss were logged."""
+        return [self.total] if self.total else list(filter(None, [self.accuracy, self.loss]))
 
 
 @dataclass(frozen=True)
@@ -88,7 +94,8 @@ def find_curves(table: pa.Table, chosen: str | None = None) -> Curves:
     if has_steps and any(len(one.steps) > 1 for one in series) and np.ptp(steps[placed]) == 0:
         return find_curves(table.drop_columns("global_step"), chosen)
     terms = sorted(panels["term"], key=lambda panel: natural_order(panel.name))
-    return Curves(next(iter(panels["total"]), None), terms, next(iter(panels["loss"]), None), has_steps)
+    loss = min(panels["loss"], key=lambda panel: (panel.name != "loss", panel.name), default=None)
+    return Curves(next(iter(panels["total"]), None), terms, loss, next(iter(panels["accuracy"]), None), has_steps)
 
 
 def _numbers(column: pa.ChunkedArray, arrow_type: pa.DataType) -> tuple[NDArray[Any], Mask]:

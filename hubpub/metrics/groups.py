@@ -3,16 +3,25 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from hubpub.errors import InputError
-from hubpub.metrics.settings import Settings, aligned, is_seed, spelt, varied
+from hubpub.metrics.settings import FINGERPRINT, Settings, aligned, is_seed, spelt, varied
 from hubpub.runtime.ordering import natural_order
 from hubpub.wording import nearest
 
+# Stands for all the settings that a repo's rules withhold.
+WITHHELD = "withheld settings"
 _SEED_IN_NAME = re.compile(r"(?:^|[-_.,= ])s[-_=]?[0-9]+(?![^-_., ])|[-_., ]?seed[-_=]?[0-9]+", re.IGNORECASE)
 _IDS = ("run_id", "chain_id")
+_HAS_FINGERPRINT = re.compile(rf"{FINGERPRINT}[0-9a-f]{{4}}\b")
+_ADAPTER_SIZE = re.compile(r"(.*\.)?(lora[._](rank|r)|peft_config\.r)")
+# These say what kind of training it is. Other settings often change along with them, and must not stand in for them.
+_KIND = re.compile(
+    rf"{_ADAPTER_SIZE.pattern}|source_model|stages|reward_functions"
+    r"|(.*\.)?(use_(lora|peft)|(tuner|train|finetuning|rlhf)_type|adv(antage)?[._]estimator|dataset(_name)?)"
+)
 
 
 @dataclass(frozen=True)
@@ -22,9 +31,9 @@ class Group:
     settings: dict[str, Any]
 
 
-def group_chains(chains: Mapping[str, Settings], group_by: Sequence[str] = ()) -> list[Group]:
-    """`chains` has each chain's settings by its id."""
-    chains = dict(zip(chains, aligned(chains.values()), strict=True))
+def group_chains(recorded: Mapping[str, Settings], group_by: Sequence[str] = ()) -> list[Group]:
+    """`recorded` has each chain's settings and fingerprints by its id."""
+    chains = comparable(recorded, group_by)
     if group_by:
         chains = {chain_id: {**settings, **dict.fromkeys(_IDS, chain_id)} for chain_id, settings in chains.items()}
         keys = label_keys = [_key_meant(name, chains.values()) for name in dict.fromkeys(group_by)]
@@ -35,21 +44,36 @@ def group_chains(chains: Mapping[str, Settings], group_by: Sequence[str] = ()) -
     def likeness(chain_id: str) -> Hashable:
         return bool(group_by) or frozenset(chains[chain_id]) - {"source_model"}, _values(chains[chain_id], keys)
 
-    groups = []
+    groups: list[Group] = []
     for alike in _split(sorted(chains, key=natural_order), likeness):
-        first = chains[alike[0]]
-        known = [key for key in keys if group_by or key in first]
-        label = ", ".join(_labelled(key, first.get(key), keys) for key in label_keys if key in known)
-        parts = [alike] if group_by or _are_seeds(alike, chains) else _split(alike, without_seed)
-        for part in parts:
-            name = label if label and len(parts) == 1 else f"{_common_name(part)}, {label}".removesuffix(", ")
-            groups.append(Group(name, part, {key: first.get(key) for key in known}))
+        settings = {key: chains[alike[0]].get(key) for key in keys if group_by or key in chains[alike[0]]}
+        shown = {key: settings[key] for key in label_keys if key in settings}
+        are_known = all(FINGERPRINT in recorded[chain_id] for chain_id in alike)
+        parts = [alike] if group_by or (are_known and _are_seeds(alike, chains)) else _split(alike, without_seed)
+        groups += (Group(_label(part, shown, keys, is_alone=len(parts) == 1), part, settings) for part in parts)
     groups.sort(key=lambda group: ([_order(group.settings.get(key)) for key in label_keys], natural_order(group.name)))
     names = Counter(group.name for group in groups)
-    return [
-        Group(f"{one.name} ({one.chains[0]})", one.chains, one.settings) if names[one.name] > 1 else one
-        for one in groups
-    ]
+    return [replace(one, name=f"{one.name} ({one.chains[0]})") if names[one.name] > 1 else one for one in groups]
+
+
+def comparable(recorded: Mapping[str, Settings], group_by: Sequence[str] = ()) -> dict[str, dict[str, Any]]:
+    """Each chain's `aligned` settings. A fingerprint joins its setting where it tells more than what is published."""
+    known = [settings for settings in recorded.values() if FINGERPRINT in settings]
+
+    def tells(key: str) -> bool:
+        both = {(spelt(settings.get(key[1:])), settings.get(key)) for settings in known}
+        is_asked = any(f".{key[1:]}".endswith(f".{name}") for name in group_by)
+        return len(both) > len(dict(both)) or (is_asked and dict(both).keys() == {spelt(None)})
+
+    telling = set(filter(tells, {key for settings in known for key in settings if key.startswith(FINGERPRINT)}))
+    chains = []
+    for settings in recorded.values():
+        shown = {key: value for key, value in settings.items() if not key.startswith(FINGERPRINT)}
+        for key in telling & settings.keys():
+            published = [spelt(shown[key[1:]])] if key[1:] in shown else []
+            shown[key[1:] or WITHHELD] = " ".join([*published, settings[key]])
+        chains.append(shown)
+    return dict(zip(recorded, aligned(chains), strict=True))
 
 
 def _values(settings: Settings, keys: Iterable[str]) -> Hashable:
@@ -77,12 +101,22 @@ def _are_seeds(chain_ids: Sequence[str], chains: Mapping[str, Settings]) -> bool
 
 def _telling(keys: Sequence[str], runs: Sequence[Settings]) -> list[str]:
     """Leave out each key that only follows from the earlier ones, as a batch size may from a group size."""
+
+    def priority(key: str) -> tuple[bool, bool, bool, bool]:
+        values = [settings[key] for settings in runs if key in settings]
+        is_switched = any(values) and not all(values)
+        return key == WITHHELD, not _KIND.fullmatch(key), any(map(_is_withheld, values)), not is_switched
+
     chosen: list[str] = []
     distinct = 1
-    for key in keys:
+    for key in sorted(keys, key=priority):
         if (more := len({_values(settings, [*chosen, key]) for settings in runs})) > distinct:
             chosen, distinct = [*chosen, key], more
-    return chosen
+    return [key for key in keys if key in chosen]
+
+
+def _is_withheld(value: Any) -> bool:
+    return type(value) is str and bool(_HAS_FINGERPRINT.search(value))
 
 
 def short_key(key: str, others: Iterable[str]) -> str:
@@ -90,23 +124,32 @@ def short_key(key: str, others: Iterable[str]) -> str:
     last = key.rpartition(".")[2]
     is_clear = (
         len(last) > 1
-        and last not in ("path", "name", "type")
+        and last not in ("path", "name", "type", "rank")
         and not any(other != key and other.rpartition(".")[2] == last for other in others)
     )
     return last if is_clear else ".".join(key.split(".")[-2:])
 
 
+def _label(chain_ids: Sequence[str], shown: Settings, keys: Sequence[str], *, is_alone: bool) -> str:
+    """The chains' own name comes first where the settings do not say enough."""
+    stems = set(map(without_seed, chain_ids))
+    name = chain_ids[0] if len(chain_ids) == 1 else stems.pop() if len(stems) == 1 else ""
+    parts = [_labelled(key, value, keys) for key, value in shown.items() if key != WITHHELD or not name]
+    is_obscure = "reward_functions" in shown or any(map(_is_withheld, shown.values()))
+    if parts and is_alone and not (name and is_obscure):
+        return ", ".join(parts)
+    return ", ".join([name or f"{len(chain_ids)} seeds", *parts])
+
+
 def _labelled(key: str, value: Any, keys: Iterable[str]) -> str:
-    return spelt(value) if key in (*_IDS, "source_model") and value else f"{short_key(key, keys)}={spelt(value)}"
+    if key in (*_IDS, "source_model") and value:
+        return spelt(value)
+    remark = " (full fine-tune)" if value == 0 and _ADAPTER_SIZE.fullmatch(key) else ""
+    return f"{short_key(key, keys)}={spelt(value)}{remark}"
 
 
 def without_seed(chain_id: str) -> str:
     return _SEED_IN_NAME.sub("", chain_id).strip("-_., ")
-
-
-def _common_name(chain_ids: Sequence[str]) -> str:
-    stems = set(map(without_seed, chain_ids))
-    return chain_ids[0] if len(chain_ids) == 1 else (len(stems) == 1 and stems.pop()) or f"{len(chain_ids)} seeds"
 
 
 def _order(value: Any) -> tuple[bool, float, list[str | int]]:

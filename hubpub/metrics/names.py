@@ -1,4 +1,4 @@
-"""What a metric's name says about it: the total reward, one reward term, the loss, or none of these."""
+"""What a metric's name says about it: the total reward, one reward term, the loss, an accuracy, or none of these."""
 
 import re
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ from typing import Literal
 from hubpub.metrics.modes import TRAINING_SECTIONS
 from hubpub.run import TRAIN
 
-CurveKind = Literal["total", "term", "loss"]
+CurveKind = Literal["total", "term", "loss", "accuracy"]
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,17 @@ _TOTAL_STAND_INS = (
     r"(rollout|generation)/(avg_reward|outcome_reward_mean)",
 )
 _LOSSES = ("loss", r"loss/(mean|total|policy_avg)|(total|policy|pg)_loss|actor/(pg_)?loss|train_loss")
+# A run without a reward is shown by these, each with its kind and its name.
+_OTHERS: tuple[tuple[str, CurveKind, str], ...] = (
+    (r"((mean|avg)_)?nll(_loss|[/_]mean)?", "loss", "NLL"),
+    (r"perplexity|ppl", "loss", "perplexity"),
+    (
+        r"((mean|avg)_)?acc(uracy)?([/_]mean)?|env/all/correct|(success|pass|solve)_rate|pass@1|exact_match",
+        "accuracy",
+        "",
+    ),
+    (r"(?!.*token)[^/]+[/_]acc(uracy)?", "accuracy", ""),
+)
 _TERMS = (
     r"rewards?/(.+)/mean",
     r"rewards/(.+?)(?:_mean)?",
@@ -150,6 +161,9 @@ def _role(name: str, eval_sets: tuple[str, ...]) -> MetricRole | None:
         return MetricRole("total", "reward", "eval", len(_TOTALS) + found[0], source=found[1][1], stand_in=True)
     if found := _first_match(_TOTAL_STAND_INS, key):
         return MetricRole("total", "reward", split, len(_TOTALS) + len(eval_sets) + found[0], stand_in=True)
+    for rank, (pattern, kind, title) in enumerate(_OTHERS):
+        if re.fullmatch(pattern, key, re.I | re.S):
+            return MetricRole(kind, title or kind, split, rank, stand_in=True)
     return None
 
 
@@ -163,6 +177,6 @@ def _first_match(patterns: tuple[str, ...], text: str) -> tuple[int, re.Match[st
 def better_direction(column: str) -> int:
     """1 if higher is better, -1 if lower is, and 0 if the name does not say."""
     role = assign_roles([column]).get(column)
-    if (role and role.kind == "total") or re.fullmatch(r"pass@\d+", column):
+    if (role and role.kind in ("total", "accuracy")) or re.fullmatch(r"pass@\d+", column):
         return 1
-    return -1 if re.search(r"(?<![a-z])loss(?![a-z])", column, re.IGNORECASE) and "reward" not in column else 0
+    return -1 if re.search(r"(?<![a-z])(loss|nll)(?![a-z])", column, re.IGNORECASE) and "reward" not in column else 0

@@ -58,4 +58,10 @@ def _is_training_key(key: str) -> bool:
     role = assign_roles([key]).get(key)
     # An evaluation's row may call its own result `score`.
     is_score = re.fullmatch(SCORE, key)
-    return bool(role and role.kind != "term" and role.split in (None, TRAIN) and not is_score)
+    return bool(
+        role
+        and role.name in ("reward", "loss")
+        and role.kind != "term"
+        and role.split in (None, TRAIN)
+        and not is_score
+    )

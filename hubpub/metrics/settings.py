@@ -47,12 +47,30 @@ _MAIN = [
 ]
 _DATASET = re.compile(r"(.*\.)?(dataset(_name)?|train_(files|data)|prompt_data(set)?|train_dataset\.(path|name))")
 _SEED = re.compile(r"(.*[._])?(seeds?|random_state)", re.IGNORECASE)
+_LIBRARIES = (
+    r"trl|transformers|(py)?torch|datasets|tokenizers|peft|vllm|sglang|verl|(ms_)?swift|openrlhf|slime|skyrl|areal"
+    r"|nemo_rl|prime_rl|llamafactory|tinker|accelerate|deepspeed|ray|python|cuda|cli"
+)
+_OUTPUTS = (
+    r"out(put)?s?|logs?|logging|save|ckpts?|checkpoints?|cache|te?mp|work(ing)?|run|exp(eriment)?|results?|export"
+    r"|(rollout|validation)_data|default_(local|hdfs)|tensorboard|tb|dump|trial|job|final"
+)
 # These differ from launch to launch, and say nothing about the experiment.
 _INCIDENTAL = re.compile(
-    r"(.*[._])?(port|version|(local|node|global)_rank|pid|job_id|task_id|gpu_id|device|timestamp|start_rollout_id)"
-    r"|rank|(.*\.)?(resume\w*|wandb\w*)(\..*)?"
+    rf"(.*[._])?(({_LIBRARIES})_version|port|(local|node|global)_rank|pid|start_rollout_id|gpu_ids?|device|visible_devices"
+    r"|hub_model_id|project(_name)?|git_(commit|hash|sha|branch)"
+    r"|(job|run|exp|experiment|trial|launch|array_task|process|session)_?(id|uuid|name|index|idx|number|tag)"
+    r"|timestamp|(start|end|finish|launch|creat|submit|run|unix)[a-z]*_(time|at|date|ts)(_?(utc|unix|s|ms))?)"
+    rf"|(?!.*(load|init|sft|base|pretrain|model|ref|reward|teacher))(.*[._])?({_OUTPUTS})_?(dir|path|folder|root|file)"
+    r"|(.*\.)?(time|date|datetime|started|created|tags|notes?|description|comment|command|cmd|argv|commit|load|save)"
+    r"|(.*\.)?(resume|wandb|swanlab|mlflow|trackio|slurm|pbs|lsb|logger|save_|logging_|log_|report_to)\w*(\..*)?"
+    r"|(.*\.)?max_\w*ckpt_to_keep|rank|name|id|uuid|out(put)?",
+    re.IGNORECASE,
 )
-_BOOKKEEPING = re.compile(r"(.*\.)?(save_\w+|logging_\w+|log_\w+|report_to|max_\w*ckpt_to_keep)")
+# A resume may train for longer.
+DURATION = re.compile(r"(.*[._])?(max|total|num)_(\w+_)?(steps|epochs|rollouts?)")
+# It starts the key of a withheld setting's fingerprint. By itself it is the key for all that a rule withholds.
+FINGERPRINT = "#"
 
 
 def trainer_name(format: str, settings: Settings) -> str | None:
@@ -100,12 +118,15 @@ def is_seed(key: str) -> bool:
     return bool(_SEED.fullmatch(key))
 
 
+def is_incidental(key: str) -> bool:
+    return bool(_INCIDENTAL.fullmatch(key))
+
+
 def differing(runs: Iterable[Settings]) -> list[str]:
     """The keys whose values are not the same in all runs, seeds last."""
     listed = list(runs)
     keys = {key for settings in listed for key in settings}
-    varied = (key for key in keys if any(settings.get(key) != listed[0].get(key) for settings in listed))
-    return by_importance(key for key in varied if not _INCIDENTAL.fullmatch(key))
+    return by_importance(key for key in keys if any(settings.get(key) != listed[0].get(key) for settings in listed))
 
 
 def aligned(runs: Iterable[Settings]) -> list[dict[str, Any]]:
@@ -128,8 +149,8 @@ def aligned(runs: Iterable[Settings]) -> list[dict[str, Any]]:
 
 
 def varied(runs: Sequence[Settings]) -> list[str]:
-    """The keys in which `aligned` runs are known to differ, seeds last. How often they save or log does not count."""
-    keys = (key for key in differing(runs) if not _BOOKKEEPING.fullmatch(key))
+    """The keys in which `aligned` runs are known to differ, seeds last. Incidental ones do not count."""
+    keys = (key for key in differing(runs) if not is_incidental(key))
     return [key for key in keys if len({spelt(settings[key]) for settings in runs if key in settings}) > 1]
 
 

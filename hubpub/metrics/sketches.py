@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from hubpub.metrics.curves import Curves, Series
+from hubpub.metrics.curves import Curves, Panel, Series
+from hubpub.metrics.names import assign_roles
 from hubpub.run import EVAL, TRAIN, Sketch
 
 MOST_POINTS = 80
@@ -15,25 +16,34 @@ def points_of(sketch: Sketch) -> Points:
     return pairs[:, 0], pairs[:, 1]
 
 
-def _sketch(series: Series, is_loss: bool) -> Sketch:
+def _sketch(series: Series, lacks_reward: bool) -> Sketch:
     steps, values = by_step(series)
     if len(steps) > MOST_POINTS:
         # The ends stay as logged, so that the curve spans the whole run.
         inner = np.array_split(np.arange(1, len(steps) - 1), MOST_POINTS - 2)
         steps, values = (np.r_[one[0], [one[part].mean() for part in inner], one[-1]] for one in (steps, values))
     pairs = zip(steps, values, strict=True)
-    return Sketch(series.column, " ".join(f"{step:.0f}:{value:.5g}" for step, value in pairs), is_loss)
+    return Sketch(series.column, " ".join(f"{step:.0f}:{value:.5g}" for step, value in pairs), lacks_reward)
 
 
 def main_series(curves: Curves) -> dict[str, Series]:
-    """By mode, the total reward, or else the loss. Of several evaluation sets, the first."""
-    panel = (curves.total or curves.loss) if curves.has_steps else None
-    found = {TRAIN: panel.train, EVAL: next(iter(panel.evals), None)} if panel else {}
+    """By mode, the total reward, or else the accuracy or the loss."""
+    return {mode: series for panel in reversed(curves.main) for mode, series in by_mode(panel, curves).items()}
+
+
+def by_mode(panel: Panel, curves: Curves) -> dict[str, Series]:
+    """The train curve, and that of the first evaluation set."""
+    found = {TRAIN: panel.train, EVAL: next(iter(panel.evals), None)} if curves.has_steps else {}
     return {mode: series for mode, series in found.items() if series and np.isfinite(series.values).any()}
 
 
 def sketches(curves: Curves) -> dict[str, Sketch]:
     return {mode: _sketch(series, not curves.total) for mode, series in main_series(curves).items()}
+
+
+def quantity_of(sketch: Sketch) -> str:
+    role = assign_roles([sketch.column]).get(sketch.column)
+    return "reward" if not sketch.lacks_reward else role.name if role else "loss"
 
 
 def by_step(series: Series) -> Points:

@@ -5,7 +5,6 @@ from itertools import groupby
 
 from hubpub.models.manifests.collection import ROOT, Member
 from hubpub.models.manifests.release import TrainingRecord
-from hubpub.run import EVAL, TRAIN
 from hubpub.runtime.blob import Blob
 
 # The root's figure is one of that checkpoint's files, so the collection needs another.
@@ -24,17 +23,8 @@ def runs_of(members: Sequence[Member]) -> list[tuple[str, TrainingRecord, list[i
 
 
 def draw(runs: Sequence[tuple[str, TrainingRecord, list[int]]]) -> Blob:
-    from hubpub.metrics.sketches import points_of
-    from hubpub.render import comparison
+    from hubpub.render.comparison import comparison_png
+    from hubpub.render.plots import SketchedLine, sketched_plots
 
-    is_loss = all(sketch.is_loss for _, record, _ in runs for sketch in record.curves.values())
-    plots = []
-    for mode in (TRAIN, EVAL):
-        sketches = [record.curves.get(mode) for _, record, _ in runs]
-        lines = [
-            comparison.Line(name, [points_of(sketch)] if sketch and sketch.is_loss == is_loss else [], steps)
-            for (name, _, steps), sketch in zip(runs, sketches, strict=True)
-        ]
-        if any(line.chains for line in lines):
-            plots.append(comparison.Plot(f"{mode.capitalize()} {'loss' if is_loss else 'reward'}", lines))
-    return Blob.of_bytes(comparison.draw_comparison(plots)[0])
+    lines = [SketchedLine(name, {name: record.curves}, steps) for name, record, steps in runs]
+    return Blob.of_bytes(comparison_png(sketched_plots(lines)))

@@ -75,8 +75,13 @@ def is_secret_name(key: str) -> bool:
     return any(map(_SECRET_NAME.search, snake_case(key).split(".")))
 
 
+def is_plain_key(key: str) -> bool:
+    """Whether the key itself may be published."""
+    return bool(_KEY.fullmatch(key)) and not secret_scan.holds_secret(key)
+
+
 def _is_safe_key(key: str) -> bool:
-    return bool(_KEY.fullmatch(key)) and not secret_scan.holds_secret(key) and not is_secret_name(key)
+    return is_plain_key(key) and not is_secret_name(key)
 
 
 def _value(key: str, value: Any, near: Path) -> Any:

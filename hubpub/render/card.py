@@ -1,7 +1,8 @@
 """Read and edit a repo's card (README.md). Only hubpub's keys and marked block change; the owner's lines stay."""
 
 import re
-from collections.abc import Mapping
+import unicodedata
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -18,6 +19,7 @@ END = "<!-- hubpub:end -->"
 _FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\r?\n(.*?)^---[ \t]*(?:\r?\n|\Z)", re.DOTALL | re.MULTILINE)
 # Matches from the last begin marker before the end marker, so that a stray marker cannot swallow the owner's text.
 _BLOCK = re.compile(rf"<!-- hubpub:begin(?:(?!<!-- hubpub:begin).)*?{END}", re.DOTALL)
+_BREAKING = {"Cc", "Cs", "Zl", "Zp"}
 _Loader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -111,10 +113,16 @@ class Card:
         return "".join(lines) + (_dump(added) if added else "")
 
 
+def with_block_changed(content: bytes, change: Callable[[str], str]) -> bytes:
+    text = _BLOCK.sub(lambda block: change(block[0]), content.decode("utf-8", "surrogateescape"), count=1)
+    return text.encode("utf-8", "surrogateescape")
+
+
 def check_card_text(flag: str, text: str | None) -> None:
     if text is not None and secret_scan.holds_secret(text, with_home=True):
         raise InputError(f"{flag} holds a secret or your home folder, and would be published. Give another value.")
-    if text is not None and not (text.strip() and text.isprintable()):
+    # `isprintable` would refuse a no-break space, and the joiners that some scripts need.
+    if text is not None and (not text.strip() or _BREAKING.intersection(map(unicodedata.category, text))):
         raise InputError(f"{flag} takes one line of text.")
 
 

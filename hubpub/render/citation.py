@@ -1,9 +1,10 @@
 """A release's BibTeX entry, and the card's block that holds it. Later pushes leave that block alone."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from hubpub.errors import InputError
 from hubpub.render.card import Card
 from hubpub.render.templates import render
 from hubpub.render.text_tables import latex_text
@@ -11,6 +12,9 @@ from hubpub.render.text_tables import latex_text
 _BLOCK = re.compile(
     r"<!-- hubpub:release (?P<tag>\S+) -->(?:(?!<!-- hubpub:release ).)*?<!-- hubpub:release-end -->", re.DOTALL
 )
+# Several words that may be a whole name, unlike `van Rossum` or `J. R.`.
+_WHOLE_NAME = re.compile(r"(?![a-z{])\S+(\s+\S+)*\s+\S*[^\s.]")
+_SUFFIX = re.compile(r"[JS]r\.?|I{2,3}|IV")
 _ENTRY = re.compile(r"^@misc\{.*?^\}", re.DOTALL | re.MULTILINE)
 
 
@@ -24,7 +28,7 @@ class Citation:
         """The entry's lines for what is given. BibTeX styles keep the case of text in double braces."""
         return [
             *([f"  title = {{{{{_text(self.title)}}}}},"] if self.title else []),
-            *([f"  author = {{{' and '.join(map(_text, self.authors))}}},"] if self.authors else []),
+            *([f"  author = {{{' and '.join(map(_name, self.authors))}}},"] if self.authors else []),
             *([f"  eprint = {{{self.arxiv}}},", "  archivePrefix = {arXiv},"] if self.arxiv else []),
         ]
 
@@ -40,9 +44,43 @@ class Citation:
         return "\n".join([f"@misc{{{key},", *fields, *ending, "}"])
 
 
+def authors_in(given: Iterable[str]) -> list[str]:
+    """One name for each author. BibTeX reads a comma as in `Lovelace, Ada`, so a list must be split or refused."""
+    authors = []
+    for text in given:
+        for piece in filter(None, map(str.strip, _between(r";|,?\s+and\s+", text))):
+            parts = list(filter(None, map(str.strip, _between(",", piece))))
+            are_whole = [bool(_WHOLE_NAME.fullmatch(part)) for part in parts]
+            if len(parts) > 2 and all(are_whole):
+                authors += parts
+            elif len(parts) == 2 and _SUFFIX.fullmatch(parts[1]) and are_whole[0]:
+                first, last = parts[0].rsplit(maxsplit=1)
+                authors.append(f"{last}, {parts[1]}, {first}")
+            elif len(parts) == 1 or (len(parts) == 2 and not all(are_whole)) or _SUFFIX.fullmatch("".join(parts[1:-1])):
+                authors.append(", ".join(parts))
+            else:
+                raise InputError(
+                    f"--author {text}: it is not clear how many people this names. Give --author once for each, and "
+                    'put a family name of several words in braces, as in "{Le Guin}, Ursula Kroeber".'
+                )
+    return authors
+
+
+def _between(separator: str, text: str) -> list[str]:
+    """Split the text, but not inside braces."""
+    return re.split(rf"(?:{separator})(?![^{{]*\}})", text)
+
+
+def _name(author: str) -> str:
+    """Braces keep a name's words together."""
+    parts = re.split(r"\{([^{}]*)\}", author)
+    return "".join(f"{{{_text(part)}}}" if at % 2 else _text(part) for at, part in enumerate(parts))
+
+
 def _text(text: str) -> str:
     """Letters stay as they are, since names must not be transliterated. BibTeX counts escaped braces too."""
     escaped = re.sub(r"[ -~]+", lambda run: latex_text(run[0]), text)
+    escaped = re.sub(r"\s", " ", re.sub("[\u00a0\u2007\u202f]", "~", escaped))
     return re.sub(r"\\([{}])", lambda brace: rf"\textbrace{'left' if brace[1] == '{' else 'right'}{{}}", escaped)
 
 
@@ -51,6 +89,11 @@ def bibtex_in(card: Card, tag: str) -> str | None:
     block = _BLOCK.search(card.body)
     entry = _ENTRY.search(block[0]) if block and block["tag"] == tag else None
     return entry and entry[0]
+
+
+def tag_in(card: Card) -> str | None:
+    block = _BLOCK.search(card.body)
+    return block and block["tag"]
 
 
 def repos_in(card: Card) -> dict[str, str]:

@@ -1,5 +1,6 @@
-"""The figure that compares groups of chains: each group's mean over steps, in a band."""
+"""The figure that compares groups of chains. Sizes are in inches, and the legend adds to the height."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 from hubpub.metrics.intervals import mean_and_margin
 from hubpub.metrics.sketches import Points
 from hubpub.render.fonts import shortened, width, wrapped
+from hubpub.render.plots import FEWEST_FOR_BAND, Line, Plot
 from hubpub.render.plotting import house_style, saved
 
 # Okabe and Ito's colours, which stay distinct for the colour-blind. No two lines differ by colour alone.
@@ -19,123 +21,137 @@ MOST_LINES = 28
 _MOST_GRID_STEPS = 2000
 _MOST_MARKERS = 12
 _LARGEST_DRAWN = 1e150
+_EDGE = 0.06
 
 
 @dataclass(frozen=True)
-class Line:
-    """One group in one panel. It has no chains where the group lacks the metric."""
-
-    label: str
-    chains: Sequence[Points]
-    # Steps to single out, such as those of released checkpoints.
-    marks: Sequence[int] = ()
-
-
-@dataclass(frozen=True)
-class Plot:
-    name: str
-    lines: Sequence[Line]
-
-
-@dataclass(frozen=True)
-class _Size:
-    """In inches, but for the font's points."""
-
+class Layout:
     width: float
     panel_height: float
+    # In points. The margins follow from it.
     font: float
     dpi: int
+    is_stacked: bool
+
+    @property
+    def em(self) -> float:
+        return self.font / 72
+
+    @property
+    def style(self) -> dict[str, Any]:
+        # Publishers refuse the default Type 3 fonts. The limits keep the values short enough for their margin.
+        ticks = {"axes.formatter.limits": (-2, 4), "axes.formatter.useoffset": False}
+        return {"font.size": self.font, "pdf.fonttype": 42, "axes.linewidth": 0.6, **ticks}
 
 
-_COLUMN, _PAGE = _Size(3.3, 1.55, 7.5, 300), _Size(9.0, 3.1, 10.5, 150)
+PAPER, CARD = Layout(3.3, 1.45, 7.5, 300, is_stacked=True), Layout(9.0, 2.6, 10.5, 150, is_stacked=False)
 
 
-def band_caption(sizes: Sequence[int]) -> str:
-    """What the lines and bands are, for groups of these sizes."""
-    if max(sizes) == 1:
-        return "Each line is one run, so there is no band."
-    counts = f"{max(sizes)}" if min(sizes) == max(sizes) else f"{min(sizes)} to {max(sizes)}"
-    return f"Each line is the mean of {counts} runs, and its band is the 95% Student's t interval over them."
-
-
-def draw_comparison(
-    plots: Sequence[Plot], formats: Sequence[str] = ("png",), *, for_paper: bool = False
-) -> list[bytes]:
-    """The figure in each format. For a paper it is a column wide with stacked panels, and otherwise a page wide."""
-    size = _COLUMN if for_paper else _PAGE
-    # Publishers refuse the default Type 3 fonts.
-    with house_style({"font.size": size.font, "pdf.fonttype": 42, "axes.linewidth": 0.6}):
-        from matplotlib.figure import Figure
-        from matplotlib.lines import Line2D
-
-        rows, columns = (len(plots), 1) if for_paper else (1, len(plots))
-        labels, legend_columns = _legend(plots[0].lines, size)
-        legend_height = -(-len(labels) // legend_columns) * size.font * 1.45 / 72 + 0.1
-        height = rows * size.panel_height + legend_height + 0.2
-        figure = Figure(figsize=(size.width, height), dpi=size.dpi, layout="constrained")
-        panels = figure.subplots(rows, columns, sharex=True, squeeze=False).ravel()
-        for axes, plot in zip(panels, plots, strict=True):
-            _draw_panel(axes, plot, size)
-            axes.set_xlabel("Step" if axes is panels[-1] or not for_paper else "")
-        keys = [Line2D([], [], **_style(index, size)) for index in range(len(labels))]
-        spacing = {"labelspacing": 0.35, "columnspacing": 1.2, "handlelength": 3}
-        figure.legend(keys, labels, loc="outside upper center", ncols=legend_columns, **spacing)
+def draw_comparison(plots: Sequence[Plot], formats: Sequence[str] = ("png",), layout: Layout = CARD) -> list[bytes]:
+    """The figure in each format."""
+    with house_style(layout.style):
+        figure = build_comparison(plots, layout)
         return [saved(figure, format) for format in formats]
 
 
-def _legend(lines: Sequence[Line], size: _Size) -> tuple[list[str], int]:
-    key_width = 5.2 * size.font / 72
-    labels = [wrapped(line.label, size.font, size.width - key_width - 0.1) for line in lines[:MOST_LINES]]
-    widest = max(width(part, size.font) for label in labels for part in label.split("\n")) + key_width
-    return labels, max(1, min(len(labels), int(size.width / widest)))
+def build_comparison(plots: Sequence[Plot], layout: Layout) -> Any:
+    """The panels, each under its title, above the legend."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(layout.width, 1), dpi=layout.dpi)
+    rows, columns = (len(plots), 1) if layout.is_stacked else (1, len(plots))
+    left, right, above, below = (layout.em * size for size in (4.6, 1.4, 1.9, 3.6))
+    foot = _add_legend(figure, plots[0].lines, layout) + below
+    height = foot + rows * (layout.panel_height + above)
+    figure.set_figheight(height)
+    wide = (layout.width - right) / columns - left
+    for index, plot in enumerate(plots):
+        row, column = divmod(index, columns)
+        x, y = left + column * (wide + left), height - (row + 1) * (layout.panel_height + above)
+        box = (x / layout.width, y / height, wide / layout.width, layout.panel_height / height)
+        axes = figure.add_axes(box, sharex=figure.axes[0] if index else None)
+        _draw_panel(axes, plot, layout)
+        axes.set_title(shortened(plot.name, layout.font, wide), size=layout.font, loc="left", y=1, pad=layout.font / 2)
+        # A multiplier such as 1e-6 goes above the values, clear of the title.
+        axes.yaxis.offsetText.set(x=-layout.em / 2 / wide, ha="right", va="bottom")
+        axes.set_xlabel("Step" if row == rows - 1 else "")
+        axes.tick_params(labelbottom=row == rows - 1)
+    return figure
 
 
-def _style(index: int, size: _Size) -> dict[str, Any]:
+def _add_legend(figure: Any, lines: Sequence[Line], layout: Layout) -> float:
+    """Put it at the foot of the figure, and return the height that it takes."""
+    from matplotlib.lines import Line2D
+
+    key_width, room = 5.2 * layout.em, layout.width - 2 * _EDGE
+    labels = [wrapped(line.label, layout.font, room - key_width) for line in lines[:MOST_LINES]]
+    if max(Counter(labels).values()) > 1:
+        # What told them apart was cut, so each gets the number of its row in the table.
+        numbered = (f"{number}. {line.label}" for number, line in enumerate(lines[:MOST_LINES], 1))
+        labels = [wrapped(label, layout.font, room - key_width) for label in numbered]
+    widest = max(width(part, layout.font) for label in labels for part in label.split("\n")) + key_width
+    keys = [Line2D([], [], **_style(index, layout)) for index in range(len(labels))]
+    spacing = {"labelspacing": 0.35, "columnspacing": 1.2, "handlelength": 3, "borderaxespad": 0}
+    columns = max(1, min(len(labels), int(room / widest)))
+    legend = figure.legend(keys, labels, loc="lower center", ncols=columns, **spacing)
+    legend.set_bbox_to_anchor((layout.width / 2, _EDGE), figure.dpi_scale_trans)
+    return float(legend.get_window_extent().height / figure.dpi + _EDGE)
+
+
+def _style(index: int, layout: Layout) -> dict[str, Any]:
     return {
         "color": _COLOURS[index % len(_COLOURS)],
         "linestyle": _DASHES[index % len(_DASHES)],
         "marker": _MARKERS[index % len(_MARKERS)],
-        "markersize": size.font / 2.8,
-        "linewidth": size.font / 6.5,
+        "markersize": layout.font / 2.8,
+        "linewidth": layout.font / 6,
     }
 
 
-def _draw_panel(axes: Any, plot: Plot, size: _Size) -> None:
+def _draw_panel(axes: Any, plot: Plot, layout: Layout) -> None:
     from matplotlib.ticker import EngFormatter, MaxNLocator
 
     for index, line in enumerate(plot.lines[:MOST_LINES]):
-        chains = [(steps, values.clip(-_LARGEST_DRAWN, _LARGEST_DRAWN)) for steps, values in line.chains if len(steps)]
-        if chains:
-            _draw_group(axes, chains, line.marks, _style(index, size), 0.18 if len(plot.lines) < 5 else 0.07)
-    if size is _COLUMN:
-        axes.set_ylabel(shortened(plot.name, size.font, size.panel_height - 0.1))
-    else:
-        axes.set_title(shortened(plot.name, size.font, size.width / 2 - 0.8), size=size.font, loc="left")
+        if line.chains:
+            _draw_group(axes, line, _style(index, layout), is_crowded=len(plot.lines) > 4)
+    low, high = axes.dataLim.intervaly
+    if high - low < abs(high) * 1e-2:
+        # Magnified, such values would need more digits than the margin has room for.
+        axes.set_ylim(low - abs(high) / 200, high + abs(high) / 200)
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1, steps=[1, 2, 4, 5, 10]))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    axes.yaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
 
 
-def _draw_group(axes: Any, chains: Sequence[Points], marks: Sequence[int], style: dict[str, Any], alpha: float) -> None:
-    """The mean covers only the steps that all chains span, since it would jump wherever one of them ends."""
+def _drawable(curve: Points) -> Points:
+    return curve[0], curve[1].clip(-_LARGEST_DRAWN, _LARGEST_DRAWN)
+
+
+def _draw_group(axes: Any, line: Line, style: dict[str, Any], *, is_crowded: bool) -> None:
+    """The mean covers only the steps that all its chains span, since it would jump wherever one of them ends."""
+    chains, has_band = list(map(_drawable, line.chains.values())), len(line.chains) >= FEWEST_FOR_BAND
     first, last = max(steps[0] for steps, _ in chains), min(steps[-1] for steps, _ in chains)
-    faint = {"color": style["color"], "linewidth": style["linewidth"] / 2.5, "alpha": 0.6}
-    for steps, values in chains:
-        for outside in (steps <= first, steps >= last) if first <= last else (steps == steps,):
-            axes.plot(steps[outside], values[outside], marker="." if len(steps) == 1 else "", **faint)
+    thin = {"color": style["color"], "linewidth": style["linewidth"] / 3, "alpha": 0.3 if is_crowded else 0.55}
+    for steps, values in map(_drawable, line.short.values()):
+        axes.plot(steps, values, **thin)
+        axes.plot(steps[-1], values[-1], "x", color=style["color"], markersize=1.4 * style["markersize"])
+    for steps, values in chains if len(chains) > 1 else ():
+        for shown in (steps <= first, steps >= last) if has_band and first <= last else (steps == steps,):
+            axes.plot(steps[shown], values[shown], marker="." if len(steps) == 1 else "", **thin)
     grid = np.unique(np.concatenate([steps for steps, _ in chains]))
     if not len(grid := grid[(first <= grid) & (grid <= last)]):
         return
     grid = grid if len(grid) <= _MOST_GRID_STEPS else np.linspace(first, last, _MOST_GRID_STEPS)
     mean, margin = mean_and_margin(np.array([np.interp(grid, *chain) for chain in chains]))
-    axes.plot(grid, mean, markevery=-(-len(grid) // _MOST_MARKERS) if len(grid) > 20 else 1, zorder=3, **style)
-    if margin is not None and len(grid) == 1:
-        axes.errorbar(grid, mean, margin, color=style["color"], linewidth=faint["linewidth"], capsize=2)
-    elif margin is not None:
+    axes.plot(grid, mean, markevery=-(-len(grid) // _MOST_MARKERS), zorder=3, **style)
+    if has_band and margin is not None and len(grid) == 1:
+        axes.errorbar(grid, mean, margin, color=style["color"], linewidth=thin["linewidth"], capsize=2)
+    elif has_band and margin is not None:
+        alpha = 0.07 if is_crowded else 0.18
         axes.fill_between(grid, mean - margin, mean + margin, color=style["color"], alpha=alpha, linewidth=0)
-    if shown := [step for step in marks if first <= step <= last]:
+    if marked := [step for step in line.marks if first <= step <= last]:
         ring = {"markersize": 3 * style["markersize"], "markerfacecolor": "none", "markeredgewidth": 1.5}
-        axes.plot(shown, np.interp(shown, grid, mean), "o", color=style["color"], zorder=4, **ring)
+        axes.plot(marked, np.interp(marked, grid, mean), "o", color=style["color"], zorder=4, **ring)
 
 
 def comparison_png(plots: Sequence[Plot]) -> bytes:

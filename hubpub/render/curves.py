@@ -61,15 +61,15 @@ def _renderer(width: int, height: int, dpi: float) -> Any:
 
 
 def build_figure(curves: Curves, title: str, resumes: Resumes) -> Any:
-    """The total reward (or else the loss) above a grid of reward terms."""
+    """The total reward, or else the accuracy or the loss, above a grid of the other curves."""
     from matplotlib.figure import Figure
 
-    main, terms = curves.total or curves.loss, curves.terms[:MOST_TERMS]
+    main, terms = next(iter(curves.main), None), [*curves.main[1:], *curves.terms[:MOST_TERMS]]
     panels = [main, *terms] if main else terms
     figure = Figure(figsize=(WIDTH, 1.6), dpi=150)
     figure.text(LEFT, -0.33, shortened(title, 12, INNER), size=12, transform=_from_top(figure))
     if not panels:
-        advice = "No reward or loss was logged by step.\nIf the reward has another name, give it with --reward-column."
+        advice = "No reward, accuracy or loss was logged by step.\nName the reward with --reward-column."
         figure.text(LEFT, -1.15, advice, size=9.5, color=MUTED, linespacing=1.8, transform=_from_top(figure))
         return figure
     eval_labels = list(dict.fromkeys(series.label for panel in panels for series in panel.evals))
@@ -88,7 +88,7 @@ def build_figure(curves: Curves, title: str, resumes: Resumes) -> Any:
     if main:
         axes = _add_axes(figure, (LEFT, main_top, INNER, MAIN_HEIGHT), min(ends), max(ends))
         axes.tick_params(labelsize=8.5)
-        name = {"reward": "Total reward", "loss": "Loss"}.get(main.name, main.name)
+        name = {"reward": "Total reward", "loss": "Loss", "accuracy": "Accuracy"}.get(main.name, main.name)
         axes.set_ylabel(shortened(name, 9.5, MAIN_HEIGHT), size=9.5)
         axes.set_xlabel(step_name, size=9.5)
         _name_resumes(axes, resumes)

@@ -21,7 +21,9 @@ def render(template: str, /, **values: object) -> str:
 def markdown_text(value: object) -> str:
     """The value escaped for Markdown, so that it shows literally in a paragraph, a table cell or a link."""
     text = _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], str(value))
-    return _MARKUP.sub(r"\\\g<0>", text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    escaped = _MARKUP.sub(r"\\\g<0>", html.escape(text, quote=False))
+    # Two backslashes and a bracket are the Hub's delimiter for maths.
+    return re.sub(r"\\\\(?=[()]|\\[\[\]])", "&#92;", escaped)
 
 
 def plain_text(markdown: str) -> str:

@@ -19,6 +19,12 @@ from hubpub.sources.launches import Launch, LaunchLog, start_alike
 from hubpub.sources.restarts import logging_interval, marker_in, starts_at_first_step, training_steps
 from hubpub.sources.roles import Role
 
+# These differ between the launches of one training too.
+_OF_ONE_LAUNCH = re.compile(
+    r"(.*[._])?(port|version|(local|node|global)_rank|pid|job_id|task_id|gpu_id|device|timestamp|start_rollout_id)"
+    r"|rank|(.*\.)?(resume\w*|wandb\w*)(\..*)?"
+)
+
 
 @dataclass(eq=False)
 class Training:
@@ -57,7 +63,7 @@ class Training:
         """The seeds and main settings in which the two differ. A resume may raise the number of steps."""
         if self.is_console and not (self.settings and other.settings):
             return []
-        keys = settings.differing([self.settings, other.settings])
+        keys = _differing(self, other)
         main = settings.main_settings(dict.fromkeys(keys))
         return [key for key in keys if settings.is_seed(key) or (key in main and key != "max_steps")]
 
@@ -136,7 +142,7 @@ def _distance(parent: Training, resume: Training) -> tuple[int, int, bool]:
     starts = [parent.first.started, resume.first.started] if resume.is_console else ["", ""]
     shared_start = os.path.commonprefix([re.sub(r"\d+", "", start) for start in starts])  # noqa: RUF071 (by letter)
     is_later = natural_order(starts[0]) > natural_order(starts[1])
-    return len(settings.differing([parent.settings, resume.settings])), -len(shared_start), is_later
+    return len(_differing(parent, resume)), -len(shared_start), is_later
 
 
 def _launches_in(path: Path, role: Role) -> list[Launch]:
@@ -150,3 +156,7 @@ def _launches_in(path: Path, role: Role) -> list[Launch]:
         raise fault
 
     return [Launch(path=path, read=read, first_rows=lambda: [{}], folder=path, id=path.stem, started=path.name)]
+
+
+def _differing(one: Training, other: Training) -> list[str]:
+    return [key for key in settings.differing([one.settings, other.settings]) if not _OF_ONE_LAUNCH.fullmatch(key)]

@@ -16,6 +16,7 @@ from hubpub.run import STEP, Columns, Log, Logged, Reading, Row
 from hubpub.runtime.parallel import ordered_map
 from hubpub.runtime.scratch import Scratch
 from hubpub.staging import bulk
+from hubpub.staging.attempts import Stint, stints_in
 from hubpub.staging.bulk import Shape, shape_of
 from hubpub.staging.chunks import Piece, chunks
 from hubpub.staging.rules import Rules
@@ -56,6 +57,8 @@ class Staged:
     may_hold_integers: set[str] = field(default_factory=set)
     # A file that is named for one step has rows of another.
     has_strays: bool = False
+    # The order in which generations were logged.
+    stints: list[Stint] = field(default_factory=list)
 
     @property
     def table(self) -> Table:
@@ -76,6 +79,7 @@ class Staged:
         self.stored_as_floats |= other.stored_as_floats
         self.may_hold_integers |= other.may_hold_integers
         self.has_strays |= other.has_strays
+        self.stints += other.stints
 
     def saw_lineage(self, lineage: str | None) -> None:
         if lineage:
@@ -128,7 +132,8 @@ class ChunkStager:
         for group in _packed(self._all_batches(pieces)):
             batch = concat(group)
             table = batch.table if rules.is_metrics else sorted_rows(batch.table)
-            self._staged.add(Staged([save_part(table, scratch, batch.stashed)], dict(batch.kinds)))
+            stints = [] if rules.is_metrics else stints_in(batch.table)
+            self._staged.add(Staged([save_part(table, scratch, batch.stashed)], dict(batch.kinds), stints=stints))
         return self._staged
 
     def _all_batches(self, pieces: list[Piece]) -> Iterator[Batch]:

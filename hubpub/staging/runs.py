@@ -22,6 +22,7 @@ from hubpub.privacy.withheld import Withheld
 from hubpub.run import GENERATIONS, METRICS, STEP, JsonLines, Lineage, Log, Reading, Row, Run, Source
 from hubpub.runtime import progress
 from hubpub.runtime.scratch import Scratch
+from hubpub.staging.attempts import Stint
 from hubpub.staging.logs import Staged, stage_logs
 from hubpub.staging.rules import KEPT_PREFIX, Rules
 from hubpub.staging.secrets import Policy, Redactor
@@ -63,6 +64,10 @@ class StagedRun:
     # It knows the names of all that the repo's rules changed.
     screen: Screen
     metrics_only: bool
+    # The order in which the generations were logged.
+    stints: Sequence[Stint]
+    # The trainer's settings as it recorded them, secrets included. Only their fingerprints are published.
+    logged_settings: Row
 
 
 def stage_run(
@@ -134,14 +139,16 @@ def stage_run(
     in_rows = _cleaned(redactor, f"{source.path}, lineage fields of the rows", in_rows)
     tables = {name: table.table for name, table in staged.items() if table.parts}
     dropped = united(screen.used_drops)
-    run = _clean_facts(run, in_rows, source, redactor, screen)
+    settings, stints = hyperparameters.flattened(run.hyperparameters), staged.get(GENERATIONS, Staged()).stints
+    run = _clean_facts(replace(run, hyperparameters=settings), in_rows, source, redactor, screen)
     run = replace(
         run,
         summary=publishable_summary(run.summary, withheld, screen),
         derived=withheld.derived(run.derived, screen),
         hyperparameters=withheld.settings(run.hyperparameters, screen),
     )
-    return StagedRun(run, tables, in_rows, redactor.masked, cursor, continues, dropped, screen, withheld.metrics_only)
+    masked, metrics_only = redactor.masked, withheld.metrics_only
+    return StagedRun(run, tables, in_rows, masked, cursor, continues, dropped, screen, metrics_only, stints, settings)
 
 
 def _after(published: Published, new: Staged) -> Staged:
@@ -240,7 +247,7 @@ def _clean_facts(run: Run, in_rows: Lineage, source: Source, redactor: Redactor,
     )
     declared = _cleaned(redactor, str(source.path / "lineage.json"), run.lineage)
     lineage = Lineage(**msgspec.to_builtins(in_rows) | msgspec.to_builtins(declared))
-    settings = hyperparameters.publishable(hyperparameters.flattened(run.hyperparameters), source.path)
+    settings = hyperparameters.publishable(run.hyperparameters, source.path)
     return replace(
         run,
         lineage=lineage,

@@ -180,6 +180,10 @@ class Target(ABC):
     def file_url(self, path: str) -> str:
         """The URL by which the root README.md should link to a file."""
 
+    def with_links_to(self, revision: str, text: str) -> str:
+        """The text with each `file_url` of any revision turned into that of this one."""
+        return text
+
     @abstractmethod
     def tag(self, name: str, commit: str) -> None:
         """Tag a commit. Raises `InputError` if the tag already names another commit: a tag is never moved."""

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from hubpub.errors import InputError, TargetError
 from hubpub.results import Changes
+from hubpub.runtime.blob import Blob
 from hubpub.targets.backoff import Backoff
 from hubpub.targets.base import Commit, Conflict, OutcomeUnknown, Snapshot, Target, check_path
 from hubpub.targets.blob_reading import chunks_of
@@ -13,6 +14,7 @@ from hubpub.targets.plan import Offload, Plan, discard
 
 T = TypeVar("T")
 MAX_ATTEMPTS = 100
+_CARD = "README.md"
 
 
 def publish(target: Target, planner: Callable[[Snapshot], Plan[T]], *, dry_run: bool = False) -> tuple[T, Changes]:
@@ -24,12 +26,10 @@ def publish(target: Target, planner: Callable[[Snapshot], Plan[T]], *, dry_run: 
         with target.preview() if dry_run else target.snapshot(writing=True) as snapshot:
             if unconfirmed and (landed := target.find_commit(*unconfirmed, snapshot)):
                 return _report(target, *unconfirmed, landed, dry_run)
-            plan = _without_no_ops(planner(snapshot), snapshot)
+            plan = _without_no_ops(planner(snapshot), snapshot, target)
             _check_paths(plan, snapshot)
-            if card := plan.writes.get("README.md"):
-                target.check_card(
-                    card.content if isinstance(card.content, bytes) else b"".join(chunks_of(card.content))
-                )
+            if card := plan.writes.get(_CARD):
+                target.check_card(_content(card))
             if dry_run or not (plan.writes or plan.deletes):
                 return _report(target, plan, snapshot, target.leave_unchanged(snapshot, dry_run=dry_run), dry_run)
             if last_seen is not None and snapshot.files != last_seen:
@@ -57,10 +57,19 @@ def offload_to(target: Target, *, dry_run: bool) -> Offload:
     return discard if dry_run else target.send_ahead
 
 
-def _without_no_ops(plan: Plan[T], snapshot: Snapshot) -> Plan[T]:
+def _without_no_ops(plan: Plan[T], snapshot: Snapshot, target: Target) -> Plan[T]:
     writes = {path: blob for path, blob in plan.writes.items() if not snapshot.holds(path, blob)}
     deletes = frozenset(path for path in plan.deletes if path in snapshot.files and path not in plan.writes)
+    if list(writes) == [_CARD] and not deletes and _CARD in snapshot.files:
+        # A release links its card to the tagged figures, which are the branch's until some file changes.
+        cards = (snapshot.read(_CARD), _content(writes[_CARD]))
+        if len({target.with_links_to("", card.decode("utf-8", "surrogateescape")) for card in cards}) == 1:
+            writes = {}
     return replace(plan, writes=writes, deletes=deletes)
+
+
+def _content(blob: Blob) -> bytes:
+    return blob.content if isinstance(blob.content, bytes) else b"".join(chunks_of(blob.content))
 
 
 def _check_paths(plan: Plan[Any], snapshot: Snapshot) -> None:

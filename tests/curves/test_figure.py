@@ -140,7 +140,7 @@ def test_the_loss_is_drawn_only_without_a_reward():
 
 
 def test_nothing_to_draw_is_said():
-    assert "No reward or loss was logged by step." in "".join(texts(drawn({"kl": [1.0]})))
+    assert "No reward, accuracy or loss was logged by step." in "".join(texts(drawn({"kl": [1.0]})))
     assert "no finite values" in texts(drawn({"reward": [np.nan]}))
 
 

@@ -95,7 +95,15 @@ def test_term_names(column, term):
 
 
 def test_spreads_and_other_metrics_are_not_loaded():
-    names = ["rewards/a/std", "reward_a_std", "reward_min", "max_reward", "reward_weights/a", "kl", "eval_accuracy"]
+    names = [
+        "rewards/a/std",
+        "reward_a_std",
+        "reward_min",
+        "max_reward",
+        "reward_weights/a",
+        "kl",
+        "mean_token_accuracy",
+    ]
     assert wanted_columns([*names, "timing_s/reward", "reward"]) == ["reward"]
 
 

@@ -14,6 +14,7 @@ import hubpub
 from hubpub.errors import InputError
 from hubpub.metrics.groups import group_chains
 from hubpub.metrics.intervals import t_quantile
+from hubpub.metrics.settings import FINGERPRINT
 from hubpub.render.card import Card
 from hubpub.staging import chunks
 from tests import DATA, check_dataset
@@ -71,8 +72,16 @@ def test_the_flags_override_the_defaults(ablation, tmp_path):
         (["--runs", "x*"], "matches no run"),
         (["--pass-at", "2"], "--correct"),
         (["--pass-at", "0", "--correct", "reward"], "whole numbers"),
-        (["--pass-at", "5", "--correct", "reward"], "at most 4"),
+        (["--pass-at", "5", "--correct", "rewards/correct"], "at most 4"),
         (["--pass-at", "1", "--correct", "prompt"], "no number"),
+        (["--pass-at", "1", "--correct", "reward"], "'reward>=1'"),
+        (["--pass-at", "1", "--correct", "rewrd>1"], "`reward`"),
+        (["--pass-at", "1", "--correct", "reward>1", "--problem", "nope"], "no value in `nope`"),
+        (["--step", "17"], "further than step 16"),
+        (["--exclude", "x*"], "matches no run"),
+        (["--exclude", "*"], "leave no chain"),
+        (["--rename", "beta*=KL"], "one group only"),
+        (["--rename", "beta=0=beta=0.04"], "two groups"),
     ],
 )
 def test_bad_options_write_nothing(cli, ablation, tmp_path, flags, said):
@@ -101,7 +110,8 @@ def test_the_t_quantile_is_that_of_the_tables(degrees, t):
     ],
 )
 def test_groups(chains, names):
-    assert {group.name: len(group.chains) for group in group_chains(chains)} == names
+    known = {name: settings | {FINGERPRINT: "#0000"} for name, settings in chains.items()}
+    assert {group.name: len(group.chains) for group in group_chains(known)} == names
 
 
 def test_runs_that_end_early_log_at_other_steps_or_resume(report, tmp_path):
@@ -111,7 +121,7 @@ def test_runs_that_end_early_log_at_other_steps_or_resume(report, tmp_path):
     result = report()
     (group,) = result.groups
     assert (group.metrics["reward"].step, group.metrics["reward"].mean) == (6, pytest.approx(0.28))
-    assert "step 6" in result.notes[0] and "Thin lines" in (tmp_path / "report/figure.md").read_text()
+    assert "Thin lines" in (tmp_path / "report/figure.md").read_text()
 
 
 def test_one_column_with_both_modes_and_one_chain(report, tmp_path):
@@ -178,14 +188,14 @@ def test_it_reads_a_small_part_of_a_large_repo_at_any_revision(hub, tmp_path, mo
     size = len(hub.repo("lab/runs").read("runs/a/generations.parquet"))
     hub.forget_requests()
     result = hubpub.report(
-        repo_id="lab/runs", revision=first.commit, out=tmp_path / "report", pass_at=1, correct="reward"
+        repo_id="lab/runs", revision=first.commit, out=tmp_path / "report", pass_at=1, correct="reward>0"
     )
     assert [(group.name, group.metrics["pass@1"].step) for group in result.groups] == [("a", 90)]
     assert sum(request.sent for request in hub.requests) < size / 5
 
 
 def test_the_repos_of_hubpub_0_1_and_of_other_tools(tmp_path):
-    old = hubpub.report(DATA / "format-1/dataset", out=tmp_path / "old").groups[-1]
+    old = hubpub.report(DATA / "format-1/dataset", out=tmp_path / "old", runs="run-a").groups[0]
     assert (old.metrics["reward"].step, old.metrics["eval_reward"].step) == (10, 8)
     pq.write_table(
         pa.table({"step": [1, 2], "reward": [0.25, 0.5]}), write(tmp_path / "theirs/runs/x/metrics.parquet", "")

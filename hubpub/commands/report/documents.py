@@ -1,44 +1,49 @@
-"""The report's files: the figure with its caption, the tables and the examples."""
+"""The report's files: the figure with its caption, and the tables."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
 
-from hubpub.commands.report.results import CurvesByMetric, Estimate, ReportGroup
+from hubpub.commands.report.curves import CurvesByMetric
+from hubpub.commands.report.results import PASS_AT, Estimate, ReportGroup
 from hubpub.metrics import settings
 from hubpub.metrics.names import better_direction
 from hubpub.metrics.settings import Settings
 from hubpub.metrics.sketches import Points
-from hubpub.render.comparison import MOST_LINES, Line, Plot, band_caption, draw_comparison
+from hubpub.render.comparison import MOST_LINES, PAPER, draw_comparison
 from hubpub.render.curve_math import smoothed, smoothing_window
+from hubpub.render.plots import Plot, caption_of, line_at
 from hubpub.render.templates import markdown_text, render
 from hubpub.render.text_tables import Cell, csv_table, latex_table, latex_text, markdown_table
 
 # Shorter curves are drawn as logged.
 _FEWEST_TO_SMOOTH = 100
 _RESULTS_CAPTION = (
-    "Mean ± half the 95% Student's t interval over n runs, at the last step that all runs of a group logged. "
+    "Mean ± half the 95% Student's t interval over n runs. All groups are compared at the same step. "
     "Bold marks a result whose interval is better than every other group's, without overlap."
 )
 
 
-def figure_files(groups: Sequence[ReportGroup], curves: CurvesByMetric) -> dict[str, str | bytes]:
-    plots, is_smoothed, is_ragged = [], False, False
+def figure_files(
+    groups: Sequence[ReportGroup], curves: CurvesByMetric, steps: Mapping[str, int]
+) -> dict[str, str | bytes]:
+    plots = []
     for metric, by_chain in curves.items():
-        logged = [[by_chain[chain_id] for chain_id in group.runs if chain_id in by_chain] for group in groups]
-        is_smoothed |= any(len(steps) >= _FEWEST_TO_SMOOTH for chains in logged for steps, _ in chains)
-        is_ragged |= any(len({steps.tobytes() for steps, _ in chains}) > 1 for chains in logged)
-        lines = [Line(group.name, list(map(_smooth, chains))) for group, chains in zip(groups, logged, strict=True)]
+        logged = [{one: _smooth(by_chain[one]) for one in group.runs if one in by_chain} for group in groups]
+        lines = [line_at(steps[metric], group.name, own) for group, own in zip(groups, logged, strict=True)]
         plots.append(Plot(metric, lines))
+    lines = [line for plot in plots for line in plot.lines]
     sentences = {
-        f"{', '.join(curves)} over training steps.": True,
-        band_caption([len(line.chains) for plot in plots for line in plot.lines if line.chains]): True,
-        "Runs are interpolated between their logged steps. Thin lines are single runs, at steps that not all runs of "
-        "their group reach.": is_ragged,
-        "Long curves are smoothed over a twentieth of their length.": is_smoothed,
+        f"{', '.join(curves)} over training steps. {caption_of(plots)}": True,
+        "Runs are interpolated between their logged steps.": any(
+            len({at.tobytes() for at, _ in line.chains.values()}) > 1 for line in lines
+        ),
+        "Long curves are smoothed over a twentieth of their length.": any(
+            len(at) >= _FEWEST_TO_SMOOTH for by_chain in curves.values() for at, _ in by_chain.values()
+        ),
         f"Only the first {MOST_LINES} groups are drawn.": len(groups) > MOST_LINES,
     }
     caption = " ".join(sentence for sentence, applies in sentences.items() if applies)
-    pdf, png = draw_comparison(plots, ("pdf", "png"), for_paper=True)
+    pdf, png = draw_comparison(plots, ("pdf", "png"), PAPER)
     latex = render("figure.tex.jinja", caption=latex_text(caption))
     return {
         "figure.pdf": pdf,
@@ -54,21 +59,34 @@ def _smooth(points: Points) -> Points:
 
 
 def result_rows(groups: Sequence[ReportGroup]) -> list[list[str | Cell]]:
-    """The results for reading, with the header first. Steps get a column if each group has just one."""
-    metrics = list(dict.fromkeys(metric for group in groups for metric in group.metrics))
-    steps = [{estimate.step for estimate in group.metrics.values()} for group in groups]
-    has_one_step = all(len(group_steps) < 2 for group_steps in steps)
-    winners = {metric: _winner(metric, groups) for metric in metrics}
-    rows: list[list[str | Cell]] = [["Group", "n", *(["Step"] if has_one_step else []), *metrics]]
-    for group, group_steps in zip(groups, steps, strict=True):
-        n, step = len(group.runs), next(iter(group_steps), None)
+    """The results for reading, with the header first. The step gets a column if all metrics have the same."""
+    steps = {metric: estimate.step for group in groups for metric, estimate in group.metrics.items()}
+    steps = dict(sorted(steps.items(), key=lambda item: item[0].startswith("pass@")))
+    has_one_step, has_samples = len(set(steps.values())) == 1, any(group.evaluations for group in groups)
+    titles = [name if has_one_step or step is None else f"{name} (step {step:,})" for name, step in steps.items()]
+    winners = {metric: _winner(metric, groups) for metric in steps}
+    rows: list[list[str | Cell]] = [["Group", "n", *(["Step"] if has_one_step else []), *titles]]
+    rows[0] += ["Problems", "Samples", "No score"] if has_samples else []
+    for group in groups:
+        n = max((estimate.n for estimate in group.metrics.values()), default=0)
+        step = next((estimate.step for estimate in group.metrics.values()), None)
         step_cells = ["-" if step is None else f"{step:,}"] if has_one_step else []
-        cells = [Cell(_spelt(group.metrics.get(name), n, not has_one_step), winners[name] is group) for name in metrics]
-        rows.append([group.name, str(n), *step_cells, *cells])
+        cells = [Cell(_spelt(group.metrics.get(name), n), winners[name] is group) for name in steps]
+        rows.append([group.name, str(n), *step_cells, *cells, *(_sample_cells(group) if has_samples else [])])
     return rows
 
 
-def _spelt(estimate: Estimate | None, runs: int, with_step: bool) -> str:
+def _sample_cells(group: ReportGroup) -> list[str]:
+    def span(numbers: list[int]) -> str:
+        return f"{min(numbers):,}" if min(numbers) == max(numbers) else f"{min(numbers):,} to {max(numbers):,}"
+
+    if not group.evaluations:
+        return ["-"] * 3
+    samples, unscored = [one.samples for one in group.evaluations], sum(one.unscored for one in group.evaluations)
+    return [span([one.problems for one in group.evaluations]), span(samples), f"{unscored:,} of {sum(samples):,}"]
+
+
+def _spelt(estimate: Estimate | None, runs: int) -> str:
     if not estimate or estimate.mean is None:
         return "-"
     size = max(abs(estimate.mean), abs(estimate.high or 0))
@@ -76,41 +94,50 @@ def _spelt(estimate: Estimate | None, runs: int, with_step: bool) -> str:
         ".3e" if size >= 1e9 or 0 < size < 1e-3 else f".{max(0, 4 - max(0, math.floor(math.log10(size or 0.1)) + 1))}f"
     )
     margin = "" if estimate.high is None else f" ± {estimate.high - estimate.mean:{digits}}"
-    remarks = [f"step {estimate.step:,}"] if with_step and estimate.step is not None else []
-    remarks += [f"n = {estimate.n}"] if estimate.n != runs else []
-    return f"{estimate.mean:{digits}}{margin}" + (f" ({', '.join(remarks)})" if remarks else "")
+    return f"{estimate.mean:{digits}}{margin}" + (f" (n = {estimate.n})" if estimate.n != runs else "")
 
 
 def _winner(metric: str, groups: Sequence[ReportGroup]) -> ReportGroup | None:
-    """The group whose interval beats all others at one step, for a metric whose better direction is known."""
+    """The group whose interval beats all others, for a metric whose better direction is known."""
     sign, estimates = better_direction(metric), [group.metrics.get(metric) for group in groups]
     spans = [
         sorted((sign * result.low, sign * result.high))
         for result in estimates
         if result and result.low is not None and result.high is not None
     ]
-    if not sign or not 1 < len(spans) == len(groups) or len({result and result.step for result in estimates}) > 1:
+    if not sign or not 1 < len(spans) == len(groups):
         return None
     best = spans.index(max(spans))
     return groups[best] if all(spans[best][0] > high for at, (_, high) in enumerate(spans) if at != best) else None
 
 
-def result_files(groups: Sequence[ReportGroup]) -> dict[str, str]:
-    rows = result_rows(groups)
-    exact = [
-        [group.name, metric, result.mean, result.low, result.high, result.n, result.step]
-        for group in groups
-        for metric, result in group.metrics.items()
-    ]
+def result_files(groups: Sequence[ReportGroup], remarks: Sequence[str], correct: str | None) -> dict[str, str]:
+    rows, caption = result_rows(groups), [_RESULTS_CAPTION]
+    if any(group.evaluations for group in groups):
+        caption.append(
+            f"pass@k is the unbiased estimate, with {correct} as correct. Problems and samples are for each run, and "
+            "a sample with no score counts as wrong."
+        )
+    header = ["group", "metric", "mean", "low", "high", "n", "step", "left_out", "problems", "samples", "unscored"]
+    exact = [_exact_row(group, metric) for group in groups for metric in group.metrics]
     return {
-        "results.md": f"{markdown_table(rows)}\n{_RESULTS_CAPTION}\n",
-        "results.tex": latex_table(rows, _RESULTS_CAPTION, "results"),
-        "results.csv": csv_table([["group", "metric", "mean", "low", "high", "n", "step"], *exact]),
+        "results.md": "\n".join([markdown_table(rows), *(f"{markdown_text(one)}\n" for one in (*caption, *remarks))]),
+        "results.tex": latex_table(rows, " ".join([*caption, *remarks]).replace("`", ""), "results"),
+        "results.csv": csv_table([header, *exact]),
     }
 
 
-def hyperparameter_files(groups: Sequence[ReportGroup], by_chain: Mapping[str, Settings]) -> dict[str, str]:
-    runs = dict(zip(by_chain, settings.aligned(by_chain.values()), strict=True))
+def _exact_row(group: ReportGroup, metric: str) -> list[object]:
+    """Its counts are over all of the group's chains."""
+    result, is_pass_at = group.metrics[metric], bool(group.evaluations) and metric.startswith("pass@")
+    left_out = "; ".join(one.run for one in group.left_out if one.metric == (PASS_AT if is_pass_at else metric))
+    counts = zip(*((one.problems, one.samples, one.unscored) for one in group.evaluations), strict=True)
+    totals = list(map(sum, counts)) if is_pass_at else [None] * 3
+    return [group.name, metric, result.mean, result.low, result.high, result.n, result.step, left_out, *totals]
+
+
+def hyperparameter_files(groups: Sequence[ReportGroup], runs: Mapping[str, Settings]) -> dict[str, str]:
+    """`runs` has each chain's `comparable` settings."""
     keys = {key for run in runs.values() for key in run}
     varied = settings.varied(list(runs.values()))
     main = [

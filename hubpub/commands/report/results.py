@@ -1,34 +1,38 @@
-"""The chains that a report is about, their curves by metric, and each group's result."""
+"""Compare the groups at one step: each one's results, and the chains that are left out of them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from fnmatch import fnmatchcase
-from functools import reduce
-from typing import Any, NamedTuple
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import dropwhile, islice
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from hubpub.dataset import measures
-from hubpub.dataset.dataset import Chain, Dataset
+from hubpub.commands.report.curves import CurvesByMetric
+from hubpub.commands.report.options import Correct, ReportOptions
+from hubpub.commands.report.pass_at import Samples, pass_rates
+from hubpub.dataset.chains import NO_STEP, Chain, GenerationsAt
 from hubpub.errors import InputError
 from hubpub.formats import strict_json
-from hubpub.metrics.curves import Curves, Series, find_curves, wanted_columns
+from hubpub.metrics.generation_rows import Unclear
+from hubpub.metrics.groups import Group
 from hubpub.metrics.intervals import mean_and_margin
-from hubpub.metrics.sketches import Points, by_step, main_series
-from hubpub.run import EVAL, MODE, STEP, TRAIN
+from hubpub.metrics.steps import compared_step, reached_by_most
+from hubpub.run import GENERATIONS
 from hubpub.runtime.parallel import ordered_map
-from hubpub.wording import nearest, some
+from hubpub.wording import some
 
-# For each metric, the curve of each chain that logged it.
-CurvesByMetric = dict[str, dict[str, Points]]
+PASS_AT = "pass@k"
+# Finding all of a large run's evaluations would take a request for each row group.
+_RECENT_EVALUATIONS = 12
 
 
 @dataclass(frozen=True, kw_only=True)
 class Estimate:
     """A metric's mean over a group's chains, with its 95% Student's t interval."""
 
-    # None if the chains have no step in common.
+    # None if it is too large for a float.
     mean: float | None
     # None for one chain.
     low: float | None
@@ -37,10 +41,18 @@ class Estimate:
     step: int | None
 
     @classmethod
-    def of(cls, values: Sequence[float], step: int | None) -> "Estimate":
+    def of(cls, values: Sequence[float], step: int) -> "Estimate":
         mean, margin = mean_and_margin(np.array(values))
-        ends = (None, None) if margin is None else strict_json.finite([float(mean - margin), float(mean + margin)])
-        return cls(mean=strict_json.finite(float(mean)), low=ends[0], high=ends[1], n=len(values), step=step)
+        low, high = (None, None) if margin is None else strict_json.finite([float(mean - margin), float(mean + margin)])
+        at = None if step == NO_STEP else step
+        return cls(mean=strict_json.finite(float(mean)), low=low, high=high, n=len(values), step=at)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LeftOut:
+    run: str
+    metric: str
+    reason: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,90 +60,108 @@ class ReportGroup:
     name: str
     runs: tuple[str, ...]
     settings: dict[str, Any]
-    metrics: dict[str, Estimate]
+    metrics: dict[str, Estimate] = field(default_factory=dict)
+    # One for each chain that has pass@k.
+    evaluations: list[Samples] = field(default_factory=list)
+    left_out: list[LeftOut] = field(default_factory=list)
 
 
-class _ChainCurves(NamedTuple):
-    # By mode and column.
-    points: dict[tuple[str, str], Points]
-    # The evaluation sets after the first, which only --metric shows.
-    other_sets: list[str]
+class Comparison:
+    """`groups` have their results, and `steps` is each metric's compared step."""
+
+    def __init__(
+        self, grouped: Sequence[Group], chains: Mapping[str, Chain], curves: CurvesByMetric, options: ReportOptions
+    ) -> None:
+        self.groups = [ReportGroup(name=one.name, runs=tuple(one.chains), settings=one.settings) for one in grouped]
+        self.steps: dict[str, int] = {}
+        self._chains, self._curves, self._options = chains, curves, options
+        if options.step is not None and options.step > (furthest := max(chain.end for chain in chains.values())):
+            raise InputError(f"--step {options.step}: no run got further than step {max(furthest, 0):,}.")
+        for metric, by_chain in curves.items():
+            values = {
+                one: dict(zip(map(int, steps), ys.tolist(), strict=True)) for one, (steps, ys) in by_chain.items()
+            }
+            self._compare(metric, values, self._limit(list(values)), lambda _group, _chain, value: [value], [metric])
+        evaluated = [one for one, chain in chains.items() if next(chain.generations(), None)] if options.correct else []
+        limit = self._limit(evaluated or list(chains))
+        self.evaluations = dict(ordered_map(lambda chain: (chain.id, _recent(chain, limit)), list(chains.values())))
+        if options.correct:
+            self._add_pass_at(options.correct, evaluated, limit)
+
+    def _limit(self, holders: Sequence[str]) -> int:
+        """The step that most chains reached. Those with no metric in common, as SFT beside RL, do not count."""
+        if self._options.step is not None:
+            return self._options.step
+        peers = set(holders).union(*(one for one in self._curves.values() if not one.keys().isdisjoint(holders)))
+        return reached_by_most(self._chains[chain_id].end for chain_id in peers)
+
+    def _add_pass_at(self, text: str, evaluated: Sequence[str], limit: int) -> None:
+        options = self._options
+        correct = Correct.parse(text, {name for chain in self._chains.values() for name in chain.columns(GENERATIONS)})
+
+        def rates(group: ReportGroup, chain_id: str, places: list[GenerationsAt]) -> list[float]:
+            found, samples = pass_rates(chain_id, places, options, correct)
+            group.evaluations.append(samples)
+            return found
+
+        recent = {chain_id: self.evaluations[chain_id] for chain_id in evaluated}
+        self._compare(PASS_AT, recent, limit, rates, [f"pass@{k}" for k in options.pass_at])
+        reasons = {one.reason for group in self.groups for one in group.left_out if one.metric == PASS_AT}
+        if reasons == {f"`{correct.column}` holds no number in its evaluation"} and not any(
+            group.evaluations for group in self.groups
+        ):
+            raise InputError(f"--correct {text}: it holds no number in the evaluations. Name a column of 0 and 1.")
+
+    def _compare(
+        self,
+        metric: str,
+        by_chain: Mapping[str, Mapping[int, Any]],
+        limit: int,
+        measure: Callable[[ReportGroup, str, Any], list[float]],
+        names: Sequence[str],
+    ) -> None:
+        """`by_chain` has what each chain logged at each step, and `measure` makes of that a value for each name."""
+        is_fixed = self._options.step is not None
+        found = None if is_fixed else compared_step(map(sorted, by_chain.values()), limit)
+        step = self.steps[metric] = limit if found is None else found
+        for group in self.groups:
+            # A group that never logs a metric just has no number.
+            if metric != PASS_AT and by_chain.keys().isdisjoint(group.runs):
+                continue
+            values: dict[str, list[float]] = {}
+            for chain in map(self._chains.__getitem__, group.runs):
+                try:
+                    logged = _value_at(step, chain, by_chain.get(chain.id), metric)
+                    if (run_id := chain.run_at(step)) in values:
+                        raise Unclear(f"it shares that step with another chain, as both began as {run_id}")
+                    values[run_id] = measure(group, chain.id, logged)
+                except Unclear as doubt:
+                    group.left_out.append(LeftOut(run=chain.id, metric=metric, reason=str(doubt)))
+            for name, column in zip(names, zip(*values.values(), strict=True), strict=False):
+                group.metrics[name] = Estimate.of(column, step)
+
+    def remarks(self, most: int | None = None) -> Iterator[str]:
+        """A sentence for each kind of reason for which chains are left out. It names `most` of them."""
+        reasons: dict[str, dict[str, list[LeftOut]]] = defaultdict(lambda: defaultdict(list))
+        for one in (one for group in self.groups for one in group.left_out):
+            reasons[re.sub(r"-?\d[\d.,e-]*", "", one.reason)][one.run].append(one)
+        for by_chain in reasons.values():
+            (first, *others), reason = by_chain, next(iter(by_chain.values()))[0].reason
+            metrics = some(dict.fromkeys(one.metric for found in by_chain.values() for one in found))
+            also = f" Likewise {some(others, most or len(others))}." if others else ""
+            yield f"{first} is left out of {metrics}, as {reason}.{also}"
 
 
-def read_curves(dataset: Dataset, chains: Sequence[Chain], asked: Sequence[str], notes: list[str]) -> CurvesByMetric:
-    """The curves of the columns that were asked for, in that order, or else of the train and the eval reward."""
-    read = dict(ordered_map(lambda chain: (chain.id, _chain_curves(dataset, chain, asked)), chains))
-    if other_sets := sorted({name for found in read.values() for name in found.other_sets}):
-        notes.append(f"Only the first evaluation set is shown. Name others with --metric: {some(other_sets)}.")
-    # A plain log may have several modes in one column. Its eval rows are then the metric `eval_<column>`.
-    keys = [key for found in read.values() for key in found.points]
-    first_mode: dict[str, str] = {}
-    for mode, column in sorted(keys, key=lambda key: key[0] != TRAIN):
-        first_mode.setdefault(column, mode)
-    curves: CurvesByMetric = {name: {} for name in asked}
-    # The chain that has the most metrics gives their order.
-    for chain_id in sorted(read, key=lambda chain_id: -len(read[chain_id].points)):
-        for (mode, column), curve in read[chain_id].points.items():
-            name = column if mode == first_mode[column] and f"{mode}_{column}" not in asked else f"{mode}_{column}"
-            curves.setdefault(name, {})[chain_id] = curve
-    for name in (name for name in asked if not curves[name]):
-        known = set(dataset.columns(chains[0].config, chains[0].id)) - {name}
-        raise InputError(f"--metric {name}: no run has numbers by step in such a column. {nearest(name, known)}")
-    return curves
+def _recent(chain: Chain, limit: int) -> dict[int, list[GenerationsAt]]:
+    return dict(islice(dropwhile(lambda found: found[0] > limit, chain.generations()), _RECENT_EVALUATIONS))
 
 
-def _chain_curves(dataset: Dataset, chain: Chain, asked: Sequence[str]) -> _ChainCurves:
-    rewards = wanted_columns(dataset.columns(chain.config, chain.id), chain.reward_column)
-    names = [*rewards, *asked, *(name.removeprefix(f"{EVAL}_") for name in asked)]
-    table = measures.stacked(map(measures.as_numbers, dataset.scan(chain.config, chain.id, columns=names)))
-    other_sets = []
-    if asked:
-        found = [pair for name in asked for pair in _series_of(name, table)]
-        if not found and any(name.startswith("reward") for name in asked):
-            means = _generation_means(dataset, chain)
-            panels = filter(None, [means.total, *means.terms])
-            found = [(series.label, series) for panel in panels for series in panel.series if series.column in asked]
-    else:
-        curves = find_curves(table, chain.reward_column)
-        if not curves.total and (means := _generation_means(dataset, chain)).total:
-            curves = means
-        found = list(main_series(curves).items())
-        other_sets = [series.column for series in curves.total.evals[1:]] if curves.total else []
-    points = {(mode, series.column): by_step(series) for mode, series in found}
-    return _ChainCurves({key: curve for key, curve in points.items() if len(curve[0])}, other_sets)
-
-
-def _series_of(column: str, table: pa.Table) -> list[tuple[str, Series]]:
-    """The column's values by mode, train first."""
-    if column not in table.column_names and column.startswith(f"{EVAL}_"):
-        return [(mode, line) for mode, line in _series_of(column.removeprefix(f"{EVAL}_"), table) if mode == EVAL]
-    if column not in table.column_names or column in (STEP, MODE):
-        return []
-    curves = find_curves(table.select([STEP, MODE, column]), column)
-    series = curves.total.series if curves.total and curves.has_steps else []
-    return [(line.label or TRAIN, line) for line in series if line.column == column]
-
-
-def at_last_shared_step(chains: Sequence[Points]) -> Estimate:
-    shared = reduce(np.intersect1d, (steps for steps, _ in chains))
-    if not len(shared):
-        return Estimate(mean=None, low=None, high=None, n=len(chains), step=None)
-    return Estimate.of([values[np.searchsorted(steps, shared[-1])] for steps, values in chains], int(shared[-1]))
-
-
-def find_chains(dataset: Dataset, globs: Sequence[str], name: str) -> list[Chain]:
-    if not (found := dataset.chains()):
-        raise InputError(f"{name} has no runs/<run>/metrics.parquet or generations.parquet. Check the name.")
-
-    def matches(chain: Chain, glob: str) -> bool:
-        return any(fnmatchcase(run_id, glob) or run_id == glob for run_id in (chain.id, *chain.line))
-
-    if unmatched := [glob for glob in globs if not any(matches(chain, glob) for chain in found)]:
-        raise InputError(f"--runs {unmatched[0]} matches no run. The chains are: {some(chain.id for chain in found)}.")
-    return [chain for chain in found if not globs or any(matches(chain, glob) for glob in globs)]
-
-
-def _generation_means(dataset: Dataset, chain: Chain) -> Curves:
-    """The curves of a chain whose metrics have no reward. Its summaries have the means."""
-    means = (measures.means_until(dataset.summary(run).get("step_means"), until) for run, until in chain.line.items())
-    return find_curves(measures.stacked(means), chain.reward_column)
+def _value_at(step: int, chain: Chain, logged: Mapping[int, Any] | None, metric: str) -> Any:
+    if logged and step in logged:
+        return logged[step]
+    if NO_STEP < chain.end < step:
+        raise Unclear(f"it ended at step {chain.end:,}, before step {step:,}")
+    if logged is None:
+        raise Unclear("it has no evaluation generations" if metric == PASS_AT else "it did not log that")
+    earlier = [one for one in logged if NO_STEP < one < step]
+    raise Unclear(f"it has no value at step {step:,}" + (f", but at {max(earlier):,}" if earlier else ""))

@@ -1,10 +1,12 @@
 """Work out each run's place in its chain. The result does not depend on the order in which runs were pushed."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import pairwise
 
-from hubpub.dataset.records import Place, RunRecord
+from hubpub.dataset.records import Place, RunRecord, TableRecord
 from hubpub.errors import InputError
+from hubpub.metrics.modes import is_training
 from hubpub.run import GENERATIONS, METRICS
 
 Runs = Mapping[str, RunRecord]
@@ -35,16 +37,15 @@ def places(runs: Runs) -> dict[str, Place]:
     for run_id in sorted(runs, key=lambda run_id: (roots[run_id][1] + len(lines[run_id]), run_id)):
         members[roots[run_id][0]].append(runs[run_id])
     chain_ids = {root: _chain_id(root, records) for root, records in members.items()}
-    return {
-        run_id: Place(
-            chain_id=chain_ids[root],
-            root_run_id=root,
-            parent_run_id=parents[run_id],
-            run_sequence_index=top_index + len(lines[run_id]) - 1,
-            resume_step=_resume_step(runs[run_id], parents[run_id]),
-        )
-        for run_id, (root, top_index) in roots.items()
-    }
+    placed: dict[str, Place] = {}
+    for run_id, (root, top_index) in sorted(roots.items(), key=lambda item: len(lines[item[0]])):
+        record, parent, ancestors = runs[run_id], parents[run_id], [runs[one] for one in lines[run_id][:-1]]
+        step, offset = _resume_step(record, parent), placed[str(parent)].step_offset if ancestors else 0
+        if ancestors and (start := _start_of_stage(record, ancestors)):
+            # A stage that counts from 0 has trained one step by then.
+            step, offset = start, offset + start + (_first_trained_step(record) == 0)
+        placed[run_id] = Place(chain_ids[root], root, parent, top_index + len(ancestors), step, offset)
+    return placed
 
 
 def main_lines(runs: Runs) -> dict[str, list[str]]:
@@ -56,10 +57,53 @@ def main_lines(runs: Runs) -> dict[str, list[str]]:
     return {chain_id: _line(run_id, parents) for chain_id, run_id in sorted(furthest.items())}
 
 
+def stage_lines(runs: Runs) -> dict[str, list[str]]:
+    """For each stage that is beside its chain's main line, the runs from the root to its own furthest heir."""
+    parents = {run_id: record.placed.parent_run_id for run_id, record in runs.items()}
+    in_main_line = {run_id for line in main_lines(runs).values() for run_id in line}
+    lines = {}
+    for leaf in sorted(runs.keys() - set(parents.values()), key=lambda run_id: _reach(runs[run_id])):
+        line = _line(leaf, parents)
+        stages = [child for parent, child in pairwise(line) if starts_stage(runs[child], runs[parent])]
+        if stages and stages[-1] not in in_main_line:
+            lines[stages[-1]] = line
+    return dict(sorted(lines.items()))
+
+
+def without_lines(runs: Runs, left_out: Collection[str]) -> dict[str, RunRecord]:
+    """The runs without these, and without all that resumed from them."""
+    parents = {run_id: record.placed.parent_run_id for run_id, record in runs.items()}
+    return {
+        run_id: record for run_id, record in runs.items() if not any(one in left_out for one in _line(run_id, parents))
+    }
+
+
+def starts_stage(record: RunRecord, parent: RunRecord) -> bool:
+    return record.placed.step_offset != parent.placed.step_offset
+
+
+def notes_on_stages(runs: Runs, before: Runs) -> Iterator[str]:
+    for run_id, record in runs.items():
+        place = record.placed
+        parent = runs.get(place.parent_run_id or "")
+        if parent and starts_stage(record, parent) and (run_id not in before or before[run_id].place != place):
+            yield (
+                f"{run_id} counts its steps afresh, so it is taken for a stage after step {place.resume_step:,} of "
+                f"{parent.run_id}, and its chain adds {place.step_offset:,} to its steps. If it began elsewhere, give "
+                f"--parent {parent.run_id}@STEP, with 0 for a new start."
+            )
+
+
 def cut_steps(line: Sequence[RunRecord]) -> list[int | None]:
     """For each run of a main line, the earliest step that a later run resumed from. Its rows after that are cut."""
-    resumes = [record.placed.resume_step for record in line[1:]]
-    return [min((step for step in resumes[at:] if step is not None), default=None) for at in range(len(line))]
+    resumes = [
+        None if child.placed.resume_step is None else child.placed.resume_step + parent.placed.step_offset
+        for parent, child in pairwise(line)
+    ]
+    return [
+        min((step - record.placed.step_offset for step in resumes[at:] if step is not None), default=None)
+        for at, record in enumerate(line)
+    ]
 
 
 def reward_column(line: Sequence[RunRecord]) -> str | None:
@@ -68,7 +112,11 @@ def reward_column(line: Sequence[RunRecord]) -> str | None:
 
 
 def _reach(record: RunRecord) -> tuple[int, int, str]:
-    return record.steps[1] if record.steps else -1, record.placed.run_sequence_index, record.run_id
+    return (
+        record.steps[1] + record.placed.step_offset if record.steps else -1,
+        record.placed.run_sequence_index,
+        record.run_id,
+    )
 
 
 def _parents(runs: Runs) -> dict[str, str | None]:
@@ -142,11 +190,36 @@ def _chain_id(root: str, oldest_first: Sequence[RunRecord]) -> str:
 def _resume_step(record: RunRecord, parent: str | None) -> int | None:
     if parent is None:
         return None
-    for lineage in (record.given, record.declared, record.inferred):
-        if lineage.resume_step is not None and lineage.parent_run_id in (parent, None):
-            return lineage.resume_step
-    tables = [record.tables[name] for name in (METRICS, GENERATIONS) if name in record.tables]
-    for table in tables:
-        if table.first_train_step is not None:
-            return table.first_train_step - 1
+    if (stated := _stated_step(record, parent)) is not None:
+        return stated
+    if (first := _first_trained_step(record)) is not None:
+        return first - 1
     return record.steps[0] - 1 if record.steps else None
+
+
+def _stated_step(record: RunRecord, parent: str) -> int | None:
+    lineages = (one for one in (record.given, record.declared, record.inferred) if one.parent_run_id in (parent, None))
+    return next((lineage.resume_step for lineage in lineages if lineage.resume_step is not None), None)
+
+
+def _trained_table(record: RunRecord) -> TableRecord | None:
+    tables = (record.tables.get(name) for name in (METRICS, GENERATIONS))
+    return next((table for table in tables if table and table.first_train_step is not None), None)
+
+
+def _first_trained_step(record: RunRecord) -> int | None:
+    return table.first_train_step if (table := _trained_table(record)) else None
+
+
+def _start_of_stage(record: RunRecord, ancestors: Sequence[RunRecord]) -> int | None:
+    """The parent's step whose weights the run began from, if it then counts its own steps from the start."""
+    parent, table = ancestors[-1], _trained_table(record)
+    is_copy = record.inherited or any(record.first_row == ancestor.first_row for ancestor in ancestors)
+    if not table or is_copy or not parent.steps or not stated_parent(record):
+        return None
+    first, last = table.first_train_step or 0, table.last_step or 0
+    logged = sum(rows for mode, rows in table.rows_by_mode.items() if is_training(mode))
+    # A run that logs every tenth step begins at 10. The Trainer adds a closing row.
+    interval = (last - first) / max(logged - 2, 1)
+    start = parent.steps[1] if (stated := _stated_step(record, parent.run_id)) is None else stated
+    return start if first <= max(interval, 1) and first <= start else None

@@ -150,6 +150,10 @@ class HubTarget(Target):
     def file_url(self, path: str) -> str:
         return f"{self._home}/resolve/{quote(self._branch, safe='')}/{quote(path)}"
 
+    def with_links_to(self, revision: str, text: str) -> str:
+        start = f"{self._home}/resolve/"
+        return re.sub(rf"{re.escape(start)}[^/\s]+/", lambda _: f"{start}{quote(revision, safe='')}/", text)
+
     def tag(self, name: str, commit: str) -> None:
         _check_ref("tag", name)
         with self._client.calling() as api:

@@ -28,7 +28,21 @@ from hubpub.dataset.writes import Writes
 from hubpub.errors import InputError
 from hubpub.formats import parquet
 from hubpub.privacy.screen import Screen
-from hubpub.run import GENERATIONS, METRICS, MODE, STEP, TIMESTAMP, UNKNOWN, Lineage, Logged, Row, Run, Source, each_row
+from hubpub.run import (
+    GENERATIONS,
+    METRICS,
+    MODE,
+    STEP,
+    TIMESTAMP,
+    UNKNOWN,
+    Lineage,
+    Logged,
+    Recovered,
+    Row,
+    Run,
+    Source,
+    each_row,
+)
 from hubpub.runtime.blob import Blob
 from hubpub.runtime.scratch import Scratch
 from hubpub.sources import side_files
@@ -231,7 +245,7 @@ def _source_of(
     run = Run(metrics=logs.get(METRICS, ()), generations=logs.get(GENERATIONS, ()))
     run = replace(_with_side_files(repo, safe, run_id, run), adopted=record is None or record.adopted)
     if record:
-        lineage = Lineage(run_id=run_id, **msgspec.structs.asdict(record.placed))
+        lineage = Lineage.from_logged({"run_id": run_id, **msgspec.structs.asdict(record.placed)})
         run = replace(run, lineage=lineage, source_model=record.source_model)
         options = replace(options, chain_id=record.given.chain_id, reward_column=record.reward_column)
     folder = Path(layout.run_folder(run_id))
@@ -264,7 +278,9 @@ def _with_side_files(repo: ExaminedRepo, safe: SafeFolders, run_id: str, run: Ru
     details = records.decode(content, Details, summary) if record else None
     logged = [Path(path) for path in paths if path != summary or not details]
     run = side_files.add_to(run, logged, lambda path: json_object(repo, path.as_posix()))
-    if not details:
-        return run
+    if not details or not record:
+        return replace(run, recovered=Recovered())
+    rows = record.tables[GENERATIONS].rows if GENERATIONS in record.tables else 0
+    run = replace(run, recovered=Recovered(details.fingerprints, details.abandoned, rows))
     run = replace(run, summary=details.logged_summary, history=details.history, derived=details.derived_columns)
     return replace(run, reward_state=run.reward_state or details.reward_state, hyperparameters=details.hyperparameters)

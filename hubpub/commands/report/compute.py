@@ -1,0 +1,103 @@
+"""Compute a report from a dataset. `report`, `release` and `verify` all do it here."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+
+import pyarrow as pa
+
+from hubpub.commands.report import documents, selection
+from hubpub.commands.report.curves import read_curves
+from hubpub.commands.report.options import ReportOptions
+from hubpub.commands.report.results import PASS_AT, Comparison, ReportGroup
+from hubpub.dataset.chains import Chain, GenerationsAt
+from hubpub.dataset.dataset import Dataset
+from hubpub.dataset.examples import best_and_worst, example_columns, extremes
+from hubpub.dataset.records import Example
+from hubpub.errors import InputError
+from hubpub.metrics.generation_rows import Unclear
+from hubpub.metrics.groups import comparable, group_chains
+from hubpub.metrics.steps import compared_step
+from hubpub.render.templates import render
+from hubpub.wording import SHOWN_NAMES
+
+_EXAMPLE_CHARACTERS = 4000
+_MOST_NOTES = 4
+
+
+@dataclass(frozen=True)
+class Report:
+    options: ReportOptions
+    groups: Sequence[ReportGroup]
+    notes: Sequence[str]
+    # By name. The tables are what a release stands for.
+    tables: Mapping[str, str]
+    others: Mapping[str, str | bytes]
+
+    @cached_property
+    def files(self) -> dict[str, bytes]:
+        contents = {**self.others, **self.tables}.items()
+        return {name: one.encode(errors="backslashreplace") if isinstance(one, str) else one for name, one in contents}
+
+
+def compute_report(dataset: Dataset, options: ReportOptions, name: str, *, only_tables: bool = False) -> Report:
+    """`name` is the dataset's, for messages."""
+    try:
+        return _computed(dataset, options, name, only_tables)
+    except pa.ArrowException as error:
+        raise InputError(f"{name}: a table cannot be read ({error}). Check it with `hubpub doctor`.") from None
+
+
+def _computed(dataset: Dataset, options: ReportOptions, name: str, only_tables: bool) -> Report:
+    selected, on_selection = selection.select_chains(dataset, options, name)
+    chains = {one.id: one for one in selected}
+    settings = {one.id: one.settings for one in selected}
+    grouped = group_chains(settings, options.group_by)
+    doubts = [] if options.group_by else list(selection.doubts(grouped, chains))
+    curves, on_curves = read_curves(selected, options.metric)
+    comparison = Comparison(selection.renamed(grouped, options.rename, chains), chains, curves, options)
+    groups = comparison.groups
+    if not any(group.metrics for group in groups):
+        why = " ".join(comparison.remarks(SHOWN_NAMES))
+        advice = "Name a column with --metric, or give --pass-at."
+        raise InputError(
+            f"{name} gives no result. {why}" if why else f"{name} has no reward, accuracy or loss by step. {advice}"
+        )
+    remarks = [*comparison.remarks(), *on_selection]
+    tables = documents.result_files(groups, remarks, options.correct)
+    tables |= documents.hyperparameter_files(groups, comparable(settings, options.group_by))
+    others: dict[str, str | bytes] = {}
+    if not only_tables:
+        others |= documents.figure_files(groups, curves, comparison.steps) if curves else {}
+        examples = {group.name: _examples(group, chains, comparison) for group in groups}
+        others["examples.md"] = render("examples.md.jinja", groups=examples)
+    notes = list(comparison.remarks(SHOWN_NAMES))
+    if len(notes) > _MOST_NOTES:
+        notes[_MOST_NOTES - 1 :] = ["results.md names the other runs that are left out."]
+    return Report(options, groups, [*notes, *on_selection, *on_curves, *doubts], tables, others)
+
+
+def _examples(group: ReportGroup, chains: Mapping[str, Chain], comparison: Comparison) -> list[Example]:
+    """The best and the worst generations of a group's compared evaluation, or else of its first chain's last step."""
+    recent = [comparison.evaluations[chain_id] for chain_id in group.runs]
+    last = max((step for steps in recent for step in steps), default=0)
+    step = comparison.steps.get(PASS_AT, compared_step(map(sorted, recent), last))
+    places = [place for steps in recent for at, found in steps.items() if at == step for place in found]
+    first = chains[group.runs[0]]
+    if not places:
+        _, places = next(chain(first.generations(), first.generations(only_eval=False)), (0, []))
+    examples = [one for place in places for one in _examples_at(place, first.reward_column)]
+    return [examples[position] for position in extremes([example.reward for example in examples])]
+
+
+def _examples_at(place: GenerationsAt, chosen: str | None) -> list[Example]:
+    _, completion, reward = example_columns(place.columns)
+    if not completion:
+        return []
+    evaluation = place.read()
+    rows = evaluation.table
+    with suppress(Unclear):
+        rows = evaluation.rows.taken([rollout[-1] for rollout in evaluation.rollouts]).table
+    return best_and_worst(place.run_id, rows, chosen if chosen in place.columns else reward, _EXAMPLE_CHARACTERS)

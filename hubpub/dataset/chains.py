@@ -1,0 +1,179 @@
+"""A published dataset's chains, to read their metrics and evaluations by the chain's own steps."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import groupby
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from msgspec.structs import replace
+
+from hubpub.dataset import evaluation, layout, measures
+from hubpub.dataset.chain_settings import chain_settings, with_fingerprints
+from hubpub.dataset.dataset import Dataset
+from hubpub.dataset.evaluation import Evaluation
+from hubpub.dataset.lineage import main_line, placement
+from hubpub.dataset.lineage.main_line import Stretch
+from hubpub.dataset.overview import recorded_settings
+from hubpub.dataset.records import FORMAT
+from hubpub.dataset.settle import first_row
+from hubpub.dataset.state import RunState, changed_by_others
+from hubpub.dataset.step_means import step_means
+from hubpub.metrics.generation_rows import at_place, joined
+from hubpub.metrics.row_modes import mode_of_label
+from hubpub.metrics.settings import FINGERPRINT
+from hubpub.run import EVAL, GENERATIONS, METRICS, MODE, STEP
+
+# Stands for the step of generations that have none.
+NO_STEP = -1
+
+
+@dataclass(frozen=True)
+class GenerationsAt:
+    """Where one run's generations of one step and mode are."""
+
+    dataset: Dataset
+    run_id: str
+    # None in a repo that another tool wrote.
+    stretch: Stretch | None
+    # As the run logged it.
+    step: int | None
+    mode: str | None
+
+    @property
+    def columns(self) -> list[str]:
+        return self.dataset.columns(GENERATIONS, self.run_id)
+
+    def read(self, scored: Collection[str] = (), others: Collection[str] = ()) -> Evaluation:
+        """With the columns that hubpub knows, and these."""
+        state = self.stretch.state if self.stretch else None
+        scores = evaluation.score_columns(self.columns, state.record.reward_column if state else None)
+        scores = list(dict.fromkeys([*scores, *scored]))
+        steps = None if self.step is None else range(self.step, self.step + 1)
+        names = [*evaluation.needed_columns(self.columns, scores), *others]
+        pieces = self.dataset.scan(GENERATIONS, self.run_id, steps, names)
+        rows = joined(at_place(piece, self.step, self.mode) for piece in pieces)
+        if not self.stretch or not state:
+            metrics = map(measures.as_numbers, self.dataset.scan(METRICS, self.run_id, steps) if steps else ())
+            logged = evaluation.logged_rows(measures.stacked(metrics))
+            return Evaluation(rows, scores, "", {}, 0, [(row, True) for row in logged])
+        settings = self.dataset.settings(self.run_id)
+        at_step = evaluation.logged_at(self.stretch.metrics, self.stretch.current, self.step, scores)
+        return Evaluation(rows, scores, state.record.format, settings, state.abandoned_in(rows), at_step)
+
+
+@dataclass
+class Chain:
+    dataset: Dataset
+    id: str
+    # The runs of its line, oldest first. Empty in a repo that another tool wrote, where each run is a chain.
+    states: Sequence[RunState] = ()
+
+    @property
+    def run_ids(self) -> list[str]:
+        return [state.record.run_id for state in self.states] or [self.id]
+
+    @property
+    def reward_column(self) -> str | None:
+        return placement.reward_column([state.record for state in self.states])
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        """With the fingerprints of those that are withheld."""
+        if not self.states:
+            return self.dataset.settings(self.id) | {FINGERPRINT: FINGERPRINT}
+        index = self.dataset.index
+        recorded = [
+            recorded_settings(index, state.record.run_id)
+            if state.record.run_id in index.settings
+            else with_fingerprints(self.dataset.settings(state.record.run_id), state.details.fingerprints)
+            for state in self.states
+        ]
+        return chain_settings([state.record for state in self.states], recorded)
+
+    @cached_property
+    def end(self) -> int:
+        """The last step that it reached."""
+        if self.states and (steps := self.states[-1].record.steps):
+            return steps[1] + self.states[-1].record.placed.step_offset
+        ends = [pc.max(self.metrics([])[STEP]).as_py(), next(self.generations(only_eval=False), (None,))[0]]
+        return max((end for end in ends if end is not None), default=NO_STEP)
+
+    def run_at(self, step: int) -> str:
+        """The run that gives the chain this step."""
+        for stretch in self._stretches:
+            if stretch.until is None or step <= stretch.until + stretch.state.record.placed.step_offset:
+                return stretch.state.record.run_id
+        return self.id
+
+    def columns(self, table: str) -> list[str]:
+        return list(dict.fromkeys(name for run_id in self.run_ids for name in self.dataset.columns(table, run_id)))
+
+    def metrics(self, names: Sequence[str]) -> pa.Table:
+        """The step, the mode and these columns as numbers, each step once."""
+        if self.states:
+            return measures.stacked(stretch.numbers(names) for stretch in self._stretches)
+        return measures.stacked(map(measures.as_numbers, self.dataset.scan(METRICS, self.id, columns=names)))
+
+    def generation_means(self) -> pa.Table:
+        means = []
+        for run_id, stretch in self._runs:
+            scan, columns = partial(self._generations_of, run_id), self.dataset.columns(GENERATIONS, run_id)
+            own = step_means(scan, columns, self.reward_column, stretch.state.details.abandoned if stretch else [])
+            means.append(stretch.means(own) if stretch else own)
+        return measures.stacked(means)
+
+    def generations(self, *, only_eval: bool = True) -> Iterator[tuple[int, list[GenerationsAt]]]:
+        """Each step that has generations, from the last, with a place for each mode. Only what is taken is read."""
+        for step, found in groupby(self._places_backwards(only_eval), lambda pair: pair[0]):
+            places = {(place.run_id, place.mode): place for _, place in found}
+            # As in the metrics, a parent's evaluation counts, and not that which its child did again on resuming.
+            oldest = min((run_id for run_id, _ in places), key=self.run_ids.index)
+            yield step, [place for (run_id, _), place in reversed(places.items()) if run_id == oldest]
+
+    def _places_backwards(self, only_eval: bool) -> Iterator[tuple[int, GenerationsAt]]:
+        for run_id, stretch in reversed(self._runs):
+            record, until = (stretch.state.record, stretch.until) if stretch else (None, None)
+            table = record.tables.get(GENERATIONS) if record else None
+            if table and only_eval and EVAL not in map(mode_of_label, table.rows_by_mode):
+                continue
+            offset = record.placed.step_offset if record else 0
+            for rows in self.dataset.scan(GENERATIONS, run_id, columns=(), backwards=True):
+                places = dict.fromkeys(zip(rows[STEP].to_pylist(), rows[MODE].to_pylist(), strict=True))
+                for step, mode in sorted(places, key=lambda place: NO_STEP if place[0] is None else place[0])[::-1]:
+                    if (step is None or until is None or step <= until) and (
+                        not only_eval or mode_of_label(mode) == EVAL
+                    ):
+                        place = GenerationsAt(self.dataset, run_id, stretch, step, mode)
+                        yield NO_STEP if step is None else step + offset, place
+
+    def _generations_of(self, run_id: str, names: Sequence[str]) -> Iterator[pa.Table]:
+        return self.dataset.scan(GENERATIONS, run_id, columns=names)
+
+    @cached_property
+    def _stretches(self) -> list[Stretch]:
+        return main_line.stretches(self.states)
+
+    @property
+    def _runs(self) -> list[tuple[str, Stretch | None]]:
+        return [(stretch.state.record.run_id, stretch) for stretch in self._stretches] or [(self.id, None)]
+
+
+def chains_of(dataset: Dataset, without: Collection[str] = ()) -> list[Chain]:
+    """The main lines, and a line for each stage beside one. The runs in `without` go, and so do their heirs."""
+    if not dataset.index.runs:
+        return [Chain(dataset, run_id) for run_id in dataset.run_folders() if run_id not in without]
+    states = dataset.run_states()
+    if altered := [path for path in dataset.foreign_files if path in dataset.index.files and layout.is_in_runs(path)]:
+        raise changed_by_others(altered)
+    if dataset.index.format_version < FORMAT and any(state.record.placed.parent_run_id for state in states.values()):
+        # Those formats did not place stages.
+        for state in states.values():
+            state.record = replace(state.record, first_row=first_row(state))
+        for run_id, place in placement.places({run_id: state.record for run_id, state in states.items()}).items():
+            states[run_id].record = replace(states[run_id].record, place=place)
+    records = placement.without_lines({run_id: state.record for run_id, state in states.items()}, without)
+    lines = placement.stage_lines(records) | placement.main_lines(records)
+    return [Chain(dataset, chain_id, [states[run_id] for run_id in line]) for chain_id, line in sorted(lines.items())]

@@ -1,0 +1,146 @@
+"""A run's evaluation at one step: its generations that count, and whether they are all of it."""
+
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hubpub.dataset import measures
+from hubpub.metrics import generation_rows, logged_means
+from hubpub.metrics.curves import wanted_columns
+from hubpub.metrics.generation_rows import GenerationRows, Unclear
+from hubpub.metrics.problems import without_copies
+from hubpub.metrics.rollouts import Rollout, last_attempt, lasting_problem, rollouts_in, scores_of
+from hubpub.metrics.settings import Settings
+from hubpub.privacy.prose import main_texts
+from hubpub.run import MODE, STEP, Row
+from hubpub.tables.parts import Table
+
+_SCORES = ("acc", "accuracy", "correct", "is_correct", "success", "score")
+
+
+class PartialEvaluation(Unclear):
+    """Many trainers keep only a sample of an evaluation's generations."""
+
+
+def score_columns(names: Collection[str], chosen: str | None) -> list[str]:
+    """The generations' columns whose mean a trainer may log."""
+    return list(dict.fromkeys([*wanted_columns(names, chosen), *(name for name in _SCORES if name in names)]))
+
+
+def needed_columns(names: Collection[str], scores: Iterable[str]) -> list[str]:
+    return [*generation_rows.describing_columns(names), *filter(None, main_texts(names)), *scores]
+
+
+def logged_at(metrics: Table, current: np.ndarray, step: int | None, scores: Iterable[str]) -> list[tuple[Row, bool]]:
+    """The step's metrics rows, with what they may say of these scores. Each is paired with whether it still counts."""
+    names = [name for score in scores for name in logged_means.mean_columns(metrics.kinds, score)]
+    rows = measures.numbers(metrics, [*names, *logged_means.size_columns(metrics.kinds)])
+    at_step = np.flatnonzero(pc.equal(rows[STEP], pa.scalar(step, pa.int64())).fill_null(False).to_numpy())
+    return list(zip(logged_rows(rows.take(at_step)), current[at_step].tolist(), strict=True))
+
+
+def logged_rows(metrics: pa.Table) -> list[Row]:
+    return [
+        {MODE: None} | {name: cell for name, cell in row.items() if cell is not None} for row in metrics.to_pylist()
+    ]
+
+
+@dataclass
+class Evaluation:
+    """Its properties raise `Unclear` where the rows do not settle them."""
+
+    # The run's generations of one step and mode, with the `needed_columns`.
+    table: pa.Table
+    scores: Sequence[str]
+    format: str
+    settings: Settings
+    # How many of the rows a restart abandoned, going by their logged order.
+    abandoned: int
+    # From `logged_at`.
+    logged: Sequence[tuple[Row, bool]]
+
+    @property
+    def group_size(self) -> int | None:
+        """How many rollouts the trainer makes for each problem, if its settings say."""
+        size = self.settings.get("num_generations_eval") or self.settings.get("num_generations")
+        return size if type(size) is int and size > 0 and self.format in ("trl", "ms-swift") else None
+
+    @cached_property
+    def rows(self) -> GenerationRows:
+        """Those of the last attempt."""
+        rows = GenerationRows(self.table)
+        if self.abandoned:
+            return last_attempt(rows, self.abandoned)
+        was_logged = any(self._logged_means([row], score) for row, _ in self.logged for score in self.scores)
+        is_logged = any(self._logged_means(self._current, score) for score in self.scores)
+        if (self.logged and not self._current) or (was_logged and not is_logged):
+            return rows.taken([])
+        # A resume may evaluate its first step again at once, which only the metrics show.
+        attempts = max((self._attempts(score) for score in self.scores), default=1)
+        if attempts < 2 or len(rows) % attempts:
+            return rows
+        last = last_attempt(rows, len(rows) - len(rows) // attempts)
+        problem = [*rows.named(generation_rows.SET), *lasting_problem(rows)]
+        return last if set(last.keys(problem)) == set(rows.keys(problem)) else rows
+
+    @cached_property
+    def rollouts(self) -> list[Rollout]:
+        if not len(self.rows):
+            raise Unclear("a restart abandoned it, and did not evaluate that step again")
+        return without_copies(self.rows, rollouts_in(self.rows), self.group_size)
+
+    def scores_in(self, column: str) -> list[float | None]:
+        """One for each rollout."""
+        return scores_of(self.rollouts, measures.finite_numbers(self.rows.table, column))
+
+    def check_whole(self, problems: int, used: str | None = None) -> None:
+        """Raises `PartialEvaluation` if the rows fall short of what the trainer logged. `used` is a column."""
+        problems = len(self.rollouts) // self.group_size if self.group_size else problems
+        evaluated = logged_means.fewest_problems(self._current)
+        if evaluated and problems < evaluated:
+            raise PartialEvaluation(
+                f"its generations are only part of the evaluation: {problems:,} of {evaluated:,} problems"
+            )
+        # These write a few samples, so here agreement must be shown.
+        is_sample = not evaluated and ("logged_table" in self.rows.names or self.format == "easyr1")
+        is_confirmed = False
+        # The Trainer logs a mean of its batches' means, so a column with gaps may differ even where all rows are there.
+        for column in filter(None, [used]) if evaluated else self.scores:
+            logged = self._logged_means(self._current, column)
+            if logged and (means := self._means(column)):
+                if not logged_means.gives_mean(means, logged, exactly=is_sample):
+                    raise PartialEvaluation(
+                        f"its generations are only part of the evaluation, or another one: their mean `{column}` is {means[0]:.4g}, "
+                        f"and the trainer logged {' and '.join(f'{value:.4g}' for value in logged)}"
+                    )
+                is_confirmed = True
+        if is_sample and not is_confirmed:
+            raise PartialEvaluation("its generations are samples, and no logged mean shows that they are all")
+
+    @property
+    def _current(self) -> list[Row]:
+        return [row for row, is_current in self.logged if is_current]
+
+    def _logged_means(self, rows: Sequence[Row], column: str) -> list[float]:
+        return logged_means.logged_means(rows, column, self.table[MODE][0].as_py())
+
+    def _attempts(self, score: str) -> int:
+        counted = [is_current for row, is_current in self.logged if self._logged_means([row], score)]
+        return len(counted) // max(sum(counted), 1)
+
+    def _means(self, column: str) -> list[float]:
+        """A trainer may average over rollouts or turns, and count a missing score as 0."""
+        by_row = measures.finite_numbers(self.rows.table, column)
+        ways = [by_row]
+        with suppress(Unclear):
+            ways.insert(0, self.scores_in(column))
+        means = []
+        for scores in ways:
+            if scored := [score for score in scores if score is not None]:
+                means += [sum(scored) / len(scored), sum(scored) / len(scores)]
+        return means

@@ -1,0 +1,118 @@
+"""One step's generations, and the names that logs give to the columns which say what a row is."""
+
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hubpub.naming import digest
+from hubpub.privacy.prose import PROMPT_COLUMNS, main_texts
+from hubpub.run import MODE, STEP
+
+
+def _named(pattern: str) -> re.Pattern[str]:
+    return re.compile(rf"(episode/)?({pattern})", re.IGNORECASE)
+
+
+_PROBLEM = r"(prompt|problem|question|example|task|instance|doc|item|query|data)"
+_ROLLOUT = r"(rollout|trajectory|traj|episode|trace)"
+SET = _named(r"data_?source|dataset(_name)?|(eval_)?set|subset|split|benchmark|(task|env)(_name)?|logged_table")
+PROBLEM_ID = _named(rf"{_PROBLEM}_(id|uid|hash)|qid|unique_id")
+GROUP_ID = _named(r"uid|group_(id|uid)")
+# An index may count from 0 in each batch.
+PROBLEM_INDEX = _named(rf"({_PROBLEM}|group|dataset)_(index|idx)")
+ROLLOUT_ID = _named(rf"{_ROLLOUT}[_/](id|uid)")
+ROLLOUT_INDEX = _named(rf"({_ROLLOUT}|candidate|sample|generation|completion|response)_(index|idx)|rollout")
+TURN = _named(r"turn(_index|_idx|_id|_number)?|(env|episode)_step")
+RANK = _named(r"((global|local|dp)_)?rank|process_index")
+IMAGE = _named(r"(prompt_|input_)?(image|img|video|audio)s?(_(path|url|file|name|id|hash|sha256)s?)?")
+GROUND_TRUTH = _named(r"gts?|ground_truth|(gold|reference|expected|correct|true|gt)_answer|gold|reference|answer_key")
+# Some logs mean the problem's by these, and others the rollout's.
+EITHER = _named(r"answer|label|solution|target|id|idx|index|sample_id|env_id")
+_IDS = (SET, PROBLEM_ID, GROUP_ID, PROBLEM_INDEX, ROLLOUT_ID, ROLLOUT_INDEX, TURN, RANK)
+# verl's `uid` is `<prompt>_<rollout>_<turn>`.
+_VERL_UID = r"^(?P<uid>.+)_(?P<rollout_id>\d+)_(?P<turn>\d+)$"
+
+
+class Unclear(Exception):
+    """The rows do not settle a figure. The message is a clause that says why."""
+
+
+def id_columns(names: Iterable[str]) -> list[str]:
+    return [name for name in names if any(pattern.fullmatch(name) for pattern in _IDS)]
+
+
+def describing_columns(names: Iterable[str]) -> list[str]:
+    """Those that may tell problems or rollouts apart, but for the completion."""
+    patterns = (*_IDS, IMAGE, GROUND_TRUTH, EITHER)
+    return [name for name in names if name in PROMPT_COLUMNS or any(pattern.fullmatch(name) for pattern in patterns)]
+
+
+def at_place(rows: pa.Table, step: int | None, mode: str | None) -> pa.Table:
+    for name, value in ((STEP, step), (MODE, mode)):
+        rows = rows.filter(pc.field(name).is_null() if value is None else pc.field(name) == value)
+    return rows
+
+
+def joined(tables: Iterable[pa.Table]) -> pa.Table:
+    """The pieces of a step as one table. A column whose type differs between them becomes text."""
+    pieces = list(tables)
+    types = defaultdict(set)
+    for field in (field for piece in pieces for field in piece.schema):
+        types[field.name].add("number" if field.type in (pa.int64(), pa.float64()) else field.type)
+
+    def unified(name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
+        if len(types[name]) == 1:
+            return column
+        return pa.chunked_array([[None if cell is None else str(cell) for cell in column.to_pylist()]], pa.string())
+
+    alike = (pa.table({name: unified(name, piece[name]) for name in piece.column_names}) for piece in pieces)
+    return pa.concat_tables(alike, promote_options="permissive")
+
+
+@dataclass
+class GenerationRows:
+    """The rows of one run, step and mode, in their published order."""
+
+    table: pa.Table
+
+    def __post_init__(self) -> None:
+        self._cells = _verl_ids(self.table)
+        filled = (name for name in self.table.column_names if self.table[name].null_count < len(self.table))
+        self.names = list(dict.fromkeys([*self._cells, *filled]))
+        self.prompt, self.completion = main_texts(self.names)
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def named(self, *patterns: re.Pattern[str]) -> list[str]:
+        return [name for name in self.names if any(pattern.fullmatch(name) for pattern in patterns)]
+
+    def cells(self, name: str) -> list[str]:
+        """A column as text, to compare. A long cell is a digest."""
+        if name not in self._cells:
+            texts = (str(value) for chunk in self.table[name].chunks for value in chunk.to_pylist())
+            self._cells[name] = [text if len(text) < 64 else digest(text) for text in texts]
+        return self._cells[name]
+
+    def keys(self, columns: Iterable[str | None]) -> Sequence[Hashable]:
+        """For each row, its cells in these columns."""
+        return list(zip(*map(self.cells, filter(None, columns)), strict=True)) or [()] * len(self)
+
+    def varies(self, name: str) -> bool:
+        return len(set(self.cells(name))) > 1
+
+    def taken(self, positions: Sequence[int]) -> "GenerationRows":
+        return GenerationRows(self.table.take(pa.array(positions, pa.int64())))
+
+
+def _verl_ids(table: pa.Table) -> dict[str, list[str]]:
+    """The three ids in verl's `uid`. Another log's may look alike, but does not count rollouts and turns from 0."""
+    if "uid" not in table.column_names or not pa.types.is_string(table["uid"].type):
+        return {}
+    parts = pc.extract_regex(table["uid"], _VERL_UID).combine_chunks()
+    ids = {} if parts.null_count else {field.name: parts.field(field.name).to_pylist() for field in parts.type}
+    return ids if ids and "0" in ids["rollout_id"] and "0" in ids["turn"] and min(map(len, ids["uid"])) > 1 else {}
