@@ -1,9 +1,10 @@
 """A published dataset's chains, to read their metrics and evaluations by the chain's own steps."""
 
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import groupby
+from itertools import groupby, tee
 from typing import Any
 
 import pyarrow as pa
@@ -14,23 +15,25 @@ from hubpub.dataset import evaluation, layout, measures
 from hubpub.dataset.chain_settings import chain_settings, with_fingerprints
 from hubpub.dataset.dataset import Dataset
 from hubpub.dataset.evaluation import Evaluation
+from hubpub.dataset.examples import best_and_worst, example_columns
 from hubpub.dataset.lineage import main_line, placement
 from hubpub.dataset.lineage.main_line import Stretch
 from hubpub.dataset.overview import recorded_settings
-from hubpub.dataset.records import FORMAT
+from hubpub.dataset.records import FORMAT, Example, RunRecord
 from hubpub.dataset.settle import first_row
 from hubpub.dataset.state import RunState, changed_by_others
 from hubpub.dataset.step_means import step_means
-from hubpub.metrics.generation_rows import at_place, joined
+from hubpub.metrics.generation_rows import Unclear, at_place, joined
 from hubpub.metrics.row_modes import mode_of_label
 from hubpub.metrics.settings import FINGERPRINT
 from hubpub.run import EVAL, GENERATIONS, METRICS, MODE, STEP
 
 # Stands for the step of generations that have none.
 NO_STEP = -1
+_EXAMPLE_CHARACTERS = 4000
 
 
-@dataclass(frozen=True)
+@dataclass
 class GenerationsAt:
     """Where one run's generations of one step and mode are."""
 
@@ -41,13 +44,30 @@ class GenerationsAt:
     # As the run logged it.
     step: int | None
     mode: str | None
+    _examples: list[Example] | None = None
 
     @property
     def columns(self) -> list[str]:
         return self.dataset.columns(GENERATIONS, self.run_id)
 
     def read(self, scored: Collection[str] = (), others: Collection[str] = ()) -> Evaluation:
-        """With the columns that hubpub knows, and these."""
+        """With the columns that hubpub knows, and these. The examples are kept, so that it is fetched only once."""
+        found = self._read(scored, others)
+        rows, (_, completion, reward) = found.table, example_columns(self.columns)
+        with suppress(Unclear):
+            rows = found.rows.taken([rollout[-1] for rollout in found.rollouts]).table
+        chosen = self.stretch.state.record.reward_column if self.stretch else None
+        reward = chosen if chosen in self.columns else reward
+        self._examples = best_and_worst(self.run_id, rows, reward, _EXAMPLE_CHARACTERS) if completion else []
+        return found
+
+    def examples(self) -> list[Example]:
+        """The best and the worst rollouts."""
+        if self._examples is None:
+            self.read()
+        return self._examples or []
+
+    def _read(self, scored: Collection[str], others: Collection[str]) -> Evaluation:
         state = self.stretch.state if self.stretch else None
         scores = evaluation.score_columns(self.columns, state.record.reward_column if state else None)
         scores = list(dict.fromkeys([*scores, *scored]))
@@ -58,10 +78,10 @@ class GenerationsAt:
         if not self.stretch or not state:
             metrics = map(measures.as_numbers, self.dataset.scan(METRICS, self.run_id, steps) if steps else ())
             logged = evaluation.logged_rows(measures.stacked(metrics))
-            return Evaluation(rows, scores, "", {}, 0, [(row, True) for row in logged])
+            return Evaluation(rows, scores, RunRecord(self.run_id, "plain"), {}, 0, [(row, True) for row in logged])
         settings = self.dataset.settings(self.run_id)
         at_step = evaluation.logged_at(self.stretch.metrics, self.stretch.current, self.step, scores)
-        return Evaluation(rows, scores, state.record.format, settings, state.abandoned_in(rows), at_step)
+        return Evaluation(rows, scores, state.record, settings, state.abandoned_in(rows), at_step)
 
 
 @dataclass
@@ -70,6 +90,7 @@ class Chain:
     id: str
     # The runs of its line, oldest first. Empty in a repo that another tool wrote, where each run is a chain.
     states: Sequence[RunState] = ()
+    _evaluations: Iterator[tuple[int, list[GenerationsAt]]] | None = None
 
     @property
     def run_ids(self) -> list[str]:
@@ -125,7 +146,12 @@ class Chain:
             means.append(stretch.means(own) if stretch else own)
         return measures.stacked(means)
 
-    def generations(self, *, only_eval: bool = True) -> Iterator[tuple[int, list[GenerationsAt]]]:
+    def evaluations(self) -> Iterator[tuple[int, list[GenerationsAt]]]:
+        """As `generations`, but nothing is searched twice."""
+        self._evaluations, found = tee(self._evaluations or self.generations(only_eval=True))
+        return found
+
+    def generations(self, *, only_eval: bool) -> Iterator[tuple[int, list[GenerationsAt]]]:
         """Each step that has generations, from the last, with a place for each mode. Only what is taken is read."""
         for step, found in groupby(self._places_backwards(only_eval), lambda pair: pair[0]):
             places = {(place.run_id, place.mode): place for _, place in found}

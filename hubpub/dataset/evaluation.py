@@ -10,16 +10,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hubpub.dataset import measures
+from hubpub.dataset.records import RunRecord
 from hubpub.metrics import generation_rows, logged_means
 from hubpub.metrics.curves import wanted_columns
 from hubpub.metrics.generation_rows import GenerationRows, Unclear
-from hubpub.metrics.problems import without_copies
+from hubpub.metrics.problems import UnclearProblems, by_problem, without_copies
 from hubpub.metrics.rollouts import Rollout, last_attempt, lasting_problem, rollouts_in, scores_of
 from hubpub.metrics.settings import Settings
 from hubpub.privacy.prose import main_texts
 from hubpub.run import MODE, STEP, Row
 from hubpub.tables.parts import Table
 
+_IMAGES = ("image", "images", "image_path")
 _SCORES = ("acc", "accuracy", "correct", "is_correct", "success", "score")
 
 
@@ -57,7 +59,7 @@ class Evaluation:
     # The run's generations of one step and mode, with the `needed_columns`.
     table: pa.Table
     scores: Sequence[str]
-    format: str
+    record: RunRecord
     settings: Settings
     # How many of the rows a restart abandoned, going by their logged order.
     abandoned: int
@@ -68,7 +70,7 @@ class Evaluation:
     def group_size(self) -> int | None:
         """How many rollouts the trainer makes for each problem, if its settings say."""
         size = self.settings.get("num_generations_eval") or self.settings.get("num_generations")
-        return size if type(size) is int and size > 0 and self.format in ("trl", "ms-swift") else None
+        return size if type(size) is int and size > 0 and self.record.format in ("trl", "ms-swift") else None
 
     @cached_property
     def rows(self) -> GenerationRows:
@@ -98,8 +100,21 @@ class Evaluation:
         """One for each rollout."""
         return scores_of(self.rollouts, measures.finite_numbers(self.rows.table, column))
 
-    def check_whole(self, problems: int, used: str | None = None) -> None:
-        """Raises `PartialEvaluation` if the rows fall short of what the trainer logged. `used` is a column."""
+    def problems(self, used: str | None = None, named: Sequence[str] = ()) -> list[list[int]]:
+        """As `by_problem`. Raises `PartialEvaluation` if the rows fall short of what the trainer logged.
+
+        `used` is the column that a figure is made of.
+        """
+        lost_images = any(drop.covers(name) for drop in self.record.dropped for name in _IMAGES)
+        try:
+            problems = by_problem(self.rows, self.rollouts, named, self.group_size, lost_images=lost_images)
+        except UnclearProblems:
+            self._check_whole(len(self.rollouts), used)
+            raise
+        self._check_whole(len(problems), used)
+        return problems
+
+    def _check_whole(self, problems: int, used: str | None) -> None:
         problems = len(self.rollouts) // self.group_size if self.group_size else problems
         evaluated = logged_means.fewest_problems(self._current)
         if evaluated and problems < evaluated:
@@ -107,16 +122,17 @@ class Evaluation:
                 f"its generations are only part of the evaluation: {problems:,} of {evaluated:,} problems"
             )
         # These write a few samples, so here agreement must be shown.
-        is_sample = not evaluated and ("logged_table" in self.rows.names or self.format == "easyr1")
+        is_sample = not evaluated and ("logged_table" in self.rows.names or self.record.format == "easyr1")
         is_confirmed = False
         # The Trainer logs a mean of its batches' means, so a column with gaps may differ even where all rows are there.
         for column in filter(None, [used]) if evaluated else self.scores:
             logged = self._logged_means(self._current, column)
             if logged and (means := self._means(column)):
                 if not logged_means.gives_mean(means, logged, exactly=is_sample):
+                    logged_text = " and ".join(f"{value:.4g}" for value in logged)
                     raise PartialEvaluation(
-                        f"its generations are only part of the evaluation, or another one: their mean `{column}` is {means[0]:.4g}, "
-                        f"and the trainer logged {' and '.join(f'{value:.4g}' for value in logged)}"
+                        f"its generations are not the whole evaluation: their mean `{column}` is {means[0]:.4g}, "
+                        f"and the trainer logged {logged_text}"
                     )
                 is_confirmed = True
         if is_sample and not is_confirmed:

@@ -23,7 +23,9 @@ def last_attempt(rows: GenerationRows, abandoned: int) -> GenerationRows:
     sorted_by = rows.keys(name for name in ("prompt_index", "candidate_index") if name in rows.names)
     ties = [list(positions) for _, positions in groupby(range(len(rows)), sorted_by.__getitem__)]
     share, rest = divmod(len(rows) - abandoned, len(ties))
-    if rest or min(map(len, ties)) < share:
+    # Each problem must have had as many rows in each attempt, but for one at which an attempt broke off.
+    is_even = not rest and min(map(len, ties)) >= share and sum(len(one) % share > 0 for one in ties) < 2
+    if not is_even or (len(ties) > 1 and may_have_turns(rows)):
         raise Unclear("a restart did the step again, and its rows cannot be told from the abandoned ones")
     kept = [position for positions in ties for position in positions[-share:]]
     # A restart evaluates the same problems, but may train on others.

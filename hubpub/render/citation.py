@@ -48,10 +48,13 @@ def authors_in(given: Iterable[str]) -> list[str]:
     """One name for each author. BibTeX reads a comma as in `Lovelace, Ada`, so a list must be split or refused."""
     authors = []
     for text in given:
-        for piece in filter(None, map(str.strip, _between(r";|,?\s+and\s+", text))):
+        pieces = list(filter(None, map(str.strip, _between(r";|,?\s+and\s+", text))))
+        # As in `A B, C D and E F`.
+        is_a_list = len(pieces) > 1 and ";" not in text and not any("," in piece for piece in pieces[1:])
+        for piece in pieces:
             parts = list(filter(None, map(str.strip, _between(",", piece))))
             are_whole = [bool(_WHOLE_NAME.fullmatch(part)) for part in parts]
-            if len(parts) > 2 and all(are_whole):
+            if all(are_whole) and (len(parts) > 2 or is_a_list):
                 authors += parts
             elif len(parts) == 2 and _SUFFIX.fullmatch(parts[1]) and are_whole[0]:
                 first, last = parts[0].rsplit(maxsplit=1)

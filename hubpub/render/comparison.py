@@ -60,7 +60,7 @@ def build_comparison(plots: Sequence[Plot], layout: Layout) -> Any:
 
     figure = Figure(figsize=(layout.width, 1), dpi=layout.dpi)
     rows, columns = (len(plots), 1) if layout.is_stacked else (1, len(plots))
-    left, right, above, below = (layout.em * size for size in (4.6, 1.4, 1.9, 3.6))
+    left, right, above, below = (layout.em * size for size in (4.6, 1.4, 2.4, 4.1))
     foot = _add_legend(figure, plots[0].lines, layout) + below
     height = foot + rows * (layout.panel_height + above)
     figure.set_figheight(height)

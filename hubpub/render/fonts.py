@@ -28,7 +28,7 @@ def wrapped(text: str, size: float, inches: float) -> str:
     if width(shown, size) <= inches:
         return shown
     fitting = [cut for cut in range(len(shown)) if max(width(shown[:cut], size), width(shown[cut:], size)) <= inches]
-    cut = max(fitting, key=lambda cut: (shown[cut - 1] in " _-/…]", cut), default=len(shown) // 2)
+    cut = max(fitting, key=lambda cut: (shown[cut - 1] == " ", shown[cut - 1] in "_-/…]", cut), default=len(shown) // 2)
     return f"{shown[:cut]}\n{shown[cut:]}"
 
 

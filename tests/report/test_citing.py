@@ -37,6 +37,7 @@ def test_a_release(cli, repos):
     for repo, other in zip(repos, ("huggingface.co/lab/model)", "huggingface.co/datasets/lab/runs)"), strict=True):
         card = repo.read("README.md", "v1").decode()
         assert other in card and "arxiv.org/abs/2601.01234" in card and repo.at("v1").id in done.out
+        assert "/resolve/v1/" in card and "/resolve/main/" not in card
         assert r"title = {{50\% of \textbraceleft{}GRPO}}" in card and "author = {Gödel, K}" in done.out
     commands = [shlex.split(line)[1:] for line in done.out.splitlines() if line.startswith("  hubpub verify")]
     assert [cli(*command).code for command in commands] == [0, 0]
@@ -51,9 +52,12 @@ def test_it_can_be_run_again_after_a_failure(hub, repos, route, skip):
     with pytest.raises(TargetError, match="again"):
         hubpub.release("v1", **BOTH, title="T")
     first = dict(repos[0].tags)
+    if first:
+        half = hubpub.verify(repo_id="lab/runs", revision="v1")
+        assert not half.ok and half.problems[0].path == "lab/model (model)"
     result = hubpub.release("v1", **BOTH, title="T")
     assert all(result.bibtex in repo.read("README.md", "v1").decode() and len(repo.pushes()) == 2 for repo in repos)
-    assert first.items() <= repos[0].tags.items()
+    assert first.items() <= repos[0].tags.items() and hubpub.verify(repo_id="lab/runs", revision="v1").ok
 
 
 def test_a_tag_is_never_moved(repos):

@@ -22,22 +22,6 @@ from tests.folders import contents, write
 from tests.generations.logs import completions, train, write_run
 
 
-@pytest.fixture(scope="module")
-def ablation(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("ablation")
-    hubpub.push_generations(DATA / "ablation", to_dir=folder)
-    return folder
-
-
-@pytest.fixture
-def report(tmp_path):
-    def run(**options):
-        hubpub.push_generations(tmp_path / "runs", to_dir=tmp_path / "dataset")
-        return hubpub.report(tmp_path / "dataset", out=tmp_path / "report", **options)
-
-    return run
-
-
 def test_the_ablation(cli, ablation, tmp_path):
     result = cli("report", ablation, "--out", tmp_path, "--pass-at", "2", "--correct", "rewards/correct", "--json").json
     assert sorted(result["files"]) == sorted(map(str, tmp_path.iterdir()))

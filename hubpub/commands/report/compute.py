@@ -1,7 +1,6 @@
 """Compute a report from a dataset. `report`, `release` and `verify` all do it here."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
@@ -12,18 +11,16 @@ from hubpub.commands.report import documents, selection
 from hubpub.commands.report.curves import read_curves
 from hubpub.commands.report.options import ReportOptions
 from hubpub.commands.report.results import PASS_AT, Comparison, ReportGroup
-from hubpub.dataset.chains import Chain, GenerationsAt
+from hubpub.dataset.chains import Chain
 from hubpub.dataset.dataset import Dataset
-from hubpub.dataset.examples import best_and_worst, example_columns, extremes
+from hubpub.dataset.examples import extremes
 from hubpub.dataset.records import Example
 from hubpub.errors import InputError
-from hubpub.metrics.generation_rows import Unclear
 from hubpub.metrics.groups import comparable, group_chains
 from hubpub.metrics.steps import compared_step
 from hubpub.render.templates import render
 from hubpub.wording import SHOWN_NAMES
 
-_EXAMPLE_CHARACTERS = 4000
 _MOST_NOTES = 4
 
 
@@ -87,17 +84,6 @@ def _examples(group: ReportGroup, chains: Mapping[str, Chain], comparison: Compa
     places = [place for steps in recent for at, found in steps.items() if at == step for place in found]
     first = chains[group.runs[0]]
     if not places:
-        _, places = next(chain(first.generations(), first.generations(only_eval=False)), (0, []))
-    examples = [one for place in places for one in _examples_at(place, first.reward_column)]
+        _, places = next(chain(first.evaluations(), first.generations(only_eval=False)), (0, []))
+    examples = [one for place in places for one in place.examples()]
     return [examples[position] for position in extremes([example.reward for example in examples])]
-
-
-def _examples_at(place: GenerationsAt, chosen: str | None) -> list[Example]:
-    _, completion, reward = example_columns(place.columns)
-    if not completion:
-        return []
-    evaluation = place.read()
-    rows = evaluation.table
-    with suppress(Unclear):
-        rows = evaluation.rows.taken([rollout[-1] for rollout in evaluation.rollouts]).table
-    return best_and_worst(place.run_id, rows, chosen if chosen in place.columns else reward, _EXAMPLE_CHARACTERS)

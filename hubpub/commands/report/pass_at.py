@@ -9,7 +9,7 @@ from hubpub.dataset.chains import GenerationsAt
 from hubpub.errors import InputError
 from hubpub.metrics.generation_rows import Unclear
 from hubpub.metrics.intervals import pass_at
-from hubpub.metrics.problems import UnclearProblems, by_problem
+from hubpub.metrics.problems import UnclearProblems
 from hubpub.wording import count
 
 
@@ -46,19 +46,12 @@ def _scores_by_problem(
     chain_id: str, place: GenerationsAt, options: ReportOptions, correct: Correct
 ) -> list[list[float | None]]:
     evaluation = place.read([correct.column], options.problem)
-    scores = evaluation.scores_in(correct.column)
-    dropped = place.stretch.state.record.dropped if place.stretch else []
-    lost_images = any(drop.covers(name) for drop in dropped for name in ("image", "images", "image_path"))
     try:
-        problems = by_problem(
-            evaluation.rows, evaluation.rollouts, options.problem, evaluation.group_size, lost_images=lost_images
-        )
+        problems = evaluation.problems(correct.column, options.problem)
     except UnclearProblems as doubt:
-        # Rows that are only a part give no figure, whatever their problems are.
-        evaluation.check_whole(len(scores), correct.column)
         raise InputError(
             f"pass@k: the problems in the evaluation of {chain_id} cannot be told apart, as {doubt}. "
             "Name the columns that tell them apart with --problem, or leave the run out with --exclude."
         ) from None
-    evaluation.check_whole(len(problems), correct.column)
+    scores = evaluation.scores_in(correct.column)
     return [[scores[position] for position in problem] for problem in problems]

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import dropwhile, islice
 from typing import Any
 
@@ -82,9 +83,9 @@ class Comparison:
                 one: dict(zip(map(int, steps), ys.tolist(), strict=True)) for one, (steps, ys) in by_chain.items()
             }
             self._compare(metric, values, self._limit(list(values)), lambda _group, _chain, value: [value], [metric])
-        evaluated = [one for one, chain in chains.items() if next(chain.generations(), None)] if options.correct else []
+        evaluated = [one for one, chain in chains.items() if next(chain.evaluations(), None)] if options.correct else []
         limit = self._limit(evaluated or list(chains))
-        self.evaluations = dict(ordered_map(lambda chain: (chain.id, _recent(chain, limit)), list(chains.values())))
+        self.evaluations = _recent_evaluations(list(chains.values()), limit)
         if options.correct:
             self._add_pass_at(options.correct, evaluated, limit)
 
@@ -152,8 +153,16 @@ class Comparison:
             yield f"{first} is left out of {metrics}, as {reason}.{also}"
 
 
-def _recent(chain: Chain, limit: int) -> dict[int, list[GenerationsAt]]:
-    return dict(islice(dropwhile(lambda found: found[0] > limit, chain.generations()), _RECENT_EVALUATIONS))
+def _recent_evaluations(chains: Sequence[Chain], limit: int) -> dict[str, dict[int, list[GenerationsAt]]]:
+    """Each chain's last one up to `limit`. Earlier ones are searched for only if those are not all at one step."""
+
+    def last(most: int, chain: Chain) -> tuple[str, dict[int, list[GenerationsAt]]]:
+        return chain.id, dict(islice(dropwhile(lambda found: found[0] > limit, chain.evaluations()), most))
+
+    found = dict(ordered_map(partial(last, 1), chains))
+    if len({step for steps in found.values() for step in steps}) > 1:
+        return dict(ordered_map(partial(last, _RECENT_EVALUATIONS), chains))
+    return found
 
 
 def _value_at(step: int, chain: Chain, logged: Mapping[int, Any] | None, metric: str) -> Any:
