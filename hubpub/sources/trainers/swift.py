@@ -66,7 +66,7 @@ class Swift(Trainer):
                 StepLog(partial(_steps, path, first_lines[path], metrics, arguments, reading))
                 for path in completion_files
             ],
-            lineage=_lineage(arguments, metrics, files, reading),
+            lineage=_lineage(arguments, files, reading),
             source_model=model_name(arguments.get("model") or arguments.get("model_id_or_path")),
             summary=summary,
             hyperparameters=arguments,
@@ -130,7 +130,7 @@ def _without_path(value: object) -> object:
     return local_paths.last_part(str(value)) if is_path else value
 
 
-def _lineage(arguments: Row, metrics: list[Row], files: RunFiles, reading: Reading) -> Lineage:
+def _lineage(arguments: Row, files: RunFiles, reading: Reading) -> Lineage:
     resumed_from = arguments.get("resume_from_checkpoint")
     if not isinstance(resumed_from, str) or not resumed_from:
         return Lineage()
@@ -141,10 +141,6 @@ def _lineage(arguments: Row, metrics: list[Row], files: RunFiles, reading: Readi
         return Lineage()
     parent = name_from_folder(run_folder(checkpoint))
     if parent == files.name:
-        return Lineage()
-    trained = [row["global_step"] for row in metrics if row["mode"] == "train"]
-    if arguments.get("resume_only_model") and trained and trained[0] <= (step or 1):
-        reading.note(f"{files.name} took only the weights of {parent} and counts its steps afresh, so it is a root.")
         return Lineage()
     return Lineage(parent_run_id=parent, resume_step=step)
 
