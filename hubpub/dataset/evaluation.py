@@ -21,6 +21,7 @@ from hubpub.privacy.prose import main_texts
 from hubpub.run import MODE, STEP, Row
 from hubpub.tables.parts import Table
 
+_DEVICES = (1, 2, 3, 4, 6, 7, 8, 16)
 _IMAGES = ("image", "images", "image_path")
 _SCORES = ("acc", "accuracy", "correct", "is_correct", "success", "score")
 
@@ -124,7 +125,7 @@ class Evaluation:
         # These write a few samples, so here agreement must be shown.
         is_sample = not evaluated and ("logged_table" in self.rows.names or self.record.format == "easyr1")
         is_confirmed = False
-        # The Trainer logs a mean of its batches' means, so a column with gaps may differ even where all rows are there.
+        # Where the count shows that all rows are there, only the column in use must agree.
         for column in filter(None, [used]) if evaluated else self.scores:
             logged = self._logged_means(self._current, column)
             if logged and (means := self._means(column)):
@@ -159,4 +160,12 @@ class Evaluation:
         for scores in ways:
             if scored := [score for score in scores if score is not None]:
                 means += [sum(scored) / len(scored), sum(scored) / len(scores)]
+        # The Trainer logs a mean of its batches' means, and the last batch may be short. The devices are not recorded.
+        size = self.settings.get("per_device_eval_batch_size")
+        for batch in (size * devices for devices in _DEVICES) if means and type(size) is int and size > 0 else ():
+            batches = (
+                [one for one in by_row[at : at + batch] if one is not None] for at in range(0, len(by_row), batch)
+            )
+            own = [sum(scored) / len(scored) for scored in batches if scored]
+            means.append(sum(own) / len(own))
         return means

@@ -95,6 +95,13 @@ def test_the_rows_are_checked_against_what_was_logged(report, tmp_path, logged, 
     assert ("generations are partial" not in (tmp_path / "dataset/README.md").read_text()) == is_whole
 
 
+def test_the_trainers_mean_over_uneven_batches_is_no_mismatch(report, tmp_path):
+    logged = {"step": 4, "eval_reward": 0.625, "eval_runtime": 1.0, "eval_samples_per_second": 3.0}
+    rows = evaluation([1, 0], [0, 0], [1, 1])
+    write_run(tmp_path / "runs/a", [logged], rows, config={"per_device_eval_batch_size": 4})
+    assert means(report(**PASS)) == [0.5, 2 / 3]
+
+
 def test_a_trackers_samples_give_no_figure(tmp_path):
     hubpub.push_generations(DATA / "trackers/wandb-verl", to_dir=tmp_path / "dataset")
     result = hubpub.report(tmp_path / "dataset", out=tmp_path / "report", pass_at=1, correct="reward")
