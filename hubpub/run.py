@@ -218,10 +218,19 @@ class Sketch(Struct, frozen=True, omit_defaults=True):
 Abandoned = list[tuple[int, str, int]]
 
 
+class Fingerprints(Struct, frozen=True, omit_defaults=True):
+    """Of a run's settings that are withheld, from `dataset/fingerprints.py`."""
+
+    by_key: dict[str, str] = {}
+    # One for all whose keys are withheld too, and how many those are. Empty if some setting has no fingerprint.
+    rest: str = ""
+    in_rest: int = 0
+
+
 class Recovered(Struct, frozen=True):
     """What a run's summary knew, and its published files do not show."""
 
-    fingerprints: dict[str, str] = {}
+    fingerprints: Fingerprints = Fingerprints()
     abandoned: Abandoned = []
     # How many generations it had. If its owner has taken some out, `abandoned` no longer holds.
     generations: int = 0

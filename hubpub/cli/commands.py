@@ -168,7 +168,7 @@ def _release(result: "ReleaseResult", flags: ReleaseFlags) -> None:
                 output.say(f"  {problem.kind:<8}{repo.repo_id} ({repo.repo_type}), {problem.path}: {problem.detail}")
         paths = [Path(problem.path) for repo in result.repos for problem in repo.problems]
         is_report = flags.report and all(path.parent == flags.report for path in paths)
-        remedy = "Run `hubpub report` again" if is_report else "Push the runs or checkpoints again with --replace"
+        remedy = "Run `hubpub report` again, into a new folder" if is_report else "Push them again with --replace"
         output.say(f"FAILED: nothing was changed or tagged. {remedy}.")
     else:
         for repo in result.repos:

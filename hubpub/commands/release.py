@@ -9,11 +9,12 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
-from hubpub.commands.report.released import LocalReport, check_published, published_record
+from hubpub.commands.report.released import LocalReport, published_record
 from hubpub.commands.verify import audit
-from hubpub.dataset import layout
 from hubpub.dataset.card_metadata import CardOptions
+from hubpub.dataset.dataset import Dataset
 from hubpub.dataset.finishing import plan_finishing
+from hubpub.dataset.records import screening_id
 from hubpub.errors import HubpubError, InputError
 from hubpub.flags import ReleaseFlags
 from hubpub.models.planner import plan_card
@@ -26,6 +27,7 @@ from hubpub.runtime.options import PathArg, checked
 from hubpub.runtime.scratch import Scratch, scratch_space
 from hubpub.targets import open_target
 from hubpub.targets.base import RepoType, Snapshot, check_tag
+from hubpub.targets.overlay import Overlay
 from hubpub.targets.plan import Plan
 from hubpub.targets.publish import offload_to, publish
 
@@ -169,13 +171,18 @@ class _Repo:
         problems = audit(snapshot, name, deep=False, is_dataset=is_dataset, with_report=not self._report).problems
         if problems or not self._report:
             return problems
-        self._report_files, differences, notes = self._report.recomputed(snapshot, name)
+        data, remark = snapshot, ""
+        if (index := Dataset.open(snapshot).index).screened_by != screening_id(index.rules.withheld):
+            # The release's own commit applies the repo's rules, and the report must be of what they leave.
+            plan = plan_finishing(snapshot, self._branch, self._scratch, CardOptions(), dict, None)
+            data = Overlay(snapshot, self._scratch, plan.writes, plan.deletes)
+            remark = " once this repo of an older format is migrated, which the next push does"
+        self._report_files, differences, notes = self._report.recomputed(data, name, published_record(snapshot))
         self.notes += [note for note in notes if note not in self.notes]
-        return tuple(differences)
+        return tuple(replace(problem, detail=problem.detail + remark) for problem in differences)
 
     def _check_same_report(self, tagged: Snapshot) -> None:
-        published = published_record(tagged) if self._report else None
-        if self._report and not (published and published.options == self._report.record.options):
+        if self._report and not self._report.is_same_as(published_record(tagged)):
             raise InputError(
                 f"{self._branch.name} is already released as {self._options.tag} without this report, and hubpub "
                 "never moves a tag. Nothing was changed. Take a new tag."
@@ -212,21 +219,8 @@ class _Repo:
         notes, changes = publish(target, planner, dry_run=dry_run)
         self.notes += [*notes, *changes.notes]
         if changes.commit and not dry_run:
-            if self._report and any(map(layout.is_in_runs, (*changes.added, *changes.updated))):
-                self._check_report_at(changes.commit)
             target.tag(options.tag, changes.commit)
         self.result = replace(self.result, status=TAGGED, commit=None if dry_run else changes.commit)
-
-    def _check_report_at(self, commit: str) -> None:
-        """The release's own commit has rewritten runs, as by a migration, after the report was checked."""
-        name = self._branch.name
-        with open_target("dataset", self._scratch, repo_id=name, folder=None, revision=commit).snapshot() as snapshot:
-            problems, _ = check_published(snapshot, name)
-        if problems:
-            raise InputError(
-                f"{name} is not tagged: the release has brought its runs up to date, and in {problems[0].path}, "
-                f"{problems[0].detail}. Run `hubpub report` again first."
-            )
 
 
 def _bibtex(repos: list[_Repo], options: ReleaseOptions) -> str:

@@ -56,7 +56,7 @@ def audit(snapshot: Snapshot, name: str, deep: bool, is_dataset: bool, *, with_r
     if snapshot.half_written:
         interrupted = Problem(".", "invalid", "a push to this folder was interrupted; the next push puts it right")
         return replace(result, ok=False, problems=(interrupted, *result.problems))
-    if not (result.ok and is_dataset and with_report and any(map(layout.is_in_report, snapshot.files))):
+    if not (result.ok and is_dataset and with_report and layout.REPORT_RECORD in snapshot.files):
         return result
     from hubpub.commands.report.released import check_published
 

@@ -1,23 +1,25 @@
 """The settings of a chain, from those of its runs."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import groupby, pairwise
 from typing import Any
 
 from hubpub.dataset.lineage import placement
 from hubpub.dataset.records import RunRecord
+from hubpub.metrics.groups import REWARD_FUNCTIONS, STAGES
 from hubpub.metrics.names import assign_roles
 from hubpub.metrics.settings import DURATION, FINGERPRINT, Settings, is_incidental, is_seed, spelt
-from hubpub.run import GENERATIONS, METRICS, TRAIN
+from hubpub.run import GENERATIONS, METRICS, TRAIN, Fingerprints
 
 # A resume may name its parent's checkpoint in these.
 _MODEL = re.compile(r".*(_or_path|adapters)")
 
 
-def with_fingerprints(settings: Settings, fingerprints: Mapping[str, str]) -> dict[str, Any]:
+def with_fingerprints(settings: Settings, known: Fingerprints) -> dict[str, Any]:
     """A run's settings as chains are grouped by them."""
-    return {**settings, **{key: FINGERPRINT + one.rpartition(":")[2] for key, one in fingerprints.items()}}
+    by_key = known.by_key | ({"": known.rest} if known.rest else {})
+    return {**settings, **{FINGERPRINT + key: FINGERPRINT + one for key, one in by_key.items()}}
 
 
 def chain_settings(line: Sequence[RunRecord], recorded: Sequence[Settings]) -> dict[str, Any]:
@@ -33,8 +35,10 @@ def chain_settings(line: Sequence[RunRecord], recorded: Sequence[Settings]) -> d
             merged[key] = values[-1]
         else:
             merged[key] = " then ".join(changes)
+    if not all(FINGERPRINT in settings for settings in runs):
+        merged.pop(FINGERPRINT, None)
     if stages := sum(placement.starts_stage(child, parent) for parent, child in pairwise(line)):
-        merged["stages"] = stages + 1
+        merged[STAGES] = stages + 1
     model = next(filter(None, (record.source_model for record in line)), None)
     return merged | ({"source_model": model} if model else {})
 
@@ -44,4 +48,4 @@ def _reward_functions(record: RunRecord) -> dict[str, list[str]]:
     table = record.tables.get(METRICS) or record.tables.get(GENERATIONS)
     roles = assign_roles(name for name in (table.kinds if table else ()) if name.startswith("rewards/")).values()
     names = sorted({role.name for role in roles if role.kind == "term" and role.split in (None, TRAIN)})
-    return {"reward_functions": names} if names else {}
+    return {REWARD_FUNCTIONS: names} if names else {}

@@ -50,9 +50,9 @@ class GenerationsAt:
     def columns(self) -> list[str]:
         return self.dataset.columns(GENERATIONS, self.run_id)
 
-    def read(self, scored: Collection[str] = (), others: Collection[str] = ()) -> Evaluation:
-        """With the columns that hubpub knows, and these. The examples are kept, so that it is fetched only once."""
-        found = self._read(scored, others)
+    def read(self, scored: Collection[str] = (), problem: Sequence[str] = ()) -> Evaluation:
+        """With these columns too, of which `problem` tell problems apart. The examples are kept, to save a fetch."""
+        found = self._read(scored, problem)
         rows, (_, completion, reward) = found.table, example_columns(self.columns)
         with suppress(Unclear):
             rows = found.rows.taken([rollout[-1] for rollout in found.rollouts]).table
@@ -67,21 +67,23 @@ class GenerationsAt:
             self.read()
         return self._examples or []
 
-    def _read(self, scored: Collection[str], others: Collection[str]) -> Evaluation:
+    def _read(self, scored: Collection[str], problem: Sequence[str]) -> Evaluation:
         state = self.stretch.state if self.stretch else None
         scores = evaluation.score_columns(self.columns, state.record.reward_column if state else None)
         scores = list(dict.fromkeys([*scores, *scored]))
         steps = None if self.step is None else range(self.step, self.step + 1)
-        names = [*evaluation.needed_columns(self.columns, scores), *others]
+        names = [*evaluation.needed_columns(self.columns, scores), *problem]
         pieces = self.dataset.scan(GENERATIONS, self.run_id, steps, names)
         rows = joined(at_place(piece, self.step, self.mode) for piece in pieces)
         if not self.stretch or not state:
             metrics = map(measures.as_numbers, self.dataset.scan(METRICS, self.run_id, steps) if steps else ())
             logged = evaluation.logged_rows(measures.stacked(metrics))
-            return Evaluation(rows, scores, RunRecord(self.run_id, "plain"), {}, 0, [(row, True) for row in logged])
+            return Evaluation(
+                rows, scores, RunRecord(self.run_id, "plain"), {}, 0, [(row, True) for row in logged], problem
+            )
         settings = self.dataset.settings(self.run_id)
         at_step = evaluation.logged_at(self.stretch.metrics, self.stretch.current, self.step, scores)
-        return Evaluation(rows, scores, state.record, settings, state.abandoned_in(rows), at_step)
+        return Evaluation(rows, scores, state.record, settings, state.abandoned_in(rows), at_step, problem)
 
 
 @dataclass
@@ -188,7 +190,7 @@ class Chain:
 
 
 def chains_of(dataset: Dataset, without: Collection[str] = ()) -> list[Chain]:
-    """The main lines, and a line for each stage beside one. The runs in `without` go, and so do their heirs."""
+    """The `compared_lines`. The runs in `without` go, and so do their heirs."""
     if not dataset.index.runs:
         return [Chain(dataset, run_id) for run_id in dataset.run_folders() if run_id not in without]
     states = dataset.run_states()
@@ -201,5 +203,5 @@ def chains_of(dataset: Dataset, without: Collection[str] = ()) -> list[Chain]:
         for run_id, place in placement.places({run_id: state.record for run_id, state in states.items()}).items():
             states[run_id].record = replace(states[run_id].record, place=place)
     records = placement.without_lines({run_id: state.record for run_id, state in states.items()}, without)
-    lines = placement.stage_lines(records) | placement.main_lines(records)
+    lines = placement.compared_lines(records)
     return [Chain(dataset, chain_id, [states[run_id] for run_id in line]) for chain_id, line in sorted(lines.items())]

@@ -1,8 +1,8 @@
 """A run's evaluation at one step: its generations that count, and whether they are all of it."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -23,7 +23,8 @@ from hubpub.tables.parts import Table
 
 _DEVICES = (1, 2, 3, 4, 6, 7, 8, 16)
 _IMAGES = ("image", "images", "image_path")
-_SCORES = ("acc", "accuracy", "correct", "is_correct", "success", "score")
+_ACCURACY = "accuracy"
+_SCORES = ("acc", _ACCURACY, "correct", "is_correct", "success", "score", "reward")
 
 
 class PartialEvaluation(Unclear):
@@ -41,7 +42,7 @@ def needed_columns(names: Collection[str], scores: Iterable[str]) -> list[str]:
 
 def logged_at(metrics: Table, current: np.ndarray, step: int | None, scores: Iterable[str]) -> list[tuple[Row, bool]]:
     """The step's metrics rows, with what they may say of these scores. Each is paired with whether it still counts."""
-    names = [name for score in scores for name in logged_means.mean_columns(metrics.kinds, score)]
+    names = [name for score in (*scores, _ACCURACY) for name in logged_means.mean_columns(metrics.kinds, score)]
     rows = measures.numbers(metrics, [*names, *logged_means.size_columns(metrics.kinds)])
     at_step = np.flatnonzero(pc.equal(rows[STEP], pa.scalar(step, pa.int64())).fill_null(False).to_numpy())
     return list(zip(logged_rows(rows.take(at_step)), current[at_step].tolist(), strict=True))
@@ -66,6 +67,14 @@ class Evaluation:
     abandoned: int
     # From `logged_at`.
     logged: Sequence[tuple[Row, bool]]
+    # The user's columns that tell problems apart.
+    problem: Sequence[str] = ()
+
+    @property
+    def is_logged(self) -> bool:
+        """Whether the metrics say anything to check the rows against."""
+        means = (self._logged_means(self._current, score) for score in self.scores)
+        return bool(logged_means.fewest_problems(self._current)) or any(means)
 
     @property
     def group_size(self) -> int | None:
@@ -76,17 +85,16 @@ class Evaluation:
     @cached_property
     def rows(self) -> GenerationRows:
         """Those of the last attempt."""
-        rows = GenerationRows(self.table)
+        rows = GenerationRows(self.table, self.problem)
         if self.abandoned:
             return last_attempt(rows, self.abandoned)
         was_logged = any(self._logged_means([row], score) for row, _ in self.logged for score in self.scores)
-        is_logged = any(self._logged_means(self._current, score) for score in self.scores)
-        if (self.logged and not self._current) or (was_logged and not is_logged):
+        if (self.logged and not self._current) or (was_logged and not self.is_logged):
             return rows.taken([])
         # A resume may evaluate its first step again at once, which only the metrics show.
         attempts = max((self._attempts(score) for score in self.scores), default=1)
         if attempts < 2 or len(rows) % attempts:
-            return rows
+            return last_attempt(rows, 0)
         last = last_attempt(rows, len(rows) - len(rows) // attempts)
         problem = [*rows.named(generation_rows.SET), *lasting_problem(rows)]
         return last if set(last.keys(problem)) == set(rows.keys(problem)) else rows
@@ -101,14 +109,14 @@ class Evaluation:
         """One for each rollout."""
         return scores_of(self.rollouts, measures.finite_numbers(self.rows.table, column))
 
-    def problems(self, used: str | None = None, named: Sequence[str] = ()) -> list[list[int]]:
+    def problems(self, used: str | None = None) -> list[list[int]]:
         """As `by_problem`. Raises `PartialEvaluation` if the rows fall short of what the trainer logged.
 
         `used` is the column that a figure is made of.
         """
         lost_images = any(drop.covers(name) for drop in self.record.dropped for name in _IMAGES)
         try:
-            problems = by_problem(self.rows, self.rollouts, named, self.group_size, lost_images=lost_images)
+            problems = by_problem(self.rows, self.rollouts, self.group_size, lost_images=lost_images)
         except UnclearProblems:
             self._check_whole(len(self.rollouts), used)
             raise
@@ -128,14 +136,13 @@ class Evaluation:
         # Where the count shows that all rows are there, only the column in use must agree.
         for column in filter(None, [used]) if evaluated else self.scores:
             logged = self._logged_means(self._current, column)
-            if logged and (means := self._means(column)):
-                if not logged_means.gives_mean(means, logged, exactly=is_sample):
-                    logged_text = " and ".join(f"{value:.4g}" for value in logged)
+            for means, values in self._by_set(column, logged) if logged else ():
+                if means and not logged_means.gives_mean(means, values, exactly=is_sample):
                     raise PartialEvaluation(
                         f"its generations are not the whole evaluation: their mean `{column}` is {means[0]:.4g}, "
-                        f"and the trainer logged {logged_text}"
+                        f"and the trainer logged {' and '.join(f'{value:.4g}' for value in values)}"
                     )
-                is_confirmed = True
+                is_confirmed |= bool(means)
         if is_sample and not is_confirmed:
             raise PartialEvaluation("its generations are samples, and no logged mean shows that they are all")
 
@@ -143,8 +150,28 @@ class Evaluation:
     def _current(self) -> list[Row]:
         return [row for row, is_current in self.logged if is_current]
 
-    def _logged_means(self, rows: Sequence[Row], column: str) -> list[float]:
-        return logged_means.logged_means(rows, column, self.table[MODE][0].as_py())
+    def _logged_means(self, rows: Sequence[Row], column: str) -> dict[str, float]:
+        """An accuracy is the mean of the column that says whether an answer is correct."""
+        mode = self.table[MODE][0].as_py()
+        own = logged_means.logged_means(rows, column, mode)
+        return own or (logged_means.logged_means(rows, _ACCURACY, mode) if column == self._correctness else {})
+
+    @cached_property
+    def _correctness(self) -> str | None:
+        cells = ((name, {*measures.finite_numbers(self.table, name)} - {None}) for name in _SCORES)
+        return next((name for name, values in cells if values and values <= {0, 1}), None)
+
+    def _by_set(self, column: str, logged: Mapping[str, float]) -> Iterator[tuple[list[float], list[float]]]:
+        """The rows' means and the logged ones: for each set that a metric names, or else for all together."""
+        sets = [name for name in self.rows.named(generation_rows.SET) if self.rows.varies(name)]
+        names = self.rows.cells(sets[0]) if sets and len(logged) > 1 else []
+        pairs = [(name, logged_means.of_set(name, logged)) for name in dict.fromkeys(names)]
+        if not pairs or not all(values for _, values in pairs):
+            yield self._means(column), list(logged.values())
+            return
+        for name, values in pairs:
+            table = self.rows.taken([at for at, one in enumerate(names) if one == name]).table
+            yield replace(self, table=table, abandoned=0, logged=())._means(column), values
 
     def _attempts(self, score: str) -> int:
         counted = [is_current for row, is_current in self.logged if self._logged_means([row], score)]

@@ -22,7 +22,7 @@ from hubpub.privacy import hyperparameters, secret_scan
 from hubpub.privacy.drops import Drop
 from hubpub.privacy.hub_ids import model_name
 from hubpub.privacy.withheld import Withheld
-from hubpub.run import GENERATIONS, Reading, Row, Source
+from hubpub.run import GENERATIONS, Fingerprints, Reading, Row, Source
 from hubpub.runtime import cache, progress
 from hubpub.runtime.scratch import Scratch
 from hubpub.sources.live import Watch
@@ -235,7 +235,7 @@ class IncomingRun:
             )
         return self.withheld.settings(safe, self.staged.screen)
 
-    def fingerprints_of(self, staged: StagedRun) -> dict[str, str]:
+    def fingerprints_of(self, staged: StagedRun) -> Fingerprints:
         path = self.options.hyperparameters
         logged = staged.logged_settings | (hyperparameters.flattened(read_settings(path)) if path else {})
         return fingerprints.taken(logged, self.source.path, self.withheld)

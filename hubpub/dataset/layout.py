@@ -11,6 +11,7 @@ INDEX = DATASET_INDEX
 COMPARISON = "reward_comparison.png"
 # The folder of a release's report.
 REPORT = "hubpub_report/"
+REPORT_RECORD = f"{REPORT}report.json"
 RUNS, CHAINS = "runs/", "chains/"
 CHAIN_METRICS = "chain_metrics"
 TABLES = (GENERATIONS, METRICS)

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,11 @@ from hubpub.dataset import records
 from hubpub.dataset.records import Outline, Reward, TableRecord
 from hubpub.formats import strict_json
 from hubpub.metrics.curves import Curves, Series
+from hubpub.metrics.generation_rows import SET
 from hubpub.metrics.modes import STEP_MARKERS, is_training
+from hubpub.metrics.row_modes import mode_of_label
 from hubpub.run import EVAL, MODE, STEP, TRAIN, Row
-from hubpub.tables.kinds import Kinds
+from hubpub.tables.kinds import TEXT, Kinds
 from hubpub.tables.parts import Part, Table
 
 MOST_STORED_MEANS = 1000
@@ -81,8 +83,19 @@ def _known(steps: Iterable[int | None]) -> Iterator[int]:
 
 
 def numbers(table: Table, names: Sequence[str]) -> pa.Table:
-    """The step, the mode and these columns, converted to floats."""
-    return stacked(as_numbers(part.read([STEP, MODE, *names])) for part in table.parts)
+    """The step, the mode and these columns as floats. Where evaluation rows name several sets, each is a mode."""
+    rows = stacked(as_numbers(part.read([STEP, MODE, *names])) for part in table.parts)
+    for name in (name for name, kind in table.kinds.items() if kind == TEXT and SET.fullmatch(name)):
+        labels = (part.read([STEP, name]).to_pydict().get(name, [None] * part.rows) for part in table.parts)
+        pairs = list(zip(rows[MODE].to_pylist(), chain.from_iterable(labels), strict=True))
+        if len({label for mode, label in pairs if mode == EVAL and label}) > 1:
+            modes = [_mode_of_set(str(label)) if mode == EVAL and label else mode for mode, label in pairs]
+            return rows.set_column(rows.column_names.index(MODE), MODE, pa.array(modes, pa.string()))
+    return rows
+
+
+def _mode_of_set(label: str) -> str:
+    return label if mode_of_label(label) == EVAL else f"{EVAL}_{label}"
 
 
 def stacked(tables: Iterable[pa.Table]) -> pa.Table:

@@ -101,7 +101,7 @@ class ChainComparison:
             chain_id: chain_settings(
                 [self.index.runs[run_id] for run_id in line], [recorded_settings(self.index, run_id) for run_id in line]
             )
-            for chain_id, line in placement.main_lines(self.index.runs).items()
+            for chain_id, line in placement.compared_lines(self.index.runs).items()
             if self._sketches(chain_id)
         }
         return group_chains(chains) if len(chains) > 1 else []

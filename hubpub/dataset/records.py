@@ -13,7 +13,7 @@ from hubpub.errors import newer_format
 from hubpub.formats import strict_json
 from hubpub.privacy.drops import Drop
 from hubpub.privacy.withheld import Withheld
-from hubpub.run import Abandoned, History, Lineage, Sketch
+from hubpub.run import Abandoned, Fingerprints, History, Lineage, Sketch
 from hubpub.runtime.blob import Blob, git_blob_id
 from hubpub.staging.segments import Cursor
 from hubpub.targets.rules import RepoRules
@@ -129,7 +129,7 @@ class RunRecord(Struct, frozen=True, omit_defaults=True):
     step_column: str | None = None
     reward_column: str | None = None
     reward: dict[str, Reward] = {}
-    # A digest of its first training row. A log that is a copy of its parent's has the same.
+    # A digest of its first training row, if it counts its steps from the start. A copy of its log has the same.
     first_row: str = ""
     # Its last evaluation's generations fall short of what the trainer logged of it.
     has_partial_evaluation: bool = False
@@ -176,8 +176,7 @@ class Details(Struct, frozen=True):
     """The part of a run's summary that is not in the index. Fetched only when the run or its chain changes."""
 
     hyperparameters: dict[str, Any] = {}
-    # Of the settings that are withheld, from `fingerprints.py`. Empty if they are not known.
-    fingerprints: dict[str, str] = {}
+    fingerprints: Fingerprints = Fingerprints()
     abandoned: Abandoned = []
     reward_state: dict[str, Any] | None = None
     derived_columns: dict[str, str] = {}

@@ -21,7 +21,7 @@ from hubpub.metrics.row_modes import mode_of_label
 from hubpub.naming import digest, opening_of
 from hubpub.privacy.prose import main_texts
 from hubpub.run import EVAL, GENERATIONS, METRICS, MODE, STEP
-from hubpub.tables.parts import Part
+from hubpub.tables.parts import Part, Table
 
 
 def settle_and_place(runs: dict[str, RunState]) -> None:
@@ -91,12 +91,21 @@ def measure(state: RunState, evaluated_before: int | None = None) -> None:
 
 def first_row(state: RunState) -> str:
     """The value for `RunRecord.first_row`."""
-    if row := measures.first_training_row(state.table(METRICS)):
-        return digest(opening_of(row))
+    metrics = state.table(METRICS)
+    if row := measures.first_training_row(metrics):
+        return digest(opening_of(row)) if _counts_from_start(metrics, row.get(STEP) or 0) else ""
     if state.record.live and state.record.first_row:
         return state.record.first_row
-    row = next(state.table(GENERATIONS).logged_rows(), {})
-    return digest([row.get(name) for name in (STEP, *filter(None, main_texts(row)))])
+    generations = state.table(GENERATIONS)
+    row = next(generations.logged_rows(), {})
+    texts = [row.get(name) for name in (STEP, *filter(None, main_texts(row)))]
+    return digest(texts) if row and _counts_from_start(generations, row.get(STEP) or 0) else ""
+
+
+def _counts_from_start(table: Table, first: int) -> bool:
+    """A run that logs every tenth step begins at 10."""
+    later = (step for part in table.parts for step in part.values(STEP) if step is not None and step > first)
+    return first <= 1 or next(later, 0) >= 2 * first
 
 
 def _evaluation_rows(record: RunRecord) -> int:

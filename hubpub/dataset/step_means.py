@@ -1,7 +1,7 @@
 """The mean rewards of a run's generations by step, in which each rollout counts once."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby
@@ -14,10 +14,11 @@ import pyarrow.compute as pc
 
 from hubpub.dataset import measures
 from hubpub.metrics.curves import wanted_columns
-from hubpub.metrics.generation_rows import GenerationRows, Unclear, id_columns, joined
+from hubpub.metrics.generation_rows import GenerationRows, Unclear, describing_columns, id_columns, joined
 from hubpub.metrics.rollouts import last_attempt, may_have_turns, rollouts_in, scores_of
+from hubpub.metrics.row_modes import mode_of_label
 from hubpub.privacy.prose import main_texts
-from hubpub.run import MODE, STEP, Abandoned
+from hubpub.run import EVAL, MODE, STEP, Abandoned
 from hubpub.staging.attempts import stints_in
 
 _MOST_COLUMNS = 32
@@ -30,13 +31,19 @@ def step_means(scan: Scan, columns: Collection[str], chosen: str | None, abandon
     names, ids = wanted_columns(columns, chosen)[:_MOST_COLUMNS], id_columns(columns)
     totals: dict[tuple[int, str], np.ndarray] = defaultdict(lambda: np.zeros((len(names), 2)))
     redone = {(step, mode): rows for step, mode, rows in abandoned}
-    # Where a row need not be a rollout. Copies of all rows change no mean.
-    by_rollout = set(redone)
+    with_turns: set[tuple[int, str]] = set()
+    sizes = Counter[tuple[int, str]]()
     for place, rows, sums in (one for table in (scan([*names, *ids]) if names else ()) for one in _sums(table, names)):
         totals[place] += sums
-        by_rollout.update([place] if ids and may_have_turns(GenerationRows(rows)) else [])
+        sizes[place] += len(rows)
+        with_turns.update([place] if ids and may_have_turns(GenerationRows(rows)) else [])
+    # An evaluation of an unusual size may have begun twice.
+    usual = Counter((mode, rows) for (_, mode), rows in sizes.items() if mode_of_label(mode) == EVAL)
+    # Elsewhere each row is a rollout, or one of as many copies of each, which change no mean.
+    by_rollout = {*redone, *with_turns, *(place for place, rows in sizes.items() if usual[place[1], rows] == 1)}
     means = {place: [float(total / n) if n else None for total, n in sums] for place, sums in totals.items()}
-    tables = scan([*names, *ids, *filter(None, main_texts(columns)[:1])]) if names and by_rollout else ()
+    completion = filter(None, [main_texts(columns)[1] if with_turns else None])
+    tables = scan([*names, *describing_columns(columns), *completion]) if names and by_rollout else ()
     for place, pieces in groupby((one for table in tables for one in _split(table)), lambda piece: piece[0]):
         if place in by_rollout:
             whole = joined(rows for _, rows in pieces)

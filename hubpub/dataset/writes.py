@@ -15,7 +15,7 @@ from hubpub.dataset.card import dataset_card
 from hubpub.dataset.card_metadata import CardOptions
 from hubpub.dataset.dataset import Dataset, is_intact
 from hubpub.dataset.lineage import main_line, placement
-from hubpub.dataset.records import DatasetRules, FileRecord, Index, RunRecord, Shard
+from hubpub.dataset.records import DatasetRules, FileRecord, Index, RunRecord, Shard, TrainingTraits
 from hubpub.dataset.state import RunState
 from hubpub.metrics.sketches import sketches
 from hubpub.render import card, comparison, pictures
@@ -63,7 +63,8 @@ class Writes:
         self._renamed: dict[str, str] = {}
         self._rewritten: dict[str, Blob] = {}
         self._drawings: dict[str, Callable[[], bytes]] = {}
-        self._curves: dict[str, dict[str, Sketch]] = {}
+        # By the runs of a line.
+        self._curves: dict[tuple[str, ...], dict[str, Sketch]] = {}
         self._card = card.Card.read(self.snapshot)
         self._schemas = {
             name: Schema.of(logged, all_numbers_are_floats=name == METRICS)
@@ -85,7 +86,7 @@ class Writes:
             layout.check_case(chain_id, lines, "--chain-id")
         signatures = {chain_id: self._plan_chain(chain_id, line) for chain_id, line in lines.items()}
         self.notes += placement.notes_on_stages(self._runs, self.before.runs)
-        shown = self._plan_overview(lines)
+        shown = self._plan_overview(placement.compared_lines(self._runs))
         if len(self._drawings) > _QUICK_TO_DRAW:
             progress.status(f"Drawing {count(len(self._drawings), 'figure')}")
         with pictures.started(list(self._drawings.values())) as drawn:
@@ -96,7 +97,7 @@ class Writes:
         rules = self.before.rules if self.rules is None else self.rules
         self.writes |= rules.files()
         self._paths.update(rules.files())
-        self._plan_report(rules)
+        old_report = self._plan_report(rules)
         written = {path: FileRecord.of(path, blob) for path, blob in self.writes.items()}
         written |= {path: self.before.files[old_path] for path, old_path in self._renamed.items()}
         files = {path: written.get(path) or self.before.files[path] for path in self._paths}
@@ -107,8 +108,7 @@ class Writes:
         content = dataset_card(self._card, index, self.before, self.card_options, target, self.snapshot.files)
         self.writes[card.PATH] = Blob.of_bytes(content)
         # Delete stray files that match a config's pattern too, or `datasets` would load them with the real data.
-        ours = {RULES, *self.before.files, *filter(layout.is_data_file, self.snapshot.files)}
-        ours.update(filter(layout.is_in_report, self.snapshot.files))
+        ours = {RULES, *old_report, *self.before.files, *filter(layout.is_data_file, self.snapshot.files)}
         if moved := self.snapshot.left_behind(self.writes):
             names = some(sorted({f"{name} to {layout.folder_name(name)}" for name in map(layout.folder_of, moved)}))
             self.notes.append(f"The viewer fails on @ and % in a path, so these folders are renamed: {names}.")
@@ -120,30 +120,34 @@ class Writes:
             [name for name in self._schemas[table].kinds if name not in ALWAYS_KEPT] if table in self._schemas else []
         )
 
-    def _plan_report(self, rules: DatasetRules) -> None:
-        """A report goes once its data changes. It would be wrong, and could show what was removed or dropped."""
-        stored, published = self.dataset.stored_index, list(filter(layout.is_in_report, self.snapshot.files))
+    def _plan_report(self, rules: DatasetRules) -> list[str]:
+        """Return the published report's files. It goes once its data changes, as it could show what was withheld."""
+        stored = self.dataset.stored_index
+        published = list(filter(layout.is_in_report, stored.files if stored else self.snapshot.files))
+        is_same = stored and _reported(stored.runs, stored.rules) == _reported(self._runs, rules)
         if self.report:
             self.writes |= {layout.REPORT + name: Blob.of_bytes(content) for name, content in self.report.items()}
             self._paths.update(layout.REPORT + name for name in self.report)
-        elif stored and (stored.runs, stored.rules.withheld) == (self._runs, rules.withheld):
-            self._paths.update(self.before.files.keys() & published)
+        elif published and is_same and all(map(self._is_sound, published)):
+            self._paths.update(published)
         elif published:
-            self.notes.append(f"{layout.REPORT} is deleted, as its data changes. Its release's tag still has it.")
+            self.notes.append(f"{layout.REPORT} no longer matches the data, and is deleted. Its release's tag has it.")
+        return published
 
     def _plan_overview(self, lines: Mapping[str, list[str]]) -> Index:
         """Plan the comparison figure, and return an index that has the runs and what the card shows of them."""
         before = self.before
-        for chain_id in lines.keys() - self._curves.keys():
-            states = [self.states[run_id] for run_id in lines[chain_id]]
-            known = before.curves.get(chain_id)
-            self._curves[chain_id] = (
-                sketches(main_line.curves_of(main_line.stretches(states))[0]) if known is None else known
-            )
+        lines_before, curves = placement.compared_lines(before.runs), {}
+        for chain_id, line in lines.items():
+            is_same = line == lines_before.get(chain_id) and all(self._runs[one] == before.runs[one] for one in line)
+            known = self._curves.get(tuple(line), before.curves.get(chain_id) if is_same else None)
+            if known is None:
+                known = sketches(main_line.curves_of(main_line.stretches([self.states[one] for one in line]))[0])
+            curves[chain_id] = known
         index = Index(
             runs=self._runs,
             settings=overview.stored_settings(self.states, before),
-            curves=self._curves,
+            curves=curves,
             examples=overview.stored_examples(self.states, before),
         )
         is_stale = (index.runs, index.settings, index.curves) != (before.runs, before.settings, before.curves)
@@ -225,7 +229,7 @@ class Writes:
             self._paths.remove(table_path)
         if needs_curves:
             curves, are_means = main_line.curves_of(stretches)
-            self._curves[chain_id] = sketches(curves)
+            self._curves[tuple(line)] = sketches(curves)
             self._drawings[curves_path] = main_line.drawing(chain_id, stretches, curves, are_means)
         return signature
 
@@ -253,6 +257,13 @@ class Writes:
                 f"{path}: other_fields holds {count(cells.total(), 'value')} of {some(sorted(cells), 10)}, "
                 "which no column can."
             )
+
+
+def _reported(runs: Mapping[str, RunRecord], rules: DatasetRules) -> object:
+    """All that a report depends on."""
+    return rules.withheld, {
+        run_id: replace(run, training=TrainingTraits(), hubpub_version=None) for run_id, run in runs.items()
+    }
 
 
 def _stamped(record: RunRecord, published: RunRecord | None) -> RunRecord:

@@ -19,20 +19,26 @@ def _named(pattern: str) -> re.Pattern[str]:
 
 _PROBLEM = r"(prompt|problem|question|example|task|instance|doc|item|query|data)"
 _ROLLOUT = r"(rollout|trajectory|traj|episode|trace)"
-SET = _named(r"data_?source|dataset(_name)?|(eval_)?set|subset|split|benchmark|(task|env)(_name)?|logged_table")
+SET = _named(r"(data_?)?source|dataset(_name)?|(eval_)?set|subset|split|benchmark|(task|env)(_name)?|logged_table")
 PROBLEM_ID = _named(rf"{_PROBLEM}_(id|uid|hash)|qid|unique_id")
 GROUP_ID = _named(r"uid|group_(id|uid)")
 # An index may count from 0 in each batch.
 PROBLEM_INDEX = _named(rf"({_PROBLEM}|group|dataset)_(index|idx)")
 ROLLOUT_ID = _named(rf"{_ROLLOUT}[_/](id|uid)")
-ROLLOUT_INDEX = _named(rf"({_ROLLOUT}|candidate|sample|generation|completion|response)_(index|idx)|rollout")
+ROLLOUT_INDEX = _named(rf"({_ROLLOUT}|candidate|sample|generation|completion|response)_(index|idx)|rollout|episode")
 TURN = _named(r"turn(_index|_idx|_id|_number)?|(env|episode)_step")
+# These count turns only beside a rollout's id.
+MAYBE_TURN = _named(r"step_(idx|index)|t|timestep")
+WORKER = _named(r"(worker|process|actor|shard)(_id|_idx|_index)?")
+TEMPERATURE = _named("temperature")
 RANK = _named(r"((global|local|dp)_)?rank|process_index")
 IMAGE = _named(r"(prompt_|input_)?(image|img|video|audio)s?(_(path|url|file|name|id|hash|sha256)s?)?")
 GROUND_TRUTH = _named(r"gts?|ground_truth|(gold|reference|expected|correct|true|gt)_answer|gold|reference|answer_key")
+STATEMENT = _named("problem|instruction|statement")
 # Some logs mean the problem's by these, and others the rollout's.
-EITHER = _named(r"answer|label|solution|target|id|idx|index|sample_id|env_id")
-_IDS = (SET, PROBLEM_ID, GROUP_ID, PROBLEM_INDEX, ROLLOUT_ID, ROLLOUT_INDEX, TURN, RANK)
+EITHER_ID = _named(r"id|idx|index|sample_id|env_id")
+EITHER_ANSWER = _named(r"answer|label|solution|target")
+_IDS = (SET, PROBLEM_ID, GROUP_ID, PROBLEM_INDEX, ROLLOUT_ID, ROLLOUT_INDEX, TURN, MAYBE_TURN, RANK, WORKER)
 # verl's `uid` is `<prompt>_<rollout>_<turn>`.
 _VERL_UID = r"^(?P<uid>.+)_(?P<rollout_id>\d+)_(?P<turn>\d+)$"
 
@@ -47,7 +53,7 @@ def id_columns(names: Iterable[str]) -> list[str]:
 
 def describing_columns(names: Iterable[str]) -> list[str]:
     """Those that may tell problems or rollouts apart, but for the completion."""
-    patterns = (*_IDS, IMAGE, GROUND_TRUTH, EITHER)
+    patterns = (*_IDS, IMAGE, GROUND_TRUTH, STATEMENT, EITHER_ID, EITHER_ANSWER, TEMPERATURE)
     return [name for name in names if name in PROMPT_COLUMNS or any(pattern.fullmatch(name) for pattern in patterns)]
 
 
@@ -78,6 +84,8 @@ class GenerationRows:
     """The rows of one run, step and mode, in their published order."""
 
     table: pa.Table
+    # The columns that tell problems apart, if the user has named them. They have no other meaning then.
+    problem: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         self._cells = _verl_ids(self.table)
@@ -89,7 +97,11 @@ class GenerationRows:
         return len(self.table)
 
     def named(self, *patterns: re.Pattern[str]) -> list[str]:
-        return [name for name in self.names if any(pattern.fullmatch(name) for pattern in patterns)]
+        return [
+            name
+            for name in self.names
+            if name not in self.problem and any(pattern.fullmatch(name) for pattern in patterns)
+        ]
 
     def cells(self, name: str) -> list[str]:
         """A column as text, to compare. A long cell is a digest."""
@@ -106,7 +118,7 @@ class GenerationRows:
         return len(set(self.cells(name))) > 1
 
     def taken(self, positions: Sequence[int]) -> "GenerationRows":
-        return GenerationRows(self.table.take(pa.array(positions, pa.int64())))
+        return GenerationRows(self.table.take(pa.array(positions, pa.int64())), self.problem)
 
 
 def _verl_ids(table: pa.Table) -> dict[str, list[str]]:

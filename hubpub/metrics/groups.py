@@ -11,15 +11,15 @@ from hubpub.metrics.settings import FINGERPRINT, Settings, aligned, is_seed, spe
 from hubpub.runtime.ordering import natural_order
 from hubpub.wording import nearest
 
-# Stands for all the settings that a repo's rules withhold.
-WITHHELD = "withheld settings"
+# These are compared like settings. The first stands for all whose keys are not published.
+WITHHELD, REWARD_FUNCTIONS, STAGES = "withheld settings", "reward_functions", "stages"
 _SEED_IN_NAME = re.compile(r"(?:^|[-_.,= ])s[-_=]?[0-9]+(?![^-_., ])|[-_., ]?seed[-_=]?[0-9]+", re.IGNORECASE)
 _IDS = ("run_id", "chain_id")
 _HAS_FINGERPRINT = re.compile(rf"{FINGERPRINT}[0-9a-f]{{4}}\b")
 _ADAPTER_SIZE = re.compile(r"(.*\.)?(lora[._](rank|r)|peft_config\.r)")
 # These say what kind of training it is. Other settings often change along with them, and must not stand in for them.
 _KIND = re.compile(
-    rf"{_ADAPTER_SIZE.pattern}|source_model|stages|reward_functions"
+    rf"{_ADAPTER_SIZE.pattern}|source_model|{STAGES}|{REWARD_FUNCTIONS}"
     r"|(.*\.)?(use_(lora|peft)|(tuner|train|finetuning|rlhf)_type|adv(antage)?[._]estimator|dataset(_name)?)"
 )
 
@@ -48,6 +48,7 @@ def group_chains(recorded: Mapping[str, Settings], group_by: Sequence[str] = ())
     for alike in _split(sorted(chains, key=natural_order), likeness):
         settings = {key: chains[alike[0]].get(key) for key in keys if group_by or key in chains[alike[0]]}
         shown = {key: settings[key] for key in label_keys if key in settings}
+        # Without all fingerprints, the chains may differ in something that nothing shows.
         are_known = all(FINGERPRINT in recorded[chain_id] for chain_id in alike)
         parts = [alike] if group_by or (are_known and _are_seeds(alike, chains)) else _split(alike, without_seed)
         groups += (Group(_label(part, shown, keys, is_alone=len(parts) == 1), part, settings) for part in parts)
@@ -58,22 +59,39 @@ def group_chains(recorded: Mapping[str, Settings], group_by: Sequence[str] = ())
 
 def comparable(recorded: Mapping[str, Settings], group_by: Sequence[str] = ()) -> dict[str, dict[str, Any]]:
     """Each chain's `aligned` settings. A fingerprint joins its setting where it tells more than what is published."""
-    known = [settings for settings in recorded.values() if FINGERPRINT in settings]
+    known = [settings for settings in recorded.values() if any(key.startswith(FINGERPRINT) for key in settings)]
+    ignored = per_launch(recorded)
 
     def tells(key: str) -> bool:
         both = {(spelt(settings.get(key[1:])), settings.get(key)) for settings in known}
-        is_asked = any(f".{key[1:]}".endswith(f".{name}") for name in group_by)
-        return len(both) > len(dict(both)) or (is_asked and dict(both).keys() == {spelt(None)})
+        if any(f".{key[1:]}".endswith(f".{name}") for name in group_by):
+            return len(both) > len(dict(both)) or dict(both).keys() == {spelt(None)}
+        # A chain that lacks the last fingerprint is grouped by its name.
+        differing = {pair for pair in both if key != FINGERPRINT or pair[1]}
+        return len(differing) > len(dict(differing)) and key[1:] not in ignored
 
     telling = set(filter(tells, {key for settings in known for key in settings if key.startswith(FINGERPRINT)}))
+    defaults = {STAGES: 1} if any(STAGES in settings for settings in recorded.values()) else {}
     chains = []
     for settings in recorded.values():
-        shown = {key: value for key, value in settings.items() if not key.startswith(FINGERPRINT)}
+        shown = defaults | {key: value for key, value in settings.items() if not key.startswith(FINGERPRINT)}
         for key in telling & settings.keys():
             published = [spelt(shown[key[1:]])] if key[1:] in shown else []
             shown[key[1:] or WITHHELD] = " ".join([*published, settings[key]])
         chains.append(shown)
     return dict(zip(recorded, aligned(chains), strict=True))
+
+
+def per_launch(recorded: Mapping[str, Settings]) -> list[str]:
+    """The withheld settings that differ in each of three or more chains which are named and seeded as seeds."""
+    series = [[recorded[chain_id] for chain_id in alike] for alike in _split(recorded, without_seed) if len(alike) > 2]
+
+    def is_unique(key: str, runs: Sequence[Settings]) -> bool:
+        return len({spelt(settings[key]) for settings in runs if key in settings}) == len(runs)
+
+    series = [runs for runs in series if any(is_unique(key, runs) for key in filter(is_seed, runs[0]))]
+    keys = {key for runs in series for key in runs[0] if key.startswith(FINGERPRINT) and key != FINGERPRINT}
+    return sorted(key[1:] for key in keys if all(is_unique(key, runs) for runs in series if key in runs[0]))
 
 
 def _values(settings: Settings, keys: Iterable[str]) -> Hashable:
@@ -135,7 +153,7 @@ def _label(chain_ids: Sequence[str], shown: Settings, keys: Sequence[str], *, is
     stems = set(map(without_seed, chain_ids))
     name = chain_ids[0] if len(chain_ids) == 1 else stems.pop() if len(stems) == 1 else ""
     parts = [_labelled(key, value, keys) for key, value in shown.items() if key != WITHHELD or not name]
-    is_obscure = "reward_functions" in shown or any(map(_is_withheld, shown.values()))
+    is_obscure = not shown.keys().isdisjoint((REWARD_FUNCTIONS, STAGES)) or any(map(_is_withheld, shown.values()))
     if parts and is_alone and not (name and is_obscure):
         return ", ".join(parts)
     return ", ".join([name or f"{len(chain_ids)} seeds", *parts])

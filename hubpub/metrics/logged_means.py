@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from hubpub.metrics.names import assign_roles
 from hubpub.metrics.row_modes import mode_of_label
@@ -19,8 +19,9 @@ def mean_columns(metrics: Collection[str], column: str) -> list[str]:
 
     def has_its_role(metric: str) -> bool:
         role = roles.get(metric)
-        is_mean = role and not role.stand_in and role.split != TRAIN
-        return bool(own and role and is_mean and not own.stand_in and (role.kind, role.name) == (own.kind, own.name))
+        if not own or not role or role.split == TRAIN or (role.kind, role.name) != (own.kind, own.name):
+            return False
+        return own.kind == "accuracy" or not (own.stand_in or role.stand_in)
 
     return [metric for metric in metrics if by_name.fullmatch(metric) or has_its_role(metric)]
 
@@ -29,8 +30,8 @@ def size_columns(metrics: Iterable[str]) -> list[str]:
     return [name for name in metrics if re.fullmatch(rf"eval_.*({_SPEED}|runtime)", name)]
 
 
-def logged_means(rows: Sequence[Row], column: str, mode: str) -> list[float]:
-    """What one step's metrics rows give as the mean of the column in the evaluation of this mode."""
+def logged_means(rows: Sequence[Row], column: str, mode: str) -> dict[str, float]:
+    """By mode and metric, what a step's rows give as the column's mean in the evaluation of this mode."""
     same_mode = [row for row in rows if row[MODE] == mode and mode != EVAL] or rows
     values: dict[str, list[float]] = {}
     for row in same_mode:
@@ -38,8 +39,13 @@ def logged_means(rows: Sequence[Row], column: str, mode: str) -> list[float]:
             is_of_eval = mode_of_label(row[MODE]) == EVAL or re.match(f"{_EVAL_PREFIX}|val-", name)
             is_beside_its_eval = any(other != name and other.endswith((f"_{name}", f"/{name}")) for other in row)
             if is_of_eval and not is_beside_its_eval and math.isfinite(row[name]):
-                values.setdefault(name, []).append(row[name])
-    return [sum(logged) / len(logged) for logged in values.values()]
+                values.setdefault(f"{row[MODE]} {name}", []).append(row[name])
+    return {name: sum(logged) / len(logged) for name, logged in values.items()}
+
+
+def of_set(name: str, logged: Mapping[str, float]) -> list[float]:
+    is_named = re.compile(rf"[/_]{re.escape(name)}[/_ ]", re.IGNORECASE).search
+    return [value for metric, value in logged.items() if is_named(metric)]
 
 
 def gives_mean(means: Iterable[float], logged: Collection[float], *, exactly: bool) -> bool:
@@ -48,13 +54,18 @@ def gives_mean(means: Iterable[float], logged: Collection[float], *, exactly: bo
     The sizes of several sets are not logged, so a mean over all of them need only lie between theirs.
     """
     spans = [(value, value) for value in logged] if exactly else [(min(logged), max(logged))]
-    # A console rounds to three decimals, and a trainer sums in float32.
-    slack = max((6e-4 if round(value, 3) == value else 6e-5) + 1e-5 * abs(value) for value in logged)
+    slack = max(map(_rounding, logged))
     return any(
         low - slack <= mean <= high + slack or (low > 1 >= mean and low - 0.06 <= 100 * mean <= high + 0.06)
         for mean in means
         for low, high in spans
     )
+
+
+def _rounding(logged: float) -> float:
+    """A script may round to two decimals, though a quarter is more likely exact. A trainer sums in float32."""
+    decimals = next((places for places in (2, 3) if round(logged, places) == logged), 4)
+    return 0.51 * 10 ** -(decimals if logged % 0.25 else 3) + 1e-5 * abs(logged)
 
 
 def fewest_problems(rows: Iterable[Row]) -> int | None:

@@ -53,7 +53,7 @@ _OTHERS: tuple[tuple[str, CurveKind, str], ...] = (
         "accuracy",
         "",
     ),
-    (r"(?!.*token)[^/]+[/_]acc(uracy)?", "accuracy", ""),
+    (r"(?!.*token)(?P<set>[^/]+)[/_]acc(uracy)?", "accuracy", ""),
 )
 _TERMS = (
     r"rewards?/(.+)/mean",
@@ -162,8 +162,9 @@ def _role(name: str, eval_sets: tuple[str, ...]) -> MetricRole | None:
     if found := _first_match(_TOTAL_STAND_INS, key):
         return MetricRole("total", "reward", split, len(_TOTALS) + len(eval_sets) + found[0], stand_in=True)
     for rank, (pattern, kind, title) in enumerate(_OTHERS):
-        if re.fullmatch(pattern, key, re.I | re.S):
-            return MetricRole(kind, title or kind, split, rank, stand_in=True)
+        if match := re.fullmatch(pattern, key, re.I | re.S):
+            source = match.groupdict().get("set", "") if split not in (None, TRAIN) else ""
+            return MetricRole(kind, title or kind, split, rank, source, stand_in=True)
     return None
 
 

@@ -5,6 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from itertools import pairwise
+from os.path import commonprefix
 
 from hubpub.metrics import generation_rows as columns
 from hubpub.metrics.generation_rows import GenerationRows, Unclear
@@ -34,8 +35,8 @@ def without_copies(rows: GenerationRows, rollouts: list[Rollout], group_size: in
         by_rank[ranks[rollout[0]]][content] += 1
     if len(by_rank) > 1:
         copies = len(by_rank) if all(one == other for one, other in pairwise(by_rank.values())) else 1
-    elif rows.named(columns.ROLLOUT_INDEX):
-        return list(dict(zip(contents, rollouts, strict=True)).values())
+    elif any(map(rows.varies, rows.named(columns.ROLLOUT_INDEX))):
+        copies = math.gcd(*Counter(contents).values())
     else:
         copies = _times_written(rows, rollouts, contents, group_size)
     kept, seen = [], Counter[Hashable]()
@@ -68,15 +69,17 @@ def _times_written(
 
 
 def by_problem(
-    rows: GenerationRows, rollouts: list[Rollout], named: Sequence[str], group_size: int | None, *, lost_images: bool
+    rows: GenerationRows, rollouts: list[Rollout], group_size: int | None, *, lost_images: bool
 ) -> list[list[int]]:
-    """For each problem, the positions of its rollouts in `rollouts`. `named` are the user's columns, if any."""
+    """For each problem, the positions of its rollouts in `rollouts`."""
     firsts = rows.taken([rollout[0] for rollout in rollouts])
-    if lacking := [name for name in named if name not in firsts.names]:
+    if any(map(firsts.varies, firsts.named(columns.TEMPERATURE))):
+        raise Unclear("its rollouts were sampled at several temperatures")
+    if lacking := [name for name in rows.problem if name not in firsts.names]:
         raise UnclearProblems(f"it has no value in `{lacking[0]}`")
-    if named:
-        return _grouped(firsts, named)
-    known = firsts.named(columns.SET, columns.GROUND_TRUTH)
+    if rows.problem:
+        return _grouped(firsts, rows.problem)
+    known = firsts.named(columns.SET, columns.GROUND_TRUTH, columns.STATEMENT)
     ids = [name for name in problem_ids(firsts) if firsts.varies(name)]
     telling = _by_id(firsts, [*known, *ids]) if ids else _by_text(firsts, known, group_size, lost_images)
     indexes = firsts.named(columns.ROLLOUT_INDEX)
@@ -98,23 +101,35 @@ def _sizes(rows: GenerationRows, names: Sequence[str | None]) -> list[int]:
 
 
 def _by_id(rows: GenerationRows, names: list[str]) -> list[str]:
-    """A problem's prompt may vary, as with shuffled examples. But one id may also be used again in another set."""
-    with_prompts = _sizes(rows, [*names, rows.prompt])
-    if len(with_prompts) > len(_sizes(rows, names)) and min(with_prompts) > 1:
-        raise UnclearProblems(f"one `{names[-1]}` has several prompts, each with several rollouts")
+    """A problem's prompt may vary, as with shuffled examples. But an id may also name a category, or recur in a set."""
+    with_prompt = [*names, *filter(None, [rows.prompt])]
+    sizes, by_prompt = _sizes(rows, names), _sizes(rows, with_prompt)
     if "None" in rows.cells(names[-1]):
-        return [*names, *filter(None, [rows.prompt])]
+        return with_prompt
+    if rows.prompt and len(by_prompt) > len(sizes):
+        prompts = list(map(str, rows.table[rows.prompt].to_pylist()))
+        within = min(_shared_ends([prompts[at] for at in problem]) for problem in _grouped(rows, names))
+        is_category = names[-1].startswith("task") and len(sizes) < max(sizes)
+        if min(by_prompt) > 1 or len(set(sizes)) > 1 or within <= _shared_ends(prompts) or is_category:
+            raise UnclearProblems(f"one `{names[-1]}` has several prompts")
     return names
+
+
+def _shared_ends(texts: list[str]) -> int:
+    """How many characters all the texts have in common at their start and their end."""
+    return sum(len(commonprefix(one)) for one in (texts, [text[::-1] for text in texts]))  # noqa: RUF071 (by letter)
 
 
 def _by_text(rows: GenerationRows, known: list[str], group_size: int | None, lost_images: bool) -> list[str]:
     indexes = list(filter(rows.varies, rows.named(columns.PROBLEM_INDEX)))
     images = [name for name in rows.named(columns.IMAGE) if not all(map(_STAND_IN.fullmatch, rows.cells(name)))]
     # A preview is cut short, so different prompts may share one.
-    if not (indexes or problem_ids(rows)) and rows.prompt in (None, "prompt_preview"):
+    if not (indexes or problem_ids(rows) or rows.named(columns.STATEMENT)) and rows.prompt in (None, "prompt_preview"):
         raise UnclearProblems("it has neither a problem's id nor a whole prompt")
     names = [*known, *indexes, *images, *filter(None, [rows.prompt])]
-    for name in rows.named(columns.EITHER):
+    # Beside a ground truth, an `answer` is the model's.
+    answers = [] if rows.named(columns.GROUND_TRUTH) else rows.named(columns.EITHER_ANSWER)
+    for name in (*rows.named(columns.EITHER_ID), *answers):
         sizes = _sizes(rows, [*names, name])
         if len(_sizes(rows, names)) < len(sizes) < len(rows) and not indexes:
             if len(set(sizes)) > 1:
@@ -129,9 +144,8 @@ def _by_text(rows: GenerationRows, known: list[str], group_size: int | None, los
     usual = group_size or (commonest if 2 * problems > len(sizes) else 0)
     if usual and max(sizes) > usual and not any(size % usual for size in sizes):
         raise UnclearProblems(f"one prompt has {max(sizes):,} rollouts, where a problem has {usual:,}")
-    is_told = any(map(rows.varies, images)) or (
-        len(set(sizes)) == 1 and any(map(rows.varies, {*names} & {*rows.named(columns.GROUND_TRUTH, columns.EITHER)}))
-    )
+    truths = {*names} & {*rows.named(columns.GROUND_TRUTH, columns.EITHER_ID), *answers}
+    is_told = any(map(rows.varies, images)) or (len(set(sizes)) == 1 and any(map(rows.varies, truths)))
     if not is_told and (lost_images or _has_lost_images(rows)):
         raise UnclearProblems("its prompts had images that were not published, so problems may share a prompt")
     return names

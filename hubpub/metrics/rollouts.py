@@ -17,8 +17,11 @@ _UNCLEAR_TURNS = "its rows are turns, and no `rollout_id` shows which rollout ea
 
 def last_attempt(rows: GenerationRows, abandoned: int) -> GenerationRows:
     """The rows without the first `abandoned` that were logged, unless those are of another set, rank or problem."""
-    if not 0 < abandoned < len(rows):
-        return rows.taken([]) if abandoned else rows
+    is_eval = bool(rows) and mode_of_label(rows.cells(MODE)[0]) == EVAL
+    if not abandoned:
+        return _after_false_start(rows) if is_eval else rows
+    if abandoned >= len(rows):
+        return rows.taken([])
     # Sorting by these has mixed the attempts, but kept the logged order among equals.
     sorted_by = rows.keys(name for name in ("prompt_index", "candidate_index") if name in rows.names)
     ties = [list(positions) for _, positions in groupby(range(len(rows)), sorted_by.__getitem__)]
@@ -29,10 +32,24 @@ def last_attempt(rows: GenerationRows, abandoned: int) -> GenerationRows:
         raise Unclear("a restart did the step again, and its rows cannot be told from the abandoned ones")
     kept = [position for positions in ties for position in positions[-share:]]
     # A restart evaluates the same problems, but may train on others.
-    problem = lasting_problem(rows) if mode_of_label(rows.cells(MODE)[0]) == EVAL else []
-    keys = rows.keys([*rows.named(columns.SET, columns.RANK), *problem])
+    keys = rows.keys(
+        [*rows.named(columns.SET, columns.RANK, columns.WORKER), *(lasting_problem(rows) if is_eval else ())]
+    )
     earlier = {keys[position] for position in set(range(len(rows))).difference(kept)}
     return rows if earlier.isdisjoint(keys[position] for position in kept) else rows.taken(kept)
+
+
+def _after_false_start(rows: GenerationRows) -> GenerationRows:
+    """An evaluation that broke off and began again has its first problems twice, and then all the others."""
+    scope = rows.named(columns.SET, columns.RANK, columns.WORKER, columns.PROBLEM_INDEX, columns.IMAGE)
+    keys = rows.keys([*scope, *rows.named(columns.GROUND_TRUTH), *lasting_problem(rows)])
+    blocks = [(key, len(list(same))) for key, same in groupby(keys)]
+    order = [key for key, _ in blocks]
+    again = order.index(order[0], 1) if order[0] in order[1:] else 0
+    whole = order[again:]
+    if not 1 < again < len(whole) == len(set(whole)) or whole[:again] != order[:again]:
+        return rows
+    return rows.taken(range(sum(size for _, size in blocks[:again]), len(rows)))
 
 
 def problem_ids(rows: GenerationRows) -> list[str]:
@@ -48,16 +65,18 @@ def lasting_problem(rows: GenerationRows) -> list[str]:
 def may_have_turns(rows: GenerationRows) -> bool:
     """A quick test, which needs only the id columns."""
     ids = rows.named(columns.ROLLOUT_ID)
-    has_repeats = ids and len(set(rows.keys([*problem_ids(rows), *ids]))) < len(rows)
-    return bool(has_repeats) or any(map(rows.varies, rows.named(columns.TURN)))
+    return bool(_turn_column(rows) or (ids and len(set(rows.keys([*problem_ids(rows), *ids]))) < len(rows)))
 
 
 def rollouts_in(rows: GenerationRows) -> list[Rollout]:
     turns = _turn_numbers(rows)
     found: dict[Hashable, dict[int, int]] = defaultdict(dict)
     for position, key in enumerate(_rollout_keys(rows, turns)):
-        # A turn that is logged again replaces the earlier one.
-        found[key][turns[position] if turns else position] = position
+        turn = turns[position] if turns else position
+        # A rollout that begins again replaces the earlier one.
+        if turn in found[key] and turn == min(found[key]):
+            found[key].clear()
+        found[key][turn] = position
     return [[positions[turn] for turn in sorted(positions)] for positions in found.values()]
 
 
@@ -72,9 +91,15 @@ def scores_of(rollouts: Sequence[Rollout], values: Sequence[float | None]) -> li
     return scores
 
 
+def _turn_column(rows: GenerationRows) -> str | None:
+    maybe = rows.named(columns.MAYBE_TURN) if rows.named(columns.ROLLOUT_ID, columns.ROLLOUT_INDEX) else []
+    counts = (name for name in maybe if all(map(str.isdigit, rows.cells(name))) and min(map(int, rows.cells(name))) < 2)
+    return next(filter(rows.varies, [*rows.named(columns.TURN), *counts]), None)
+
+
 def _turn_numbers(rows: GenerationRows) -> list[int]:
     """Empty if the rows have none, or all have the same."""
-    if not (name := next(filter(rows.varies, rows.named(columns.TURN)), None)):
+    if not (name := _turn_column(rows)):
         return []
     numbers = [re.fullmatch(r"\D*(\d{1,18})(\.0)?", cell) for cell in rows.cells(name)]
     if not all(numbers):
@@ -90,20 +115,40 @@ def _rollout_keys(rows: GenerationRows, turns: list[int]) -> Sequence[Hashable]:
     # slime's `rollout_id` is the step.
     if not (ids := list(filter(rows.varies, rows.named(columns.ROLLOUT_ID)))):
         return range(len(rows))
-    per_prompt = Counter(prompt for prompt, _ in set(zip(rows.keys([rows.prompt]), rows.keys(ids), strict=True)))
-    start_afresh = not problem_ids(rows) and max(per_prompt.values()) == len(set(rows.keys(ids)))
-    return rows.keys([*scope, *ids, rows.prompt if start_afresh else None])
+    if problem_ids(rows):
+        return rows.keys([*scope, *ids])
+    context = _context(rows)
+    per_context = Counter(one for one, _ in set(zip(rows.keys(context), rows.keys(ids), strict=True)))
+    start_afresh = max(per_context.values()) == len(set(rows.keys(ids)))
+    keys = rows.keys([*scope, *ids, *(context if start_afresh else ())])
+    # Such a number may be that of another problem's rollout.
+    if len(list(groupby(keys))) > len(set(keys)) and rows.cells(ids[0])[0].isdigit():
+        raise Unclear(f"a `{ids[0]}` recurs, and nothing shows whether in another problem or in a later turn")
+    return keys
+
+
+def _context(rows: GenerationRows) -> list[str]:
+    """The columns that may show a row's problem, though they may also change with each turn."""
+    texts = rows.named(columns.STATEMENT, columns.IMAGE, columns.GROUND_TRUTH, columns.EITHER_ID)
+    repeating = [name for name in texts if len(set(rows.cells(name))) < len(rows)]
+    return [*filter(None, [rows.prompt]), *(name for name in rows.problem if name in rows.names), *repeating]
 
 
 def _by_ids(rows: GenerationRows, ids: list[str], turns: list[int]) -> Sequence[Hashable]:
-    """A prompt may change with each turn, so it counts only where the ids start afresh for each prompt."""
-    keys, with_prompts = rows.keys(ids), rows.keys([*ids, rows.prompt])
-    if len(set(zip(keys, turns, strict=True))) == len(set(zip(with_prompts, turns, strict=True))):
+    """The context counts only where the ids start afresh for each problem."""
+
+    def distinct(names: list[str | None]) -> int:
+        return len(set(zip(rows.keys(names), turns, strict=True)))
+
+    keys, context = rows.keys(ids), _context(rows)
+    # Where a problem has an id, a turn that recurs was done again. Otherwise only a rank's copy is the same turn.
+    same = [*ids, *context] if problem_ids(rows) else [*ids, *context, rows.completion]
+    if distinct([*ids]) == distinct([*same]):
         return keys
-    first = min(turns)
-    if set(with_prompts) != {key for key, turn in zip(with_prompts, turns, strict=True) if turn == first}:
-        return _by_order(keys, turns)
-    return with_prompts
+    in_context, first = rows.keys([*ids, *context]), min(turns)
+    begun = {key for key, turn in zip(in_context, turns, strict=True) if turn == first}
+    is_told = begun == set(in_context) and distinct([*ids, *context]) == distinct([*same])
+    return in_context if is_told else _by_order(keys, turns)
 
 
 def _by_order(scopes: Sequence[Hashable], turns: list[int]) -> list[Hashable]:

@@ -52,24 +52,24 @@ _LIBRARIES = (
     r"|nemo_rl|prime_rl|llamafactory|tinker|accelerate|deepspeed|ray|python|cuda|cli"
 )
 _OUTPUTS = (
-    r"out(put)?s?|logs?|logging|save|ckpts?|checkpoints?|cache|te?mp|work(ing)?|run|exp(eriment)?|results?|export"
-    r"|(rollout|validation)_data|default_(local|hdfs)|tensorboard|tb|dump|trial|job|final"
+    r"out(put)?s?|logs?|logging|save|cache|te?mp|work(ing)?|run|exp(eriment)?|results?|export|metrics|generations"
+    r"|(rollout|validation)_data|default_(local|hdfs)|tensorboard|tb|dump|trial|job"
 )
 # These differ from launch to launch, and say nothing about the experiment.
 _INCIDENTAL = re.compile(
-    rf"(.*[._])?(({_LIBRARIES})_version|port|(local|node|global)_rank|pid|start_rollout_id|gpu_ids?|device|visible_devices"
-    r"|hub_model_id|project(_name)?|git_(commit|hash|sha|branch)"
-    r"|(job|run|exp|experiment|trial|launch|array_task|process|session)_?(id|uuid|name|index|idx|number|tag)"
-    r"|timestamp|(start|end|finish|launch|creat|submit|run|unix)[a-z]*_(time|at|date|ts)(_?(utc|unix|s|ms))?)"
-    rf"|(?!.*(load|init|sft|base|pretrain|model|ref|reward|teacher))(.*[._])?({_OUTPUTS})_?(dir|path|folder|root|file)"
-    r"|(.*\.)?(time|date|datetime|started|created|tags|notes?|description|comment|command|cmd|argv|commit|load|save)"
-    r"|(.*\.)?(resume|wandb|swanlab|mlflow|trackio|slurm|pbs|lsb|logger|save_|logging_|log_|report_to)\w*(\..*)?"
-    r"|(.*\.)?max_\w*ckpt_to_keep|rank|name|id|uuid|out(put)?",
+    rf"(.*[._])?(({_LIBRARIES})_version|port|(local|node|global)_rank|pid|start_rollout_id|gpu_ids?|device"
+    rf"|visible_devices|hub_model_id|project(_name)?|git_(commit|hash|sha|branch)|({_OUTPUTS})_?(dir|path|folder|root|file)"
+    r"|job|(job|run|exp|experiment|trial|launch|array_task|process|session)_?(id|uuid|name|index|idx|number|tag)"
+    r"|timestamp|(start|end|finish|launch|creat|submit|run|unix)[a-z]*_(time|date|ts)(_?(utc|unix|s|ms))?|[a-z]+ed_at)"
+    r"|(.*\.)?((ckpt|checkpoint)s?_(dir|root)|gpu|time|date|datetime|started|created|tags|notes?|description|comment"
+    r"|command|cmd|argv|commit|load|save|max_\w*ckpt_to_keep)"
+    r"|(.*\.)?(resume|wandb|swanlab|mlflow|trackio|slurm|pbs|lsb|logger|save_|logging_|report_to)\w*(\..*)?"
+    r"|(.*\.)?log_(?!.*(prob|ratio|std|alpha|clip|scale))\w+|trainer\.ckpt_path|name|id|uuid|out(put)?",
     re.IGNORECASE,
 )
 # A resume may train for longer.
 DURATION = re.compile(r"(.*[._])?(max|total|num)_(\w+_)?(steps|epochs|rollouts?)")
-# It starts the key of a withheld setting's fingerprint. By itself it is the key for all that a rule withholds.
+# It starts the key of a withheld setting's fingerprint. By itself it is the key of `Fingerprints.rest`.
 FINGERPRINT = "#"
 
 

@@ -61,8 +61,8 @@ def names_a_person(folder: Path) -> bool:
 class HomePaths:
     """Takes the owner's name out of paths in anyone's home folder."""
 
-    def __init__(self) -> None:
-        own = own_homes()
+    def __init__(self, *, with_own: bool = True) -> None:
+        own = own_homes() if with_own else ()
         # Every text that is changed holds one of these.
         self.clues = ["/home", "\\home", "/Users", "\\Users", "/users", "\\users", "/root", "~", *own]
         own_home = "".join(rf"{re.escape(home)}(?![^/\\])|" for home in own)

@@ -12,8 +12,10 @@ from hubpub.render.text_tables import latex_text
 _BLOCK = re.compile(
     r"<!-- hubpub:release (?P<tag>\S+) -->(?:(?!<!-- hubpub:release ).)*?<!-- hubpub:release-end -->", re.DOTALL
 )
-# Several words that may be a whole name, unlike `van Rossum` or `J. R.`.
-_WHOLE_NAME = re.compile(r"(?![a-z{])\S+(\s+\S+)*\s+\S*[^\s.]")
+# Several words that may be a whole name, unlike `van Rossum`.
+_WHOLE_NAME = re.compile(r"(?![a-z{])\S+(\s+\S+)+")
+# One name or initials, as follow a family name of several words.
+_GIVEN_NAME = re.compile(r"(\w[^\sA-Z.]*(-\w+)?|\w\.)(\s*-?\w\.)*")
 _SUFFIX = re.compile(r"[JS]r\.?|I{2,3}|IV")
 _ENTRY = re.compile(r"^@misc\{.*?^\}", re.DOTALL | re.MULTILINE)
 
@@ -48,25 +50,33 @@ def authors_in(given: Iterable[str]) -> list[str]:
     """One name for each author. BibTeX reads a comma as in `Lovelace, Ada`, so a list must be split or refused."""
     authors = []
     for text in given:
-        pieces = list(filter(None, map(str.strip, _between(r";|,?\s+and\s+", text))))
+        if "\\" in text:
+            raise InputError(f"--author {text}: write the letters themselves, as in Gödel, and no TeX.")
+        pieces = list(filter(None, map(str.strip, _between(r"[;，、]|,?\s+(?:and|&)\s+", text))))
         # As in `A B, C D and E F`.
         is_a_list = len(pieces) > 1 and ";" not in text and not any("," in piece for piece in pieces[1:])
         for piece in pieces:
-            parts = list(filter(None, map(str.strip, _between(",", piece))))
-            are_whole = [bool(_WHOLE_NAME.fullmatch(part)) for part in parts]
-            if all(are_whole) and (len(parts) > 2 or is_a_list):
-                authors += parts
-            elif len(parts) == 2 and _SUFFIX.fullmatch(parts[1]) and are_whole[0]:
-                first, last = parts[0].rsplit(maxsplit=1)
-                authors.append(f"{last}, {parts[1]}, {first}")
-            elif len(parts) == 1 or (len(parts) == 2 and not all(are_whole)) or _SUFFIX.fullmatch("".join(parts[1:-1])):
-                authors.append(", ".join(parts))
-            else:
+            if not (names := _names_in(list(filter(None, map(str.strip, _between(",", piece)))), is_a_list)):
                 raise InputError(
                     f"--author {text}: it is not clear how many people this names. Give --author once for each, and "
-                    'put a family name of several words in braces, as in "{Le Guin}, Ursula Kroeber".'
+                    'put a family name of several words in braces, as in "{Le Guin}, Ursula".'
                 )
+            authors += names
     return authors
+
+
+def _names_in(parts: list[str], is_a_list: bool) -> list[str]:
+    """The names among text that had commas between these parts. Empty if that is not clear."""
+    if len(parts) < 2:
+        return parts
+    if all(map(_WHOLE_NAME.fullmatch, parts)) and (len(parts) > 2 or is_a_list):
+        return parts
+    if len(parts) == 2 and _SUFFIX.fullmatch(parts[1]) and _WHOLE_NAME.fullmatch(parts[0]):
+        first, last = parts[0].rsplit(maxsplit=1)
+        return [f"{last}, {parts[1]}, {first}"]
+    is_family_name = not _WHOLE_NAME.fullmatch(parts[0]) or _GIVEN_NAME.fullmatch(parts[-1])
+    has_only_a_suffix_between = len(parts) == 2 or _SUFFIX.fullmatch("".join(parts[1:-1]))
+    return [", ".join(parts)] if is_family_name and has_only_a_suffix_between and "et al" not in parts[-1] else []
 
 
 def _between(separator: str, text: str) -> list[str]:

@@ -136,7 +136,8 @@ def _draw_group(axes: Any, line: Line, style: dict[str, Any], *, is_crowded: boo
         axes.plot(steps, values, **thin)
         axes.plot(steps[-1], values[-1], "x", color=style["color"], markersize=1.4 * style["markersize"])
     for steps, values in chains if len(chains) > 1 else ():
-        for shown in (steps <= first, steps >= last) if has_band and first <= last else (steps == steps,):
+        # Beside a band, a chain is drawn only where the mean does not reach.
+        for shown in (steps <= first, steps >= last) if has_band and first <= last else (slice(None),):
             axes.plot(steps[shown], values[shown], marker="." if len(steps) == 1 else "", **thin)
     grid = np.unique(np.concatenate([steps for steps, _ in chains]))
     if not len(grid := grid[(first <= grid) & (grid <= last)]):

@@ -70,11 +70,13 @@ def caption_of(plots: Sequence[Plot]) -> str:
     sizes = [len(line.chains) for line in lines if line.chains]
     counts = f"{max(sizes)}" if min(sizes) == max(sizes) else f"{min(sizes)} to {max(sizes)}"
     short = dict.fromkeys(chain_id for line in lines for chain_id in line.short)
-    sentences = {
-        "Each line is one run.": max(sizes) == 1,
-        f"Each thick line is the mean of {counts} runs.": max(sizes) > 1,
-        "Thin lines are single runs.": any(1 < size < FEWEST_FOR_BAND for size in sizes),
-        "A band is the 95% Student's t interval over a group's runs.": max(sizes) >= FEWEST_FOR_BAND,
-        f"A cross ends each run that stopped early, and is left out of its mean: {some(short)}.": short,
-    }
-    return " ".join(sentence for sentence, applies in sentences.items() if applies)
+    sentences = ["Each line is one run." if max(sizes) == 1 else f"Each thick line is the mean of {counts} runs."]
+    if any(len({steps[-1] for steps, _ in line.chains.values()}) > 1 for line in lines):
+        sentences.append("It ends where the first of them does.")
+    if any(1 < size < FEWEST_FOR_BAND for size in sizes):
+        sentences.append("Thin lines are single runs.")
+    if max(sizes) >= FEWEST_FOR_BAND:
+        sentences.append("A band is the 95% Student's t interval over a group's runs.")
+    if short:
+        sentences.append(f"A cross ends each run that stopped early, and is left out of its mean: {some(short)}.")
+    return " ".join(sentences)

@@ -23,7 +23,7 @@ _PRIVATE_TEXT = re.compile(
     r"|(?i:--[\w-]*(passw(or)?d|secret|key|token) )"
 )
 # Nothing in the text itself shows that `gpu-17` is a host, or `ada` a person.
-WHO_OR_WHERE = re.compile(
+_WHO_OR_WHERE = re.compile(
     r"(.*[_/. ])?(host|node|nodelist|machine|server|cluster|partition|addr|address|ip|endpoint|url|user|login|account"
     r"|owner|author|creator|contact|maintainer|experimenter|researcher|entity|e_?mail|phone|fqdn|cwd|wandb_run"
     r"|(?!stopped|ended|sorted|grouped|ordered|ranked|selected|scaled|normali[sz]ed)([a-z]+ed|run|written|made)_by)"
@@ -64,7 +64,7 @@ def publishable_summary(summary: Mapping[str, Any], withheld: Withheld, screen: 
             return _LEFT_OUT if is_secret else value
         if withheld.metrics_only and any(map(is_generations_prose, keys)):
             return _LEFT_OUT
-        is_named_so = any(is_secret_name(key) or WHO_OR_WHERE.fullmatch(key) for key in keys)
+        is_named_so = any(is_secret_name(key) or _WHO_OR_WHERE.fullmatch(key) for key in keys)
         return _LEFT_OUT if is_named_so or says_who_or_where(value) or _PRIVATE_TEXT.search(value) else value
 
     result: dict[str, Any] = kept(dict(summary), ())

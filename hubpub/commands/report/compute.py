@@ -52,7 +52,7 @@ def _computed(dataset: Dataset, options: ReportOptions, name: str, only_tables: 
     chains = {one.id: one for one in selected}
     settings = {one.id: one.settings for one in selected}
     grouped = group_chains(settings, options.group_by)
-    doubts = [] if options.group_by else list(selection.doubts(grouped, chains))
+    doubts = [] if options.group_by else list(selection.on_grouping(grouped, chains))
     curves, on_curves = read_curves(selected, options.metric)
     comparison = Comparison(selection.renamed(grouped, options.rename, chains), chains, curves, options)
     groups = comparison.groups
@@ -62,7 +62,7 @@ def _computed(dataset: Dataset, options: ReportOptions, name: str, only_tables: 
         raise InputError(
             f"{name} gives no result. {why}" if why else f"{name} has no reward, accuracy or loss by step. {advice}"
         )
-    remarks = [*comparison.remarks(), *on_selection]
+    remarks = [*comparison.remarks(), *on_selection, *on_curves]
     tables = documents.result_files(groups, remarks, options.correct)
     tables |= documents.hyperparameter_files(groups, comparable(settings, options.group_by))
     others: dict[str, str | bytes] = {}
@@ -73,6 +73,9 @@ def _computed(dataset: Dataset, options: ReportOptions, name: str, only_tables: 
     notes = list(comparison.remarks(SHOWN_NAMES))
     if len(notes) > _MOST_NOTES:
         notes[_MOST_NOTES - 1 :] = ["results.md names the other runs that are left out."]
+    compared, furthest = max(comparison.steps.values()), max(one.end for one in selected)
+    if options.step is None and furthest > 1.5 * compared > 0:
+        notes.append(f"The results are at step {compared:,}, and a run got to {furthest:,}. --step compares elsewhere.")
     return Report(options, groups, [*notes, *on_selection, *on_curves, *doubts], tables, others)
 
 
@@ -80,7 +83,7 @@ def _examples(group: ReportGroup, chains: Mapping[str, Chain], comparison: Compa
     """The best and the worst generations of a group's compared evaluation, or else of its first chain's last step."""
     recent = [comparison.evaluations[chain_id] for chain_id in group.runs]
     last = max((step for steps in recent for step in steps), default=0)
-    step = comparison.steps.get(PASS_AT, compared_step(map(sorted, recent), last))
+    step = comparison.steps.get(PASS_AT, compared_step(((sorted(steps), last) for steps in recent), last))
     places = [place for steps in recent for at, found in steps.items() if at == step for place in found]
     first = chains[group.runs[0]]
     if not places:

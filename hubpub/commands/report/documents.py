@@ -11,7 +11,7 @@ from hubpub.metrics.settings import Settings
 from hubpub.metrics.sketches import Points
 from hubpub.render.comparison import MOST_LINES, PAPER, draw_comparison
 from hubpub.render.curve_math import smoothed, smoothing_window
-from hubpub.render.plots import Plot, caption_of, line_at
+from hubpub.render.plots import Line, Plot, caption_of, line_at
 from hubpub.render.templates import markdown_text, render
 from hubpub.render.text_tables import Cell, csv_table, latex_table, latex_text, markdown_table
 
@@ -31,18 +31,14 @@ def figure_files(
         logged = [{one: _smooth(by_chain[one]) for one in group.runs if one in by_chain} for group in groups]
         lines = [line_at(steps[metric], group.name, own) for group, own in zip(groups, logged, strict=True)]
         plots.append(Plot(metric, lines))
-    lines = [line for plot in plots for line in plot.lines]
-    sentences = {
-        f"{', '.join(curves)} over training steps. {caption_of(plots)}": True,
-        "Runs are interpolated between their logged steps.": any(
-            len({at.tobytes() for at, _ in line.chains.values()}) > 1 for line in lines
-        ),
-        "Long curves are smoothed over a twentieth of their length.": any(
-            len(at) >= _FEWEST_TO_SMOOTH for by_chain in curves.values() for at, _ in by_chain.values()
-        ),
-        f"Only the first {MOST_LINES} groups are drawn.": len(groups) > MOST_LINES,
-    }
-    caption = " ".join(sentence for sentence, applies in sentences.items() if applies)
+    sentences = [f"{', '.join(curves)} over training steps.", caption_of(plots)]
+    if any(_are_at_other_steps(line) for plot in plots for line in plot.lines):
+        sentences.append("Runs are interpolated between their logged steps.")
+    if any(len(at) >= _FEWEST_TO_SMOOTH for by_chain in curves.values() for at, _ in by_chain.values()):
+        sentences.append("Long curves are smoothed over a twentieth of their length.")
+    if len(groups) > MOST_LINES:
+        sentences.append(f"Only the first {MOST_LINES} groups are drawn.")
+    caption = " ".join(sentences)
     pdf, png = draw_comparison(plots, ("pdf", "png"), PAPER)
     latex = render("figure.tex.jinja", caption=latex_text(caption))
     return {
@@ -51,6 +47,11 @@ def figure_files(
         "figure.tex": latex,
         "figure.md": f"![The groups compared](figure.png)\n\n{markdown_text(caption)}\n",
     }
+
+
+def _are_at_other_steps(line: Line) -> bool:
+    end = min((steps[-1] for steps, _ in line.chains.values()), default=0)
+    return len({steps[steps <= end].tobytes() for steps, _ in line.chains.values()}) > 1
 
 
 def _smooth(points: Points) -> Points:
@@ -115,8 +116,8 @@ def result_files(groups: Sequence[ReportGroup], remarks: Sequence[str], correct:
     rows, caption = result_rows(groups), [_RESULTS_CAPTION]
     if any(group.evaluations for group in groups):
         caption.append(
-            f"pass@k is the unbiased estimate, with {correct} as correct. Problems and samples are for each run, and "
-            "a sample with no score counts as wrong."
+            f"pass@k is the unbiased estimate, with {correct} as correct. Problems and samples are those of one run, "
+            "in all its evaluation sets. A sample with no score counts as wrong."
         )
     header = ["group", "metric", "mean", "low", "high", "n", "step", "left_out", "problems", "samples", "unscored"]
     exact = [_exact_row(group, metric) for group in groups for metric in group.metrics]

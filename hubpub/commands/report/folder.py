@@ -11,6 +11,8 @@ from hubpub.wording import some
 def write_report(files: Mapping[str, bytes], out: Path, *, dry_run: bool) -> None:
     """Only files that an earlier report wrote, and that nobody has edited, are overwritten or deleted."""
     try:
+        if out.exists() and not out.is_dir():
+            raise InputError(f"--out {out}: it is a file. Give a folder.")
         ours = _unedited(out)
         taken = [name for name, content in files.items() if name not in ours and _holds_other(out / name, content)]
         if taken:
@@ -40,14 +42,16 @@ def _holds_other(path: Path, content: bytes) -> bool:
 def _replace(files: Mapping[str, bytes], outdated: set[str], out: Path) -> None:
     """All are written before any is moved into place, so that a full disk leaves the earlier report whole."""
     out.mkdir(parents=True, exist_ok=True)
-    drafts = {name: out / f".{name}.hubpub" for name in files}
+    # A link into the paper's folder stays one.
+    paths = {name: (out / name).resolve() for name in files}
+    drafts = {name: path.with_name(f".{path.name}.hubpub") for name, path in paths.items()}
     try:
         for name, draft in drafts.items():
             draft.write_bytes(files[name])
         for name in outdated:
             (out / name).unlink()
         for name, draft in drafts.items():
-            draft.replace(out / name)
+            draft.replace(paths[name])
     finally:
         for draft in drafts.values():
             draft.unlink(missing_ok=True)

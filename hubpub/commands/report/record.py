@@ -78,12 +78,8 @@ def read_record(content: bytes, path: str) -> ReportRecord | None:
 
 def differences(record: ReportRecord, read: Callable[[str], bytes | None], report: Report) -> Iterator[Problem]:
     """Where the record's numbers, or the tables that `read` gives, are not those of the recomputed report."""
-    claimed, found = _by_name(record.results), _by_name(_results(report))
-    for name in dict.fromkeys([*claimed, *found]):
-        if not _agree(claimed.get(name, "nothing"), found.get(name, "nothing")):
-            detail = f"{name} is {claimed.get(name, 'absent')}, and the data gives {found.get(name, 'nothing')}"
-            yield Problem(RECORD, "altered", detail)
-            break
+    if detail := first_difference(record.results, _results(report)):
+        yield Problem(RECORD, "altered", detail)
     for name in report.tables:
         if (content := read(name)) is None:
             continue
@@ -94,6 +90,14 @@ def differences(record: ReportRecord, read: Callable[[str], bytes | None], repor
                     name, "altered", f"line {number} is `{given[:200]}`, and the data gives `{computed[:200]}`"
                 )
                 break
+
+
+def first_difference(recorded: list[dict[str, Any]], computed: list[dict[str, Any]]) -> str | None:
+    claimed, found = _by_name(recorded), _by_name(computed)
+    pairs = ((name, claimed.get(name, "absent"), found.get(name, "nothing")) for name in {**claimed, **found})
+    return next(
+        (f"{name} is {one}, and the data gives {other}" for name, one, other in pairs if not _agree(one, other)), None
+    )
 
 
 def _by_name(results: list[dict[str, Any]]) -> dict[str, str]:
@@ -108,5 +112,6 @@ def _by_name(results: list[dict[str, Any]]) -> dict[str, str]:
 def _agree(one: str, other: str) -> bool:
     """Another machine may sum in another order, which changes a number's last digits."""
     ours, theirs = _NUMBER.split(one), _NUMBER.split(other)
-    numbers = zip(map(float, ours[1::2]), map(float, theirs[1::2]), strict=False)
-    return ours[::2] == theirs[::2] and all(a == b or math.isclose(a, b, abs_tol=1e-14) for a, b in numbers)
+    differing = [(a, b) for a, b in zip(ours[1::2], theirs[1::2], strict=False) if a != b]
+    are_close = ("." in a + b and math.isclose(float(a), float(b), abs_tol=1e-14) for a, b in differing)
+    return ours[::2] == theirs[::2] and all(are_close)

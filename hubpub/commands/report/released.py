@@ -5,7 +5,15 @@ from pathlib import Path
 from typing import Self
 
 from hubpub.commands.report.compute import Report, compute_report
-from hubpub.commands.report.record import RECORD, ReportRecord, checksum, differences, read_record, with_record
+from hubpub.commands.report.record import (
+    RECORD,
+    ReportRecord,
+    checksum,
+    differences,
+    first_difference,
+    read_record,
+    with_record,
+)
 from hubpub.dataset import layout
 from hubpub.dataset.dataset import Dataset
 from hubpub.errors import InputError
@@ -13,6 +21,7 @@ from hubpub.formats.text import readable
 from hubpub.results import Problem
 from hubpub.targets.base import Snapshot
 from hubpub.version import __version__
+from hubpub.wording import some
 
 
 @dataclass(frozen=True)
@@ -29,7 +38,14 @@ class LocalReport:
             raise InputError(f"--report {folder}: it has no {RECORD} of hubpub's. Give the --out of `hubpub report`.")
         return cls(folder, record)
 
-    def recomputed(self, snapshot: Snapshot, name: str) -> tuple[dict[str, bytes], list[Problem], list[str]]:
+    def is_same_as(self, published: ReportRecord | None) -> bool:
+        if not published or published.options != self.record.options:
+            return False
+        return not first_difference(self.record.results, published.results)
+
+    def recomputed(
+        self, snapshot: Snapshot, name: str, published: ReportRecord | None
+    ) -> tuple[dict[str, bytes], list[Problem], list[str]]:
         """The files to publish, where they differ from the folder's, and notes."""
         report = _recomputed(snapshot, self.record, name, only_tables=False)
         if isinstance(report, Problem):
@@ -39,7 +55,11 @@ class LocalReport:
         contents = {file: _content(self.folder / file) for file in report.others}
         edited = [file for file, one in contents.items() if one and checksum(one) != self.record.files.get(file)]
         notes = [f"{self.folder / file} was edited. The release has the one that the data gives." for file in edited]
-        return with_record(report, name, snapshot.commit), problems, notes
+        if absent := [file for file in report.tables if not (self.folder / file).is_file()]:
+            notes.append(f"{self.folder} lacks {some(absent)}, so any copies of yours were not compared.")
+        # An earlier attempt's own commit must not make this one's files differ.
+        commit = published.commit if published and self.is_same_as(published) else snapshot.commit
+        return with_record(report, name, commit), problems, notes
 
 
 def _content(path: Path) -> bytes | None:
@@ -55,14 +75,14 @@ def _recomputed(snapshot: Snapshot, record: ReportRecord, name: str, *, only_tab
 
 
 def published_record(snapshot: Snapshot) -> ReportRecord | None:
-    path = layout.REPORT + RECORD
+    path = layout.REPORT_RECORD
     return read_record(snapshot.read(path), path) if path in snapshot.files else None
 
 
 def check_published(snapshot: Snapshot, name: str) -> tuple[list[Problem], list[str]]:
     """Recompute a dataset's report. Returns the problems, and what was not checked."""
     if not (record := published_record(snapshot)):
-        return [Problem(layout.REPORT + RECORD, "invalid", "it is no record of a report")], []
+        return [Problem(layout.REPORT_RECORD, "invalid", "it is no record of a report")], []
     # Another version may word a table otherwise, but must find the same numbers.
     is_same_version = record.hubpub_version == __version__
 
@@ -72,7 +92,6 @@ def check_published(snapshot: Snapshot, name: str) -> tuple[list[Problem], list[
 
     report = _recomputed(snapshot, record, name, only_tables=True)
     found = [report] if isinstance(report, Problem) else differences(record, read, report)
-    unchecked = f"the text of the report's tables, which hubpub {record.hubpub_version} wrote. Its numbers were."
-    return [Problem(layout.REPORT + one.path, one.kind, one.detail) for one in found], [] if is_same_version else [
-        unchecked
-    ]
+    problems = [Problem(layout.REPORT + one.path, one.kind, one.detail) for one in found]
+    unchecked = f"the tables that hubpub {record.hubpub_version} wrote. Only the numbers in {RECORD} were compared."
+    return problems, [] if is_same_version else [unchecked]

@@ -3,8 +3,9 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from itertools import dropwhile, islice
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from hubpub.commands.report.curves import CurvesByMetric
 from hubpub.commands.report.options import Correct, ReportOptions
-from hubpub.commands.report.pass_at import Samples, pass_rates
+from hubpub.commands.report.pass_at import NO_SCORES, PassRates, Samples, pass_rates, problems_before
 from hubpub.dataset.chains import NO_STEP, Chain, GenerationsAt
 from hubpub.errors import InputError
 from hubpub.formats import strict_json
@@ -100,17 +101,29 @@ class Comparison:
         options = self._options
         correct = Correct.parse(text, {name for chain in self._chains.values() for name in chain.columns(GENERATIONS)})
 
-        def rates(group: ReportGroup, chain_id: str, places: list[GenerationsAt]) -> list[float]:
-            found, samples = pass_rates(chain_id, places, options, correct)
-            group.evaluations.append(samples)
-            return found
+        @cache
+        def measured(chain_id: str) -> PassRates:
+            return pass_rates(chain_id, self.evaluations[chain_id][self.steps[PASS_AT]], options, correct)
+
+        def rates(group: ReportGroup, chain_id: str, _: object) -> list[float]:
+            found, step = measured(chain_id), self.steps[PASS_AT]
+            # Nothing was logged after these rows, so the run may have crashed while it wrote them.
+            if not found.is_confirmed and self._chains[chain_id].end == step:
+                usual = [problems_before(step, self._chains[chain_id], options)]
+                for other in (other for other in group.runs if step in self.evaluations[other]):
+                    with suppress(Unclear):
+                        usual.append(measured(other).samples.problems)
+                if found.samples.problems < max(usual):
+                    raise Unclear(
+                        f"its evaluation breaks off after {found.samples.problems:,} of {max(usual):,} problems"
+                    )
+            group.evaluations.append(found.samples)
+            return found.rates
 
         recent = {chain_id: self.evaluations[chain_id] for chain_id in evaluated}
         self._compare(PASS_AT, recent, limit, rates, [f"pass@{k}" for k in options.pass_at])
         reasons = {one.reason for group in self.groups for one in group.left_out if one.metric == PASS_AT}
-        if reasons == {f"`{correct.column}` holds no number in its evaluation"} and not any(
-            group.evaluations for group in self.groups
-        ):
+        if NO_SCORES in reasons and not any(group.evaluations for group in self.groups):
             raise InputError(f"--correct {text}: it holds no number in the evaluations. Name a column of 0 and 1.")
 
     def _compare(
@@ -123,7 +136,8 @@ class Comparison:
     ) -> None:
         """`by_chain` has what each chain logged at each step, and `measure` makes of that a value for each name."""
         is_fixed = self._options.step is not None
-        found = None if is_fixed else compared_step(map(sorted, by_chain.values()), limit)
+        logged = ((sorted(steps), self._chains[chain_id].end) for chain_id, steps in by_chain.items())
+        found = None if is_fixed else compared_step(logged, limit)
         step = self.steps[metric] = limit if found is None else found
         for group in self.groups:
             # A group that never logs a metric just has no number.
@@ -132,10 +146,10 @@ class Comparison:
             values: dict[str, list[float]] = {}
             for chain in map(self._chains.__getitem__, group.runs):
                 try:
-                    logged = _value_at(step, chain, by_chain.get(chain.id), metric)
+                    value = _value_at(step, chain, by_chain.get(chain.id), metric)
                     if (run_id := chain.run_at(step)) in values:
                         raise Unclear(f"it shares that step with another chain, as both began as {run_id}")
-                    values[run_id] = measure(group, chain.id, logged)
+                    values[run_id] = measure(group, chain.id, value)
                 except Unclear as doubt:
                     group.left_out.append(LeftOut(run=chain.id, metric=metric, reason=str(doubt)))
             for name, column in zip(names, zip(*values.values(), strict=True), strict=False):

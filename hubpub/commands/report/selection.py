@@ -9,7 +9,7 @@ from hubpub.commands.report.options import ReportOptions
 from hubpub.dataset.chains import Chain, chains_of
 from hubpub.dataset.dataset import Dataset
 from hubpub.errors import InputError
-from hubpub.metrics.groups import Group, without_seed
+from hubpub.metrics.groups import STAGES, Group, per_launch, without_seed
 from hubpub.metrics.settings import FINGERPRINT, spelt
 from hubpub.render.card import check_card_text
 from hubpub.wording import some
@@ -40,6 +40,8 @@ def select_chains(dataset: Dataset, options: ReportOptions, name: str) -> tuple[
     remarks = [f"Left out on request: {some(sorted(excluded), len(excluded))}."] if excluded else []
     if beside := sorted((chosen or set(runs.values())) - shown - excluded):
         remarks.append(f"Left out, as they are on no chain's main line: {some(beside, len(beside))}.")
+    if staged := [chain.id for chain in chains if STAGES in chain.settings]:
+        remarks.append(f"In {some(staged)}, a later stage's steps are counted on from its parent's.")
     return chains, remarks
 
 
@@ -69,15 +71,17 @@ def renamed(groups: Sequence[Group], renames: Sequence[str], chains: Mapping[str
     return [replace(group, name=name) for group, name in zip(groups, names, strict=True)]
 
 
-def doubts(groups: Sequence[Group], chains: Mapping[str, Chain]) -> Iterator[str]:
-    """What a reader of the labels would not expect."""
-    if mixed := [group.name for group in groups if len(set(map(without_seed, group.chains))) > 1]:
+def on_grouping(groups: Sequence[Group], chains: Mapping[str, Chain]) -> Iterator[str]:
+    """What the groups rest on, where that is not just their settings."""
+    if mixed := [group.chains for group in groups if len(set(map(without_seed, group.chains))) > 1]:
         yield (
-            f"The runs of {some(mixed)} count as seeds, as their settings differ in nothing else. "
+            f"{some(mixed[0])} count as seeds{', and so do others' if mixed[1:] else ''}, though their names differ. "
             "If they are different experiments, give --group-by run_id."
         )
-    if len(groups) > 1 and (unknown := [one for one, chain in chains.items() if FINGERPRINT not in chain.settings]):
-        yield f"Not all settings of {some(unknown)} can be compared, so their names count too. Push them again."
+    if len(chains) > 1 and (unknown := [one for one, chain in chains.items() if FINGERPRINT not in chain.settings]):
+        yield f"Some settings of {some(unknown)} were dropped or never recorded, so their names decide their groups."
+    if ignored := per_launch({one: chain.settings for one, chain in chains.items()}):
+        yield f"Every seed has its own {some(ignored)}. If that is what is compared, give --group-by."
     labels = " ".join(group.name for group in groups)
     keys = dict.fromkeys(key for group in groups for key, value in group.settings.items() if spelt(value) not in labels)
     if keys:

@@ -4,9 +4,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import pairwise
 
-from hubpub.dataset.records import Place, RunRecord, TableRecord
+from hubpub.dataset.records import Place, RunRecord
 from hubpub.errors import InputError
-from hubpub.metrics.modes import is_training
 from hubpub.run import GENERATIONS, METRICS
 
 Runs = Mapping[str, RunRecord]
@@ -57,17 +56,23 @@ def main_lines(runs: Runs) -> dict[str, list[str]]:
     return {chain_id: _line(run_id, parents) for chain_id, run_id in sorted(furthest.items())}
 
 
-def stage_lines(runs: Runs) -> dict[str, list[str]]:
-    """For each stage that is beside its chain's main line, the runs from the root to its own furthest heir."""
+def compared_lines(runs: Runs) -> dict[str, list[str]]:
+    """The main lines. Where stages branch from one parent, each has a line of its own, under its own id."""
     parents = {run_id: record.placed.parent_run_id for run_id, record in runs.items()}
-    in_main_line = {run_id for line in main_lines(runs).values() for run_id in line}
-    lines = {}
-    for leaf in sorted(runs.keys() - set(parents.values()), key=lambda run_id: _reach(runs[run_id])):
-        line = _line(leaf, parents)
+
+    def last_stage(line: list[str]) -> str | None:
         stages = [child for parent, child in pairwise(line) if starts_stage(runs[child], runs[parent])]
-        if stages and stages[-1] not in in_main_line:
-            lines[stages[-1]] = line
-    return dict(sorted(lines.items()))
+        return stages[-1] if stages else None
+
+    main = main_lines(runs)
+    in_main_line = {run_id for line in main.values() for run_id in line}
+    branches = {}
+    for leaf in sorted(runs.keys() - set(parents.values()), key=lambda run_id: _reach(runs[run_id])):
+        if (stage := last_stage(line := _line(leaf, parents))) and stage not in in_main_line:
+            branches[stage] = line
+    branched = {runs[stage].placed.chain_id for stage in branches}
+    named = {(last_stage(line) if chain_id in branched else None) or chain_id: line for chain_id, line in main.items()}
+    return dict(sorted((branches | named).items()))
 
 
 def without_lines(runs: Runs, left_out: Collection[str]) -> dict[str, RunRecord]:
@@ -192,9 +197,7 @@ def _resume_step(record: RunRecord, parent: str | None) -> int | None:
         return None
     if (stated := _stated_step(record, parent)) is not None:
         return stated
-    if (first := _first_trained_step(record)) is not None:
-        return first - 1
-    return record.steps[0] - 1 if record.steps else None
+    return None if (first := _first_trained_step(record)) is None else first - 1
 
 
 def _stated_step(record: RunRecord, parent: str) -> int | None:
@@ -202,24 +205,16 @@ def _stated_step(record: RunRecord, parent: str) -> int | None:
     return next((lineage.resume_step for lineage in lineages if lineage.resume_step is not None), None)
 
 
-def _trained_table(record: RunRecord) -> TableRecord | None:
-    tables = (record.tables.get(name) for name in (METRICS, GENERATIONS))
-    return next((table for table in tables if table and table.first_train_step is not None), None)
-
-
 def _first_trained_step(record: RunRecord) -> int | None:
-    return table.first_train_step if (table := _trained_table(record)) else None
+    steps = (record.tables[name].first_train_step for name in (METRICS, GENERATIONS) if name in record.tables)
+    return next((step for step in steps if step is not None), record.steps[0] if record.steps else None)
 
 
 def _start_of_stage(record: RunRecord, ancestors: Sequence[RunRecord]) -> int | None:
     """The parent's step whose weights the run began from, if it then counts its own steps from the start."""
-    parent, table = ancestors[-1], _trained_table(record)
+    parent = ancestors[-1]
     is_copy = record.inherited or any(record.first_row == ancestor.first_row for ancestor in ancestors)
-    if not table or is_copy or not parent.steps or not stated_parent(record):
+    if not record.first_row or is_copy or not parent.steps or not stated_parent(record):
         return None
-    first, last = table.first_train_step or 0, table.last_step or 0
-    logged = sum(rows for mode, rows in table.rows_by_mode.items() if is_training(mode))
-    # A run that logs every tenth step begins at 10. The Trainer adds a closing row.
-    interval = (last - first) / max(logged - 2, 1)
     start = parent.steps[1] if (stated := _stated_step(record, parent.run_id)) is None else stated
-    return start if first <= max(interval, 1) and first <= start else None
+    return start if (_first_trained_step(record) or 0) <= start else None

@@ -15,7 +15,7 @@ from hubpub.commands.doctor.files.rows import json_object, text_rows
 from hubpub.commands.doctor.files.twins import covers, disagreement
 from hubpub.commands.doctor.findings import NeedsDecision
 from hubpub.commands.doctor.repairs.configs import Repair
-from hubpub.commands.doctor.repo import ExaminedRepo, Overlay, Unreadable
+from hubpub.commands.doctor.repo import ExaminedRepo, Unreadable
 from hubpub.dataset import layout, records
 from hubpub.dataset.dataset import Dataset
 from hubpub.dataset.options import RunOptions
@@ -52,6 +52,7 @@ from hubpub.tables.matching import row_hash
 from hubpub.tables.schema import JSON_FIELDS, LINEAGE, OTHER_FIELDS
 from hubpub.tables.screening import screened_row
 from hubpub.targets.base import Target
+from hubpub.targets.overlay import Overlay
 from hubpub.targets.planner import all_or_nothing
 from hubpub.wording import count, some
 

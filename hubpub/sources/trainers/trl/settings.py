@@ -16,6 +16,8 @@ _MAX_BYTES = 2**20
 _MAX_DEPTH, _MAX_VALUES = 6, 50_000
 _VERSION_LINE = re.compile(rb"(?m)^- (TRL|Transformers|Pytorch|Datasets|Tokenizers|PEFT):? ([\w.+]+)\r?$")
 _DATASET_LINE = re.compile(rb"(?m)^datasets:\s*(?:- *)?['\"]?([\w./-]+)")
+# The Trainer works these out at each launch, and a tracker's copy of the arguments lacks them.
+_NO_SETTINGS = ("distributed_state", "mixed_precision")
 _ADAPTER_KEYS = ("peft_type", "r", "lora_alpha", "lora_dropout")
 
 
@@ -27,11 +29,8 @@ def pickled_arguments(path: Path, reading: Reading) -> Row:
         if path.exists():
             reading.note(f"{error} Its hyperparameters are not published.")
         return {}
-    # The process group is the state of one launch, and no setting.
     return (
-        {key: value for key, value in arguments.items() if key != "distributed_state"}
-        if type(arguments) is dict
-        else {}
+        {key: value for key, value in arguments.items() if key not in _NO_SETTINGS} if type(arguments) is dict else {}
     )
 
 
