@@ -222,7 +222,7 @@ class Fingerprints(Struct, frozen=True, omit_defaults=True):
     """Of a run's settings that are withheld, from `dataset/fingerprints.py`."""
 
     by_key: dict[str, str] = {}
-    # One for all whose keys are withheld too, and how many those are. Empty if some setting has no fingerprint.
+    # One for all whose keys are withheld too, and how many those are. Empty if the run has no fingerprints.
     rest: str = ""
     in_rest: int = 0
 

@@ -53,6 +53,7 @@ def pytest_configure(config):
 
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.getbasetemp() / "config"))
     monkeypatch.setenv("HUBPUB_CACHE", str(tmp_path_factory.mktemp("cache")))
 
 

@@ -13,7 +13,7 @@ from hubpub.metrics.settings import DURATION, FINGERPRINT, Settings, is_incident
 from hubpub.run import GENERATIONS, METRICS, TRAIN, Fingerprints
 
 # A resume may name its parent's checkpoint in these.
-_MODEL = re.compile(r".*(_or_path|adapters)")
+_MODEL = re.compile(r".*(_or_path|adapters|initial_checkpoint)")
 
 
 def with_fingerprints(settings: Settings, known: Fingerprints) -> dict[str, Any]:

@@ -162,16 +162,15 @@ class Evaluation:
         return next((name for name, values in cells if values and values <= {0, 1}), None)
 
     def _by_set(self, column: str, logged: Mapping[str, float]) -> Iterator[tuple[list[float], list[float]]]:
-        """The rows' means and the logged ones: for each set that a metric names, or else for all together."""
-        sets = [name for name in self.rows.named(generation_rows.SET) if self.rows.varies(name)]
-        names = self.rows.cells(sets[0]) if sets and len(logged) > 1 else []
-        pairs = [(name, logged_means.of_set(name, logged)) for name in dict.fromkeys(names)]
-        if not pairs or not all(values for _, values in pairs):
-            yield self._means(column), list(logged.values())
-            return
-        for name, values in pairs:
-            table = self.rows.taken([at for at, one in enumerate(names) if one == name]).table
-            yield replace(self, table=table, abandoned=0, logged=())._means(column), values
+        """The rows' means and the logged ones: for each set that a metric names, and then for all together."""
+        sets = self.rows.named(generation_rows.SET)
+        names, rest = self.rows.cells(sets[0]) if sets and len(logged) > 1 else [], dict(logged)
+        for name in dict.fromkeys(names):
+            if metrics := logged_means.of_set(name, rest):
+                table = self.rows.taken([at for at, one in enumerate(names) if one == name]).table
+                yield replace(self, table=table, abandoned=0, logged=())._means(column), list(map(rest.pop, metrics))
+        if rest:
+            yield self._means(column), list(rest.values())
 
     def _attempts(self, score: str) -> int:
         counted = [is_current for row, is_current in self.logged if self._logged_means([row], score)]

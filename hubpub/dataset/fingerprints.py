@@ -1,7 +1,7 @@
 """Fingerprints of the settings that are withheld, so that runs which differ in one are not taken for seeds.
 
 Pushes from any machine must agree on them, so they have no secret key. They have only 16 bits instead, which many
-values share. A secret gets none, and neither does a setting that the user dropped, as its few values could be tried.
+values share. A secret gets none. A setting that the user dropped gets a keyed one, as its few values could be tried.
 """
 
 import hashlib
@@ -14,14 +14,17 @@ from typing import Any
 from msgspec.structs import replace
 
 from hubpub.dataset.records import Details
+from hubpub.metrics.groups import DROPPED
 from hubpub.metrics.settings import is_incidental, is_seed, spelt
 from hubpub.privacy import hyperparameters, secret_scan
 from hubpub.privacy.homes import HomePaths
+from hubpub.privacy.local_key import local_key
 from hubpub.privacy.withheld import Withheld
 from hubpub.run import Fingerprints
 
 _DIGITS = 4
 _MOST_ITEMS = 1000
+_START = "initial_checkpoint"
 _WHO_OR_WHERE = re.compile(
     r"(.*[._])?(host(name)?|addr(ess)?|ip|e?_?mail|entity|cwd|nodelist)s?"
     r"|(.*\.)?((ray_)?(head|master)(_node)?|node|machine|server|cluster|user(_?name)?|login|account|owner|author)s?"
@@ -50,7 +53,8 @@ def taken(logged: Mapping[str, Any], near: Path, withheld: Withheld) -> Fingerpr
     """Those of the flat settings that are not published whole."""
     safe, homes = hyperparameters.publishable(logged, near), HomePaths(with_own=False)
     by_key, unnamed = {}, []
-    for key, value in sorted(logged.items()):
+    for name, value in sorted(logged.items()):
+        key = _START if _starts_from_another_run(name, logged, near) else name
         is_whole = key in safe and safe[key] == value
         texts = [] if is_whole else list(islice(_telling_texts(key, value, homes), _MOST_ITEMS))
         if texts and hyperparameters.is_plain_key(key):
@@ -63,8 +67,12 @@ def taken(logged: Mapping[str, Any], near: Path, withheld: Withheld) -> Fingerpr
 def under_rules(known: Fingerprints, settings: Mapping[str, Any], withheld: Withheld) -> Fingerprints:
     """`settings` are those that would be published without the rules."""
     telling = {key: spelt(value) for key, value in sorted(settings.items()) if _may_matter(key)}
-    if any(map(withheld.drops, (*known.by_key, *telling))):
-        known = Fingerprints({key: one for key, one in known.by_key.items() if not withheld.drops(key)})
+    by_key = dict(known.by_key)
+    for key in filter(withheld.drops, sorted(key for key in {*by_key, *telling} if not key.startswith(DROPPED))):
+        values = by_key.pop(key, None), telling.pop(key, None)
+        # Under another user's key the name differs too, so such runs are never taken for seeds.
+        by_key[DROPPED + _fingerprint(local_key(), key)] = _fingerprint(local_key(), key, values)
+    known = replace(known, by_key=dict(sorted(by_key.items())))
     if not withheld.no_hyperparameters or not (known.by_key or telling):
         return known
     # With no key and no value published, there is no short list to try.
@@ -78,9 +86,25 @@ def updated(old: Details, settings: Mapping[str, Any], new: Fingerprints) -> Fin
     def size(settings: Mapping[str, Any], known: Fingerprints) -> int:
         return len({*filter(_may_matter, settings), *known.by_key}) + known.in_rest
 
+    # A push from another machine must not change them back and forth.
+    if dropped := {key: one for key, one in old.fingerprints.by_key.items() if key.startswith(DROPPED)}:
+        others = {key: one for key, one in new.by_key.items() if not key.startswith(DROPPED)}
+        is_other_key = len(others) < len(new.by_key) and dropped.keys().isdisjoint(new.by_key)
+        new = replace(new, by_key=dict(sorted((others | dropped).items()))) if is_other_key else new
     if size(settings, new) >= size(old.hyperparameters, old.fingerprints):
         return new
     return replace(old.fingerprints, by_key=dict(sorted((old.fingerprints.by_key | new.by_key).items())))
+
+
+def _starts_from_another_run(key: str, logged: Mapping[str, Any], near: Path) -> bool:
+    """A run that resumes from its own checkpoint is the same experiment as one that never stopped."""
+    path = logged[key]
+    if not re.search(r"resume_(from|path|ch|ck)", key) or not isinstance(path, str) or "/" not in path:
+        return False
+    names = (
+        one for name, one in logged.items() if isinstance(one, str) and "resume" not in name and is_incidental(name)
+    )
+    return {near.stem, near.name, *(Path(name).name for name in names)}.isdisjoint(Path(path).parts[-3:])
 
 
 def _may_matter(key: str) -> bool:

@@ -13,6 +13,8 @@ from hubpub.wording import nearest
 
 # These are compared like settings. The first stands for all whose keys are not published.
 WITHHELD, REWARD_FUNCTIONS, STAGES = "withheld settings", "reward_functions", "stages"
+# It starts the key that stands for a dropped setting's. No published key has a space.
+DROPPED = "dropped setting "
 _SEED_IN_NAME = re.compile(r"(?:^|[-_.,= ])s[-_=]?[0-9]+(?![^-_., ])|[-_., ]?seed[-_=]?[0-9]+", re.IGNORECASE)
 _IDS = ("run_id", "chain_id")
 _HAS_FINGERPRINT = re.compile(rf"{FINGERPRINT}[0-9a-f]{{4}}\b")
@@ -90,7 +92,12 @@ def per_launch(recorded: Mapping[str, Settings]) -> list[str]:
         return len({spelt(settings[key]) for settings in runs if key in settings}) == len(runs)
 
     series = [runs for runs in series if any(is_unique(key, runs) for key in filter(is_seed, runs[0]))]
-    keys = {key for runs in series for key in runs[0] if key.startswith(FINGERPRINT) and key != FINGERPRINT}
+    keys = {
+        key
+        for runs in series
+        for key in runs[0]
+        if key.startswith(FINGERPRINT) and not _is_nameless(key[1:] or WITHHELD)
+    }
     return sorted(key[1:] for key in keys if all(is_unique(key, runs) for runs in series if key in runs[0]))
 
 
@@ -123,7 +130,7 @@ def _telling(keys: Sequence[str], runs: Sequence[Settings]) -> list[str]:
     def priority(key: str) -> tuple[bool, bool, bool, bool]:
         values = [settings[key] for settings in runs if key in settings]
         is_switched = any(values) and not all(values)
-        return key == WITHHELD, not _KIND.fullmatch(key), any(map(_is_withheld, values)), not is_switched
+        return _is_nameless(key), not _KIND.fullmatch(key), any(map(_is_withheld, values)), not is_switched
 
     chosen: list[str] = []
     distinct = 1
@@ -131,6 +138,10 @@ def _telling(keys: Sequence[str], runs: Sequence[Settings]) -> list[str]:
         if (more := len({_values(settings, [*chosen, key]) for settings in runs})) > distinct:
             chosen, distinct = [*chosen, key], more
     return [key for key in keys if key in chosen]
+
+
+def _is_nameless(key: str) -> bool:
+    return key == WITHHELD or key.startswith(DROPPED)
 
 
 def _is_withheld(value: Any) -> bool:
@@ -152,7 +163,7 @@ def _label(chain_ids: Sequence[str], shown: Settings, keys: Sequence[str], *, is
     """The chains' own name comes first where the settings do not say enough."""
     stems = set(map(without_seed, chain_ids))
     name = chain_ids[0] if len(chain_ids) == 1 else stems.pop() if len(stems) == 1 else ""
-    parts = [_labelled(key, value, keys) for key, value in shown.items() if key != WITHHELD or not name]
+    parts = [_labelled(key, value, keys) for key, value in shown.items() if not (name and _is_nameless(key))]
     is_obscure = not shown.keys().isdisjoint((REWARD_FUNCTIONS, STAGES)) or any(map(_is_withheld, shown.values()))
     if parts and is_alone and not (name and is_obscure):
         return ", ".join(parts)

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from hubpub.metrics.names import assign_roles
 from hubpub.metrics.row_modes import mode_of_label
@@ -15,7 +15,9 @@ _EVAL_PREFIX = r"(eval|evaluation|val|valid|validation|test)[/_]"
 def mean_columns(metrics: Collection[str], column: str) -> list[str]:
     """The metrics that may be a mean of this column of the generations, over all evaluation sets or over one."""
     name, own, roles = re.escape(column), assign_roles([column]).get(column), assign_roles(metrics)
-    by_name = re.compile(rf"({_EVAL_PREFIX})?((mean|avg)[_/])?{name}([/_]mean)?|val-(core|aux)/.+/{name}/mean@\d+")
+    by_name = re.compile(
+        rf"({_EVAL_PREFIX}([^/]+/)?)?((mean|avg)[_/])?{name}([/_]mean)?|val-(core|aux)/.+/{name}/mean@\d+"
+    )
 
     def has_its_role(metric: str) -> bool:
         role = roles.get(metric)
@@ -43,9 +45,8 @@ def logged_means(rows: Sequence[Row], column: str, mode: str) -> dict[str, float
     return {name: sum(logged) / len(logged) for name, logged in values.items()}
 
 
-def of_set(name: str, logged: Mapping[str, float]) -> list[float]:
-    is_named = re.compile(rf"[/_]{re.escape(name)}[/_ ]", re.IGNORECASE).search
-    return [value for metric, value in logged.items() if is_named(metric)]
+def of_set(name: str, metrics: Iterable[str]) -> list[str]:
+    return list(filter(re.compile(rf"[/_]{re.escape(name)}[/_ ]", re.IGNORECASE).search, metrics))
 
 
 def gives_mean(means: Iterable[float], logged: Collection[float], *, exactly: bool) -> bool:

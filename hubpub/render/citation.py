@@ -74,7 +74,7 @@ def _names_in(parts: list[str], is_a_list: bool) -> list[str]:
     if len(parts) == 2 and _SUFFIX.fullmatch(parts[1]) and _WHOLE_NAME.fullmatch(parts[0]):
         first, last = parts[0].rsplit(maxsplit=1)
         return [f"{last}, {parts[1]}, {first}"]
-    is_family_name = not _WHOLE_NAME.fullmatch(parts[0]) or _GIVEN_NAME.fullmatch(parts[-1])
+    is_family_name = not _WHOLE_NAME.fullmatch(parts[0]) or (_GIVEN_NAME.fullmatch(parts[-1]) and parts[0][-1] != ".")
     has_only_a_suffix_between = len(parts) == 2 or _SUFFIX.fullmatch("".join(parts[1:-1]))
     return [", ".join(parts)] if is_family_name and has_only_a_suffix_between and "et al" not in parts[-1] else []
 

@@ -13,6 +13,7 @@ from tests.generations.logs import completions
 from tests.live.jobs import append
 from tests.sync.jobs import table
 
+pytestmark = pytest.mark.usefixtures("no_figures")
 RUN = DATA / "ablation/beta0-seed1"
 BOTH = {"dataset": "lab/runs", "model": "lab/model"}
 

@@ -85,7 +85,11 @@ def test_runs_with_no_metric_in_common_do_not_decide_each_others_step(report, tm
     ],
 )
 def test_the_step_of_a_metric(logged, want):
-    assert compared_step(logged, 24) == want
+    assert compared_step(((steps, 24) for steps in logged), 24) == want
+
+
+def test_a_seed_that_crashed_after_an_evaluation_does_not_pull_the_others_back():
+    assert compared_step([([30, 60, 87], 87)] * 5 + [([30, 60], 62)], 87) == 87
 
 
 def test_a_text_setting_tells_runs_apart_and_stays_unpublished(report, tmp_path):
@@ -122,6 +126,12 @@ def sizes(result):
         lambda kind, _: {"prompt_version": kind},
         lambda kind, _: {"sft_checkpoint_path": f"s3://bucket/s{kind}"},
         lambda kind, _: {"data/level": "ab"[kind]},
+        lambda kind, _: {"train_files": f"s3://math-{'ab'[kind]}/train.parquet"},
+        lambda kind, seed: {"data_url": f"https://mirror{seed}.org/{'ab'[kind]}.jsonl"},
+        lambda kind, _: {"reward_key": "ab"[kind]},
+        lambda kind, _: {"rank": 8 + kind},
+        lambda kind, _: {"checkpoint_path": f"sft/2026010{kind + 1}-1200/final"},
+        lambda kind, _: {"resume_from": f"sft-{kind}/checkpoint-50"},
     ],
 )
 def test_settings_that_split_runs(report, tmp_path, settings):
@@ -143,12 +153,14 @@ def test_what_differs_for_each_launch_splits_nothing(report, tmp_path):
             "stamp": f"2026-01-0{n + 1}T10:00:00Z",
             "token_of_launch": f"123e4567-e89b-12d3-a456-42661417400{n}",
             "server": f"http://10.0.0.{n}:800{n}/v1",
+            "ray_head": f"10.0.0.{n}:6379",
+            "resume_from_checkpoint": f"outputs/{'wxyz'[n]}/checkpoint-8" if n else None,
             "env": {"CUDA_VISIBLE_DEVICES": str(n), "SECRET_SAUCE": f"s{n}"},
         }
 
     write_sweep(tmp_path, settings)
     assert sizes(report()) == [("w", "x", "y", "z")]
-    assert list(summary(tmp_path / "dataset", "w")["fingerprints"]) == ["#"]
+    assert list(summary(tmp_path / "dataset", "w")["fingerprints"]) == ["rest"]
 
 
 @pytest.mark.parametrize("rule", [{"drop_column": "beta"}, {"no_hyperparameters": True}])
@@ -164,6 +176,49 @@ def test_a_setting_that_a_rule_withholds_still_splits_runs(report, tmp_path, rul
     assert sizes(result) == [("grpo-seed0", "grpo-seed1"), ("grpo-seed2", "grpo-seed3")]
     published = b"".join([*contents(tmp_path / "dataset").values(), *contents(tmp_path / "report").values()])
     assert b"beta" not in published.replace(b'"beta"', b"") and b"0.456" not in published
+
+
+def test_an_objects_text_and_a_jobs_folder_split_nothing(report, tmp_path):
+    def settings(_, n):
+        arguments = f"Config(output_dir='out/v0-2026030{n + 1}-1148', seed={n}, load=<function f at 0x7d{n}>)"
+        return {"training_args": arguments, "data": f"/scratch/me.481235{n}.0/gsm8k"}
+
+    write_sweep(tmp_path, settings)
+    assert sizes(report()) == [("w", "x", "y", "z")]
+
+
+def test_a_setting_of_its_own_for_each_seed_splits_nothing_and_is_named(report, tmp_path):
+    for seed in (1, 2, 3):
+        write_run(tmp_path / f"runs/grpo-seed{seed}", train([1]), config={"seed": seed, "ticket": "abc"[seed - 1]})
+    result = report()
+    assert len(result.groups) == 1 and "its own ticket" in result.notes[0]
+    assert len(report(group_by="ticket").groups) == 3
+
+
+def test_a_dropped_setting_cannot_be_guessed_by_another_user(tmp_path, monkeypatch):
+    run = write_run(tmp_path / "a", train([1]), config={"seed": 1, "beta": 0.04, "level": "hard"})
+    found = []
+    for user in ("one", "other"):
+        monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / user))
+        monkeypatch.setenv("HUBPUB_CACHE", str(tmp_path / user))
+        hubpub.push_generations(run, to_dir=tmp_path / f"{user}-out", drop_column=["beta", "level"])
+        found.append(summary(tmp_path / f"{user}-out", "a")["fingerprints"]["by_key"])
+    assert len(found[0]) == 2 and sorted(found[0].values()) != sorted(found[1].values())
+    assert not hubpub.push_generations(run, to_dir=tmp_path / "one-out").changed
+
+
+def test_validation_and_test_rows_are_not_averaged(report, tmp_path):
+    rows = [{"step": 1, "split": split, "reward": one} for split, one in (("train", 0.1), ("test", 0.9), ("val", 0.5))]
+    write_run(tmp_path / "runs/a", rows)
+    assert results(report(), "eval_reward") == {"a": (0.5, 1, 1)}
+    assert results(report(metric="reward"), "test_reward") == {"a": (0.9, 1, 1)}
+
+
+@pytest.mark.parametrize(("own", "end"), [([10, 10, 20, 20], 120), ([100, 150, 200], 200)])
+def test_a_stage_is_told_from_a_resume_by_how_often_it_logs(report, tmp_path, own, end):
+    write_run(tmp_path / "runs/one", rising([50, 100], 0))
+    write_run(tmp_path / "runs/two", rising(own, 1), lineage={"parent_run_id": "one"})
+    assert results(report())["one"][2] == end
 
 
 def test_fingerprints_outlive_the_config_and_a_repair(report, tmp_path):
@@ -221,6 +276,7 @@ def test_stages_that_branch_are_each_compared_and_their_parent_counts_once(repor
         lineage = {"parent_run_id": "one", "resume_step": 4}
         write_run(tmp_path / f"runs/two-seed{seed}", rising([1, 2], seed), lineage=lineage, config={"seed": seed})
     assert list(results(report()).values()) == [(1.52, 2, 6)]
+    assert [list(line.chains) for line in card_plots(tmp_path / "dataset")[0].lines] == [["two-seed1", "two-seed2"]]
     assert list(results(report(step=3)).values()) == [(0.03, 1, 3)]
     assert list(results(report(exclude="two-*")).values()) == [(0.04, 1, 4)]
 

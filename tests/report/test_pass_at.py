@@ -80,7 +80,10 @@ def test_the_last_batch_of_an_evaluation_gives_no_figure(report, tmp_path):
     ("logged", "is_whole"),
     [
         ({"eval_reward": 0.333}, True),
+        ({"eval_reward": 0.33}, True),
         ({"eval_reward": 0.25}, False),
+        ({"eval_accuracy": 33.3}, True),
+        ({"eval_accuracy": 0.5}, False),
         ({"mode": "eval", "reward_mean": 0.25}, False),
         ({"reward": 0.9, "val-core/gsm8k/reward/mean@3": 1 / 3}, True),
         ({"reward": 0.9, "val-aux/gsm8k/reward/mean@3": 0.4}, False),
@@ -127,6 +130,9 @@ ONE_WORDING = {"prompt": "<image> How long?"}
         {"prompt_id": lambda p, _: p, "prompt": lambda p, s: f"Shots {s}, task {p}"},
         {"rollout_id": lambda _, s: f"r{s}", "id": lambda p, s: 2 * p + s},
         {"rollout_id": 4},
+        {"prompt": None, "problem": lambda p, _: f"Task {p}", "rollout_id": lambda _, s: s},
+        ONE_WORDING | {"image_id": lambda p, _: p, "rollout_id": lambda _, s: s},
+        {"ground_truth": "4", "answer": lambda p, s: p * s},
         {"completion": "The same answer"},
     ],
 )
@@ -144,6 +150,7 @@ def test_what_tells_problems_apart(report, tmp_path, fields):
         {"prompt": lambda p, _: f"Task {max(p, 1)}"},
         {"prompt": None},
         {"example_id": lambda p, _: p % 2},
+        {"example_id": lambda p, _: p % 2, "prompt": lambda p, s: f"Task {2 * p + s}"},
         {"prompt": "How long?", "candidate_index": lambda _, s: s, "completion": lambda p, s: f"{p}.{s}"},
     ],
 )
@@ -153,6 +160,34 @@ def test_problems_that_cannot_be_told_apart_are_refused_until_named(report, tmp_
     with pytest.raises(InputError, match="--problem"):
         report(**PASS)
     assert means(report(**PASS, problem="figure")) == [3 / 8, 1 / 2]
+
+
+def test_each_sets_rows_are_checked_against_its_own_mean(report, tmp_path):
+    rows = evaluation([1, 0], [0, 0], data_source=lambda p, _: "ab"[p])
+    for name, other in (("whole", 0.0), ("part", 0.1)):
+        write_run(tmp_path / "runs" / name, [{"step": 4, "eval/a/reward": 0.5, "eval/b/reward": other}], rows)
+    assert {group.name: "pass@1" in group.metrics for group in report(**PASS).groups} == {"part": False, "whole": True}
+
+
+@pytest.mark.parametrize("has_peer", [False, True])
+def test_an_evaluation_that_a_crash_broke_off_is_left_out(report, tmp_path, has_peer):
+    earlier = [] if has_peer else evaluation(*SCORES, step=2)
+    write_run(tmp_path / "runs/a-seed1", train([4]), [*earlier, *evaluation([1, 1])])
+    if has_peer:
+        write_run(tmp_path / "runs/a-seed2", train([4]), evaluation(*SCORES))
+    result = report(**PASS)
+    assert means(result) == ([3 / 8, 1 / 2] if has_peer else [None, None]) and "1 of 4 problems" in result.notes[0]
+
+
+def test_an_evaluation_that_began_twice_counts_once(report, tmp_path):
+    write_run(tmp_path / "runs/a", generations=[*evaluation([1, 1], [1], text="lost"), *evaluation(*SCORES)])
+    assert means(report(**PASS), "pass@2", "reward") == [1 / 2, 3 / 8]
+
+
+def test_workers_files_that_were_joined_are_no_restart(report, tmp_path):
+    rows = [{"step": step, "worker_id": n, "completion": "a", "reward": n} for n in (0, 1) for step in (1, 2, 3)]
+    write_run(tmp_path / "runs/a", generations=rows)
+    assert means(report(), "reward") == [0.5]
 
 
 def test_turns_with_scores_of_their_own_give_no_figure(report, tmp_path):

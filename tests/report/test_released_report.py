@@ -110,6 +110,28 @@ def test_a_report_needs_its_dataset_its_record_and_a_new_tag(paper, tmp_path):
         hubpub.release("v1", dataset="lab/runs", report=paper)
 
 
+def test_a_push_keeps_the_owners_files_and_a_repair_drops_an_edited_report(hub, paper, tmp_path):
+    hubpub.release("v1", dataset="lab/runs", report=paper)
+    repo = hub.repo("lab/runs")
+    repo.commit({"hubpub_report/paper.pdf": b"mine"})
+    assert not push(tmp_path, 1).changed
+    repo.commit({"hubpub_report/results.md": b"edited"})
+    push(tmp_path, 1)
+    assert [path for path in repo.files() if "report" in path] == ["hubpub_report/paper.pdf"]
+    assert hubpub.verify(repo_id="lab/runs").ok
+
+
+def test_a_released_report_has_nothing_that_the_migration_takes_out(hub, tmp_path):
+    files = contents(DATA / "format-2/dataset")
+    index = json.loads(files["hubpub_index.json"])
+    index["rules"] = {"columns": {"dropped": ["completion"]}}
+    hub.create("lab/runs", "dataset", files | {"hubpub_index.json": json.dumps(index).encode()})
+    hubpub.report(repo_id="lab/runs", out=tmp_path)
+    assert "Completion:" in (tmp_path / "examples.md").read_text()
+    assert hubpub.release("v1", dataset="lab/runs", report=tmp_path).ok
+    assert b"Completion:" not in hub.repo("lab/runs").read("hubpub_report/examples.md", "v1")
+
+
 @pytest.mark.parametrize("format", ["format-1", "format-2"])
 def test_a_report_on_an_older_format_is_released(hub, tmp_path, format):
     hub.create("lab/runs", "dataset", contents(DATA / format / "dataset"))
@@ -129,6 +151,12 @@ def test_a_report_on_an_older_format_is_released(hub, tmp_path, format):
         ("{Research and Development, Inc.}", ["{Research and Development, Inc.}"]),
         ("Martin Luther King, Jr.", ["King, Jr., Martin Luther"]),
         ("King, Jr., Martin Luther", ["King, Jr., Martin Luther"]),
+        ("García Márquez, Gabriel", ["García Márquez, Gabriel"]),
+        ("Ada Lovelace & Alan Turing", ["Ada Lovelace", "Alan Turing"]),
+        ("张三、李四", ["张三", "李四"]),
+        ("Ada Lovelace, OpenAI", []),
+        ("Ada Lovelace, et al.", []),
+        ("Lovelace A., Turing A.", []),
         ("Ada Lovelace, Alan Turing", []),
         ("Lovelace, A., Turing, A.", []),
     ],

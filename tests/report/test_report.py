@@ -37,6 +37,7 @@ def test_the_ablation(cli, ablation, tmp_path):
     assert "Reward 2.367: beta0-seed1, eval step 16" in (tmp_path / "examples.md").read_text()
 
 
+@pytest.mark.usefixtures("no_figures")
 def test_the_flags_override_the_defaults(ablation, tmp_path):
     result = hubpub.report(
         ablation, out=tmp_path / "no", group_by="seed", metric="loss", runs="*-seed[12]", dry_run=True
@@ -98,6 +99,7 @@ def test_groups(chains, names):
     assert {group.name: len(group.chains) for group in group_chains(known)} == names
 
 
+@pytest.mark.usefixtures("no_figures")
 def test_runs_that_end_early_log_at_other_steps_or_resume(report, tmp_path):
     write_run(tmp_path / "runs/a-seed1", [*train([2, 4, 6]), *train([8], reward=math.nan), *train([10])])
     write_run(tmp_path / "runs/a-seed2", train([1, 2, 3, 4], reward=9))
@@ -108,6 +110,7 @@ def test_runs_that_end_early_log_at_other_steps_or_resume(report, tmp_path):
     assert "Thin lines" in (tmp_path / "report/figure.md").read_text()
 
 
+@pytest.mark.usefixtures("no_figures")
 def test_one_column_with_both_modes_and_one_chain(report, tmp_path):
     write_run(tmp_path / "runs/a", [*train([1, 2]), *train([2], mode="eval", reward=0.5)])
     for options in ({}, {"metric": "reward"}):
@@ -119,6 +122,7 @@ def test_one_column_with_both_modes_and_one_chain(report, tmp_path):
 
 
 @pytest.mark.parametrize(("gap", "is_marked"), [(0.01, False), (0.5, True)])
+@pytest.mark.usefixtures("no_figures")
 def test_a_winner_needs_intervals_that_do_not_overlap(report, tmp_path, gap, is_marked):
     for name, base in (("a", 0), ("b", gap)):
         for seed in range(3):
@@ -128,6 +132,7 @@ def test_a_winner_needs_intervals_that_do_not_overlap(report, tmp_path, gap, is_
     assert ["**" in row for row in rows] == [False, is_marked]
 
 
+@pytest.mark.usefixtures("no_figures")
 def test_pass_at_k_is_taken_at_the_last_evaluation_that_all_have(report, tmp_path):
     def evaluation(step, **scores):
         return [
@@ -161,6 +166,7 @@ def test_users_text_stays_text(report, tmp_path):
     assert "<script>" not in (tmp_path / "dataset/README.md").read_text()
 
 
+@pytest.mark.usefixtures("no_figures")
 def test_it_reads_a_small_part_of_a_large_repo_at_any_revision(hub, tmp_path, monkeypatch):
     monkeypatch.setattr(chunks, "CHUNK_BYTES", 2**18)
     monkeypatch.setattr("hubpub.formats.jsonl.BLOCK_BYTES", 2**17)
@@ -178,6 +184,7 @@ def test_it_reads_a_small_part_of_a_large_repo_at_any_revision(hub, tmp_path, mo
     assert sum(request.sent for request in hub.requests) < size / 5
 
 
+@pytest.mark.usefixtures("no_figures")
 def test_the_repos_of_hubpub_0_1_and_of_other_tools(tmp_path):
     old = hubpub.report(DATA / "format-1/dataset", out=tmp_path / "old", runs="run-a").groups[0]
     assert (old.metrics["reward"].step, old.metrics["eval_reward"].step) == (10, 8)
@@ -225,6 +232,7 @@ def test_the_title_licence_and_tags_are_kept_and_so_are_the_owners_edits(tmp_pat
         hubpub.push_generations(tmp_path / "a", to_dir=out, license="mitt")
 
 
+@pytest.mark.usefixtures("no_figures")
 def test_eval_rows_are_never_compared_with_train_rows(report, tmp_path):
     rows = [{"step": 1, "mode": mode, "reward": value} for mode, value in (("train", 0.9), ("eval", 0.3))]
     write_run(tmp_path / "runs/grpo", rows)

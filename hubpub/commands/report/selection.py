@@ -79,7 +79,7 @@ def on_grouping(groups: Sequence[Group], chains: Mapping[str, Chain]) -> Iterato
             "If they are different experiments, give --group-by run_id."
         )
     if len(chains) > 1 and (unknown := [one for one, chain in chains.items() if FINGERPRINT not in chain.settings]):
-        yield f"Some settings of {some(unknown)} were dropped or never recorded, so their names decide their groups."
+        yield f"{some(unknown)} have no fingerprints of their settings, so their names count too. Push them again."
     if ignored := per_launch({one: chain.settings for one, chain in chains.items()}):
         yield f"Every seed has its own {some(ignored)}. If that is what is compared, give --group-by."
     labels = " ".join(group.name for group in groups)
