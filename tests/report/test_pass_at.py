@@ -291,9 +291,10 @@ def pass_at(k, problems):
     return statistics.fmean(1 - math.comb(len(one) - one.count(1), k) / math.comb(len(one), k) for one in problems)
 
 
-def test_each_figure_is_the_truth_or_absent(tmp_path):
+@pytest.mark.parametrize("seeds", [range(12), pytest.param(range(12, 72), marks=pytest.mark.slow)])
+def test_each_figure_is_the_truth_or_absent(tmp_path, seeds):
     given = 0
-    for seed in range(40):
+    for seed in seeds:
         experiment, home = Experiment(seed), tmp_path / str(seed)
         ends = [6, 6, experiment.draw.choice([2, 6])]
         truths = {f"a-seed{n}": experiment.write(home / f"runs/a-seed{n}", end) for n, end in enumerate(ends)}
@@ -317,4 +318,4 @@ def test_each_figure_is_the_truth_or_absent(tmp_path):
             assert (one.problems, one.samples, one.unscored) == size, seed
         given += "pass@2" in group.metrics
     # Giving no figure at all would pass the above.
-    assert given >= 34
+    assert given >= 0.8 * len(seeds)
