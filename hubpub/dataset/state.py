@@ -87,7 +87,10 @@ class RunState:
         return [self._outlines[part.digest] for part in parts]
 
     def last_step_rows(self, names: Iterable[str], *, only_eval: bool) -> pa.Table:
-        """These columns of the generations of the last step and mode, or of the last evaluation."""
+        """These columns of the generations of the last step and mode, or of the last evaluation.
+
+        Of rows without a step, only those in one row group, as they may be the whole log.
+        """
 
         def is_wanted(mode: str) -> bool:
             return not only_eval or mode_of_label(mode) == EVAL
@@ -102,7 +105,7 @@ class RunState:
                 places = zip(rows[STEP].to_pylist(), rows[MODE].to_pylist(), strict=True)
                 step, mode = [place for place in places if is_wanted(place[1])][-1]
             pieces.insert(0, at_place(rows, step, mode))
-            if (rows[STEP][0].as_py(), rows[MODE][0].as_py()) != (step, mode):
+            if step is None or (rows[STEP][0].as_py(), rows[MODE][0].as_py()) != (step, mode):
                 break
         return joined(pieces)
 
