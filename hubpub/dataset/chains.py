@@ -1,5 +1,6 @@
 """A published dataset's chains, to read their metrics and evaluations by the chain's own steps."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -118,11 +119,30 @@ class Chain:
 
     @cached_property
     def end(self) -> int:
-        """The last step that it reached."""
-        if self.states and (steps := self.states[-1].record.steps):
-            return steps[1] + self.states[-1].record.placed.step_offset
-        ends = [pc.max(self.metrics([])[STEP]).as_py(), next(self.generations(only_eval=False), (None,))[0]]
-        return max((end for end in ends if end is not None), default=NO_STEP)
+        """The last step that it reached, and that no restart has abandoned since."""
+        logged = pc.max(self.metrics([])[STEP]).as_py()
+        if not self.states:
+            ends = [logged, next(self.generations(only_eval=False), (None,))[0]]
+            return max((end for end in ends if end is not None), default=NO_STEP)
+        last = self.states[-1]
+        offset, metrics = last.record.placed.step_offset, last.record.tables.get(METRICS)
+        if (
+            logged is not None
+            and not self._stretches[-1].current.all()
+            and metrics
+            and logged < (metrics.last_step or 0) + offset
+        ):
+            return int(logged)
+        if not last.details.abandoned:
+            return last.record.steps[1] + offset if last.record.steps else NO_STEP
+        rows = Counter(
+            step
+            for piece in self._generations_of(last.record.run_id, ())
+            for step in piece[STEP].drop_null().to_pylist()
+        )
+        for step, _, abandoned in last.details.abandoned:
+            rows[step] -= abandoned
+        return int(max(max(+rows, default=0) + offset, logged or 0))
 
     def run_at(self, step: int) -> str:
         """The run that gives the chain this step."""

@@ -22,7 +22,7 @@ from hubpub.run import MODE, STEP, Row
 from hubpub.tables.parts import Table
 
 _DEVICES = (1, 2, 3, 4, 6, 7, 8, 16)
-_IMAGES = ("image", "images", "image_path")
+_TELLING = (generation_rows.IMAGE, generation_rows.PROBLEM_ID, generation_rows.GROUP_ID, generation_rows.PROBLEM_INDEX)
 _ACCURACY = "accuracy"
 _SCORES = ("acc", _ACCURACY, "correct", "is_correct", "success", "score", "reward")
 
@@ -79,8 +79,13 @@ class Evaluation:
     @property
     def group_size(self) -> int | None:
         """How many rollouts the trainer makes for each problem, if its settings say."""
+        return self._stated_size if self.record.format in ("trl", "ms-swift") else None
+
+    @property
+    def _stated_size(self) -> int | None:
+        """A script may evaluate with another number than it trains with, so there it can only confirm a count."""
         size = self.settings.get("num_generations_eval") or self.settings.get("num_generations")
-        return size if type(size) is int and size > 0 and self.record.format in ("trl", "ms-swift") else None
+        return size if type(size) is int and size > 0 else None
 
     @cached_property
     def rows(self) -> GenerationRows:
@@ -103,7 +108,7 @@ class Evaluation:
     def rollouts(self) -> list[Rollout]:
         if not len(self.rows):
             raise Unclear("a restart abandoned it, and did not evaluate that step again")
-        return without_copies(self.rows, rollouts_in(self.rows), self.group_size)
+        return without_copies(self.rows, rollouts_in(self.rows), self._stated_size)
 
     def scores_in(self, column: str) -> list[float | None]:
         """One for each rollout."""
@@ -114,17 +119,17 @@ class Evaluation:
 
         `used` is the column that a figure is made of.
         """
-        lost_images = any(drop.covers(name) for drop in self.record.dropped for name in _IMAGES)
+        lost = any(one.fullmatch(drop.pattern) for drop in self.record.dropped for one in _TELLING)
         try:
-            problems = by_problem(self.rows, self.rollouts, self.group_size, lost_images=lost_images)
+            problems = by_problem(self.rows, self.rollouts, self.group_size, lost_columns=lost)
         except UnclearProblems:
-            self._check_whole(len(self.rollouts), used)
+            self._check_whole([[at] for at in range(len(self.rollouts))], used)
             raise
-        self._check_whole(len(problems), used)
+        self._check_whole(problems, used)
         return problems
 
-    def _check_whole(self, problems: int, used: str | None) -> None:
-        problems = len(self.rollouts) // self.group_size if self.group_size else problems
+    def _check_whole(self, positions: list[list[int]], used: str | None) -> None:
+        problems = len(self.rollouts) // self.group_size if self.group_size else len(positions)
         evaluated = logged_means.fewest_problems(self._current)
         if evaluated and problems < evaluated:
             raise PartialEvaluation(
@@ -137,7 +142,8 @@ class Evaluation:
         for column in filter(None, [used]) if evaluated else self.scores:
             logged = self._logged_means(self._current, column)
             for means, values in self._by_set(column, logged) if logged else ():
-                if means and not logged_means.gives_mean(means, values, exactly=is_sample):
+                ways = [*means, *self._mean_over_problems(column, positions)]
+                if means and not logged_means.gives_mean(ways, values, exactly=is_sample):
                     raise PartialEvaluation(
                         f"its generations are not the whole evaluation: their mean `{column}` is {means[0]:.4g}, "
                         f"and the trainer logged {' and '.join(f'{value:.4g}' for value in values)}"
@@ -151,10 +157,15 @@ class Evaluation:
         return [row for row, is_current in self.logged if is_current]
 
     def _logged_means(self, rows: Sequence[Row], column: str) -> dict[str, float]:
-        """An accuracy is the mean of the column that says whether an answer is correct."""
+        """An accuracy or a score is the mean of the column that says whether an answer is correct."""
         mode = self.table[MODE][0].as_py()
         own = logged_means.logged_means(rows, column, mode)
-        return own or (logged_means.logged_means(rows, _ACCURACY, mode) if column == self._correctness else {})
+        if own or column != self._correctness:
+            return own
+        others = {name for score in self.scores for name in logged_means.logged_means(rows, score, mode)}
+        return {
+            name: mean for name, mean in logged_means.logged_means(rows, _ACCURACY, mode).items() if name not in others
+        }
 
     @cached_property
     def _correctness(self) -> str | None:
@@ -171,6 +182,12 @@ class Evaluation:
                 yield replace(self, table=table, abandoned=0, logged=())._means(column), list(map(rest.pop, metrics))
         if rest:
             yield self._means(column), list(rest.values())
+
+    def _mean_over_problems(self, column: str, positions: list[list[int]]) -> list[float]:
+        with suppress(Unclear):
+            scores = self.scores_in(column)
+            return [sum(sum(scores[at] or 0 for at in one) / len(one) for one in positions) / len(positions)]
+        return []
 
     def _attempts(self, score: str) -> int:
         counted = [is_current for row, is_current in self.logged if self._logged_means([row], score)]

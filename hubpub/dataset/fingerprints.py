@@ -6,7 +6,7 @@ values share. A secret gets none. A setting that the user dropped gets a keyed o
 
 import hashlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from hubpub.dataset.records import Details
 from hubpub.metrics.groups import DROPPED
-from hubpub.metrics.settings import is_incidental, is_seed, spelt
+from hubpub.metrics.settings import is_incidental, is_seed, is_time, spelt
 from hubpub.privacy import hyperparameters, secret_scan
 from hubpub.privacy.homes import HomePaths
 from hubpub.privacy.local_key import local_key
@@ -27,7 +27,7 @@ _MOST_ITEMS = 1000
 _START = "initial_checkpoint"
 _WHO_OR_WHERE = re.compile(
     r"(.*[._])?(host(name)?|addr(ess)?|ip|e?_?mail|entity|cwd|nodelist)s?"
-    r"|(.*\.)?((ray_)?(head|master)(_node)?|node|machine|server|cluster|user(_?name)?|login|account|owner|author)s?"
+    r"|(.*\.)?((ray_)?(head|master)(_node)?|(node|pod)(_name)?|machine|server|cluster|user(_?name)?|login|account|owner|author)s?"
     r"|partition"
 )
 # These only look like the names of secrets.
@@ -36,27 +36,34 @@ _COLUMN_OR_WORD = re.compile(r"(reward|prompt|input|output|label|answer|response
 _TIME = r"\d{4}\D?\d\d\D?\d\d[T _/-]\d\d\D?\d\d(\D?\d\d)?"
 _OF_ONE_LAUNCH = re.compile(
     rf"{_TIME}[\d:._+ Z-]*(UTC)?|\w{{3}} \w{{3}} +\d+ [\d:]{{8}}.*|[0-9a-f]{{8}}(-[0-9a-f]{{4}}){{3}}-[0-9a-f]{{12}}"
-    r"|[\w.+-]+@[\w.-]+|[\w.-]+:\d{2,5}|\d+(\.\d+){3}"
+    r"|[\w.+-]+@[\w.-]+|[\w.-]+:\d{4,5}|\d+(\.\d+){3}|1[5-9]\d{8}(\.\d+)?"
 )
+# A server, a URL's query, an object's address and a job's folder.
 _LAUNCH_IN_TEXT = re.compile(
-    # A server, a URL's query, an object's address, a seed's number and a job's folder.
-    r"\b(https?|tcp|ray|grpc)://[^/]*|(?<=\w)\?\w+=\S*$| at 0x[0-9a-f]+|(?<=seed)[-_=]?\d+"
-    r"|(?<=/)((job|slurm)[\w.-]*?\d{3,}|([a-z]\w*\.)?(?!20\d{6}/)\d{6,9}(?<!000)(\.\d+)?)(?=/)",
+    r"\b(https?|tcp|ray|grpc)://[^/]*|(?<=\w)\?\w+=\S*$| at 0x[0-9a-f]+|(?<=/)(job|slurm)[\w.-]*?\d{3,}(?=/)"
+    r"|(scratch|tmp|jobs?)/([a-z]\w*\.)?\d{5,}(\.\d+)?(?=/)",
     re.IGNORECASE,
 )
 # ms-swift records whole objects as Python prints them.
-_FIELD = re.compile(r"""\b(\w+)=('[^']*'|"[^"]*"|[^\s,()]*)""")
-_INPUT = re.compile(r"model|data|train|val|eval|init|base|sft|ckpt|checkpoint|adapter|prompt|reward")
+_OBJECT, _FIELD = re.compile(r"[A-Z]\w*\("), re.compile(r"""\b(\w+)=('[^']*'|"[^"]*"|[^\s,()]*)""")
+# Under such a key, a time or `name:500` says which data or model it is.
+_INPUT = re.compile(r"model|data|split|train|val|init|base|sft|ckpt|checkpoint|adapter|prompt|reward(?!.*server)")
 
 
 def taken(logged: Mapping[str, Any], near: Path, withheld: Withheld) -> Fingerprints:
     """Those of the flat settings that are not published whole."""
     safe, homes = hyperparameters.publishable(logged, near), HomePaths(with_own=False)
+    seeds = "|".join(str(value) for key, value in safe.items() if is_seed(key) and type(value) is int)
+    own_seed = re.compile(rf"(?<=seed)[-_=]?({seeds})(?!\d)", re.IGNORECASE)
+
+    def impersonal(text: str) -> str:
+        return own_seed.sub("", homes.in_name(text))
+
     by_key, unnamed = {}, []
     for name, value in sorted(logged.items()):
         key = _START if _starts_from_another_run(name, logged, near) else name
         is_whole = key in safe and safe[key] == value
-        texts = [] if is_whole else list(islice(_telling_texts(key, value, homes), _MOST_ITEMS))
+        texts = [] if is_whole else list(islice(_telling_texts(key, value, impersonal), _MOST_ITEMS))
         if texts and hyperparameters.is_plain_key(key):
             by_key[key] = _fingerprint(key, texts)
         elif texts:
@@ -66,7 +73,7 @@ def taken(logged: Mapping[str, Any], near: Path, withheld: Withheld) -> Fingerpr
 
 def under_rules(known: Fingerprints, settings: Mapping[str, Any], withheld: Withheld) -> Fingerprints:
     """`settings` are those that would be published without the rules."""
-    telling = {key: spelt(value) for key, value in sorted(settings.items()) if _may_matter(key)}
+    telling = {key: spelt(value) for key, value in sorted(settings.items()) if _may_matter(key) and not is_time(value)}
     by_key = dict(known.by_key)
     for key in filter(withheld.drops, sorted(key for key in {*by_key, *telling} if not key.startswith(DROPPED))):
         values = by_key.pop(key, None), telling.pop(key, None)
@@ -111,7 +118,7 @@ def _may_matter(key: str) -> bool:
     return not is_incidental(key) and not is_seed(key)
 
 
-def _telling_texts(key: str, value: Any, homes: HomePaths) -> Iterator[str]:
+def _telling_texts(key: str, value: Any, impersonal: Callable[[str], str]) -> Iterator[str]:
     """What is left of a value without whatever differs between seeds of one experiment."""
     name = hyperparameters.snake_case(key)
     is_secret = hyperparameters.is_secret_name(_COLUMN_OR_WORD.sub("word", _TASK.sub("task", key)))
@@ -119,15 +126,17 @@ def _telling_texts(key: str, value: Any, homes: HomePaths) -> Iterator[str]:
         return
     if isinstance(value, Mapping):
         for inner, item in sorted(hyperparameters.flattened(value).items()):
-            yield from (f"{inner}={text}" for text in _telling_texts(f"{key}.{inner}", item, homes))
+            yield from (f"{inner}={text}" for text in _telling_texts(f"{key}.{inner}", item, impersonal))
     elif isinstance(value, list | tuple):
-        yield from (text for item in value[:_MOST_ITEMS] for text in _telling_texts(key, item, homes))
+        yield from (text for item in value[:_MOST_ITEMS] for text in _telling_texts(key, item, impersonal))
     elif isinstance(value, float | bool) or (type(value) is int and abs(value) < 2**64):
         yield spelt(value)
-    elif isinstance(value, str) and not _OF_ONE_LAUNCH.fullmatch(value) and not secret_scan.holds_secret(value):
-        text = _FIELD.sub(lambda field: field[0] if _is_telling_field(field[1]) else "", homes.in_name(value))
-        # The time in an input's path says which data or model it is.
-        text = text if _INPUT.search(name) else re.sub(_TIME, "", text)
+    elif isinstance(value, str) and not secret_scan.holds_secret(value):
+        text = impersonal(value)
+        if _OBJECT.match(text):
+            text = _FIELD.sub(lambda field: field[0] if _is_telling_field(field[1]) else "", text)
+        if not _INPUT.search(name):
+            text = "" if _OF_ONE_LAUNCH.fullmatch(text) else re.sub(_TIME, "", text)
         yield from filter(None, [_LAUNCH_IN_TEXT.sub("", text).removeprefix("./").rstrip("/")])
 
 

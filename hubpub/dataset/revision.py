@@ -1,6 +1,7 @@
 """A run as it will be published from a staged source, except for what depends on the other runs."""
 
 from collections.abc import Mapping
+from itertools import compress
 from pathlib import Path
 
 import msgspec
@@ -12,6 +13,7 @@ from hubpub.dataset.identity import Facts
 from hubpub.dataset.incoming import IncomingRun
 from hubpub.dataset.lineage import placement
 from hubpub.dataset.lineage.infer_parent import combined, family, has_only_lost_checkpoints
+from hubpub.dataset.lineage.repeated_steps import current_rows
 from hubpub.dataset.records import Details, RunRecord, TrainingTraits
 from hubpub.dataset.run_ids import Assignment
 from hubpub.dataset.state import RunState
@@ -20,10 +22,11 @@ from hubpub.errors import InputError
 from hubpub.privacy import secret_scan
 from hubpub.privacy.drops import united
 from hubpub.privacy.hub_ids import is_well_formed, model_name
-from hubpub.run import GENERATIONS, METRICS, Abandoned
-from hubpub.staging.attempts import abandoned_in
+from hubpub.run import GENERATIONS, METRICS, STEP, Abandoned
+from hubpub.staging.attempts import abandoned_in, surplus_at
 from hubpub.staging.runs import StagedRun, without_paths
 from hubpub.targets.base import Snapshot
+from hubpub.wording import some
 
 
 def revised(
@@ -76,6 +79,11 @@ def revised(
             f"{run_id}: if a secret that is now masked was published, the Hub's history still holds it."
         )
     state.has_new_restarts = bool(before and before.details.abandoned != details.abandoned)
+    if details.abandoned and (state.has_new_restarts or not before):
+        steps = some(dict.fromkeys(step for step, _, _ in details.abandoned))
+        incoming.reading.note(
+            f"{run_id} logged the generations of the steps {steps} twice. Scores use the last attempt."
+        )
     has_same_means = record.reward_column == old.reward_column and not state.has_new_restarts
     state.has_all_means = is_live and old.live and bool(details.step_means) and has_same_means
     shards.divide(state, staged, runs, incoming.scratch, is_live=is_live)
@@ -143,8 +151,13 @@ def _abandoned(staged: StagedRun, published: Abandoned) -> Abandoned:
         return published
     if run.recovered and run.recovered.generations == generations.rows:
         return run.recovered.abandoned
+    found = abandoned_in(staged.stints)
+    if not run.rewrites_steps and (metrics := staged.tables.get(METRICS)):
+        redone = {step for step in compress(metrics.values(STEP), ~current_rows(metrics)) if step is not None}
+        places = {(step, mode) for step, mode, _ in found}
+        found = sorted([*found, *(one for one in surplus_at(redone, staged.stints) if one[:2] not in places)])
     # A plain log's published rows stay, even if its owner has since tidied the log.
-    return abandoned_in(staged.stints) or ([] if run.rewrites_steps else published)
+    return found or ([] if run.rewrites_steps else published)
 
 
 def _relative(file: Path, source: Path) -> str:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import groupby
 from statistics import StatisticsError, fmean
@@ -48,8 +48,18 @@ def step_means(scan: Scan, columns: Collection[str], chosen: str | None, abandon
         if place in by_rollout:
             whole = joined(rows for _, rows in pieces)
             means[place] = _rollout_means(GenerationRows(whole), names, redone.get(place, 0))
+    means |= {place: [None] * len(names) for place in _broken_off(sizes) if place not in with_turns}
     table: dict[str, list[Any]] = {STEP: [step for step, _ in means], MODE: [mode for _, mode in means]}
     return measures.means_table(table | {name: [row[at] for row in means.values()] for at, name in enumerate(names)})
+
+
+def _broken_off(sizes: Mapping[tuple[int, str], int]) -> Iterator[tuple[int, str]]:
+    """The evaluations at the very last step that are smaller than each earlier one, as after a crash."""
+    last = max((step for step, _ in sizes), default=None)
+    for (step, mode), rows in sizes.items():
+        if step == last and mode_of_label(mode) == EVAL:
+            earlier = [size for place, size in sizes.items() if place[1] == mode and place[0] < step]
+            yield from [(step, mode)] if rows < min(earlier, default=0) else []
 
 
 def _split(table: pa.Table) -> Iterator[tuple[tuple[int, str], pa.Table]]:

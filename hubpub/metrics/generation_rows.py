@@ -18,17 +18,19 @@ def _named(pattern: str) -> re.Pattern[str]:
 
 
 _PROBLEM = r"(prompt|problem|question|example|task|instance|doc|item|query|data)"
-_ROLLOUT = r"(rollout|trajectory|traj|episode|trace)"
-SET = _named(r"(data_?)?source|dataset(_name)?|(eval_)?set|subset|split|benchmark|(task|env)(_name)?|logged_table")
+_ROLLOUT = r"(rollout|trajectory|traj|episode|trace|conversation|session)"
+SET = _named(r"data_?source|dataset(_name)?|(eval_)?set|subset|split|benchmark|(task|env)(_name)?|logged_table")
 PROBLEM_ID = _named(rf"{_PROBLEM}_(id|uid|hash)|qid|unique_id")
 GROUP_ID = _named(r"uid|group_(id|uid)")
 # An index may count from 0 in each batch.
 PROBLEM_INDEX = _named(rf"({_PROBLEM}|group|dataset)_(index|idx)")
 ROLLOUT_ID = _named(rf"{_ROLLOUT}[_/](id|uid)")
-ROLLOUT_INDEX = _named(rf"({_ROLLOUT}|candidate|sample|generation|completion|response)_(index|idx)|rollout|episode")
-TURN = _named(r"turn(_index|_idx|_id|_number)?|(env|episode)_step")
+ROLLOUT_INDEX = _named(
+    rf"({_ROLLOUT}|candidate|sample|generation|completion|response)_(index|idx)|rollout|episode|sample(_id)?"
+)
+TURN = _named(r"turn(_index|_idx|_id|_no|_num|_number)?|(env|episode)_step|step_in_episode")
 # These count turns only beside a rollout's id.
-MAYBE_TURN = _named(r"step_(idx|index)|t|timestep")
+MAYBE_TURN = _named(r"step_(idx|index)|t|timestep|round")
 WORKER = _named(r"(worker|process|actor|shard)(_id|_idx|_index)?")
 TEMPERATURE = _named("temperature")
 RANK = _named(r"((global|local|dp)_)?rank|process_index")
@@ -36,11 +38,12 @@ IMAGE = _named(r"(prompt_|input_)?(image|img|video|audio)s?(_(path|url|file|name
 GROUND_TRUTH = _named(r"gts?|ground_truth|(gold|reference|expected|correct|true|gt)_answer|gold|reference|answer_key")
 STATEMENT = _named("problem|instruction|statement")
 # Some logs mean the problem's by these, and others the rollout's.
-EITHER_ID = _named(r"id|idx|index|sample_id|env_id")
+EITHER_ID = _named(r"id|idx|index|sample_id|env_id|group")
 EITHER_ANSWER = _named(r"answer|label|solution|target")
 _IDS = (SET, PROBLEM_ID, GROUP_ID, PROBLEM_INDEX, ROLLOUT_ID, ROLLOUT_INDEX, TURN, MAYBE_TURN, RANK, WORKER)
 # verl's `uid` is `<prompt>_<rollout>_<turn>`.
 _VERL_UID = r"^(?P<uid>.+)_(?P<rollout_id>\d+)_(?P<turn>\d+)$"
+_UUID_LENGTH = 36
 
 
 class Unclear(Exception):
@@ -88,7 +91,7 @@ class GenerationRows:
     problem: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        self._cells = _verl_ids(self.table)
+        self._cells = {} if "uid" in self.problem else _verl_ids(self.table)
         filled = (name for name in self.table.column_names if self.table[name].null_count < len(self.table))
         self.names = list(dict.fromkeys([*self._cells, *filled]))
         self.prompt, self.completion = main_texts(self.names)
@@ -122,9 +125,18 @@ class GenerationRows:
 
 
 def _verl_ids(table: pa.Table) -> dict[str, list[str]]:
-    """The three ids in verl's `uid`. Another log's may look alike, but does not count rollouts and turns from 0."""
+    """The three ids in verl's `uid`. Another log's may look alike, as `gsm8k_0_3` does."""
     if "uid" not in table.column_names or not pa.types.is_string(table["uid"].type):
         return {}
     parts = pc.extract_regex(table["uid"], _VERL_UID).combine_chunks()
-    ids = {} if parts.null_count else {field.name: parts.field(field.name).to_pylist() for field in parts.type}
-    return ids if ids and "0" in ids["rollout_id"] and "0" in ids["turn"] and min(map(len, ids["uid"])) > 1 else {}
+    if parts.null_count or not len(parts):
+        return {}
+    ids = {field.name: parts.field(field.name).to_pylist() for field in parts.type}
+    if all(len(one) == _UUID_LENGTH for one in ids["uid"]):
+        return ids
+    prompts = table["prompt"].to_pylist() if "prompt" in table.column_names else [None] * len(table)
+    firsts = [
+        (uid, str(prompt)) for uid, turn, prompt in zip(ids["uid"], ids["turn"], prompts, strict=True) if turn == "0"
+    ]
+    is_each_row_its_own = len(pc.unique(table["uid"])) == len(table)
+    return ids if is_each_row_its_own and len(firsts) > len(set(firsts)) == len(set(ids["uid"])) else {}

@@ -62,7 +62,6 @@ def group_chains(recorded: Mapping[str, Settings], group_by: Sequence[str] = ())
 def comparable(recorded: Mapping[str, Settings], group_by: Sequence[str] = ()) -> dict[str, dict[str, Any]]:
     """Each chain's `aligned` settings. A fingerprint joins its setting where it tells more than what is published."""
     known = [settings for settings in recorded.values() if any(key.startswith(FINGERPRINT) for key in settings)]
-    ignored = per_launch(recorded)
 
     def tells(key: str) -> bool:
         both = {(spelt(settings.get(key[1:])), settings.get(key)) for settings in known}
@@ -70,7 +69,7 @@ def comparable(recorded: Mapping[str, Settings], group_by: Sequence[str] = ()) -
             return len(both) > len(dict(both)) or dict(both).keys() == {spelt(None)}
         # A chain that lacks the last fingerprint is grouped by its name.
         differing = {pair for pair in both if key != FINGERPRINT or pair[1]}
-        return len(differing) > len(dict(differing)) and key[1:] not in ignored
+        return len(differing) > len(dict(differing))
 
     telling = set(filter(tells, {key for settings in known for key in settings if key.startswith(FINGERPRINT)}))
     defaults = {STAGES: 1} if any(STAGES in settings for settings in recorded.values()) else {}
@@ -82,23 +81,6 @@ def comparable(recorded: Mapping[str, Settings], group_by: Sequence[str] = ()) -
             shown[key[1:] or WITHHELD] = " ".join([*published, settings[key]])
         chains.append(shown)
     return dict(zip(recorded, aligned(chains), strict=True))
-
-
-def per_launch(recorded: Mapping[str, Settings]) -> list[str]:
-    """The withheld settings that differ in each of three or more chains which are named and seeded as seeds."""
-    series = [[recorded[chain_id] for chain_id in alike] for alike in _split(recorded, without_seed) if len(alike) > 2]
-
-    def is_unique(key: str, runs: Sequence[Settings]) -> bool:
-        return len({spelt(settings[key]) for settings in runs if key in settings}) == len(runs)
-
-    series = [runs for runs in series if any(is_unique(key, runs) for key in filter(is_seed, runs[0]))]
-    keys = {
-        key
-        for runs in series
-        for key in runs[0]
-        if key.startswith(FINGERPRINT) and not _is_nameless(key[1:] or WITHHELD)
-    }
-    return sorted(key[1:] for key in keys if all(is_unique(key, runs) for runs in series if key in runs[0]))
 
 
 def _values(settings: Settings, keys: Iterable[str]) -> Hashable:

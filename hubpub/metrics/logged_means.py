@@ -21,9 +21,11 @@ def mean_columns(metrics: Collection[str], column: str) -> list[str]:
 
     def has_its_role(metric: str) -> bool:
         role = roles.get(metric)
-        if not own or not role or role.split == TRAIN or (role.kind, role.name) != (own.kind, own.name):
+        if not own or not role or role.split == TRAIN:
             return False
-        return own.kind == "accuracy" or not (own.stand_in or role.stand_in)
+        if own.kind == "accuracy":
+            return role.kind == "accuracy" or (role.kind == "total" and role.stand_in)
+        return (role.kind, role.name) == (own.kind, own.name) and not (own.stand_in or role.stand_in)
 
     return [metric for metric in metrics if by_name.fullmatch(metric) or has_its_role(metric)]
 

@@ -4,21 +4,23 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
-from itertools import pairwise
+from contextlib import suppress
+from itertools import islice, pairwise
 from os.path import commonprefix
 
 from hubpub.metrics import generation_rows as columns
 from hubpub.metrics.generation_rows import GenerationRows, Unclear
 from hubpub.metrics.rollouts import Rollout, problem_ids
 
-# So many different answers do not all come an even number of times by chance.
-_TELLING_ANSWERS = 8
+# A model that samples does not write so long a text twice.
+_LONG_ANSWER = 200
+_MOST_TRIES = 16
 _IMAGE_MARK = re.compile(
     r"""<\|?(image|img|video|audio|vision_start|start_of_image)\w*\|?>|\[(image|img)\]|['"]type['"]: ?['"]image['"]""",
     re.IGNORECASE,
 )
 _IMAGE_DATA = re.compile(r"""base64,|https?://|\.(png|jpe?g|webp)\b""", re.IGNORECASE)
-_STAND_IN = re.compile(r"""(image|none|null|[\s\[\]'",<>])*""", re.IGNORECASE)
+_STAND_IN = re.compile(r"""(<PIL\.[^>]*>|image|none|null|[\s\[\]'",<>])*""", re.IGNORECASE)
 
 
 class UnclearProblems(Unclear):
@@ -27,16 +29,14 @@ class UnclearProblems(Unclear):
 
 def without_copies(rows: GenerationRows, rollouts: list[Rollout], group_size: int | None) -> list[Rollout]:
     """Ranks that all write the gathered rows repeat every one of them. A model may also give one answer twice."""
-    cells = rows.keys(name for name in rows.names if not columns.RANK.fullmatch(name))
-    contents = [tuple(cells[position] for position in rollout) for rollout in rollouts]
-    ranks = rows.keys(rows.named(columns.RANK))
+    writers = rows.named(columns.RANK, columns.WORKER)
+    cells, ranks = rows.keys(name for name in rows.names if name not in writers), rows.keys(writers)
+    contents: list[Hashable] = [tuple(cells[position] for position in rollout) for rollout in rollouts]
     by_rank: dict[Hashable, Counter[Hashable]] = defaultdict(Counter)
     for rollout, content in zip(rollouts, contents, strict=True):
         by_rank[ranks[rollout[0]]][content] += 1
     if len(by_rank) > 1:
         copies = len(by_rank) if all(one == other for one, other in pairwise(by_rank.values())) else 1
-    elif any(map(rows.varies, rows.named(columns.ROLLOUT_INDEX))):
-        copies = math.gcd(*Counter(contents).values())
     else:
         copies = _times_written(rows, rollouts, contents, group_size)
     kept, seen = [], Counter[Hashable]()
@@ -47,29 +47,48 @@ def without_copies(rows: GenerationRows, rollouts: list[Rollout], group_size: in
 
 
 def _times_written(
-    rows: GenerationRows, rollouts: list[Rollout], contents: Sequence[Hashable], group_size: int | None
+    rows: GenerationRows, rollouts: list[Rollout], contents: list[Hashable], group_size: int | None
 ) -> int:
-    times = math.gcd(*Counter(contents).values())
-    if times < 2 or not rows.completion or not rows.varies(rows.completion):
+    """How often every rollout is there, where no column names the rank."""
+    if (times := math.gcd(*Counter(contents).values())) < 2:
         return 1
     keys = rows.keys([*problem_ids(rows), *rows.named(columns.PROBLEM_INDEX), rows.prompt])
     problems = [keys[rollout[0]] for rollout in rollouts]
-    if group_size:
-        multiple = math.gcd(*Counter(problems).values()) // group_size
-        return multiple if multiple and times % multiple == 0 else 1
-    for copies in range(times, 1, -1):
-        period = len(contents) // copies
-        if times % copies == 0 and contents[period:] == contents[:-period] and len(set(problems)) > 1:
+    multiple, rest = divmod(math.gcd(*Counter(problems).values()), group_size or len(rows) + 1)
+    if multiple and not rest and times % multiple == 0:
+        return multiple
+    answers_differ = len(set(contents)) > len(set(problems))
+    has_texts = bool(rows.completion and rows.varies(rows.completion))
+    if answers_differ and any(map(rows.varies, rows.named(columns.ROLLOUT_INDEX))):
+        return times
+    for copies in (copies for copies in range(times, 1, -1) if times % copies == 0 and (answers_differ or has_texts)):
+        if _is_written_in_batches(contents, problems, copies):
             return copies
-    answers = Counter(problem for problem, _ in set(zip(problems, contents, strict=True)))
-    varied = sum(number for number in answers.values() if number > 1)
-    if 0 < varied < _TELLING_ANSWERS:
+    if not (answers_differ and has_texts):
+        return 1
+    if max(len(str(text)) for text in rows.table[str(rows.completion)].to_pylist()) < _LONG_ANSWER:
         raise Unclear(f"every row is there {times} times, and no `rank` or `rollout_id` shows whether they are copies")
-    return times if varied else 1
+    return times
+
+
+def _is_written_in_batches(contents: list[Hashable], problems: Sequence[Hashable], copies: int) -> bool:
+    """Whether the rows are batches of several problems, each so many times in a row."""
+    start = 0
+    while start < len(contents):
+        recurrences = (at for at in range(start + 1, len(contents)) if contents[at] == contents[start])
+        ends = islice((at for at in recurrences if problems[at - 1] != problems[start]), _MOST_TRIES)
+        sizes = (at - start for at in ends)
+        size = next(
+            (n for n in sizes if contents[start : start + n] * copies == contents[start : start + n * copies]), 0
+        )
+        if not size:
+            return False
+        start += size * copies
+    return True
 
 
 def by_problem(
-    rows: GenerationRows, rollouts: list[Rollout], group_size: int | None, *, lost_images: bool
+    rows: GenerationRows, rollouts: list[Rollout], group_size: int | None, *, lost_columns: bool
 ) -> list[list[int]]:
     """For each problem, the positions of its rollouts in `rollouts`."""
     firsts = rows.taken([rollout[0] for rollout in rollouts])
@@ -81,9 +100,10 @@ def by_problem(
         return _grouped(firsts, rows.problem)
     known = firsts.named(columns.SET, columns.GROUND_TRUTH, columns.STATEMENT)
     ids = [name for name in problem_ids(firsts) if firsts.varies(name)]
-    telling = _by_id(firsts, [*known, *ids]) if ids else _by_text(firsts, known, group_size, lost_images)
-    indexes = firsts.named(columns.ROLLOUT_INDEX)
-    scope = firsts.named(columns.RANK, columns.GROUP_ID, columns.ROLLOUT_ID, columns.PROBLEM_INDEX)
+    telling = _by_id(firsts, [*known, *ids]) if ids else _by_text(firsts, known, group_size, lost_columns)
+    problems = len(_sizes(firsts, telling))
+    indexes = [name for name in firsts.named(columns.ROLLOUT_INDEX) if len(_sizes(firsts, [*telling, name])) > problems]
+    scope = firsts.named(columns.RANK, columns.WORKER, columns.GROUP_ID, columns.ROLLOUT_ID, columns.PROBLEM_INDEX)
     if indexes and len(set(firsts.keys([*telling, *scope, *indexes]))) < len(firsts):
         raise UnclearProblems(f"different rollouts have the same problem and `{indexes[0]}`")
     return _grouped(firsts, telling)
@@ -120,25 +140,31 @@ def _shared_ends(texts: list[str]) -> int:
     return sum(len(commonprefix(one)) for one in (texts, [text[::-1] for text in texts]))  # noqa: RUF071 (by letter)
 
 
-def _by_text(rows: GenerationRows, known: list[str], group_size: int | None, lost_images: bool) -> list[str]:
+def _by_text(rows: GenerationRows, known: list[str], group_size: int | None, lost_columns: bool) -> list[str]:
     indexes = list(filter(rows.varies, rows.named(columns.PROBLEM_INDEX)))
     images = [name for name in rows.named(columns.IMAGE) if not all(map(_STAND_IN.fullmatch, rows.cells(name)))]
     # A preview is cut short, so different prompts may share one.
     if not (indexes or problem_ids(rows) or rows.named(columns.STATEMENT)) and rows.prompt in (None, "prompt_preview"):
         raise UnclearProblems("it has neither a problem's id nor a whole prompt")
     names = [*known, *indexes, *images, *filter(None, [rows.prompt])]
-    # Beside a ground truth, an `answer` is the model's.
-    answers = [] if rows.named(columns.GROUND_TRUTH) else rows.named(columns.EITHER_ANSWER)
+    if indexes:
+        # Its prompts differ either as one problem's may, or because the index starts afresh in each batch.
+        with suppress(UnclearProblems):
+            return _by_id(rows, [*known, *images, *indexes])
+        if min(sizes := _sizes(rows, names)) == 1 < max(sizes):
+            raise UnclearProblems(f"one `{indexes[0]}` has several prompts")
+        return names
+    answers = [name for name in rows.named(columns.EITHER_ANSWER) if not _is_the_models(rows, name)]
     for name in (*rows.named(columns.EITHER_ID), *answers):
         sizes = _sizes(rows, [*names, name])
-        if len(_sizes(rows, names)) < len(sizes) < len(rows) and not indexes:
+        if len(_sizes(rows, names)) < len(sizes) < len(rows):
             if len(set(sizes)) > 1:
                 raise UnclearProblems(
                     f"rollouts of one prompt differ in `{name}`, which may be the problem's or theirs"
                 )
             names.append(name)
     sizes = _sizes(rows, names)
-    if indexes or set(sizes) in ({1}, {group_size}):
+    if set(sizes) in ({1}, {group_size}):
         return names
     (commonest, problems), *_ = Counter(sizes).most_common()
     usual = group_size or (commonest if 2 * problems > len(sizes) else 0)
@@ -146,9 +172,16 @@ def _by_text(rows: GenerationRows, known: list[str], group_size: int | None, los
         raise UnclearProblems(f"one prompt has {max(sizes):,} rollouts, where a problem has {usual:,}")
     truths = {*names} & {*rows.named(columns.GROUND_TRUTH, columns.EITHER_ID), *answers}
     is_told = any(map(rows.varies, images)) or (len(set(sizes)) == 1 and any(map(rows.varies, truths)))
-    if not is_told and (lost_images or _has_lost_images(rows)):
-        raise UnclearProblems("its prompts had images that were not published, so problems may share a prompt")
+    if not is_told and (lost_columns or _has_lost_images(rows)):
+        raise UnclearProblems("its ids or images were not published, so problems may share a prompt")
     return names
+
+
+def _is_the_models(rows: GenerationRows, answer: str) -> bool:
+    if rows.named(columns.GROUND_TRUTH) or not rows.completion:
+        return bool(rows.named(columns.GROUND_TRUTH))
+    pairs = zip(rows.table[answer].to_pylist(), rows.table[rows.completion].to_pylist(), strict=True)
+    return all(str(cell) in str(text) for cell, text in pairs if cell is not None)
 
 
 def _has_lost_images(rows: GenerationRows) -> bool:

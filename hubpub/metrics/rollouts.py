@@ -26,17 +26,33 @@ def last_attempt(rows: GenerationRows, abandoned: int) -> GenerationRows:
     sorted_by = rows.keys(name for name in ("prompt_index", "candidate_index") if name in rows.names)
     ties = [list(positions) for _, positions in groupby(range(len(rows)), sorted_by.__getitem__)]
     share, rest = divmod(len(rows) - abandoned, len(ties))
-    # Each problem must have had as many rows in each attempt, but for one at which an attempt broke off.
-    is_even = not rest and min(map(len, ties)) >= share and sum(len(one) % share > 0 for one in ties) < 2
-    if not is_even or (len(ties) > 1 and may_have_turns(rows)):
-        raise Unclear("a restart did the step again, and its rows cannot be told from the abandoned ones")
     kept = [position for positions in ties for position in positions[-share:]]
-    # A restart evaluates the same problems, but may train on others.
-    keys = rows.keys(
-        [*rows.named(columns.SET, columns.RANK, columns.WORKER), *(lasting_problem(rows) if is_eval else ())]
-    )
-    earlier = {keys[position] for position in set(range(len(rows))).difference(kept)}
-    return rows if earlier.isdisjoint(keys[position] for position in kept) else rows.taken(kept)
+    if rest or min(map(len, ties)) < share or (len(ties) > 1 and not _are_even(rows, ties, kept)):
+        raise Unclear("a restart did the step again, and its rows cannot be told from the abandoned ones")
+    earlier = set(range(len(rows))).difference(kept)
+
+    def recur(names: list[str]) -> bool:
+        keys = rows.keys(names)
+        return not {keys[position] for position in earlier}.isdisjoint(keys[position] for position in kept)
+
+    # Files of several workers, sets or passes may have been joined.
+    origin = rows.named(columns.SET, columns.RANK, columns.WORKER, columns.ROLLOUT_INDEX)
+    if recur([*origin, *lasting_problem(rows)]):
+        return rows.taken(kept)
+    if is_eval or not recur(origin):
+        return rows
+    raise Unclear("the step was logged twice with other problems, by a restart or by another worker")
+
+
+def _are_even(rows: GenerationRows, ties: list[list[int]], kept: list[int]) -> bool:
+    """Whether the last attempt had as many rows in each of the ties, so that `kept` are its rows."""
+    if _turn_column(rows):
+        return False
+    if "candidate_index" in rows.names:
+        keys = rows.keys([*rows.named(columns.PROBLEM_INDEX), *lasting_problem(rows), "candidate_index"])
+        return len({keys[position] for position in kept}) == len(kept)
+    # An attempt may have broken off within one problem.
+    return sum(len(one) % (len(kept) // len(ties)) > 0 for one in ties) < 2
 
 
 def _after_false_start(rows: GenerationRows) -> GenerationRows:
@@ -64,8 +80,21 @@ def lasting_problem(rows: GenerationRows) -> list[str]:
 
 def may_have_turns(rows: GenerationRows) -> bool:
     """A quick test, which needs only the id columns."""
-    ids = rows.named(columns.ROLLOUT_ID)
-    return bool(_turn_column(rows) or (ids and len(set(rows.keys([*problem_ids(rows), *ids]))) < len(rows)))
+    ids = rows.named(columns.ROLLOUT_ID) or _sample_numbers(rows)
+    return bool(_turn_column(rows) or (ids and len(set(rows.keys([*_scope(rows), *ids]))) < len(rows)))
+
+
+def _scope(rows: GenerationRows) -> list[str]:
+    """Within these a rollout's id is its own."""
+    return rows.named(columns.SET, columns.RANK, columns.PROBLEM_ID, columns.GROUP_ID, columns.PROBLEM_INDEX)
+
+
+def _sample_numbers(rows: GenerationRows) -> list[str]:
+    """The columns that count the rollouts of a problem which has an id. In some logs such a name counts problems."""
+    if not (problem := problem_ids(rows) or rows.named(columns.PROBLEM_INDEX)):
+        return []
+    problems = len(set(rows.keys(problem)))
+    return [name for name in rows.named(columns.ROLLOUT_INDEX) if len(set(rows.keys([*problem, name]))) > problems]
 
 
 def rollouts_in(rows: GenerationRows) -> list[Rollout]:
@@ -108,13 +137,15 @@ def _turn_numbers(rows: GenerationRows) -> list[int]:
 
 
 def _rollout_keys(rows: GenerationRows, turns: list[int]) -> Sequence[Hashable]:
-    scope = rows.named(columns.SET, columns.RANK, columns.PROBLEM_ID, columns.GROUP_ID, columns.PROBLEM_INDEX)
+    scope = _scope(rows)
     if turns:
         ids = rows.named(columns.ROLLOUT_ID, columns.ROLLOUT_INDEX)
         return _by_ids(rows, [*scope, *ids], turns) if ids else _by_order(rows.keys(scope), turns)
     # slime's `rollout_id` is the step.
     if not (ids := list(filter(rows.varies, rows.named(columns.ROLLOUT_ID)))):
-        return range(len(rows))
+        numbers = _sample_numbers(rows)
+        context = [] if problem_ids(rows) else _context(rows)
+        return rows.keys([*scope, *rows.named(columns.WORKER), *numbers, *context]) if numbers else range(len(rows))
     if problem_ids(rows):
         return rows.keys([*scope, *ids])
     context = _context(rows)

@@ -59,9 +59,9 @@ _OUTPUTS = (
 _INCIDENTAL = re.compile(
     rf"(.*[._])?(({_LIBRARIES})_version|port|(local|node|global)_rank|pid|start_rollout_id|gpu_ids?|device"
     rf"|visible_devices|hub_model_id|project(_name)?|git_(commit|hash|sha|branch)|({_OUTPUTS})_?(dir|path|folder|root|file)"
-    r"|job|(job|run|exp|experiment|trial|launch|array_task|process|session)_?(id|uuid|name|index|idx|number|tag)"
-    r"|timestamp|(start|end|finish|launch|creat|submit|run|unix)[a-z]*_(time|date|ts)(_?(utc|unix|s|ms))?|[a-z]+ed_at)"
-    r"|(.*\.)?((ckpt|checkpoint)s?_(dir|root)|gpu|time|date|datetime|started|created|tags|notes?|description|comment"
+    r"|job|(job|run|exp|experiment|trial|launch|array_task|process|session)_?(id|uuid|name|index|idx|no|num|number|tag)"
+    r"|timestamp|(start|end|finish|launch|creat|submit|run|unix)[a-z]*_?(time|date|day|_ts)(_?(utc|unix|s|ms))?|[a-z]+ed_at)"
+    r"|(.*\.)?((ckpt|checkpoint)s?_(dir|root)|gpu|time|date|datetime|started|launched|created|run|test_freq|keep_top_k|tags|notes?|description|comment"
     r"|command|cmd|argv|commit|load|save|max_\w*ckpt_to_keep)"
     r"|(.*\.)?(resume|wandb|swanlab|mlflow|trackio|slurm|pbs|lsb|logger|save_|logging_|report_to)\w*(\..*)?"
     r"|(.*\.)?log_(?!.*(prob|ratio|std|alpha|clip|scale))\w+|trainer\.ckpt_path|name|id|uuid|out(put)?",
@@ -122,6 +122,12 @@ def is_incidental(key: str) -> bool:
     return bool(_INCIDENTAL.fullmatch(key))
 
 
+def is_time(value: Any) -> bool:
+    """Seconds or milliseconds since 1970, in these decades. A budget of tokens is a rounder number."""
+    is_recent = type(value) in (int, float) and (1.5e9 < value < 2.1e9 or 1.5e12 < value < 2.1e12)
+    return is_recent and bool(value % 10**6 and value % 2**20)
+
+
 def differing(runs: Iterable[Settings]) -> list[str]:
     """The keys whose values are not the same in all runs, seeds last."""
     listed = list(runs)
@@ -151,6 +157,7 @@ def aligned(runs: Iterable[Settings]) -> list[dict[str, Any]]:
 def varied(runs: Sequence[Settings]) -> list[str]:
     """The keys in which `aligned` runs are known to differ, seeds last. Incidental ones do not count."""
     keys = (key for key in differing(runs) if not is_incidental(key))
+    keys = (key for key in keys if is_seed(key) or not any(is_time(settings.get(key)) for settings in runs))
     return [key for key in keys if len({spelt(settings[key]) for settings in runs if key in settings}) > 1]
 
 

@@ -1,7 +1,7 @@
 """Find the generations that a restart abandoned. Only their logged order shows that, and sorting loses it."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -56,6 +56,20 @@ def abandoned_in(logged: Iterable[Stint]) -> Abandoned:
         starts.setdefault(stint[:2], len(current))
         current.append(stint)
     return [(*key, rows) for key, rows in sorted(abandoned.items())]
+
+
+def surplus_at(redone: Collection[int], logged: Iterable[Stint]) -> Abandoned:
+    """Where a step was done again at once, the order shows nothing. It then has more rows than the others."""
+    sizes: Counter[tuple[int, str]] = Counter()
+    for stint in logged:
+        sizes[stint.step, stint.mode] += stint.rows
+    usual: dict[str, set[int]] = defaultdict(set)
+    for (step, mode), rows in sizes.items():
+        usual[mode].update([] if step in redone else [rows])
+    known = {mode: min(rows) for mode, rows in usual.items() if len(rows) == 1}
+    return [
+        (step, mode, rows - known[mode]) for (step, mode), rows in sorted(sizes.items()) if rows > known.get(mode, rows)
+    ]
 
 
 def _restarts(stint: Stint, earlier: Stint, previous: Stint, following: list[Stint]) -> bool:

@@ -130,6 +130,9 @@ def sizes(result):
         lambda kind, seed: {"data_url": f"https://mirror{seed}.org/{'ab'[kind]}.jsonl"},
         lambda kind, _: {"reward_key": "ab"[kind]},
         lambda kind, _: {"rank": 8 + kind},
+        lambda kind, _: {"split": f"train:{kind + 1}000", "token_budget": 2 * 10**9},
+        lambda kind, _: {"train_files": f"/d/math/{2 ** (18 + kind)}/train.parquet"},
+        lambda kind, _: {"data_path": f"data/seed{10 ** (2 + kind)}.jsonl"},
         lambda kind, _: {"checkpoint_path": f"sft/2026010{kind + 1}-1200/final"},
         lambda kind, _: {"resume_from": f"sft-{kind}/checkpoint-50"},
     ],
@@ -147,7 +150,9 @@ def test_reward_functions_split_runs(report, tmp_path):
 def test_what_differs_for_each_launch_splits_nothing(report, tmp_path):
     def settings(_, n):
         return {
-            **dict.fromkeys(["start_time", "job_id", "slurm_job_id", "created_at", "master_port"], 1767000000 + n),
+            **dict.fromkeys(
+                ["start_time", "job_id", "slurm_job_id", "created_at", "master_port", "t0"], 1767000000 + n
+            ),
             **dict.fromkeys(["run_name", "output_dir", "logging_dir", "hostname", "hub_token", "api_key"], f"v{n}"),
             "trainer": {"experiment_name": f"e{n}", "default_local_dir": f"/ckpt/{n}", "resume_from_path": f"p{n}"},
             "stamp": f"2026-01-0{n + 1}T10:00:00Z",
@@ -187,12 +192,10 @@ def test_an_objects_text_and_a_jobs_folder_split_nothing(report, tmp_path):
     assert sizes(report()) == [("w", "x", "y", "z")]
 
 
-def test_a_setting_of_its_own_for_each_seed_splits_nothing_and_is_named(report, tmp_path):
+def test_runs_that_are_named_as_seeds_are_split_by_a_setting_that_each_has_its_own_of(report, tmp_path):
     for seed in (1, 2, 3):
-        write_run(tmp_path / f"runs/grpo-seed{seed}", train([1]), config={"seed": seed, "ticket": "abc"[seed - 1]})
-    result = report()
-    assert len(result.groups) == 1 and "its own ticket" in result.notes[0]
-    assert len(report(group_by="ticket").groups) == 3
+        write_run(tmp_path / f"runs/grpo-seed{seed}", train([1]), config={"seed": seed, "reward_fn": "abc"[seed - 1]})
+    assert len(report().groups) == 3
 
 
 def test_a_dropped_setting_cannot_be_guessed_by_another_user(tmp_path, monkeypatch):

@@ -11,7 +11,7 @@ import hubpub
 from hubpub.errors import InputError
 from tests import DATA
 from tests.folders import write_lines
-from tests.generations.logs import summary, train, write_run
+from tests.generations.logs import completions, summary, train, write_run
 from tests.live.jobs import append
 from tests.sync.jobs import table
 
@@ -84,6 +84,7 @@ def test_the_last_batch_of_an_evaluation_gives_no_figure(report, tmp_path):
         ({"eval_reward": 0.25}, False),
         ({"eval_accuracy": 33.3}, True),
         ({"eval_accuracy": 0.5}, False),
+        ({"eval/score": 0.5}, False),
         ({"mode": "eval", "reward_mean": 0.25}, False),
         ({"reward": 0.9, "val-core/gsm8k/reward/mean@3": 1 / 3}, True),
         ({"reward": 0.9, "val-aux/gsm8k/reward/mean@3": 0.4}, False),
@@ -132,6 +133,11 @@ ONE_WORDING = {"prompt": "<image> How long?"}
         {"rollout_id": 4},
         {"prompt": None, "problem": lambda p, _: f"Task {p}", "rollout_id": lambda _, s: s},
         ONE_WORDING | {"image_id": lambda p, _: p, "rollout_id": lambda _, s: s},
+        {"uid": lambda p, _: f"gsm8k_0_{p}"},
+        {"uid": lambda p, s: f"p{p}_{s}_0"},
+        {"answer": lambda _, s: s},
+        {"prompt_index": lambda p, _: p, "prompt": lambda p, s: f"Shots {s}, task {p}"},
+        {"sample_idx": lambda p, _: p},
         {"ground_truth": "4", "answer": lambda p, s: p * s},
         {"completion": "The same answer"},
     ],
@@ -149,6 +155,7 @@ def test_what_tells_problems_apart(report, tmp_path, fields):
         {"prompt": [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": "How long?"}]}]},
         {"prompt": lambda p, _: f"Task {max(p, 1)}"},
         {"prompt": None},
+        {"prompt": "How long?", "image": lambda p, s: f"<PIL.Image.Image size=2x2 at 0x7f{p}{s}>"},
         {"example_id": lambda p, _: p % 2},
         {"example_id": lambda p, _: p % 2, "prompt": lambda p, s: f"Task {2 * p + s}"},
         {"prompt": "How long?", "candidate_index": lambda _, s: s, "completion": lambda p, s: f"{p}.{s}"},
@@ -188,6 +195,58 @@ def test_workers_files_that_were_joined_are_no_restart(report, tmp_path):
     rows = [{"step": step, "worker_id": n, "completion": "a", "reward": n} for n in (0, 1) for step in (1, 2, 3)]
     write_run(tmp_path / "runs/a", generations=rows)
     assert means(report(), "reward") == [0.5]
+
+
+def test_a_dropped_id_is_missed(report, tmp_path):
+    write_run(
+        tmp_path / "runs/a",
+        generations=evaluation(*SCORES, prompt="Count", example_id=lambda p, _: p, completion=lambda p, s: f"{p}.{s}"),
+    )
+    with pytest.raises(InputError, match="not published"):
+        report(push={"drop_column": "example_id"}, **PASS)
+
+
+@pytest.mark.parametrize(
+    ("written", "want"),
+    [
+        (lambda rows: rows * 3, [3 / 8, 1 / 2]),
+        (lambda rows: rows[:4] * 2 + rows[4:] * 2, [3 / 8, 1 / 2]),
+        (lambda rows: [row | {"completion": "x"} for row in rows * 2], [3 / 8, 1 / 2]),
+        (lambda rows: [row | {"process_id": rank} for row in rows for rank in (0, 1)], [3 / 8, 1 / 2]),
+        (lambda rows: [row for row in rows for _ in (0, 1)], [None, None]),
+    ],
+    ids=["all", "by batch", "no texts", "named", "may be equal answers"],
+)
+def test_rows_that_every_rank_wrote(report, tmp_path, written, want):
+    write_run(tmp_path / "runs/a", generations=written(evaluation(*SCORES)))
+    assert means(report(**PASS)) == want
+
+
+@pytest.mark.parametrize("lost", [3, 8])
+def test_a_restart_among_rows_that_are_sorted_by_their_candidate(report, tmp_path, lost):
+    ids = {"prompt_id": lambda p, _: p, "candidate_index": lambda _, s: s}
+    abandoned = evaluation(*[[1, 1]] * 4, text="lost", **ids)[:lost]
+    rows = [*completions([3]), *abandoned, *completions([3]), *evaluation(*SCORES, **ids)]
+    write_run(tmp_path / "runs/a", generations=rows)
+    assert means(report(**PASS), "pass@2", "eval_reward") == [1 / 2, 3 / 8]
+
+
+def test_a_step_that_is_done_again_at_once(report, tmp_path):
+    metrics = [{"step": step, "loss": 1 / n} for n, step in enumerate([1, 2, 3, 4, 4], 1)]
+    write_run(tmp_path / "runs/a", metrics, [*completions([1, 2, 3, 4], 2, reward=0), *completions([4], 2, reward=1)])
+    assert means(report(), "reward") == [1]
+
+
+def test_a_later_pass_with_other_samples_is_no_restart(report, tmp_path):
+    rows = [row for step in (2, 4) for row in evaluation(*SCORES, step=step, sample_index=lambda _, s: s)]
+    write_run(tmp_path / "runs/a", generations=sorted(rows, key=lambda row: row["sample_index"]))
+    assert means(report(**PASS)) == [3 / 8, 1 / 2]
+
+
+def test_a_run_has_not_reached_the_steps_that_it_abandoned(report, tmp_path):
+    rows = [*evaluation(*SCORES, step=2), *completions([3]), *evaluation([1, 1]), *completions([3])]
+    write_run(tmp_path / "runs/a", generations=rows)
+    assert report(**PASS).groups[0].metrics["pass@1"].step == 2
 
 
 def test_turns_with_scores_of_their_own_give_no_figure(report, tmp_path):

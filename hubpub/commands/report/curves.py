@@ -46,7 +46,7 @@ def read_curves(chains: Sequence[Chain], asked: Sequence[str]) -> tuple[CurvesBy
     if other_sets := sorted({name for found in read.values() for name in found.other_sets}):
         remarks.append(f"Only the first evaluation set is shown. For the others, give --metric {some(other_sets)}.")
     if of_rows := [chain_id for chain_id, found in read.items() if found.are_means]:
-        remarks.append(f"For {some(of_rows)}, the reward is the mean over the published rollouts that have a score.")
+        remarks.append(f"For {some(of_rows)}, the reward is the mean over the scored rollouts, without abandoned ones.")
     return curves, remarks
 
 

@@ -9,7 +9,7 @@ from hubpub.commands.report.options import ReportOptions
 from hubpub.dataset.chains import Chain, chains_of
 from hubpub.dataset.dataset import Dataset
 from hubpub.errors import InputError
-from hubpub.metrics.groups import STAGES, Group, per_launch, without_seed
+from hubpub.metrics.groups import STAGES, Group, without_seed
 from hubpub.metrics.settings import FINGERPRINT, spelt
 from hubpub.render.card import check_card_text
 from hubpub.wording import some
@@ -80,8 +80,6 @@ def on_grouping(groups: Sequence[Group], chains: Mapping[str, Chain]) -> Iterato
         )
     if len(chains) > 1 and (unknown := [one for one, chain in chains.items() if FINGERPRINT not in chain.settings]):
         yield f"{some(unknown)} have no fingerprints of their settings, so their names count too. Push them again."
-    if ignored := per_launch({one: chain.settings for one, chain in chains.items()}):
-        yield f"Every seed has its own {some(ignored)}. If that is what is compared, give --group-by."
     labels = " ".join(group.name for group in groups)
     keys = dict.fromkeys(key for group in groups for key, value in group.settings.items() if spelt(value) not in labels)
     if keys:
