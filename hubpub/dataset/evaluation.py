@@ -121,7 +121,7 @@ class Evaluation:
         """
         lost = any(one.fullmatch(drop.pattern) for drop in self.record.dropped for one in _TELLING)
         try:
-            problems = by_problem(self.rows, self.rollouts, self.group_size, lost_columns=lost)
+            problems = by_problem(self.rows, self.rollouts, used, self.group_size, lost_columns=lost)
         except UnclearProblems:
             self._check_whole([[at] for at in range(len(self.rollouts))], used)
             raise

@@ -38,9 +38,10 @@ _OF_ONE_LAUNCH = re.compile(
     rf"{_TIME}[\d:._+ Z-]*(UTC)?|\w{{3}} \w{{3}} +\d+ [\d:]{{8}}.*|[0-9a-f]{{8}}(-[0-9a-f]{{4}}){{3}}-[0-9a-f]{{12}}"
     r"|[\w.+-]+@[\w.-]+|[\w.-]+:\d{4,5}|\d+(\.\d+){3}|1[5-9]\d{8}(\.\d+)?"
 )
-# A server, a URL's query, an object's address and a job's folder.
+_SERVER = re.compile(r"\b(https?|tcp|ray|grpc)://[^/]*")
+# A URL's query, an object's address and a job's folder.
 _LAUNCH_IN_TEXT = re.compile(
-    r"\b(https?|tcp|ray|grpc)://[^/]*|(?<=\w)\?\w+=\S*$| at 0x[0-9a-f]+|(?<=/)(job|slurm)[\w.-]*?\d{3,}(?=/)"
+    r"(?<=\w)\?\w+=\S*$| at 0x[0-9a-f]+|(?<=/)(job|slurm)[\w.-]*?\d{3,}(?=/)"
     r"|(scratch|tmp|jobs?)/([a-z]\w*\.)?\d{5,}(\.\d+)?(?=/)",
     re.IGNORECASE,
 )
@@ -106,11 +107,9 @@ def updated(old: Details, settings: Mapping[str, Any], new: Fingerprints) -> Fin
 def _starts_from_another_run(key: str, logged: Mapping[str, Any], near: Path) -> bool:
     """A run that resumes from its own checkpoint is the same experiment as one that never stopped."""
     path = logged[key]
-    if not re.search(r"resume_(from|path|ch|ck)", key) or not isinstance(path, str) or "/" not in path:
+    if not re.search(r"resume_(from|path|ch|ck)|^load$", key) or not isinstance(path, str) or "/" not in path:
         return False
-    names = (
-        one for name, one in logged.items() if isinstance(one, str) and "resume" not in name and is_incidental(name)
-    )
+    names = (one for name, one in logged.items() if isinstance(one, str) and name != key and is_incidental(name))
     return {near.stem, near.name, *(Path(name).name for name in names)}.isdisjoint(Path(path).parts[-3:])
 
 
@@ -132,7 +131,8 @@ def _telling_texts(key: str, value: Any, impersonal: Callable[[str], str]) -> It
     elif isinstance(value, float | bool) or (type(value) is int and abs(value) < 2**64):
         yield spelt(value)
     elif isinstance(value, str) and not secret_scan.holds_secret(value):
-        text = impersonal(value)
+        # Each job may have a node of its own, such as `node17:8003`.
+        text = _SERVER.sub(lambda server: re.sub(r"\d", "", server[0]), impersonal(value))
         if _OBJECT.match(text):
             text = _FIELD.sub(lambda field: field[0] if _is_telling_field(field[1]) else "", text)
         if not _INPUT.search(name):

@@ -1,5 +1,6 @@
 """A run as it will be published from a staged source, except for what depends on the other runs."""
 
+from collections import Counter
 from collections.abc import Mapping
 from itertools import compress
 from pathlib import Path
@@ -153,7 +154,9 @@ def _abandoned(staged: StagedRun, published: Abandoned) -> Abandoned:
         return run.recovered.abandoned
     found = abandoned_in(staged.stints)
     if not run.rewrites_steps and (metrics := staged.tables.get(METRICS)):
-        redone = {step for step in compress(metrics.values(STEP), ~current_rows(metrics)) if step is not None}
+        steps = metrics.values(STEP)
+        logged, current = Counter(steps), Counter(compress(steps, current_rows(metrics)))
+        redone = {step: -(-logged[step] // kept) for step, kept in current.items() if kept < logged[step]}
         places = {(step, mode) for step, mode, _ in found}
         found = sorted([*found, *(one for one in surplus_at(redone, staged.stints) if one[:2] not in places)])
     # A plain log's published rows stay, even if its owner has since tidied the log.

@@ -88,9 +88,9 @@ def _is_written_in_batches(contents: list[Hashable], problems: Sequence[Hashable
 
 
 def by_problem(
-    rows: GenerationRows, rollouts: list[Rollout], group_size: int | None, *, lost_columns: bool
+    rows: GenerationRows, rollouts: list[Rollout], score: str | None, group_size: int | None, *, lost_columns: bool
 ) -> list[list[int]]:
-    """For each problem, the positions of its rollouts in `rollouts`."""
+    """For each problem, the positions of its rollouts in `rollouts`. `score` is a column."""
     firsts = rows.taken([rollout[0] for rollout in rollouts])
     if any(map(firsts.varies, firsts.named(columns.TEMPERATURE))):
         raise Unclear("its rollouts were sampled at several temperatures")
@@ -100,7 +100,7 @@ def by_problem(
         return _grouped(firsts, rows.problem)
     known = firsts.named(columns.SET, columns.GROUND_TRUTH, columns.STATEMENT)
     ids = [name for name in problem_ids(firsts) if firsts.varies(name)]
-    telling = _by_id(firsts, [*known, *ids]) if ids else _by_text(firsts, known, group_size, lost_columns)
+    telling = _by_id(firsts, [*known, *ids]) if ids else _by_text(firsts, known, score, group_size, lost_columns)
     problems = len(_sizes(firsts, telling))
     indexes = [name for name in firsts.named(columns.ROLLOUT_INDEX) if len(_sizes(firsts, [*telling, name])) > problems]
     scope = firsts.named(columns.RANK, columns.WORKER, columns.GROUP_ID, columns.ROLLOUT_ID, columns.PROBLEM_INDEX)
@@ -140,7 +140,9 @@ def _shared_ends(texts: list[str]) -> int:
     return sum(len(commonprefix(one)) for one in (texts, [text[::-1] for text in texts]))  # noqa: RUF071 (by letter)
 
 
-def _by_text(rows: GenerationRows, known: list[str], group_size: int | None, lost_columns: bool) -> list[str]:
+def _by_text(
+    rows: GenerationRows, known: list[str], score: str | None, group_size: int | None, lost_columns: bool
+) -> list[str]:
     indexes = list(filter(rows.varies, rows.named(columns.PROBLEM_INDEX)))
     images = [name for name in rows.named(columns.IMAGE) if not all(map(_STAND_IN.fullmatch, rows.cells(name)))]
     # A preview is cut short, so different prompts may share one.
@@ -154,10 +156,9 @@ def _by_text(rows: GenerationRows, known: list[str], group_size: int | None, los
         if min(sizes := _sizes(rows, names)) == 1 < max(sizes):
             raise UnclearProblems(f"one `{indexes[0]}` has several prompts")
         return names
-    answers = [name for name in rows.named(columns.EITHER_ANSWER) if not _is_the_models(rows, name)]
-    for name in (*rows.named(columns.EITHER_ID), *answers):
+    for name in rows.named(columns.EITHER_ID, columns.EITHER_ANSWER):
         sizes = _sizes(rows, [*names, name])
-        if len(_sizes(rows, names)) < len(sizes) < len(rows):
+        if len(_sizes(rows, names)) < len(sizes) < len(rows) and not _is_the_models(rows, names, name, score):
             if len(set(sizes)) > 1:
                 raise UnclearProblems(
                     f"rollouts of one prompt differ in `{name}`, which may be the problem's or theirs"
@@ -170,17 +171,23 @@ def _by_text(rows: GenerationRows, known: list[str], group_size: int | None, los
     usual = group_size or (commonest if 2 * problems > len(sizes) else 0)
     if usual and max(sizes) > usual and not any(size % usual for size in sizes):
         raise UnclearProblems(f"one prompt has {max(sizes):,} rollouts, where a problem has {usual:,}")
-    truths = {*names} & {*rows.named(columns.GROUND_TRUTH, columns.EITHER_ID), *answers}
+    truths = {*names} & {*rows.named(columns.GROUND_TRUTH, columns.EITHER_ID, columns.EITHER_ANSWER)}
     is_told = any(map(rows.varies, images)) or (len(set(sizes)) == 1 and any(map(rows.varies, truths)))
     if not is_told and (lost_columns or _has_lost_images(rows)):
         raise UnclearProblems("its ids or images were not published, so problems may share a prompt")
     return names
 
 
-def _is_the_models(rows: GenerationRows, answer: str) -> bool:
-    if rows.named(columns.GROUND_TRUTH) or not rows.completion:
-        return bool(rows.named(columns.GROUND_TRUTH))
-    pairs = zip(rows.table[answer].to_pylist(), rows.table[rows.completion].to_pylist(), strict=True)
+def _is_the_models(rows: GenerationRows, problem: list[str], name: str, score: str | None) -> bool:
+    """The model's own answer is in its completion, and decides its score."""
+    if not columns.EITHER_ANSWER.fullmatch(name):
+        return False
+    if rows.named(columns.GROUND_TRUTH):
+        return True
+    scored = [*problem, name, score if score in rows.names else None]
+    if not rows.completion or len(_sizes(rows, scored)) > len(_sizes(rows, [*problem, name])):
+        return False
+    pairs = zip(rows.table[name].to_pylist(), rows.table[rows.completion].to_pylist(), strict=True)
     return all(str(cell) in str(text) for cell, text in pairs if cell is not None)
 
 

@@ -1,7 +1,7 @@
 """Find the generations that a restart abandoned. Only their logged order shows that, and sorting loses it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -58,18 +58,22 @@ def abandoned_in(logged: Iterable[Stint]) -> Abandoned:
     return [(*key, rows) for key, rows in sorted(abandoned.items())]
 
 
-def surplus_at(redone: Collection[int], logged: Iterable[Stint]) -> Abandoned:
-    """Where a step was done again at once, the order shows nothing. It then has more rows than the others."""
+def surplus_at(redone: Mapping[int, int], logged: Iterable[Stint]) -> Abandoned:
+    """Where a step was done again at once, the order shows nothing. It then has more rows than the others.
+
+    `redone` has each such step's number of attempts.
+    """
     sizes: Counter[tuple[int, str]] = Counter()
     for stint in logged:
         sizes[stint.step, stint.mode] += stint.rows
-    usual: dict[str, set[int]] = defaultdict(set)
+    others: dict[str, set[int]] = defaultdict(set)
     for (step, mode), rows in sizes.items():
-        usual[mode].update([] if step in redone else [rows])
-    known = {mode: min(rows) for mode, rows in usual.items() if len(rows) == 1}
-    return [
-        (step, mode, rows - known[mode]) for (step, mode), rows in sorted(sizes.items()) if rows > known.get(mode, rows)
-    ]
+        others[mode].update([] if step in redone else [rows])
+    surplus = []
+    for (step, mode), rows in sorted(sizes.items()):
+        if step in redone and len(others[mode]) == 1 and rows > (usual := min(others[mode])):
+            surplus.append((step, mode, rows - max(usual, rows // redone[step])))
+    return surplus
 
 
 def _restarts(stint: Stint, earlier: Stint, previous: Stint, following: list[Stint]) -> bool:
