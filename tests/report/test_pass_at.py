@@ -238,6 +238,13 @@ def test_a_step_that_is_done_again_at_once(report, tmp_path):
     assert means(report(), "reward") == [1]
 
 
+def test_a_step_that_gives_no_mean_is_named(report, tmp_path):
+    again = [row | {"prompt": "other"} for row in completions([2, 3])]
+    write_run(tmp_path / "runs/a", generations=[*completions([1, 2, 3]), *again])
+    result = report()
+    assert result.groups[0].metrics["reward"].step == 1 and "no mean in a (step 3)" in " ".join(result.notes)
+
+
 def test_a_later_pass_with_other_samples_is_no_restart(report, tmp_path):
     rows = [row for step in (2, 4) for row in evaluation(*SCORES, step=step, sample_index=lambda _, s: s)]
     write_run(tmp_path / "runs/a", generations=sorted(rows, key=lambda row: row["sample_index"]))

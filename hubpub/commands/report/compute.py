@@ -57,7 +57,7 @@ def _computed(dataset: Dataset, options: ReportOptions, name: str, only_tables: 
     comparison = Comparison(selection.renamed(grouped, options.rename, chains), chains, curves, options)
     groups = comparison.groups
     if not any(group.metrics for group in groups):
-        why = " ".join(comparison.remarks(SHOWN_NAMES))
+        why = " ".join([*comparison.remarks(SHOWN_NAMES), *on_curves])
         advice = "Name a column with --metric, or give --pass-at."
         raise InputError(
             f"{name} gives no result. {why}" if why else f"{name} has no reward, accuracy or loss by step. {advice}"

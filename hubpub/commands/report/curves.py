@@ -23,6 +23,8 @@ class _ChainCurves(NamedTuple):
     # The evaluation sets after the first, which only --metric shows.
     other_sets: list[str]
     are_means: bool
+    # The steps whose generations give no mean.
+    unsettled: list[int]
 
 
 def read_curves(chains: Sequence[Chain], asked: Sequence[str]) -> tuple[CurvesByMetric, list[str]]:
@@ -47,6 +49,13 @@ def read_curves(chains: Sequence[Chain], asked: Sequence[str]) -> tuple[CurvesBy
         remarks.append(f"Only the first evaluation set is shown. For the others, give --metric {some(other_sets)}.")
     if of_rows := [chain_id for chain_id, found in read.items() if found.are_means]:
         remarks.append(f"For {some(of_rows)}, the reward is the mean over the scored rollouts, without abandoned ones.")
+    if unsettled := [
+        f"{chain_id} (step {found.unsettled[-1]:,})" for chain_id, found in read.items() if found.unsettled
+    ]:
+        remarks.append(
+            f"Some steps give no mean in {some(unsettled)}: their rows have no scores or break off, or do not show "
+            "which attempt or which turn counts."
+        )
     return curves, remarks
 
 
@@ -56,19 +65,23 @@ def _chain_curves(chain: Chain, asked: Sequence[str]) -> _ChainCurves:
     curves = find_curves(table, chain.reward_column)
     found = [pair for name in asked for pair in _series_of(name, table)]
     in_generations = set(wanted_columns(chain.columns(GENERATIONS), chain.reward_column))
-    are_means = False
+    are_means, means = False, table.slice(0, 0)
     if asked and not found and any({name, name.removeprefix(f"{EVAL}_")} & in_generations for name in asked):
         means = chain.generation_means()
         are_means = bool(found := [pair for name in asked for pair in _series_of(name, means)])
     elif not asked and not curves.total and in_generations:
-        of_means = find_curves(chain.generation_means(), chain.reward_column)
+        of_means = find_curves(means := chain.generation_means(), chain.reward_column)
         if of_means.total or (of_means.main and not curves.main):
             curves, are_means = of_means, True
     panels = [] if asked else curves.main
     found += [pair for panel in panels for pair in by_mode(panel, curves).items()]
     other_sets = [series.column for panel in panels for series in panel.evals[1:]]
     points = {(mode, series.column): by_step(series) for mode, series in found}
-    return _ChainCurves({key: curve for key, curve in points.items() if len(curve[0])}, other_sets, are_means)
+    empty = (row[STEP] for row in means.to_pylist() if all(row[name] is None for name in row.keys() - {STEP, MODE}))
+    unsettled = sorted({step for step in empty if step <= chain.end})
+    return _ChainCurves(
+        {key: curve for key, curve in points.items() if len(curve[0])}, other_sets, are_means, unsettled
+    )
 
 
 def _series_of(column: str, table: pa.Table) -> list[tuple[str, Series]]:
