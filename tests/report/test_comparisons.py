@@ -137,6 +137,7 @@ def sizes(result):
         lambda kind, _: {"resume_from": f"sft-{kind}/checkpoint-50"},
     ],
 )
+@pytest.mark.slow
 def test_settings_that_split_runs(report, tmp_path, settings):
     write_sweep(tmp_path, settings)
     assert sizes(report()) == [("w", "x"), ("y", "z")]
@@ -299,6 +300,7 @@ def test_runs_without_a_reward_get_their_accuracy_and_nll(report, tmp_path):
     assert [plot.name for plot in card_plots(tmp_path / "dataset")] == ["Train NLL", "Eval accuracy"]
 
 
+@pytest.mark.slow
 def test_there_are_few_notes(report, tmp_path):
     assert report("report-note-flood").notes == ()
     for seed in range(30):

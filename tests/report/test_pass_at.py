@@ -143,6 +143,7 @@ ONE_WORDING = {"prompt": "<image> How long?"}
         {"completion": "The same answer"},
     ],
 )
+@pytest.mark.slow
 def test_what_tells_problems_apart(report, tmp_path, fields):
     write_run(tmp_path / "runs/a", generations=evaluation(*SCORES, **fields))
     assert means(report(**PASS)) == [3 / 8, 1 / 2]
@@ -162,6 +163,7 @@ def test_what_tells_problems_apart(report, tmp_path, fields):
         {"prompt": "How long?", "candidate_index": lambda _, s: s, "completion": lambda p, s: f"{p}.{s}"},
     ],
 )
+@pytest.mark.slow
 def test_problems_that_cannot_be_told_apart_are_refused_until_named(report, tmp_path, fields):
     fields = {"completion": lambda p, s: f"{p}.{s}", "figure": lambda p, _: p} | fields
     write_run(tmp_path / "runs/a", generations=evaluation(*SCORES, **fields))

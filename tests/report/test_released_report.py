@@ -77,6 +77,7 @@ def test_a_release_publishes_the_report_and_verify_recomputes_it(cli, hub, paper
 
 
 @pytest.mark.parametrize("name", ["results.tex", "results.csv", "hyperparameters.md", "report.json", None])
+@pytest.mark.slow
 def test_a_report_that_the_data_does_not_give_is_refused(cli, hub, paper, tmp_path, name):
     if name:
         write(paper / name, (paper / name).read_text().replace("0.214", "0.314").replace("| Ours", "| Theirs"))
@@ -133,6 +134,7 @@ def test_a_released_report_has_nothing_that_the_migration_takes_out(hub, tmp_pat
 
 
 @pytest.mark.parametrize("format", ["format-1", "format-2"])
+@pytest.mark.slow
 def test_a_report_on_an_older_format_is_released(hub, tmp_path, format):
     hub.create("lab/runs", "dataset", contents(DATA / format / "dataset"))
     hubpub.report(repo_id="lab/runs", out=tmp_path)

@@ -206,6 +206,7 @@ def test_the_card_compares_the_runs(ablation):
     assert hubpub.verify(ablation).ok and hubpub.doctor(ablation).ok and not list(check_dataset.problems(ablation))
 
 
+@pytest.mark.slow
 def test_the_card_does_not_depend_on_the_order_of_pushes(ablation, tmp_path):
     for pattern in ("beta0.04-*", "beta0-*"):
         hubpub.push_generations((DATA / "ablation").glob(pattern), to_dir=tmp_path)
