@@ -22,6 +22,8 @@ DATASET_INDEX = "hubpub_index.json"
 # The columns that hubpub gives a meaning, and the usual values of `mode`.
 STEP, MODE, TIMESTAMP = "global_step", "mode", "timestamp_utc"
 TRAIN, EVAL, UNKNOWN = "train", "eval", "unknown"
+# Within a step and mode, generations are sorted by those of these that were logged.
+SORT_INDEXES = ("prompt_index", "candidate_index")
 
 # The run's summary lists every skipped line.
 MAX_SKIPPED_LINES = 100_000

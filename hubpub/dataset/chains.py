@@ -30,7 +30,7 @@ from hubpub.metrics.settings import FINGERPRINT
 from hubpub.run import EVAL, GENERATIONS, METRICS, MODE, STEP
 
 # Stands for the step of generations that have none.
-NO_STEP = -1
+STEPLESS = -1
 _EXAMPLE_CHARACTERS = 4000
 
 
@@ -84,7 +84,7 @@ class GenerationsAt:
             )
         settings = self.dataset.settings(self.run_id)
         at_step = evaluation.logged_at(self.stretch.metrics, self.stretch.current, self.step, scores)
-        return Evaluation(rows, scores, state.record, settings, state.abandoned_in(rows), at_step, problem)
+        return Evaluation(rows, scores, state.record, settings, state.abandoned_among(rows), at_step, problem)
 
 
 @dataclass
@@ -123,7 +123,7 @@ class Chain:
         logged = pc.max(self.metrics([])[STEP]).as_py()
         if not self.states:
             ends = [logged, next(self.generations(only_eval=False), (None,))[0]]
-            return max((end for end in ends if end is not None), default=NO_STEP)
+            return max((end for end in ends if end is not None), default=STEPLESS)
         last = self.states[-1]
         offset, metrics = last.record.placed.step_offset, last.record.tables.get(METRICS)
         if (
@@ -134,7 +134,7 @@ class Chain:
         ):
             return int(logged)
         if not last.details.abandoned:
-            return last.record.steps[1] + offset if last.record.steps else NO_STEP
+            return last.record.steps[1] + offset if last.record.steps else STEPLESS
         rows = Counter(
             step
             for piece in self._generations_of(last.record.run_id, ())
@@ -190,12 +190,12 @@ class Chain:
             offset = record.placed.step_offset if record else 0
             for rows in self.dataset.scan(GENERATIONS, run_id, columns=(), backwards=True):
                 places = dict.fromkeys(zip(rows[STEP].to_pylist(), rows[MODE].to_pylist(), strict=True))
-                for step, mode in sorted(places, key=lambda place: NO_STEP if place[0] is None else place[0])[::-1]:
+                for step, mode in sorted(places, key=lambda place: STEPLESS if place[0] is None else place[0])[::-1]:
                     if (step is None or until is None or step <= until) and (
                         not only_eval or mode_of_label(mode) == EVAL
                     ):
                         place = GenerationsAt(self.dataset, run_id, stretch, step, mode)
-                        yield NO_STEP if step is None else step + offset, place
+                        yield STEPLESS if step is None else step + offset, place
 
     def _generations_of(self, run_id: str, names: Sequence[str]) -> Iterator[pa.Table]:
         return self.dataset.scan(GENERATIONS, run_id, columns=names)

@@ -17,7 +17,7 @@ from hubpub.metrics.groups import Group, group_chains
 from hubpub.metrics.rollouts import last_attempt
 from hubpub.metrics.settings import FINGERPRINT
 from hubpub.render.plots import Plot, SketchedLine, sketched_plots
-from hubpub.run import EVAL, GENERATIONS, Sketch
+from hubpub.run import EVAL, GENERATIONS, SORT_INDEXES, Sketch
 from hubpub.runtime.parallel import ordered_map
 from hubpub.tables import kinds as k
 
@@ -76,11 +76,10 @@ def stored_examples(states: Mapping[str, RunState], before: Index) -> dict[str, 
     if old and part.digest in known and not state.has_new_restarts:
         return known
     prompt, completion, reward = example_columns(_valued(record.tables[GENERATIONS].kinds))
-    ties = ("prompt_index", "candidate_index")
-    table = state.last_step_rows(filter(None, (prompt, completion, reward, *ties)), only_eval=has_eval)
+    table = state.last_step_rows(filter(None, (prompt, completion, reward, *SORT_INDEXES)), only_eval=has_eval)
     rows = GenerationRows(table)
     with suppress(Unclear):
-        rows = last_attempt(rows, state.abandoned_in(table)) or rows
+        rows = last_attempt(rows, state.abandoned_among(table)) or rows
     return {part.digest: best_and_worst(record.run_id, rows.table, reward, _EXAMPLE_CHARACTERS)}
 
 

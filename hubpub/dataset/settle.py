@@ -121,7 +121,7 @@ def _has_partial_evaluation(state: RunState, current: np.ndarray) -> bool:
     rows = state.last_step_rows(evaluation.needed_columns(table.kinds, scores), only_eval=True)
     logged = evaluation.logged_at(state.table(METRICS), current, rows[STEP][0].as_py(), scores)
     settings = state.details.hyperparameters
-    last = evaluation.Evaluation(rows, scores, state.record, settings, state.abandoned_in(rows), logged)
+    last = evaluation.Evaluation(rows, scores, state.record, settings, state.abandoned_among(rows), logged)
     try:
         last.problems()
     except Unclear as doubt:

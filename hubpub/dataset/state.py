@@ -109,7 +109,7 @@ class RunState:
                 break
         return joined(pieces)
 
-    def abandoned_in(self, rows: pa.Table) -> int:
+    def abandoned_among(self, rows: pa.Table) -> int:
         """How many of the generations of one step and mode a restart abandoned, going by their logged order."""
         place = rows[STEP][0].as_py(), rows[MODE][0].as_py()
         return next((count for step, mode, count in self.details.abandoned if (step, mode) == place), 0)

@@ -124,11 +124,11 @@ class Writes:
         """Return the published report's files. It goes once its data changes, as it could show what was withheld."""
         stored = self.dataset.stored_index
         published = list(filter(layout.is_in_report, stored.files if stored else self.snapshot.files))
-        is_same = stored and _reported(stored.runs, stored.rules) == _reported(self._runs, rules)
+        is_same = published and stored and _reported(stored.runs, stored.rules) == _reported(self._runs, rules)
         if self.report:
             self.writes |= {layout.REPORT + name: Blob.of_bytes(content) for name, content in self.report.items()}
             self._paths.update(layout.REPORT + name for name in self.report)
-        elif published and is_same and all(map(self._is_sound, published)):
+        elif is_same and all(map(self._is_sound, published)):
             self._paths.update(published)
         elif published:
             self.notes.append(f"{layout.REPORT} no longer matches the data, and is deleted. Its release's tag has it.")

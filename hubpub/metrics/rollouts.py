@@ -8,7 +8,7 @@ from itertools import groupby
 from hubpub.metrics import generation_rows as columns
 from hubpub.metrics.generation_rows import GenerationRows, Unclear
 from hubpub.metrics.row_modes import mode_of_label
-from hubpub.run import EVAL, MODE
+from hubpub.run import EVAL, MODE, SORT_INDEXES
 
 # The positions of a rollout's rows, in the order of its turns.
 Rollout = list[int]
@@ -23,7 +23,7 @@ def last_attempt(rows: GenerationRows, abandoned: int) -> GenerationRows:
     if abandoned >= len(rows):
         return rows.taken([])
     # Sorting by these has mixed the attempts, but kept the logged order among equals.
-    sorted_by = rows.keys(name for name in ("prompt_index", "candidate_index") if name in rows.names)
+    sorted_by = rows.keys(name for name in SORT_INDEXES if name in rows.names)
     ties = [list(positions) for _, positions in groupby(range(len(rows)), sorted_by.__getitem__)]
     share, rest = divmod(len(rows) - abandoned, len(ties))
     kept = [position for positions in ties for position in positions[-share:]]

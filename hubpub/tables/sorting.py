@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hubpub.run import MODE, STEP
+from hubpub.run import MODE, SORT_INDEXES, STEP
 from hubpub.runtime.parallel import ordered_map
 from hubpub.runtime.scratch import Scratch
 from hubpub.tables.parts import Part, Table, save_part
@@ -19,8 +19,7 @@ from hubpub.tables.parts import Part, Table, save_part
 BUCKET_BYTES = 16 * 2**20
 # Rows without a step sort as if they had this one.
 NO_STEP = 2**63 - 1
-_INDEXES = ("prompt_index", "candidate_index")
-_KEY_COLUMNS = (STEP, MODE, *_INDEXES)
+_KEY_COLUMNS = (STEP, MODE, *SORT_INDEXES)
 _SAMPLES_PER_BUCKET = 16
 _FEW_STRETCHES = 256
 _MOST_WORKERS = 4
@@ -64,7 +63,7 @@ def steps_of(rows: pa.Table) -> np.ndarray:
 def _keys(table: pa.Table) -> pa.Table:
     """Sort keys with no nulls and the same types in every part, even if an index was logged as text."""
     keys = {STEP: table[STEP].fill_null(NO_STEP), MODE: table[MODE]}
-    for name in _INDEXES:
+    for name in SORT_INDEXES:
         number, text = pa.nulls(len(table), pa.float64()), pa.nulls(len(table), pa.string())
         column = table[name] if name in table.column_names else number
         if pa.types.is_string(column.type):

@@ -14,7 +14,7 @@ import numpy as np
 from hubpub.commands.report.curves import CurvesByMetric
 from hubpub.commands.report.options import Correct, ReportOptions
 from hubpub.commands.report.pass_at import NO_SCORES, PassRates, Samples, pass_rates, problems_before
-from hubpub.dataset.chains import NO_STEP, Chain, GenerationsAt
+from hubpub.dataset.chains import STEPLESS, Chain, GenerationsAt
 from hubpub.errors import InputError
 from hubpub.formats import strict_json
 from hubpub.metrics.generation_rows import Unclear
@@ -46,7 +46,7 @@ class Estimate:
     def of(cls, values: Sequence[float], step: int) -> "Estimate":
         mean, margin = mean_and_margin(np.array(values))
         low, high = (None, None) if margin is None else strict_json.finite([float(mean - margin), float(mean + margin)])
-        at = None if step == NO_STEP else step
+        at = None if step == STEPLESS else step
         return cls(mean=strict_json.finite(float(mean)), low=low, high=high, n=len(values), step=at)
 
 
@@ -182,9 +182,9 @@ def _recent_evaluations(chains: Sequence[Chain], limit: int) -> dict[str, dict[i
 def _value_at(step: int, chain: Chain, logged: Mapping[int, Any] | None, metric: str) -> Any:
     if logged and step in logged:
         return logged[step]
-    if NO_STEP < chain.end < step:
+    if STEPLESS < chain.end < step:
         raise Unclear(f"it ended at step {chain.end:,}, before step {step:,}")
     if logged is None:
         raise Unclear("it has no evaluation generations" if metric == PASS_AT else "it did not log that")
-    earlier = [one for one in logged if NO_STEP < one < step]
+    earlier = [one for one in logged if STEPLESS < one < step]
     raise Unclear(f"it has no value at step {step:,}" + (f", but at {max(earlier):,}" if earlier else ""))
