@@ -99,7 +99,13 @@ class Evaluation:
         # A resume may evaluate its first step again at once, which only the metrics show.
         attempts = max((self._attempts(score) for score in self.scores), default=1)
         if attempts < 2 or len(rows) % attempts:
-            return last_attempt(rows, 0)
+            try:
+                return last_attempt(rows, 0)
+            except Unclear:
+                # The logged mean then shows whether all the rows count.
+                if self.is_logged:
+                    return rows
+                raise
         last = last_attempt(rows, len(rows) - len(rows) // attempts)
         problem = [*rows.named(generation_rows.SET), *lasting_problem(rows)]
         return last if set(last.keys(problem)) == set(rows.keys(problem)) else rows

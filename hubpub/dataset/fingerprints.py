@@ -131,8 +131,8 @@ def _telling_texts(key: str, value: Any, impersonal: Callable[[str], str]) -> It
     elif isinstance(value, float | bool) or (type(value) is int and abs(value) < 2**64):
         yield spelt(value)
     elif isinstance(value, str) and not secret_scan.holds_secret(value):
-        # Each job may have a node of its own, such as `node17:8003`.
-        text = _SERVER.sub(lambda server: re.sub(r"\d", "", server[0]), impersonal(value))
+        # Each job may have a node of its own, such as `node17:8003`. In `judge-7b` the number is a size.
+        text = _SERVER.sub(lambda server: re.sub(r"\d+(?![\dA-Za-z])", "", server[0]), impersonal(value))
         if _OBJECT.match(text):
             text = _FIELD.sub(lambda field: field[0] if _is_telling_field(field[1]) else "", text)
         if not _INPUT.search(name):

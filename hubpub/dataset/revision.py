@@ -83,7 +83,7 @@ def revised(
     if details.abandoned and (state.has_new_restarts or not before):
         steps = some(dict.fromkeys(step for step, _, _ in details.abandoned))
         incoming.reading.note(
-            f"{run_id} logged the generations of the steps {steps} twice. Scores use the last attempt."
+            f"{run_id} logged the generations of the steps {steps} twice. Rows that were done again do not count."
         )
     has_same_means = record.reward_column == old.reward_column and not state.has_new_restarts
     state.has_all_means = is_live and old.live and bool(details.step_means) and has_same_means

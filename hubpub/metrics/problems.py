@@ -15,6 +15,7 @@ from hubpub.metrics.rollouts import Rollout, problem_ids
 # A model that samples does not write so long a text twice.
 _LONG_ANSWER = 200
 _MOST_TRIES = 16
+_TELLING_SCORES = 3
 _IMAGE_MARK = re.compile(
     r"""<\|?(image|img|video|audio|vision_start|start_of_image)\w*\|?>|\[(image|img)\]|['"]type['"]: ?['"]image['"]""",
     re.IGNORECASE,
@@ -64,9 +65,11 @@ def _times_written(
     for copies in (copies for copies in range(times, 1, -1) if times % copies == 0 and (answers_differ or has_texts)):
         if _is_written_in_batches(contents, problems, copies):
             return copies
-    if not (answers_differ and has_texts):
+    # Without texts only the scores can be equal, and a few of those pair up by chance.
+    are_paired = len(set(contents)) - len(set(problems)) >= _TELLING_SCORES and contents[::times] == contents[1::times]
+    if not (answers_differ and (has_texts or are_paired)):
         return 1
-    if max(len(str(text)) for text in rows.table[str(rows.completion)].to_pylist()) < _LONG_ANSWER:
+    if not has_texts or max(len(str(text)) for text in rows.table[str(rows.completion)].to_pylist()) < _LONG_ANSWER:
         raise Unclear(f"every row is there {times} times, and no `rank` or `rollout_id` shows whether they are copies")
     return times
 
@@ -127,12 +130,16 @@ def _by_id(rows: GenerationRows, names: list[str]) -> list[str]:
     if "None" in rows.cells(names[-1]):
         return with_prompt
     if rows.prompt and len(by_prompt) > len(sizes):
-        prompts = list(map(str, rows.table[rows.prompt].to_pylist()))
-        within = min(_shared_ends([prompts[at] for at in problem]) for problem in _grouped(rows, names))
         is_category = names[-1].startswith("task") and len(sizes) < max(sizes)
-        if min(by_prompt) > 1 or len(set(sizes)) > 1 or within <= _shared_ends(prompts) or is_category:
+        if min(by_prompt) > 1 or len(set(sizes)) > 1 or not _have_like_prompts(rows, names) or is_category:
             raise UnclearProblems(f"one `{names[-1]}` has several prompts")
     return names
+
+
+def _have_like_prompts(rows: GenerationRows, ids: list[str]) -> bool:
+    """Whether the prompts under each id have more in common than all prompts have."""
+    prompts = list(map(str, rows.table[str(rows.prompt)].to_pylist()))
+    return min(_shared_ends([prompts[at] for at in one]) for one in _grouped(rows, ids)) > _shared_ends(prompts)
 
 
 def _shared_ends(texts: list[str]) -> int:
@@ -153,7 +160,7 @@ def _by_text(
         # Its prompts differ either as one problem's may, or because the index starts afresh in each batch.
         with suppress(UnclearProblems):
             return _by_id(rows, [*known, *images, *indexes])
-        if min(sizes := _sizes(rows, names)) == 1 < max(sizes):
+        if min(sizes := _sizes(rows, names)) == 1 < max(sizes) or _have_like_prompts(rows, [*known, *images, *indexes]):
             raise UnclearProblems(f"one `{indexes[0]}` has several prompts")
         return names
     for name in rows.named(columns.EITHER_ID, columns.EITHER_ANSWER):

@@ -63,9 +63,15 @@ def _after_false_start(rows: GenerationRows) -> GenerationRows:
     order = [key for key, _ in blocks]
     again = order.index(order[0], 1) if order[0] in order[1:] else 0
     whole = order[again:]
+    first_pass = sum(size for _, size in blocks[:again])
+    if again > 1 and whole == order[:again] and min(size for _, size in blocks) > 1:
+        cells, prompts = rows.keys(rows.names), rows.keys([rows.prompt] if rows.prompt else [])
+        is_redone = cells[:first_pass] != cells[first_pass:] and set(prompts[:first_pass]) == set(prompts[first_pass:])
+        if is_redone and not rows.named(columns.ROLLOUT_ID, columns.ROLLOUT_INDEX):
+            raise Unclear("it goes through its problems twice, and nothing shows whether a restart did it again")
     if not 1 < again < len(whole) == len(set(whole)) or whole[:again] != order[:again]:
         return rows
-    return rows.taken(range(sum(size for _, size in blocks[:again]), len(rows)))
+    return rows.taken(range(first_pass, len(rows)))
 
 
 def problem_ids(rows: GenerationRows) -> list[str]:

@@ -130,6 +130,7 @@ def sizes(result):
         lambda kind, seed: {"data_url": f"https://mirror{seed}.org/{'ab'[kind]}.jsonl"},
         lambda kind, _: {"reward_key": "ab"[kind]},
         lambda kind, _: {"rank": 8 + kind},
+        lambda kind, seed: {"judge_url": f"http://judge-{7 * 10**kind}b:800{seed}/v1"},
         lambda kind, _: {"split": f"train:{kind + 1}000", "token_budget": 2 * 10**9},
         lambda kind, _: {"train_files": f"/d/math/{2 ** (18 + kind)}/train.parquet"},
         lambda kind, _: {"data_path": f"data/seed{10 ** (2 + kind)}.jsonl"},

@@ -247,6 +247,27 @@ def test_a_step_that_gives_no_mean_is_named(report, tmp_path):
     assert result.groups[0].metrics["reward"].step == 1 and "no mean in a (step 3)" in " ".join(result.notes)
 
 
+@pytest.mark.parametrize(("logged", "want"), [({}, None), ({"eval_reward": 3 / 16}, 3 / 16)])
+def test_an_evaluation_that_goes_round_twice_needs_a_logged_mean(report, tmp_path, logged, want):
+    rows = [*evaluation(*[[0, 0]] * 4, text="first"), *evaluation(*SCORES)]
+    write_run(tmp_path / "runs/a", [{"step": 4, "loss": 1.0, **logged}], rows)
+    result = report(**PASS)
+    assert means(result, "pass@1", "reward") == [want, None]
+
+
+def test_scores_that_all_come_in_pairs_give_no_figure(report, tmp_path):
+    write_run(tmp_path / "runs/a", generations=evaluation(*[[1, 1, 0, 0]] * 3, completion=None))
+    assert means(report(**PASS)) == [None, None]
+
+
+def test_an_index_with_paraphrases_is_refused_until_named(report, tmp_path):
+    fields = {"prompt_index": lambda p, _: p, "prompt": lambda p, s: f"Question {p}, wording {s % 2}"}
+    write_run(tmp_path / "runs/a", generations=evaluation([1, 0, 0, 0], [1, 1, 0, 0], **fields))
+    with pytest.raises(InputError, match="--problem"):
+        report(**PASS)
+    assert means(report(**PASS, problem="prompt_index"), "pass@1") == [3 / 8]
+
+
 def test_a_later_pass_with_other_samples_is_no_restart(report, tmp_path):
     rows = [row for step in (2, 4) for row in evaluation(*SCORES, step=step, sample_index=lambda _, s: s)]
     write_run(tmp_path / "runs/a", generations=sorted(rows, key=lambda row: row["sample_index"]))
