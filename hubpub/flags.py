@@ -110,6 +110,9 @@ class CheckpointFlags(HyperparameterRuleFlags):
     compare_to: Path | None = flag("DIR", "Refuse unless the tensors equal this checkpoint's.")
     training_view: Path | None = flag("FILE", "Record the SHA-256 of the training data.")
     allow_non_finite: bool = switch("Publish NaN and infinite weights.")
+    extra_tensors: tuple[str, ...] = flag("GLOB", "Publish tensors that the architecture lacks. Repeatable.", ())
+    no_layout_check: bool = switch("Do not compare the tensors with what the architecture needs.")
+    branches: bool = switch("Give each checkpoint a branch with that model at its root.")
     replace: bool = switch("Overwrite other weights that are published there.")
 
 

@@ -71,6 +71,9 @@ def push_checkpoint(
     no_hyperparameters: bool = False,
     keep_hyperparameters: bool = False,
     allow_non_finite: bool = False,
+    extra_tensors: str | Iterable[str] = (),
+    no_layout_check: bool = False,
+    branches: bool = False,
     replace: bool = False,
     tag: str | None = None,
     revision: str | None = None,
@@ -109,7 +112,7 @@ def push_checkpoint(
         if tag:
             tagged = open_target("model", scratch, repo_id=repo_id, folder=None, revision=tag)
             _check_tag_is_free(tag, tagged, planner, target)
-        result = planner.result(*publish(target, all_or_nothing(planner), dry_run=dry_run))
+        result = planner.publish(all_or_nothing(planner), dry_run=dry_run)
         return _finish(result.with_notes(logs.notes), found, target, tag)
 
 

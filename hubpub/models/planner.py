@@ -1,7 +1,7 @@
 """Plan the commits to a model repo. One publishes any number of checkpoints, each with its own options."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -37,6 +37,7 @@ from hubpub.runtime.scratch import Scratch
 from hubpub.sources.run_names import owners_name
 from hubpub.targets.base import Snapshot, Target
 from hubpub.targets.plan import Plan, discard
+from hubpub.targets.publish import publish
 from hubpub.targets.removal import REMOVED, Removed, history_note
 from hubpub.targets.rules import RULES
 from hubpub.wording import count, some
@@ -182,8 +183,9 @@ class CheckpointsPlanner:
         skipped = [incoming.skip_if_changed(changed_file) for incoming in self._incoming]
         return any(skipped)
 
-    def result(self, decision: CheckpointsDecision, changes: Changes) -> CheckpointResult:
-        """Build the result from the `changes` that `publish` returned, and cache which weights were published."""
+    def publish(self, plan: Callable[[Snapshot], Plan[CheckpointsDecision]], *, dry_run: bool) -> CheckpointResult:
+        """Commit what `plan` asks for, and cache which weights were published."""
+        decision, changes = publish(self._target, plan, dry_run=dry_run)
         touched = {*changes.added, *changes.updated, *changes.deleted}
         outcomes = tuple(_outcome(incoming, decision, touched) for incoming in self._incoming)
         for incoming, placed in () if changes.dry_run else decision.placed.items():

@@ -24,7 +24,6 @@ from hubpub.sources.checkpoints.completeness import why_unfinished
 from hubpub.sources.checkpoints.discovery import Found, discover, is_worth_searching, with_distinct_runs
 from hubpub.targets.base import SourceChanged, Target
 from hubpub.targets.planner import all_but_failures
-from hubpub.targets.publish import publish
 
 
 @dataclass
@@ -145,7 +144,7 @@ def publish_live(
     planner.inspect_ahead(dry_run=dry_run)
     while True:
         try:
-            return planner.result(*publish(target, all_but_failures(planner), dry_run=dry_run))
+            return planner.publish(all_but_failures(planner), dry_run=dry_run)
         except SourceChanged as error:
             if not planner.skip_changed(error.path):
                 raise

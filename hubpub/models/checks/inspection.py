@@ -10,7 +10,7 @@ from msgspec import UNSET, structs
 from hubpub.errors import InputError
 from hubpub.formats.floats import CASTABLE
 from hubpub.formats.safetensors import Header, changed_while_read, dtype_counts, read_header
-from hubpub.models.checks import adapters, comparison, soundness
+from hubpub.models.checks import adapters, comparison, layout, soundness
 from hubpub.models.checks.earlier_checksums import check_claims, earlier_claims
 from hubpub.models.checks.scan import Scanned, Scanner
 from hubpub.models.checks.selection import select
@@ -63,6 +63,7 @@ class _Inspection:
         # The hashes of the files of `_folder` as they lie there.
         self._source_hashes: dict[str, str] = {}
         self._all_finite = True
+        self._layout: str | None = None
 
     def release_of_raw(self, converter: Converter) -> Release | None:
         source, staged, result = self._source, self._scratch.path("-merged"), None
@@ -128,7 +129,7 @@ class _Inspection:
         manifest = structs.replace(
             manifest.with_files(self._entries),
             format=FORMAT,
-            checks=Checks(all_finite=self._all_finite, equals_reference=bool(options.compare_to)),
+            checks=Checks(self._all_finite, bool(options.compare_to), self._layout),
             identity=identity,
             base_model=base_model,
             source_training_view_sha256=options.training_view_sha256,
@@ -152,6 +153,7 @@ class _Inspection:
             if files.model:
                 model = {name: tensor for file in files.model for name, tensor in headers[file].tensors.items()}
                 soundness.FullModel(self._folder / CONFIG, config, model, scanner.values, findings).check()
+                self._layout = layout.check(self._folder / CONFIG, config, model, self._source, options, findings)
             if files.has_adapter:
                 adapter = headers[ADAPTER].tensors
                 adapters.check_tensors(self._shown(folder / ADAPTER), adapter, scanner.values, findings)

@@ -80,11 +80,14 @@ class Checks(Struct, frozen=True):
 
     all_finite: bool = False
     equals_reference: bool = False
+    # What the tensors' names and shapes were compared with. None if they were not.
+    layout: str | None = None
 
     @property
     def sentence(self) -> str:
         return (
             "Computed SHA-256; safetensors headers checked; JSON files parsed; files stable while read; "
+            + (f"tensors fit {self.layout}; " if self.layout else "layout not checked; ")
             + ("all values finite" if self.all_finite else "non-finite values present")
             + ("; tensors equal to a reference checkpoint." if self.equals_reference else ".")
         )
@@ -135,6 +138,8 @@ class Manifest(Struct, frozen=True, kw_only=True):
     source_files: list[SourceFile] | UnsetType = UNSET
     adapter: AdapterNeeds | UnsetType = UNSET
     training: TrainingRecord | UnsetType = UNSET
+    # The branch that has this checkpoint at its root.
+    branch: str | UnsetType = UNSET
 
     @classmethod
     def parse(cls, content: bytes, name: str) -> Self:
