@@ -1,9 +1,11 @@
 """The program's entry point. It tunes process-wide settings, which a library call must leave alone."""
 
+import atexit
 import gc
 import os
 import signal
 import sys
+from contextlib import suppress
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _STAGING_COMMANDS = ("push-generations", "sync")
@@ -37,10 +39,25 @@ def run() -> None:
 
 
 def _main() -> None:
+    exit_code: object = None
+
+    # Registered before the libraries' handlers, so that it runs after them.
+    @atexit.register
+    def skip_teardown_after_a_failure() -> None:
+        # An upload that was given up leaves threads in native code, which can abort an interpreter that is closing.
+        if exit_code and isinstance(exit_code, int):
+            for stream in filter(None, (sys.stdout, sys.stderr)):
+                with suppress(OSError, ValueError):
+                    stream.flush()
+            os._exit(exit_code)
+
     from hubpub.cli.app import main
 
     try:
         main()
+    except SystemExit as stop:
+        exit_code = stop.code
+        raise
     finally:
         # Skip the garbage collection at exit, which would walk every imported module for nothing.
         gc.freeze()

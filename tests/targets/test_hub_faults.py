@@ -16,6 +16,7 @@ from hubpub.errors import TargetError
 from hubpub.runtime.blob import Blob
 from hubpub.targets.base import SourceChanged
 from hubpub.targets.publish import publish
+from tests import DATA
 from tests.loopback import CUT_REPLY, DROP, LOSE_REPLY, STALL, WRITE_TOKEN
 from tests.targets.pushing import REPO, hub_target, noise, on_hub, plan_of, push, start_python
 
@@ -321,16 +322,20 @@ def test_stalled_uploads_do_not_hold_up_ctrl_c(any_hub, monkeypatch):
     for route in ("upload", "xet_token"):
         any_hub.fail(route, lambda: (reached.set(), any_hub.stopped.wait()), times=None)
     code = """
-        from hubpub.runtime.scratch import scratch_space
+        from hubpub.cli.program import run
         from hubpub.targets.hub import upload
         upload.XET_BATCH_BYTES = 1
-        with scratch_space() as scratch:
-            push(hub_target(scratch), {"a.bin": noise(5000), "b.bin": noise(6000)})
+        class TornDown:
+            def __del__(self, write=os.write):
+                write(1, b"The interpreter was closed under the upload's threads.")
+        sys.witness = TornDown()
+        run()
     """
-    process = start_python(code, stderr=subprocess.DEVNULL)
+    arguments = ("push-checkpoint", DATA / "trl/sharded-model", "--repo-id", REPO)
+    process = start_python(code, *arguments, stdout=subprocess.PIPE)
     try:
         assert reached.wait(60)
         process.send_signal(signal.SIGINT)
-        assert process.wait(60) == -signal.SIGINT
+        assert (process.communicate(timeout=60)[0], process.returncode) == (b"", 130)
     finally:
         process.kill()
