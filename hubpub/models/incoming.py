@@ -18,12 +18,14 @@ from hubpub.models.options import CheckpointOptions
 from hubpub.models.placement import Placed, with_training
 from hubpub.models.state import ModelRepo
 from hubpub.naming import Opening
+from hubpub.run import Row
 from hubpub.runtime import cache
 from hubpub.runtime.blob import Blob
 from hubpub.runtime.scratch import Scratch
-from hubpub.sources.checkpoints import completeness, fingerprint
+from hubpub.sources.checkpoints import completeness, fingerprint, held
 from hubpub.sources.checkpoints.checkpoint import Checkpoint
 from hubpub.sources.checkpoints.findings import Findings
+from hubpub.sources.checkpoints.run_settings import Log, run_settings
 from hubpub.targets.plan import Offload
 from hubpub.targets.planner import Replace
 
@@ -32,6 +34,8 @@ _CHANGED = "it changed or was deleted while it was read"
 
 class Logs(Protocol):
     """The logs beside checkpoints."""
+
+    def of(self, checkpoint: Checkpoint) -> Log | None: ...
 
     def opening(self, checkpoint: Checkpoint) -> Opening | None: ...
 
@@ -142,7 +146,7 @@ class IncomingCheckpoint:
         self._stamp = self._current_stamp()
         try:
             with findings.collecting():
-                self.release = inspect(self._ready(), self.item.options, self._scratch, findings)
+                self.release = inspect(self._ready(), self.item.options, self._run_settings, self._scratch, findings)
         except Skipped as skipped:
             self._verdict = skipped
         self.notes = [checkpoint.in_users_terms(note) for note in findings.notes]
@@ -178,6 +182,8 @@ class IncomingCheckpoint:
     def remember_published(self, member: Member) -> None:
         if self.release and not self.checkpoint.mirror:
             cache.remember(self._key(member.place), self._stamp, member.manifest.weight_hashes)
+        if self._live:
+            held.release_if_held_for(self._target_url, self.checkpoint.home)
 
     def _still_has_weights_of(self, member: Member) -> bool:
         """Whether the weights are known to match the published ones. False means that only a full read can tell.
@@ -200,6 +206,9 @@ class IncomingCheckpoint:
         if self._live and completeness.is_losing_files(checkpoint):
             raise Skipped("it is being deleted")
         return checkpoint.prepared_in(self.item.prepare(checkpoint)) if self.item.prepare else checkpoint
+
+    def _run_settings(self) -> Row:
+        return run_settings(self.checkpoint, self.item.logs.of(self.checkpoint))
 
     def _key(self, place: str) -> str:
         return f"checkpoint {self.checkpoint.folder.absolute()} as {place} in {self._target_url}"

@@ -8,6 +8,7 @@ import random
 import shutil
 import tempfile
 import zipfile
+from contextlib import suppress
 from itertools import pairwise, product
 from pathlib import Path
 
@@ -83,9 +84,9 @@ def test_the_config_gets_the_stored_dtype(tmp_path, out):
 
 def test_lora_shards_become_an_adapter(tmp_path, out):
     step = step_of("verl-lora", tmp_path)
-    assert "--base-model" in " ".join(push_checkpoint(step, to_dir=out).notes)
+    assert "--base-model" in refused(step, out)
+    push_checkpoint(step, to_dir=out, base_model="lab/base")
     assert "PeftModel" in (out / "README.md").read_text()
-    assert "LoRA run" not in " ".join(push_checkpoint(step, to_dir=out, base_model="lab/base").notes)
     assert published(out) == {n.replace(".default", ""): one for n, one in expected("verl-lora").items() if "lora" in n}
     wanted = {"r": 4, "lora_alpha": 8, "target_modules": ["q_proj", "v_proj"], "base_model_name_or_path": "lab/base"}
     assert read(out / "adapter_config.json").items() >= wanted.items() and not (out / "config.json").exists()
@@ -141,6 +142,35 @@ def test_broken_shards_are_refused_with_the_trainers_command(tmp_path, out, samp
     damage(step := step_of(sample, tmp_path))
     message = refused(step, out)
     assert said in message and any(tool in message for tool in ("verl.model_merger", "save_pretrained", "accelerate"))
+
+
+def test_a_range_that_holds_another_chunk_of_the_same_shape_is_refused(tmp_path, out):
+    path = next((step := step_of("dcp-accelerate", tmp_path)).glob("*/.metadata"))
+    # Two ranks' files have the same layout, and their names differ in one bit.
+    path.write_bytes(path.read_bytes().replace(b"__1_0.distcp", b"__0_0.distcp"))
+    assert "two chunks in the same bytes" in refused(step, out)
+
+
+@pytest.mark.slow
+def test_a_flipped_bit_in_the_metadata_gives_the_right_tensors_or_a_refusal(tmp_path):
+    path = next((step := step_of("dcp-accelerate", tmp_path)).glob("*/.metadata"))
+    sound, rng = path.read_bytes(), random.Random(0)
+    # The second spelling of a name, each file's name, and anywhere.
+    aimed = [sound.rindex(b"model.model.norm.weight"), *(sound.index(b"__%d_0.distcp" % n) + 2 for n in range(3))]
+    for number, bit in enumerate([*(8 * place for place in aimed), *rng.sample(range(8 * len(sound)), 100)]):
+        damaged = bytearray(sound)
+        damaged[bit // 8] ^= 1 << bit % 8
+        path.write_bytes(damaged)
+        with suppress(InputError):
+            push_checkpoint(step, to_dir=tmp_path / str(number), no_layout_check=True)
+            assert published(tmp_path / str(number)) == expected("dcp-accelerate"), bit
+
+
+def test_prime_rls_lora_layers_are_refused_with_the_place_of_its_adapter(tmp_path, out):
+    step = step_of("verl-one-rank", tmp_path)
+    old, new = b"layers.0.self_attn.q_norm.weight", b"layers.0.mlp.gate_proj.lora_A.10"
+    rewrite(rank(step, 0), lambda name, content: content.replace(old, new) if name == "data.pkl" else content)
+    assert refused(step, out).endswith(f"run/broadcasts/{step.name}")
 
 
 def test_code_in_a_pickle_does_not_run(tmp_path, out):

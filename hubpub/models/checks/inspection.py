@@ -1,6 +1,6 @@
 """Inspect a checkpoint: build the files and the manifest to publish, or list all of its faults."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from msgspec import UNSET, structs
 from hubpub.errors import InputError
 from hubpub.formats.floats import CASTABLE
 from hubpub.formats.safetensors import Header, changed_while_read, dtype_counts, read_header
-from hubpub.models.checks import adapters, comparison, layout, soundness
+from hubpub.models.checks import adapters, base_model, comparison, layout, soundness
 from hubpub.models.checks.earlier_checksums import check_claims, earlier_claims
 from hubpub.models.checks.scan import Scanned, Scanner
 from hubpub.models.checks.selection import select
@@ -21,7 +21,7 @@ from hubpub.models.manifests.checksums import file_sha256
 from hubpub.models.manifests.release import FORMAT, Checks, FileEntry, Identity, Manifest
 from hubpub.models.options import DTYPES, CheckpointOptions
 from hubpub.privacy import secret_scan
-from hubpub.privacy.hub_ids import is_folder_near, is_hub_id
+from hubpub.run import Row
 from hubpub.runtime import cache
 from hubpub.runtime.blob import Blob
 from hubpub.runtime.scratch import Scratch
@@ -36,8 +36,6 @@ from hubpub.sources.checkpoints.raw.tensors import MissingSetting
 from hubpub.sources.checkpoints.weight_files import ADAPTER, ADAPTER_CONFIG, CONFIG, INDEX, SINGLE, WeightFiles
 from hubpub.sources.folders import json_object, names_in
 
-_BASE_KEY = "base_model_name_or_path"
-
 
 @dataclass(frozen=True)
 class Release:
@@ -46,15 +44,29 @@ class Release:
     left_out: tuple[str, ...]
 
 
-def inspect(checkpoint: Checkpoint, options: CheckpointOptions, scratch: Scratch, findings: Findings) -> Release | None:
+def inspect(
+    checkpoint: Checkpoint,
+    options: CheckpointOptions,
+    run_settings: Callable[[], Row],
+    scratch: Scratch,
+    findings: Findings,
+) -> Release | None:
     """Return the release, or None if there are faults in `findings`. One that ends the inspection is raised."""
-    inspection = _Inspection(checkpoint, options, scratch, findings)
+    inspection = _Inspection(checkpoint, options, run_settings, scratch, findings)
     return inspection.release_of_raw(checkpoint.converter) if checkpoint.converter else inspection.release()
 
 
 class _Inspection:
-    def __init__(self, source: Checkpoint, options: CheckpointOptions, scratch: Scratch, findings: Findings) -> None:
+    def __init__(
+        self,
+        source: Checkpoint,
+        options: CheckpointOptions,
+        run_settings: Callable[[], Row],
+        scratch: Scratch,
+        findings: Findings,
+    ) -> None:
         self._source, self._options, self._scratch, self._findings = source, options, scratch, findings
+        self._run_settings = run_settings
         self._merged: Merged | None = None
         # The config and the tokenizer are in `_folder`. So are the weights, unless they were converted.
         self._folder = self._weights_folder = source.folder
@@ -73,7 +85,7 @@ class _Inspection:
             return None
         before = stamp(source)
         try:
-            self._merged = merge(source, converter.layout, staged)
+            self._merged = merge(source, converter.layout, self._run_settings, staged)
         except InputError as error:
             self._refuse_raw(str(error) if isinstance(error, MissingSetting) else f"{error} {advice}")
         else:
@@ -116,9 +128,8 @@ class _Inspection:
         config = json_object(config_path)
         if weights.has_adapter:
             adapters.check_config(config, self._shown(config_path), findings)
-        base_model = self._base_model(config, self._shown(config_path), weights.has_adapter)
-        if options.base_model:
-            edits[ADAPTER_CONFIG] = lambda config: config.update({_BASE_KEY: base_model})
+        if base := self._base_model(config, self._shown(config_path), weights.has_adapter):
+            edits[ADAPTER_CONFIG] = lambda config: config.update({base_model.ADAPTER_KEY: base})
         for name, path in side_files.items():
             self._add_side_file(name, path, edits.get(name))
         check_claims(claims, folder, self._source_hashes, findings)
@@ -131,7 +142,7 @@ class _Inspection:
             format=FORMAT,
             checks=Checks(self._all_finite, bool(options.compare_to), self._layout),
             identity=identity,
-            base_model=base_model,
+            base_model=base,
             source_training_view_sha256=options.training_view_sha256,
         )
         return Release(self._blobs, manifest.converted(merged.layout, merged.sources) if merged else manifest, left_out)
@@ -232,28 +243,13 @@ class _Inspection:
         """What a message calls the file. A converted one is temporary, so its source stands for it."""
         return self._source.folder if self._merged and path.is_relative_to(self._weights_folder) else path
 
-    def _base_model(self, config: Mapping[str, Any], path: Path, is_adapter: bool) -> str | None:
-        findings = self._findings
+    def _base_model(self, config: dict[str, Any], path: Path, is_adapter: bool) -> str | None:
         if given := self._options.base_model:
-            if is_folder_near(given, self._folder):
-                # A download is often stored under its Hub id, as in ./Qwen/Qwen3-4B, so that case is only a warning.
-                # A name that cannot be a Hub id, such as `outputs/x`, is a fault.
-                advice = "Give the id that the model has on the Hub, if that is another."
-                findings.add(f"--base-model {given} is a local folder. {advice}", certain=not is_hub_id(given))
+            base_model.check_given(given, self._folder, self._findings)
             return given
-        name = config.get(_BASE_KEY if is_adapter else "_name_or_path")
-        if isinstance(name, str) and is_hub_id(name, self._folder):
-            return name
-        if is_adapter and self._source.raw_layout == "fsdp_shards":
-            findings.notes.append(
-                f"{path}: the shards do not name their base model. Name it with --base-model NS/NAME."
-            )
-        elif is_adapter and config:
-            findings.faults.append(
-                f"{path}: the base model is {name!r}, which is no Hub id, so nobody else could load this adapter. "
-                "Name it with --base-model NS/NAME."
-            )
-        return None
+        if is_adapter and config:
+            return base_model.of_adapter(config, path, self._folder, self._run_settings, self._findings)
+        return base_model.hub_id_in(config.get("_name_or_path"), self._folder)
 
 
 def _set_total_size(index: dict[str, Any], total: int) -> None:

@@ -1,6 +1,7 @@
 """torch.distributed checkpoints. `.metadata` names a byte range for each chunk, which holds a whole `torch.save`."""
 
 from collections import defaultdict
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from hubpub.sources.checkpoints.raw.tensors import RawWeights, TensorPiece, asse
 from hubpub.wording import some
 
 METADATA = ".metadata"
+_TENSOR = "TensorStorageMetadata"
 
 
 def read(folder: Path, advance: Advance) -> RawWeights:
@@ -25,12 +27,11 @@ def read(folder: Path, advance: Advance) -> RawWeights:
     with objects.expecting_weights(folder / METADATA):
         metadata = _metadata(folder / METADATA)
         names, others = _weight_names(metadata)
-        for index, stored in metadata["storage_data"].items():
-            if index.state["fqn"] in names:
-                path, part = _byte_range(folder, stored.state)
+        for index, path, part in _chunks(metadata, folder):
+            if index["fqn"] in names:
                 save = objects.read_save(path, part)
                 members[path] += [save.pickle, *save.storages.values()]
-                pieces[index.state["fqn"]].append(objects.piece_of(save.value, save, shape_of(index.state["offset"])))
+                pieces[index["fqn"]].append(objects.piece_of(save.value, save, shape_of(index["offset"])))
         for key, name in names.items():
             entry = attributes(metadata["state_dict_metadata"][key].state)
             dtype = objects.dtype_of(entry["properties"].state[0])
@@ -53,8 +54,8 @@ def _weight_names(metadata: Any) -> tuple[dict[str, str], list[str]]:
 
     accelerate saves `{"model": weights}`, and others nest that deeper, beside the optimizer's state.
     """
-    entries, nesting = metadata["state_dict_metadata"], metadata.get("planner_data") or {}
-    paths = {key: nesting.get(key, (key,)) for key in entries if kind_of(entries[key]) == "TensorStorageMetadata"}
+    entries, nesting = metadata["state_dict_metadata"], metadata["planner_data"]
+    paths = {key: nesting[key] if nesting else (key,) for key in entries if kind_of(entries[key]) == _TENSOR}
     # `.metadata` has no CRC, but it spells each name twice.
     if any(".".join(map(str, path)) != key for key, path in paths.items()):
         raise ValueError
@@ -62,6 +63,21 @@ def _weight_names(metadata: Any) -> tuple[dict[str, str], list[str]]:
     (parent,) = [one for one in parents if one[-1:] == ("model",)] or [one for one in parents if parents == {()}]
     names = {key: str(path[-1]) for key, path in paths.items() if path[:-1] == parent}
     return names, [key for key in paths if key not in names and key.endswith(".weight")]
+
+
+def _chunks(metadata: Any, folder: Path) -> list[tuple[Any, Path, range]]:
+    """Each chunk's index, file and bytes. `.metadata` has no CRC, so its parts are checked against each other."""
+    chunks = [(index.state, *_byte_range(folder, stored.state)) for index, stored in metadata["storage_data"].items()]
+    # A damaged range may hold another chunk of the same shape, such as the optimizer's, whose own CRC is sound.
+    ranges = sorted((path.name, part.start, part.stop) for _, path, part in chunks if part)
+    for (name, _, stop), (next_name, next_start, _) in pairwise(ranges):
+        if name == next_name and next_start < stop:
+            raise InputError(f"{folder / METADATA}: is damaged, as it puts two chunks in the same bytes of {name}.")
+    # Only a tensor's chunk has an offset. A tensor that lost its entry would be left out in silence.
+    for index, _, _ in chunks:
+        if index.get("offset") is not None and kind_of(metadata["state_dict_metadata"][index["fqn"]]) != _TENSOR:
+            raise ValueError
+    return chunks
 
 
 def _byte_range(folder: Path, stored: dict[str, Any]) -> tuple[Path, range]:

@@ -2,13 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
 
 from hubpub.formats import strict_json
 from hubpub.formats.safetensors import Tensor, encode_header
+from hubpub.run import Row
 from hubpub.runtime import progress
 from hubpub.runtime.parallel import ordered_map
 from hubpub.sources.checkpoints.checkpoint import Checkpoint
@@ -58,13 +59,14 @@ def side_folder(checkpoint: Checkpoint) -> Path:
     return next(has_config, folder / "huggingface" if (folder / "huggingface").is_dir() else candidates[-1])
 
 
-def merge(checkpoint: Checkpoint, layout: RawLayout, target: Path) -> Merged:
+def merge(checkpoint: Checkpoint, layout: RawLayout, run_settings: Callable[[], Row], target: Path) -> Merged:
     """Write the checkpoint's weights into the new folder `target`."""
     folder, beside, raw = checkpoint.folder, side_folder(checkpoint), _read(checkpoint, layout)
     config, notes = json_object(beside / CONFIG), list(raw.notes)
     documents: dict[str, object] = {}
+    lora.refuse_prime_rl(raw.tensors, checkpoint)
     if is_adapter := lora.is_wrapped(raw.tensors) or layout == "adapter_bin":
-        adapter, settings = lora.as_adapter(raw.tensors, config, folder, beside)
+        adapter, settings = lora.as_adapter(raw.tensors, config, run_settings, folder, beside)
         files, documents[ADAPTER_CONFIG] = {ADAPTER: adapter}, settings
     else:
         if not (beside / CONFIG).exists():
