@@ -17,6 +17,7 @@ from hubpub.runtime.options import PathArg, checked
 from hubpub.runtime.scratch import scratch_space
 from hubpub.sources.checkpoints.checkpoint import Checkpoint
 from hubpub.sources.checkpoints.discovery import Found, Steps, discover
+from hubpub.sources.checkpoints.lora_base import holds_lora_base
 from hubpub.sources.checkpoints.weight_files import holds_weights
 from hubpub.targets import open_target
 from hubpub.targets.base import Target, check_tag
@@ -92,9 +93,8 @@ def push_checkpoint(
         target = open_target("model", scratch, repo_id=repo_id, folder=to_dir, revision=revision, public=public)
         if not dry_run:
             target.check_writable()
-        at_root = layout == "root" and wanted == "all"
         found = discover(
-            options.paths, scratch, steps=wanted, run_id=run_id, step=step, final_model=at_root, to_dir=to_dir
+            options.paths, scratch, steps=wanted, run_id=run_id, step=step, at_root=layout == "root", to_dir=to_dir
         )
         logs = CheckpointLogs(scratch)
         if wanted == "best":
@@ -122,11 +122,19 @@ def _is_among(paths: set[Path], checkpoint: Checkpoint) -> bool:
 
 def _check_found(found: Found, sources: Iterable[str], steps: Steps, to_dir: PathArg | None) -> None:
     where = some(sources)
+    if found.undecided:
+        raise InputError("\n".join(str(error) for _, error in found.undecided))
     weightless = [*found.empty, *(save.source for save in found.checkpoints if not holds_weights(save.folder))]
     if remote := [path for path in weightless if b"tinker://" in head(Path(path, "checkpoints.jsonl"))]:
         raise InputError(
             f"{some(remote)}: its checkpoints are on Tinker's servers, at the addresses in checkpoints.jsonl. "
             "Fetch one with `tinker checkpoint download ADDRESS`, and give its folder."
+        )
+    lacking = (save.folder for save in found.checkpoints if not save.is_raw and not holds_weights(save.folder))
+    if bases := [base for folder in lacking for base in folder.glob("**/huggingface") if holds_lora_base(base)]:
+        raise InputError(
+            f"{some(bases)}: holds the untrained base of a LoRA run, and neither the trained shards nor lora_adapter/ "
+            "are beside it. Restore them. If you merged these weights yourself, give their folder another name."
         )
     if found.empty:
         raise InputError(
@@ -137,9 +145,9 @@ def _check_found(found: Found, sources: Iterable[str], steps: Steps, to_dir: Pat
     if isinstance(steps, frozenset) and (absent := sorted(steps.difference(found.steps))):
         raise InputError(f"{where}: no checkpoint has step {some(absent)}. The steps there are: {there}.")
     if not found.checkpoints:
-        raise InputError(
-            f"{where}: {' '.join(found.notes)} Give --best-by COLUMN, --steps last, or one of the steps: {there}."
-        )
+        advice = f"--best-by COLUMN, --steps last, or one of the steps: {there}"
+        advice = "its folder with --layout root alone to publish it anyway" if steps == "last" else advice
+        raise InputError(f"{where}: {' '.join(found.notes)} Give {advice}.")
     for checkpoint in found.checkpoints if to_dir is not None else ():
         folder, target = checkpoint.folder.resolve(), Path(to_dir or "").resolve()
         if folder == target or folder == target / f"{checkpoint.run}/global_step_{checkpoint.step}":

@@ -16,6 +16,7 @@ from hubpub.errors import InputError
 from hubpub.formats.text import readable
 from hubpub.naming import as_run_name, name_from_folder
 from hubpub.run import Reading, Run, Source
+from hubpub.runtime.urls import check_local
 from hubpub.sources import merging, registry, run_names, side_files
 from hubpub.sources.folders import newest_change
 from hubpub.sources.grouping import Log, group
@@ -79,6 +80,7 @@ def find_sources(
 
 
 def _logs_at(path: Path, chosen: Reader | None, max_depth: int) -> list[tuple[Path, Role]]:
+    check_local(path)
     with readable(path):
         if not path.exists():
             raise InputError(f"{path} does not exist. Check the path.")

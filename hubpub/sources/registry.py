@@ -4,12 +4,14 @@ from pathlib import Path
 
 from hubpub.errors import InputError
 from hubpub.formats import events
+from hubpub.run import Reading, Row
 from hubpub.sources.checkpoints.converters import COMMON_CONVERTERS, Converter
 from hubpub.sources.checkpoints.save import Save
 from hubpub.sources.reader import Reader, Trainer
 from hubpub.sources.roles import Role, RunFiles
 from hubpub.sources.trackers import tensorboard, trackio, wandb
 from hubpub.sources.trainers import areal, easyr1, nemo_rl, openrlhf, plain, prime_rl, skyrl, slime, swift, table
+from hubpub.sources.trainers.trl.settings import pickled_arguments
 from hubpub.sources.trainers.trl.trainer import Trl
 from hubpub.sources.trainers.verl.trainer import Verl
 
@@ -101,3 +103,8 @@ def save_in(folder: Path) -> Save | None:
 
 def final_save_in(folder: Path) -> Save | None:
     return next(filter(None, (trainer.final_save_in(folder) for trainer in trainers())), None)
+
+
+def training_arguments(path: Path) -> Row:
+    """The Trainer's pickled arguments. Empty if they are missing or cannot be read."""
+    return pickled_arguments(path, Reading())

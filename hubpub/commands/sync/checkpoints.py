@@ -20,8 +20,9 @@ from hubpub.models.planner import CheckpointOutcome, CheckpointResult, Checkpoin
 from hubpub.runtime.scratch import Scratch, scratch_space
 from hubpub.sources.checkpoints import gcs
 from hubpub.sources.checkpoints.checkpoint import Checkpoint
+from hubpub.sources.checkpoints.choice import with_distinct_runs
 from hubpub.sources.checkpoints.completeness import why_unfinished
-from hubpub.sources.checkpoints.discovery import Found, discover, is_worth_searching, with_distinct_runs
+from hubpub.sources.checkpoints.discovery import Found, discover, is_worth_searching
 from hubpub.targets.base import SourceChanged, Target
 from hubpub.targets.planner import all_but_failures
 
@@ -80,11 +81,21 @@ def _checkpoints_of(
     def search(paths: list[Path | str]) -> Found:
         with readable(Path(paths[0] if paths else "")):
             kept = [path for path in paths if isinstance(path, str) or is_worth_searching(path)]
-            steps, to_dir = "all" if wanted == "last" else wanted, job.destination.folder
-            found = discover(kept, scratch, steps=steps, run_id=options.run_id, step=options.step, to_dir=to_dir)
+            found = discover(
+                kept,
+                scratch,
+                steps=wanted,
+                run_id=options.run_id,
+                step=options.step,
+                is_unfinished=is_unfinished,
+                to_dir=job.destination.folder,
+            )
             saves = [checkpoint for checkpoint in found.checkpoints if not is_within(checkpoint.folder, excluded)]
-            saves = list(map(as_raw, saves)) if options.prepare else saves
-            return replace(found, checkpoints=tuple(_from_last_complete(saves) if wanted == "last" else saves))
+            return replace(found, checkpoints=tuple(map(as_raw, saves) if options.prepare else saves))
+
+    def is_unfinished(checkpoint: Checkpoint) -> bool:
+        # Taking only the very last would rarely publish anything for a trainer that is nearly always saving.
+        return bool(why_unfinished(as_raw(checkpoint) if options.prepare else checkpoint))
 
     def set_aside(path: Path | str, error: HubpubError) -> None:
         # An empty gs:// prefix is not an error: like a glob with no match, it may get checkpoints later.
@@ -94,6 +105,8 @@ def _checkpoints_of(
     paths: list[Path | str] = [pattern.text for pattern in table.patterns if gcs.is_url(pattern.text)]
     paths += [path for pattern in table.patterns for path in pattern.matches() if not is_within(path, excluded)]
     found = search_apart(search, paths, set_aside)
+    for run_folder, error in found.undecided:
+        set_aside(run_folder, error)
     if wanted == "best":
         from hubpub.commands.best_checkpoint import only_best
 
@@ -102,21 +115,6 @@ def _checkpoints_of(
     nothing_yet = [f"{table.place}: its paths hold no checkpoint to publish yet."]
     tally.notes += found.notes if found.checkpoints else nothing_yet
     return list(found.checkpoints)
-
-
-def _from_last_complete(checkpoints: list[Checkpoint]) -> list[Checkpoint]:
-    """Each run's last complete checkpoint and any later ones.
-
-    Taking only the very last would rarely publish anything for a trainer that is nearly always saving.
-    """
-    kept: list[Checkpoint] = []
-    settled: set[str] = set()
-    for checkpoint in reversed(checkpoints):
-        if checkpoint.run not in settled:
-            kept.append(checkpoint)
-            if not why_unfinished(checkpoint):
-                settled.add(checkpoint.run)
-    return kept[::-1]
 
 
 def _commit(job: Job, entries: list[_FoundCheckpoint], datasets: Sequence[str], tally: Tally) -> list[_FoundCheckpoint]:

@@ -10,6 +10,7 @@ from hubpub.commands.push_generations import PushGenerationsOptions
 from hubpub.commands.sync.patterns import Pattern
 from hubpub.errors import InputError
 from hubpub.runtime.scratch import Scratch
+from hubpub.runtime.urls import check_local
 from hubpub.sources.checkpoints import gcs
 from hubpub.targets import open_target
 from hubpub.targets.base import RepoType, Target
@@ -96,6 +97,7 @@ def make_table(kind: str, values: dict[str, Any], place: str, folder: Path) -> C
 
 
 def _expanded(path: str | Path, config_folder: Path) -> Path:
+    check_local(path)
     return config_folder / os.path.expanduser(path)  # noqa: PTH111 (never raises)
 
 
@@ -109,6 +111,8 @@ def _check_ends(patterns: list[Pattern], destination: Destination) -> None:
     for pattern in patterns:
         if gcs.is_url(pattern.text) and (pattern.has_wildcard or destination.kind == GENERATIONS):
             raise InputError(f"{pattern.text}: a gs:// path is for [[checkpoints]], and takes no wildcard.")
+        if not gcs.is_url(pattern.text):
+            check_local(pattern.text)
         if destination.folder and pattern.starts_in(destination.folder):
             raise InputError(f"{pattern.text} lies in the table's own `to_dir`. Publish to a folder of its own.")
 

@@ -19,6 +19,7 @@ _ABANDONED_SECONDS = 3600
 _SLOWEST_DELETION_SECONDS = 600
 _PAUSE_SECONDS = 1
 _CLOCK_SLACK_SECONDS = 0.1
+_METADATA = ".metadata"
 
 
 def why_unfinished(checkpoint: Checkpoint) -> str | None:
@@ -31,7 +32,7 @@ def why_unfinished(checkpoint: Checkpoint) -> str | None:
     reason = (
         checkpoint.save.why_unfinished(None if checkpoint.mirror else checkpoint.folder) if checkpoint.save else None
     )
-    return reason or (None if checkpoint.is_raw else _missing_part(checkpoint))
+    return reason or _missing_part(checkpoint)
 
 
 def _missing_part(checkpoint: Checkpoint) -> str | None:
@@ -39,6 +40,9 @@ def _missing_part(checkpoint: Checkpoint) -> str | None:
     folder = checkpoint.folder
     if checkpoint.mirror or time.time() - newest_change([folder, *source_files(checkpoint)]) > _ABANDONED_SECONDS:
         return None
+    if checkpoint.is_raw:
+        is_open = checkpoint.raw_layout == "torch_distributed" and not (folder / _METADATA).exists()
+        return f"its {_METADATA}, which torch writes last, is not there yet" if is_open else None
     findings = Findings()
     weights = locate(folder, findings)
     if findings.faults:

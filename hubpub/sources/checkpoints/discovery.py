@@ -2,21 +2,26 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from hubpub.errors import InputError
 from hubpub.formats.text import readable
-from hubpub.naming import longer_names, name_from_folder, told_apart
+from hubpub.naming import longer_names, name_from_folder
 from hubpub.runtime.options import PathArg
 from hubpub.runtime.scratch import Scratch
+from hubpub.runtime.urls import check_local
 from hubpub.sources import registry, run_names
 from hubpub.sources.checkpoints import gcs
 from hubpub.sources.checkpoints.checkpoint import Checkpoint
+from hubpub.sources.checkpoints.choice import by_run, check_steps, is_loose, last_of, once_each, with_distinct_runs
 from hubpub.sources.checkpoints.converters import Converter
+from hubpub.sources.checkpoints.lora_base import holds_lora_base
+from hubpub.sources.checkpoints.milestones import Undecided
 from hubpub.sources.checkpoints.model_files import module_folders
+from hubpub.sources.checkpoints.output_folder import FINAL_NAME, OutputFolder, full_path, output_folder_of
 from hubpub.sources.checkpoints.save import STEP_NAME, Save
 from hubpub.sources.checkpoints.weight_files import ADAPTER_CONFIG, CONFIG, holds_weights
 from hubpub.sources.folders import files_under, json_object, names_in, subfolders
@@ -44,6 +49,8 @@ class Found:
     empty: tuple[str, ...]
     # Every step that was found, including the steps that --steps did not select.
     steps: frozenset[int | None]
+    # The runs whose last weights cannot be told, each with the reason.
+    undecided: tuple[tuple[Path, InputError], ...] = ()
 
 
 def discover(
@@ -53,47 +60,91 @@ def discover(
     steps: Steps = "all",
     run_id: str | None = None,
     step: int | None = None,
-    final_model: bool = False,
+    at_root: bool = False,
+    is_unfinished: Callable[[Checkpoint], bool] = lambda _: False,
     to_dir: PathArg | None = None,
 ) -> Found:
     """Find the checkpoints, including raw and unfinished ones, sorted by run and step. There may be none.
 
-    With `final_model`, a trainer's output folder means the model saved directly in it, if there is one.
+    With `at_root` and all steps, a trainer's output folder means the model saved directly in it, if there is one.
+    `last` passes over the checkpoints that `is_unfinished`, and keeps those of them that are further on.
     `to_dir` is not searched, because it may be inside one of `paths` and hold earlier releases.
     """
     notes: list[str] = []
     found: list[Checkpoint] = []
+    searched: list[Checkpoint] = []
     empty: list[str] = []
     single = True
+    undecided: list[tuple[Path, InputError]] = []
     for path in paths:
         mirror = gcs.Mirror(str(path), scratch) if gcs.is_url(path) else None
-        folder = mirror.folder if mirror else Path(path)
+        check_local(folder := mirror.folder if mirror else Path(path))
         with readable(folder):
             if not mirror and folder.is_file():
                 raise InputError(f"{folder}: is a file. Give the checkpoint's folder, which also holds its config.")
             if not mirror and not folder.is_dir():
                 raise InputError(f"{folder}: no such folder. Check the path.")
-            if (final_model and holds_weights(folder)) or _is_checkpoint(folder):
+            if (at_root and steps == "all" and holds_weights(folder)) or _is_checkpoint(folder):
                 found.append(_checkpoint_in(folder, mirror))
             else:
                 passed_over = {Path(to_dir or folder).resolve()} - {folder.resolve()}
                 inner = _checkpoints_under(folder, mirror, passed_over)
                 single = False
                 empty += [] if inner else [str(path)]
-                found += _with_steps(inner, step, notes)
-    chosen = _pick_steps(_once_each(with_distinct_runs(found), notes), steps)
+                found += inner
+                searched += inner
+    chosen: list[Checkpoint] = []
+    for run_folder, run in (runs := by_run(found)).items():
+        try:
+            of_run = _of_run(run_folder, run, notes, steps == "last", at_root, is_unfinished)
+            if steps == "last" and step is None and not (at_root and len(runs) == 1):
+                check_steps(of_run, run)
+            chosen += of_run
+        except Undecided as error:
+            undecided.append((run_folder, InputError(run[0].in_users_terms(str(error)))))
+    all_steps = frozenset(checkpoint.step for checkpoint in [*found, *chosen])
+    if step is None:
+        chosen = _with_steps(chosen, searched, notes)
+    chosen = once_each(with_distinct_runs(chosen), notes)
+    chosen = [checkpoint for checkpoint in chosen if not isinstance(steps, frozenset) or checkpoint.step in steps]
     if step is not None and step < 0:
         raise InputError(f"--step {step}: a step cannot be negative.")
     renamed = [replace(checkpoint, step=checkpoint.step if step is None else step) for checkpoint in chosen]
     if run_id:
         renamed = [replace(checkpoint, run=run_id, names=()) for checkpoint in renamed]
-    return Found(
-        tuple(renamed),
-        single and len(renamed) == 1,
-        tuple(notes),
-        tuple(empty),
-        frozenset(checkpoint.step for checkpoint in found),
-    )
+    return Found(tuple(renamed), single and len(renamed) == 1, tuple(notes), tuple(empty), all_steps, tuple(undecided))
+
+
+def _of_run(
+    run_folder: Path,
+    run: list[Checkpoint],
+    notes: list[str],
+    only_last: bool,
+    at_root: bool,
+    is_unfinished: Callable[[Checkpoint], bool],
+) -> list[Checkpoint]:
+    """The run's checkpoints, or its last. A model that its script saved gets the step that there is evidence for."""
+    waiting = [one for one in run if only_last and is_unfinished(one)]
+    if not (run := [one for one in run if one not in waiting]):
+        return waiting
+    saves, models = [one for one in run if not is_loose(one)], list(filter(is_loose, run))
+    around = saves or [one for one in _checkpoints_beside(models[0]) if not is_loose(one) and not is_unfinished(one)]
+    output = OutputFolder(run_folder, around, models)
+    if only_last:
+        chosen = last_of(output, run, notes, at_root=at_root)
+        furthest = max((one.step or 0 for one in chosen), default=0)
+        chosen += [one for one in waiting if one.step is not None and one.step > furthest]
+    else:
+        taken = {save.step for save in saves}
+        chosen = [*saves, *(model if model.step in taken else output.with_step(model) for model in models)]
+    # A model such as `outputs/run/my-model` is named after its run once it is known as that run's.
+    joins = [one for one in chosen if one.run_folder != run_folder and (one.save or (only_last and saves))]
+    return [_named(one, full_path(one).parent, one.folder) if one in joins else one for one in chosen]
+
+
+def _checkpoints_beside(model: Checkpoint) -> list[Checkpoint]:
+    folders = filter(registry.save_in, subfolders(output_folder_of(full_path(model))))
+    return [_checkpoint_in(folder, model.mirror) for folder in folders]
 
 
 def is_worth_searching(folder: Path) -> bool:
@@ -144,7 +195,7 @@ def _is_checkpoint(folder: Path) -> bool:
     if _save_in(folder):
         return True
     inner = subfolders(folder)
-    if any(map(registry.save_in, inner)):
+    if any(registry.save_in(child) or (FINAL_NAME.fullmatch(child.name) and holds_weights(child)) for child in inner):
         return False
     if (
         holds_weights(folder)
@@ -157,58 +208,17 @@ def _is_checkpoint(folder: Path) -> bool:
     return is_in_step_folder or (has_config and not _checkpoints_under(folder, None, set(), max_depth=2))
 
 
-def _pick_steps(checkpoints: list[Checkpoint], steps: Steps) -> list[Checkpoint]:
-    """Apply --steps. `last` is chosen per run. `best` needs the logs, so it is left to the caller."""
-    if isinstance(steps, frozenset):
-        return [checkpoint for checkpoint in checkpoints if checkpoint.step in steps]
-    last = {checkpoint.run: checkpoint.step for checkpoint in checkpoints}
-    return [checkpoint for checkpoint in checkpoints if steps != "last" or checkpoint.step == last[checkpoint.run]]
-
-
-def _with_steps(found: list[Checkpoint], step: int | None, notes: list[str]) -> list[Checkpoint]:
-    """Drop the models that record no step, with a note, if they were found among numbered checkpoints."""
-    unnumbered = [checkpoint for checkpoint in found if checkpoint.step is None]
-    if step is not None or len(unnumbered) in (0, len(found)):
-        return found
+def _with_steps(chosen: list[Checkpoint], searched: list[Checkpoint], notes: list[str]) -> list[Checkpoint]:
+    """Drop the models that record no step, with a note, if a search found them among numbered checkpoints."""
+    folders = {checkpoint.folder for checkpoint in searched}
+    unnumbered = [one for one in chosen if one.step is None and one.folder in folders]
+    if len(unnumbered) in (0, len(chosen)):
+        return chosen
     notes.append(
         f"Left out, as no step is recorded there: {some(checkpoint.source for checkpoint in unnumbered)}. "
         "Push such a model by itself with --layout root, which puts it at the repo's root."
     )
-    return [checkpoint for checkpoint in found if checkpoint.step is not None]
-
-
-def with_distinct_runs(found: Sequence[Checkpoint]) -> list[Checkpoint]:
-    """Lengthen the ids that several runs would have, as for `grpo/seed1` and `rloo/seed1`. No id gets shorter."""
-    choices: dict[tuple[str, Path], Sequence[str]] = {}
-    for checkpoint in found:
-        longer = [name for name in checkpoint.names if len(name) > len(checkpoint.run)]
-        choices.setdefault((checkpoint.run, checkpoint.run_folder), [checkpoint.run, *longer])
-    ids = dict(zip(choices, told_apart(list(choices.values())), strict=True))
-    return [replace(checkpoint, run=ids[checkpoint.run, checkpoint.run_folder]) for checkpoint in found]
-
-
-def _once_each(found: list[Checkpoint], notes: list[str]) -> list[Checkpoint]:
-    """Keep one checkpoint per run and step, and sort them.
-
-    Among duplicates, prefer safetensors weights, then a step folder, then the shortest folder name.
-    """
-    kept: dict[object, Checkpoint] = {}
-    for checkpoint in sorted(found, key=_preference):
-        key = (
-            (checkpoint.run_folder, checkpoint.run, checkpoint.step)
-            if checkpoint.step is not None
-            else checkpoint.home.resolve()
-        )
-        first = kept.setdefault(key, checkpoint)
-        if first.folder.resolve() != checkpoint.folder.resolve() and not checkpoint.is_raw:
-            notes.append(f"Left out {checkpoint.source}: step {checkpoint.step} is taken from {first.source}.")
-    return sorted(
-        kept.values(), key=lambda checkpoint: (checkpoint.run, -1 if checkpoint.step is None else checkpoint.step)
-    )
-
-
-def _preference(checkpoint: Checkpoint) -> tuple[bool, bool, int]:
-    return not holds_weights(checkpoint.folder), not checkpoint.is_in_step_folder, len(checkpoint.home.name)
+    return [checkpoint for checkpoint in chosen if checkpoint not in unnumbered]
 
 
 def _checkpoint_in(folder: Path, mirror: gcs.Mirror | None) -> Checkpoint:
@@ -217,33 +227,29 @@ def _checkpoint_in(folder: Path, mirror: gcs.Mirror | None) -> Checkpoint:
     full = Path(os.path.abspath(weights))  # noqa: PTH100 (a link's own name may be the one that gives the step)
     save = _enclosing_save(full) or registry.final_save_in(full)
     step = save.step if save else None
+    checkpoint = Checkpoint(weights, "", step, full, (), save, converter is not None, converter, mirror)
     if not save and (match := _RUN_AND_STEP.fullmatch(full.name)):
-        name, given_id = match["run"], None
-        run_folder, step = full.parent / name, int(match["step"])
-    else:
-        run_folder = _run_folder(full, save, mirror)
-        name, given_id = name_from_folder(run_folder), _logged_id(run_folder)
-    return Checkpoint(
-        weights,
-        given_id or name,
-        step,
-        run_folder.resolve(),
-        names=() if given_id else tuple(longer_names(name, _as_spelt(run_folder, folder, mirror))),
-        save=save,
-        is_raw=converter is not None,
-        converter=converter,
-        mirror=mirror,
-    )
-
-
-def _run_folder(weights: Path, save: Save | None, mirror: gcs.Mirror | None) -> Path:
+        run_folder = full.parent / match["run"]
+        names = tuple(longer_names(match["run"], _as_spelt(run_folder, folder, mirror)))
+        return replace(
+            checkpoint, run=match["run"], step=int(match["step"]), run_folder=run_folder.resolve(), names=names
+        )
     if save and not save.is_final:
-        inside_run = save.inside_run
-    else:
-        # A final save lies in the run's folder, or in a folder of its own beside the checkpoints.
-        inside_run = weights.parent if save and run_names.holds_checkpoints(weights.parent) else weights
-    folder = run_names.run_folder(inside_run, holds_saves=inside_run != weights)
-    return mirror.bucket_folder if mirror and not folder.is_relative_to(mirror.bucket_folder) else folder
+        return _named(checkpoint, save.inside_run, folder)
+    # A final save lies in the run's folder, or in a folder of its own beside the checkpoints.
+    return _named(checkpoint, full.parent if save and run_names.holds_checkpoints(full.parent) else full, folder)
+
+
+def _named(checkpoint: Checkpoint, inside_run: Path, given: Path) -> Checkpoint:
+    """The checkpoint as one of the run that `inside_run` is part of."""
+    mirror, folder = (
+        checkpoint.mirror,
+        run_names.run_folder(inside_run, holds_saves=inside_run != full_path(checkpoint)),
+    )
+    folder = mirror.bucket_folder if mirror and not folder.is_relative_to(mirror.bucket_folder) else folder
+    name, given_id = name_from_folder(folder), _logged_id(folder)
+    names = () if given_id else tuple(longer_names(name, _as_spelt(folder, given, mirror)))
+    return replace(checkpoint, run=given_id or name, run_folder=folder.resolve(), names=names)
 
 
 def _logged_id(run_folder: Path) -> str | None:
@@ -270,16 +276,18 @@ def raw_weights_in(folder: Path, depth: int) -> tuple[Converter, Path] | None:
 
 def _weights_in(folder: Path) -> tuple[Path, Converter | None]:
     """The nearest folder with the policy's safetensors weights, or else a folder of raw weights and its converter."""
-    level = [folder]
+    level, is_hugging_face = [folder], folder.absolute().name == "huggingface"
     for _ in range(WEIGHTS_DEPTH + 1):
-        if holders := [path for path in level if holds_weights(path)]:
+        if holders := [path for path in level if holds_weights(path) and not holds_lora_base(path)]:
             return holders[0], None
         level = [child for path in level for child in subfolders(path) if not _NOT_THE_POLICY.fullmatch(child.name)]
-    raw = raw_weights_in(folder, WEIGHTS_DEPTH)
-    if raw is None and folder.absolute().name == "huggingface":
-        # verl's `huggingface/` may have only the config and the tokenizer. The shards are then in its parent.
-        raw = raw_weights_in(folder.parent if folder.name else folder.absolute().parent, 1)
-    return (raw[1], raw[0]) if raw else (folder, None)
+    # verl's `huggingface/` may have only the config and the tokenizer. The trained weights are then in its parent.
+    above = (folder.parent if folder.name else folder.absolute().parent) if is_hugging_face else folder
+    raw = raw_weights_in(folder, WEIGHTS_DEPTH) or (raw_weights_in(above, 1) if is_hugging_face else None)
+    if raw:
+        return raw[1], raw[0]
+    adapters = (above / name for name in ("lora_adapter", "actor/lora_adapter", "policy/lora_adapter"))
+    return next(filter(holds_weights, adapters), above if holds_lora_base(folder) else folder), None
 
 
 def _enclosing_save(full: Path) -> Save | None:

@@ -10,6 +10,7 @@ from hubpub.formats.text import read_json
 STATE = "trainer_state.json"
 # Where `HubpubCallback` saves the state when training ends.
 FINAL_STATE = f"logs/{STATE}"
+ARGUMENTS = "training_args.bin"
 REWARD_STATE = "reward_state.json"
 LICENSE = "LICENSE"
 VALUE_HEAD = "value_head.safetensors"

@@ -20,7 +20,7 @@ class Save:
 
     folder: Path
     step: int
-    # The model saved at the end of training, whose folder is not named for its step.
+    # A model that a script saved by itself. `folder` is then the one whose state gives its step.
     is_final: bool = False
 
     @classmethod
@@ -44,6 +44,19 @@ class Save:
         return next(filter(Path.is_file, (self.folder.parent / name for name in MARKERS)), None)
 
     @property
+    def marked_step(self) -> int:
+        """The step that the trainer saved last, by its marker, or else -1."""
+        with suppress(OSError):
+            if (marker := self.marker) and (finished := re.search(rb"(\d{1,18})\s*$", marker.read_bytes())):
+                return int(finished[1])
+        return -1
+
+    @property
+    def is_by_trainer(self) -> bool:
+        """Whether the folder was surely written during training, and is no export from some later time."""
+        return self.has_end_sign
+
+    @property
     def inside_run(self) -> Path:
         """The folder from which the search for the run's folder goes up."""
         return self.folder.parent
@@ -55,12 +68,8 @@ class Save:
 
     def why_unfinished(self, local_weights: Path | None) -> str | None:
         """Why the save looks unfinished, or None. `local_weights` is the weights' folder, or None for a GCS source."""
-        if self.is_final or not (marker := self.marker):
+        if self.is_final or not (marker := self.marker) or self.step <= self.marked_step:
             return None
-        with suppress(OSError):
-            finished = re.search(rb"(\d{1,18})\s*$", marker.read_bytes())
-            if finished and int(finished[1]) >= self.step:
-                return None
         return f"{marker.name} does not yet reach step {self.step}"
 
     def recorded_best_step(self) -> int | None:

@@ -6,7 +6,9 @@ from pathlib import Path
 
 from hubpub.formats import console
 from hubpub.run import EVAL, MODE, STEP, TRAIN, Logged, Reading, Row
+from hubpub.sources.checkpoints.save import Save
 from hubpub.sources.console_logs import console_launches, labelled_dicts
+from hubpub.sources.folders import names_in
 from hubpub.sources.reader import Trainer
 from hubpub.sources.roles import Role
 
@@ -14,6 +16,18 @@ CONSOLE = Role("openrlhf", "console", launches=lambda path: console_launches(pat
 
 _LABEL = re.compile(rb"(?:Global step ([0-9]{1,18})|global_step ([0-9]{1,18}), eval_metrics): (?=\{')")
 _ARGUMENTS = re.compile(r"Namespace\(.*\)")
+_SAVE = re.compile(r"(?P<best>best_)?global_step(?P<step>[0-9]{1,18})_hf")
+
+
+class OpenRlhfSave(Save):
+    @property
+    def is_by_trainer(self) -> bool:
+        return True
+
+    def recorded_best_step(self) -> int | None:
+        """Each `best_` save beats those before it."""
+        saves = filter(None, map(_SAVE.fullmatch, names_in(self.folder.parent)))
+        return max((int(save["step"]) for save in saves if save["best"]), default=None)
 
 
 class OpenRlhf(Trainer):
@@ -24,6 +38,10 @@ class OpenRlhf(Trainer):
 
     def claim(self, path: Path, named: bool) -> Role | None:
         return CONSOLE if console.shows(path, _LABEL, named) else None
+
+    def save_in(self, folder: Path) -> Save | None:
+        match = _SAVE.fullmatch(folder.name)
+        return OpenRlhfSave(folder, int(match["step"])) if match else None
 
 
 def _rows(path: Path, reading: Reading) -> Iterator[Logged]:
