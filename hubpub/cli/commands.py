@@ -68,11 +68,22 @@ def _push_checkpoint(result: "CheckpointResult", _: object) -> None:
             remark = " (unchanged)" if checkpoint.status == "unchanged" else ""
             output.say(f"{checkpoint.source} -> {checkpoint.path or 'the root'}{remark}")
             output.say(f"  tree_sha256 {checkpoint.tree_sha256}")
+            if checkpoint.branch:
+                output.say(f"  branch {checkpoint.branch}")
     if left_out := _by_folder([name for checkpoint in result.checkpoints for name in checkpoint.left_out]):
         output.say(f"Left out (add files with --include): {some(left_out, _LEFT_OUT_SHOWN)}")
-    output.show_changes(result)
+    _show_with_branches(result, "Published")
     if result.tag:
         output.say(f"{'Would tag' if result.dry_run else 'Tagged'} {result.tag}")
+
+
+def _show_with_branches(result: "CheckpointResult | RemoveResult", done: str) -> None:
+    for branch in result.branches:
+        output.say(f"  {branch.status:<8}the branch {branch.name}")
+    if result.branches and not (result.added or result.updated or result.deleted):
+        output.say(f"{'Dry run, nothing written' if result.dry_run else done} (only branches): {output.link(result)}")
+    else:
+        output.show_changes(result, done)
 
 
 def _by_folder(names: list[str]) -> list[str]:
@@ -84,7 +95,7 @@ def _by_folder(names: list[str]) -> list[str]:
 
 
 def _remove(result: "RemoveResult", _: object) -> None:
-    output.show_changes(result, f"Removed {some(result.removed)}")
+    _show_with_branches(result, f"Removed {some(result.removed)}")
 
 
 def _init(result: "InitResult", _: object) -> None:
@@ -107,7 +118,11 @@ def _show(result: "ShowResult", _: object) -> None:
         output.say()
     if result.checkpoints:
         cells = [[row.path or "(root)", _number(row.step), row.stored_dtype or "-"] for row in result.checkpoints]
-        _show_table(["Checkpoint", "Step", "Stored as"], cells, result.checkpoints)
+        header = ["Checkpoint", "Step", "Stored as"]
+        if any(row.branch for row in result.checkpoints):
+            header.append("Branch")
+            cells = [[*first, row.branch or "-"] for first, row in zip(cells, result.checkpoints, strict=True)]
+        _show_table(header, cells, result.checkpoints)
     rules = {
         "generations (--metrics-only)": result.metrics_only,
         "hyperparameters (--no-hyperparameters)": result.no_hyperparameters,

@@ -1,13 +1,14 @@
 """`remove`: take runs out of a dataset, or checkpoints out of a collection."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from hubpub.commands.existing_repos import existing_repos
 from hubpub.dataset import removal as runs
 from hubpub.errors import InputError
-from hubpub.models import planner as checkpoints
+from hubpub.models import removal as checkpoints
+from hubpub.models.branches import BranchChange
 from hubpub.models.state import read_repo
 from hubpub.results import Changes
 from hubpub.runtime.options import PathArg, checked
@@ -23,6 +24,7 @@ class RemoveResult(Changes):
     # model or dataset
     repo_type: str
     removed: tuple[str, ...]
+    branches: tuple[BranchChange, ...] = ()
 
 
 @checked
@@ -35,7 +37,7 @@ def remove(
     revision: str | None = None,
     dry_run: bool = False,
 ) -> RemoveResult:
-    """Remove each RUN or RUN@STEP, in one commit. `sync` then leaves them out.
+    """Remove each RUN or RUN@STEP, in one commit, and delete their branches. `sync` then leaves them out.
 
     Raises `InputError` if the target has no such run or checkpoint, and `TargetError` if it fails.
     """
@@ -62,12 +64,12 @@ def remove(
         ((kind, target),) = holders
         if not dry_run:
             target.check_writable()
-        offload = offload_to(target, dry_run=dry_run)
-        planner = (
-            partial(runs.plan_removal, run_ids=wanted, target=target, scratch=scratch, offload=offload)
-            if kind == "dataset"
-            else partial(checkpoints.plan_removal, names=wanted, target=target)
-        )
-        notes, changes = publish(target, planner, dry_run=dry_run)
-    changes = changes.with_notes([*notes, history_note(target, kind)])
-    return RemoveResult(**vars(changes), repo_type=kind, removed=wanted)
+        if kind == "dataset":
+            offload = offload_to(target, dry_run=dry_run)
+            planner = partial(runs.plan_removal, run_ids=wanted, target=target, scratch=scratch, offload=offload)
+            notes, changes = publish(target, planner, dry_run=dry_run)
+            changes, branches = changes.with_notes(notes), tuple[BranchChange, ...]()
+        else:
+            changes, branches = checkpoints.remove(wanted, target, scratch, dry_run=dry_run)
+    changes = replace(changes, notes=(*changes.notes, history_note(target, kind)))
+    return RemoveResult(**vars(changes), repo_type=kind, removed=wanted, branches=branches)

@@ -42,6 +42,7 @@ class ShownRun:
 class ShownCheckpoint:
     # "" for the root.
     path: str
+    branch: str | None
     run: str | None
     step: int | None
     bytes: int
@@ -134,6 +135,7 @@ def _with_checkpoints(result: ShowResult, snapshot: Snapshot) -> ShowResult:
     checkpoints = (
         ShownCheckpoint(
             path=member.place,
+            branch=member.manifest.branch or None,
             run=member.entry.run or record.run,
             step=member.entry.step if member.place else record.step,
             bytes=member.entry.total_bytes or 0,

@@ -33,7 +33,12 @@ def verify(
         results: list[VerifyResult] = []
         partners: dict[str, str] = {}
         for kind, target, snapshot in existing_repos(scratch, folder, repo_id, repo_type, revision):
-            results.append(audit(snapshot, target.name, deep, kind == "dataset"))
+            result = audit(snapshot, target.name, deep, kind == "dataset")
+            if kind == "model":
+                from hubpub.models.verify_branches import with_branches
+
+                result = with_branches(result, snapshot, target, scratch)
+            results.append(result)
             partners |= _released_with(snapshot, revision) if repo_id and revision else {}
         result = _one_of_both(*results) if len(results) > 1 else results[0]
         if not revision or len(results) > 1:

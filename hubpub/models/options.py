@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from hubpub.errors import InputError
-from hubpub.flags import CheckpointFlags
+from hubpub.flags import CheckpointFlags, PushCheckpointFlags
 from hubpub.formats.text import readable
 from hubpub.models.licence_ids import IDS
 from hubpub.models.manifests.checksums import file_sha256
@@ -15,6 +15,7 @@ from hubpub.privacy import secret_scan
 from hubpub.privacy.hub_ids import is_well_formed
 from hubpub.privacy.withheld import decisions_in
 from hubpub.sources.checkpoints.discovery import Steps
+from hubpub.targets.base import DEFAULT_BRANCH
 from hubpub.wording import nearest
 
 DTYPES = {"bfloat16": "BF16", "float16": "F16"}
@@ -37,6 +38,8 @@ class CheckpointOptions(CheckpointFlags):
             if text is not None and not is_well_formed(text):
                 raise InputError(f"{flag} {text}: not a Hub id. Give NS/NAME; a local path is of no use to others.")
         self._settle_licence()
+        if self.branches and isinstance(self, PushCheckpointFlags):
+            _check_branches(self)
         if self.dtype is not None and self.dtype not in DTYPES:
             raise InputError(f"--dtype {self.dtype}: unknown. Give {' or '.join(DTYPES)}.")
         for flag, path in (("--license-file", self.license_file), ("--training-view", self.training_view)):
@@ -62,6 +65,18 @@ class CheckpointOptions(CheckpointFlags):
     @cached_property
     def training_view_sha256(self) -> str | None:
         return file_sha256(self.training_view) if self.training_view else None
+
+
+def _check_branches(flags: PushCheckpointFlags) -> None:
+    if flags.to_dir is not None:
+        raise InputError("--branches needs --repo-id: a folder has no branches.")
+    if flags.layout == "root":
+        raise InputError("--branches is for the checkpoints of a collection. Leave it out, or --layout root.")
+    if flags.revision and flags.revision != DEFAULT_BRANCH:
+        raise InputError(
+            f"--branches cannot go with --revision, as a repo has one branch for a step, and it follows "
+            f"{DEFAULT_BRANCH}. Leave one of them out."
+        )
 
 
 def parse_steps(steps: str | int | Iterable[int]) -> Steps:

@@ -11,15 +11,14 @@ from msgspec import structs
 
 from hubpub.errors import InputError
 from hubpub.models import licence, model_card, reward_figure
+from hubpub.models.branches import BranchChange, Branches
 from hubpub.models.incoming import IncomingCheckpoint, Item, Refused, Skipped
 from hubpub.models.manifests.checksums import SUMS, parse_sums
 from hubpub.models.manifests.collection import (
-    PLACE,
     ROOT,
     Member,
     collection_files,
     in_order,
-    inside,
     place_of,
     run_and_step,
 )
@@ -36,14 +35,15 @@ from hubpub.runtime.blob import Blob
 from hubpub.runtime.scratch import Scratch
 from hubpub.sources.run_names import owners_name
 from hubpub.targets.base import Snapshot, Target
+from hubpub.targets.overlay import Overlay
 from hubpub.targets.plan import Plan, discard
 from hubpub.targets.publish import publish
 from hubpub.targets.removal import REMOVED, Removed, history_note
 from hubpub.targets.rules import RULES
 from hubpub.wording import count, some
 
-# `auto` means `collection` if the target is already a collection, and otherwise `root`. `auto` and `root` take a single
-# checkpoint.
+# `auto` means `collection` if the target is already a collection or branches are asked for, and otherwise `root`.
+# `auto` and `root` take a single checkpoint.
 Layout = Literal["auto", "root", "collection"]
 # Converted weights beyond this size go to the target before the next checkpoint is converted.
 MOST_HELD_BYTES = 100 * 10**6
@@ -58,6 +58,7 @@ class CheckpointOutcome:
     status: str
     # The folder in the repo, which is "" for the root. None if the checkpoint was skipped or failed.
     path: str | None = None
+    branch: str | None = None
     tree_sha256: str | None = None
     left_out: tuple[str, ...] = ()
     # Why it was skipped or failed.
@@ -67,6 +68,8 @@ class CheckpointOutcome:
 @dataclass(frozen=True, kw_only=True)
 class CheckpointResult(Changes):
     checkpoints: tuple[CheckpointOutcome, ...]
+    # The branches that changed, whether or not their checkpoints were in this push.
+    branches: tuple[BranchChange, ...] = ()
     tag: str | None = None
 
 
@@ -75,6 +78,8 @@ class CheckpointsDecision:
     """What becomes of each checkpoint, given one state of the repo."""
 
     repo: ModelRepo
+    # The repo once the plan is committed.
+    after: Snapshot
     placed: dict[IncomingCheckpoint, Placed] = field(default_factory=dict)
     held_back: dict[IncomingCheckpoint, Skipped | Refused] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -87,6 +92,9 @@ class CheckpointsPlanner:
         self, items: Sequence[Item], target: Target, scratch: Scratch, *, layout: Layout, config_id: str | None = None
     ) -> None:
         self._target, self._layout, self._config_id, self._live = target, layout, config_id, bool(config_id)
+        if layout == "auto" and any(item.options.branches for item in items):
+            self._layout = "collection"
+        self._scratch, self._branches = scratch, Branches(target, scratch)
         self._incoming = [IncomingCheckpoint(item, target.url, scratch, live=self._live) for item in items]
 
     def inspect_ahead(self, *, dry_run: bool) -> None:
@@ -96,6 +104,7 @@ class CheckpointsPlanner:
         """
         with self._target.preview() as snapshot:
             repo = read_repo(snapshot)
+            self._branches.begin(repo)
             old_card = card.Card.read(snapshot)
             runs = self._runs(repo)
             unknown = [incoming for incoming in self._incoming if _needs_reading(incoming, runs, repo)]
@@ -112,7 +121,8 @@ class CheckpointsPlanner:
             incoming.inspect()
 
     def decide(self, snapshot: Snapshot) -> CheckpointsDecision:
-        decision = CheckpointsDecision(read_repo(snapshot))
+        decision = CheckpointsDecision(read_repo(snapshot), snapshot)
+        self._branches.begin(decision.repo)
         taken: dict[str, str] = {}
         runs = self._runs(decision.repo)
         for incoming in self._incoming:
@@ -126,7 +136,8 @@ class CheckpointsPlanner:
                 if _is_left_out(incoming, place, decision.repo):
                     decision.notes += [] if self._live else [str(Removed(place))]
                     raise Removed(place) if len(self._incoming) == 1 and not self._live else Skipped(REMOVED)
-                decision.placed[incoming] = incoming.place_at(place, decision.repo)
+                placed = incoming.place_at(place, decision.repo)
+                decision.placed[incoming] = self._branches.recorded(placed, incoming.item.options, decision.repo)
                 taken[place] = source
                 name, run = incoming.checkpoint.run, run_and_step(place)[0]
                 if place not in decision.repo.members and run.startswith(f"{name}-"):
@@ -162,14 +173,16 @@ class CheckpointsPlanner:
         members = in_order({**repo.members, **pushed}.values())
         if pushed.keys() - {ROOT}:
             repo.check_collection({placed.member.place for placed in placements if placed.writes})
-            _plan_collection(members, rules.removed, repo, writes)
+            plan_collection(members, rules.removed, repo, writes)
         options = [incoming.item.options for incoming in decision.placed]
         writes[card.PATH] = model_card.build(members, options, writes, repo, self._target, decision.notes)
         before = {(member.place, member.manifest_sha256) for member in repo.members.values()}
         new = [member for member in pushed.values() if (member.place, member.manifest_sha256) not in before]
         decision.notes += _repeated_weights(members, new)
         message = f"Release {some((member.place or 'the model' for member in new), 3)}" if new else "Update the release"
-        return Plan(message, decision, writes, frozenset([RULES]).union(*(placed.deletes for placed in placements)))
+        deletes = frozenset([RULES]).union(*(placed.deletes for placed in placements))
+        decision.after = Overlay(repo.snapshot, self._scratch, writes, deletes)
+        return Plan(message, decision, writes, deletes)
 
     def _rules_after(self, decision: CheckpointsDecision, new_places: Collection[str]) -> ModelRules:
         asked = {one for incoming in self._incoming for one in decisions_in(incoming.item.options)}
@@ -184,14 +197,16 @@ class CheckpointsPlanner:
         return any(skipped)
 
     def publish(self, plan: Callable[[Snapshot], Plan[CheckpointsDecision]], *, dry_run: bool) -> CheckpointResult:
-        """Commit what `plan` asks for, and cache which weights were published."""
+        """Commit what `plan` asks for, cache which weights were published, and make the branches follow."""
         decision, changes = publish(self._target, plan, dry_run=dry_run)
-        touched = {*changes.added, *changes.updated, *changes.deleted}
-        outcomes = tuple(_outcome(incoming, decision, touched) for incoming in self._incoming)
         for incoming, placed in () if changes.dry_run else decision.placed.items():
             incoming.remember_published(placed.member)
+        pushed = [placed.member for placed in decision.placed.values()]
+        changes, branches = self._branches.follow(changes, decision.repo, decision.after, pushed)
+        touched = {*changes.added, *changes.updated, *changes.deleted, *(branch.path for branch in branches)}
+        outcomes = tuple(_outcome(incoming, decision, touched) for incoming in self._incoming)
         notes = [*(note for incoming in decision.placed for note in incoming.notes), *dict.fromkeys(decision.notes)]
-        return CheckpointResult(**vars(changes.with_notes(notes)), checkpoints=outcomes)
+        return CheckpointResult(**vars(changes.with_notes(notes)), checkpoints=outcomes, branches=branches)
 
     def _runs(self, repo: ModelRepo) -> Mapping[IncomingCheckpoint, str]:
         """The run of each checkpoint that goes to the collection."""
@@ -230,7 +245,7 @@ def _is_left_out(incoming: IncomingCheckpoint, place: str, repo: ModelRepo) -> b
     return was_removed and place not in repo.members and not (incoming.item.is_named and incoming.item.options.replace)
 
 
-def _plan_collection(
+def plan_collection(
     members: Sequence[Member], removed: Mapping[str, Identity | None], repo: ModelRepo, writes: dict[str, Blob]
 ) -> set[str]:
     """Add the collection's own files to `writes`, and return those to delete."""
@@ -267,42 +282,11 @@ def _outcome(incoming: IncomingCheckpoint, decision: CheckpointsDecision, touche
     return replace(
         outcome,
         run=placed.member.entry.run or checkpoint.run,
-        status="unchanged" if touched.isdisjoint({*placed.writes, *placed.deletes}) else "published",
+        status="unchanged"
+        if touched.isdisjoint({placed.member.place, *placed.writes, *placed.deletes})
+        else "published",
         path=placed.member.place,
+        branch=placed.member.manifest.branch or None,
         tree_sha256=placed.member.manifest.tree_sha256,
         left_out=incoming.release.left_out if incoming.release else (),
     )
-
-
-def known_checkpoints(repo: ModelRepo) -> dict[str, set[str]]:
-    """What each RUN, RUN@STEP or folder adds to `removed`. Those that are removed already are included."""
-    names: dict[str, set[str]] = {}
-    for match in filter(None, map(PLACE.fullmatch, [*repo.members, *repo.recorded, *repo.removed])):
-        run, step = match["run"], int(match["step"])
-        names[f"{run}@{step}"] = names[match.string] = {place_of(run, step)}
-        names.setdefault(run, {run}).add(place_of(run, step))
-    return names
-
-
-def plan_removal(snapshot: Snapshot, names: Collection[str], target: Target) -> Plan[list[str]]:
-    """Take checkpoints out of the collection. The outcome is the notes."""
-    repo = read_repo(snapshot)
-    known = known_checkpoints(repo)
-    removed = {entry for name in names for entry in known.get(name, ())}
-    places = set(filter(PLACE.fullmatch, removed))
-    repo.check_collection(places)
-    members = in_order(member for place, member in repo.members.items() if place not in places)
-    writes, identities = dict(repo.upgrades), repo.identities
-    staying_out = {name: identities.get(name) for name in sorted(removed.union(repo.removed))}
-    writes |= structs.replace(repo.rules, removed=staying_out).files()
-    deletes = _plan_collection(members, staying_out, repo, writes)
-    deletes |= {inside(place, name) for place in places - {ROOT} for name in repo.names_in(place)}
-    if members:
-        writes[card.PATH] = model_card.build(members, [], writes, repo, target, [])
-    else:
-        writes[card.PATH] = Blob.of_bytes(card.Card.read(snapshot).updated({}, "This collection has no checkpoints."))
-    root = repo.members.get(ROOT)
-    gone = (repo.members[place].manifest.weight_hashes for place in places & repo.members.keys())
-    is_at_root = root is not None and root.manifest.weight_hashes in gone
-    notes = ["The repo's root has the same weights, and they stay. Push others there with --layout root --replace."]
-    return Plan(f"Remove {some(names)}", notes if is_at_root else [], writes, frozenset(deletes))

@@ -1,11 +1,15 @@
 """The two places to publish to: the Hub and a folder."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from hubpub.errors import InputError
 from hubpub.runtime.options import PathArg
 from hubpub.runtime.scratch import Scratch
 from hubpub.targets.base import RepoType, Target
+
+if TYPE_CHECKING:
+    from hubpub.targets.hub.branches import HubBranches
 
 
 def open_target(
@@ -30,3 +34,12 @@ def open_target(
     from hubpub.targets.folder.target import FolderTarget
 
     return FolderTarget(Path(folder))
+
+
+def open_branches(target: Target, scratch: Scratch) -> "HubBranches":
+    """The branches of a target on the Hub."""
+    from hubpub.targets.hub.branches import HubBranches
+    from hubpub.targets.hub.target import HubTarget
+
+    assert isinstance(target, HubTarget)
+    return HubBranches(target, scratch)

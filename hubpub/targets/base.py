@@ -13,6 +13,9 @@ from hubpub.runtime.blob import Blob
 from hubpub.targets.plan import Plan
 
 RepoType = Literal["dataset", "model"]
+DEFAULT_BRANCH = "main"
+# The Hub writes this file itself: into a new repo, and whenever a commit brings a new kind of large file.
+HUBS_OWN = ".gitattributes"
 _TAG = re.compile(r"(?!.*(\.\.|//|\.lock$))\w([\w./+-]*\w)?")
 _UNSTORABLE = re.compile(r"[\\\x00-\x1f\ud800-\udfff]")
 
@@ -82,6 +85,15 @@ class Snapshot(ABC):
     # True if a commit to a folder was interrupted and this snapshot is read-only, so it cannot roll the commit back.
     # `files` then shows the state before that commit, which the next writer restores.
     half_written: bool = False
+
+    @property
+    def own_files(self) -> frozenset[str]:
+        """The files that someone put there."""
+        return frozenset(self.files.keys() - {HUBS_OWN})
+
+    @property
+    def is_blank(self) -> bool:
+        return not self.own_files
 
     @abstractmethod
     def read(self, path: str) -> bytes:

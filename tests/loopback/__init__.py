@@ -34,6 +34,7 @@ What the real Hub also does:
     hub.licences.add("new-1.0")         # the ids that a card may have
     hub.start_cdn()                     # large files are then redirected to another origin, the route "cdn"
     hub.moved["lab/old"] = "lab/runs"   # a renamed repo redirects
+    repo.squash()                       # main becomes one commit, with all its files
     repo.gated = True; repo.accepted.add(READ_TOKEN)
     token = hub.issue_token(); hub.expire_tokens()      # HF_OIDC_RESOURCE and HF_OIDC_ID_TOKEN get such tokens too
 

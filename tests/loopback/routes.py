@@ -296,6 +296,17 @@ def branch(hub, request, repo, name):
     return _name_commit(repo, repo.branches, name, request.json().get("startingPoint", "main"))
 
 
+@route("DELETE", f"{_API}/branch/(?P<name>[^/]+)")
+def delete_branch(hub, request, repo, name):
+    _need_write(request)
+    if name == "main":
+        raise Refusal(403, "Cannot delete refs/heads/main")
+    with repo.lock:
+        if not repo.branches.pop(name, None):
+            raise Refusal(404, f"Invalid rev id: {name}", "RevisionNotFound")
+    return {}
+
+
 @route("POST", f"{_API}/tag{_REVISION}")
 def tag(hub, request, repo, revision):
     _need_write(request)

@@ -226,7 +226,7 @@ class _Handler(BaseHTTPRequestHandler):
         if action in (LOSE_REPLY, CUT_REPLY):
             self._hang_up()
 
-    do_HEAD = do_POST = do_PUT = do_GET
+    do_DELETE = do_HEAD = do_POST = do_PUT = do_GET
 
     def _hang_up(self):
         self.close_connection = True

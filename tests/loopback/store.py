@@ -132,6 +132,10 @@ class Repo:
             self.branches[branch] = self.child(self.branches.get(branch), changes, message)
             return self.branches[branch]
 
+    def squash(self, branch="main"):
+        """As `super_squash_history` does."""
+        self.branches[branch] = self.child(None, self.at(branch).files, "Super-squash branch")
+
     def child(self, parent, changes, message):
         files = {path: file for path, file in ((parent.files if parent else {}) | changes).items() if file}
         commit = Commit(secrets.token_hex(20), parent, message, files)

@@ -1,12 +1,15 @@
 """The result of a `sync` pass, and the outcome of each item. Field names are the `--json` keys."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 from hubpub.commands.sync.config import Job, as_keys
 from hubpub.errors import HubpubError
+from hubpub.models.branches import BranchChange
 from hubpub.privacy import secret_scan
 from hubpub.results import Changes
+from hubpub.wording import some
 
 PUBLISHED, UNCHANGED, SKIPPED, FAILED = "published", "unchanged", "skipped", "failed"
 
@@ -47,6 +50,8 @@ class SyncResult:
     items: tuple[SyncItem, ...]
     # One entry for each commit, and one for each target that was reached and needed no commit.
     targets: tuple[Changes, ...]
+    # The branches of checkpoints that changed.
+    branches: tuple[BranchChange, ...]
     notes: tuple[str, ...]
 
 
@@ -57,10 +62,16 @@ class Tally:
     dry_run: bool
     items: list[SyncItem] = field(default_factory=list)
     targets: list[Changes] = field(default_factory=list)
+    branches: list[BranchChange] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     def add_changes(self, changes: Changes) -> None:
         self.notes += changes.notes
+        branches: Sequence[BranchChange] = getattr(changes, "branches", ())
+        self.branches += branches
+        for status in dict.fromkeys(branch.status for branch in branches):
+            names = some(branch.name for branch in branches if branch.status == status)
+            self.notes.append(f"Branches {'that would be ' if self.dry_run else ''}{status}: {names}.")
         common = {name: getattr(changes, name) for name in Changes.__dataclass_fields__}
         self.targets.append(replace(Changes(**common), notes=tuple(map(_worded, changes.notes))))
 
@@ -77,6 +88,7 @@ class Tally:
             already_running=already_running,
             items=tuple(self.items),
             targets=tuple(self.targets),
+            branches=tuple(self.branches),
             notes=tuple(dict.fromkeys(map(_worded, self.notes))),
         )
 

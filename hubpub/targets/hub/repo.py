@@ -38,12 +38,15 @@ class HubRepo:
                 if failures.is_missing_repo(error):
                     return self.nothing()
                 raise
-        if info.sha and info.sha != self._last_tree[0]:
-            with self._client.calling() as api:
-                entries = api.list_repo_tree(self._id, repo_type=self._type, revision=info.sha, recursive=True)
-                self._last_tree = info.sha, files_of(entries)
-        files = self._last_tree[1] if info.sha else {}
+        files = self.at(info.sha).files if info.sha else {}
         return HubSnapshot(self._downloads, info.sha or None, files, exists=True, private=bool(info.private))
+
+    def at(self, commit: str) -> HubSnapshot:
+        if commit != self._last_tree[0]:
+            with self._client.calling() as api:
+                entries = api.list_repo_tree(self._id, repo_type=self._type, revision=commit, recursive=True)
+                self._last_tree = commit, files_of(entries)
+        return HubSnapshot(self._downloads, commit, self._last_tree[1], exists=True, private=False)
 
     def part_of(self, commit: str, paths: list[str]) -> HubSnapshot:
         """A snapshot of the commit that lists only these paths."""
@@ -56,7 +59,7 @@ class HubRepo:
 
     def child_of(self, parent: str | None, head: str) -> str | None:
         """The commit that follows `parent` on the way to `head`."""
-        return next((child for child, older in pairwise([*self._history(head, parent), None]) if older == parent), None)
+        return next((child for child, older in pairwise([*self.history(head, parent), None]) if older == parent), None)
 
     def newest_pull_requests(self) -> dict[int, str] | None:
         """The head commit of each of the newest pull requests, by number. None if this Hub does not list them."""
@@ -67,7 +70,7 @@ class HubRepo:
         numbered = [(int(ref["ref"].rpartition("/")[2]), ref["targetCommit"]) for ref in refs["pullRequests"]]
         return dict(sorted(numbered, reverse=True)[:SEARCHED_PULL_REQUESTS])
 
-    def _history(self, head: str, oldest: str | None) -> Iterator[str]:
+    def history(self, head: str, oldest: str | None) -> Iterator[str]:
         """Commit ids, newest first, until the page that has `oldest`.
 
         `HfApi.list_repo_commits` would read every page.

@@ -18,7 +18,7 @@ from hubpub.errors import InputError, TargetError
 from hubpub.runtime import parallel
 from hubpub.runtime.blob import Blob
 from hubpub.runtime.scratch import Scratch
-from hubpub.targets.base import Commit, Conflict, RepoType, Snapshot, Target
+from hubpub.targets.base import DEFAULT_BRANCH, HUBS_OWN, Commit, Conflict, RepoType, Snapshot, Target
 from hubpub.targets.blob_reading import CheckedBlob
 from hubpub.targets.hub import failures
 from hubpub.targets.hub.client import HubClient
@@ -27,9 +27,6 @@ from hubpub.targets.hub.snapshot import HubSnapshot
 from hubpub.targets.hub.upload import Addition, Uploads
 from hubpub.targets.plan import Plan
 
-DEFAULT_BRANCH = "main"
-# The Hub writes this file itself: into a new repo, and whenever a commit brings a new kind of large file.
-HUBS_OWN = ".gitattributes"
 CREATORS_HEAD_START_SECONDS = 3.0
 _NOT_A_REF = re.compile(r"[\x00-\x20\x7f~^:?*\[\\\ud800-\udfff]|\.\.|@\{|//|^[-/.]|[/.]$|\.lock$|^$")
 _NOT_A_NEW_BRANCH = re.compile(r"refs/.*|[0-9a-f]{40}")
@@ -39,6 +36,8 @@ class HubTarget(Target):
     repo_id: str
     # The snapshot that the next commit is being planned against.
     _writing: HubSnapshot
+    # Where large files are copied from, if not from the parent of their commit.
+    origin: Snapshot | None = None
 
     def __init__(
         self,
@@ -49,6 +48,7 @@ class HubTarget(Target):
         revision: str | None = None,
         public: bool = False,
         create_pr: bool = False,
+        client: HubClient | None = None,
     ) -> None:
         _check_repo_id(repo_id)
         if revision:
@@ -57,18 +57,18 @@ class HubTarget(Target):
         self.revision = revision or None
         self._branch = revision or DEFAULT_BRANCH
         self._type, self._public, self._create_pr, self._started = repo_type, public, create_pr, scratch.started
-        self._client = HubClient(repo_id, repo_type)
-        self._repo = HubRepo(self._client, scratch)
-        self._uploads = Uploads(self._client, self._branch, create_pr=create_pr)
-        self._home = self._client.repo_url
+        self.client = client or HubClient(repo_id, repo_type)
+        self._repo = HubRepo(self.client, scratch)
+        self._uploads = Uploads(self.client, self._branch, create_pr=create_pr)
+        self._home = self.client.repo_url
         self.url = f"{self._home}/tree/{quote(revision, safe='')}" if revision else self._home
         self._created = False
         self._notes: list[str] = []
 
     def check_writable(self) -> None:
-        if not self._client.token.value:
-            raise self._client.failure(f"no Hub token was found. {failures.LOG_IN}.")
-        with self._client.calling() as api:
+        if not self.client.token.value:
+            raise self.client.failure(f"no Hub token was found. {failures.LOG_IN}.")
+        with self.client.calling() as api:
             try:
                 api.auth_check(self.repo_id, repo_type=self._type, write=not self._create_pr)
             except HfHubHTTPError as error:
@@ -79,19 +79,19 @@ class HubTarget(Target):
     def _check_may_create(self) -> None:
         """Refuse a read-only token. Other missing rights show when the repo is created, still before any upload."""
         try:
-            account = self._client.request("GET", f"{self._client.endpoint}/api/whoami-v2").json()
+            account = self.client.request("GET", f"{self.client.endpoint}/api/whoami-v2").json()
         except (HfHubHTTPError, ValueError):
             # Mirrors and proxies often lack this route.
             return
         match account:
             case {"auth": {"accessToken": {"role": "read"}}}:
-                raise self._client.failure(failures.refusal(403, "it is a read token"))
+                raise self.client.failure(failures.refusal(403, "it is a read token"))
 
     def check_card(self, card: bytes) -> None:
         asked = {"content": card.decode(errors="replace"), "repoType": self._type}
-        with self._client.calling():
+        with self.client.calling():
             try:
-                self._client.request("POST", f"{self._client.endpoint}/api/validate-yaml", json=asked)
+                self.client.request("POST", f"{self.client.endpoint}/api/validate-yaml", json=asked)
             except BadRequestError as error:
                 raise self._card_refused(error) from error
 
@@ -111,7 +111,7 @@ class HubTarget(Target):
         if not parent.exists:
             self._create_repo(parent)
         self._create_branch(parent)
-        additions = self._uploads.additions(sources, parent)
+        additions = self._uploads.additions(sources, self.origin or parent)
         self._check_turn(parent)
         made = self._send_commit(plan, additions, parent.commit)
         notes = (*self._take_notes(parent), *self._check_landed(plan, made.oid))
@@ -156,7 +156,7 @@ class HubTarget(Target):
 
     def tag(self, name: str, commit: str) -> None:
         _check_ref("tag", name)
-        with self._client.calling() as api:
+        with self.client.calling() as api:
             try:
                 api.create_tag(self.repo_id, repo_type=self._type, tag=name, revision=commit)
             except HfHubHTTPError as error:
@@ -188,7 +188,7 @@ class HubTarget(Target):
 
     def _create_repo(self, parent: HubSnapshot) -> None:
         """Create the repo, and point `parent` at its initial commit, so that the Hub can detect a conflict."""
-        with self._client.calling() as api:
+        with self.client.calling() as api:
             try:
                 api.create_repo(self.repo_id, repo_type=self._type, private=not self._public)
                 self._created = True
@@ -197,18 +197,18 @@ class HubTarget(Target):
                     raise
         head = self._base()
         if not head.exists:
-            raise self._client.failure(f"the repo exists, and this token cannot see it. {failures.LOG_IN}.")
+            raise self.client.failure(f"the repo exists, and this token cannot see it. {failures.LOG_IN}.")
         # The repo is new even after a 409: another writer just created it, or we did and the reply was lost.
         if self._created or head.private != self._public:
             self._notes.append(self._new_repo_note("was"))
-        if head.files.keys() - {HUBS_OWN}:
+        if not head.is_blank:
             raise Conflict
         parent.commit, parent.branch_is_missing = head.commit, head.branch_is_missing
         parent.private = head.private
 
     def _create_branch(self, start: HubSnapshot) -> None:
         if start.branch_is_missing:
-            with self._client.calling() as api:
+            with self.client.calling() as api:
                 api.create_branch(
                     self.repo_id, repo_type=self._type, branch=self._branch, revision=start.commit, exist_ok=True
                 )
@@ -228,7 +228,7 @@ class HubTarget(Target):
 
     def _send_commit(self, plan: Plan[Any], additions: list[Addition], parent: str | None) -> CommitInfo:
         deletions = [CommitOperationDelete(path, is_folder=False) for path in sorted(plan.deletes)]
-        with self._client.calling() as api, warnings.catch_warnings():
+        with self.client.calling() as api, warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="huggingface_hub")
             try:
                 return api.create_commit(
@@ -257,7 +257,7 @@ class HubTarget(Target):
             return ["The commit landed, but the Hub did not then list its hashes. Run `hubpub verify` to check them."]
         wrong = {path for path, blob in plan.writes.items() if path != HUBS_OWN and not _arrived(landed, path, blob)}
         if wrong := wrong | (plan.deletes & landed.files.keys()):
-            raise self._client.failure(
+            raise self.client.failure(
                 f"commit {commit} landed, but differs from what was sent in {wording.some(sorted(wrong))}. "
                 "Run the command again."
             )
@@ -269,7 +269,7 @@ class HubTarget(Target):
             child = head.commit and head.commit != parent.commit and self._repo.child_of(parent.commit, head.commit)
             return [(child, self.url)] if child else []
         if (opened := self._repo.newest_pull_requests()) is None:
-            raise self._client.failure(
+            raise self.client.failure(
                 f"the pull request was not confirmed. Look for it at {self._home}/discussions before trying again."
             )
         return [(commit, f"{self._home}/discussions/{number}") for number, commit in opened.items()]
