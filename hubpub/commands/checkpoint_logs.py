@@ -1,21 +1,30 @@
 """Find the logs beside checkpoints, for both commands that publish them. Arrow is imported only if there are any."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec import structs
 
 from hubpub.errors import InputError
-from hubpub.models.manifests.release import TrainingRecord
+from hubpub.models.manifests.release import Choice, TrainingRecord
 from hubpub.naming import Opening
 from hubpub.privacy import secret_scan
 from hubpub.runtime.scratch import Scratch
 from hubpub.sources.checkpoints.checkpoint import Checkpoint
 from hubpub.sources.checkpoints.model_files import STATE
+from hubpub.sources.checkpoints.scored_save import ScoredSave
 from hubpub.sources.run_names import checkpoint_step
 
 if TYPE_CHECKING:
     from hubpub.commands.run_log import RunLog
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChosenCheckpoint(Checkpoint):
+    """A checkpoint that `--steps best` picked by a score."""
+
+    choice: Choice
 
 
 class CheckpointLogs:
@@ -23,8 +32,6 @@ class CheckpointLogs:
 
     def __init__(self, scratch: Scratch) -> None:
         self.notes: list[str] = []
-        # The column by which `--steps best` picked each checkpoint. Its card gives that score too.
-        self.picked_by: dict[Path, str] = {}
         self._scratch = scratch
         self._logs: dict[Path, RunLog | None] = {}
 
@@ -33,7 +40,13 @@ class CheckpointLogs:
         if checkpoint.mirror or not checkpoint.save:
             return None
         state = checkpoint.home / STATE
-        return self._read(state if state.is_file() else checkpoint.run_folder, checkpoint.run)
+        if state.is_file():
+            return self._read(state, checkpoint.run)
+        elsewhere = checkpoint.save.log_folder() if isinstance(checkpoint.save, ScoredSave) else None
+        return self._read(elsewhere or checkpoint.run_folder, checkpoint.run)
+
+    def choice(self, checkpoint: Checkpoint) -> Choice | None:
+        return checkpoint.choice if isinstance(checkpoint, ChosenCheckpoint) else None
 
     def opening(self, checkpoint: Checkpoint) -> Opening | None:
         return log.opening(checkpoint) if (log := self.of(checkpoint)) else None
@@ -42,15 +55,15 @@ class CheckpointLogs:
         """The curve ends at the checkpoint's step in a collection, whose later checkpoints carry it on."""
         if checkpoint.step is None:
             return None
-        record = TrainingRecord()
+        record, choice = TrainingRecord(), self.choice(checkpoint)
         if log := self.of(checkpoint):
             curves = self._whole_run(checkpoint, log).curves if is_root else None
-            record = log.record(checkpoint.step, self.picked_by.get(checkpoint.home), curves)
-        elif not is_root:
+            record = log.record(checkpoint.step, choice.column if choice else None, curves)
+        elif not is_root and not choice:
             # A collection's folder names give the run and the step.
             return None
         run = checkpoint.run if checkpoint.run.isprintable() and not secret_scan.holds_secret(checkpoint.run) else None
-        return structs.replace(record, run=run, step=checkpoint.step)
+        return structs.replace(record, run=run, step=checkpoint.step, chosen_by=choice)
 
     def _whole_run(self, checkpoint: Checkpoint, log: "RunLog") -> "RunLog":
         """The log of the run's last checkpoint, if that one descends from this one."""

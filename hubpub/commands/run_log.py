@@ -1,5 +1,6 @@
 """The log of a checkpoint's run, which gives its score, its training's opening and what its card says."""
 
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
@@ -11,14 +12,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hubpub.commands.reward_functions import reward_functions
 from hubpub.dataset import measures
 from hubpub.dataset.lineage.repeated_steps import current_rows
 from hubpub.formats import strict_json
 from hubpub.metrics import settings
 from hubpub.metrics.curves import Curves, Series, find_curves, wanted_columns
 from hubpub.metrics.modes import is_training
-from hubpub.metrics.sketches import by_step, main_series, sketches
-from hubpub.models.manifests.release import Score, TrainingRecord
+from hubpub.metrics.sketches import MOST_POINTS, by_step, main_series, sketches
+from hubpub.models.manifests.release import REWARD_WEIGHT, Score, TrainingRecord
 from hubpub.naming import Opening, opening_of
 from hubpub.privacy import hyperparameters
 from hubpub.privacy.hub_ids import model_name
@@ -86,13 +88,28 @@ class RunLog:
         if not first or step is None or step < first[STEP]:
             return None
         if TIMESTAMP in first:
-            is_of_this_log = (
-                saved_at(checkpoint) >= datetime.fromisoformat(first[TIMESTAMP]).timestamp() - _CLOCK_SLACK_SECONDS
-            )
+            is_of_this_log = saved_at(checkpoint) >= _began(first)
         else:
             # A trainer may save a step before it logs it.
             is_of_this_log = step <= pc.max(self.numbers([])[STEP]).as_py() + 1
         return opening_of(first) if is_of_this_log else None
+
+    def did_again(self, checkpoint: Checkpoint) -> bool:
+        """Whether the log began after the checkpoint was saved, and not past its step."""
+        first = self.first_training_row
+        if not first or TIMESTAMP not in first or (checkpoint.step or 0) < first[STEP]:
+            return False
+        # A log that begins in the future was written by another clock.
+        return saved_at(checkpoint) < _began(first) < time.time()
+
+    def _reward_rows(self, step: int) -> list[Row]:
+        """A Trainer's state is read as it is, since it also names the reward functions that gave no score."""
+        if self.near.name == STATE:
+            history = json_object(self.near).get("log_history")
+            return [row for row in history if isinstance(row, dict)] if isinstance(history, list) else []
+        if not any(name.startswith("rewards/") for name in self.table.kinds):
+            return []
+        return [row for row in compress(self.table.logged_rows(), self._current) if row.get(STEP, step) <= step]
 
     def record(self, step: int, picked_by: str | None, shown_curves: Curves | None) -> TrainingRecord:
         """The record at `step`, with the score in the column `picked_by` too. By default its curves end there."""
@@ -108,16 +125,32 @@ class RunLog:
             series = self.series(column)
             is_train = series and series.label == TRAIN and not column.startswith(("eval", "val"))
             scores.insert(0, (TRAIN if is_train else EVAL, column, value_at(series, step)))
+        weights = reward_functions(self._reward_rows(step), self.settings, self.near.parent, step)
+        named = {REWARD_WEIGHT + name: weight for name, weight in weights.items() if weight is not None}
         return TrainingRecord(
             trainer=settings.trainer_name(self.format, safe),
             method=settings.method(safe),
             source_model=model_name(self.source_model, self.near) or hyperparameters.base_model(safe),
             dataset=settings.dataset_name(safe),
             scores=[Score(mode, column, value) for mode, column, value in scores if value is not None],
-            hyperparameters=strict_json.finite(settings.main_settings(safe)),
+            reward_functions=list(weights),
+            hyperparameters=strict_json.finite(settings.main_settings(safe) | named),
             versions=settings.versions(safe),
             curves=sketches(shown_curves or curves),
+            samples=_samples(main_series(shown_curves or curves).get(TRAIN)),
         )
+
+
+def _began(first_row: Row) -> float:
+    return datetime.fromisoformat(first_row[TIMESTAMP]).timestamp() - _CLOCK_SLACK_SECONDS
+
+
+def _samples(series: Series | None) -> str:
+    """Every 2nd, 4th or 8th point, and so on, so that curves of any two lengths have samples in common."""
+    steps, values = by_step(series) if series else (np.empty(0), np.empty(0))
+    stride = 1 << (max(len(steps) - 1, 0) // MOST_POINTS).bit_length()
+    pairs = zip(steps[::stride], values[::stride], strict=True)
+    return " ".join(f"{step:.0f}:{value:.5g}" for step, value in pairs) if stride > 1 else ""
 
 
 def value_at(series: Series | None, step: int | None) -> float | None:

@@ -84,6 +84,14 @@ _NOT_A_TERM = re.compile(
     rf"(.*[/_.])?({_SPREAD})|({_SPREAD})_reward|(.*/)?(count|n|sum|sumsq|time|weights?|scale|coef)|(weights?|extra)/.*",
     re.I,
 )
+# A name's last word says what it measures: `loss_scale` is no loss.
+_MEAN = r"([/_.](mean|avg|total))?$"
+_ENDS_GOOD = re.compile(rf"(?<![a-z])(acc|accuracy|f1|exact_match|pass@\d+){_MEAN}")
+_ENDS_BAD = re.compile(rf"(?<![a-z])(loss|nll|perplexity|ppl){_MEAN}")
+_GOOD = {"acc", "accuracy", "reward", "rewards", "score", "win"}
+_BAD = {"loss", "nll", "perplexity", "ppl", "error", "err", "penalty", "kl"}
+# Any other word may name an evaluation set, but these turn a score into another quantity.
+_DOUBTFUL = {"std", "var", "neg", "negative", "inv", "inverse", "delta", "diff", "gap", "drop", "grad", "entropy"}
 
 
 def assign_roles(names: Iterable[str], chosen: str | None = None) -> dict[str, MetricRole]:
@@ -176,8 +184,11 @@ def _first_match(patterns: tuple[str, ...], text: str) -> tuple[int, re.Match[st
 
 
 def better_direction(column: str) -> int:
-    """1 if higher is better, -1 if lower is, and 0 if the name does not say."""
-    role = assign_roles([column]).get(column)
-    if (role and role.kind in ("total", "accuracy")) or re.fullmatch(r"pass@\d+", column):
+    """1 if higher is better, -1 if lower is, and 0 if the name leaves any doubt."""
+    role, name = assign_roles([column]).get(column), column.lower()
+    words = set(re.findall("[a-z]+", name))
+    if words & _DOUBTFUL or (words & _GOOD and words & _BAD):
+        return 0
+    if (role and role.kind in ("total", "accuracy")) or _ENDS_GOOD.search(name):
         return 1
-    return -1 if re.search(r"(?<![a-z])(loss|nll)(?![a-z])", column, re.IGNORECASE) and "reward" not in column else 0
+    return -1 if (role and role.kind == "loss") or _ENDS_BAD.search(name) else 0

@@ -1,37 +1,32 @@
 """The model card: its metadata, and our block with the checkpoints, their training and how to load them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from hubpub.formats.text import object_or_empty
 from hubpub.metrics import reward_state, settings
 from hubpub.metrics.groups import short_key
-from hubpub.models import licence, reward_figure
-from hubpub.models.manifests.collection import ROOT, Member, inside, shared
-from hubpub.models.manifests.release import AdapterNeeds, TrainingRecord
+from hubpub.models import licence, reward_figure, usage
+from hubpub.models.manifests.collection import ROOT, Member, in_order, inside, shared
+from hubpub.models.manifests.release import REWARD_WEIGHT, Choice, TrainingRecord
 from hubpub.models.options import CheckpointOptions
-from hubpub.models.reward_figure import COLLECTION_FIGURE, ROOT_FIGURE
 from hubpub.models.state import ModelRepo, read_small
 from hubpub.render.card import Card, listed
 from hubpub.render.templates import render
 from hubpub.runtime.blob import Blob
-from hubpub.sources.checkpoints.model_files import MODULES, REWARD_STATE, VALUE_HEAD, VOCABULARY
-from hubpub.sources.checkpoints.weight_files import ADAPTER, ADAPTER_CONFIG, CONFIG
+from hubpub.sources.checkpoints.model_files import MODULES, REWARD_STATE
+from hubpub.sources.checkpoints.weight_files import ADAPTER
 from hubpub.targets.base import Snapshot, Target
 from hubpub.targets.blob_reading import reading
+from hubpub.wording import some
 
-_KEYS = ("base_model", "base_model_relation", "datasets", "library_name", *licence.KEYS)
-_PEFT_CLASSES = {
-    "CAUSAL_LM": "AutoModelForCausalLM",
-    "SEQ_2_SEQ_LM": "AutoModelForSeq2SeqLM",
-    "SEQ_CLS": "AutoModelForSequenceClassification",
-    "TOKEN_CLS": "AutoModelForTokenClassification",
-    "QUESTION_ANS": "AutoModelForQuestionAnswering",
-    "FEATURE_EXTRACTION": "AutoModel",
-}
+_KEYS = ("base_model", "base_model_relation", "datasets", "library_name", "pipeline_tag", *licence.KEYS)
 _SETTING_COLUMNS = 3
+# Names, each with its weight as text, which is empty if that is not known.
+_Functions = tuple[tuple[str, str], ...]
 
 
 def check_ahead(options: Sequence[CheckpointOptions], old: Card, target: Target) -> None:
@@ -50,15 +45,15 @@ def build(
     target: Target,
     notes: list[str],
 ) -> Blob:
-    def read_json(member: Member, name: str) -> dict[str, Any]:
-        return _document(inside(member.place, name), writes, repo.snapshot) if name in member.manifest.hashes else {}
-
+    read_json = partial(_document, writes, repo.snapshot)
+    examples = usage.examples(members, read_json, target)
     card = Card.read(repo.snapshot)
     bases = sorted({member.manifest.base_model for member in members if member.manifest.base_model})
     metadata = {
         "base_model": _base_model(bases, card.metadata),
         "datasets": _datasets(options, card.metadata),
         "library_name": _library(members, card.metadata),
+        "pipeline_tag": _pipeline_tag(examples[0].model, card.metadata, repo),
         **licence.metadata(options, card.metadata, members, target),
     }
     notes += licence.notes(options, metadata, target)
@@ -70,7 +65,6 @@ def build(
     if is_ours and card.metadata.keys() <= set(_KEYS) and "#" not in card.front_matter:
         # The front matter has only our keys, so rewrite it. The key order then does not depend on the order of pushes.
         card = replace(card, front_matter="", metadata={})
-    shown = members[0] if members[0].place == ROOT else max(members, key=lambda member: member.entry.step or 0)
     block = render(
         "model_card.md.jinja",
         **_training_text(members, listed(metadata["base_model"]), target),
@@ -83,7 +77,7 @@ def build(
         several_bases=len(bases) > 1,
         is_adapter=all(ADAPTER in member.manifest.hashes for member in members),
         datasets=listed(metadata["datasets"]),
-        **_loading_text(shown, read_json),
+        examples=examples,
         repo_id=target.repo_id,
         revision=target.revision,
     )
@@ -110,57 +104,19 @@ def _library(members: Sequence[Member], old: Mapping[str, Any]) -> object:
     return "peft" if all(ADAPTER in member.manifest.hashes for member in members) else "transformers"
 
 
-def _loading_text(member: Member, read_json: Callable[[Member, str], dict[str, Any]]) -> dict[str, Any]:
-    """Values for the card's code example, which loads this checkpoint."""
-    files, needs = member.manifest.hashes, member.manifest.adapter or AdapterNeeds()
-    config, adapter = read_json(member, CONFIG), read_json(member, ADAPTER_CONFIG)
-    tokenizer_class = "AutoTokenizer" if any(map(VOCABULARY.fullmatch, files)) else None
-    has_processor = any(name.endswith("processor_config.json") for name in files)
-    return {
-        "subfolder": member.place,
-        "model_class": _adapter_base_class(adapter, needs) if ADAPTER in files else _model_class(config),
-        "tokenizer_class": "AutoProcessor" if has_processor else tokenizer_class,
-        "loads_adapter": ADAPTER in files,
-        "adapter_base": member.manifest.base_model,
-        "needs": needs,
-        "remote_code": any(name.endswith(".py") for name in files) or "--" in str(config.get("auto_map")),
-        "has_value_head": VALUE_HEAD in files,
-        "is_sentence_model": MODULES in files,
-        "version_4_faults": _version_4_faults(config, read_json(member, "tokenizer_config.json")),
-    }
+def _pipeline_tag(model: usage.Model, old: Mapping[str, Any], repo: ModelRepo) -> object:
+    """The card's tag is the owner's, unless it is the one that the repo's model had before this push."""
+    if (tag := old.get("pipeline_tag")) in (None, model.pipeline_tag):
+        return model.pipeline_tag
+    before = usage.featured(in_order(repo.members.values()))
+    was_ours = before and usage.Model(before[0], partial(_document, {}, repo.snapshot)).pipeline_tag == tag
+    return model.pipeline_tag if was_ours else tag
 
 
-def _version_4_faults(config: Mapping[str, Any], tokenizer: Mapping[str, Any]) -> list[str]:
-    """What transformers 4 would do wrongly with files that version 5 saved."""
-    parts = [part for part in (config, config.get("text_config")) if isinstance(part, dict)]
-    usual = (None, {"rope_theta": 10000, "rope_type": "default"})
-    faults = {
-        "silently ignores `rope_parameters`": any(
-            part.get("rope_parameters") not in usual and "rope_theta" not in part for part in parts
-        ),
-        "crashes on the tokenizer's `extra_special_tokens`": isinstance(tokenizer.get("extra_special_tokens"), list),
-    }
-    return [fault for fault, applies in faults.items() if applies]
-
-
-def _model_class(config: Mapping[str, Any]) -> str:
-    auto_map = config.get("auto_map")
-    offered = [name for name in auto_map if "AutoModel" in name] if isinstance(auto_map, dict) else []
-    names = sorted(offered, key=lambda name: (name != "AutoModelForCausalLM", name == "AutoModel"))
-    name = next(iter(names or listed(config.get("architectures"))), "AutoModelForCausalLM")
-    is_causal = name.endswith(("ForCausalLM", "LMHeadModel"))
-    return name if name.isidentifier() and not is_causal else "AutoModelForCausalLM"
-
-
-def _adapter_base_class(adapter: Mapping[str, Any], needs: AdapterNeeds) -> str:
-    if needs.is_multimodal and adapter.get("task_type") == "CAUSAL_LM":
-        return "AutoModelForImageTextToText"
-    mapping = adapter.get("auto_mapping")
-    recorded = mapping.get("base_model_class") if isinstance(mapping, dict) else None
-    return _PEFT_CLASSES.get(str(adapter.get("task_type"))) or _model_class({"architectures": recorded})
-
-
-def _document(path: str, writes: Mapping[str, Blob], snapshot: Snapshot) -> dict[str, Any]:
+def _document(writes: Mapping[str, Blob], snapshot: Snapshot, member: Member, name: str) -> dict[str, Any]:
+    if name not in member.manifest.hashes:
+        return {}
+    path = inside(member.place, name)
     content = writes[path].content if path in writes else read_small(snapshot, path) if path in snapshot.files else b""
     if isinstance(content, Path):
         with reading(content):
@@ -175,32 +131,34 @@ def _training_text(members: Sequence[Member], base_models: Sequence[str], target
         name: shared(getattr(record, name) for record in records)
         for name in ("method", "trainer", "source_model", "dataset")
     }
-    first, aligned = records[0], settings.aligned(record.hyperparameters for record in records)
+    runs = [member.entry.run or record.run for member, record in zip(members, records, strict=True)]
+    tabled = list(map(_tabled_settings, records))
+    first, aligned = records[0], settings.aligned(tabled)
     varied = settings.varied(aligned)[:_SETTING_COLUMNS]
     columns = list(dict.fromkeys((score.mode, score.column) for record in records for score in record.scores))
     base = base_models[0] if len(base_models) == 1 else facts["source_model"]
     name = base.rpartition("/")[2] if base else None
     is_single = len(members) == 1
-    run = shared(member.entry.run or record.run for member, record in zip(members, records, strict=True))
     label = members[0].manifest.label if is_single and members[0].place == ROOT else None
-    figures = [ROOT_FIGURE] if members[0].place == ROOT and ROOT_FIGURE in members[0].manifest.hashes else []
-    if reward_figure.runs_of(members):
-        figures.append(COLLECTION_FIGURE)
+    figure = reward_figure.shown(members)
     rows = [
         {
             "place": member.place,
-            "run": member.entry.run or record.run,
+            "branch": member.manifest.branch or None,
+            "run": run,
             "step": record.step if member.place == ROOT else member.entry.step,
             "settings": [settings.spelt(values[key]) if key in values else "" for key in varied],
             "scores": [next((s.value for s in record.scores if (s.mode, s.column) == key), None) for key in columns],
         }
-        for member, record, values in zip(members, records, aligned, strict=True)
+        for member, record, run, values in zip(members, records, runs, aligned, strict=True)
     ]
     return {
         **facts,
-        "title": label or _title(name, facts["method"], run, is_single),
+        "title": label or _title(name, facts["method"], shared(runs), is_single),
         "single": {**rows[0], "scores": first.scores} if is_single else None,
-        "figures": list(map(target.file_url, figures)),
+        "figure": {"url": target.file_url(figure[0]), "caption": figure[1]} if figure else None,
+        "choices": _choices(members),
+        "reward_functions": _reward_functions(runs, records),
         "setting_columns": [short_key(key, varied) for key in varied],
         "score_columns": [
             column if [name for _, name in columns].count(column) == 1 else f"{column} ({mode})"
@@ -208,9 +166,9 @@ def _training_text(members: Sequence[Member], base_models: Sequence[str], target
         ],
         "rows": rows,
         "main_settings": {
-            key: settings.spelt(first.hyperparameters[key])
-            for key in settings.by_importance(first.hyperparameters)
-            if all(record.hyperparameters.get(key) == first.hyperparameters[key] for record in records)
+            key: settings.spelt(tabled[0][key])
+            for key in settings.by_importance(tabled[0])
+            if all(values.get(key) == tabled[0][key] for values in tabled)
         },
         "versions": {
             key: value
@@ -218,6 +176,39 @@ def _training_text(members: Sequence[Member], base_models: Sequence[str], target
             if all(record.versions.get(key) == value for record in records)
         },
     }
+
+
+def _tabled_settings(record: TrainingRecord) -> dict[str, Any]:
+    return {key: value for key, value in record.hyperparameters.items() if not key.startswith(REWARD_WEIGHT)}
+
+
+def _reward_functions(runs: Sequence[str | None], records: Sequence[TrainingRecord]) -> list[tuple[str, _Functions]]:
+    """Each set of reward functions, after the runs that had it. They are not named if all checkpoints had it."""
+    sets = [
+        tuple(
+            (name, settings.spelt(record.hyperparameters.get(REWARD_WEIGHT + name, "")))
+            for name in record.reward_functions
+        )
+        for record in records
+    ]
+    if len(set(sets)) == 1:
+        return [("", sets[0])] if sets[0] else []
+    users: dict[_Functions, dict[str, None]] = {}
+    for run, record, functions in zip(runs, records, sets, strict=True):
+        has_changed = any(other != functions for name, other in zip(runs, sets, strict=True) if name == run)
+        name = run or "an unnamed run"
+        users.setdefault(functions, {})[f"{name} at step {record.step}" if has_changed else name] = None
+    return [(some(names), functions) for functions, names in users.items() if functions]
+
+
+def _choices(members: Sequence[Member]) -> list[tuple[Member, Choice]]:
+    """The checkpoints that a score picked, but for those that a later pick by that score in their run has beaten."""
+    chosen = [
+        (member, record.chosen_by) for member in members if (record := member.manifest.training) and record.chosen_by
+    ]
+    chosen.sort(key=lambda pair: (pair[1].last_step, pair[1].among))
+    latest = {(member.entry.run, choice.column, choice.best): member.place for member, choice in chosen}
+    return sorted((pair for pair in chosen if pair[0].place in latest.values()), key=lambda pair: pair[0].place)
 
 
 def _title(model: str | None, method: str | None, run: str | None, is_single: bool) -> str:

@@ -9,7 +9,7 @@ from tests.checkpoints.models import BASE, RUN_A, RUN_B, TOKEN
 from tests.generations.logs import train, write_run
 
 REPO = "lab/model"
-OURS = {"library_name": "transformers"}
+OURS = {"library_name": "transformers", "pipeline_tag": "text-generation"}
 URL = "https://example.org/terms"
 
 

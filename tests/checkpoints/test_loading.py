@@ -5,6 +5,7 @@ PRETRAINED_MODEL may name the folder of a downloaded model, such as SmolLM2-135M
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -38,9 +39,13 @@ def same_logits(first, second):
     return torch.equal(first.eval()(ids).logits, second.eval()(ids).logits)
 
 
+def snippets(card):
+    return re.findall(r"```python\n(.*?)```", card.decode(), re.DOTALL)
+
+
 def run_snippet(card, has_tokenizer=True):
     names = {}
-    exec(re.search(r"```python\n(.*?)```", card.decode(), re.DOTALL)[1], names)
+    exec(snippets(card)[0], names)
     assert not has_tokenizer or names["tokenizer"]("hello")["input_ids"]
     return names["model"]
 
@@ -216,3 +221,84 @@ def test_a_sentence_model_gives_the_same_embeddings(hub, tmp_path, layout):
     push_checkpoint(tmp_path / "run", repo_id=f"lab/sentence-{layout}", layout=layout)
     card = hub.repo(f"lab/sentence-{layout}").read("README.md")
     assert (run_snippet(card, has_tokenizer=False).encode("hello") == model.encode("hello")).all()
+
+
+def run_all(card):
+    """The names that each Python example leaves."""
+    results = []
+    for snippet in snippets(card):
+        exec(snippet, names := {})
+        results.append(names)
+    return results
+
+
+@pytest.mark.parametrize("branches", [False, True])
+def test_the_root_and_any_step_load_as_the_card_says(hub, branches):
+    name = f"lab/steps-{branches}"
+    push_checkpoint(RUN_B / "checkpoint-12", repo_id=name)
+    push_checkpoint(RUN_A, repo_id=name, branches=branches)
+    card = hub.repo(name).read("README.md")
+    root, last = run_all(card)
+    assert root["tokenizer"].decode(root["output"][0]).startswith("<|im_start|>user")
+    assert same_logits(root["model"], load(RUN_B / "checkpoint-12"))
+    assert same_logits(last["model"], load(RUN_A / "checkpoint-8"))
+    other = run_all(card.replace(b"step-8", b"step-4").replace(b"step_8", b"step_4"))[1]
+    assert same_logits(other["model"], load(RUN_A / "checkpoint-4"))
+
+
+def test_the_folders_that_vllm_is_given_hold_one_model_each(hub, tmp_path):
+    push_checkpoint(RUN_B / "checkpoint-12", repo_id="lab/served")
+    push_checkpoint(RUN_A, repo_id="lab/served", run_id="a [1]")
+    blocks = re.findall(r"```sh\n(hf .*)\n(vllm .*)\n", hub.repo("lab/served").read("README.md").decode())
+    for (download, serve), source in zip(blocks, (RUN_B / "checkpoint-12", RUN_A / "checkpoint-8"), strict=True):
+        command = [sys.executable, "-m", "huggingface_hub.cli.hf", *shlex.split(download)[1:]]
+        subprocess.run(command, cwd=tmp_path, check=True, env=os.environ | {"HF_ENDPOINT": hub.url})
+        folder = tmp_path / shlex.split(serve)[2]
+        assert len(list(folder.rglob("*.safetensors"))) == 1 and same_logits(load(folder), load(source))
+
+
+@pytest.mark.parametrize("kind", ["no chat template", "adapter", "no tokenizer", "encoder-decoder", "classifier"])
+def test_the_card_generates_where_the_model_can(hub, model, kind):
+    import transformers
+
+    if kind == "adapter":
+        model = TRL / "trl-lora/checkpoint-8"
+    elif kind == "classifier":
+        transformers.AutoModelForSequenceClassification.from_pretrained(BASE, num_labels=1).save_pretrained(model)
+    else:
+        (model / "chat_template.jinja").unlink()
+    if kind == "no tokenizer":
+        for path in model.glob("tokenizer*"):
+            path.unlink()
+    if kind == "encoder-decoder":
+        sizes = {"vocab_size": load(BASE).config.vocab_size, "d_model": 8, "d_kv": 4, "d_ff": 8, "num_layers": 1}
+        config = transformers.T5Config(**sizes, decoder_start_token_id=0)
+        transformers.T5ForConditionalGeneration(config).save_pretrained(model)
+    name = f"lab/{kind.replace(' ', '-')}"
+    push_checkpoint(BASE, repo_id=f"{name}-start")
+    push_checkpoint(model, repo_id=name, base_model=f"{name}-start", layout="collection", step=8)
+    [names] = run_all(hub.repo(name).read("README.md"))
+    assert ("output" in names, "messages" in names) == (kind != "classifier", kind == "adapter")
+
+
+@pytest.mark.parametrize("layout", ["root", "collection"])
+def test_a_vision_language_model_loads_its_processor(hub, tmp_path, layout):
+    import transformers
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(BASE, extra_special_tokens={"image_token": "<image>"})
+    template = "{% for part in messages[0].content %}{{ part.text or '<image>' }}{% endfor %}"
+    images = transformers.CLIPImageProcessorPil(size=8, crop_size=8)
+    processor = transformers.LlavaProcessor(images, tokenizer, patch_size=4, chat_template=template)
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
+    config = transformers.LlavaConfig(
+        vision_config=transformers.CLIPVisionConfig(**sizes, image_size=8, patch_size=4),
+        text_config=transformers.AutoConfig.from_pretrained(BASE, vocab_size=len(tokenizer)),
+        image_token_index=tokenizer.image_token_id,
+    )
+    for part in (processor, llava := transformers.LlavaForConditionalGeneration(config)):
+        part.save_pretrained(tmp_path / "run/checkpoint-1")
+    push_checkpoint(tmp_path / "run", repo_id=f"lab/vision-{layout}", layout=layout)
+    card = hub.repo(f"lab/vision-{layout}").read("README.md")
+    [names] = run_all(card)
+    assert b"pipeline_tag: image-text-to-text" in card and b"AutoModelForImageTextToText" in card
+    assert type(names["processor"]) is type(processor) and "output" in names and same_logits(names["model"], llava)

@@ -54,7 +54,7 @@ def test_one_checkpoint_goes_to_the_root_with_only_what_inference_needs(tmp_path
     assert entry(out, "model.safetensors")["dtypes"] == {"F32": 24}
     assert "padding_side" not in read(out / "tokenizer_config.json")
     assert contents(out)["generation_config.json"] == before["generation_config.json"]
-    assert metadata(out) == {"library_name": "transformers", "license": "mit"}
+    assert metadata(out) == {"library_name": "transformers", "pipeline_tag": "text-generation", "license": "mit"}
     assert contents(source) == before
 
 
@@ -123,7 +123,8 @@ def test_an_adapter_needs_a_hub_id_for_its_base(out):
         push_checkpoint(TRL / "trl-lora", to_dir=out)
     push_checkpoint(TRL / "trl-lora", to_dir=out, base_model="lab/base", layout="root")
     assert read(out / "adapter_config.json")["base_model_name_or_path"] == "lab/base"
-    assert metadata(out) == {"base_model": "lab/base", "base_model_relation": "adapter", "library_name": "peft"}
+    wanted = {"base_model": "lab/base", "base_model_relation": "adapter", "library_name": "peft"}
+    assert metadata(out) == wanted | {"pipeline_tag": "text-generation"}
 
 
 def test_local_paths_go_and_tokens_stay(model, out):

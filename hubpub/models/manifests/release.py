@@ -23,6 +23,8 @@ VERSION = 3
 FORMAT = f"hubpub_checkpoint_release_v{VERSION}"
 _ANY_VERSION = re.compile(r"hubpub_checkpoint_release_v([0-9]{1,9})")
 _OPTIMIZER = re.compile(r"(^|[/_])optim")
+# With a reward function's name, the key of its weight among the hyperparameters.
+REWARD_WEIGHT = "reward_weights."
 _MERGED = "_to_safetensors"
 _DTYPE_NAMES = CASTABLE | {"F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2"}
 # If non-float tensors take more than this share of the bytes, they are quantised weights and not just index buffers.
@@ -51,6 +53,22 @@ class Score(Struct, frozen=True):
     value: float
 
 
+class Choice(Struct, frozen=True):
+    """The score by which `--steps best` picked a checkpoint."""
+
+    column: str
+    best: Literal["highest", "lowest"]
+    value: float
+    # How many saved steps had that score, the last of them, and in how many runs.
+    among: int
+    last_step: int
+    runs: int = 1
+
+    def covers(self, other: "Choice") -> bool:
+        is_same = (self.column, self.best, self.value) == (other.column, other.best, other.value)
+        return is_same and (self.last_step, self.among) >= (other.last_step, other.among)
+
+
 class TrainingRecord(Struct, frozen=True, omit_defaults=True):
     """What the logs beside a checkpoint said when it was published. The card is written from it."""
 
@@ -62,9 +80,14 @@ class TrainingRecord(Struct, frozen=True, omit_defaults=True):
     dataset: str | None = None
     # The rewards at the checkpoint's step, the evaluation's first.
     scores: list[Score] = []
+    chosen_by: Choice | None = None
+    # Their weights are among the hyperparameters, so that they are withheld with those.
+    reward_functions: list[str] = []
     hyperparameters: dict[str, Any] = {}
     versions: dict[str, str] = {}
     curves: dict[str, Sketch] = {}
+    # Some logged `step:value` pairs of a train curve that was averaged. They show where two runs part.
+    samples: str = ""
 
 
 class AdapterNeeds(Struct, frozen=True, omit_defaults=True):
@@ -160,6 +183,14 @@ class Manifest(Struct, frozen=True, kw_only=True):
         """The manifest with more files. The weights come after the others, and the licence last."""
         files = sorted([*self.files, *more], key=lambda entry: (entry.path == "LICENSE", entry.is_weights, entry.path))
         return msgspec.structs.replace(self, files=files, optimizer_states_included=holds_optimizer(files))
+
+    def chosen(self, choice: Choice | None) -> Self:
+        """The manifest of a step that was picked, perhaps again. A pick among fewer steps says nothing new."""
+        record = self.training or TrainingRecord()
+        old = record.chosen_by
+        if not choice or (old and old.covers(choice)):
+            return self
+        return msgspec.structs.replace(self, training=msgspec.structs.replace(record, chosen_by=choice))
 
     def converted(self, layout: str, sources: list[SourceFile]) -> Self:
         cast = f"_and_{self.weight_conversion}" if self.was_cast else ""

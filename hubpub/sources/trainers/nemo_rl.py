@@ -1,20 +1,65 @@
 """NeMo-RL: `exp_NNN/{train,val}_data_step<N>.jsonl`, and checkpoints in `step_N/policy/`."""
 
+import os
 import re
 from pathlib import Path
 from typing import Any
 
 from hubpub.formats.text import head, unzipped_name
 from hubpub.naming import name_from_folder
+from hubpub.privacy.hyperparameters import flattened
 from hubpub.run import EVAL, MODE, TRAIN, Lineage, Logged, Reading, Row, Run
 from hubpub.sources import run_names, side_files
 from hubpub.sources.checkpoints.converters import Converter
+from hubpub.sources.checkpoints.save import Save
+from hubpub.sources.checkpoints.scored_save import Criterion, ScoredSave
+from hubpub.sources.folders import json_object
 from hubpub.sources.json_logs import converted_steps
 from hubpub.sources.reader import Trainer
 from hubpub.sources.roles import Role, RunFiles
 
 _DUMP_NAME = re.compile(r"(train|val)_data_step([0-9]{1,18})\.jsonl")
 _LAUNCH = re.compile(r"exp_[0-9]{3,9}")
+_INFO = "training_info.json"
+# What `val_reward` holds until the first validation.
+_NO_SCORE = -99999999.0
+# `results/grpo/step_N` is three folders below where the run was started.
+_START_HEIGHT = 4
+
+
+class NemoSave(ScoredSave):
+    def scores(self) -> dict[str, float]:
+        info = json_object(self.folder / _INFO)
+        numbers = {key: value for key, value in info.items() if type(value) in (int, float) and abs(value) < 1e308}
+        return {
+            name: float(value)
+            for key, value in numbers.items()
+            if key.startswith(("val:", "train:", "val_")) and value != _NO_SCORE
+            for name in (key, _column(key))
+        }
+
+    def criterion(self) -> Criterion | None:
+        settings = self._settings()
+        name, is_higher = (
+            settings.get("checkpointing.metric_name"),
+            settings.get("checkpointing.higher_is_better", True),
+        )
+        return Criterion(_column(name), 1 if is_higher else -1) if type(name) is str else None
+
+    def log_folder(self) -> Path | None:
+        named = Path(str(self._settings().get("logger.log_dir")))
+        # The folder may have moved since, so an absolute path is also tried by its end.
+        ends = [named, Path(*named.parts[-2:])] if _LAUNCH.fullmatch(named.name) else []
+        bases = self.folder.resolve().parents[:_START_HEIGHT]
+        return next(filter(os.path.isdir, (base / end for end in ends for base in bases)), None)
+
+    def _settings(self) -> Row:
+        return flattened(side_files.settings_in([self.folder / "config.yaml"], Reading()))
+
+
+def _column(metric: str) -> str:
+    """The logs' name for a metric that a checkpoint's files spell as in `val:accuracy`."""
+    return metric.replace("val:", "validation/").replace("train:", "train/")
 
 
 def _converter(name: str, sign: str, flag: str) -> Converter:
@@ -50,6 +95,10 @@ class NemoRl(Trainer):
             rewrites_steps=True,
             has_file_per_mode=True,
         )
+
+    def save_in(self, folder: Path) -> Save | None:
+        save = NemoSave.named_by(folder)
+        return save if save and os.path.isfile(folder / _INFO) else None  # noqa: PTH113 (never raises)
 
 
 def _run_name(folder: Path) -> str:
