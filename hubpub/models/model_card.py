@@ -140,12 +140,13 @@ def _training_text(members: Sequence[Member], base_models: Sequence[str], target
     name = base.rpartition("/")[2] if base else None
     is_single = len(members) == 1
     label = members[0].manifest.label if is_single and members[0].place == ROOT else None
-    figure = reward_figure.shown(members)
+    figure, choices = reward_figure.shown(members), _choices(members)
     rows = [
         {
             "place": member.place,
             "branch": member.manifest.branch or None,
             "run": run,
+            "choice": choices.get(member.place),
             "step": record.step if member.place == ROOT else member.entry.step,
             "settings": [settings.spelt(values[key]) if key in values else "" for key in varied],
             "scores": [next((s.value for s in record.scores if (s.mode, s.column) == key), None) for key in columns],
@@ -157,7 +158,6 @@ def _training_text(members: Sequence[Member], base_models: Sequence[str], target
         "title": label or _title(name, facts["method"], shared(runs), is_single),
         "single": {**rows[0], "scores": first.scores} if is_single else None,
         "figure": {"url": target.file_url(figure[0]), "caption": figure[1]} if figure else None,
-        "choices": _choices(members),
         "reward_functions": _reward_functions(runs, records),
         "setting_columns": [short_key(key, varied) for key in varied],
         "score_columns": [
@@ -201,14 +201,14 @@ def _reward_functions(runs: Sequence[str | None], records: Sequence[TrainingReco
     return [(some(names), functions) for functions, names in users.items() if functions]
 
 
-def _choices(members: Sequence[Member]) -> list[tuple[Member, Choice]]:
-    """The checkpoints that a score picked, but for those that a later pick by that score in their run has beaten."""
+def _choices(members: Sequence[Member]) -> dict[str, Choice]:
+    """By place. A pick is left out once a later one by the same score has taken another step of its run."""
     chosen = [
         (member, record.chosen_by) for member in members if (record := member.manifest.training) and record.chosen_by
     ]
     chosen.sort(key=lambda pair: (pair[1].last_step, pair[1].among))
-    latest = {(member.entry.run, choice.column, choice.best): member.place for member, choice in chosen}
-    return sorted((pair for pair in chosen if pair[0].place in latest.values()), key=lambda pair: pair[0].place)
+    latest = {(member.entry.run, one.column, one.best): (member.place, one) for member, one in chosen}
+    return dict(latest.values())
 
 
 def _title(model: str | None, method: str | None, run: str | None, is_single: bool) -> str:

@@ -51,7 +51,7 @@ def shown(members: Sequence[Member]) -> tuple[str, str] | None:
             "A resumed run continues the curve of the run that it came from."
             if any(_own_part(run, drawn) is not run.record for run in drawn)
             else "",
-            "Rings mark the checkpoints in the table." if len(members) > 1 else "The ring marks this checkpoint.",
+            "Rings mark the collection's checkpoints." if len(members) > 1 else "The ring marks this checkpoint.",
             f"Only the first {MOST_RUNS} of {len(runs)} runs are drawn." if len(runs) > MOST_RUNS else "",
         ]
         return COLLECTION_FIGURE, " ".join(filter(None, sentences))

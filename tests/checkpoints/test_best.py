@@ -228,8 +228,8 @@ def test_sync_records_the_choice_and_the_card_names_only_the_latest(tmp_path):
         saved(tmp_path / "outputs/run", step, history[:step])
         assert statuses(hubpub.sync(config)) == {f"run@{step}": "published"}
     card = (tmp_path / "model/README.md").read_text()
-    assert card.count("was chosen") == 1
-    assert "run/global_step_2 was chosen by the lowest eval_loss (0.25) among 2 saved steps" in card
+    assert card.count("the lowest") == 1
+    assert "| 2 | 0.25 | the lowest eval_loss (0.25) among 2 saved steps |" in card
 
 
 @pytest.mark.parametrize(("is_higher", "step"), [("true", 10), ("false", 20)])
