@@ -38,17 +38,9 @@ def test_sound_models_get_no_warning(model, adapter, tmp_path):
     assert warnings(model, tmp_path / "a") == warnings(adapter, tmp_path / "b") == ""
 
 
-@pytest.mark.parametrize("key", ["vocab_size", "hidden_size", "intermediate_size", "num_key_value_heads"])
-def test_a_size_that_disagrees_with_the_weights(model, out, key):
-    edit_json(model / "config.json", **{key: read(model / "config.json")[key] * 2})
-    assert key in refused(model, out)
-
-
 def test_a_flat_embedding(model, out):
     edit_tensors(model, lambda tensors: tensors | {EMBEDDING: tensors[EMBEDDING].ravel()[:999]})
-    assert "should have 2 dimensions" in refused(model, out)
-    edit_json(model / "config.json", model_type="unusual")
-    assert "should have 2 dimensions" in warnings(model, out)
+    assert "is [999], and the config makes it [448, 32]" in refused(model, out)
 
 
 def test_tokens_past_the_embedding(model, out, tmp_path):
@@ -101,6 +93,23 @@ def test_an_adapter_that_changes_nothing(adapter, out, change, said):
     assert said in refused(adapter, out, base_model="lab/base")
 
 
+@pytest.mark.parametrize(
+    ("change", "settings", "said"),
+    [
+        (lambda old: {n: one for n, one in old.items() if "1.self_attn.q_proj.lora_A" not in n}, {}, "q_proj.lora_A"),
+        (lambda old: {n.removeprefix("base_model.model."): one for n, one in old.items()}, {}, "skip them: model."),
+        (dict, {"r": 64}, "the config makes it [64, 32]"),
+        (dict, {"target_modules": ["up_proj"]}, "skip them: base_model."),
+        (dict, {"use_dora": True}, "lora_magnitude_vector"),
+        (dict, {"task_type": "SEQ_CLS", "modules_to_save": ["scores"]}, "the classifier's head"),
+    ],
+)
+def test_an_adapter_that_does_not_fit_its_config(adapter, out, change, settings, said):
+    edit_adapter(adapter, change)
+    edit_json(adapter / "adapter_config.json", **settings)
+    assert said in refused(adapter, out, base_model="lab/base")
+
+
 def test_an_alpha_of_zero(adapter, out):
     edit_json(adapter / "adapter_config.json", lora_alpha=0)
     assert "lora_alpha is 0" in refused(adapter, out, base_model="lab/base")
@@ -144,7 +153,7 @@ def test_sentence_modules_and_a_value_head_are_published(tmp_path, out):
     [
         ("score.weight", '"lab/base", num_labels=3)'),
         ("model.embed_tokens.weight", "base.resize_token_embeddings(3)"),
-        ("model.language_model.layers.0.mlp.up_proj.lora_A.weight", "AutoModelForImageTextToText.from"),
+        ("model.language_model.norm.weight", "AutoModelForImageTextToText.from"),
     ],
 )
 def test_the_snippet_prepares_the_adapters_base(adapter, out, name, said):
@@ -156,10 +165,4 @@ def test_the_snippet_prepares_the_adapters_base(adapter, out, name, said):
 
 def test_any_prefix_before_the_layers(model, out):
     edit_tensors(model, lambda old: {f"pretrained_model.{name}": one for name, one in old.items()})
-    assert "prefix `pretrained_model.`" in refused(model, out)
-
-
-@pytest.mark.parametrize("lost", ["model.norm.weight", f"{LAYER}self_attn.q_norm.weight"])
-def test_a_missing_norm(model, out, lost):
-    edit_tensors(model, lambda old: {name: one for name, one in old.items() if name != lost})
-    assert lost in refused(model, out)
+    assert "skip them: pretrained_model." in refused(model, out)

@@ -4,15 +4,21 @@ import re
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from hubpub.formats.safetensors import Tensor
+from hubpub.models.checks import layout
 from hubpub.models.checks.scan import Values
+from hubpub.models.layouts.compare import Differences
 from hubpub.models.manifests.release import AdapterNeeds
+from hubpub.models.options import CheckpointOptions
 from hubpub.sources.checkpoints.findings import Findings
-from hubpub.sources.checkpoints.raw.lora import META, VOCABULARY_MATRIX
+from hubpub.sources.checkpoints.raw.lora import VOCABULARY_MATRIX
 from hubpub.sources.checkpoints.weight_files import ADAPTER, ADAPTER_CONFIG
 from hubpub.wording import some
 
+_PREFIX = "base_model.model."
+_LORA_PART = re.compile(r"(?P<module>.+)\.lora_((?P<embedding>embedding_[AB])|[AB]\.weight)")
 _LORA_PAIR = re.compile(r"\.lora_(embedding_)?[AB]\b")
 # LoRA starts these at zero.
 _ZERO_AT_START = re.compile(r"\.lora_(B\.weight|embedding_A)$")
@@ -43,6 +49,47 @@ def check_tensors(path: Path, tensors: Mapping[str, Tensor], values: Values, fin
         )
 
 
+def check_layout(
+    path: Path, config: Mapping[str, Any], tensors: Mapping[str, Tensor], options: CheckpointOptions, findings: Findings
+) -> layout.Checked | None:
+    """Compare a LoRA adapter's tensors with what its own config calls for. The base model is not at hand."""
+    if not config:
+        return None
+    if options.no_layout_check or config.get("peft_type") != "LORA":
+        why = "--no-layout-check was given" if options.no_layout_check else "it is not a LoRA adapter"
+        layout.note_unchecked(path, why, findings)
+        return None
+    found = Differences(foreign=[name for name in tensors if not name.startswith(_PREFIX)])
+    parts = {name: match for name in tensors if name.startswith(_PREFIX) and (match := _LORA_PART.fullmatch(name))}
+    for module, is_embedding in dict.fromkeys((match["module"], bool(match["embedding"])) for match in parts.values()):
+        pair = [f"{module}.lora_embedding_{one}" if is_embedding else f"{module}.lora_{one}.weight" for one in "AB"]
+        magnitude = [f"{module}.lora_magnitude_vector"] if config.get("use_dora") else []
+        found.missing += [name for name in pair + magnitude if name not in tensors and f"{name}.weight" not in tensors]
+        # These two give modules a rank of their own.
+        has_one_rank = not (config.get("rank_pattern") or config.get("target_parameters"))
+        for axis, name in enumerate(pair if has_one_rank and type(rank := config.get("r")) is int else ()):
+            shape = tensors[name].shape if name in tensors else ()
+            if len(shape) > 1 and shape[axis] != rank:
+                found.misshapen[name] = [rank if number == axis else size for number, size in enumerate(shape)]
+    found.foreign += [name for name, match in parts.items() if not _is_target(match["module"], config)]
+    found.foreign = [name for name in found.foreign if not layout.is_asked_for(name, options)]
+    others = [name for name in tensors if ".lora_" not in name and not VOCABULARY_MATRIX.search(name)]
+    if config.get("task_type") in ("SEQ_CLS", "TOKEN_CLS") and not any(name.endswith(".weight") for name in others):
+        found.missing.append("the classifier's head, such as score.weight (modules_to_save must name it)")
+    remedy = "Save the adapter again with save_pretrained, and use the config that is saved with it."
+    layout.refuse(path, ADAPTER_CONFIG, found, tensors, remedy, findings)
+    return layout.Checked(ADAPTER_CONFIG)
+
+
+def _is_target(module: str, config: Mapping[str, Any]) -> bool:
+    """False if peft would certainly not make a LoRA layer of the module."""
+    targets, name = config.get("target_modules"), module.removeprefix(_PREFIX.rstrip("."))
+    # peft adds the targets that follow from these two.
+    if config.get("target_parameters") or config.get("ensure_weight_tying") or not isinstance(targets, list):
+        return True
+    return any(name.endswith(f".{target}") for target in targets)
+
+
 def check_config(config: Mapping[str, object], path: Path, findings: Findings) -> None:
     if config.get("lora_alpha") == 0:
         findings.add(
@@ -54,9 +101,6 @@ def check_config(config: Mapping[str, object], path: Path, findings: Findings) -
 def check_unmerged(folder: Path, published: Mapping[str, Path], findings: Findings) -> None:
     """Catch a LoRA run from verl's merger, which writes untrained base weights and a separate `lora_adapter/`."""
     adapter = folder / "lora_adapter"
-    is_of_lora_run = any((folder.parent / name).exists() for name in (META, "lora_adapter"))
-    if folder.name == "huggingface" and is_of_lora_run and ADAPTER_CONFIG not in published:
-        findings.notes.append(f"{folder}: is from a LoRA run. Check that it holds the merged model, and not the base.")
     if not (adapter / ADAPTER).exists():
         return
     problem = f"{adapter}: was never merged, so the weights beside it are the untrained base model."

@@ -75,7 +75,7 @@ class _Inspection:
         # The hashes of the files of `_folder` as they lie there.
         self._source_hashes: dict[str, str] = {}
         self._all_finite = True
-        self._layout: str | None = None
+        self._layout: layout.Checked | None = None
 
     def release_of_raw(self, converter: Converter) -> Release | None:
         source, staged, result = self._source, self._scratch.path("-merged"), None
@@ -140,7 +140,7 @@ class _Inspection:
         manifest = structs.replace(
             manifest.with_files(self._entries),
             format=FORMAT,
-            checks=Checks(self._all_finite, bool(options.compare_to), self._layout),
+            checks=Checks(self._all_finite, bool(options.compare_to), self._layout.against if self._layout else None),
             identity=identity,
             base_model=base,
             source_training_view_sha256=options.training_view_sha256,
@@ -163,16 +163,20 @@ class _Inspection:
         if headers and {path.name for path in scanned} == {*files.names, *files.weight_map.values()}:
             if files.model:
                 model = {name: tensor for file in files.model for name, tensor in headers[file].tensors.items()}
-                soundness.FullModel(self._folder / CONFIG, config, model, scanner.values, findings).check()
                 self._layout = layout.check(self._folder / CONFIG, config, model, self._source, options, findings)
+                soundness.check_model(self._folder / CONFIG, config, model, scanner.values, self._layout, findings)
             if files.has_adapter:
                 adapter = headers[ADAPTER].tensors
                 adapters.check_tensors(self._shown(folder / ADAPTER), adapter, scanner.values, findings)
+                settings = json_object(folder / ADAPTER_CONFIG)
+                fit = adapters.check_layout(self._shown(folder / ADAPTER), settings, adapter, options, findings)
+                self._layout = self._layout if files.model else fit
             if files.is_shadowed:
                 comparison.check_shadow(folder / SINGLE, tensors, scanner, findings)
             if options.compare_to:
                 comparison.check_reference(self._shown(folder), options.compare_to, tensors, scanner, findings)
-        check_tokens(self._folder, None if is_quantised else soundness.embedding_rows(tensors), findings)
+        rows = None if is_quantised else soundness.embedding_rows(tensors)
+        check_tokens(self._folder, rows, findings, is_known=bool(files.model and self._layout))
         for path, file in scanned.items():
             self._add_weights_file(path, file, was_listed=path.name in claimed)
         cast = sorted({CASTABLE[tensor.dtype] for tensor in tensors.values() if scanner.casts(tensor)})

@@ -1,22 +1,102 @@
-"""Compare a model's tensors with those that its architecture needs."""
+"""Refuse a model whose tensors are not those that its architecture needs."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
 
 from hubpub.formats.safetensors import Tensor
+from hubpub.models.checks import quantisation
+from hubpub.models.layouts import table
+from hubpub.models.layouts.compare import Differences
+from hubpub.models.layouts.match import Config, architectures, best_match
 from hubpub.models.options import CheckpointOptions
 from hubpub.sources.checkpoints.checkpoint import Checkpoint
 from hubpub.sources.checkpoints.findings import Findings
+from hubpub.wording import some
+
+_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class Checked:
+    # What the tensors were compared with, as the manifest says it.
+    against: str
+    ties_head: bool = False
 
 
 def check(
     path: Path,
-    config: Mapping[str, Any],
+    config: Config,
     tensors: Mapping[str, Tensor],
     source: Checkpoint,
     options: CheckpointOptions,
     findings: Findings,
-) -> str | None:
-    """What the tensors were compared with, or None if they were not."""
+) -> Checked | None:
+    """None if the layout cannot be checked. `path` is the config's."""
+    method = quantisation.method_in(config.get("quantization_config"))
+    if not config:
+        return None
+    if reason := _why_unchecked(path, config, method, options):
+        note_unchecked(path.parent, reason, findings)
+        return None
+
+    def is_extra(name: str) -> bool:
+        return is_asked_for(name, options) or bool(method and quantisation.COMPANION.search(name))
+
+    shapes = quantisation.unquantised_shapes(path, method, tensors, findings)
+    match = best_match(config, architectures(config), shapes, is_extra)
+    against = f"{match.architecture} of transformers {table.load().transformers_version}"
+    refuse(path, against, match.differences, tensors, _remedy(source), findings)
+    if match.unknown_parts:
+        note_unchecked(path.parent, f"hubpub does not know the model in {some(match.unknown_parts)}", findings)
+        return None
+    return Checked(against, match.ties_head)
+
+
+def is_asked_for(name: str, options: CheckpointOptions) -> bool:
+    return any(fnmatchcase(name, glob) or name.startswith(f"{glob}.") for glob in options.extra_tensors)
+
+
+def note_unchecked(folder: Path, reason: str, findings: Findings) -> None:
+    findings.notes.append(f"{folder}: the layout of its tensors was not checked, as {reason}.")
+
+
+def refuse(
+    path: Path, against: str, found: Differences, tensors: Mapping[str, Tensor], remedy: str, findings: Findings
+) -> None:
+    """Add one fault that names all the differences, if there are any."""
+    if not found:
+        return
+    lines = [f"{path}: the weights do not fit {against}."]
+    if found.missing:
+        lines.append(f"Missing, so they would load with random values: {some(found.missing, _SHOWN)}")
+    if found.foreign:
+        lines.append(f"Foreign, so a loader would skip them: {some(found.foreign, _SHOWN)}")
+    for name, shape in list(found.misshapen.items())[:_SHOWN]:
+        wanted = ", ".join("any" if size is None else str(size) for size in shape)
+        lines.append(f"Misshapen: {name} is {list(tensors[name].shape)}, and the config makes it [{wanted}]")
+    if len(found.foreign) == len(found):
+        remedy = "Use the config that was saved with them. If they are meant to be there, pass --extra-tensors GLOB."
+    findings.faults.append("\n  ".join([*lines, remedy]))
+
+
+def _remedy(source: Checkpoint) -> str:
+    if source.converter and source.converter.needs:
+        return source.converter.advice(source.folder, source.home)
+    return "Save the whole, unwrapped model again, or use the config that was saved with these weights."
+
+
+def _why_unchecked(path: Path, config: Config, method: str | None, options: CheckpointOptions) -> str | None:
+    if options.no_layout_check:
+        return "--no-layout-check was given"
+    if "AutoModel" in str(config.get("auto_map")):
+        return "the model has remote code"
+    if method not in (None, *quantisation.KNOWN_METHODS):
+        return f"hubpub does not know the quantisation method {some([method])}"
+    if not method and ("quantization" in config or path.with_name("hf_quant_config.json").exists()):
+        return "it was quantised by MLX or ModelOpt"
+    if not architectures(config):
+        named = config.get("architectures") or config.get("model_type")
+        return f"hubpub does not know the architecture {some(named if isinstance(named, list) else [named])}"
     return None

@@ -1,65 +1,36 @@
-"""Find faults that let a checkpoint load without an error but give the wrong model.
+"""Find faults that a model with the right tensors may still have, and those that need no knowledge of its layout.
 
 A certain fault refuses the push. A fault that an unusual architecture could explain is only a warning.
 """
 
-import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from hubpub.formats.floats import NAN, NEGATIVE_INFINITY
 from hubpub.formats.safetensors import Tensor
+from hubpub.models.checks.layout import Checked
 from hubpub.models.checks.scan import Values
+from hubpub.models.layouts.match import stated_ties
 from hubpub.models.manifests.release import is_packed
 from hubpub.sources.checkpoints.findings import Findings
 from hubpub.wording import count, some
 
-ModelConfig = Mapping[str, Any]
-# Families that store one numbered block for each declared layer, and tie nothing but the head.
-_PLAIN_FAMILY = re.compile(
-    r"(llama|mistral|ministral|mixtral|qwen|gemma|phi|phimoe|gpt2|gptj|gpt_neox?|gpt_oss|gpt_bigcode|olmoe?|smollm"
-    r"|deepseek|glm|granite|falcon|opt|bloom|starcoder|cohere|stablelm|bert|roberta)([\d_].*)?"
-)
-# The plain families in which every layer holds the same tensors.
-_UNIFORM_FAMILIES = ("llama", "mistral", "qwen2", "qwen3", "gemma", "gemma2", "gemma3_text", "phi3", "olmo2", "smollm3")
-_LAYER_COUNTS = ("num_hidden_layers", "n_layer", "n_layers", "num_layers")
-_SHARED_LAYERS = re.compile(r"num_hidden_groups|(?!.*(kv|expert))(.*shar.*layer|.*layer.*shar|.*recur|.*loop).*")
-_BLOCK = re.compile(r"(?P<stack>.*?)(?:^|\.)(?P<number>[0-9]{1,9})\.")
-_LAYER_WEIGHT = re.compile(
-    r"(?P<layer>model\.layers\.\d+\.)(?P<part>((self_attn|mlp)\.(\w+_proj|[qk]_norm)|\w+_layernorm)\.weight)"
-)
 _OTHER_TOWER = re.compile(r"vision|visual|image|audio|speech|projector|mtp")
 _WRAPPER = re.compile(r"(?:^|\.)(_orig_mod(?:ule)?|_(?:fsdp|checkpoint)_wrapped_module|_forward_module)\.")
-_BEFORE_LAYERS = re.compile(r"((?:\w+\.)*?)(?:model\.)*layers\.\d+\.")
-_BUILTIN_CLASS = re.compile(r"'(Llama|Mistral|Qwen|Gemma|Phi|Olmo|SmolLM)\d?For(CausalLM|SequenceClassification)'")
-_PEFT_WRAPPER = re.compile(r"\.(base_layer|modules_to_save|original_module)\.")
+_UNMERGED = re.compile(r"^(module|base_model\.model)\.|\.(base_layer|modules_to_save|original_module|lora_[AB])\b")
 _MAIN_MATRIX = re.compile(
     r"(_proj|embed_tokens|wte|word_embeddings|embed_in|lm_head|c_attn|c_fc|fc[12]|(?<!norm\.)dense)\.weight$"
 )
-# Zero is a known way to start these, in layers that are added to a trained model.
-_RESIDUAL_MATRIX = re.compile(r"(o|out|down|c)_proj\.weight$")
+# Others, such as an output projection, start at zero in layers that are added to a trained model.
+_NEVER_ZERO = re.compile(r"(self_attn\.[qkv]_proj|mlp\.(gate|up)_proj|embed_tokens|lm_head)\.weight$")
 _MATRIX = re.compile(r"weight$|lora_(embedding_)?[AB]$|_proj$")
 _BUFFER = re.compile(r"mask[^.]*$|[._](min|max)(_val)?$|(attn|attention)\.bias$|(clip|bound|threshold)[^.]*$")
-_EMBEDDING = re.compile(r"(.*\.)?(embed_tokens|wte|word_embeddings|embed_in|tok_embeddings)\.weight")
+_EMBEDDING = re.compile(
+    r"(.*\.)?(embed_tokens|wte|word_embeddings|embed_in|tok_embeddings|additional_embedding)\.weight"
+)
 _HEAD = re.compile(r"(language_model\.)?(lm_head|embed_out)\.weight")
-_LAYER_PART = re.compile(r"(model\.)?layers\.\d+\.(self_attn\.|mlp\.)?(?P<part>\w+)\.weight")
-# The config keys whose product gives each dimension.
-_Rule = tuple[tuple[str, ...], ...]
-_HIDDEN, _INNER = ("hidden_size",), ("intermediate_size",)
-_QUERIES, _KEYS = ("num_attention_heads", "head_dim"), ("num_key_value_heads", "head_dim")
-_LAYER_RULES: dict[str, _Rule] = {
-    "q_proj": (_QUERIES, _HIDDEN),
-    "k_proj": (_KEYS, _HIDDEN),
-    "v_proj": (_KEYS, _HIDDEN),
-    "o_proj": (_HIDDEN, _QUERIES),
-    "gate_proj": (_INNER, _HIDDEN),
-    "up_proj": (_INNER, _HIDDEN),
-    "down_proj": (_HIDDEN, _INNER),
-    "input_layernorm": (_HIDDEN,),
-}
 
 
 def tied_pair(tensors: Mapping[str, Tensor]) -> tuple[str, ...]:
@@ -130,156 +101,36 @@ def _may_be_deliberate(name: str, kinds: set[str]) -> bool:
     return bool(_BUFFER.search(name)) or (kinds == {NEGATIVE_INFINITY} and not is_parameter)
 
 
-def is_plain(config: ModelConfig) -> bool:
-    """Whether the architecture is known well enough for a finding to be certain."""
-    family = str(_text_config(config).get("model_type") or config.get("model_type"))
-    return bool(_PLAIN_FAMILY.fullmatch(family)) and "auto_map" not in config and not config.get("is_encoder_decoder")
-
-
-def _text_config(config: ModelConfig) -> ModelConfig:
-    nested = config.get("text_config")
-    return nested if isinstance(nested, dict) else config
-
-
-@dataclass
-class FullModel:
-    """Checks all tensors of a full model (not an adapter) against its config, which is at `path`."""
-
-    path: Path
-    config: ModelConfig
-    tensors: Mapping[str, Tensor]
-    values: Values
-    findings: Findings
-
-    def __post_init__(self) -> None:
-        self._text, self._is_plain = _text_config(self.config), is_plain(self.config)
-        self._is_uniform = self._is_plain and self._text.get("model_type") in _UNIFORM_FAMILIES
-        self._is_quantised = bool(self.config.get("quantization_config"))
-        self._embeddings, self._heads = embeddings_and_heads(self.tensors)
-
-    def check(self) -> None:
-        self._check_layers()
-        if self._is_uniform and not self._is_quantised:
-            self._check_holes()
-        if not self._is_quantised and not is_packed(self.tensors.values()):
-            self._check_shapes()
-            self._check_zeros()
-        self._check_tie()
-        self._check_names()
-
-    def _check_layers(self) -> None:
-        key = next((key for key in _LAYER_COUNTS if type(self._text.get(key)) is int), None)
-        if key is None:
-            return
-        declared, stacks = self._text[key], dict[str, set[int]]()
-        for match in filter(None, map(_BLOCK.match, self.tensors)):
-            stacks.setdefault(match["stack"], set()).add(int(match["number"]))
-        of_text = [numbers for stack, numbers in stacks.items() if not _OTHER_TOWER.search(stack)] or stacks.values()
-        stored = max((sum(number < declared for number in numbers) for numbers in of_text), default=0)
-        # DeepSeek and GLM store their multi-token prediction layers after the declared ones.
-        extra = self._text.get("num_nextn_predict_layers")
-        allowed = declared + extra if isinstance(extra, int) else declared
-        if stored < declared:
-            shares = any(value and _SHARED_LAYERS.fullmatch(name) for name, value in self._text.items())
-            self.findings.add(
-                f"{self.path}: {key} is {declared}, but the weights hold {count(stored, 'layer')}. Unless layers are "
-                "shared, the rest would load with random values. Save the whole model, or correct the config.",
-                certain=self._is_plain and not shares,
-            )
-        elif self._is_plain and (most := max(map(len, of_text), default=0)) > allowed:
-            text = f"{self.path}: {key} is {declared}, but the weights hold {most}. Loaders drop the rest."
-            self.findings.notes.append(text)
-
-    def _check_holes(self) -> None:
-        """Find missing tensors by comparing the layers with each other, which works even without an index."""
-        layers: dict[str, set[str]] = {}
-        for match in filter(None, map(_LAYER_WEIGHT.fullmatch, self.tensors)):
-            layers.setdefault(match["layer"], set()).add(match["part"])
-        parts = set().union(*layers.values())
-        lost = [layer + part for layer, present in layers.items() for part in sorted(parts - present)]
-        # When the embedding and the head are tied, safetensors may keep either one, so a head alone is enough.
-        if layers and not self._embeddings and not (self._heads and self._text.get("tie_word_embeddings", True)):
-            lost.insert(0, "embed_tokens.weight")
-        if layers and "model.norm.weight" not in self.tensors:
-            lost.append("model.norm.weight")
-        if lost:
-            problem = f"{self.path}: the weights lack {some(lost)}, which would load with random values."
-            self.findings.faults.append(f"{problem} Save the whole model.")
-
-    def _check_shapes(self) -> None:
-        # In another architecture the sizes may mean something else, so only flat matrices are found there.
-        sizes = self._text if self._is_plain and len(self._embeddings) < 2 else {}
-        # OPT's embedding may be narrower than its layers.
-        width = ("word_embed_proj_dim",) if "word_embed_proj_dim" in sizes else _HIDDEN
-        rules: dict[str, _Rule] = dict.fromkeys([*self._embeddings, *self._heads], (("vocab_size",), width))
-        for match in filter(None, map(_LAYER_PART.fullmatch, self.tensors)) if self._is_uniform else ():
-            if match["part"] in _LAYER_RULES:
-                rules[match.string] = _LAYER_RULES[match["part"]]
-        if wrong := [
-            fault for name, rule in rules.items() if (fault := _misfit(name, self.tensors[name], rule, sizes))
-        ]:
-            self.findings.add(
-                f"{self.path}: the weights do not fit it: {some(wrong, 3)}. "
-                "Use the config that was saved with them, or gather the shards and save the model again.",
-                certain=bool(sizes),
-            )
-
-    def _check_zeros(self) -> None:
-        zero = (name for name in self.tensors if name in self.values.all_zero)
-        if matrices := [name for name in zero if _MAIN_MATRIX.search(name) and not _OTHER_TOWER.search(name)]:
-            self.findings.add(
-                f"{self.path.parent}: all values are zero in {count(len(matrices), 'weight tensor')} "
-                f"({some(matrices)}), as when shards were not gathered before a save. Save the model again.",
-                certain=self._is_uniform and not all(map(_RESIDUAL_MATRIX.search, matrices)),
-            )
-
-    def _check_tie(self) -> None:
-        config, names = self.config, tied_pair(self.tensors)
-        ties = {part["tie_word_embeddings"] is True for part in (config, self._text) if "tie_word_embeddings" in part}
-        pair = [self.values.digests[name] for name in names if name in self.values.digests]
-        # transformers 4 ties embeddings by default, and omits `tie_word_embeddings` when it is true.
-        is_tied = True in ties or (not ties and str(config.get("transformers_version")).startswith("4."))
-        if is_tied and len(pair) == 2 and pair[0].items().isdisjoint(pair[1].items()):
-            is_comparable = not pair[0].keys().isdisjoint(pair[1])
-            self.findings.add(
-                f"{self.path}: {' and '.join(names)} differ, and a loader that ties them drops one of the two. "
-                "If the head was trained apart, set tie_word_embeddings to false.",
-                certain=self._is_plain and ties == {True} and not self._is_quantised and is_comparable,
-            )
-        if ties == {False} and "ForCausalLM" in str(config.get("architectures")) and self._is_plain and not self._heads:
-            text = f"{self.path}: the embeddings are not tied and no lm_head is stored, so it may load random."
-            self.findings.notes.append(text)
-
-    def _check_names(self) -> None:
-        config, names = self.config, self.tensors.keys()
-        # Some models with remote code keep peft's layers as part of their architecture.
-        if "auto_map" not in config and (wrapped := list(filter(None, map(_PEFT_WRAPPER.search, names)))):
-            self.findings.add(
-                f"{self.path}: tensor names hold peft's `.{wrapped[0][1]}.` ({some(m.string for m in wrapped)}), so a "
-                "loader would skip them and start from random weights. Save the model after merge_and_unload.",
-                certain=self._is_plain,
-            )
-        prefixes = [start for start in ("base_model.model.", "module.") if all(n.startswith(start) for n in names)]
-        is_builtin_class = _BUILTIN_CLASS.search(str(config.get("architectures")))
-        if self._is_plain and config.get("model_type") in _UNIFORM_FAMILIES and is_builtin_class:
-            found = {match[1] for match in map(_BEFORE_LAYERS.match, names) if match}
-            prefixes += sorted(found) if "" not in found else []
-        if prefixes:
-            self.findings.add(
-                f"{self.path}: the tensor names start with the wrapper prefix `{prefixes[0]}`, so a loader would skip "
-                "them. Save the unwrapped model (for peft, after merge_and_unload).",
-                certain=self._is_plain,
-            )
-
-
-def _misfit(name: str, tensor: Tensor, rule: _Rule, config: ModelConfig) -> str | None:
-    """How the tensor's shape differs from the config's sizes. An empty tensor is reported elsewhere."""
-    if not tensor.elements:
-        return None
-    if len(tensor.shape) != len(rule):
-        return f"{name} has the shape {list(tensor.shape)}, and should have {len(rule)} dimensions"
-    for size, keys in zip(tensor.shape, rule, strict=True):
-        factors = [config[key] for key in keys if type(config.get(key)) is int]
-        if len(factors) == len(keys) and size != math.prod(factors):
-            return f"{name} has the shape {list(tensor.shape)}, but {' times '.join(keys)} is {math.prod(factors)}"
-    return None
+def check_model(
+    path: Path,
+    config: Mapping[str, Any],
+    tensors: Mapping[str, Tensor],
+    values: Values,
+    layout: Checked | None,
+    findings: Findings,
+) -> None:
+    """Check a full model, whose config is at `path`. Without a `layout`, its architecture may explain a finding."""
+    is_quantised = bool(config.get("quantization_config")) or is_packed(tensors.values())
+    zero = [name for name in tensors if name in values.all_zero and _MAIN_MATRIX.search(name)]
+    if not is_quantised and (matrices := [name for name in zero if not _OTHER_TOWER.search(name)]):
+        findings.add(
+            f"{path.parent}: all values are zero in {count(len(matrices), 'weight tensor')} "
+            f"({some(matrices)}), as when shards were not gathered before a save. Save the model again.",
+            certain=bool(layout) and any(map(_NEVER_ZERO.search, matrices)),
+        )
+    names = tied_pair(tensors)
+    pair = [values.digests[name] for name in names if name in values.digests]
+    ties = set(stated_ties(config))
+    is_tied = layout.ties_head if layout else True in ties
+    if is_tied and len(pair) == 2 and pair[0].items().isdisjoint(pair[1].items()):
+        is_comparable = not pair[0].keys().isdisjoint(pair[1])
+        findings.add(
+            f"{path}: {' and '.join(names)} differ, and a loader that ties them drops one of the two. "
+            "If the head was trained apart, set tie_word_embeddings to false.",
+            certain=bool(layout) and ties == {True} and not is_quantised and is_comparable,
+        )
+    if not layout and (wrapped := list(filter(_UNMERGED.search, tensors))):
+        findings.notes.append(
+            f"{path}: tensor names hold a wrapper or a LoRA layer ({some(wrapped, 3)}). Unless the architecture has "
+            "those, a loader skips them. Save the unwrapped model (for peft, after merge_and_unload)."
+        )

@@ -9,7 +9,6 @@ import msgspec
 
 from hubpub.errors import InputError
 from hubpub.formats.text import open_text, read_document
-from hubpub.models.checks.soundness import is_plain
 from hubpub.privacy import secret_scan
 from hubpub.sources.checkpoints.findings import Findings
 from hubpub.sources.checkpoints.model_files import GENERATION_CONFIG
@@ -36,7 +35,8 @@ class _Tokenizer(msgspec.Struct):
     added_tokens: list[_Added] = []
 
 
-def check_tokens(folder: Path, embedding_rows: int | None, findings: Findings) -> None:
+def check_tokens(folder: Path, embedding_rows: int | None, findings: Findings, *, is_known: bool) -> None:
+    """Unless the architecture `is_known`, it may have other embeddings for the tokens that seem to lack one."""
     config, settings = json_object(folder / CONFIG), json_object(folder / "tokenizer_config.json")
     words, added = _vocabulary(folder, settings)
     template, eos = _chat_template(folder, settings), _text(settings.get("eos_token"))
@@ -47,7 +47,7 @@ def check_tokens(folder: Path, embedding_rows: int | None, findings: Findings) -
             f"({secret_scan.mask(some(map(repr, past)))}), on which the model would crash. "
             "Save the tokenizer that was used in training, or the model after resize_token_embeddings.",
             # An added token that no prompt holds does no harm.
-            certain=is_plain(config) and any(token not in added or token == eos or token in template for token in past),
+            certain=is_known and any(token not in added or token == eos or token in template for token in past),
         )
     path = folder / (GENERATION_CONFIG if (folder / GENERATION_CONFIG).exists() else CONFIG)
     if path.name == CONFIG and "ForCausalLM" not in str(config.get("architectures")):
