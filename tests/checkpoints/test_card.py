@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -11,7 +12,7 @@ import pytest
 from hubpub import push_checkpoint
 from hubpub.render import comparison
 from hubpub.render.card import Card
-from tests.checkpoints.models import BASE, RUN_A, RUN_B, TOKEN, TRL, copy, edit_json, read
+from tests.checkpoints.models import BASE, RUN_A, RUN_B, TOKEN, TRL, add_tensors, copy, edit_json, read
 from tests.checkpoints.trainings import saved
 
 LORA = TRL / "trl-lora/checkpoint-8"
@@ -125,11 +126,12 @@ def test_the_pipeline_tag_follows_the_model_unless_the_owner_set_it(out, tmp_pat
     def tag():
         return Card.parse((out / "README.md").read_bytes()).metadata["pipeline_tag"]
 
-    classifier = copy(LORA, tmp_path / "classifier")
-    edit_json(classifier / "adapter_config.json", task_type="SEQ_CLS")
+    classifier = copy(BASE, tmp_path / "classifier")
+    edit_json(classifier / "config.json", architectures=["Qwen2ForSequenceClassification"], id2label={"0": "reward"})
+    add_tensors(classifier, {"score.weight": np.ones((1, 32), np.float32)})
     push_checkpoint(BASE, to_dir=out)
     assert tag() == "text-generation"
-    push_checkpoint(classifier, to_dir=out, base_model="lab/base", replace=True)
+    push_checkpoint(classifier, to_dir=out, replace=True)
     assert tag() == "text-classification" and "generate(" not in card(out) and "vllm" not in card(out).lower()
     (out / "README.md").write_text(card(out).replace("text-classification", "text-ranking"))
     push_checkpoint(BASE, to_dir=out, replace=True)
