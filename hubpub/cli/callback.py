@@ -4,35 +4,30 @@ import atexit
 import glob
 import os
 import shlex
-import subprocess
-import sys
-import tempfile
 import threading
-import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from hubpub.cli import output
+from hubpub.cli.callback_holds import Holds
+from hubpub.cli.callback_passes import ORIGIN, Passes, Result, last_pass, sync_in_child
 from hubpub.commands.sync.config import Job, parse_config, toml
 from hubpub.commands.sync.tables import KEYS, CheckpointsTable, RunsTable
 from hubpub.dataset.layout import check_name
-from hubpub.errors import HubpubError, InputError, TargetError
-from hubpub.formats.text import object_or_empty
+from hubpub.errors import HubpubError, InputError
 from hubpub.runtime.options import checked, converted
-from hubpub.runtime.scratch import scratch_space
-from hubpub.sources.checkpoints.model_files import FINAL_STATE
+from hubpub.runtime.scratch import Scratch, scratch_space
+from hubpub.sources.checkpoints.model_files import FINAL_STATE, STATE
+from hubpub.sources.checkpoints.weight_files import LOADABLE
+from hubpub.sources.folders import newest_change
 from hubpub.sources.run_names import run_folder, run_id_in
 from hubpub.wording import nearest, some
 
-# A pass skips files that were written a moment ago, so the last one is repeated if need be.
-_LAST_PASSES = 3
-_SETTLING_SECONDS = 2
-_REMINDER_SECONDS = 30
-# What messages name in place of the config, which the user never sees.
-_ORIGIN = "HubpubCallback"
 Options = Mapping[str, Any]
+# A file, and when it was written.
+_Written = tuple[Path, float]
 
 
 class HubpubCallback:
@@ -59,9 +54,7 @@ class HubpubCallback:
             {"repo_id": repo_id, **options}, generations=generations, checkpoints=checkpoints
         )
         self._config(os.devnull)
-        self._passes: _Passes | None = None
-        # The saved steps that are not published yet. None unless every checkpoint is to be published.
-        self._unpublished: set[int] | None = None
+        self._training: _Training | None = None
 
     def __getattr__(self, name: str) -> Callable[..., None]:
         # Ignore the Trainer's other events. Subclassing `TrainerCallback` would import transformers.
@@ -80,21 +73,23 @@ class HubpubCallback:
                 raise InputError("HubpubCallback: no Hub token was found. Set HF_TOKEN, or run `hf auth login`.")
         _check_run_name(jobs, Path(args.output_dir))
         threading.Thread(target=_check_targets, args=(jobs,), daemon=True).start()
-        tables = (table for job in jobs for table in job.tables if isinstance(table, CheckpointsTable))
-        self._unpublished = set() if any(table.options.wanted_steps == "all" for table in tables) else None
-        self._passes = _Passes(text, self._report)
+        # After an interruption, as in a notebook, the earlier passes go on.
+        if not self._training or self._training.config != text:
+            self._training = _Training(Path(args.output_dir).absolute(), text, jobs, self._report)
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if self._passes:
-            # If training crashes, what was saved is still published before the process ends.
-            atexit.unregister(self._finish)
-            atexit.register(self._finish, args.output_dir)
-            if self._unpublished is not None:
-                self._unpublished.add(state.global_step)
-            self._passes.ask()
+        if self._training:
+            self._training.saved(state.global_step)
+
+    def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if self._training:
+            self._training.went_on()
+
+    on_epoch_end = on_step_begin
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if not self._passes:
+        training, self._training = self._training, None
+        if not training:
             return
         try:
             # No other file need have the metrics from after the last save. In the output folder itself, the state
@@ -103,40 +98,114 @@ class HubpubCallback:
             state.save_to_json(str(path))
         except OSError as error:
             output.warn(f"hubpub: the trainer's state could not be saved ({error.strerror}).")
-        self._finish(args.output_dir)
+        training.finish()
+        training.await_final_model()
 
-    def _finish(self, output_dir: str) -> None:
-        atexit.unregister(self._finish)
-        passes, self._passes = self._passes, None
-        if not passes:
-            return
-        output.warn("hubpub: waiting for the last upload.")
-        passes.finish()
-        result = self.result or {}
+    def _config(self, output_dir: str) -> tuple[str, list[Job]]:
+        text = _config_for_run(Path(output_dir), self._tables)
+        return text, parse_config(text, Path(output_dir), ORIGIN)
+
+    def _report(self, result: Result) -> None:
+        before, self.result = _remarks(self.result or {}), result
+        for remark in _remarks(result):
+            if remark not in before:
+                output.warn(f"hubpub: {remark}")
+
+
+class _Training:
+    """Publishes what one call of `train()` writes, and the model that the script saves after it."""
+
+    def __init__(self, folder: Path, config: str, jobs: list[Job], report: Callable[[Result], None]) -> None:
+        self._folder, self.config, self._report = folder, config, report
+        self._holds: Holds | None = None
+        for table in (table for job in jobs for table in job.tables if isinstance(table, CheckpointsTable)):
+            # Opening a target touches neither it nor the scratch space.
+            self._holds = Holds(folder, table.options, table.destination.open(Scratch(Path(os.devnull))).url)
+        self._result: Result = {}
+        # A forked child inherits the exit handlers.
+        self._process = os.getpid()
+        self._passes = Passes(self._pass)
+
+    def saved(self, step: int) -> None:
+        # If training crashes, what was saved is still published before the process ends.
+        atexit.unregister(self.finish)
+        atexit.register(self.finish)
+        if self._holds:
+            self._holds.add(step)
+        self._passes.ask()
+
+    def went_on(self) -> None:
+        if self._holds and self._holds.add_late_files():
+            self._passes.ask()
+
+    def finish(self) -> None:
+        atexit.unregister(self.finish)
+        if os.getpid() == self._process:
+            if self._holds:
+                self._holds.end()
+            output.warn("hubpub: waiting for the last upload.")
+            self._passes.finish()
+            if self._holds and self._result.get("exit_code") == 0:
+                self._holds.close()
+            self._conclude()
+
+    def await_final_model(self) -> None:
+        if self._holds and not self._holds.has_published_best:
+            atexit.register(self._publish_final_model, *_written_in(self._folder))
+
+    def _publish_final_model(self, models_before: set[_Written], states_before: set[_Written]) -> None:
+        models, states = _written_in(self._folder)
+        # A new state shows a later training in this folder. Its model is not for this callback's target.
+        if os.getpid() == self._process and models - models_before and states <= states_before:
+            output.warn("hubpub: publishing the model that was saved after training.")
+            last_pass(self._pass)
+            self._conclude()
+
+    def _pass(self) -> Result:
+        places = self._holds.before_pass() if self._holds else {}
+        self._result = sync_in_child(self.config)
+        self._report(self._result)
+        if self._holds:
+            before = self._losses()
+            self._holds.after_pass(places, self._result)
+            for loss in self._losses() - before if not self._passes.is_ending else ():
+                output.warn(loss)
+        return self._result
+
+    def _losses(self) -> set[str]:
+        return {
+            f"hubpub: save_total_limit deleted step {some(steps, len(steps))} before it could be published, as {why}."
+            for why, steps in (self._holds.lost.items() if self._holds else ())
+        }
+
+    def _conclude(self) -> None:
+        result = self._result
+        for loss in sorted(self._losses()):
+            output.warn(loss)
         for item in (item for item in result.get("items", ()) if item["status"] == "skipped"):
             output.warn(f"hubpub: skipped {item['source']}: {item['reason']}.")
-        missed = sorted(step for step in self._unpublished or () if not Path(output_dir, f"checkpoint-{step}").exists())
-        if missed:
-            output.warn(f"hubpub: save_total_limit deleted step {some(missed)} before it could be published.")
+        if self._holds and (kept := self._holds.kept()):
+            output.warn(f"hubpub: kept {some(map(str, kept))}, which the trainer deleted, until a pass publishes it.")
         # A target that nothing was published to need not exist.
         for target in result.get("targets", ()):
             if target["commit"] or Path(target["url"]).is_dir():
                 output.warn(f"hubpub: {'the rest is at' if result['exit_code'] else 'published to'} {target['url']}")
         if result.get("exit_code"):
-            retry = f"hubpub sync {passes.kept_config(output_dir)}"
+            path = self._folder / "hubpub-callback.toml"
+            with suppress(OSError):
+                path.write_text(self.config, "utf-8")
+            retry = f"hubpub sync {shlex.quote(str(path))}"
             output.warn(f"hubpub: FAILED to publish everything. Mend the cause, or this file, and run: {retry}")
 
-    def _config(self, output_dir: str) -> tuple[str, list[Job]]:
-        text = _config_for_run(Path(output_dir), self._tables)
-        return text, parse_config(text, Path(output_dir), _ORIGIN)
 
-    def _report(self, result: dict[str, Any]) -> None:
-        before, self.result = _remarks(self.result or {}), result
-        if self._unpublished:
-            self._unpublished -= {item["step"] for item in result.get("items", ()) if item["path"]}
-        for remark in _remarks(result):
-            if remark not in before:
-                output.warn(f"hubpub: {remark}")
+def _written_in(folder: Path) -> tuple[set[_Written], set[_Written]]:
+    """The weights in the output folder and its subfolders, and the states that a training writes as it goes."""
+
+    def written(paths: Iterable[Path]) -> set[_Written]:
+        return {(path, newest_change([path])) for path in paths}
+
+    weights = (path for pattern in ("*", "*/*") for path in folder.glob(pattern) if LOADABLE.fullmatch(path.name))
+    return written(weights), written([*folder.glob(f"checkpoint-[0-9]*/{STATE}"), folder / FINAL_STATE])
 
 
 def _remarks(result: Mapping[str, Any]) -> list[str]:
@@ -166,64 +235,6 @@ def _check_targets(jobs: list[Job]) -> None:
                 job.destination.open(scratch).check_writable()
     except HubpubError as error:
         output.warn(f"hubpub: error: {error} This does not stop the training.")
-
-
-class _Passes:
-    """Runs one pass at a time on a thread. Any number of requests during a pass give one more pass after it."""
-
-    def __init__(self, config: str, report: Callable[[dict[str, Any]], None]) -> None:
-        self._config, self._report = config, report
-        self._is_due, self._is_ending = threading.Event(), False
-        self._thread = threading.Thread(target=self._work, daemon=True)
-        self._thread.start()
-
-    def ask(self) -> None:
-        self._is_due.set()
-
-    def finish(self) -> None:
-        self._is_ending = True
-        self.ask()
-        self._thread.join(_REMINDER_SECONDS)
-        while self._thread.is_alive():
-            output.warn("hubpub: still waiting for the last upload. Ctrl-C leaves it for a later push.")
-            self._thread.join(_REMINDER_SECONDS)
-
-    def kept_config(self, folder: str) -> str:
-        """Write the config into the run's folder, and return its path as a shell word."""
-        path = Path(folder, "hubpub-callback.toml")
-        with suppress(OSError):
-            path.write_text(self._config, "utf-8")
-        return shlex.quote(str(path))
-
-    def _work(self) -> None:
-        while self._is_due.wait():
-            self._is_due.clear()
-            if self._is_ending:
-                break
-            self._report(self._pass())
-        for left in reversed(range(_LAST_PASSES)):
-            self._report(result := self._pass())
-            if not left or all(item["status"] != "skipped" for item in result.get("items", ())):
-                return
-            time.sleep(_SETTLING_SECONDS)
-
-    def _pass(self) -> dict[str, Any]:
-        try:
-            with tempfile.TemporaryDirectory(prefix="hubpub-callback-") as folder:
-                (config := Path(folder, "hubpub.toml")).write_text(f'origin = "{_ORIGIN}"\n{self._config}', "utf-8")
-                # With -P, a file beside the training script, such as datasets.py, cannot take a library's place.
-                command = [sys.executable, "-P", "-m", "hubpub", "sync", str(config), "--json"]
-                done = subprocess.run(
-                    command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
-                )
-        except OSError as error:
-            return _failure(f"could not start ({error}).")
-        last_line = done.stderr.strip().rpartition("\n")[2]
-        return object_or_empty(done.stdout) or _failure(f"ended with code {done.returncode}. {last_line}")
-
-
-def _failure(what_happened: str) -> dict[str, Any]:
-    return {"error": f"`hubpub sync` {what_happened}", "exit_code": TargetError.exit_code}
 
 
 def _tables_for_run(shared: Options, **pushes: Options | bool) -> dict[str, Options]:

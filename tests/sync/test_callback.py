@@ -114,20 +114,6 @@ def test_a_folder_name_that_is_no_run_id_shows_when_training_starts(tmp_path, ca
     assert ("Give another with `run_id`" in capfd.readouterr().err) == (run_id is None)
 
 
-def test_a_checkpoint_that_was_rotated_away_unpublished_is_named(hub, tmp_path, capfd):
-    asking, go_on = threading.Event(), threading.Event()
-    hub.fail("commit", lambda: (asking.set(), go_on.wait(60)))
-    training = Training(tmp_path / "run", hubpub.HubpubCallback("lab/grpo"))
-    training.save(4)
-    assert asking.wait(60)
-    training.save(8)
-    shutil.rmtree(tmp_path / "run/checkpoint-4")
-    go_on.set()
-    training.send("on_train_end")
-    assert "deleted step 4 before" in capfd.readouterr().err
-    assert [one.step for one in hubpub.show(repo_id="lab/grpo").checkpoints] == [8]
-
-
 @pytest.mark.parametrize("state", ["trainer_state.json", "logs/trainer_state.json"])
 def test_a_state_outside_the_checkpoints_does_not_hide_their_settings(tmp_path, state):
     run = copy(DATA / "ablation/beta0.04-seed2", tmp_path / "run")
@@ -193,6 +179,7 @@ def test_a_trl_run_goes_from_training_to_a_verified_release(hub, tmp_path, real_
     summary = json.loads(hub.repo("lab/grpo").read("runs/grpo/run_summary.json"))
     assert summary["hyperparameters"]["learning_rate"] == 1e-3
     assert (shown.runs[0].generations_rows, shown.runs[0].live, shown.checkpoints[-1].step) == (28, False, 7)
+    assert [save.step for save in shown.checkpoints] == [2, 4, 6, 7]
     assert hubpub.report(repo_id="lab/grpo", out=tmp_path / "report").groups[0].metrics["reward"].step == 7
     assert hubpub.release("v1", dataset="lab/grpo", model="lab/grpo").ok
     assert hubpub.verify(repo_id="lab/grpo", revision="v1", deep=True).ok
