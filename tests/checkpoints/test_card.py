@@ -127,7 +127,7 @@ def test_the_pipeline_tag_follows_the_model_unless_the_owner_set_it(out, tmp_pat
         return Card.parse((out / "README.md").read_bytes()).metadata["pipeline_tag"]
 
     classifier = copy(BASE, tmp_path / "classifier")
-    edit_json(classifier / "config.json", architectures=["Qwen2ForSequenceClassification"], id2label={"0": "reward"})
+    edit_json(classifier / "config.json", architectures=["Qwen3ForSequenceClassification"], id2label={"0": "reward"})
     add_tensors(classifier, {"score.weight": np.ones((1, 32), np.float32)})
     push_checkpoint(BASE, to_dir=out)
     assert tag() == "text-generation"
