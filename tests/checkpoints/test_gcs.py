@@ -44,6 +44,14 @@ def test_each_download_asks_for_the_listed_generation(bucket, out, monkeypatch):
     assert verify(out).ok
 
 
+def test_the_final_model_gets_its_step_from_the_events(bucket, out):
+    for name, content in contents(DATA / "trl/trl-inplace").items():
+        if not name.startswith(("checkpoint-10", "trainer_state")):
+            bucket.blob(f"out/inplace/{name}").upload_from_string(content)
+    (one,) = push_checkpoint("gs://lab/out/inplace", to_dir=out, steps="last").checkpoints
+    assert (one.source, one.path) == ("gs://lab/out/inplace", "inplace/global_step_10")
+
+
 def test_an_object_corrupted_on_the_way_is_refused(bucket, out, monkeypatch):
     get_file = storage.Storage.get_file
 

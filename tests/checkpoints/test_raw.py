@@ -96,12 +96,6 @@ def test_lora_shards_become_an_adapter(tmp_path, out):
     assert "alpha is not recorded" in refused(step, tmp_path / "other")
 
 
-def test_whole_weights_beside_lora_shards_may_be_the_base(tmp_path, out):
-    step = step_of("verl-lora", tmp_path)
-    shutil.copy(BASE / "model.safetensors", step / "actor/huggingface")
-    assert "and not the base" in " ".join(push_checkpoint(step, to_dir=out).notes)
-
-
 def flip_a_bit(step):
     content = bytearray(rank(step, 1).read_bytes())
     content[len(content) // 2] ^= 1

@@ -58,7 +58,8 @@ class OutputFolder:
     def __init__(self, run: Path, saves: Sequence[Checkpoint], models: Sequence[Checkpoint]) -> None:
         """`saves` are the checkpoints with a step of their own, and `models` are those that a script saved."""
         homes = [save.home.parent for save in saves if save.is_in_step_folder]
-        self._folder = [*homes, *(output_folder_of(full_path(model)) for model in models), run][0]
+        folders = [*homes, *(output_folder_of(full_path(model)) for model in models), run]
+        self._folder = next((folder for folder in folders if (folder / FINAL_STATE).exists()), folders[0])
         self._saves, self._mirror = saves, [*saves, *models][0].mirror
         self._run_folder = run
         self._read_arguments: dict[Path, Row] = {}
@@ -135,21 +136,31 @@ class OutputFolder:
         return self._age_without_state(model, newest, is_twin=twin is not None)
 
     def _age_without_state(self, model: Checkpoint, newest: Milestone, *, is_twin: bool) -> int:
-        has_same = self._has_arguments_of_last_save(model)
-        if (order := self._timeline.order(self._time(model), newest.time)) == NEWER:
+        has_same, written = self._has_arguments_of_last_save(model), self._time(model)
+        # `save_state` may come before the model or after it, so its time does not count.
+        line = [one for one in self._milestones if newest.may_follow(one) and one.folder != self._folder]
+        since = (
+            max(line, key=lambda one: (one.step, not one.checkpoint)).time if line else newest.time - _SAVING_SECONDS
+        )
+        if (order := self._timeline.order(written, max(since, 0))) == NEWER:
             return NEWER
         end = None if newest.is_end else self._tracked_end
         if order == OLDER:
             # If the training went on to its end, its model is somewhere, and the times may be a slow copy's.
             is_missing = end and end.is_finished and end.step > newest.step and has_same is not False
             return UNKNOWN if is_missing else OLDER
-        if has_same is False or (end and not end.is_finished):
+        if has_same is False or (end and not end.is_finished) or (not is_twin and self._rivals_last_save(model)):
             return UNKNOWN
         if has_same or is_twin or (end and end.step > newest.step):
             return NEWER
         # Nothing but the bare times is left, and they count only in a folder that shows no other training.
         is_plain = not (model.folder / STATE).exists() and all(map(newest.may_follow, self._milestones))
-        return NEWER if is_plain and self._time(model) >= newest.time > 0 else UNKNOWN
+        return NEWER if is_plain and written >= since > 0 else UNKNOWN
+
+    def _rivals_last_save(self, model: Checkpoint) -> bool:
+        """Whether training ended with a checkpoint of the same form, whose weights its final model would have."""
+        newest, saved = self._newest, self.last_save
+        return bool(newest and saved and newest.is_end and saved.step == newest.step and _sizes(model) == _sizes(saved))
 
     def _is_vouched_for(self, model: Checkpoint) -> bool:
         """Whether the model has the step of the state beside it. A later training may have saved only the model."""
@@ -182,7 +193,7 @@ class OutputFolder:
             return Save(newest.folder, newest.step, is_final=True)
         if newest and newest.checkpoint and newest.is_end:
             # Other weights in the same form are another training's. In another form, they were merged or cast.
-            is_converted = has_same is None and _sizes(model) != _sizes(newest.checkpoint)
+            is_converted = has_same is None and not self._rivals_last_save(model)
             if has_same or is_converted:
                 return Save(newest.folder, newest.step, is_final=True)
         end = self._tracked_end
@@ -246,7 +257,7 @@ def _have_same_weights(one: Checkpoint, other: Checkpoint) -> bool:
         return list(map(one.mirror.crc32c, ours)) == list(map(other.mirror.crc32c, theirs))
     key, stamp = f"weights of {one.folder.absolute()} and {other.folder.absolute()}", cache.stamp([*ours, *theirs])
     if (are_same := cache.recall(key, stamp, bool)) is None:
-        names = [path.relative_to(one.folder) for path in ours]
+        names = [str(path.relative_to(one.folder)) for path in ours]
         are_same = filecmp.cmpfiles(one.folder, other.folder, names, shallow=False)[0] == names
         cache.remember(key, stamp, are_same)
     return are_same

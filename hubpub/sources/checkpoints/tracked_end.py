@@ -34,7 +34,7 @@ def tracked_end(folder: Path, mirror: Mirror | None) -> TrackedEnd | None:
         for source in find_sources(paths, allow_none=True, max_depth=_SEARCH_DEPTH):
             if source.format != "trl" or not (mirror or source.path.resolve() == folder.resolve()):
                 continue
-            logs = filter(callable, source.read(Reading(skip_bad_lines=True)).metrics)
+            logs = [log for log in source.read(Reading(skip_bad_lines=True)).metrics if callable(log)]
             rows = (logged.row for log in logs for logged in log() if isinstance(logged, Logged))
             trained = [row for row in rows if has_loss_or_reward(row) or is_closing_row(row)]
             if trained and (time := trained[-1].get(TIMESTAMP)):
