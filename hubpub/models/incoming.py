@@ -13,7 +13,7 @@ from hubpub.formats.safetensors import changed_while_read
 from hubpub.models import placement
 from hubpub.models.checks.inspection import Release, inspect
 from hubpub.models.manifests.collection import ROOT, Member
-from hubpub.models.manifests.release import RecordedOpening, TrainingRecord
+from hubpub.models.manifests.release import Choice, RecordedOpening, TrainingRecord
 from hubpub.models.options import CheckpointOptions
 from hubpub.models.placement import Placed, with_training
 from hubpub.models.state import ModelRepo
@@ -38,6 +38,8 @@ class Logs(Protocol):
     def of(self, checkpoint: Checkpoint) -> Log | None: ...
 
     def opening(self, checkpoint: Checkpoint) -> Opening | None: ...
+
+    def choice(self, checkpoint: Checkpoint) -> Choice | None: ...
 
     def record(self, checkpoint: Checkpoint, is_root: bool) -> TrainingRecord | None: ...
 
@@ -111,6 +113,7 @@ class IncomingCheckpoint:
             return None
         identity = structs.replace(published.identity, opening=published.identity.opening or self.state_opening)
         manifest = structs.replace(published, label=options.label or published.label, identity=identity)
+        manifest = manifest.chosen(self.item.logs.choice(self.checkpoint))
         if manifest == published:
             return Placed(member, {}, frozenset())
         return placement.with_manifest(place, manifest, member, {}, ())
@@ -135,6 +138,9 @@ class IncomingCheckpoint:
         if not is_published or self.replace is Replace.ALWAYS:
             release = with_training(release, self.item.logs.record(self.checkpoint, place == ROOT), place)
             opening = self.opening
+        elif earlier:
+            recorded = structs.replace(release.manifest, training=earlier.manifest.training)
+            release = replace(release, manifest=recorded.chosen(self.item.logs.choice(self.checkpoint)))
         identity = structs.replace(release.manifest.identity, opening=opening)
         release = replace(release, manifest=structs.replace(release.manifest, identity=identity))
         return placement.put(release, place, self.item.options, self.replace, repo, self.checkpoint.source)

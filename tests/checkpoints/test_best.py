@@ -249,3 +249,16 @@ def test_nemo_rls_saves_record_their_scores(tmp_path, out, is_higher, step, has_
     assert choice(out / f"grpo/global_step_{step}")["column"] == "validation/accuracy"
     assert ("NeMo-RL" in (out / "README.md").read_text()) == has_logs
     assert picked(out, tmp_path / "results", best_by="min:val:accuracy")[0] == [("grpo", 20)]
+
+
+@pytest.mark.parametrize("command", ["push", "sync"])
+def test_a_published_step_is_recorded_as_chosen(tmp_path, out, command):
+    run = scored(tmp_path / "outputs/run", "eval_loss", [0.5, 0.25, 0.75])
+    config = write(tmp_path / "sync.toml", table("checkpoints", to_dir=out.name, best_by="eval_loss"))
+    hubpub.push_checkpoint(run, to_dir=out)
+    for _ in range(2):
+        before = contents(out)
+        hubpub.sync(config) if command == "sync" else hubpub.push_checkpoint(run, to_dir=out, best_by="eval_loss")
+    assert contents(out) == before and choice(out / "run/global_step_2")["among"] == 3
+    assert "step_2 | 2 | the lowest eval_loss (0.25) among 3" in (out / "README.md").read_text()
+    assert not hubpub.push_checkpoint(run, to_dir=out).changed and hubpub.verify(out).ok
