@@ -16,6 +16,7 @@ from hubpub.models.planner import CheckpointResult, CheckpointsPlanner, Layout
 from hubpub.runtime.options import PathArg, checked
 from hubpub.runtime.scratch import scratch_space
 from hubpub.sources.checkpoints.checkpoint import Checkpoint
+from hubpub.sources.checkpoints.completeness import is_being_written
 from hubpub.sources.checkpoints.discovery import Found, Steps, discover
 from hubpub.sources.checkpoints.lora_base import holds_lora_base
 from hubpub.sources.checkpoints.weight_files import holds_weights
@@ -101,6 +102,7 @@ def push_checkpoint(
             from hubpub.commands.best_checkpoint import only_best
 
             found = only_best(found, logs, best_by, over_all_runs=layout == "root")
+        found = _without_open_saves(found) if wanted == "all" else found
         _check_found(found, options.paths, wanted, to_dir)
         given = {Path(path).resolve() for path in options.paths}
         items = [
@@ -114,6 +116,12 @@ def push_checkpoint(
             _check_tag_is_free(tag, tagged, planner, target)
         result = planner.publish(all_or_nothing(planner), dry_run=dry_run)
         return _finish(result.with_notes(logs.notes), found, target, tag)
+
+
+def _without_open_saves(found: Found) -> Found:
+    ready = tuple(checkpoint for checkpoint in found.checkpoints if not is_being_written(checkpoint))
+    notes = [f"Left out {one.source}: it is still being written." for one in found.checkpoints if one not in ready]
+    return replace(found, checkpoints=ready, notes=(*found.notes, *notes)) if ready else found
 
 
 def _is_among(paths: set[Path], checkpoint: Checkpoint) -> bool:

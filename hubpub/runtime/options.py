@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Meta
 
 from hubpub.errors import InputError
+from hubpub.runtime.urls import check_local
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -61,7 +62,10 @@ def converted(name: str, value: object, annotation: Any) -> Any:
         fitting = msgspec.convert(value if rule is _OPTIONS else _builtin(value), checked_type)
     except msgspec.ValidationError:
         raise InputError(f"{name} must be {must_be}.") from None
-    return Path(fitting) if rule is _PATH else fitting
+    if rule is not _PATH:
+        return fitting
+    check_local(fitting)
+    return Path(fitting)
 
 
 def _builtin(value: object) -> object:

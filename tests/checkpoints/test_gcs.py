@@ -81,6 +81,6 @@ def test_sync_waits_for_a_prefix_that_has_no_object_yet(bucket, tmp_path):
 def test_raw_weights_are_downloaded_and_converted(bucket, tmp_path, sample):
     for name, content in contents(DATA / "raw" / sample / "run").items():
         bucket.blob(f"raw/run/{name}").upload_from_string(content)
-    remote = push_checkpoint("gs://lab/raw/run", to_dir=tmp_path / "remote")
-    local = push_checkpoint(DATA / "raw" / sample / "run", to_dir=tmp_path / "local")
+    remote = push_checkpoint("gs://lab/raw/run", to_dir=tmp_path / "remote", base_model="lab/base")
+    local = push_checkpoint(DATA / "raw" / sample / "run", to_dir=tmp_path / "local", base_model="lab/base")
     assert remote.checkpoints[0].tree_sha256 == local.checkpoints[0].tree_sha256

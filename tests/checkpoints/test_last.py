@@ -234,11 +234,13 @@ def test_openrlhf_has_a_best_save_and_a_last(run, out):
     assert list(statuses(synced(run))) == ["run@10", "run@15", "run@20", "run@30"]
 
 
-def test_a_distributed_save_waits_for_its_metadata(run):
+def test_a_distributed_save_waits_for_its_metadata(run, out):
     for step in (2, 4):
         copy(DATA / "raw/dcp-accelerate/run/checkpoint-70", run / f"checkpoints/step_{step}")
     (run / "checkpoints/step_4/pytorch_model_fsdp_0/.metadata").unlink()
     assert statuses(synced(run)) == {"run@2": "published", "run@4": "skipped"}
+    result = push_checkpoint(run, to_dir=out)
+    assert [one.step for one in result.checkpoints] == [2] and "still being written" in " ".join(result.notes)
     for path in run.rglob("*"):
         os.utime(path, (0, 0))
     assert statuses(synced(run))["run@4"] == "failed"

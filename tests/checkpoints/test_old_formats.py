@@ -65,7 +65,9 @@ def test_labels_checks_and_removals_outlive_a_push(format_2):
     assert collection["validation"]["source_tensor_comparison"] == "passed"
     for place, label in (("", ROOT_LABEL), ("run-a/global_step_8", "warm-up")):
         manifest = read(format_2 / place / "release_manifest.json")
-        assert (manifest["label"], manifest["checks"]) == (label, {"all_finite": True, "equals_reference": True})
+        assert manifest["label"] == label
+        assert (manifest["checks"]["all_finite"], manifest["checks"]["equals_reference"]) == (True, True)
+        assert bool(manifest["checks"]["layout"]) == bool(place)
     assert hubpub.verify(format_2).ok
 
 

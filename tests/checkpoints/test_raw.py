@@ -167,6 +167,15 @@ def test_prime_rls_lora_layers_are_refused_with_the_place_of_its_adapter(tmp_pat
     assert refused(step, out).endswith(f"run/broadcasts/{step.name}")
 
 
+def test_shards_that_do_not_fit_get_their_trainers_export_command(tmp_path, out):
+    step = copy(RAW / "dcp-accelerate/run/checkpoint-70", tmp_path / "prime/checkpoints/step_4")
+    (step / "pytorch_model_fsdp_0").rename(step / "trainer")
+    edit_json(step / "config.json", num_hidden_layers=3)
+    assert refused(step, out).endswith(f"tools/convert_dcp_to_bf16.py {step}")
+    edit_json((step := step_of("verl-one-rank", tmp_path)) / "actor/huggingface/config.json", num_hidden_layers=3)
+    assert "verl.model_merger" in refused(step, out)
+
+
 def test_code_in_a_pickle_does_not_run(tmp_path, out):
     class Code:
         def __reduce__(self):

@@ -97,7 +97,6 @@ def make_table(kind: str, values: dict[str, Any], place: str, folder: Path) -> C
 
 
 def _expanded(path: str | Path, config_folder: Path) -> Path:
-    check_local(path)
     return config_folder / os.path.expanduser(path)  # noqa: PTH111 (never raises)
 
 

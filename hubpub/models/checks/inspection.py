@@ -163,8 +163,9 @@ class _Inspection:
         if headers and {path.name for path in scanned} == {*files.names, *files.weight_map.values()}:
             if files.model:
                 model = {name: tensor for file in files.model for name, tensor in headers[file].tensors.items()}
-                self._layout = layout.check(self._folder / CONFIG, config, model, self._source, options, findings)
-                soundness.check_model(self._folder / CONFIG, config, model, scanner.values, self._layout, findings)
+                path, buffers = self._folder / CONFIG, self._merged.buffers if self._merged else frozenset()
+                self._layout = layout.check(path, config, model, buffers, self._source, options, findings)
+                soundness.check_model(path, config, model, scanner.values, self._layout, findings)
             if files.has_adapter:
                 adapter = headers[ADAPTER].tensors
                 adapters.check_tensors(self._shown(folder / ADAPTER), adapter, scanner.values, findings)

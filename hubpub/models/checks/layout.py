@@ -1,6 +1,6 @@
 """Refuse a model whose tensors are not those that its architecture needs."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -12,6 +12,7 @@ from hubpub.models.layouts.compare import Differences
 from hubpub.models.layouts.match import Config, architectures, best_match
 from hubpub.models.options import CheckpointOptions
 from hubpub.sources.checkpoints.checkpoint import Checkpoint
+from hubpub.sources.checkpoints.converters import COMMON_CONVERTERS
 from hubpub.sources.checkpoints.findings import Findings
 from hubpub.wording import some
 
@@ -29,6 +30,7 @@ def check(
     path: Path,
     config: Config,
     tensors: Mapping[str, Tensor],
+    buffers: Collection[str],
     source: Checkpoint,
     options: CheckpointOptions,
     findings: Findings,
@@ -47,6 +49,10 @@ def check(
     shapes = quantisation.unquantised_shapes(path, method, tensors, findings)
     match = best_match(config, architectures(config), shapes, is_extra)
     against = f"{match.architecture} of transformers {table.load().transformers_version}"
+    # Trainers keep their counters in buffers. No gradient trained those, so the model is whole without them.
+    if own := [name for name in match.differences.foreign if name in buffers]:
+        findings.notes.append(f"{source.folder}: loaders skip the trainer's own buffers {some(own, _SHOWN)}.")
+        match.differences.foreign = [name for name in match.differences.foreign if name not in buffers]
     refuse(path, against, match.differences, tensors, _remedy(source), findings)
     if match.unknown_parts:
         note_unchecked(path.parent, f"hubpub does not know the model in {some(match.unknown_parts)}", findings)
@@ -82,7 +88,7 @@ def refuse(
 
 
 def _remedy(source: Checkpoint) -> str:
-    if source.converter and source.converter.needs:
+    if source.converter and source.converter not in COMMON_CONVERTERS:
         return source.converter.advice(source.folder, source.home)
     return "Save the whole, unwrapped model again, or use the config that was saved with these weights."
 

@@ -35,6 +35,11 @@ def why_unfinished(checkpoint: Checkpoint) -> str | None:
     return reason or _missing_part(checkpoint)
 
 
+def is_being_written(checkpoint: Checkpoint) -> bool:
+    """Whether it surely is: only a torch.distributed save cannot be taken for a damaged copy of a whole one."""
+    return checkpoint.is_raw and _missing_part(checkpoint) is not None
+
+
 def _missing_part(checkpoint: Checkpoint) -> str | None:
     """What the checkpoint still lacks, judged by its files, because mergers and exporters write no end marker."""
     folder = checkpoint.folder

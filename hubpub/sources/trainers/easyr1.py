@@ -30,9 +30,9 @@ class EasyR1Save(Save):
     def policy_folder(self) -> Path:
         return self.folder / "actor"
 
-    def why_unfinished(self, local_weights: Path | None) -> str | None:
-        last = json_object(self.marker).get("last_global_step")
-        return None if type(last) is int and last >= self.step else f"{_TRACKER} does not yet reach step {self.step}"
+    @property
+    def marked_step(self) -> int:
+        return step if type(step := json_object(self.marker).get("last_global_step")) is int else -1
 
     def recorded_best_step(self) -> int | None:
         return step if type(step := json_object(self.marker).get("best_global_step")) is int else None

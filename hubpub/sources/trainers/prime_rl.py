@@ -8,6 +8,7 @@ from typing import Any
 from hubpub.formats.text import unzipped_name
 from hubpub.run import EVAL, MODE, TRAIN, Logged, Reading, Row, Run
 from hubpub.sources import side_files
+from hubpub.sources.checkpoints.converters import Converter
 from hubpub.sources.json_logs import converted_steps, json_log
 from hubpub.sources.reader import Trainer
 from hubpub.sources.roles import Role, RunFiles
@@ -30,11 +31,21 @@ TRACES = Role(
     step=_step,
 )
 
+# Its own model classes name some tensors differently, and only its exporter renames them.
+_SHARDS = Converter(
+    "prime-rl",
+    "prime-rl's shards",
+    re.compile(r"(?P<inner>trainer/)[^/]+\.distcp"),
+    lambda _, step_folder: ["uv", "run", "python", "tools/convert_dcp_to_bf16.py", str(step_folder)],
+    layout="torch_distributed",
+)
+
 
 class PrimeRl(Trainer):
     name = "prime-rl"
     looks_for = "rollouts/step_N/train/all/traces.jsonl, or metrics.jsonl beside configs/orchestrator.json"
     folder_settings = ("output_dir",)
+    converters = (_SHARDS,)
 
     def claim(self, path: Path, named: bool) -> Role | None:
         if unzipped_name(path) == "metrics.jsonl":

@@ -47,6 +47,7 @@ class Merged:
     # Files to publish that are not in the side folder: the index or the adapter's config, and a value head.
     more_files: dict[str, Path]
     notes: list[str]
+    buffers: frozenset[str]
 
 
 def side_folder(checkpoint: Checkpoint) -> Path:
@@ -95,7 +96,7 @@ def merge(checkpoint: Checkpoint, layout: RawLayout, run_settings: Callable[[], 
     paths |= {beside / CONFIG, beside / GENERATION_CONFIG} if is_adapter else set()
     more = {name: target / name for name in documents}
     more |= {VALUE_HEAD: folder / VALUE_HEAD} if (folder / VALUE_HEAD).exists() else {}
-    return Merged(target, layout, raw.sources, paths, more, notes)
+    return Merged(target, layout, raw.sources, paths, more, notes, raw.buffers)
 
 
 def _read(checkpoint: Checkpoint, layout: RawLayout) -> RawWeights:

@@ -79,6 +79,7 @@ class _Local(NamedTuple):
     # For a DTensor: the rank's place in the device mesh, and the tensor's axis that each mesh dimension splits, if any.
     coordinate: Shape = ()
     split_axes: tuple[int | None, ...] = ()
+    is_plain: bool = False
 
 
 def read_fsdp(folder: Path, advance: Advance) -> RawWeights:
@@ -87,6 +88,9 @@ def read_fsdp(folder: Path, advance: Advance) -> RawWeights:
     for path, state in zip(paths, states, strict=True):
         if odd := sorted(state.keys() ^ states[0].keys()):
             raise InputError(f"{path}: does not hold the same tensors as rank 0 ({some(odd)}).")
+    # FSDP shards the parameters and leaves buffers plain, except with one rank or in a module that it ignores.
+    plain = {name for name, local in states[0].items() if local.is_plain}
+    buffers = [name for name in plain if len(plain) < len(states[0]) and not name.endswith((".weight", ".bias"))]
     tensors, differing = {}, []
     for name in list(states[0]):
         ranks: list[_Local] = [state.pop(name) for state in states]
@@ -103,13 +107,13 @@ def read_fsdp(folder: Path, advance: Advance) -> RawWeights:
     if parameters := [name for name in differing if name.endswith(".weight")]:
         raise InputError(f"{folder}: the ranks' copies of {some(parameters)} differ. They may be from different saves.")
     notes = [f"{folder}: the ranks' copies of {some(differing)} differ. The first is published."] if differing else []
-    return RawWeights(tensors, list(sources), notes)
+    return RawWeights(tensors, list(sources), notes, frozenset(buffers))
 
 
 def _local(value: Any, save: TorchSave) -> _Local:
     if kind_of(value) != "_rebuild_from_type_v2" or value.arguments[1].name == "Tensor":
         piece = piece_of(value, save)
-        return _Local(piece.dtype, piece.shape, (piece,))
+        return _Local(piece.dtype, piece.shape, (piece,), is_plain=True)
     _, subclass, (_, dtype_name, size, *_), state = value.arguments
     dtype, shape = objects.dtype_of(dtype_name), shape_of(size)
     if subclass.name == "ShardedTensor":

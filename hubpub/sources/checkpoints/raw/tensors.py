@@ -84,6 +84,8 @@ class RawWeights:
     tensors: dict[str, RawTensor]
     sources: list[SourceFile]
     notes: list[str] = field(default_factory=list)
+    # The tensors that are known not to be parameters.
+    buffers: frozenset[str] = frozenset()
 
 
 def assembled(name: str, dtype: str, shape: Shape, pieces: Iterable[TensorPiece], folder: Path) -> RawTensor:
