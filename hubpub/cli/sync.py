@@ -163,9 +163,10 @@ def _show(result: "SyncResult", say: Callable[[str], None], heading: str = "", e
         if every_item or item.status != "unchanged":
             say(f"{_status(item, result):<11}{item.source}{f' -> {item.path}' if item.path else ''}")
     for changes in result.targets:
-        files = count(len(changes.added + changes.updated + changes.deleted), "file")
+        paths = changes.added + changes.updated + changes.deleted
+        files = count(len(paths), "file") if paths else "only branches"
         done = f"Dry run, nothing written ({files})" if result.dry_run else f"Committed {files}"
-        commit = f" in commit {changes.commit}" if changes.commit and not changes.dry_run else ""
+        commit = f" in commit {changes.commit}" if paths and changes.commit and not changes.dry_run else ""
         say(f"{done + commit if changes.changed else 'Nothing to change'}: {output.link(changes)}")
     say(_totals(result) or "Nothing to publish yet")
 

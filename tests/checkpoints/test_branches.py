@@ -342,6 +342,7 @@ def test_sync_completes_branches_and_an_idle_pass_is_cheap(hub, sync, tmp_path):
         assert not sync().changed
         return len(hub.requests)
 
+    assert not sync(paths="nothing/*", branches=True).exit_code and not hub.repos
     sync()
     without = idle_requests()
     assert f"Branches that would be created: {', '.join(names)}." in sync(branches=True, dry_run=True).notes
@@ -352,6 +353,9 @@ def test_sync_completes_branches_and_an_idle_pass_is_cheap(hub, sync, tmp_path):
         del hub.repo(REPO).branches[name]
     result = sync()
     assert result.changed and changed(result) == {FOUR: "created", names[-1]: "created"}
+    shutil.rmtree(runs[1])
+    del hub.repo(REPO).branches[EIGHT]
+    assert changed(sync(branches=True)) == {EIGHT: "created"}
     assert_copies(hub, *names)
 
 

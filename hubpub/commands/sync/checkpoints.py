@@ -44,6 +44,9 @@ def sync_checkpoints(job: Job, target_folders: list[Path], datasets: Sequence[st
     """`datasets` are the repos for the card to link to."""
     with scratch_space() as scratch:
         waiting = entries = _entries_of(job, target_folders, scratch, tally)
+        if not entries and any(isinstance(one, CheckpointsTable) and one.options.branches for one in job.tables):
+            # Branches are copied from the repo, so they need no checkpoint here.
+            _commit(job, [], datasets, tally)
         try:
             while waiting:
                 waiting = _commit(job, waiting, datasets, tally)
