@@ -54,7 +54,7 @@ class HubpubCallback:
             {"repo_id": repo_id, **options}, generations=generations, checkpoints=checkpoints
         )
         self._config(os.devnull)
-        self._training: _Training | None = None
+        self._training: _TrainCall | None = None
 
     def __getattr__(self, name: str) -> Callable[..., None]:
         # Ignore the Trainer's other events. Subclassing `TrainerCallback` would import transformers.
@@ -75,7 +75,7 @@ class HubpubCallback:
         threading.Thread(target=_check_targets, args=(jobs,), daemon=True).start()
         # After an interruption, as in a notebook, the earlier passes go on.
         if not self._training or self._training.config != text:
-            self._training = _Training(Path(args.output_dir).absolute(), text, jobs, self._report)
+            self._training = _TrainCall(Path(args.output_dir).absolute(), text, jobs, self._report)
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if self._training:
@@ -112,7 +112,7 @@ class HubpubCallback:
                 output.warn(f"hubpub: {remark}")
 
 
-class _Training:
+class _TrainCall:
     """Publishes what one call of `train()` writes, and the model that the script saves after it."""
 
     def __init__(self, folder: Path, config: str, jobs: list[Job], report: Callable[[Result], None]) -> None:

@@ -18,6 +18,7 @@ from hubpub.dataset.records import screening_id
 from hubpub.errors import HubpubError, InputError
 from hubpub.flags import ReleaseFlags
 from hubpub.models.planner import plan_card
+from hubpub.models.verify_branches import with_branches
 from hubpub.render import card, citation
 from hubpub.render.card import Card, check_card_text
 from hubpub.render.citation import Citation
@@ -168,9 +169,10 @@ class _Repo:
     def _problems(self, snapshot: Snapshot) -> tuple[Problem, ...]:
         """A new report replaces the published one, which then need not hold."""
         name, is_dataset = self._branch.name, self.kind == "dataset"
-        problems = audit(snapshot, name, deep=False, is_dataset=is_dataset, with_report=not self._report).problems
-        if problems or not self._report:
-            return problems
+        result = audit(snapshot, name, deep=False, is_dataset=is_dataset, with_report=not self._report)
+        result = result if is_dataset else with_branches(result, snapshot, self._branch, self._scratch)
+        if result.problems or not self._report:
+            return result.problems
         data, remark = snapshot, ""
         if (index := Dataset.open(snapshot).index).screened_by != screening_id(index.rules.withheld):
             # The release's own commit applies the repo's rules, and the report must be of what they leave.

@@ -77,7 +77,7 @@ def card_of(member: Member, main: Snapshot, main_metadata: Mapping[str, Any], ta
     is_adapter = ADAPTER in manifest.hashes
     library = "sentence-transformers" if MODULES in manifest.hashes else "peft" if is_adapter else "transformers"
     metadata = {key: main_metadata.get(key) for key in licence.KEYS} | {
-        "pipeline_tag": usage.Model(member, partial(_document, main)).pipeline_tag,
+        "pipeline_tag": usage.DescribedModel(member, partial(_document, main)).pipeline_tag,
         "library_name": library,
         "base_model": manifest.base_model,
         "base_model_relation": manifest.base_model and ("adapter" if is_adapter else "finetune"),

@@ -25,7 +25,7 @@ from hubpub.runtime.scratch import Scratch
 from hubpub.sources.checkpoints import completeness, fingerprint, held
 from hubpub.sources.checkpoints.checkpoint import Checkpoint
 from hubpub.sources.checkpoints.findings import Findings
-from hubpub.sources.checkpoints.run_settings import Log, run_settings
+from hubpub.sources.checkpoints.run_settings import SettingsLog, run_settings
 from hubpub.targets.plan import Offload
 from hubpub.targets.planner import Replace
 
@@ -35,7 +35,7 @@ _CHANGED = "it changed or was deleted while it was read"
 class Logs(Protocol):
     """The logs beside checkpoints."""
 
-    def of(self, checkpoint: Checkpoint) -> Log | None: ...
+    def of(self, checkpoint: Checkpoint) -> SettingsLog | None: ...
 
     def opening(self, checkpoint: Checkpoint) -> Opening | None: ...
 

@@ -104,12 +104,12 @@ def _library(members: Sequence[Member], old: Mapping[str, Any]) -> object:
     return "peft" if all(ADAPTER in member.manifest.hashes for member in members) else "transformers"
 
 
-def _pipeline_tag(model: usage.Model, old: Mapping[str, Any], repo: ModelRepo) -> object:
+def _pipeline_tag(model: usage.DescribedModel, old: Mapping[str, Any], repo: ModelRepo) -> object:
     """The card's tag is the owner's, unless it is the one that the repo's model had before this push."""
     if (tag := old.get("pipeline_tag")) in (None, model.pipeline_tag):
         return model.pipeline_tag
     before = usage.featured(in_order(repo.members.values()))
-    was_ours = before and usage.Model(before[0], partial(_document, {}, repo.snapshot)).pipeline_tag == tag
+    was_ours = before and usage.DescribedModel(before[0], partial(_document, {}, repo.snapshot)).pipeline_tag == tag
     return model.pipeline_tag if was_ours else tag
 
 

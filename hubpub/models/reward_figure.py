@@ -20,7 +20,7 @@ MOST_RUNS = 12
 Drawn = tuple[str, TrainingRecord, list[int]]
 
 
-class _Run(NamedTuple):
+class _ReleasedRun(NamedTuple):
     # The released steps come first, so that a run sorts after the one that it was resumed from.
     steps: list[int]
     name: str
@@ -72,17 +72,17 @@ def _subject(records: Sequence[TrainingRecord]) -> str:
     return f"Scores by step, in {' and in '.join(parts)}.{averaged}"
 
 
-def _runs(members: Sequence[Member]) -> list[_Run]:
+def _runs(members: Sequence[Member]) -> list[_ReleasedRun]:
     runs = []
     for name, group in groupby((member for member in members if member.place != ROOT), lambda m: m.entry.run):
         released = list(group)
         steps, opening = [member.entry.step or 0 for member in released], released[-1].manifest.identity.opening
         if records := [record for member in released if (record := member.manifest.training) and record.curves]:
-            runs.append(_Run(steps, str(name), records[-1], opening))
+            runs.append(_ReleasedRun(steps, str(name), records[-1], opening))
     return runs
 
 
-def _own_part(run: _Run, runs: Sequence[_Run]) -> TrainingRecord:
+def _own_part(run: _ReleasedRun, runs: Sequence[_ReleasedRun]) -> TrainingRecord:
     """The run's record, without the start of its curves that an earlier run has too."""
     shared = [(_last_shared_step(run, other), other) for other in runs if other[:2] < run[:2]]
     step, parent = max(shared, key=lambda pair: pair[0], default=(0, run))
@@ -97,7 +97,7 @@ def _own_part(run: _Run, runs: Sequence[_Run]) -> TrainingRecord:
     return replace(run.record, curves=curves)
 
 
-def _last_shared_step(run: _Run, other: _Run) -> int:
+def _last_shared_step(run: _ReleasedRun, other: _ReleasedRun) -> int:
     """The step up to which two runs are one training, or 0."""
     # Runs with one seed may have the same first rewards, but not the same timings.
     if run.opening and other.opening and run.opening.digests != other.opening.digests:

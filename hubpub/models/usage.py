@@ -53,7 +53,7 @@ _NOT_PLAIN_LORA = (
 
 
 @dataclass
-class Model:
+class DescribedModel:
     """One checkpoint, as its files describe it."""
 
     member: Member
@@ -189,10 +189,10 @@ class Model:
 
 
 @dataclass
-class Example:
+class UsageExample:
     """Where the card's readers find a checkpoint."""
 
-    model: Model
+    model: DescribedModel
     repo_id: str | None
     revision: str | None
     subfolder: str
@@ -251,13 +251,15 @@ def featured(members: Sequence[Member]) -> list[Member]:
     return [member for member in members if member.place == ROOT] + ([max(inner, key=rank)] if inner else [])
 
 
-def examples(members: Sequence[Member], read_json: ReadJson, target: Target) -> list[Example]:
+def examples(members: Sequence[Member], read_json: ReadJson, target: Target) -> list[UsageExample]:
     found = []
     for member in featured(members):
         branch = (member.manifest.branch or None) if target.repo_id else None
         revision, subfolder = branch or target.revision, "" if branch else member.place
         has_neighbours = member.place == ROOT and len(members) > 1
         found.append(
-            Example(Model(member, read_json), target.repo_id, revision, subfolder, bool(branch), has_neighbours)
+            UsageExample(
+                DescribedModel(member, read_json), target.repo_id, revision, subfolder, bool(branch), has_neighbours
+            )
         )
     return found

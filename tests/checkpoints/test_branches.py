@@ -430,3 +430,11 @@ def test_a_fault_at_any_write(hub, scene, fault, monkeypatch):
         command()
         assert_copies(hub, *names)
         assert not wrong, (route, skip)
+
+
+def test_a_release_needs_its_branches(hub):
+    push(STEP_4, branches=True)
+    del hub.repo(REPO).branches[FOUR]
+    assert not hubpub.release("v1", model=REPO).ok and not hub.repo(REPO).tags
+    push(STEP_4)
+    assert hubpub.release("v1", model=REPO).ok and not problems(revision="v1")

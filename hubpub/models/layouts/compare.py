@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from hubpub.models.layouts.formulas import Settings, Unknown
-from hubpub.models.layouts.table import Group, Node, Size
+from hubpub.models.layouts.table import ChildGroup, Node, Size
 
 # None for a tensor whose stored shape says nothing, as a quantised one's.
 Shape = tuple[int, ...] | None
@@ -40,12 +40,12 @@ class Differences:
 
 
 def compare(form: Node, shapes: Mapping[str, Shape], settings: Settings) -> Differences:
-    comparison = _Comparison(settings)
-    comparison.visit(form, "", {f".{name}": shape for name, shape in shapes.items()}, None)
-    return comparison.found
+    walk = _FormWalk(settings)
+    walk.visit(form, "", {f".{name}": shape for name, shape in shapes.items()}, None)
+    return walk.found
 
 
-class _Comparison:
+class _FormWalk:
     def __init__(self, settings: Settings) -> None:
         self._settings, self.found = settings, Differences()
         # By the node's id, since thousands of experts share one.
@@ -76,7 +76,7 @@ class _Comparison:
         if is_absent and len(self.found.missing) == missing_before:
             self.found.missing.append(path[1:] if node.is_tensor else f"{path}.*"[1:])
 
-    def _is_needed(self, group: Group, index: int | None) -> bool | None:
+    def _is_needed(self, group: ChildGroup, index: int | None) -> bool | None:
         """None if the config does not tell."""
         if group.is_always_there:
             return True

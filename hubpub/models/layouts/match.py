@@ -8,14 +8,14 @@ from typing import Any
 from hubpub.models.layouts import table
 from hubpub.models.layouts.compare import Differences, Shape, compare
 from hubpub.models.layouts.formulas import Settings
-from hubpub.models.layouts.table import Layout, Node
+from hubpub.models.layouts.table import Node, TensorLayout
 
 Config = Mapping[str, Any]
 _LAYER = re.compile(r"\blayers\.([0-9]{1,9})\.")
 
 
 @dataclass(frozen=True)
-class Match:
+class LayoutMatch:
     architecture: str
     # Foreign and misshapen tensors have their stored names.
     differences: Differences
@@ -35,12 +35,14 @@ def architectures(config: Config) -> list[str]:
 
 def best_match(
     config: Config, names: Iterable[str], shapes: Mapping[str, Shape], is_extra: Callable[[str], bool]
-) -> Match:
+) -> LayoutMatch:
     """The nearest of the architectures `names`. `is_extra` tells the tensors that need no place in it."""
     return min((_match(config, name, shapes, is_extra) for name in names), key=lambda match: len(match.differences))
 
 
-def _match(config: Config, architecture: str, shapes: Mapping[str, Shape], is_extra: Callable[[str], bool]) -> Match:
+def _match(
+    config: Config, architecture: str, shapes: Mapping[str, Shape], is_extra: Callable[[str], bool]
+) -> LayoutMatch:
     layout = table.load().layout(config["model_type"], architecture)
     stored_names = _by_loaded_name(layout, shapes)
     loaded = {name: shapes[stored] for name, stored in stored_names.items()}
@@ -77,10 +79,10 @@ def _match(config: Config, architecture: str, shapes: Mapping[str, Shape], is_ex
     )
     # Of two spellings of one name, a loader takes only one.
     differences.foreign += sorted(name for name in shapes.keys() - stored_names.values() if not is_extra(name))
-    return Match(architecture, differences, ties_head, unknown_parts)
+    return LayoutMatch(architecture, differences, ties_head, unknown_parts)
 
 
-def _by_loaded_name(layout: Layout, stored_names: Iterable[str]) -> dict[str, str]:
+def _by_loaded_name(layout: TensorLayout, stored_names: Iterable[str]) -> dict[str, str]:
     top = _children(layout.forms[0])
     inside_base = _children(top.get(layout.base_prefix, Node())).keys() - top.keys()
     renamed = {layout.renamed(name): name for name in stored_names}

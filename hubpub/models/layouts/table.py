@@ -22,7 +22,7 @@ class Condition(Struct, frozen=True, array_like=True):
     outcomes: dict[str, bool]
 
 
-class Group(Struct, frozen=True, omit_defaults=True):
+class ChildGroup(Struct, frozen=True, omit_defaults=True):
     """Children of a module that are all there or all absent."""
 
     children: dict[str, "Node"]
@@ -36,7 +36,7 @@ class Node(Struct, frozen=True, omit_defaults=True):
 
     is_tensor: bool = False
     shape: list[Size] | None = None
-    groups: list[Group] = []
+    groups: list[ChildGroup] = []
     each: "Node | None" = None
     count: Size = []
     # True if a number may be skipped, as for a module that has no weights.
@@ -61,7 +61,7 @@ class Rename(Struct, frozen=True, array_like=True):
         return f"{scope}{rest[: match.start()]}{text}{rest[match.end() :]}"
 
 
-class Part(NamedTuple):
+class InnerModel(NamedTuple):
     """An inner model that the config may swap for another, as LLaVA's language model."""
 
     section: str
@@ -69,7 +69,7 @@ class Part(NamedTuple):
     prefix: str
 
 
-class Layout(Struct, frozen=True, omit_defaults=True):
+class TensorLayout(Struct, frozen=True, omit_defaults=True):
     # As in memory, and as saved if that differs by more than `renames`: with experts split, say.
     forms: list[Node]
     renames: list[Rename] = []
@@ -83,7 +83,7 @@ class Layout(Struct, frozen=True, omit_defaults=True):
     # Patterns of names that transformers expects to lack, and expects to find without a use.
     may_lack: list[str] = []
     may_hold: list[str] = []
-    parts: list[Part] = []
+    parts: list[InnerModel] = []
     aliases: dict[str, list[str]] = {}
     unset: list[str] = []
 
@@ -93,15 +93,15 @@ class Layout(Struct, frozen=True, omit_defaults=True):
         return name
 
 
-class Table(Struct, frozen=True):
+class LayoutTable(Struct, frozen=True):
     transformers_version: str
     # By model type, and then by class. A layout is parsed only when it is needed.
     layouts: dict[str, dict[str, msgspec.Raw]]
 
-    def layout(self, model_type: str, architecture: str) -> Layout:
-        return msgspec.json.decode(self.layouts[model_type][architecture], type=Layout)
+    def layout(self, model_type: str, architecture: str) -> TensorLayout:
+        return msgspec.json.decode(self.layouts[model_type][architecture], type=TensorLayout)
 
 
 @cache
-def load() -> Table:
-    return msgspec.json.decode(lzma.decompress(PATH.read_bytes()), type=Table)
+def load() -> LayoutTable:
+    return msgspec.json.decode(lzma.decompress(PATH.read_bytes()), type=LayoutTable)

@@ -18,7 +18,7 @@ _SAVE_FOLDERS = ("trainer.default_local_dir", "trainer.save_checkpoint_path", "t
 _COPYING_SECONDS = 600
 
 
-class Log(Protocol):
+class SettingsLog(Protocol):
     settings: Row
     source_model: str | None
     near: Path
@@ -26,7 +26,7 @@ class Log(Protocol):
     def opening(self, checkpoint: Checkpoint) -> Opening | None: ...
 
 
-def run_settings(checkpoint: Checkpoint, log: Log | None) -> Row:
+def run_settings(checkpoint: Checkpoint, log: SettingsLog | None) -> Row:
     """The settings under dotted keys, secrets and paths included. Empty if they may be another training's."""
     if checkpoint.mirror or not checkpoint.save:
         return {}
@@ -46,7 +46,7 @@ def run_settings(checkpoint: Checkpoint, log: Log | None) -> Row:
     return settings
 
 
-def _saved_elsewhere(settings: Row, checkpoint: Checkpoint, log: Log | None) -> bool:
+def _saved_elsewhere(settings: Row, checkpoint: Checkpoint, log: SettingsLog | None) -> bool:
     """A log outside the run's folder was found by the experiment's name, which another project may use too."""
     depth = 2 if log and not log.near.resolve().is_relative_to(checkpoint.run_folder) else 1
     here = (checkpoint.home.absolute().parent.parts, checkpoint.home.resolve().parent.parts)
