@@ -8,17 +8,15 @@ from typing import Literal, NamedTuple
 from hubpub.commands.checkpoint_logs import CheckpointLogs, ChosenCheckpoint
 from hubpub.commands.run_log import value_at
 from hubpub.errors import InputError
-from hubpub.metrics.names import better_direction
+from hubpub.metrics.names import better_direction, sounds_bad
 from hubpub.metrics.sketches import main_series
 from hubpub.models.manifests.release import Choice
 from hubpub.run import EVAL
 from hubpub.sources.checkpoints.checkpoint import Checkpoint
 from hubpub.sources.checkpoints.discovery import Found
-from hubpub.sources.checkpoints.fingerprint import state_opening
-from hubpub.sources.checkpoints.milestones import Milestone, newest_among
 from hubpub.sources.checkpoints.model_files import STATE
+from hubpub.sources.checkpoints.output_folder import OutputFolder
 from hubpub.sources.checkpoints.scored_save import Criterion, ScoredSave
-from hubpub.sources.checkpoints.timeline import Timeline
 from hubpub.sources.folders import json_object
 from hubpub.wording import count, nearest, some
 
@@ -70,18 +68,16 @@ def only_best(found: Found, logs: CheckpointLogs, best_by: str | None, *, over_a
 
 def _newest_training(run: list[Checkpoint], logs: CheckpointLogs, notes: list[str]) -> list[Checkpoint]:
     """The run's saves, without those that an earlier training left in its folder."""
-    openings = {checkpoint: opening for checkpoint in run if (opening := state_opening(checkpoint))}
-    newest = next(iter(openings.values()), None)
-    if len(set(openings.values())) > 1:
-        milestones = [
-            Milestone(checkpoint.home, checkpoint, has_times=not checkpoint.mirror) for checkpoint in openings
-        ]
-        last = newest_among(milestones, Timeline(run[0].run_folder))
-        newest = openings[last.checkpoint] if last and last.checkpoint else None
+    with_state = [
+        checkpoint for checkpoint in run if checkpoint.is_in_step_folder and (checkpoint.home / STATE).exists()
+    ]
+    own = {save.step for save in OutputFolder(run[0].run_folder, with_state, []).own_saves} if with_state else set()
 
     def is_left_over(checkpoint: Checkpoint) -> bool:
-        if checkpoint in openings or _own_scores(checkpoint):
-            return openings.get(checkpoint, newest) != newest
+        if checkpoint in with_state:
+            return checkpoint.step not in own
+        if _own_scores(checkpoint) or (checkpoint.home / STATE).exists():
+            return False
         # The folder's log has the scores of other weights at its step.
         return bool((log := logs.of(checkpoint)) and log.did_again(checkpoint))
 
@@ -159,7 +155,7 @@ def _criterion(run: list[Checkpoint], logs: CheckpointLogs, best_by: str | None)
     if own and own.column in known and best_by in (None, own.column):
         # Trainers assume this direction if none is set, and record it as if it had been.
         may_be_default = own.sign == (-1 if own.column.endswith("loss") else 1)
-        if may_be_default and better_direction(own.column) == -own.sign:
+        if may_be_default and (sounds_bad(own.column) if own.sign > 0 else better_direction(own.column) > 0):
             raise _undecided(run, own.column, f"its name speaks against the trainer's default, the {_best_end(own)}")
         return own
     if best_by in known and not better_direction(best_by):

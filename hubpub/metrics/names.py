@@ -89,7 +89,7 @@ _MEAN = r"([/_.](mean|avg|total))?$"
 _ENDS_GOOD = re.compile(rf"(?<![a-z])(acc|accuracy|f1|exact_match|pass@\d+){_MEAN}")
 _ENDS_BAD = re.compile(rf"(?<![a-z])(loss|nll|perplexity|ppl){_MEAN}")
 _GOOD = {"acc", "accuracy", "reward", "rewards", "score", "win"}
-_BAD = {"loss", "nll", "perplexity", "ppl", "error", "err", "penalty", "kl"}
+_BAD = {"loss", "nll", "perplexity", "ppl", "error", "err", "wer", "cer", "mse", "rmse", "mae", "penalty", "kl"}
 # Any other word may name an evaluation set, but these turn a score into another quantity.
 _DOUBTFUL = {"std", "var", "neg", "negative", "inv", "inverse", "delta", "diff", "gap", "drop", "grad", "entropy"}
 
@@ -192,3 +192,8 @@ def better_direction(column: str) -> int:
     if (role and role.kind in ("total", "accuracy")) or _ENDS_GOOD.search(name):
         return 1
     return -1 if (role and role.kind == "loss") or _ENDS_BAD.search(name) else 0
+
+
+def sounds_bad(column: str) -> bool:
+    """Whether the name has a word for something that is usually kept low."""
+    return not _BAD.isdisjoint(re.findall("[a-z]+", column.lower()))

@@ -14,7 +14,7 @@ _WITHOUT_NAMESPACE = re.compile(
     r"|(distil|xlm-|al)?(ro)?bert(a)?-(base|large)(-multilingual)?(-(un)?cased|-v[12])?"
 )
 _FOLDER_WORDS = re.compile(
-    r"(models?|outputs?|out|checkpoints?|ckpts?|runs|results|saves|weights|tmp)/.*|.*/(checkpoint-|global_step_)\d+"
+    r"((\w+_)?models?|outputs?|out|checkpoints?|ckpts?|runs|results|saves|weights|tmp)/.*|.*/(checkpoint-|global_step_)\d+"
 )
 _IN_CACHE = re.compile(r"models--([\w.-]+?)--([\w.-]+)|modelscope/hub/(?:models/)?([\w.-]+)/([\w.-]+)$")
 

@@ -189,6 +189,13 @@ def test_the_trainers_direction_counts_unless_it_is_a_default_against_the_name(o
         picked(out, scored(tmp_path / "unset", "eval_perplexity", [5.0, 3.0], arguments=arguments))
 
 
+def test_an_error_rate_does_not_take_the_trainers_default_direction(out, tmp_path):
+    arguments = {"metric_for_best_model": "error_rate", "greater_is_better": True}
+    run = scored(tmp_path / "run", "eval_error_rate", [0.9, 0.1], arguments=arguments)
+    with pytest.raises(InputError, match="min:eval_error_rate"):
+        picked(out, run, best_by="eval_error_rate")
+
+
 def test_the_flag_beats_a_link(out, tmp_path):
     run = scored(tmp_path / "run", "eval_reward", [0.1, 0.9])
     (run / "best").symlink_to("checkpoint-1")

@@ -11,7 +11,7 @@ from safetensors.numpy import load_file
 import hubpub
 from hubpub import InputError, push_checkpoint
 from tests import DATA
-from tests.checkpoints.models import BASE, TRL, add_tensors, copy, read, refused
+from tests.checkpoints.models import BASE, EMBEDDING, TRL, add_tensors, copy, edit_json, read, refused
 from tests.folders import write
 from tests.sync.jobs import statuses, table
 
@@ -183,6 +183,45 @@ def test_other_models_in_the_folder_are_not_the_final_one(run, out, name):
     assert last(run, out, layout="root") == (10, 10)
 
 
+def test_a_subfolder_of_another_name_needs_evidence(run, out, times):
+    Training(run).save(4, 8).model(3, "sft")
+    times(run)
+    assert "sft: may be the final model" in refused(run, out, steps="last", layout="root")
+
+
+@pytest.mark.parametrize("arguments", [None, "load-best"])
+def test_a_retrainings_only_model_does_not_become_the_earlier_checkpoint(run, out, arguments):
+    Training(run, max_steps=8, arguments=arguments, best_model_checkpoint="run/checkpoint-8").save(4, 8)
+    Training(run, 100).model(3, "final")
+    add_tensors(run / "final", {"lm_head.weight": load_file(BASE / "model.safetensors")[EMBEDDING]})
+    assert "--step N" in refused(run, out, steps="last")
+    assert last(run, out, layout="root") == (None, 103)
+
+
+def test_of_two_final_models_only_a_trainers_later_one_is_taken(run, out):
+    Training(run, arguments="10-steps").save(10).model(10)
+    Training(run, 100, 6, "6-steps").model(6, "final")
+    assert last(run, out, layout="root") == (None, 106)
+    lose_times(run)
+    assert "each may be the final model" in refused(run, out / "copy", steps="last", layout="root")
+
+
+def test_a_second_stages_model_does_not_get_the_callbacks_step(run):
+    Training(run, arguments="10-steps").state(10, "logs").model(10, "sft")
+    Training(run, 100).model(3, "final")
+    assert "published" not in {item.status for item in synced(run).items}
+
+
+def test_trainings_that_logged_no_row_are_not_taken_for_one(run, out):
+    for training, step in ((Training(run, 100, 8), 8), (Training(run, 0, 4), 4)):
+        training.save(step)
+        edit_json(state := run / f"checkpoint-{step}/trainer_state.json", log_history=[])
+        training.stamp([state])
+    assert last(run, out) == (4, 4)
+    lose_times(run)
+    assert "different trainings" in refused(run, out / "copy", steps="last")
+
+
 def test_a_shorter_retraining_has_the_last_step(run, out, times):
     Training(run, 100, 16).save(4, 8, 12, 16).model(16).state(16)
     Training(run, 0, 6).save(4, 6)
@@ -275,6 +314,13 @@ def test_a_lora_steps_base_alone_is_refused(actor, out, given):
     for shard in actor.glob("*.pt"):
         shard.unlink()
     assert "untrained base" in refused((actor / given).resolve(), out)
+
+
+def test_a_link_does_not_hide_a_lora_steps_base(actor, run, out):
+    (run / "final").symlink_to(actor / "huggingface")
+    for path in (run, run / "final"):
+        push_checkpoint(path, to_dir=out, base_model="lab/base")
+        assert [path.name for path in out.rglob("*.safetensors")] == ["adapter_model.safetensors"]
 
 
 @pytest.mark.parametrize("url", ["s3://key:secret@bucket/run", "az://key:secret@container/run"])

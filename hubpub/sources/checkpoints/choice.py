@@ -9,9 +9,6 @@ from hubpub.sources import run_names
 from hubpub.sources.checkpoints.checkpoint import Checkpoint
 from hubpub.sources.checkpoints.milestones import Undecided
 from hubpub.sources.checkpoints.output_folder import (
-    NEWER,
-    OLDER,
-    UNKNOWN,
     OutputFolder,
     full_path,
     is_in_usual_place,
@@ -80,28 +77,17 @@ def last_of(output: OutputFolder, run: Sequence[Checkpoint], notes: list[str], *
 
     Raises `Undecided` if the files do not show which that is.
     """
-    saves, models = [one for one in run if not is_loose(one)], sorted(filter(is_loose, run), key=_preference)
-    ages = {model: output.age(model) for model in models if output.may_be_final(model)}
-    if not saves and not ages:
+    saves, models = [one for one in run if not is_loose(one)], list(filter(is_loose, run))
+    final = output.final_model
+    if not saves and not final and not output.last_save and all(not is_in_usual_place(one) for one in models):
         return models
-    if others := [model.source for model in models if model not in ages]:
-        notes.append(f"Left out, as nothing shows it to be the final model: {some(others)}.")
-    newer, unknown, older = ([model for model in ages if ages[model] == age] for age in (NEWER, UNKNOWN, OLDER))
-    if newer or (unknown and not saves):
-        final = _final_among([output.with_step(model) for model in newer or unknown], output.last_save)
-        # In a collection, a checkpoint of the same training and step may be published already.
-        homes = [] if at_root else [save for save in saves if _is_same_save(save, final, output.last_save)]
-        return [*homes, final]
-    if unknown:
-        raise Undecided(
-            f"{some(model.source for model in unknown)}: may be the final model, or left from before the newest "
-            "checkpoint. Push that folder with --layout root alone, or name a checkpoint with --steps N."
-        )
-    if older:
-        notes.append(
-            f"Left out, as it was saved before the newest training's end: {some(one.source for one in older)}."
-        )
-    return _last_checkpoint(output, saves, notes) if saves else []
+    if others := [model.source for model in models if model is not final]:
+        notes.append(f"Left out, as it is not the newest training's final model: {some(others)}.")
+    if not final:
+        return _last_checkpoint(output, saves, notes) if saves else []
+    final = output.with_step(final)
+    # In a collection, a checkpoint of the same training and step may be published already.
+    return [*([] if at_root else [save for save in saves if _is_same_save(save, final, output.last_save)]), final]
 
 
 def check_steps(last: Sequence[Checkpoint], run: Sequence[Checkpoint]) -> None:
@@ -111,15 +97,6 @@ def check_steps(last: Sequence[Checkpoint], run: Sequence[Checkpoint]) -> None:
             f"{some(lacking)}: is the final model, but nothing records its step, which a collection needs. "
             "Give it with --step N, or put the model at the repo's root with --layout root."
         )
-
-
-def _final_among(models: list[Checkpoint], last_save: Checkpoint | None) -> Checkpoint:
-    likeliest = [model for model in models if is_in_usual_place(model)] or models
-    has_root = any(full_path(model) == output_folder_of(full_path(model)) for model in likeliest)
-    if len(likeliest) > 1 and not has_root:
-        raise Undecided(f"{some(one.source for one in likeliest)}: each may be the final model. Give one's folder.")
-    # A copy of the last checkpoint must not hide a model that was saved after it.
-    return min(likeliest, key=lambda model: last_save is not None and model.step == last_save.step)
 
 
 def _is_same_save(save: Checkpoint, final: Checkpoint, last_save: Checkpoint | None) -> bool:

@@ -276,6 +276,7 @@ def raw_weights_in(folder: Path, depth: int) -> tuple[Converter, Path] | None:
 
 def _weights_in(folder: Path) -> tuple[Path, Converter | None]:
     """The nearest folder with the policy's safetensors weights, or else a folder of raw weights and its converter."""
+    folder = folder.resolve() if folder.is_symlink() and holds_lora_base(folder) else folder
     level, is_hugging_face = [folder], folder.absolute().name == "huggingface"
     for _ in range(WEIGHTS_DEPTH + 1):
         if holders := [path for path in level if holds_weights(path) and not holds_lora_base(path)]:

@@ -10,7 +10,10 @@ _NAMES_BYTES = 2**20
 
 
 def holds_lora_base(folder: Path) -> bool:
-    folder = folder.absolute()
+    return any(map(_is_lora_base, {folder.absolute(), folder.resolve()}))
+
+
+def _is_lora_base(folder: Path) -> bool:
     if folder.name != "huggingface" or not holds_weights(folder) or (folder / ADAPTER).exists():
         return False
     has_sign = any((folder.parent / name).exists() for name in _SIGNS)

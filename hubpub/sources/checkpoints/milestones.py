@@ -50,6 +50,10 @@ class Milestone:
         has_same_plan = bool(other._rows) and other.number("max_steps") == self.number("max_steps")
         return bool(self.state) and self.may_follow(other) and (other._is_timed or has_same_plan)
 
+    def has_other_plan(self, other: "Milestone") -> bool:
+        """Whether the planned steps differ, and no logged row shows that this is a resume of `other`."""
+        return bool(other.state) and not other._rows and other.number("max_steps") != self.number("max_steps")
+
     def would_have_overwritten(self, other: "Milestone") -> bool:
         """Whether `other` lies where this training saved on its way, so that it must have been written since."""
         interval = self.number("save_steps")
@@ -81,8 +85,8 @@ def _belongs_to(furthest: Milestone, other: Milestone, timeline: Timeline) -> bo
     # Among the Trainer's checkpoints, one without a state is an export, which may be made at any time.
     if furthest.follows(other) or (furthest.state and not other.state):
         return True
-    is_written_later = other.step < furthest.step and timeline.order(other.time, furthest.time) > 0
-    return furthest.may_follow(other) and not is_written_later
+    order = timeline.order(other.time, furthest.time) if other.step < furthest.step else -1
+    return furthest.may_follow(other) and (order < 0 if furthest.has_other_plan(other) else order <= 0)
 
 
 def _is_newer(line: list[Milestone], other: list[Milestone], timeline: Timeline) -> bool:

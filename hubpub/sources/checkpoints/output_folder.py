@@ -21,6 +21,7 @@ from hubpub.sources.checkpoints.save import Save
 from hubpub.sources.checkpoints.timeline import Timeline
 from hubpub.sources.checkpoints.tracked_end import TrackedEnd, tracked_end
 from hubpub.sources.run_names import holds_checkpoints, run_folder, words_in
+from hubpub.wording import some
 
 FINAL_NAME = re.compile(r"(?i)(.*[-_])?(final|last)([-_](checkpoint|ckpt|model|adapter|lora|hf))?")
 # A model with such a word in its name is not the policy at the end of training.
@@ -61,7 +62,7 @@ class OutputFolder:
         folders = [*homes, *(output_folder_of(full_path(model)) for model in models), run]
         self._folder = next((folder for folder in folders if (folder / FINAL_STATE).exists()), folders[0])
         self._saves, self._mirror = saves, [*saves, *models][0].mirror
-        self._run_folder = run
+        self._run_folder, self._models = run, models
         self._read_arguments: dict[Path, Row] = {}
 
     @cached_property
@@ -92,35 +93,66 @@ class OutputFolder:
         return newest_among(self._milestones, self._timeline)
 
     @cached_property
-    def last_save(self) -> Checkpoint | None:
-        """The newest training's last checkpoint. Raises `Undecided`."""
-        own = [one for one in self._milestones if one.checkpoint and self._newest and self._newest.may_follow(one)]
-        return max(own, key=lambda one: one.step).checkpoint if own else None
+    def own_saves(self) -> list[Checkpoint]:
+        """The checkpoints that lead to the newest training's end, by step. Raises `Undecided`."""
+        newest, by_step = self._newest, sorted(self._milestones, key=lambda one: one.step)
+        return [one.checkpoint for one in by_step if one.checkpoint and newest and newest.may_follow(one)]
 
-    def may_be_final(self, model: Checkpoint) -> bool:
-        """A subfolder with any other name may hold another model, or a quantised or merged copy of any step."""
-        if is_in_usual_place(model):
-            return True
-        if not (newest := self._newest) or not newest.state or words_in(model.folder.name.lower()) & _OTHER_MODELS:
-            return False
-        if (has_same := self._has_arguments_of_last_save(model)) is not None:
-            return has_same
-        return not (newest.is_end and self.last_save and self.last_save.step == newest.step)
+    @property
+    def last_save(self) -> Checkpoint | None:
+        return self.own_saves[-1] if self.own_saves else None
+
+    @cached_property
+    def final_model(self) -> Checkpoint | None:
+        """The model that the script saved when the newest training ended, if any. Raises `Undecided`."""
+        models = [model for model in self._models if self._may_be_final(model) and self._age(model) != OLDER]
+        # Beside a model in a usual place, one that no Trainer saved is an export.
+        if any(map(is_in_usual_place, models)):
+            models = [model for model in models if is_in_usual_place(model) or self._arguments(model.folder)]
+        models = [model for model in models if not any(self._replaces(other, model) for other in models)]
+        if not models:
+            return None
+        final = max(models, key=lambda model: (is_in_usual_place(model), -len(model.home.name)))
+        if any(model is not final and not _have_same_weights(final, model) for model in models):
+            raise Undecided(
+                f"{some(model.source for model in models)}: each may be the final model. "
+                "Push one's folder with --layout root alone."
+            )
+        if all(self._age(model) == UNKNOWN for model in models) and self._saves:
+            raise Undecided(
+                f"{final.source}: may be the final model, or another one, or left from before the newest checkpoint. "
+                "Push that folder with --layout root alone, or name a checkpoint with --steps N."
+            )
+        return final
 
     def with_step(self, model: Checkpoint) -> Checkpoint:
         """The model with the step that there is evidence for, or with none."""
         with suppress(Undecided):
-            if not self.may_be_final(model):
+            if not self._may_be_final(model):
                 return model
             twin = self._twin(model)
             if (twin.step == model.step) if twin else self._is_vouched_for(model):
                 return model
             save = Save(twin.home, twin.step or 0, is_final=True) if twin else self._end_of_training(model)
-            if save or self.age(model) != OLDER:
+            if save or self._age(model) != OLDER:
                 return replace(model, save=save, step=save.step if save else None)
         return model
 
-    def age(self, model: Checkpoint) -> int:
+    def _may_be_final(self, model: Checkpoint) -> bool:
+        """A subfolder with any other name may hold another model, or a quantised or merged copy of any step."""
+        if is_in_usual_place(model):
+            return True
+        if not (newest := self._newest) or not newest.state or words_in(model.folder.name.lower()) & _OTHER_MODELS:
+            return False
+        has_closing_save = newest.is_end and self.last_save and self.last_save.step == newest.step
+        return bool(self._arguments(model.folder)) or not has_closing_save
+
+    def _replaces(self, model: Checkpoint, other: Checkpoint) -> bool:
+        """Whether a Trainer saved the model after the other."""
+        is_later = self._timeline.order(self._time(model), self._time(other)) == NEWER
+        return is_later and is_in_usual_place(model) and bool(self._arguments(model.folder))
+
+    def _age(self, model: Checkpoint) -> int:
         """Whether the model was saved after the newest training's last checkpoint or state. Raises `Undecided`."""
         if not (newest := self._newest):
             return NEWER
@@ -142,13 +174,15 @@ class OutputFolder:
         since = (
             max(line, key=lambda one: (one.step, not one.checkpoint)).time if line else newest.time - _SAVING_SECONDS
         )
-        if (order := self._timeline.order(written, max(since, 0))) == NEWER:
+        if (order := self._timeline.order(written, max(since, 0))) == OLDER:
+            return OLDER
+        # Anything may have been put in a subfolder of another name, except between the callback's state and its pass.
+        follows_state = order == NEWER and not newest.checkpoint and has_same is None
+        if not (is_in_usual_place(model) or has_same or is_twin or follows_state):
+            return UNKNOWN
+        if order == NEWER:
             return NEWER
         end = None if newest.is_end else self._tracked_end
-        if order == OLDER:
-            # If the training went on to its end, its model is somewhere, and the times may be a slow copy's.
-            is_missing = end and end.is_finished and end.step > newest.step and has_same is not False
-            return UNKNOWN if is_missing else OLDER
         if has_same is False or (end and not end.is_finished) or (not is_twin and self._rivals_last_save(model)):
             return UNKNOWN
         if has_same or is_twin or (end and end.step > newest.step):
@@ -176,7 +210,7 @@ class OutputFolder:
 
     def _end_of_training(self, model: Checkpoint) -> Save | None:
         """The save for a model that was written when the newest training ended, if a state or a tracker shows that."""
-        if self.age(model) != NEWER:
+        if model is not self.final_model or self._age(model) != NEWER or self._restored_step(model) is not None:
             return None
         newest, has_same = self._newest, self._has_arguments_of_last_save(model)
 
@@ -184,17 +218,10 @@ class OutputFolder:
             own = self._planned_steps(model)
             return has_same or (own == planned if own else self._time(model) - ended < _SAVING_SECONDS)
 
-        if (best := self._restored_step(model)) is not None:
-            homes = (save.home for save in self._saves if save.step == best)
-            return next((Save(home, best, is_final=True) for home in homes), None)
-        # A state beside the model that does not vouch for it is older than the model.
-        is_apart = newest and not newest.checkpoint and newest.folder.resolve() != model.folder.resolve()
-        if newest and is_apart and fits(newest.number("max_steps"), newest.time):
-            return Save(newest.folder, newest.step, is_final=True)
-        if newest and newest.checkpoint and newest.is_end:
-            # Other weights in the same form are another training's. In another form, they were merged or cast.
-            is_converted = has_same is None and not self._rivals_last_save(model)
-            if has_same or is_converted:
+        if newest and newest.is_end:
+            # A state beside the model that does not vouch for it is older than the model.
+            is_apart = newest.folder.resolve() != model.folder.resolve()
+            if has_same if newest.checkpoint else is_apart and fits(newest.number("max_steps"), newest.time):
                 return Save(newest.folder, newest.step, is_final=True)
         end = self._tracked_end
         if not end or not end.is_finished or (model.folder / STATE).exists():

@@ -8,6 +8,7 @@ from pathlib import Path
 from hubpub.errors import InputError
 from hubpub.formats import parquet
 from hubpub.run import STEP, Columns, Logged, Reading, Row
+from hubpub.sources.checkpoints.model_files import ARGUMENTS
 from hubpub.sources.folders import newest_change
 from hubpub.sources.launches import LaunchLog
 from hubpub.sources.leftovers import Leftovers
@@ -69,7 +70,7 @@ class Retraining:
         """Whether the rival's checkpoints or completions lie where the record's training wrote its own."""
         arguments = self._arguments.get(record.rows[0].file, {})
         if state := self._states.get(record):
-            arguments = state.facts | settings.pickled_arguments(state.path.with_name(settings.ARGUMENTS), Reading())
+            arguments = state.facts | settings.pickled_arguments(state.path.with_name(ARGUMENTS), Reading())
         interval = arguments.get("save_steps") if arguments.get("save_strategy", "steps") == "steps" else None
         saved = [checkpoint_step(path.parent) for path in self._states[rival].copies] if rival in self._states else []
         reached = record.values[-1][STEP] or 0

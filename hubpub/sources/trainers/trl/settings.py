@@ -11,7 +11,6 @@ from hubpub.formats.text import head
 from hubpub.run import Reading, Row
 from hubpub.sources.folders import json_object
 
-ARGUMENTS = "training_args.bin"
 _MAX_BYTES = 2**20
 _MAX_DEPTH, _MAX_VALUES = 6, 50_000
 _VERSION_LINE = re.compile(rb"(?m)^- (TRL|Transformers|Pytorch|Datasets|Tokenizers|PEFT):? ([\w.+]+)\r?$")

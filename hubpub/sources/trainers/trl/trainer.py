@@ -11,6 +11,7 @@ from hubpub.formats.text import head, unzipped_name
 from hubpub.metrics.matching import merge
 from hubpub.privacy.hub_ids import model_name
 from hubpub.run import Logged, Reading, Run, StepLog
+from hubpub.sources.checkpoints.model_files import ARGUMENTS
 from hubpub.sources.checkpoints.save import Save
 from hubpub.sources.console_logs import console_launches
 from hubpub.sources.launches import Launch
@@ -223,7 +224,7 @@ def _argument_files(files: RunFiles, states: list[Path]) -> list[Path]:
     # A renamed state may lie beside another experiment's files.
     saves = _newest_save([path for path in states if path.name == trainer_state.NAME])
     folders = dict.fromkeys([*saves, files.folder] if saves or not states else [])
-    return [folder / settings.ARGUMENTS for folder in folders if (folder / settings.ARGUMENTS).is_file()]
+    return [folder / ARGUMENTS for folder in folders if (folder / ARGUMENTS).is_file()]
 
 
 def _model_files(files: RunFiles, states: list[Path]) -> list[Path]:

@@ -1,0 +1,185 @@
+"""Write hubpub's table of layouts from the installed transformers. Arguments name the model types to do again."""
+
+import lzma
+import multiprocessing
+import re
+import sys
+import time
+import warnings
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+import msgspec
+import transformers
+from transformers import AutoConfig, PreTrainedModel
+from transformers.conversion_mapping import get_model_conversion_mapping
+from transformers.core_model_loading import PrefixChange, WeightRenaming
+from transformers.models.auto import modeling_auto
+
+from hubpub.models.layouts import table
+from hubpub.models.layouts.formulas import Settings
+from hubpub.models.layouts.table import InnerModel, LayoutTable, Rename, TensorLayout
+from scripts.layouts import probing
+from scripts.layouts.exploring import Explorer
+from scripts.layouts.fitting import Fitter
+from scripts.layouts.probing import Probe, sections
+
+_TASKS = (
+    "IMAGE_TEXT_TO_TEXT",
+    "MULTIMODAL_LM",
+    "CAUSAL_LM",
+    "SEQ_TO_SEQ_CAUSAL_LM",
+    "MASKED_LM",
+    "SEQUENCE_CLASSIFICATION",
+    "TOKEN_CLASSIFICATION",
+)
+# What a vision-language model's config may name as its tower.
+_TOWER = re.compile(r".*_vision(_model)?|pixtral|dinov2")
+_PLAIN_RULES = (WeightRenaming, PrefixChange)
+# Buffers that transformers 4 saved, and every version accepts.
+_OLD_BUFFERS = [r"rotary_emb\.inv_freq$", r"(^|\.)position_ids$"]
+
+
+def classes_by_type() -> dict[str, list[str]]:
+    """The text and vision-language classes, with the bare models that they hold, by their own model type."""
+    mappings = [getattr(modeling_auto, f"MODEL_FOR_{task}_MAPPING_NAMES") for task in _TASKS]
+    types = {model_type for mapping in mappings for model_type in mapping} - {*mappings[0], *mappings[1]}
+    bare = {
+        model_type: names
+        for model_type, names in modeling_auto.MODEL_MAPPING_NAMES.items()
+        if model_type in types or model_type.endswith("_text") or _TOWER.fullmatch(model_type)
+    }
+    found: dict[str, list[str]] = {}
+    for mapping in (*mappings, bare):
+        for name in (name for names in mapping.values() for name in ([names] if isinstance(names, str) else names)):
+            try:
+                same_type = found.setdefault(getattr(transformers, name).config_class.model_type, [])
+            except (AttributeError, ImportError):
+                continue
+            same_type += [] if name in same_type else [name]
+    return found
+
+
+def layout_of(model_class: type[PreTrainedModel], explorer: Explorer) -> TensorLayout:
+    model, base = probing.build(model_class, explorer.base)
+    renamed = cache(TensorLayout([], list(_renames(model))).renamed)
+    is_plain = all(type(rule) in _PLAIN_RULES for rule in get_model_conversion_mapping(model))
+    is_same = set(map(renamed, base.saved)) == set(map(renamed, base.in_memory))
+    probes = explorer.probes(model_class, is_converted=not (is_plain and is_same))
+    read = sorted({key for probe in probes for key in probe.trace.read})
+    aliases: dict[str, list[str]] = {}
+    for path, section in sections(model.config):
+        for alias, name in section.attribute_map.items():
+            aliases.setdefault(path + name, []).append(alias)
+    defaults = Settings(explorer.default, aliases, read)
+    unset = [key for key in read if _is_unset(defaults, key)]
+    fitter = Fitter(probes, [Settings(probe.config, aliases, unset) for probe in probes])
+    spelt = {name: renamed(name) for name in {name for probe in probes for name in (*probe.in_memory, *probe.saved)}}
+    in_memory = [{spelt[name]: shape for name, shape in probe.in_memory.items()} for probe in probes]
+    saved = [{spelt[name]: shape for name, shape in probe.saved.items()} for probe in probes]
+    forms = [fitter.form(shapes) for shapes in ([in_memory] if saved == in_memory else [saved, in_memory])]
+    ties, tied_layers = _ties(probes, spelt)
+    unsaved = {_pattern(renamed(name)) for probe in probes for name in probe.unsaved_buffers}
+    head = next((name for name, module in model.named_modules() if module is _output_head(model)), None)
+    used = msgspec.json.encode(forms).decode()
+    return TensorLayout(
+        forms,
+        list(_renames(model)),
+        model.base_model_prefix,
+        ties,
+        renamed(f"{head}.weight") if head else "",
+        any(
+            section.get("tie_word_embeddings")
+            for section in (explorer.default, explorer.default.get("text_config") or {})
+        ),
+        sorted({*model._keys_to_ignore_on_load_missing, *map(re.escape, model._keys_to_ignore_on_save), *tied_layers}),
+        sorted({*model._keys_to_ignore_on_load_unexpected, *unsaved, *_OLD_BUFFERS}),
+        list(_parts(model)),
+        {key: names for key, names in sorted(aliases.items()) if f'"{key}"' in used},
+        [key for key in unset if f'"{key}"' in used],
+    )
+
+
+def _is_unset(defaults: Settings, key: str) -> bool:
+    try:
+        return defaults.evaluate(key) is None
+    except Exception:
+        return False
+
+
+def _output_head(model: PreTrainedModel) -> Any:
+    try:
+        return model.get_output_embeddings()
+    except (AttributeError, NotImplementedError):
+        return None
+
+
+def _renames(model: PreTrainedModel) -> Iterator[Rename]:
+    for rule in get_model_conversion_mapping(model):
+        if type(rule) in _PLAIN_RULES:
+            scope = f"{rule.scope_prefix}." if rule.scope_prefix else ""
+            is_scoped = rule.scope_prefix is not None and rule.base_model_prefix
+            scopes = [f"{rule.base_model_prefix}.{scope}", scope] if is_scoped else [scope]
+            yield Rename(scopes, rule.compiled_sources.pattern, rule.target_patterns[0])
+
+
+def _ties(probes: list[Probe], spelt: dict[str, str]) -> tuple[list[list[str]], set[str]]:
+    """The sets of names that share a tensor, and patterns for those in numbered layers, where the sets vary."""
+    groups: list[set[str]] = []
+    in_layers: set[str] = set()
+    for pair in {tie for probe in probes for tie in probe.ties}:
+        names = {spelt[name] for name in pair if name in spelt}
+        if any(re.search(r"\.\d+\.", name) for name in names):
+            in_layers |= set(map(_pattern, names))
+        else:
+            joined = names.union(*(group for group in groups if group & names))
+            groups = [*(group for group in groups if not group & names), joined]
+    return sorted(map(sorted, groups)), in_layers
+
+
+def _pattern(name: str) -> str:
+    return "^" + re.sub(r"(?<=\\\.)\d+(?=\\\.)", r"\\d+", re.escape(name)) + "$"
+
+
+def _parts(model: PreTrainedModel) -> Iterator[InnerModel]:
+    for section, declared in model.config.sub_configs.items():
+        config = getattr(model.config, section, None)
+        inner = (
+            name for name, one in model.named_modules() if isinstance(one, PreTrainedModel) and one.config is config
+        )
+        if declared is AutoConfig and (prefix := next(inner, None)):
+            yield InnerModel(section, config.model_type, prefix)
+
+
+def layouts_of(job: tuple[str, list[str]]) -> tuple[str, dict[str, bytes]]:
+    (model_type, names), started = job, time.process_time()
+    explorer, layouts = None, {}
+    for name in names:
+        try:
+            explorer = explorer or Explorer(getattr(transformers, name))
+            layouts[name] = msgspec.json.encode(layout_of(getattr(transformers, name), explorer))
+        except Exception as error:
+            print(f"{name} is left out: {error!r:.150}", flush=True)
+    print(f"{model_type}: {len(layouts)} of {len(names)} classes, {time.process_time() - started:.0f} s", flush=True)
+    return model_type, layouts
+
+
+def main(model_types: list[str]) -> None:
+    warnings.simplefilter("ignore")
+    transformers.logging.set_verbosity(transformers.logging.CRITICAL)
+    jobs = [job for job in classes_by_type().items() if job[0] in model_types or not model_types]
+    probing.prepare()
+    with multiprocessing.get_context("fork").Pool(maxtasksperchild=20) as pool:
+        made = dict(pool.imap_unordered(layouts_of, jobs))
+    layouts = dict(table.load().layouts) if model_types and table.PATH.exists() else {}
+    layouts |= {key: {name: msgspec.Raw(one) for name, one in classes.items()} for key, classes in made.items()}
+    content = msgspec.json.encode(
+        LayoutTable(transformers.__version__, {k: layouts[k] for k in sorted(layouts) if layouts[k]})
+    )
+    table.PATH.write_bytes(lzma.compress(content))
+    print(f"{sum(map(len, layouts.values()))} classes, {table.PATH.stat().st_size:,} bytes")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
