@@ -37,6 +37,7 @@ _TASKS = (
 # What a vision-language model's config may name as its tower.
 _TOWER = re.compile(r".*_vision(_model)?|pixtral|dinov2")
 _PLAIN_RULES = (WeightRenaming, PrefixChange)
+_NUMBERED = {"expert", "token_type_embeddings"}
 # Buffers that transformers 4 saved, and every version accepts.
 _OLD_BUFFERS = [r"rotary_emb\.inv_freq$", r"(^|\.)position_ids$"]
 
@@ -89,10 +90,7 @@ def layout_of(model_class: type[PreTrainedModel], explorer: Explorer) -> TensorL
         model.base_model_prefix,
         ties,
         renamed(f"{head}.weight") if head else "",
-        any(
-            section.get("tie_word_embeddings")
-            for section in (explorer.default, explorer.default.get("text_config") or {})
-        ),
+        explorer.ties_by_default,
         sorted({*model._keys_to_ignore_on_load_missing, *map(re.escape, model._keys_to_ignore_on_save), *tied_layers}),
         sorted({*model._keys_to_ignore_on_load_unexpected, *unsaved, *_OLD_BUFFERS}),
         list(_parts(model)),
@@ -116,6 +114,11 @@ def _output_head(model: PreTrainedModel) -> Any:
 
 
 def _renames(model: PreTrainedModel) -> Iterator[Rename]:
+    # A few models number their modules inside the name, as in `expert_3`.
+    for word in sorted(
+        {match[1] for name in model.state_dict() if (match := re.search(r"\.(\w+)_0\.", name))} & _NUMBERED
+    ):
+        yield Rename([""], rf"(?P<g0>\.{word}_(\d+)\.)", rf".{word}.\1.")
     for rule in get_model_conversion_mapping(model):
         if type(rule) in _PLAIN_RULES:
             scope = f"{rule.scope_prefix}." if rule.scope_prefix else ""

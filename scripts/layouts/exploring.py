@@ -22,6 +22,25 @@ _IDLE = re.compile(
     r"_token_(id|index)$|drop|eps|theta|initializer|dtype|name_or_path|rope_parameters|label|per_layer_c"
 )
 
+_LAYER_TYPES = ["conv", "full_attention"]
+_INDEXER = {f"indexer_{name}": 4 for name in ("n_heads", "budget", "compress_ratio")}
+_INDEXER |= {"indexer_kv_heads": 1, "indexer_head_dim": 256}
+# What these models need, and their default configs lack.
+_NEEDED: dict[str, Changes] = {
+    "aya_vision": {"vision_config.num_attention_heads": 16},
+    "chameleon": {"vocabulary_map": {"<image>": 1}},
+    "emu3": {"vocabulary_map": {"<image>": 1}},
+    "dbrx": {"attn_config.rope_theta": 10000.0},
+    "deepseek_ocr2": {"text_config.mlp_layer_types": lambda text: _each_layer(text, ["dense", "sparse"])},
+    "lfm2_moe": {"layer_types": lambda config: _each_layer(config, _LAYER_TYPES)},
+    "qwen3_omni_moe": {
+        "talker_config.text_config.shared_expert_intermediate_size": 8,
+        "talker_config.spatial_merge_size": 2,
+    },
+    "qwen4_exp": {f"text_config.{key}": value for key, value in _INDEXER.items()},
+    "qwen4_exp_text": _INDEXER,
+}
+
 
 class Explorer:
     """Probes the classes of one config class. What it learns of the settings from the first serves the others."""
@@ -31,10 +50,15 @@ class Explorer:
         default = self._config_class()
         optional = {name: {} for name in default.sub_configs if getattr(default, name, None) is None}
         self.default = default.to_dict()
+        self.ties_by_default = any(
+            getattr(section, "tie_word_embeddings", False) for section in (default, default.get_text_config())
+        )
         self._full = next(
             document
             for extra in (optional, {})
-            for document in self._mended(self._document(changed(self.default, extra)))
+            for document in self._mended(
+                self._document(changed(self.default, extra | _NEEDED.get(default.model_type, {})))
+            )
             if self._try(first, changed(document, self._fewer(document, "expert"))) or self._try(first, document)
         )
         self.base, size = self._full, None
@@ -131,7 +155,7 @@ class Explorer:
         return [sample for word in samples if word in kind for sample in samples[word]]
 
     def _with_companions(self, changes: Changes, parent: Probe) -> Iterator[Changes]:
-        """The changes alone, then with the values that follow from them, then with the unset sizes set."""
+        """The changes alone, then with the values that follow from them, the unset sizes, or another switch."""
         yield changes
         last = [*changes][-1]
         path = last.removesuffix(self._place(last)[1])
@@ -144,6 +168,9 @@ class Explorer:
             yield derived | changes
         if sizes and type(changes[last]) is not int:
             yield sizes | changes
+        for name, value in vars(section).items() if type(changes[last]) is bool else ():
+            if type(value) is bool and path + name in parent.trace.read:
+                yield {path + name: not value} | changes
 
     def _place(self, key: str) -> tuple[PreTrainedConfig, str]:
         name = key.rpartition(".")[2]
@@ -185,6 +212,10 @@ class Explorer:
             return build(model_class, document, is_converted=self._is_converted)[1]
         except Exception:
             return None
+
+
+def _each_layer(section: dict[str, Any], kinds: list[str]) -> list[str]:
+    return [kinds[number % len(kinds)] for number in range(section["num_hidden_layers"])]
 
 
 def _without_layer_overrides(document: dict[str, Any]) -> dict[str, Any]:

@@ -34,7 +34,7 @@ class Fitter:
         labels = ["num_labels"] if any("num_labels" in probe.trace.read for probe in probes) else []
         self._sizes = sorted({*keys, *labels, *traced, *of_lists}, key=lambda one: (len(repr(one)), repr(one)))
         comparisons = sorted({one for probe in probes for one in probe.trace.comparisons}, key=repr)
-        self._features = [*(one for key in keys for one in _features_of(key)), *comparisons[:60]]
+        self._features = [*(one for key in keys for one in _features_of(key)), *comparisons[:60], ("true", INDEX)]
 
     def form(self, shapes: Iterable[Shapes]) -> Node:
         return self._node([_Site(number, None, _tree(one)) for number, one in enumerate(shapes)])

@@ -97,6 +97,8 @@ def _comparison(compare: Callable[[Any, Any], bool]) -> Callable[[Any, Any], Any
             for one, two in ((self, other), (other, self)):
                 if isinstance(getattr(one, "formula", None), str):
                     _trace.turning_points.add((one.formula, int(two)))
+                elif isinstance(one, Symbol) and one.formula[0] == "//" and isinstance(one.formula[1], str):
+                    _trace.turning_points.add((one.formula[1], 1))
             left, right = self.formula, other.formula if isinstance(other, Symbol) else int(other)
             _trace.comparisons |= {("==", left, right), ("<", left, right), ("<", right, left)}
         return compare(int(self), int(other) if isinstance(other, int) else other)

@@ -20,6 +20,17 @@ SMALL = {
     r"position|max_|window": [64],
     r"hidden|emb|d_model|dim|width|channels|size": [32, 64],
 }
+# What some default configs leave unset, although their models need it.
+UNSET = {
+    "head_dim": 16,
+    "num_key_value_heads": 2,
+    "n_routed_experts": 4,
+    "n_shared_experts": 1,
+    "num_experts_per_tok": 1,
+    "vocab_size": 99,
+    "vocabulary_map": {"<image>": 1},
+}
+MAY_BE_ZERO = re.compile("dense|shared")
 
 
 def class_names():
@@ -30,17 +41,28 @@ def class_names():
 
 
 def tiny_config(model_class, seed):
-    """A config with small sizes and, but for seed 0, some switches flipped. None if no such model can be built."""
+    """A config with small sizes and, but for seed 0, some switches and counts changed. None if no such model can be built."""
     chance = random.Random(f"{model_class.__name__} {seed}")
     try:
         document = model_class.config_class().to_dict()
     except Exception:
         return None
     picks = {pattern: chance.choice(choices) for pattern, choices in SMALL.items()}
-    smaller = dict(_smaller(document, picks))
-    document = _accepted(model_class, document, smaller)
-    switches = [(key, not value) for key, value in _settings(document) if type(value) is bool and seed]
-    document = _accepted(model_class, document, dict(one for one in switches if chance.random() < 0.35))
+    if not _on_meta(model_class, document):
+        document = _with(
+            document, {key: UNSET[key[-1]] for key, old in _settings(document) if old is None and key[-1] in UNSET}
+        )
+    document = _accepted(model_class, document, dict(_smaller(document, picks)))
+    flips = {
+        key: not value for key, value in _settings(document) if type(value) is bool and "output_att" not in key[-1]
+    }
+    counts = {key: chance.randrange(4) for key, value in _settings(document) if type(value) is int and 0 <= value < 4}
+    changes = {key: value for key, value in (counts | flips).items() if seed and chance.random() < 0.3}
+    document = _accepted(
+        model_class,
+        document,
+        {key: new for key, new in changes.items() if new != 0 or key in flips or MAY_BE_ZERO.search(key[-1])},
+    )
     model = _on_meta(model_class, document)
     is_tiny = model and sum(tensor.numel() for tensor in model.state_dict().values()) < MOST_PARAMETERS
     return model_class.config_class(**document) if is_tiny else None

@@ -46,13 +46,12 @@ def _match(
     layout = table.load().layout(config["model_type"], architecture)
     stored_names = _by_loaded_name(layout, shapes)
     loaded = {name: shapes[stored] for name, stored in stored_names.items()}
-    ties_head = any(layout.head in tie for tie in layout.ties) and any(
-        stated_ties(config) or [layout.ties_head_by_default]
-    )
+    ties_head = any(layout.head in tie for tie in layout.ties) and _says_tied(config, layout)
     for tie in layout.ties:
         names = [name for name in tie if ties_head or name != layout.head]
         if not loaded.keys().isdisjoint(names):
-            loaded = dict.fromkeys(names) | loaded
+            # A tied head takes the embedding's shape, whatever the config says of its own.
+            loaded = dict.fromkeys(names) | loaded | ({layout.head: None} if layout.head in names else {})
     settings = Settings(config, layout.aliases, layout.unset)
     found = min((compare(form, loaded, settings) for form in layout.forms), key=len)
     unknown_parts = []
@@ -83,7 +82,7 @@ def _match(
 
 
 def _by_loaded_name(layout: TensorLayout, stored_names: Iterable[str]) -> dict[str, str]:
-    top = _children(layout.forms[0])
+    top = {name: child for form in layout.forms for name, child in _children(form).items()}
     inside_base = _children(top.get(layout.base_prefix, Node())).keys() - top.keys()
     renamed = {layout.renamed(name): name for name in stored_names}
     return {
@@ -97,12 +96,18 @@ def _children(node: Node) -> dict[str, Node]:
 
 
 def _sections_of_text(config: Config) -> list[Config]:
-    return [part for part in (config, config.get("text_config")) if isinstance(part, Mapping)]
+    return [part for part in (config, config.get("decoder"), config.get("text_config")) if isinstance(part, Mapping)]
 
 
 def stated_ties(config: Config) -> list[bool]:
     """Each `tie_word_embeddings` that the config has. Versions of transformers differ in where they save it."""
     return [part["tie_word_embeddings"] is True for part in _sections_of_text(config) if "tie_word_embeddings" in part]
+
+
+def _says_tied(config: Config, layout: TensorLayout) -> bool:
+    # transformers 4 ties by default, and then leaves the setting out.
+    is_implied = "tie_word_embeddings" not in config and str(config.get("transformers_version")).startswith("4.")
+    return is_implied or any(stated_ties(config) or [layout.ties_head_by_default])
 
 
 def _predicts_ahead(name: str, config: Config) -> bool:
