@@ -8,12 +8,11 @@ from functools import partial
 from typing import Any
 
 from hubpub.errors import InputError
-from hubpub.formats.text import object_or_empty
 from hubpub.models import licence, usage
 from hubpub.models.manifests.checksums import BrokenManifest
 from hubpub.models.manifests.collection import Member, inside, run_and_step
 from hubpub.models.manifests.release import RELEASE, Manifest
-from hubpub.models.state import read_small
+from hubpub.models.state import read_document, read_small
 from hubpub.render import card
 from hubpub.render.templates import render
 from hubpub.runtime.blob import Blob
@@ -77,7 +76,7 @@ def card_of(member: Member, main: Snapshot, main_metadata: Mapping[str, Any], ta
     is_adapter = ADAPTER in manifest.hashes
     library = "sentence-transformers" if MODULES in manifest.hashes else "peft" if is_adapter else "transformers"
     metadata = {key: main_metadata.get(key) for key in licence.KEYS} | {
-        "pipeline_tag": usage.DescribedModel(member, partial(_document, main)).pipeline_tag,
+        "pipeline_tag": usage.DescribedModel(member, partial(read_document, {}, main)).pipeline_tag,
         "library_name": library,
         "base_model": manifest.base_model,
         "base_model_relation": manifest.base_model and ("adapter" if is_adapter else "finetune"),
@@ -88,8 +87,3 @@ def card_of(member: Member, main: Snapshot, main_metadata: Mapping[str, Any], ta
         "branch_card.md.jinja", branch=manifest.branch, run=run, step=step, place=member.place, repo_id=target.repo_id
     )
     return Blob.of_bytes(card.Card("", {}, body).updated(metadata))
-
-
-def _document(main: Snapshot, member: Member, name: str) -> dict[str, Any]:
-    path = inside(member.place, name)
-    return object_or_empty(read_small(main, path)) if path in main.files else {}

@@ -45,7 +45,7 @@ class BranchChange:
     status: str
 
 
-def with_branch(repo: ModelRepo) -> list[Member]:
+def members_with_branch(repo: ModelRepo) -> list[Member]:
     return in_order(member for member in repo.members.values() if member.place != ROOT and member.manifest.branch)
 
 
@@ -143,7 +143,7 @@ class Branches:
         heads, metadata = self._refs.branches, card.Card.read(repo.snapshot).metadata
         # A new branch starts in the history of a sound one, which is short, or else in that of main.
         near = repo.snapshot.commit
-        for member in sorted(with_branch(repo), key=lambda member: member.manifest.branch not in heads):
+        for member in sorted(members_with_branch(repo), key=lambda member: member.manifest.branch not in heads):
             name, own_card = str(member.manifest.branch), card_of(member, repo.snapshot, metadata, self._target)
             try:
                 self._check_ours(name, is_known=True)

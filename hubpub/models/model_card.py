@@ -1,26 +1,24 @@
 """The model card: its metadata, and our block with the checkpoints, their training and how to load them."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
-from hubpub.formats.text import object_or_empty
 from hubpub.metrics import reward_state, settings
 from hubpub.metrics.groups import short_key
 from hubpub.models import licence, reward_figure, usage
-from hubpub.models.manifests.collection import ROOT, Member, in_order, inside, shared
+from hubpub.models.manifests.collection import ROOT, Member, in_order, shared
 from hubpub.models.manifests.release import REWARD_WEIGHT, Choice, TrainingRecord
 from hubpub.models.options import CheckpointOptions
-from hubpub.models.state import ModelRepo, read_small
+from hubpub.models.state import ModelRepo, read_document
 from hubpub.render.card import Card, listed
 from hubpub.render.templates import render
 from hubpub.runtime.blob import Blob
 from hubpub.sources.checkpoints.model_files import MODULES, REWARD_STATE
 from hubpub.sources.checkpoints.weight_files import ADAPTER
-from hubpub.targets.base import Snapshot, Target
-from hubpub.targets.blob_reading import reading
+from hubpub.targets.base import Target
 from hubpub.wording import some
 
 _KEYS = ("base_model", "base_model_relation", "datasets", "library_name", "pipeline_tag", *licence.KEYS)
@@ -45,10 +43,13 @@ def build(
     target: Target,
     notes: list[str],
 ) -> Blob:
-    read_json = partial(_document, writes, repo.snapshot)
+    read_json = partial(read_document, writes, repo.snapshot)
     examples = usage.examples(members, read_json, target)
     card = Card.read(repo.snapshot)
-    bases = sorted({member.manifest.base_model for member in members if member.manifest.base_model})
+    by_base: dict[str | None, set[str]] = defaultdict(set)
+    for member in members:
+        by_base[member.manifest.base_model].add(member.entry.run or "the root")
+    bases = sorted(filter(None, by_base))
     metadata = {
         "base_model": _base_model(bases, card.metadata),
         "datasets": _datasets(options, card.metadata),
@@ -75,6 +76,10 @@ def build(
         ],
         base_models=bases or listed(metadata["base_model"]),
         several_bases=len(bases) > 1,
+        runs_without_base=sorted(
+            {run for run in by_base.get(None, ()) if not any(run in by_base[one] for one in bases)}
+        ),
+        are_alike=len({(ADAPTER in one.manifest.hashes and one.manifest.base_model) for one in members}) == 1,
         is_adapter=all(ADAPTER in member.manifest.hashes for member in members),
         datasets=listed(metadata["datasets"]),
         examples=examples,
@@ -109,19 +114,8 @@ def _pipeline_tag(model: usage.DescribedModel, old: Mapping[str, Any], repo: Mod
     if (tag := old.get("pipeline_tag")) in (None, model.pipeline_tag):
         return model.pipeline_tag
     before = usage.featured(in_order(repo.members.values()))
-    was_ours = before and usage.DescribedModel(before[0], partial(_document, {}, repo.snapshot)).pipeline_tag == tag
+    was_ours = before and usage.DescribedModel(before[0], partial(read_document, {}, repo.snapshot)).pipeline_tag == tag
     return model.pipeline_tag if was_ours else tag
-
-
-def _document(writes: Mapping[str, Blob], snapshot: Snapshot, member: Member, name: str) -> dict[str, Any]:
-    if name not in member.manifest.hashes:
-        return {}
-    path = inside(member.place, name)
-    content = writes[path].content if path in writes else read_small(snapshot, path) if path in snapshot.files else b""
-    if isinstance(content, Path):
-        with reading(content):
-            content = content.read_bytes()
-    return object_or_empty(content)
 
 
 def _training_text(members: Sequence[Member], base_models: Sequence[str], target: Target) -> dict[str, Any]:

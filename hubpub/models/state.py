@@ -3,8 +3,11 @@
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 from hubpub.errors import InputError
+from hubpub.formats.text import object_or_empty
 from hubpub.models import upgrade
 from hubpub.models.manifests.checksums import BrokenManifest
 from hubpub.models.manifests.collection import ARTIFACT_TYPE, COLLECTION, PLACE, ROOT, Collection, Member, inside
@@ -13,6 +16,7 @@ from hubpub.runtime import cache
 from hubpub.runtime.blob import Blob
 from hubpub.runtime.parallel import ordered_map
 from hubpub.targets.base import Snapshot
+from hubpub.targets.blob_reading import reading
 from hubpub.targets.rules import RepoRules, read_rules
 
 ModelRules = RepoRules[Identity | None]
@@ -108,6 +112,18 @@ def read_small(snapshot: Snapshot, path: str) -> bytes:
         content = snapshot.read(path)
         cache.remember(f"blob {blob_id}", blob_id, content)
     return content
+
+
+def read_document(writes: Mapping[str, Blob], snapshot: Snapshot, member: Member, name: str) -> dict[str, Any]:
+    """A checkpoint's JSON file as it will be after `writes`. Empty if there is none."""
+    if name not in member.manifest.hashes:
+        return {}
+    path = inside(member.place, name)
+    content = writes[path].content if path in writes else read_small(snapshot, path) if path in snapshot.files else b""
+    if isinstance(content, Path):
+        with reading(content):
+            content = content.read_bytes()
+    return object_or_empty(content)
 
 
 def _read_collection(snapshot: Snapshot) -> Collection | None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from hubpub.errors import InputError
 from hubpub.models.branch_content import differences, hashes_of
-from hubpub.models.branches import with_branch
+from hubpub.models.branches import members_with_branch
 from hubpub.models.manifests.collection import Member, inside
 from hubpub.models.manifests.release import RELEASE
 from hubpub.models.state import read_repo
@@ -21,7 +21,7 @@ _STEPS_NAME = re.compile(r"-step-[0-9]+$")
 
 def with_branches(result: VerifyResult, snapshot: Snapshot, target: Target, scratch: Scratch) -> VerifyResult:
     try:
-        if members := with_branch(read_repo(snapshot)):
+        if members := members_with_branch(read_repo(snapshot)):
             return _with_recorded(result, members, snapshot, target, scratch)
         if _STEPS_NAME.search(target.revision or ""):
             return _as_branch(result, snapshot, target, scratch)
@@ -34,7 +34,7 @@ def with_branches(result: VerifyResult, snapshot: Snapshot, target: Target, scra
 def _as_branch(result: VerifyResult, head: Snapshot, target: Target, scratch: Scratch) -> VerifyResult:
     """A branch that agrees with its own manifest may still be stale, or hold another step."""
     with open_target("model", scratch, repo_id=target.repo_id, folder=None).snapshot() as main:
-        for member in with_branch(read_repo(main)):
+        for member in members_with_branch(read_repo(main)):
             if member.manifest.branch == target.revision and result.ok:
                 problems = tuple(_problems(member, main, head))
                 return replace(result, ok=not problems, problems=problems)
@@ -49,7 +49,7 @@ def _with_recorded(
     hub = open_branches(target, scratch)
     refs = hub.refs()
     main = refs.branches.get(DEFAULT_BRANCH, snapshot.commit)
-    current = members if main == snapshot.commit else with_branch(read_repo(hub.at(str(main))))
+    current = members if main == snapshot.commit else members_with_branch(read_repo(hub.at(str(main))))
     followed = {(member.place, member.manifest_sha256) for member in current}
     problems, files, moved_on = list(result.problems), result.files_checked, []
     for member in members:

@@ -1,5 +1,6 @@
 """Write hubpub's table of layouts from the installed transformers. Arguments name the model types to do again."""
 
+import inspect
 import lzma
 import multiprocessing
 import re
@@ -7,12 +8,13 @@ import sys
 import time
 import warnings
 from collections.abc import Iterator
-from functools import cache
+from contextlib import suppress
+from functools import cache, reduce
 from typing import Any
 
 import msgspec
 import transformers
-from transformers import AutoConfig, PreTrainedModel
+from transformers import AutoConfig, PreTrainedConfig, PreTrainedModel
 from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import PrefixChange, WeightRenaming
 from transformers.models.auto import modeling_auto
@@ -73,9 +75,9 @@ def layout_of(model_class: type[PreTrainedModel], explorer: Explorer) -> TensorL
     for path, section in sections(model.config):
         for alias, name in section.attribute_map.items():
             aliases.setdefault(path + name, []).append(alias)
-    defaults = Settings(explorer.default, aliases, read)
+    defaults, overridden_by = Settings(explorer.default, aliases, read, {}), _overridden_by(model, probes)
     unset = [key for key in read if _is_unset(defaults, key)]
-    fitter = Fitter(probes, [Settings(probe.config, aliases, unset) for probe in probes])
+    fitter = Fitter(probes, [Settings(probe.config, aliases, unset, overridden_by) for probe in probes])
     spelt = {name: renamed(name) for name in {name for probe in probes for name in (*probe.in_memory, *probe.saved)}}
     in_memory = [{spelt[name]: shape for name, shape in probe.in_memory.items()} for probe in probes]
     saved = [{spelt[name]: shape for name, shape in probe.saved.items()} for probe in probes]
@@ -91,12 +93,41 @@ def layout_of(model_class: type[PreTrainedModel], explorer: Explorer) -> TensorL
         ties,
         renamed(f"{head}.weight") if head else "",
         explorer.ties_by_default,
+        _is_outer_tie_final(model_class, explorer.base, f"{head}.weight"),
         sorted({*model._keys_to_ignore_on_load_missing, *map(re.escape, model._keys_to_ignore_on_save), *tied_layers}),
         sorted({*model._keys_to_ignore_on_load_unexpected, *unsaved, *_OLD_BUFFERS}),
         list(_parts(model)),
         {key: names for key, names in sorted(aliases.items()) if f'"{key}"' in used},
         [key for key in unset if f'"{key}"' in used],
+        {key: names for key, names in sorted(overridden_by.items()) if f'"{key}"' in used},
     )
+
+
+def _overridden_by(model: PreTrainedModel, probes: list[Probe]) -> dict[str, list[str]]:
+    """A config may take older keys, and compute settings from them. Any that its code sets or names may be one."""
+    found = {}
+    for path, section in sections(model.config):
+        source = inspect.getsource(type(section).__post_init__)
+        older = set(re.findall(r'kwargs\.(?:pop|get)\(\s*"(\w+)"', source)) - {*vars(section), "num_labels"}
+        is_own = type(section).__post_init__ is not PreTrainedConfig.__post_init__
+        for assigned, named in re.findall(r'self\.(\w+) = |"(\w+)"', source) if older and is_own else ():
+            if (name := assigned or named) in vars(section):
+                found[path + name] = sorted(older)
+        # It gives some layers another value than the stated one, even if it is not asked to.
+        for probe in probes:
+            stated = reduce(lambda inner, part: inner.get(part) or {}, path.split(".")[:-1], probe.config)
+            found |= {
+                path + name: [name] for layer in (stated.get("per_layer_config") or {}).values() for name in layer
+            }
+    return found
+
+
+def _is_outer_tie_final(model_class: type[PreTrainedModel], base: dict[str, Any], head: str) -> bool:
+    inner = {f"{section}.tie_word_embeddings": True for section in ("text_config", "decoder")}
+    with suppress(Exception):
+        ties = probing.build(model_class, probing.changed(base, inner | {"tie_word_embeddings": False}))[1].ties
+        return not any(head in pair for pair in ties)
+    return False
 
 
 def _is_unset(defaults: Settings, key: str) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 from transformers import PreTrainedConfig, PreTrainedModel
-from transformers.core_model_loading import revert_weight_conversion
+from transformers.core_model_loading import Transpose, revert_weight_conversion
 from transformers.initialization import no_init_weights
 
 Changes = dict[str, Any]
@@ -202,8 +202,11 @@ def build(
 
 
 def prepare() -> None:
-    """Skip the work that gives values to tensors, which have none on the meta device."""
+    """Adapt transformers to the probing."""
+    # Tensors have no values on the meta device.
     PreTrainedModel.init_weights = lambda _: None
+    # A tensor that loads either way round is saved as it is in memory. The other way is a sound form too.
+    Transpose.check_dims = property(lambda _: False, lambda *_: None)
     # transformers compiles a pattern for each tensor's name.
     re._MAXCACHE = 10**6
     gc.freeze()

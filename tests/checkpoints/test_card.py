@@ -148,7 +148,7 @@ def test_vllm_gets_a_downloaded_folder_or_a_branch(hub):
     push_checkpoint(RUN_B, repo_id="lab/model", branches=True)
     assert commands(on_hub(hub)) == [["vllm", "serve", "lab/model", "--revision", "run-b-step-16"]]
     assert "| run-b/global_step_12 | run-b-step-12 | 12 |" in on_hub(hub)
-    assert 'revision = "run-b-step-16"' in on_hub(hub) and "subfolder" not in on_hub(hub)
+    assert 'revision = "run-b-step-16"' in on_hub(hub) and "subfolder=" not in on_hub(hub)
 
 
 @pytest.mark.parametrize("run", ["run", "lr=0.1"])
@@ -176,6 +176,14 @@ def test_vllms_limits_on_adapters(out, change, said):
     edit_json(out / "trl-lora/global_step_8/adapter_config.json", **change)
     push_checkpoint(RUN_A, to_dir=out, steps=4)
     assert said in card(out)
+
+
+def test_one_runs_base_is_not_claimed_for_another(out):
+    push_checkpoint(LORA, to_dir=out, layout="collection", run_id="small", base_model="lab/small")
+    push_checkpoint(LORA, to_dir=out, run_id="small", step=9, base_model="lab/small")
+    assert "or any folder in the table" in card(out)
+    push_checkpoint(RUN_A / "checkpoint-4", to_dir=out)
+    assert "or any folder in the table" not in card(out) and "lab/small) (not recorded for run-a)" in card(out)
 
 
 def test_an_old_adapter_without_a_base_is_called_that(out):

@@ -203,3 +203,18 @@ def test_quantised_weights_need_their_config_and_scales(model, out, tmp_path, me
     assert layout(model, tmp_path / "sound").startswith(AGAINST)
     drop_keys(model, "quantization_config")
     assert "has no quantization_config" in refused(model, out)
+
+
+@pytest.mark.parametrize(
+    ("stored", "settings", "said"),
+    [
+        ("fp8", {"quant_method": "awq"}, "quantised in another way"),
+        ("gptq", {"quant_method": "fp8"}, "quantised in another way"),
+        ("bitsandbytes", {"quant_method": "bitsandbytes", "bnb_4bit_use_double_quant": True}, "lack a scale"),
+    ],
+)
+def test_a_method_needs_its_own_tensors_even_with_remote_code(model, out, stored, settings, said):
+    without(model, UP)
+    add_tensors(model, {f"{UP}.{name}": tensor for name, tensor in QUANTISED[stored].items()})
+    edit_json(model / "config.json", quantization_config=settings, auto_map={"AutoModel": "lab/code--modeling.Model"})
+    assert said in refused(model, out)

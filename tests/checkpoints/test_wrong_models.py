@@ -98,6 +98,10 @@ def test_an_adapter_that_changes_nothing(adapter, out, change, said):
     [
         (lambda old: {n: one for n, one in old.items() if "1.self_attn.q_proj.lora_A" not in n}, {}, "q_proj.lora_A"),
         (lambda old: {n.removeprefix("base_model.model."): one for n, one in old.items()}, {}, "skip them: model."),
+        (lambda old: {f"base_model.model.{n}": one for n, one in old.items()}, {}, "skip them: base_model."),
+        (dict, {"target_modules": ".*up_proj"}, "skip them: base_model."),
+        (dict, {"modules_to_save": ["lm_head"]}, "the modules_to_save"),
+        (dict, {"trainable_token_indices": [3]}, "the trainable tokens"),
         (dict, {"r": 64}, "the config makes it [64, 32]"),
         (dict, {"target_modules": ["up_proj"]}, "skip them: base_model."),
         (dict, {"use_dora": True}, "lora_magnitude_vector"),

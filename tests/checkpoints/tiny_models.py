@@ -41,7 +41,7 @@ def class_names():
 
 
 def tiny_config(model_class, seed):
-    """A config with small sizes and, but for seed 0, some switches and counts changed. None if no such model can be built."""
+    """Small sizes and, but for seed 0, some other switches and counts. None if no such model can be built."""
     chance = random.Random(f"{model_class.__name__} {seed}")
     try:
         document = model_class.config_class().to_dict()

@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,8 @@ from hubpub.sources.checkpoints.raw.lora import VOCABULARY_MATRIX
 from hubpub.sources.checkpoints.weight_files import ADAPTER, ADAPTER_CONFIG
 from hubpub.wording import some
 
-_PREFIX = "base_model.model."
+# A second wrapper is left by DDP, or by calling get_peft_model twice.
+_NAME_START = re.compile(r"base_model\.model\.(?!base_model\.model\.|module\.)")
 _LORA_PART = re.compile(r"(?P<module>.+)\.lora_((?P<embedding>embedding_[AB])|[AB]\.weight)")
 _LORA_PAIR = re.compile(r"\.lora_(embedding_)?[AB]\b")
 # LoRA starts these at zero.
@@ -59,8 +61,8 @@ def check_layout(
         why = "--no-layout-check was given" if options.no_layout_check else "it is not a LoRA adapter"
         layout.note_unchecked(path, why, findings)
         return None
-    found = Differences(foreign=[name for name in tensors if not name.startswith(_PREFIX)])
-    parts = {name: match for name in tensors if name.startswith(_PREFIX) and (match := _LORA_PART.fullmatch(name))}
+    parts = {name: match for name in tensors if (match := _LORA_PART.fullmatch(name))}
+    found = Differences(_lacking_parts(config, tensors), [name for name in tensors if not _NAME_START.match(name)])
     for module, is_embedding in dict.fromkeys((match["module"], bool(match["embedding"])) for match in parts.values()):
         pair = [f"{module}.lora_embedding_{one}" if is_embedding else f"{module}.lora_{one}.weight" for one in "AB"]
         magnitude = [f"{module}.lora_magnitude_vector"] if config.get("use_dora") else []
@@ -71,23 +73,40 @@ def check_layout(
             shape = tensors[name].shape if name in tensors else ()
             if len(shape) > 1 and shape[axis] != rank:
                 found.misshapen[name] = [rank if number == axis else size for number, size in enumerate(shape)]
+    found.foreign += [name for name in tensors if ".lora_magnitude_vector" in name and not config.get("use_dora")]
     found.foreign += [name for name, match in parts.items() if not _is_target(match["module"], config)]
-    found.foreign = [name for name in found.foreign if not layout.is_asked_for(name, options)]
-    others = [name for name in tensors if ".lora_" not in name and not VOCABULARY_MATRIX.search(name)]
-    if config.get("task_type") in ("SEQ_CLS", "TOKEN_CLS") and not any(name.endswith(".weight") for name in others):
-        found.missing.append("the classifier's head, such as score.weight (modules_to_save must name it)")
+    found.foreign = [name for name in dict.fromkeys(found.foreign) if not layout.is_asked_for(name, options)]
     remedy = "Save the adapter again with save_pretrained, and use the config that is saved with it."
     layout.refuse(path, ADAPTER_CONFIG, found, tensors, remedy, findings)
     return layout.Checked(ADAPTER_CONFIG)
 
 
+def _lacking_parts(config: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> list[str]:
+    """What the config calls for, where only the base model could tell the tensors' names."""
+    whole = [name for name in tensors if ".lora_" not in name and name.endswith(".weight")]
+    base_class = str(config.get("auto_mapping"))
+    is_classifier = config.get("task_type") in ("SEQ_CLS", "TOKEN_CLS") or "Classification'" in base_class
+    has_head = not all(map(VOCABULARY_MATRIX.search, whole))
+    has_tokens = any("trainable_tokens_delta" in name for name in tensors)
+    is_lacking = {
+        "the LoRA matrices": not any(map(_LORA_PAIR.search, tensors)),
+        "the classifier's head, such as score.weight (modules_to_save must name it)": is_classifier and not has_head,
+        "the modules_to_save": config.get("modules_to_save") and not (whole or is_classifier),
+        "the trainable tokens": config.get("trainable_token_indices") and not has_tokens,
+    }
+    return [part for part in is_lacking if is_lacking[part]]
+
+
 def _is_target(module: str, config: Mapping[str, Any]) -> bool:
     """False if peft would certainly not make a LoRA layer of the module."""
-    targets, name = config.get("target_modules"), module.removeprefix(_PREFIX.rstrip("."))
+    targets, name = config.get("target_modules"), module.removeprefix("base_model.model.")
     # peft adds the targets that follow from these two.
-    if config.get("target_parameters") or config.get("ensure_weight_tying") or not isinstance(targets, list):
+    if config.get("target_parameters") or config.get("ensure_weight_tying") or targets == "all-linear":
         return True
-    return any(name.endswith(f".{target}") for target in targets)
+    if isinstance(targets, str):
+        with suppress(re.error):
+            return bool(re.fullmatch(targets, name))
+    return not isinstance(targets, list) or any(f".{name}".endswith(f".{target}") for target in targets)
 
 
 def check_config(config: Mapping[str, object], path: Path, findings: Findings) -> None:

@@ -1,5 +1,6 @@
 """Refuse a model whose tensors are not those that its architecture needs."""
 
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -17,6 +18,9 @@ from hubpub.sources.checkpoints.findings import Findings
 from hubpub.wording import some
 
 _SHOWN = 3
+_OF_EXPERTS = re.compile(r"\.(experts|router)\.")
+_FUSED_EXPERTS = re.compile(r"\.experts\.\w+$")
+_EXPERT_MODULE = re.compile(r"\.experts\.(\w+\.)?\d+\.")
 
 
 @dataclass(frozen=True)
@@ -36,28 +40,34 @@ def check(
     findings: Findings,
 ) -> Checked | None:
     """None if the layout cannot be checked. `path` is the config's."""
-    method = quantisation.method_in(config.get("quantization_config"))
     if not config:
         return None
-    if reason := _why_unchecked(path, config, method, options):
+    method = quantisation.method_in(settings := config.get("quantization_config"))
+    reason = _why_unchecked(path, config, method, options)
+    # A method's scales are the same in any architecture.
+    if not reason or (method in quantisation.METHODS and not options.no_layout_check):
+        quantisation.check(path, settings, tensors, findings)
+    if reason:
         note_unchecked(path.parent, reason, findings)
         return None
 
     def is_extra(name: str) -> bool:
         return is_asked_for(name, options) or bool(method and quantisation.COMPANION.search(name))
 
-    shapes = quantisation.unquantised_shapes(path, method, tensors, findings)
-    match = best_match(config, architectures(config), shapes, is_extra)
+    match = best_match(config, architectures(config), quantisation.unquantised_shapes(tensors), is_extra)
     against = f"{match.architecture} of transformers {table.load().transformers_version}"
+    found = match.differences
     # Trainers keep their counters in buffers. No gradient trained those, so the model is whole without them.
-    if own := [name for name in match.differences.foreign if name in buffers]:
+    if own := [name for name in found.foreign if name in buffers]:
         findings.notes.append(f"{source.folder}: loaders skip the trainer's own buffers {some(own, _SHOWN)}.")
-        match.differences.foreign = [name for name in match.differences.foreign if name not in buffers]
-    refuse(path, against, match.differences, tensors, _remedy(source), findings)
-    if match.unknown_parts:
-        note_unchecked(path.parent, f"hubpub does not know the model in {some(match.unknown_parts)}", findings)
-        return None
-    return Checked(against, match.ties_head)
+        found = found.without(buffers.__contains__)
+    reason = f"hubpub does not know the model in {some(match.unknown_parts)}" if match.unknown_parts else None
+    if method and any(map(_EXPERT_MODULE.search, found.foreign)) and any(map(_FUSED_EXPERTS.search, found.missing)):
+        found, reason = found.without(_OF_EXPERTS.search), "its experts were split up for the quantisation"
+    refuse(path, against, found, tensors, _remedy(source), findings)
+    if reason:
+        note_unchecked(path.parent, reason, findings)
+    return None if reason else Checked(against, match.ties_head)
 
 
 def is_asked_for(name: str, options: CheckpointOptions) -> bool:
@@ -84,6 +94,7 @@ def refuse(
         lines.append(f"Misshapen: {name} is {list(tensors[name].shape)}, and the config makes it [{wanted}]")
     if len(found.foreign) == len(found):
         remedy = "Use the config that was saved with them. If they are meant to be there, pass --extra-tensors GLOB."
+    lines.append("If you have loaded it with no missing or unexpected keys, pass --no-layout-check. Otherwise:")
     findings.faults.append("\n  ".join([*lines, remedy]))
 
 
@@ -98,7 +109,7 @@ def _why_unchecked(path: Path, config: Config, method: str | None, options: Chec
         return "--no-layout-check was given"
     if "AutoModel" in str(config.get("auto_map")):
         return "the model has remote code"
-    if method not in (None, *quantisation.KNOWN_METHODS):
+    if method not in (None, *quantisation.METHODS):
         return f"hubpub does not know the quantisation method {some([method])}"
     if not method and ("quantization" in config or path.with_name("hf_quant_config.json").exists()):
         return "it was quantised by MLX or ModelOpt"

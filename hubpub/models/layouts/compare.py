@@ -1,10 +1,10 @@
 """Find how a set of tensors differs from one form of a layout."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import filterfalse, islice
 
 from hubpub.models.layouts.formulas import Settings, Unknown
 from hubpub.models.layouts.table import ChildGroup, Node, Size
@@ -26,12 +26,9 @@ class Differences:
     def __len__(self) -> int:
         return len(self.missing) + len(self.foreign) + len(self.misshapen)
 
-    def outside(self, module: str) -> "Differences":
-        def is_outside(name: str) -> bool:
-            return not name.startswith(f"{module}.")
-
-        misshapen = {name: shape for name, shape in self.misshapen.items() if is_outside(name)}
-        return Differences(list(filter(is_outside, self.missing)), list(filter(is_outside, self.foreign)), misshapen)
+    def without(self, is_excused: Callable[[str], object]) -> "Differences":
+        missing, foreign = (list(filterfalse(is_excused, names)) for names in (self.missing, self.foreign))
+        return Differences(missing, foreign, {name: s for name, s in self.misshapen.items() if not is_excused(name)})
 
     def include(self, inner: "Differences", module: str) -> None:
         self.missing += [f"{module}.{name}" for name in inner.missing]

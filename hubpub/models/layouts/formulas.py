@@ -36,6 +36,8 @@ class Settings:
     aliases: Mapping[str, list[str]]
     # The keys that mean None if they are absent. Any other may have a default that is computed, so it is unknown.
     unset: Collection[str]
+    # By key, the names in its section from which transformers computes another value for it.
+    overridden_by: Mapping[str, list[str]]
 
     def evaluate(self, formula: Formula, index: int | None = None) -> Any:
         """The value, which is None if an operand is None or of the wrong type. Raises `Unknown`."""
@@ -59,6 +61,8 @@ class Settings:
                 raise Unknown
         per_layer = section.get("per_layer_config")
         if isinstance(per_layer, dict) and any(name in layer for layer in per_layer.values() if type(layer) is dict):
+            raise Unknown
+        if not section.keys().isdisjoint(self.overridden_by.get(key, ())):
             raise Unknown
         if name == "num_labels" and name not in section:
             return len(labels) if isinstance(labels := section.get("id2label"), dict) else 2

@@ -52,13 +52,13 @@ def _match(
         if not loaded.keys().isdisjoint(names):
             # A tied head takes the embedding's shape, whatever the config says of its own.
             loaded = dict.fromkeys(names) | loaded | ({layout.head: None} if layout.head in names else {})
-    settings = Settings(config, layout.aliases, layout.unset)
+    settings = Settings(config, layout.aliases, layout.unset, layout.overridden_by)
     found = min((compare(form, loaded, settings) for form in layout.forms), key=len)
     unknown_parts = []
     for section, model_type, prefix in layout.parts:
         inner = config.get(section)
         if isinstance(inner, dict) and inner.get("model_type", model_type) != model_type:
-            found = found.outside(prefix)
+            found = found.without(re.compile(rf"{re.escape(prefix)}\.").match)
             below = {name.removeprefix(f"{prefix}."): loaded[name] for name in loaded if name.startswith(f"{prefix}.")}
             if classes := architectures({"model_type": inner["model_type"]}):
                 found.include(best_match(inner, classes, below, lambda _: False).differences, prefix)
@@ -105,9 +105,11 @@ def stated_ties(config: Config) -> list[bool]:
 
 
 def _says_tied(config: Config, layout: TensorLayout) -> bool:
-    # transformers 4 ties by default, and then leaves the setting out.
-    is_implied = "tie_word_embeddings" not in config and str(config.get("transformers_version")).startswith("4.")
-    return is_implied or any(stated_ties(config) or [layout.ties_head_by_default])
+    if "tie_word_embeddings" not in config:
+        return layout.ties_head_by_default or any(stated_ties(config))
+    # transformers 4 went by the text model's setting.
+    is_final = layout.is_outer_tie_final and not str(config.get("transformers_version")).startswith("4.")
+    return any(stated_ties(config)[: 1 if is_final else None])
 
 
 def _predicts_ahead(name: str, config: Config) -> bool:

@@ -80,12 +80,15 @@ class TensorLayout(Struct, frozen=True, omit_defaults=True):
     # The output head, which is in a tie only under `tie_word_embeddings`.
     head: str = ""
     ties_head_by_default: bool = False
+    # True if the setting has no effect in an inner section, once the outer one turns it off.
+    is_outer_tie_final: bool = False
     # Patterns of names that transformers expects to lack, and expects to find without a use.
     may_lack: list[str] = []
     may_hold: list[str] = []
     parts: list[InnerModel] = []
     aliases: dict[str, list[str]] = {}
     unset: list[str] = []
+    overridden_by: dict[str, list[str]] = {}
 
     def renamed(self, name: str) -> str:
         for rename in self.renames:
