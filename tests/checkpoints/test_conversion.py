@@ -21,7 +21,7 @@ from tests.folders import contents
 def test_a_tensor_of_several_slices_is_converted_and_integers_stay(model, out):
     extra = {"big": np.random.default_rng(0).normal(size=700_001).astype(np.float32), "ids": np.arange(3, dtype="<i4")}
     add_tensors(model, extra)
-    push_checkpoint(model, to_dir=out, dtype="bfloat16")
+    push_checkpoint(model, to_dir=out, dtype="bfloat16", extra_tensors=list(extra))
     converted = load_file(out / "model.safetensors")
     assert converted["big"].tobytes() == extra["big"].astype(ml_dtypes.bfloat16).tobytes()
     assert converted["ids"].tobytes() == extra["ids"].tobytes()

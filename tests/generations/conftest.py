@@ -14,9 +14,7 @@ def quick_curves(request, monkeypatch):
     """Drawing takes most of a small push, so only tests that ask for `real_curves` pay for it."""
     if "real_curves" not in request.fixturenames:
         monkeypatch.setattr(curves, "draw_curves", lambda *drawn: hashlib.sha256(repr(drawn).encode()).digest())
-        monkeypatch.setattr(
-            comparison, "draw_comparison", lambda plots: [hashlib.sha256(repr(plots).encode()).digest()]
-        )
+        monkeypatch.setattr(comparison, "comparison_png", lambda plots: hashlib.sha256(repr(plots).encode()).digest())
 
 
 @pytest.fixture

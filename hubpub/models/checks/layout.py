@@ -94,7 +94,8 @@ def refuse(
         lines.append(f"Misshapen: {name} is {list(tensors[name].shape)}, and the config makes it [{wanted}]")
     if len(found.foreign) == len(found):
         remedy = "Use the config that was saved with them. If they are meant to be there, pass --extra-tensors GLOB."
-    lines.append("If you have loaded it with no missing or unexpected keys, pass --no-layout-check. Otherwise:")
+    else:
+        lines.append("If you have loaded it with no missing or unexpected keys, pass --no-layout-check. Otherwise:")
     findings.faults.append("\n  ".join([*lines, remedy]))
 
 
