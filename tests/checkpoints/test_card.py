@@ -41,9 +41,9 @@ def spans(monkeypatch):
             found.update(
                 {(plot.name, run): (s[0], s[-1]) for line in plot.lines for run, (s, _) in line.chains.items()}
             )
-        return [repr(found).encode()]
+        return repr(found).encode()
 
-    monkeypatch.setattr(comparison, "draw_comparison", draw)
+    monkeypatch.setattr(comparison, "comparison_png", draw)
     return found
 
 
