@@ -35,7 +35,7 @@ def damaged(tensors, chance):
     yield "cut", name, tensors | {name: tensors[name][1:].contiguous()}
 
 
-def test_every_architecture(tmp_path, out, capsys):
+def test_every_architecture(tmp_path, out):
     import transformers
     from safetensors.torch import load_file, save_file
 
@@ -62,8 +62,8 @@ def test_every_architecture(tmp_path, out, capsys):
             tally[kind] += (is_refused := bool(refusal(folder, out)))
             missed += [] if is_refused else [f"{name}, seed {seed}: {tensor} {kind}"]
     (tmp_path / "missed.txt").write_text("\n".join(missed))
-    with capsys.disabled():
-        print(f"\n{len(built)} of {len(names)} classes built; unchecked: {sorted(unchecked)}; refused: {dict(tally)}")  # noqa: T201
+    summary = f"{len(built)} of {len(names)} classes built; unchecked: {sorted(unchecked)}; refused: {dict(tally)}"
+    (tmp_path / "summary.txt").write_text(summary)
     assert not wrongly_refused, "\n".join(wrongly_refused)
     assert len(built) > 0.9 * len(names)
     assert min(tally["dropped"], tally["renamed"]) >= 0.95 * tally["sound"]

@@ -104,7 +104,7 @@ def test_conversion_equals_torchs_cast(in_shards, model, tmp_path, dtype):
     ties = ties[ties.abs() < 65504]
     add_tensors(model, {"ties": ties.numpy(), "wide": (ties.double() * (1 + 2**-40)).numpy()})
     for number, source in enumerate((in_shards, model)):
-        push_checkpoint(source, to_dir=tmp_path / str(number), dtype=dtype)
+        push_checkpoint(source, to_dir=tmp_path / str(number), dtype=dtype, extra_tensors=["ties", "wide"])
         for path in source.glob("*.safetensors"):
             ours = load_file(tmp_path / str(number) / path.name)
             for name, tensor in load_file(path).items():

@@ -27,7 +27,7 @@ _EXPERT_MODULE = re.compile(r"\.experts\.(\w+\.)?\d+\.")
 class Checked:
     # What the tensors were compared with, as the manifest says it.
     against: str
-    ties_head: bool = False
+    repeats_head: bool = False
 
 
 def check(
@@ -67,7 +67,7 @@ def check(
     refuse(path, against, found, tensors, _remedy(source), findings)
     if reason:
         note_unchecked(path.parent, reason, findings)
-    return None if reason else Checked(against, match.ties_head)
+    return None if reason else Checked(against, match.repeats_head)
 
 
 def is_asked_for(name: str, options: CheckpointOptions) -> bool:

@@ -58,13 +58,15 @@ def parameters(tensors: Mapping[str, Tensor], values: Values) -> int:
 
 def check_tensors(path: Path, tensors: Mapping[str, Tensor], findings: Findings) -> None:
     empty = [name for name, tensor in tensors.items() if not tensor.elements]
-    if matrices := (empty if len(empty) == len(tensors) else list(filter(_MATRIX.search, empty))):
+    # ZeRO-3 leaves flat tensors. A matrix may have a size of 0, as for no shared experts.
+    flat = [name for name in empty if _MATRIX.search(name) and len(tensors[name].shape) == 1]
+    if matrices := (empty if len(empty) == len(tensors) else flat):
         findings.faults.append(
             f"{path}: {count(len(matrices), 'empty weight tensor')} ({some(matrices)}), as a DeepSpeed ZeRO-3 save "
             "leaves them. Save with stage3_gather_16bit_weights_on_model_save, or run zero_to_fp32.py."
         )
     elif empty:
-        findings.notes.append(f"{path}: {some(empty)} is empty. That is fine for a buffer, and wrong for a parameter.")
+        findings.notes.append(f"{path}: {some(empty)} is empty. Only a buffer or an unused module should be.")
     if wrapped := [match for match in map(_WRAPPER.search, tensors) if match]:
         findings.faults.append(
             f"{path}: tensor names hold the wrapper prefix `{wrapped[0][1]}.` ({some(m.string for m in wrapped)}), "
@@ -121,13 +123,14 @@ def check_model(
     names = tied_pair(tensors)
     pair = [values.digests[name] for name in names if name in values.digests]
     ties = set(stated_ties(config))
-    is_tied = layout.ties_head if layout else True in ties
+    is_tied = layout.repeats_head if layout else True in ties
     if is_tied and len(pair) == 2 and pair[0].items().isdisjoint(pair[1].items()):
+        is_stated = ties == {True} and "tie_word_embeddings" in config
         is_comparable = not pair[0].keys().isdisjoint(pair[1])
         findings.add(
             f"{path}: {' and '.join(names)} differ, and a loader that ties them drops one of the two. "
             "If the head was trained apart, set tie_word_embeddings to false.",
-            certain=bool(layout) and ties == {True} and not is_quantised and is_comparable,
+            certain=bool(layout) and is_stated and not is_quantised and is_comparable,
         )
     if not layout and (wrapped := list(filter(_UNMERGED.search, tensors))):
         findings.notes.append(

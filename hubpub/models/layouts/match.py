@@ -19,7 +19,8 @@ class LayoutMatch:
     architecture: str
     # Foreign and misshapen tensors have their stored names.
     differences: Differences
-    ties_head: bool
+    # True if the head is tied, and the file has both it and its embedding.
+    repeats_head: bool
     # The sections of the config that name an inner model which the table lacks.
     unknown_parts: list[str]
 
@@ -78,7 +79,8 @@ def _match(
     )
     # Of two spellings of one name, a loader takes only one.
     differences.foreign += sorted(name for name in shapes.keys() - stored_names.values() if not is_extra(name))
-    return LayoutMatch(architecture, differences, ties_head, unknown_parts)
+    repeats_head = ties_head and any(layout.head in tie and len(stored_names.keys() & tie) > 1 for tie in layout.ties)
+    return LayoutMatch(architecture, differences, repeats_head, unknown_parts)
 
 
 def _by_loaded_name(layout: TensorLayout, stored_names: Iterable[str]) -> dict[str, str]:
