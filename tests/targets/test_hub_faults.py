@@ -36,7 +36,13 @@ def in_parts(hub):
 def pauses(monkeypatch):
     """The waits between tries, which take no time. They are seeded, and nothing else moves the clock."""
     waited = []
-    clock = SimpleNamespace(sleep=waited.append, monotonic=lambda: sum(waited))
+    # An earlier test's push may have failed and left a thread that still retries its own upload.
+    strays = set(threading.enumerate()) - {threading.current_thread()}
+
+    def sleep(seconds):
+        (time.sleep if threading.current_thread() in strays else waited.append)(seconds)
+
+    clock = SimpleNamespace(sleep=sleep, monotonic=lambda: sum(waited))
     monkeypatch.setattr("hubpub.targets.backoff.time", clock)
     monkeypatch.setattr("hubpub.targets.backoff.random", random.Random(0))
     monkeypatch.delenv("HUBPUB_RETRY_SECONDS")
