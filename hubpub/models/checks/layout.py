@@ -60,7 +60,7 @@ def check(
     # Trainers keep their counters in buffers. No gradient trained those, so the model is whole without them.
     if own := [name for name in found.foreign if name in buffers]:
         findings.notes.append(f"{source.folder}: loaders skip the trainer's own buffers {some(own, _SHOWN)}.")
-        found = found.without(buffers.__contains__)
+        found = found.without(set(own).__contains__)
     reason = f"hubpub does not know the model in {some(match.unknown_parts)}" if match.unknown_parts else None
     if method and any(map(_EXPERT_MODULE.search, found.foreign)) and any(map(_FUSED_EXPERTS.search, found.missing)):
         found, reason = found.without(_OF_EXPERTS.search), "its experts were split up for the quantisation"
