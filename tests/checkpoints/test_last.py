@@ -183,6 +183,14 @@ def test_other_models_in_the_folder_are_not_the_final_one(run, out, name):
     assert last(run, out, layout="root") == (10, 10)
 
 
+def test_a_copys_order_of_files_does_not_make_an_old_model_final(run, out):
+    Training(run, 100).model(3)
+    Training(run).save(4, 8)
+    assert last(run, out, layout="root") == (8, 8)
+    lose_times(run)
+    assert "may be the final model" in refused(run, out / "copy", steps="last", layout="root")
+
+
 def test_a_subfolder_of_another_name_needs_evidence(run, out, times):
     Training(run).save(4, 8).model(3, "sft")
     times(run)

@@ -185,11 +185,7 @@ class OutputFolder:
         end = None if newest.is_end else self._tracked_end
         if has_same is False or (end and not end.is_finished) or (not is_twin and self._rivals_last_save(model)):
             return UNKNOWN
-        if has_same or is_twin or (end and end.step > newest.step):
-            return NEWER
-        # Nothing but the bare times is left, and they count only in a folder that shows no other training.
-        is_plain = not (model.folder / STATE).exists() and all(map(newest.may_follow, self._milestones))
-        return NEWER if is_plain and written >= since > 0 else UNKNOWN
+        return NEWER if has_same or is_twin or (end and end.step > newest.step) else UNKNOWN
 
     def _rivals_last_save(self, model: Checkpoint) -> bool:
         """Whether training ended with a checkpoint of the same form, whose weights its final model would have."""
