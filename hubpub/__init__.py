@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from hubpub.commands.doctor.command import doctor as doctor
     from hubpub.commands.init.command import init as init
     from hubpub.commands.push_checkpoint import push_checkpoint as push_checkpoint
+    from hubpub.commands.push_evaluations import push_evaluations as push_evaluations
     from hubpub.commands.push_generations import push_generations as push_generations
     from hubpub.commands.read_rows import read_rows as read_rows
     from hubpub.commands.release import release as release
@@ -30,6 +31,7 @@ _HOMES = {
     "doctor": "commands.doctor.command",
     "init": "commands.init.command",
     "push_checkpoint": "commands.push_checkpoint",
+    "push_evaluations": "commands.push_evaluations",
     "push_generations": "commands.push_generations",
     "read_rows": "commands.read_rows",
     "release": "commands.release",

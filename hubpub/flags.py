@@ -1,4 +1,4 @@
-"""Each command's options, declared once: a field is a flag with its help and, for the two pushes, a config key.
+"""Each command's options, declared once: a field is a flag with its help and, for a push, a config key.
 
 A command's class has its help as the docstring. `hubpub --help` loads this module, so it imports nothing else of
 hubpub. The checks of the values are in subclasses, beside the code that uses them.
@@ -43,15 +43,25 @@ class HyperparameterRuleFlags:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RuleFlags(HyperparameterRuleFlags):
+class ColumnRuleFlags:
     drop_column: tuple[str, ...] = flag("NAME", "Leave a field or glob out of the repo, from now on. Repeatable.", ())
     keep_column: tuple[str, ...] = flag("NAME", "Lift --drop-column. Repeatable.", ())
+
+
+@dataclass(frozen=True, kw_only=True)
+class SecretFlags:
+    redact_secrets: bool = switch("Mask tokens and keys in logged text.")
+    allow_secrets: bool = switch("Publish text that looks like a key.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RuleFlags(ColumnRuleFlags, HyperparameterRuleFlags):
     metrics_only: bool = switch("Publish no generations to the repo, from now on.")
     keep_generations: bool = switch("Lift --metrics-only.")
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunFlags(RuleFlags):
+class RunFlags(RuleFlags, SecretFlags):
     source_model: str | None = flag("ID", "The model that was trained, for the card.")
     run_id: str | None = flag("ID", "Default: the logged id, else the folder's name.")
     chain_id: str | None = flag("ID", "Default: the id of the chain's root run.")
@@ -62,8 +72,6 @@ class RunFlags(RuleFlags):
     reward_weights: str | None = flag("NAME=W,...", "The reward functions' weights, if the run recorded none.")
     hyperparameters: Path | None = flag("FILE", "JSON or YAML settings to add to the trainer's own.")
     skip_bad_lines: bool = switch("Leave out broken lines, and record which in the summary.")
-    redact_secrets: bool = switch("Mask tokens and keys in logged text.")
-    allow_secrets: bool = switch("Publish text that looks like a key.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,6 +92,32 @@ class PushGenerationsFlags(RunFlags, TargetFlags):
     title: str | None = flag("TEXT", "The card's title.")
     license: str | None = flag("ID", "The Hub's id, such as cc-by-4.0.")
     tag: tuple[str, ...] = flag("NAME", "A keyword for the card. Repeatable.", ())
+    dry_run: bool = switch(_DRY_RUN)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluationFlags(ColumnRuleFlags, SecretFlags):
+    run: str | None = flag("RUN[@STEP]", "The run and step of the evaluated model. Default: from its path.")
+    model: str | None = flag("ID", "The evaluated model, where the harness knew it by another name.")
+    with_text: bool = switch("Publish prompts, targets and answers too.")
+    replace: bool = switch("Take out other results of the same model, task and metric.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PushEvaluationsFlags(EvaluationFlags, TargetFlags):
+    """Publish benchmark results, tied to the run and the step.
+
+    Reads lm-eval, lighteval, Inspect and verifiers, and tables of task, metric and value. Each problem's id and scores
+    are published, and its text is not.
+
+    \b
+    Examples:
+      hubpub push-evaluations evals/ --repo-id lab/grpo-runs
+      hubpub push-evaluations logs/served.eval --run run-a@400 --repo-id lab/grpo-runs
+      hubpub push-evaluations scores.csv --to-dir preview
+    """
+
+    paths: tuple[str, ...] = argument("PATH...", "Harnesses' output folders, result files, or tables.")
     dry_run: bool = switch(_DRY_RUN)
 
 
@@ -139,7 +173,7 @@ class PushCheckpointFlags(CheckpointFlags, SelectionFlags, TargetFlags):
 
 @dataclass(frozen=True, kw_only=True)
 class RemoveFlags:
-    """Take runs out of a dataset, or checkpoints out of a collection.
+    """Take runs or evaluations out of a dataset, or checkpoints out of a collection.
 
     `sync` then leaves them out, and a push by name with --replace brings one back. The Hub's history keeps the old
     files.
@@ -150,7 +184,7 @@ class RemoveFlags:
       hubpub remove run-a@100 run-a@200 --repo-id lab/grpo-checkpoints
     """
 
-    names: tuple[str, ...] = argument("RUN[@STEP]...", "Runs, or single checkpoints by their step.")
+    names: tuple[str, ...] = argument("RUN[@STEP]...", "Runs, their single steps, or evaluated models.")
     repo_id: str | None = flag(*_REPO_ID)
     to_dir: Path | None = flag(*_TO_DIR)
     repo_type: str | None = flag(*_REPO_TYPE)

@@ -20,6 +20,7 @@ _SECTIONS: dict[str, dict[str, type]] = {
     "Publish": {
         "push-generations": flags.PushGenerationsFlags,
         "push-checkpoint": flags.PushCheckpointFlags,
+        "push-evaluations": flags.PushEvaluationsFlags,
         "remove": flags.RemoveFlags,
     },
     "Follow a live run": {"init": flags.InitFlags, "sync": flags.SyncFlags},

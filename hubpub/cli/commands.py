@@ -1,7 +1,7 @@
 """Call a command's function, and print its result. `sync`, which loops and handles signals, has a module of its own."""
 
 import shlex
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from hubpub.commands.doctor.command import DoctorResult
     from hubpub.commands.doctor.findings import Finding
     from hubpub.commands.init.command import InitResult
+    from hubpub.commands.push_evaluations import EvaluationsResult
     from hubpub.commands.push_generations import GenerationsResult
     from hubpub.commands.release import ReleaseResult
     from hubpub.commands.remove import RemoveResult
@@ -34,6 +35,7 @@ _SETTING_COLUMNS = 4
 _MODE_TITLES = {"train": "Reward", "eval": "Eval reward"}
 _SHOWN_OF_A_KIND = 5
 _SHOWN_FILES = 8
+_SHOWN_TASKS = 8
 
 
 def run(command: str, flags: Any, as_json: bool) -> int:
@@ -59,6 +61,26 @@ def _push_generations(result: "GenerationsResult", _: object) -> None:
         output.say(f"{run.run_id} ({run.format}): {run.status}; {rows}{resumed}{step}")
     if line := public_columns(result.columns, result.new_columns, dry_run=result.dry_run):
         output.say(line)
+    output.show_changes(result)
+
+
+def _push_evaluations(result: "EvaluationsResult", _: object) -> None:
+    by_model = defaultdict(list)
+    for one in result.evaluations:
+        facts = [
+            one.revision,
+            one.run_id and f"run {one.run_id}",
+            one.global_step is not None and f"step {one.global_step}",
+        ]
+        by_model[f"{one.model} ({', '.join(map(str, filter(None, [one.harness, *facts])))})"].append(one)
+    for title, evaluations in by_model.items():
+        output.say(title)
+        for one in evaluations[:_SHOWN_TASKS]:
+            scores = some(f"{metric} {value:.4g}" for metric, value in one.scores.items())
+            size = "" if one.problems is None else f" on {count(one.problems, 'problem')}"
+            output.say(f"  {one.task}{' (partial)' * one.partial}: {one.status}; {scores}{size}")
+        if more := len(evaluations[_SHOWN_TASKS:]):
+            output.say(f"  and {count(more, 'more task')}")
     output.show_changes(result)
 
 
@@ -255,6 +277,7 @@ def _show_finding(finding: "Finding") -> None:
 
 _PRINTERS: dict[str, Callable[[Any, Any], None]] = {
     "push_generations": _push_generations,
+    "push_evaluations": _push_evaluations,
     "push_checkpoint": _push_checkpoint,
     "remove": _remove,
     "init": _init,

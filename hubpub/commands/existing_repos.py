@@ -13,7 +13,9 @@ _TYPES: tuple[RepoType, ...] = ("model", "dataset")
 
 
 def is_dataset(snapshot: Snapshot) -> bool:
-    return layout.INDEX in snapshot.files or any(map(layout.is_summary, snapshot.files))
+    return layout.INDEX in snapshot.files or any(
+        layout.is_summary(path) or layout.is_results(path) for path in snapshot.files
+    )
 
 
 def existing_repos(

@@ -48,7 +48,7 @@ def remove(
         repos: list[tuple[RepoType, Target, set[str]]] = []
         for kind, target, snapshot in existing_repos(scratch, to_dir, repo_id, repo_type, revision):
             if kind == "dataset":
-                repos.append((kind, target, runs.known_runs(snapshot)))
+                repos.append((kind, target, runs.known_names(snapshot)))
             else:
                 repos.append((kind, target, set(checkpoints.known_checkpoints(read_repo(snapshot)))))
         holders = [(kind, target) for kind, target, known in repos if known.issuperset(wanted)]
@@ -58,7 +58,7 @@ def remove(
             _, target, known = max(repos, key=lambda repo: len(repo[2].intersection(wanted)))
             name = next(name for name in wanted if name not in known)
             raise InputError(
-                f"{target.name} has no {name}. Give a dataset's RUN, or a collection's RUN or RUN@STEP, "
+                f"{target.name} has no {name}. Give a RUN, a RUN@STEP or an evaluated model, "
                 f"as `hubpub show` lists them. {nearest(name, known)}"
             )
         ((kind, target),) = holders

@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from hubpub.benchmark import BENCHMARK_CONFIGS
 from hubpub.dataset import layout
 from hubpub.dataset.card_metadata import CardOptions, described
 from hubpub.dataset.card_text import card_text
 from hubpub.dataset.class_labels import class_labels
 from hubpub.dataset.records import Index
+from hubpub.errors import InputError
 from hubpub.render.card import Card
 from hubpub.run import GENERATIONS, METRICS
 from hubpub.tables.schema import Schema
@@ -21,12 +23,14 @@ def dataset_card(
     card: Card, index: Index, before: Index, options: CardOptions, target: Target, paths: Iterable[str]
 ) -> bytes:
     """The card for this index. `paths` are the repo's files."""
-    if not index.runs:
+    if not (index.runs or index.evaluations):
         owners = {key: _owners(card, key) or None for key in ("configs", "dataset_info")}
         # With no config, the viewer would load the rules and the index as one table.
         owners["configs"] = owners["configs"] or [{"config_name": _NO_RUNS, "data_files": layout.INDEX}]
         return card.updated(owners, "This dataset has no runs.")
     schemas = declared_schemas(index)
+    if taken := sorted(schemas.keys() & {entry.get("config_name") for entry in _owners(card, "configs")}):
+        raise InputError(f"The card has a config {taken[0]} of its own. Nothing was changed. Give that another name.")
     features = {name: schema.features(class_labels(index, name)) for name, schema in schemas.items()}
     metadata: dict[str, Any] = {
         "configs": _configs(card, {name: _patterns(name, index, paths)[0] for name in schemas}),
@@ -47,7 +51,7 @@ def declared_schemas(index: Index) -> dict[str, Schema]:
     schemas = {name: Schema(index.schemas[name]) for name in layout.TABLES if name in index.schemas}
     if any(layout.chain_metrics_path(chain_id) in index.files for chain_id in index.chains):
         schemas[layout.CHAIN_METRICS] = schemas[METRICS]
-    return schemas
+    return schemas | {name: Schema(index.schemas[name]) for name in BENCHMARK_CONFIGS if name in index.schemas}
 
 
 def misdeclared_configs(metadata: Mapping[str, Any], index: Index, paths: Iterable[str]) -> Iterator[str]:
@@ -57,7 +61,7 @@ def misdeclared_configs(metadata: Mapping[str, Any], index: Index, paths: Iterab
     for name in layout.CONFIGS:
         patterns = _patterns(name, index, paths)
         if name not in ours:
-            if name in configs:
+            if name in configs and _is_ours(configs[name]):
                 yield f"it declares config {name}, which has no files"
         elif configs.get(name, {}).get("data_files") not in [[{"split": "train", "path": path}] for path in patterns]:
             yield f"config {name} does not name {patterns[0]} as its train split"
@@ -100,7 +104,16 @@ def _additions(card: Card, key: str, name: str) -> dict[str, Any]:
 
 
 def _owners(card: Card, key: str) -> list[dict[str, Any]]:
-    return [entry for entry in _entries(card, key) if entry.get("config_name") not in (*layout.CONFIGS, _NO_RUNS)]
+    configs = _by_name(card.metadata.get("configs"))
+    return [entry for entry in _entries(card, key) if not _is_ours(configs.get(str(entry.get("config_name")), entry))]
+
+
+def _is_ours(config: Mapping[str, Any]) -> bool:
+    """Earlier formats left the names of the benchmarks' configs to the owner."""
+    name = config.get("config_name")
+    if name in BENCHMARK_CONFIGS:
+        return "data_files" not in config or layout.BENCHMARKS + "*/" in str(config["data_files"])
+    return name in (*layout.CONFIGS, _NO_RUNS)
 
 
 def _entries(card: Card, key: str) -> list[dict[str, Any]]:

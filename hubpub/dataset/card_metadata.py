@@ -48,7 +48,7 @@ def described(card: Card, index: Index, before: Index, options: CardOptions) -> 
 
 
 def _derived(index: Index) -> dict[str, list[str]]:
-    if not index.runs:
+    if not (index.runs or index.evaluations):
         return {}
     runs = [(run.format, settings_of(index, run_id)) for run_id, run in index.runs.items()]
     names = {name for format, settings in runs for name in (trainer_name(format, settings), method(settings)) if name}

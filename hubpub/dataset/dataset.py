@@ -12,9 +12,11 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from msgspec.structs import replace
 
+from hubpub.benchmark import EVALUATION_SAMPLES
 from hubpub.dataset import layout, measures, records
+from hubpub.dataset.benchmarks.state import ResultState, published_results
 from hubpub.dataset.overview import settings_of
-from hubpub.dataset.records import DatasetRules, FileRecord, Index, RunRecord
+from hubpub.dataset.records import DatasetRules, FileRecord, Index, ResultRecord, RunRecord
 from hubpub.dataset.state import RunState
 from hubpub.dataset.upgrade import SafeFolders
 from hubpub.errors import InputError
@@ -55,7 +57,7 @@ class Dataset:
     @cached_property
     def index(self) -> Index:
         """The index, corrected to match the repo's files, since the owner may have deleted any of them or the index."""
-        index = _corrected(self.stored_index, self.snapshot)
+        index = _with_results_corrected(_corrected(self.stored_index, self.snapshot), self.snapshot)
         return replace(index, rules=read_rules(self.snapshot, DatasetRules, index.rules))
 
     @cached_property
@@ -64,6 +66,8 @@ class Dataset:
         tables = {path for record in self.index.runs.values() for path in record.table_paths}
 
         def is_ours(path: str) -> bool:
+            if layout.table_of(path) == EVALUATION_SAMPLES:
+                return is_intact(self.snapshot, path, self.index.files)
             if not layout.is_in_runs(path):
                 return path in self.index.files
             return (path in tables or layout.is_summary(path)) and is_intact(self.snapshot, path, self.index.files)
@@ -85,6 +89,10 @@ class Dataset:
                 elif GENERATIONS not in tables:
                     state.record = replace(state.record, live=False)
         return runs
+
+    def result_states(self) -> dict[str, ResultState]:
+        """The benchmark results, by their ids."""
+        return {state.record.id: state for state in published_results(self.index.evaluations, self.snapshot)}
 
     def settings(self, run_id: str) -> dict[str, Any]:
         if self.stored_index and run_id in self.stored_index.settings:
@@ -211,6 +219,27 @@ def _corrected(stored: Index | None, snapshot: Snapshot) -> Index:
     if recovered:
         index = replace(index, schemas={}, screened_by="")
     return replace(index, runs=runs | recovered, files=files)
+
+
+def _with_results_corrected(index: Index, snapshot: Snapshot) -> Index:
+    """Without the results and samples whose files are gone, and with those that only their own files know."""
+    results = {key: one for key, one in index.evaluations.items() if layout.results_path(one.folder) in snapshot.files}
+    known, files = {layout.results_path(record.folder) for record in results.values()}, dict(index.files)
+    for path in sorted(filter(layout.is_results, snapshot.files.keys() - known)):
+        found = records.decode(snapshot.read(path), list[ResultRecord], path, "results") or []
+        if found and all(layout.results_path(record.folder) == path for record in found):
+            results |= {record.id: record for record in found}
+            for table in snapshot.files.keys() & {
+                layout.scores_path(found[0].folder),
+                layout.samples_path(found[0].folder),
+            }:
+                files[table] = FileRecord(snapshot.files[table].size, snapshot.sha256(table))
+            index = replace(index, schemas={}, screened_by="")
+    results = {
+        key: one if layout.samples_path(one.folder) in snapshot.files else replace(one, samples=None)
+        for key, one in results.items()
+    }
+    return replace(index, evaluations=results, files=files)
 
 
 def _read_records(snapshot: Snapshot, summaries: list[str]) -> dict[str, RunRecord]:

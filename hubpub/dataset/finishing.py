@@ -50,7 +50,7 @@ def plan_finishing(
     for run_id in live:
         shards.finish(runs[run_id], scratch)
     settle_and_place(runs)
-    writes = Writes(runs, dataset, scratch, offload, card_options, report=report)
+    writes = Writes(runs, screening.results(dataset, scratch), dataset, scratch, offload, card_options, report=report)
     deletes = writes.plan(target)
     notes = [f"{some(live)} had not finished. The release has the rows that were published so far."] if live else []
     return Plan("", [*notes, *writes.notes, *screening.notes(target)], writes.writes, deletes)

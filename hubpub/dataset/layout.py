@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Iterable
 
+from hubpub.benchmark import EVALUATION_SAMPLES, EVALUATIONS
 from hubpub.errors import InputError
 from hubpub.run import DATASET_INDEX, GENERATIONS, METRICS
 
@@ -12,7 +13,7 @@ COMPARISON = "reward_comparison.png"
 # The folder of a release's report.
 REPORT = "hubpub_report/"
 REPORT_RECORD = f"{REPORT}report.json"
-RUNS, CHAINS = "runs/", "chains/"
+RUNS, CHAINS, BENCHMARKS = "runs/", "chains/", "benchmarks/"
 CHAIN_METRICS = "chain_metrics"
 TABLES = (GENERATIONS, METRICS)
 # Each config's file pattern, in the card's order. The first config that has files is the default.
@@ -20,6 +21,8 @@ CONFIGS = {
     GENERATIONS: "runs/*/generations.parquet",
     METRICS: "runs/*/metrics.parquet",
     CHAIN_METRICS: "chains/*/chain_metrics.parquet",
+    EVALUATIONS: "benchmarks/*/evaluations.parquet",
+    EVALUATION_SAMPLES: "benchmarks/*/evaluation_samples.parquet",
 }
 # The generations' pattern while some run has shards.
 ALL_GENERATIONS = "runs/*/generations*.parquet"
@@ -30,10 +33,12 @@ _SHARD, _LIKE_GENERATIONS, _TABLE = (
     for globs in ([ONLY_SHARDS], [ALL_GENERATIONS], CONFIGS.values())
 )
 _SUMMARY = re.compile(r"runs/[^/]+/run_summary\.json")
+_RESULTS = re.compile(r"benchmarks/[^/]+/evaluations\.json")
 _RUN_LOG = re.compile(r"runs/[^/]+/(metrics|generations|all_generations)\.(parquet|jsonl|jsonl\.gz)")
 # The viewer cuts a data file's path at `@`, and unquotes `%`.
 _SPELLED_OUT = {"@": "-at-", "%": "-pct-"}
 _HASH_DIGITS = 8
+_LONGEST_MODEL_NAME = 80
 
 
 def is_safe(name: str) -> bool:
@@ -74,6 +79,32 @@ def chain_metrics_path(chain_id: str) -> str:
 
 def curves_path(chain_id: str) -> str:
     return f"{CHAINS}{folder_name(chain_id)}/chain_reward_curves.png"
+
+
+def model_folder(model: str, *facts: object) -> str:
+    """The folder of an evaluated model. The facts tell it from others of its name. Part of the format."""
+    words = "-".join(re.findall(r"[A-Za-z0-9]+", model))[-_LONGEST_MODEL_NAME:].strip("-") or "model"
+    return f"{words}-{hashlib.sha256(ascii([model, *facts]).encode()).hexdigest()[:_HASH_DIGITS]}"
+
+
+def results_path(folder: str) -> str:
+    return f"{BENCHMARKS}{folder}/{EVALUATIONS}.json"
+
+
+def scores_path(folder: str) -> str:
+    return f"{BENCHMARKS}{folder}/{EVALUATIONS}.parquet"
+
+
+def samples_path(folder: str) -> str:
+    return f"{BENCHMARKS}{folder}/{EVALUATION_SAMPLES}.parquet"
+
+
+def is_results(path: str) -> bool:
+    return bool(_RESULTS.fullmatch(path))
+
+
+def is_in_benchmarks(path: str) -> bool:
+    return path.startswith(BENCHMARKS)
 
 
 def is_data_file(path: str) -> bool:

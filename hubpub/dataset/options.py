@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from hubpub.dataset import layout
 from hubpub.errors import InputError
-from hubpub.flags import RunFlags
+from hubpub.flags import ColumnRuleFlags, RunFlags, SecretFlags
 from hubpub.privacy import secret_scan
 from hubpub.privacy.withheld import decisions_in
 from hubpub.run import Lineage, Reading
@@ -18,16 +18,26 @@ from hubpub.tables.screening import ALWAYS_KEPT
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunOptions(RunFlags):
+class ScreeningOptions(ColumnRuleFlags, SecretFlags):
     def __post_init__(self) -> None:
         if self.redact_secrets and self.allow_secrets:
             raise InputError("Give --redact-secrets or --allow-secrets, not both.")
-        if self.hyperparameters and self.no_hyperparameters:
-            raise InputError("Give --hyperparameters or --no-hyperparameters, not both.")
         decisions_in(self)
         for column in self.drop_column:
             if column in ALWAYS_KEPT:
                 raise InputError(f"--drop-column {column}: hubpub needs that column. Name a logged one.")
+
+    @property
+    def secrets(self) -> Literal["refuse", "redact", "allow"]:
+        return "redact" if self.redact_secrets else "allow" if self.allow_secrets else "refuse"
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(ScreeningOptions, RunFlags):
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.hyperparameters and self.no_hyperparameters:
+            raise InputError("Give --hyperparameters or --no-hyperparameters, not both.")
         self.reading()
         if secret_scan.holds_secret(self.source_model or ""):
             raise InputError("--source-model holds what looks like a secret. Give the model's id, such as NS/NAME.")
@@ -36,10 +46,6 @@ class RunOptions(RunFlags):
         for flag, name in names.items():
             if name is not None:
                 layout.check_name(name, "id", flag)
-
-    @property
-    def secrets(self) -> Literal["refuse", "redact", "allow"]:
-        return "redact" if self.redact_secrets else "allow" if self.allow_secrets else "refuse"
 
     @property
     def is_for_one_run(self) -> bool:
@@ -57,10 +63,7 @@ class RunOptions(RunFlags):
     def lineage_over(self, earlier: Lineage) -> Lineage:
         """`earlier`, overridden by --parent and --chain-id where those flags were given."""
         if self.parent is not None:
-            with_step = re.fullmatch(r"(.+)@([0-9]{1,18})", self.parent)
-            if not with_step and re.search(r"@(-?[\d.]*|(checkpoint|step|global_step)\S*)$", self.parent):
-                raise InputError(f"--parent {self.parent}: write RUN_ID or RUN_ID@STEP, with a whole number as STEP.")
-            parent, step = (with_step[1], int(with_step[2])) if with_step else (self.parent, None)
+            parent, step = run_at_step(self.parent, "--parent")
             earlier = replace(earlier, parent_run_id=parent, resume_step=step)
         return earlier if self.chain_id is None else replace(earlier, chain_id=self.chain_id)
 
@@ -68,6 +71,13 @@ class RunOptions(RunFlags):
         for flag, value in (("--run-id", self.run_id), ("--parent", self.parent)):
             if value is not None and runs > 1:
                 raise InputError(f"{flag} is for one run, and {runs} were found. Push that run by itself.")
+
+
+def run_at_step(text: str, flag: str) -> tuple[str, int | None]:
+    with_step = re.fullmatch(r"(.+)@([0-9]{1,18})", text)
+    if not with_step and re.search(r"@(-?[\d.]*|(checkpoint|step|global_step)\S*)$", text):
+        raise InputError(f"{flag} {text}: write RUN_ID or RUN_ID@STEP, with a whole number as STEP.")
+    return (with_step[1], int(with_step[2])) if with_step else (text, None)
 
 
 def _weights(text: str) -> dict[str, float]:

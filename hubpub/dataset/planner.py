@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from msgspec import structs
 
 from hubpub.dataset import layout
+from hubpub.dataset.benchmarks.ties import untie_from_other_trainings
 from hubpub.dataset.card_metadata import CardOptions
 from hubpub.dataset.dataset import Dataset, is_intact
 from hubpub.dataset.identity import training_of_removed
@@ -158,6 +159,7 @@ class RunsPlanner:
         runs, dataset = decision.runs, decision.dataset
         index, snapshot = dataset.index, dataset.snapshot
         taken = [outcome for outcome in decision.outcomes if outcome.status not in (EMPTY, SKIPPED, FAILED)]
+        results = decision.screening.results(dataset, self._scratch)
         is_settled = decision.rules == index.rules and not decision.screening.narrowed
         decision.notes += decision.rules.notes(self._decisions)
         if not taken and is_settled:
@@ -174,7 +176,8 @@ class RunsPlanner:
         settle_and_place(runs)
         removed = {run_id: training for run_id, training in index.rules.removed.items() if run_id not in runs}
         rules = structs.replace(decision.rules, removed=removed)
-        writes = Writes(runs, dataset, self._scratch, self._offload, self._card_options, rules)
+        decision.notes += untie_from_other_trainings(results, {run_id: run.record for run_id, run in runs.items()})
+        writes = Writes(runs, results, dataset, self._scratch, self._offload, self._card_options, rules)
         deletes = writes.plan(self._target)
         decision.generation_columns = writes.columns_of(GENERATIONS)
         if lost := [
@@ -286,7 +289,7 @@ def _follow_renamed_parents(decision: RunsDecision) -> None:
 def _hidden_data(snapshot: Snapshot, index: Index) -> list[str]:
     """Warn, on the first push, about other data files: once a card declares configs, `datasets` ignores them."""
     others = [path for path in snapshot.files if path.endswith((".parquet", ".jsonl", ".csv"))]
-    if index.runs or not (others := [path for path in others if not path.startswith((layout.RUNS, layout.CHAINS))]):
+    if index.files or not (others := [path for path in others if not path.startswith((layout.RUNS, layout.CHAINS))]):
         return []
     return [
         f"The repo has other data ({some(others)}). It stays, and loads only through a config in the card "

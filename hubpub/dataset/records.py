@@ -8,6 +8,7 @@ from typing import Any, Self, TypeVar
 import msgspec
 from msgspec import Struct
 
+from hubpub.benchmark import TaskResult
 from hubpub.dataset import layout, upgrade
 from hubpub.errors import newer_format
 from hubpub.formats import strict_json
@@ -15,6 +16,7 @@ from hubpub.privacy.drops import Drop
 from hubpub.privacy.withheld import Withheld
 from hubpub.run import Abandoned, Fingerprints, History, Lineage, Sketch
 from hubpub.runtime.blob import Blob, git_blob_id
+from hubpub.runtime.ordering import natural_order
 from hubpub.staging.metrics import SkippableChunks
 from hubpub.staging.segments import Cursor
 from hubpub.targets.rules import RepoRules
@@ -207,6 +209,56 @@ class Details(Struct, frozen=True):
         return {name: value for name, value in msgspec.structs.asdict(self).items() if name not in _OPTIONAL_DETAILS}
 
 
+class SamplesRecord(Struct, frozen=True, omit_defaults=True):
+    # The size and the digest of each.
+    row_groups: list[tuple[int, str]]
+    kinds: dict[str, str]
+    with_text: bool = False
+    # The drops that took something from them.
+    dropped: list[Drop] = []
+
+    @property
+    def rows(self) -> int:
+        return sum(rows for rows, _ in self.row_groups)
+
+
+class ResultRecord(Struct, frozen=True, omit_defaults=True):
+    """One evaluation of one model on one task."""
+
+    id: str
+    model: str
+    result: TaskResult
+    revision: str | None = None
+    run_id: str | None = None
+    step: int | None = None
+    samples: SamplesRecord | None = None
+    # The rest is for `benchmarks/ties.py`.
+    is_run_given: bool = False
+    folder_marks: tuple[str, ...] = ()
+    name_depth: int = 0
+    # How its training began, so that it is not taken for one that later gets the run's id.
+    opening: tuple[str, str] | None = None
+
+    @property
+    def subject(self) -> tuple[object, ...]:
+        """Equal for all results of the same weights."""
+        is_placed = self.run_id and self.step is not None
+        return (self.run_id, self.step) if is_placed else (self.model, self.revision, self.run_id, self.step)
+
+    @property
+    def label(self) -> str:
+        return f"{self.model} at {self.revision}" if self.revision else self.model
+
+    @property
+    def order(self) -> tuple[Any, ...]:
+        step = -1 if self.step is None else self.step
+        return natural_order(self.run_id or ""), step, natural_order(self.label), self.result.task, self.id
+
+    @property
+    def folder(self) -> str:
+        return layout.model_folder(self.model, self.revision, self.run_id, self.step)
+
+
 class FileRecord(Struct, frozen=True, omit_defaults=True):
     bytes: int
     sha256: str
@@ -215,7 +267,7 @@ class FileRecord(Struct, frozen=True, omit_defaults=True):
 
     @classmethod
     def of(cls, path: str, blob: Blob) -> Self:
-        if not layout.is_summary(path) or isinstance(blob.content, Path):
+        if not (layout.is_summary(path) or layout.is_results(path)) or isinstance(blob.content, Path):
             return cls(blob.size, blob.sha256)
         return cls(blob.size, blob.sha256, git_blob_id(blob.size, [blob.content]))
 
@@ -246,6 +298,7 @@ class Index(Struct, frozen=True):
     chains: dict[str, str] = {}
     files: dict[str, FileRecord] = {}
     runs: dict[str, RunRecord] = {}
+    evaluations: dict[str, ResultRecord] = {}
     # A copy of the rules' own file, so that they outlive either.
     rules: DatasetRules = RepoRules()
     # The `screening_id` of the rules that every run has passed through.
@@ -263,7 +316,16 @@ def digest(value: object) -> str:
 def encode_index(index: Index) -> bytes:
     """The index as JSON with one entry per line, so that a commit's diff shows which runs it touched."""
     sections = []
-    for name in ("schemas", "chains", "files", "runs", "settings", "curves", "examples"):
+    for name in (
+        "schemas",
+        "chains",
+        "files",
+        "runs",
+        *(["evaluations"] if index.evaluations else []),
+        "settings",
+        "curves",
+        "examples",
+    ):
         entries = sorted(getattr(index, name).items())
         lines = (b"    %b: %b" % (msgspec.json.encode(key), msgspec.json.encode(value)) for key, value in entries)
         sections.append(b'  "%b": {\n%b\n  }' % (name.encode(), b",\n".join(lines)))
@@ -290,6 +352,11 @@ def encode_summary(record: RunRecord, details: Details) -> bytes:
         "record": record,
     }
     return strict_json.dumps(msgspec.to_builtins(summary))
+
+
+def encode_results(results: list[ResultRecord]) -> bytes:
+    """A model's `evaluations.json`, from which a lost index is rebuilt."""
+    return strict_json.dumps(msgspec.to_builtins({"format_version": FORMAT, "results": results}))
 
 
 def decode(content: bytes, kind: type[T], path: str, key: str | None = None) -> T | None:

@@ -1,4 +1,4 @@
-"""Plan the commit that takes runs out of a dataset repo."""
+"""Plan the commit that takes runs and benchmark results out of a dataset repo."""
 
 from collections.abc import Collection, Mapping
 from functools import partial
@@ -10,7 +10,7 @@ from hubpub.dataset.dataset import Dataset
 from hubpub.dataset.identity import training_of_removed
 from hubpub.dataset.lineage.infer_parent import family, infer_ancestry
 from hubpub.dataset.lineage.removed_ancestors import cut_copied_attempt, leave_out_copies
-from hubpub.dataset.records import TrainingTraits
+from hubpub.dataset.records import ResultRecord, TrainingTraits
 from hubpub.dataset.screening import Screening
 from hubpub.dataset.settle import settle_and_place
 from hubpub.dataset.state import RunState, changed_by_others
@@ -20,14 +20,20 @@ from hubpub.runtime.scratch import Scratch
 from hubpub.tables.parts import Table
 from hubpub.targets.base import Snapshot, Target
 from hubpub.targets.plan import Offload, Plan
-from hubpub.wording import some
+from hubpub.wording import count, some
 
 
-def known_runs(snapshot: Snapshot) -> set[str]:
-    """The runs that the repo has, or had until they were removed or their files were deleted by hand."""
+def known_names(snapshot: Snapshot) -> set[str]:
+    """The runs and results that the repo has, or had until they were removed or their files were deleted by hand."""
     dataset = Dataset.open(snapshot)
     index = dataset.stored_index or dataset.index
-    return {*index.runs, *dataset.index.rules.removed}
+    rules, results = dataset.index.rules, index.evaluations.values()
+    return {*index.runs, *rules.removed, *rules.removed_evaluations}.union(*map(_names_of, results))
+
+
+def _names_of(record: ResultRecord) -> set[str]:
+    at_step = record.run_id and record.step is not None and f"{record.run_id}@{record.step}"
+    return {record.id, record.model, record.label, *filter(None, [record.run_id, at_step or None])}
 
 
 def plan_removal(
@@ -37,6 +43,11 @@ def plan_removal(
     dataset = Dataset.open(snapshot)
     index, snapshot = dataset.index, dataset.snapshot
     own = {path for path in snapshot.files if any(layout.is_of_run(path, run_id) for run_id in run_ids)}
+    gone = {
+        key for key, record in (dataset.stored_index or index).evaluations.items() if _names_of(record) & {*run_ids}
+    }
+    folders = {record.folder for key, record in index.evaluations.items() if key not in gone}
+    own |= {path for path in index.files if layout.is_in_benchmarks(path) and layout.folder_of(path) not in folders}
     if foreign := [path for path in dataset.foreign_files if path not in own]:
         raise changed_by_others(map(snapshot.stored, foreign))
     runs = dataset.run_states()
@@ -46,17 +57,21 @@ def plan_removal(
         state = runs.pop(run_id)
         removed[run_id] = state.record.training if dataset.is_altered(run_id) else training_of_removed(state)
     rules = replace(index.rules, removed=dict(sorted((index.rules.removed | removed).items())))
+    # A run's results come back with it.
+    alone = {key for key in gone if (dataset.stored_index or index).evaluations[key].run_id not in removed}
+    rules = replace(rules, removed_evaluations=tuple(sorted({*rules.removed_evaluations, *alone})))
     screening = Screening(rules.withheld)
     screening.apply(dataset, runs, scratch)
+    results = {key: state for key, state in screening.results(dataset, scratch).items() if key not in gone}
     resumes = {run_id for run_id, record in index.runs.items() if record.inherited}
     _refuse_copies_in_doubt(runs, {run_id: one for run_id, one in removed.items() if run_id not in resumes})
-    notes = []
+    notes = [f"{count(len(gone), 'benchmark result')} removed."] if gone else []
     for state in runs.values():
         notes += leave_out_copies(state, runs, removed, scratch, partial(_tables, state))
         notes += cut_copied_attempt(state, removed, scratch)
     runs = {run_id: state for run_id, state in runs.items() if state.has_rows}
     settle_and_place(runs)
-    writes = Writes(runs, dataset, scratch, offload, rules=rules)
+    writes = Writes(runs, results, dataset, scratch, offload, rules=rules)
     deletes = writes.plan(target) | set(map(snapshot.stored, own))
     notes += [
         f"{run_id} resumed from {parent}, and keeps only its own rows."

@@ -7,6 +7,7 @@ from itertools import filterfalse
 from msgspec.structs import replace
 
 from hubpub.dataset import fingerprints, layout, shards
+from hubpub.dataset.benchmarks.state import ResultState
 from hubpub.dataset.dataset import Dataset
 from hubpub.dataset.identity import SETTINGS
 from hubpub.dataset.records import FORMAT, RunRecord, screening_id
@@ -34,7 +35,7 @@ class Screening:
 
     withheld: Withheld
     screens: list[Screen] = field(default_factory=list)
-    # The published runs that lose something.
+    # The published runs and evaluated models that lose something.
     narrowed: list[str] = field(default_factory=list)
 
     def apply(self, dataset: Dataset, runs: Mapping[str, RunState], scratch: Scratch) -> None:
@@ -48,6 +49,18 @@ class Screening:
                 if dataset.index.format_version < FORMAT:
                     measure(runs[run_id])
                     settle(runs[run_id])
+
+    def results(self, dataset: Dataset, scratch: Scratch) -> dict[str, ResultState]:
+        """The published benchmark results, as the rules leave them."""
+        published = dataset.result_states()
+        if dataset.index.screened_by == screening_id(self.withheld):
+            return published
+        self.screens.append(screen := Screen(self.withheld.dropped))
+        results = {key: state.screened(screen, scratch) for key, state in published.items()}
+        self.narrowed += {
+            state.record.label: None for key, state in results.items() if state.record != published[key].record
+        }
+        return {key: state for key, state in results.items() if state.record.result.scores}
 
     def _narrow(self, state: RunState, screen: Screen, scratch: Scratch) -> bool:
         for name in state.record.tables:
@@ -97,7 +110,7 @@ class Screening:
         if names := _listed(screen.private_names for screen in self.screens):
             yield f"These fields of run_summary.json are withheld or may be private, and are left out: {names}."
         if self.narrowed:
-            yield f"The repo's rules take values out of the published runs {some(self.narrowed)}."
+            yield f"The repo's rules take values out of what is published of {some(self.narrowed)}."
             yield history_note(target, "dataset")
 
     def notes_on_change(self, before: Withheld, runs: Mapping[str, RunRecord]) -> Iterator[str]:

@@ -6,7 +6,10 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from hubpub.benchmark import EVALUATION_SAMPLES
 from hubpub.dataset import layout, records
+from hubpub.dataset.benchmarks.state import by_folder
+from hubpub.dataset.benchmarks.tables import SCORES_SCHEMA
 from hubpub.dataset.card import declared_schemas, misdeclared_configs
 from hubpub.dataset.dataset import Dataset
 from hubpub.dataset.records import FileRecord, Index
@@ -78,6 +81,10 @@ def _table_problems(snapshot: Snapshot, index: Index, faulty: set[str]) -> Itera
             expected |= {layout.chain_metrics_path(chain_id): (schema, None) for chain_id in index.chains}
         for run in index.runs.values():
             expected |= {path: (schema, shard.rows) for path, shard in run.files(name).items()}
+    for folder, inside in by_folder(index.evaluations.values()).items():
+        expected[layout.scores_path(folder)] = SCORES_SCHEMA, sum(len(record.result.scores) for record in inside)
+        if samples := sum(record.samples.rows for record in inside if record.samples):
+            expected[layout.samples_path(folder)] = Schema(index.schemas.get(EVALUATION_SAMPLES, {})), samples
     for path in sorted(expected.keys() & snapshot.files.keys() - faulty):
         schema, rows = expected[path]
         try:

@@ -13,7 +13,10 @@ from typing import Any, cast
 import msgspec
 from msgspec.structs import replace
 
+from hubpub.benchmark import EVALUATION_SAMPLES
 from hubpub.dataset import layout, overview, records
+from hubpub.dataset.benchmarks.files import plan_result_files
+from hubpub.dataset.benchmarks.state import ResultState
 from hubpub.dataset.card import dataset_card
 from hubpub.dataset.card_metadata import CardOptions
 from hubpub.dataset.dataset import Dataset, is_intact
@@ -46,6 +49,8 @@ class Writes:
     """The files for one commit. `states` holds every run, already screened, settled and placed."""
 
     states: Mapping[str, RunState]
+    # Every benchmark result, screened too.
+    results: Mapping[str, ResultState]
     dataset: Dataset
     scratch: Scratch
     offload: Offload = dict
@@ -62,6 +67,7 @@ class Writes:
         for run_id, state in self.states.items():
             state.record = _stamped(state.record, self.before.runs.get(run_id))
         self._runs = {run_id: state.record for run_id, state in sorted(self.states.items())}
+        self._results = {key: state.record for key, state in sorted(self.results.items())}
         self._paths: set[str] = set()
         self._renamed: dict[str, str] = {}
         self._rewritten: dict[str, Blob] = {}
@@ -103,6 +109,11 @@ class Writes:
                 self._plan_run(state)
             self.writes |= zip(self._drawings, map(Blob.of_bytes, drawn()), strict=True)
 
+        benchmarks = plan_result_files(self.results, self.dataset, self.scratch)
+        self.writes |= benchmarks.writes
+        self._paths |= benchmarks.paths
+        self._note_escapes(layout.CONFIGS[EVALUATION_SAMPLES], benchmarks.escapes)
+
         rules = self.before.rules if self.rules is None else self.rules
         self.writes |= rules.files()
         self._paths.update(rules.files())
@@ -110,7 +121,7 @@ class Writes:
         written = {path: FileRecord.of(path, blob) for path, blob in self.writes.items()}
         written |= {path: self.before.files[old_path] for path, old_path in self._renamed.items()}
         files = {path: written.get(path) or self.before.files[path] for path in self._paths}
-        schemas = {name: dict(schema.kinds) for name, schema in self._schemas.items()}
+        schemas = {name: dict(schema.kinds) for name, schema in (self._schemas | benchmarks.schemas).items()}
         screened_by = records.screening_id(rules.withheld)
         index = replace(shown, rules=rules, screened_by=screened_by, schemas=schemas, chains=signatures, files=files)
         self.writes[layout.INDEX] = Blob.of_bytes(records.encode_index(index))
@@ -134,6 +145,7 @@ class Writes:
         stored = self.dataset.stored_index
         published = list(filter(layout.is_in_report, stored.files if stored else self.snapshot.files))
         is_same = published and stored and _reported(stored.runs, stored.rules) == _reported(self._runs, rules)
+        is_same = is_same and stored and stored.evaluations == self._results
         if self.report:
             self.writes |= {layout.REPORT + name: Blob.of_bytes(content) for name, content in self.report.items()}
             self._paths.update(layout.REPORT + name for name in self.report)
@@ -155,6 +167,7 @@ class Writes:
             curves[chain_id] = known
         index = Index(
             runs=self._runs,
+            evaluations=self._results,
             settings=overview.stored_settings(self.states, before),
             curves=curves,
             examples=overview.stored_examples(self.states, before),

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 from msgspec import Struct
 
 from hubpub.errors import InputError
-from hubpub.flags import HyperparameterRuleFlags, RuleFlags
+from hubpub.flags import ColumnRuleFlags, HyperparameterRuleFlags, RuleFlags
 from hubpub.privacy.drops import Drop, decided, with_exceptions
 from hubpub.privacy.screen import Screen
 
@@ -31,7 +31,7 @@ class Decision(NamedTuple):
         return f"--{self.option.replace('_', '-')} {self.column}".rstrip()
 
 
-def decisions_in(options: HyperparameterRuleFlags) -> frozenset[Decision]:
+def decisions_in(options: ColumnRuleFlags | HyperparameterRuleFlags) -> frozenset[Decision]:
     """Raises `InputError` if two contradict each other."""
     decisions: set[Decision] = set()
     for option in fields(RuleFlags):

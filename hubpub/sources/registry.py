@@ -1,4 +1,4 @@
-"""The list of trainers and trackers, and which of them owns a given file, run or step folder."""
+"""The list of trainers, trackers and harnesses, and which of them owns a given file, run or step folder."""
 
 from functools import cache
 from pathlib import Path
@@ -8,6 +8,8 @@ from hubpub.formats import events
 from hubpub.run import Reading, Row
 from hubpub.sources.checkpoints.converters import COMMON_CONVERTERS, Converter
 from hubpub.sources.checkpoints.save import Save
+from hubpub.sources.harness import Harness
+from hubpub.sources.harnesses.lm_eval import LmEval
 from hubpub.sources.reader import Reader, Trainer
 from hubpub.sources.roles import Role, RunFiles
 from hubpub.sources.trackers import tensorboard, trackio, wandb
@@ -38,6 +40,12 @@ READERS: tuple[Reader, ...] = (
     trackio.Trackio(),
     table.AnyTable(),
 )
+
+HARNESSES: tuple[Harness, ...] = (LmEval(),)
+
+
+def harness_of(path: Path, *, named: bool) -> Harness | None:
+    return next((harness for harness in HARNESSES if harness.claim(path, named)), None)
 
 
 def formats() -> list[str]:

@@ -19,7 +19,7 @@ from hubpub.tables.conform import conform, needs_rows
 from hubpub.tables.parts import Part, Table, to_parquet
 from hubpub.tables.schema import JSON_FIELDS, OTHER_FIELDS, Schema
 
-# A run's table, and the values of its lineage columns.
+# A table, and the values of the columns that say whose rows they are.
 Section = tuple[Table, Mapping[str, Any]]
 _MOST_WORKERS = 4
 
@@ -51,18 +51,18 @@ def assemble(sections: Sequence[Section], schema: Schema, path: Path) -> tuple[B
 
 def _row_group(part: Part, section: Section, schema: Schema) -> tuple[list[splice.ColumnChunk], pa.Table]:
     """Copy the encoded columns that already have the schema's type, and encode only the rest."""
-    table, lineage = section
+    table, constants = section
     placed = {name: schema.kinds[name] for name in table.kinds if name in schema.kinds}
     copied = set()
     if not needs_rows(part.types, part.stashed, placed):
         copied = {name for name, stored in part.types.items() if stored == schema.arrow.field(name).type}
-        copied -= {JSON_FIELDS, OTHER_FIELDS}
+        copied -= {JSON_FIELDS, OTHER_FIELDS, *constants}
     changed = conform(part.read(part.types.keys() - copied), part.stashed, table.kinds, placed)
 
     columns = dict(zip(changed.column_names, changed.columns, strict=True))
     for column in schema.arrow:
-        if column.name not in copied and column.name not in columns:
-            columns[column.name] = _constant(lineage.get(column.name), column.type, part.rows)
+        if column.name in constants or (column.name not in copied and column.name not in columns):
+            columns[column.name] = _constant(constants.get(column.name), column.type, part.rows)
     encoded = pa.BufferReader(to_parquet(pa.table(columns)))
     fresh = splice.column_chunks(encoded, splice.row_groups(encoded)[0], columns)
     return part.column_chunks(copied) + fresh, changed.select([JSON_FIELDS, OTHER_FIELDS])

@@ -52,9 +52,7 @@ class Schema:
     @classmethod
     def of(cls, logged: Iterable[Kinds], *, all_numbers_are_floats: bool) -> Self:
         """The schema for runs that logged these kinds, whatever their order."""
-        chosen = choose_columns(k.join_all(logged))
-        stored = {name: _stored(kind, all_numbers_are_floats or _is_reward(name)) for name, kind in chosen.items()}
-        columns = {**stored, **FIXED, **LINEAGE}
+        columns = {**stored_kinds(logged, all_numbers_are_floats=all_numbers_are_floats), **FIXED, **LINEAGE}
         return cls({name: columns[name] for name in sorted(columns, key=_position)})
 
     @cached_property
@@ -67,6 +65,11 @@ class Schema:
             _class_label(field.name, class_labels[field.name]) if field.name in class_labels else _feature(field)
             for field in self.arrow
         ]
+
+
+def stored_kinds(logged: Iterable[Kinds], *, all_numbers_are_floats: bool) -> dict[str, Kind]:
+    chosen = choose_columns(k.join_all(logged))
+    return {name: _stored(kind, all_numbers_are_floats or _is_reward(name)) for name, kind in chosen.items()}
 
 
 def choose_columns(kinds: Kinds) -> dict[str, Kind]:

@@ -28,6 +28,8 @@ class RepoRules(Struct, Generic[T], frozen=True):
     configs_seen: tuple[str, ...] | None = None
     # The runs or checkpoints that stay out, each with what recognises it.
     removed: dict[str, T] = {}
+    # The ids of the benchmark results that stay out.
+    removed_evaluations: tuple[str, ...] = ()
 
     def __bool__(self) -> bool:
         return replace(self, configs_seen=None) != RepoRules()

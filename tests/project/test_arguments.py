@@ -20,6 +20,7 @@ CALLS = {
     "doctor": {"repo_id": "lab/x"},
     "init": {"folder": RUN},
     "push_checkpoint": {"paths": RUN_A, "repo_id": "lab/x"},
+    "push_evaluations": {"paths": DATA / "evaluations/lm-eval", "repo_id": "lab/x"},
     "push_generations": {"paths": RUN, "repo_id": "lab/x"},
     "read_rows": {"repo_id": "lab/x"},
     "release": {"tag": "v1", "dataset": "lab/x"},

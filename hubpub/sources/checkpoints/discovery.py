@@ -36,7 +36,7 @@ Steps = Literal["all", "last", "best"] | frozenset[int]
 WEIGHTS_DEPTH = 4
 
 _NOT_THE_POLICY = re.compile(r"_?critic.*|ref|reference|reward_model|lora_adapter|optimizer.*|global_step\d+")
-_RUN_AND_STEP = re.compile(rf"(?P<run>.+?)[-_]{STEP_NAME}")
+RUN_AND_STEP = re.compile(rf"(?P<run>.+?)[-_]{STEP_NAME}")
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ def discover(
             if not mirror and not folder.is_dir():
                 raise InputError(f"{folder}: no such folder. Check the path.")
             if (at_root and steps == "all" and holds_weights(folder)) or _is_checkpoint(folder):
-                found.append(_checkpoint_in(folder, mirror))
+                found.append(checkpoint_in(folder, mirror))
             else:
                 passed_over = {Path(to_dir or folder).resolve()} - {folder.resolve()}
                 inner = _checkpoints_under(folder, mirror, passed_over)
@@ -144,7 +144,7 @@ def _of_run(
 
 def _checkpoints_beside(model: Checkpoint) -> list[Checkpoint]:
     folders = filter(registry.save_in, subfolders(output_folder_of(full_path(model))))
-    return [_checkpoint_in(folder, model.mirror) for folder in folders]
+    return [checkpoint_in(folder, model.mirror) for folder in folders]
 
 
 def is_worth_searching(folder: Path) -> bool:
@@ -162,10 +162,10 @@ def _checkpoints_under(
     for folder, _, _, inner, _ in walk(root, max_depth):
         if save := _save_in(folder):
             inner.clear()
-            checkpoint = _checkpoint_in(folder, mirror)
+            checkpoint = checkpoint_in(folder, mirror)
             found += [checkpoint] if checkpoint.is_raw or holds_weights(checkpoint.folder) or save.is_begun else []
         elif holds_weights(folder):
-            found.append(_checkpoint_in(folder, mirror))
+            found.append(checkpoint_in(folder, mirror))
             modules = module_folders(folder) if inner else []
             inner[:] = [child for child in inner if child.name not in modules]
         elif raw_weights_in(folder, 0):
@@ -182,7 +182,7 @@ def _checkpoints_under(
     lone = [
         folder for folder in raw_folders if not any(checkpoint.folder.is_relative_to(folder) for checkpoint in found)
     ]
-    return found + [_checkpoint_in(folder, mirror) for folder in lone]
+    return found + [checkpoint_in(folder, mirror) for folder in lone]
 
 
 def _save_in(folder: Path) -> Save | None:
@@ -221,14 +221,14 @@ def _with_steps(chosen: list[Checkpoint], searched: list[Checkpoint], notes: lis
     return [checkpoint for checkpoint in chosen if checkpoint not in unnumbered]
 
 
-def _checkpoint_in(folder: Path, mirror: gcs.Mirror | None) -> Checkpoint:
+def checkpoint_in(folder: Path, mirror: gcs.Mirror | None) -> Checkpoint:
     """The checkpoint in a step folder or a model's folder. It may have no weights yet."""
     weights, converter = _weights_in(folder)
     full = Path(os.path.abspath(weights))  # noqa: PTH100 (a link's own name may be the one that gives the step)
     save = _enclosing_save(full) or registry.final_save_in(full)
     step = save.step if save else None
     checkpoint = Checkpoint(weights, "", step, full, (), save, converter is not None, converter, mirror)
-    if not save and (match := _RUN_AND_STEP.fullmatch(full.name)):
+    if not save and (match := RUN_AND_STEP.fullmatch(full.name)):
         run_folder = full.parent / match["run"]
         names = tuple(longer_names(match["run"], _as_spelt(run_folder, folder, mirror)))
         return replace(

@@ -132,7 +132,7 @@ def _plan(view: Overlay, items: list[tuple[Source, RunOptions]], target: Target,
     states = {run_id: RunState(run, dataset.snapshot) for run_id, run in dataset.index.runs.items()}
     screening = Screening(dataset.index.rules.withheld)
     screening.apply(dataset, states, scratch)
-    planned = Writes(states, dataset, scratch)
+    planned = Writes(states, screening.results(dataset, scratch), dataset, scratch)
     deletes = planned.plan(target)
     return Repair(planned.writes, [*planned.notes, *screening.notes(target)], deletes)
 

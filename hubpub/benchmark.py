@@ -1,0 +1,117 @@
+"""A benchmark's result, in the form that every harness's reader returns and both kinds of repo store."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+from hubpub.run import Logged
+
+EVALUATIONS = "evaluations"
+EVALUATION_SAMPLES = "evaluation_samples"
+BENCHMARK_CONFIGS = (EVALUATIONS, EVALUATION_SAMPLES)
+
+# A sample's columns. The hash is of the problem itself, so that an id which now means another problem pairs with none.
+PROBLEM_ID, REPEAT, PROBLEM_HASH = "problem_id", "repeat", "problem_hash"
+SCORES = "scores/"
+SAMPLE_TEXTS = ("prompt", "target", "completion")
+
+
+class BenchmarkScore(Struct, frozen=True, omit_defaults=True):
+    metric: str
+    # As the harness gave them. Staging spells NaN and the infinities as text, which JSON can hold.
+    value: float | str
+    stderr: float | str | None = None
+    higher_is_better: bool | None = None
+    # The samples' column that the value may be the mean of. Nothing relies on that without checking it.
+    column: str | None = None
+
+    @property
+    def finite(self) -> float | None:
+        return number if math.isfinite(number := float(self.value)) else None
+
+
+class Conditions(NamedTuple):
+    """Results are compared, or averaged, only if these are equal."""
+
+    task: str
+    harness: str
+    task_version: str | None
+    shots: int | None
+    sampling_id: str
+    is_partial: bool
+    # Of a partial result only.
+    problems: int | None
+
+
+class TaskResult(Struct, frozen=True, omit_defaults=True):
+    """What one model scored on one task, and what is needed to reproduce that."""
+
+    task: str
+    harness: str
+    scores: list[BenchmarkScore]
+    harness_version: str | None = None
+    task_version: str | None = None
+    shots: int | None = None
+    # Answers to each problem.
+    repeats: int | None = None
+    seed: int | None = None
+    # How the model was prompted and sampled. Staging keeps only what is safe, and makes the id before any drop.
+    sampling: dict[str, Any] = {}
+    sampling_id: str = ""
+    problems: int | None = None
+    # Only some of the task's problems were asked.
+    is_partial: bool = False
+    # ISO 8601. It has no offset if the harness recorded local time.
+    evaluated_at: str | None = None
+
+    @property
+    def conditions(self) -> Conditions:
+        problems = self.problems if self.is_partial else None
+        return Conditions(
+            self.task, self.harness, self.task_version, self.shots, self.sampling_id, self.is_partial, problems
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoggedResult:
+    """A result as it lies on disk. Nothing in it is safe to publish yet."""
+
+    result: TaskResult
+    # The path or id of the evaluated weights: the adapter's if there is one, and without a provider's prefix.
+    model: str | None
+    revision: str | None = None
+    subfolder: str | None = None
+    # Tells this evaluation from a repeated one, as its time or id does. None if the file records no such thing.
+    origin: str | None = None
+    # Only a table states these.
+    run_id: str | None = None
+    step: int | None = None
+    # Yields a row for each scored answer, and may be called again. Its argument says whether texts are wanted.
+    samples: Callable[[bool], Iterable[Logged]] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluatedModel:
+    """What a model's path, id and revision say of it. All but `folder` is safe to publish."""
+
+    # The plain name, and longer ones that tell it from namesakes in other folders.
+    names: tuple[str, ...]
+    # What follows the name, such as `/checkpoint-8`.
+    tail: str = ""
+    revision: str | None = None
+    step: int | None = None
+    # As `names`, for the run. Empty if nothing names one.
+    run_names: tuple[str, ...] = ()
+    # Anyone's repo may have a step in its name, so the run counts only if it is known.
+    needs_known_run: bool = False
+    # The weights, if they are on this machine, and how their training began, as a `naming.Opening`.
+    folder: Path | None = None
+    opening: tuple[str, str] | None = None
+
+    @property
+    def name(self) -> str:
+        return self.names[0] + self.tail

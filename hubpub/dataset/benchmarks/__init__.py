@@ -1,0 +1,1 @@
+"""Benchmark results in a dataset repo."""

@@ -1,0 +1,125 @@
+"""An evaluation's file in a push. Its results are read once, and its samples only if the repo lacks them."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from hubpub.benchmark import EvaluatedModel, LoggedResult, TaskResult
+from hubpub.dataset import layout
+from hubpub.dataset.benchmarks.options import EvaluationOptions
+from hubpub.errors import InputError
+from hubpub.naming import digest
+from hubpub.privacy.drops import Drop
+from hubpub.privacy.hub_ids import model_name
+from hubpub.privacy.local_paths import last_part
+from hubpub.privacy.screen import Screen
+from hubpub.run import Reading
+from hubpub.runtime.scratch import Scratch
+from hubpub.sources.evaluated_model import evaluated_model
+from hubpub.sources.find_evaluations import EvaluationFile
+from hubpub.staging.benchmarks import publishable_result, stage_samples
+from hubpub.staging.secrets import Redactor
+from hubpub.tables.parts import Table
+from hubpub.wording import some
+
+
+@dataclass
+class IncomingResult:
+    # The same at every push, wherever the files lie and whichever run it is tied to.
+    id: str
+    logged: LoggedResult
+    # Safe to publish, but for the repo's rules.
+    result: TaskResult
+    model: EvaluatedModel
+    # From the flags, or from a table's columns.
+    given_model: str | None
+    given_run: str | None
+    given_step: int | None
+
+
+@dataclass
+class IncomingEvaluation:
+    file: EvaluationFile
+    options: EvaluationOptions
+    scratch: Scratch
+    reading: Reading = field(default_factory=Reading)
+    error: InputError | None = None
+    _staged: dict[tuple[str, tuple[Drop, ...], bool], tuple[Table, Screen]] = field(default_factory=dict)
+
+    @cached_property
+    def results(self) -> list[IncomingResult]:
+        """Empty, with `error` set, if the file is bad."""
+        models: dict[object, EvaluatedModel] = {}
+        try:
+            found = [self._result(one, models) for one in self.file.harness.read(self.file.path, self.reading)]
+        except InputError as error:
+            self.error = error
+            return []
+        return [one for one in found if one.result.scores]
+
+    def samples(self, result: IncomingResult, drops: tuple[Drop, ...], *, with_text: bool) -> tuple[Table, Screen]:
+        if (key := (result.id, drops, with_text)) not in self._staged:
+            screen, secrets = Screen(drops), self.options.secrets
+            table = stage_samples(result.logged, self.reading, screen, secrets, self.scratch, with_text=with_text)
+            self._staged[key] = table, screen
+        return self._staged[key]
+
+    def _result(self, logged: LoggedResult, models: dict[object, EvaluatedModel]) -> IncomingResult:
+        path, options = self.file.path, self.options
+        if (key := (logged.model, logged.subfolder, logged.revision, logged.run_id)) not in models:
+            models[key] = self._model(logged)
+        model, result = models[key], publishable_result(logged.result, path, Redactor(options.secrets))
+        if logged.run_id is not None:
+            Redactor("refuse").values([(str(path), logged.run_id)])
+            layout.check_name(logged.run_id, f"run id in {path},", "--run")
+        run_id, step = options.run_and_step
+        # The path's digest is too short to confirm a guess at it.
+        facts: list[object] = [
+            last_part(logged.model or ""),
+            digest(logged.model, logged.subfolder)[:4],
+            model.revision,
+        ]
+        facts += [result.conditions, logged.run_id, logged.step, logged.origin or [one.metric for one in result.scores]]
+        if logged.model is None:
+            facts += [options.run, options.model]
+        step = logged.step if step is None else step
+        given_model = model_name(options.model, path)
+        return IncomingResult(digest(*facts), logged, result, model, given_model, run_id or logged.run_id, step)
+
+    def _model(self, logged: LoggedResult) -> EvaluatedModel:
+        path, options = self.file.path, self.options
+        name = logged.run_id or options.run_and_step[0] or model_name(options.model, path)
+        if not (model := evaluated_model(logged, path) or (name and EvaluatedModel(names=(name,)))):
+            raise InputError(f"{path}: it names no model. Give --model ID, or --run RUN@STEP.", path)
+        texts = [list(model.names), model.tail, model.revision, list(model.run_names)]
+        ((names, tail, revision, run_names),) = Redactor(options.secrets).values([(f"{path}, the model", texts)])
+        fit_names = tuple(name for name in run_names if not layout.name_fault(name))
+        return replace(model, names=tuple(names), tail=tail, revision=revision, run_names=fit_names)
+
+
+def fit_flags(evaluations: Iterable[IncomingEvaluation]) -> None:
+    """Fail the evaluations whose --run or --model would make one model of several."""
+    sharing: dict[int, list[IncomingEvaluation]] = defaultdict(list)
+    for evaluation in evaluations:
+        sharing[id(evaluation.options)].append(evaluation)
+    for group in sharing.values():
+        options, results = group[0].options, [result for evaluation in group for result in evaluation.results]
+        models = {(one.model.name, one.model.revision, one.logged.step): one.model for one in results}
+        run_id, step = options.run_and_step
+        if len(models) < 2 or not (run_id or options.model):
+            continue
+        runs = {one.model.run_names[:2] for one in results if one.model.run_names}
+        # --run RUN is for the checkpoints. A model with no step among them is most likely their base.
+        stepless = [one for one in results if one.model.step is None and one.logged.step is None]
+        if options.model or step is not None or _are_several(runs) or len(stepless) == len(results):
+            flag = "--model" if options.model else f"--run {options.run}"
+            names = some(sorted({" at ".join(filter(None, [one.name, one.revision])) for one in models.values()}))
+            for evaluation in group:
+                evaluation.error = InputError(f"{flag} fits only one of these: {names}. Push that one by itself.")
+        for result in stepless:
+            result.given_run = result.logged.run_id
+
+
+def _are_several(runs: set[tuple[str, ...]]) -> bool:
+    return any(len({names[depth] for names in runs if depth < len(names)}) > 1 for depth in range(2))

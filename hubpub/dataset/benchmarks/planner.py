@@ -1,0 +1,257 @@
+"""Plan one commit to a dataset repo, for any number of evaluations."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from hubpub.dataset.benchmarks.incoming import IncomingEvaluation, IncomingResult, fit_flags
+from hubpub.dataset.benchmarks.options import EvaluationOptions
+from hubpub.dataset.benchmarks.state import ResultState
+from hubpub.dataset.benchmarks.ties import Ties, folder_marks, opening_of_run
+from hubpub.dataset.card_metadata import CardOptions
+from hubpub.dataset.dataset import Dataset
+from hubpub.dataset.outcomes import ADDED, SKIPPED, UNCHANGED, UPDATED
+from hubpub.dataset.records import DatasetRules, ResultRecord
+from hubpub.dataset.screening import Screening
+from hubpub.dataset.settle import settle_and_place
+from hubpub.dataset.state import RunState, changed_by_others
+from hubpub.dataset.writes import Writes
+from hubpub.errors import InputError
+from hubpub.privacy.screen import Screen
+from hubpub.privacy.withheld import Decision
+from hubpub.runtime.scratch import Scratch
+from hubpub.sources.find_evaluations import EvaluationFile
+from hubpub.staging.benchmarks import screened_result
+from hubpub.targets.base import Snapshot, Target
+from hubpub.targets.plan import Offload, Plan
+from hubpub.targets.removal import history_note
+from hubpub.wording import nearest, some
+
+
+@dataclass
+class EvaluationOutcome:
+    """What became of one file. It lands whole or not at all."""
+
+    incoming: IncomingEvaluation
+    # Each result with its status: added, updated, unchanged, or skipped if it was removed.
+    results: list[tuple[ResultRecord, str]] = field(default_factory=list)
+    error: InputError | None = None
+
+
+@dataclass
+class EvaluationsDecision:
+    dataset: Dataset
+    runs: dict[str, RunState]
+    # Every result that the repo will hold.
+    results: dict[str, ResultState]
+    rules: DatasetRules
+    screening: Screening
+    outcomes: list[EvaluationOutcome] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+class EvaluationsPlanner:
+    """The `Planner` for benchmark results. In `sync` (`live`), --replace brings back nothing that was removed."""
+
+    def __init__(
+        self,
+        items: Sequence[tuple[EvaluationFile, EvaluationOptions]],
+        target: Target,
+        scratch: Scratch,
+        *,
+        live: bool = False,
+        offload: Offload = dict,
+        card_options: CardOptions | None = None,
+        decisions: Collection[Decision] = (),
+        config_id: str | None = None,
+    ) -> None:
+        self._incoming = [IncomingEvaluation(file, options, scratch) for file, options in items]
+        self._target, self._scratch, self._live, self._offload = target, scratch, live, offload
+        self._card_options, self._decisions, self._config_id = card_options or CardOptions(), decisions, config_id
+        fit_flags(self._incoming)
+
+    def decide(self, snapshot: Snapshot) -> EvaluationsDecision:
+        dataset = Dataset.open(snapshot)
+        if dataset.foreign_files:
+            raise changed_by_others(map(dataset.snapshot.stored, dataset.foreign_files))
+        rules, runs = dataset.index.rules.after(self._decisions, self._config_id), dataset.run_states()
+        screening = Screening(rules.withheld)
+        screening.apply(dataset, runs, self._scratch)
+        decision = EvaluationsDecision(dataset, runs, screening.results(dataset, self._scratch), rules, screening)
+        trainings = rules.removed | {run_id: state.record.training for run_id, state in runs.items()}
+        models = (one.model for incoming in self._incoming for one in incoming.results if not one.given_model)
+        ties = Ties(models, [state.record for state in decision.results.values()], trainings)
+        for incoming in self._incoming:
+            decision.outcomes.append(outcome := EvaluationOutcome(incoming, error=incoming.error))
+            try:
+                taken = [self._take(one, incoming, ties, decision) for one in incoming.results if not outcome.error]
+            except InputError as error:
+                outcome.error, taken = error, []
+            for state, status in filter(lambda pair: pair[0].record.result.scores, taken):
+                outcome.results.append((state.record, status))
+                decision.results |= {} if status == SKIPPED else {state.record.id: state}
+        self._settle_repeats(decision)
+        return decision
+
+    def refusal(self, decision: EvaluationsDecision) -> InputError | None:
+        errors = [str(outcome.error) for outcome in decision.outcomes if outcome.error]
+        return InputError("\n".join(dict.fromkeys(errors))) if errors else None
+
+    def plan(self, decision: EvaluationsDecision) -> Plan[EvaluationsDecision]:
+        dataset, screening, runs = decision.dataset, decision.screening, decision.runs
+        taken = [pair for outcome in decision.outcomes for pair in outcome.results if pair[1] != SKIPPED]
+        decision.notes += _on_ties(decision)
+        if not taken and decision.rules == dataset.index.rules:
+            return Plan("", decision)
+        if not all(map(dataset.index.rules.withheld.has, decision.rules.withheld.dropped)):
+            screening.refuse_other_copies(dataset.snapshot.files)
+        settle_and_place(runs)
+        writes = Writes(
+            runs, decision.results, dataset, self._scratch, self._offload, self._card_options, decision.rules
+        )
+        deletes = writes.plan(self._target)
+        records = {run_id: state.record for run_id, state in runs.items()}
+        decision.notes += [
+            *writes.notes,
+            *screening.notes_on_change(dataset.index.rules.withheld, records),
+            *screening.notes(self._target),
+        ]
+        changed = dict.fromkeys(record.label for record, status in taken if status != UNCHANGED)
+        message = f"Publish evaluations of {some(changed)}" if changed else "Update the card and the index"
+        return Plan(message, decision, writes.writes, deletes)
+
+    def _take(
+        self, one: IncomingResult, incoming: IncomingEvaluation, ties: Ties, decision: EvaluationsDecision
+    ) -> tuple[ResultState, str]:
+        options, rules, old = incoming.options, decision.rules, decision.results.get(one.id)
+        decision.screening.screens.append(screen := Screen(rules.withheld.dropped))
+        record = _placed(one, old.record if old else None, ties, decision)
+        record = replace(record, result=screened_result(one.result, screen))
+        revives = options.replace and incoming.file.is_named and not self._live
+        if (record.run_id in rules.removed and not old) or (one.id in rules.removed_evaluations and not revives):
+            return ResultState(record), SKIPPED
+        differing = _other_values(old.record, record) if old else []
+        if differing and not options.replace:
+            raise InputError(
+                f"{incoming.file.path}: {record.label} has another {some(differing)} on {record.result.task} in the "
+                "repo, from what seems the same evaluation. Give --replace to overwrite it."
+            )
+        state = ResultState(record)
+        if old and not differing and not (options.replace and not self._live):
+            state = ResultState(replace(record, samples=old.record.samples), old.published, old.staged)
+        if options.with_text and rules.withheld.metrics_only:
+            decision.notes.append("The repo's rule --metrics-only leaves out the evaluations' text too.")
+        known = state.record.samples
+        with_text = (options.with_text or bool(known and known.with_text)) and not rules.withheld.metrics_only
+        is_whole = known and known.with_text >= with_text and all(map(rules.withheld.has, known.dropped))
+        if one.logged.samples and not is_whole and not (known and known.with_text > with_text):
+            table, used = incoming.samples(one, rules.withheld.dropped, with_text=with_text)
+            decision.screening.screens.append(used)
+            state = ResultState(record).with_samples(table, used, with_text=with_text)
+        if old and old.record.samples and old.record.samples.with_text and not (known or with_text):
+            decision.notes.append(history_note(self._target, "dataset"))
+        return state, ADDED if not old else UNCHANGED if state.record == old.record else UPDATED
+
+    def _settle_repeats(self, decision: EvaluationsDecision) -> None:
+        """A repeated evaluation stays beside the first. With --replace, only those of this push stay."""
+        pushed = {
+            record.id: outcome.incoming.options.replace and (status == ADDED or not self._live)
+            for outcome in decision.outcomes
+            for record, status in outcome.results
+            if status != SKIPPED
+        }
+        alike: dict[object, list[ResultRecord]] = defaultdict(list)
+        for record in (state.record for state in decision.results.values()):
+            for score in record.result.scores:
+                alike[record.subject, record.result.task, score.metric].append(record)
+        replaced = {
+            record.id: record
+            for records in alike.values()
+            if any(pushed.get(record.id) for record in records)
+            for record in records
+            if record.id not in pushed
+        }
+        decision.results = {key: state for key, state in decision.results.items() if key not in replaced}
+        removed = {*decision.rules.removed_evaluations, *replaced} - pushed.keys()
+        decision.rules = replace(decision.rules, removed_evaluations=tuple(sorted(removed)))
+        if replaced:
+            decision.notes.append(f"Replaced: {_listed(replaced.values())}. The earlier results stay out from now on.")
+        added = {record.id for outcome in decision.outcomes for record, status in outcome.results if status == ADDED}
+        repeated = [
+            record
+            for records in alike.values()
+            for record in records
+            if record.id in added
+            and any(
+                other is not record and other.id not in replaced and other.result.conditions == record.result.conditions
+                for other in records
+            )
+        ]
+        if repeated:
+            decision.notes.append(
+                f"Evaluated more than once: {_listed(repeated)}. All results stay, and tables show their mean. "
+                "To keep one, push it by itself with --replace."
+            )
+
+
+def _placed(one: IncomingResult, old: ResultRecord | None, ties: Ties, decision: EvaluationsDecision) -> ResultRecord:
+    """The record with its model, run and step. What an earlier push settled stays, unless a flag changes it."""
+    model, depth = one.model, ties.name_depth(one.model)
+    record = old or ResultRecord(
+        one.id,
+        model.names[depth] + model.tail,
+        one.result,
+        model.revision,
+        step=model.step,
+        folder_marks=folder_marks(model),
+        name_depth=depth,
+        opening=model.opening,
+    )
+    if one.given_model:
+        record = replace(record, model=one.given_model, folder_marks=(), name_depth=0)
+    if one.given_step is not None:
+        record = replace(record, step=one.given_step)
+    if one.given_run:
+        record = replace(record, run_id=one.given_run, is_run_given=True, opening=None)
+    elif not record.is_run_given and record.run_id not in decision.runs:
+        run_id, doubt = ties.tie(model, record.opening)
+        # A repo's name, unlike its revision, gives a step only with its run.
+        is_stepless = model.needs_known_run and not (run_id or model.revision) and one.given_step is None
+        step = None if is_stepless else model.step if record.step is None else record.step
+        record = replace(record, run_id=run_id, step=step)
+        if doubt:
+            decision.notes.append(f"{record.label} is tied to no run, as {doubt}. Push it with --run RUN.")
+    run = decision.runs.get(record.run_id or "")
+    return replace(record, opening=record.opening or opening_of_run(run.record.training if run else None))
+
+
+def _other_values(old: ResultRecord, new: ResultRecord) -> list[str]:
+    values = {score.metric: score.value for score in old.result.scores}
+    return [score.metric for score in new.result.scores if values.get(score.metric, score.value) != score.value]
+
+
+def _listed(records: Collection[ResultRecord]) -> str:
+    return some(dict.fromkeys(f"{record.label} on {record.result.task}" for record in records))
+
+
+def _on_ties(decision: EvaluationsDecision) -> Iterator[str]:
+    outcomes = [pair for outcome in decision.outcomes for pair in outcome.results]
+    if skipped := [record for record, status in outcomes if status == SKIPPED]:
+        yield (
+            f"Removed from the repo, and left out: {_listed(skipped)}. To bring one back, push its file with "
+            "--replace, after its run if that was removed."
+        )
+    new = [record for record, status in outcomes if status in (ADDED, UPDATED)]
+    for run_id in sorted({record.run_id for record in new if record.run_id} - decision.runs.keys()):
+        advice = f" If that is another run's name, give --run RUN. {nearest(run_id, decision.runs)}"
+        yield f"The run {run_id} is not in the repo yet. `push-generations` adds it.{advice * bool(decision.runs)}"
+    bases = {state.record.source_model for state in decision.runs.values()}
+    if decision.runs and (untied := {one.label for one in new if not one.run_id and one.model not in bases}):
+        yield (
+            f"Neither of a run nor a run's source model: {some(sorted(untied))}. Tie one with --run RUN@STEP, or name "
+            "it as the source model is named with --model ID."
+        )
+    if stepless := {record.label for record in new if record.run_id and record.step is None}:
+        yield f"Nothing gives the step of {some(sorted(stepless))}. Give --run RUN@STEP to compare it with others."

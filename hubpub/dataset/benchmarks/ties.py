@@ -1,0 +1,115 @@
+"""Decide what an evaluated model is called in a repo, and which run it is of. In doubt, it is of none."""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from hubpub.benchmark import EvaluatedModel
+from hubpub.dataset.benchmarks.state import ResultState
+from hubpub.dataset.records import ResultRecord, RunRecord, TrainingTraits
+from hubpub.naming import digest
+from hubpub.run import METRICS
+from hubpub.wording import some
+
+# Too few to confirm a guess at a folder's name, and enough to tell a few namesakes apart.
+_FOLDER_DIGITS = 4
+
+
+class Tie(NamedTuple):
+    run_id: str | None
+    # Why the run that its path names is not taken.
+    doubt: str | None = None
+
+
+def folder_marks(model: EvaluatedModel) -> tuple[str, ...]:
+    """Digests of its names. Two models of one name are in different folders if these differ where both have one."""
+    plain, *longer = model.names
+    return digest(plain), *map(_mark, longer)
+
+
+def is_same_training(opening: tuple[str, str] | None, training: TrainingTraits) -> bool | None:
+    """None if nothing shows it."""
+    known = opening and training.openings.get(METRICS, {}).get(opening[0])
+    return known == opening[1] if opening and known else None
+
+
+def opening_of_run(training: TrainingTraits | None) -> tuple[str, str] | None:
+    return next(iter(training.openings.get(METRICS, {}).items()), None) if training else None
+
+
+def untie_from_other_trainings(results: Mapping[str, ResultState], runs: Mapping[str, RunRecord]) -> list[str]:
+    """A run's id may have gone to another training, as by --replace. Changes the results, and returns the notes."""
+    untied: dict[str, None] = {}
+    for state in results.values():
+        if (run := runs.get(state.record.run_id or "")) and is_same_training(
+            state.record.opening, run.training
+        ) is False:
+            state.record = replace(state.record, run_id=None, is_run_given=False)
+            untied[state.record.label] = None
+    note = f"The evaluations of {some(untied)} are of another training, and leave their run. --run RUN ties them again."
+    return [note] if untied else []
+
+
+class Ties:
+    """`trainings` has the removed runs too, so that their results join no other run."""
+
+    def __init__(
+        self,
+        models: Iterable[EvaluatedModel],
+        published: Collection[ResultRecord],
+        trainings: Mapping[str, TrainingTraits],
+    ) -> None:
+        self._depths = {record.folder_marks: record.name_depth for record in published if record.folder_marks}
+        self._marks = {*self._depths, *map(folder_marks, models)}
+        self._settled = {record.folder_marks for record in published if record.is_run_given}
+        self._trainings = trainings
+
+    def name_depth(self, model: EvaluatedModel) -> int:
+        """Which of its `names` it gets: the one that its folder has in the repo, or else the shortest that is free."""
+        marks = folder_marks(model)
+        kin = [depth for other, depth in self._depths.items() if other[: len(marks)] == marks[: len(other)]]
+        rivals = self._rivals(marks)
+        free = (depth for depth, mark in enumerate(marks) if all(mark not in rival for rival in rivals))
+        return min(kin[0] if len(set(kin)) == 1 else next(free, 0), len(marks) - 1)
+
+    def tie(self, model: EvaluatedModel, opening: tuple[str, str] | None) -> Tie:
+        if not model.run_names:
+            return Tie(None)
+        plain, *longer = model.run_names
+        verdicts = {
+            run_id: is_same_training(opening, training)
+            for run_id, training in self._trainings.items()
+            if run_id in model.run_names or training.name == plain
+        }
+        if len(proven := [run_id for run_id, verdict in verdicts.items() if verdict]) == 1:
+            return Tie(proven[0])
+        if model.needs_known_run and not verdicts:
+            return Tie(None)
+        named = next((name for name in reversed(longer) if name in verdicts), None) or self._by_own_name(model)
+        if verdicts.get(named) is False:
+            return Tie(None, f"it is of another training than the published {named}")
+        # A later training in the same folder has a suffix, and a run in another folder a prefix.
+        others = [
+            run_id
+            for run_id, verdict in verdicts.items()
+            if run_id != named and verdict is not False and (run_id.startswith(f"{named}-") or not longer)
+        ]
+        return Tie(None, f"it may be of {some(sorted({named, *others} & verdicts.keys()))}") if others else Tie(named)
+
+    def _by_own_name(self, model: EvaluatedModel) -> str:
+        """The plain name, unless another folder may have it."""
+        plain = model.run_names[0]
+        if model.run_names != model.names:
+            return plain
+        known = {_mark(run_id) for run_id in self._trainings if run_id.endswith(f"-{plain}")}
+        rivals = self._rivals(folder_marks(model)) - self._settled
+        is_free = plain in self._trainings and all(known.intersection(rival) for rival in rivals)
+        return plain if is_free else model.names[self.name_depth(model)]
+
+    def _rivals(self, marks: tuple[str, ...]) -> set[tuple[str, ...]]:
+        return {one for one in self._marks if one[0] == marks[0] and one[: len(marks)] != marks[: len(one)]}
+
+
+def _mark(name: str) -> str:
+    return digest(name)[:_FOLDER_DIGITS]

@@ -1,0 +1,114 @@
+"""Name an evaluated model, with its run and step, by the rule that names checkpoints. No harness records those."""
+
+import os
+import re
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from hubpub.benchmark import EvaluatedModel, LoggedResult
+from hubpub.errors import InputError
+from hubpub.naming import longer_names
+from hubpub.privacy.homes import names_a_person
+from hubpub.privacy.hub_ids import is_hub_id, model_name
+from hubpub.sources.checkpoints.checkpoint import Checkpoint
+from hubpub.sources.checkpoints.discovery import RUN_AND_STEP, checkpoint_in
+from hubpub.sources.checkpoints.fingerprint import state_opening
+from hubpub.sources.checkpoints.model_files import STATE
+from hubpub.sources.checkpoints.save import STEP_FOLDER
+from hubpub.sources.folders import newest_change
+from hubpub.sources.run_names import LINEAGE
+
+# A path of another machine is read as if it lay here, where nothing can exist.
+_NOWHERE = Path(os.devnull)
+_MOST_NAMES = 4
+# Any run may have a folder of such a name, so it names no model by itself.
+_SAYS_NOTHING = re.compile(
+    r"((last|latest|best|final|merged|hf|huggingface|lora|adapter|actor|policy|model|checkpoints?|weights|export"
+    r"|converted|consolidated|saved?)[-_]?)+"
+)
+_OWN_BRANCH = re.compile(r".+-step-[0-9]+")
+
+
+def evaluated_model(logged: LoggedResult, file: Path) -> EvaluatedModel | None:
+    """`file` is the evaluation's. None if it names no model."""
+    if not (repo := model_name(logged.model, file)) or not logged.model:
+        return None
+    path = "/".join(filter(None, [logged.model, logged.subfolder])).replace("\\", "/").rstrip("/")
+    is_on_hub = is_hub_id(repo, file) and not STEP_FOLDER.fullmatch(repo.rpartition("/")[2])
+    model = _in_folder(path, file)
+    if is_on_hub and model.folder and repo == logged.model:
+        is_on_hub = False
+    if is_on_hub:
+        is_repos_own = not logged.subfolder and model.tail[:1] != "/"
+        named = replace(model, names=(repo,), tail=f"/{logged.subfolder}" if logged.subfolder else "")
+        model = replace(named, run_names=model.run_names[:1], needs_known_run=is_repos_own)
+    return _at_revision(model, logged.revision)
+
+
+def _at_revision(model: EvaluatedModel, revision: str | None) -> EvaluatedModel:
+    if revision in (None, "", "main") or not revision:
+        return model
+    model = replace(model, revision=revision)
+    if match := STEP_FOLDER.fullmatch(revision):
+        return replace(model, step=int(match["step"]), run_names=(), needs_known_run=False)
+    if match := RUN_AND_STEP.fullmatch(revision):
+        needs_known_run = not _OWN_BRANCH.fullmatch(revision)
+        return replace(model, step=int(match["step"]), run_names=(match["run"],), needs_known_run=needs_known_run)
+    return model
+
+
+def _in_folder(path: str, file: Path) -> EvaluatedModel:
+    # A harness records the path as it was typed, which is usually from a folder above its output.
+    places = [Path(os.path.normpath(base / path)) for base in (*file.absolute().parents, Path.cwd())]
+    here = next(filter(os.path.isdir, places), None)
+    # The trainer may have deleted the checkpoint since. Its run's folder still gives the id.
+    beside = next((place for place in places if "/" in path and os.path.isfile(place.parent / LINEAGE)), None)  # noqa: PTH113 (never raises)
+    parts = [part for part in os.path.normpath(path).split("/") if part not in ("", ".", "..", "~")]
+    parts[:1] = [part for part in parts[:1] if not part.endswith(":")]
+    folder = here or beside or _NOWHERE.joinpath(*parts)
+    checkpoint = None
+    with suppress(InputError):
+        checkpoint = checkpoint_in(folder, None)
+    if checkpoint and checkpoint.step is not None and _holds_for(checkpoint, folder, file):
+        return replace(_of_checkpoint(checkpoint, folder, file), folder=here)
+    top = folder
+    while _SAYS_NOTHING.fullmatch(top.name) and _names_of(top.parent):
+        top = top.parent
+    return EvaluatedModel(names=_names_of(top) or ("model",), tail=_below(top, folder), folder=here)
+
+
+def _holds_for(checkpoint: Checkpoint, folder: Path, file: Path) -> bool:
+    """A folder such as `final` or `last` may have been saved or linked again since it was evaluated."""
+    if any(STEP_FOLDER.search(part) for part in folder.parts) and not (checkpoint.save and checkpoint.save.is_final):
+        return True
+    return newest_change([checkpoint.home / STATE, checkpoint.home]) <= newest_change([file])
+
+
+def _of_checkpoint(checkpoint: Checkpoint, folder: Path, file: Path) -> EvaluatedModel:
+    run_folder = checkpoint.run_folder
+    if _NOWHERE.is_relative_to(run_folder):
+        return EvaluatedModel(names=("",), tail=str(folder.relative_to(_NOWHERE)), step=checkpoint.step)
+    names = (_names_of(run_folder) if checkpoint.names else ()) or (checkpoint.run,)
+    real = next((path for path in (folder, folder.resolve()) if path.is_relative_to(run_folder)), None)
+    tail = _below(run_folder, real) if real else f"/{folder.name}"
+    if not real and folder.name.startswith(checkpoint.run):
+        tail = folder.name.removeprefix(checkpoint.run)
+    # A state that is newer than the evaluation may be a later training's.
+    is_older = newest_change([checkpoint.home / STATE]) <= newest_change([file])
+    opening = state_opening(checkpoint) if is_older else None
+    return EvaluatedModel(
+        names=names, tail=tail, step=checkpoint.step, run_names=names, opening=opening and (*opening,)
+    )
+
+
+def _names_of(folder: Path) -> tuple[str, ...]:
+    """Empty if the folder has no name that may be published."""
+    if _NOWHERE.is_relative_to(folder) or names_a_person(folder):
+        return ()
+    spelt = Path("/", folder.relative_to(_NOWHERE)) if folder.is_relative_to(_NOWHERE) else folder
+    return tuple(longer_names(folder.name, spelt)[:_MOST_NAMES])
+
+
+def _below(top: Path, folder: Path) -> str:
+    return "".join(f"/{part}" for part in folder.relative_to(top).parts)

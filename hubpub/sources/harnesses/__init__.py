@@ -1,0 +1,1 @@
+"""The evaluation harnesses, one module each."""
