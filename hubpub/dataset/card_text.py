@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from hubpub.dataset import layout
+from hubpub.dataset.benchmarks.state import ResultState
 from hubpub.dataset.lineage import placement
 from hubpub.dataset.overview import ChainComparison, settings_of
 from hubpub.dataset.records import Index, Reward, RunRecord
@@ -12,15 +13,18 @@ from hubpub.metrics.groups import short_key
 from hubpub.metrics.sketches import MOST_POINTS
 from hubpub.privacy.hub_ids import is_hub_id, is_well_formed
 from hubpub.privacy.withheld import Withheld
+from hubpub.render.benchmark_table import TEXT_COLUMNS, benchmark_caption, benchmark_cells
 from hubpub.render.card import Card, listed
 from hubpub.render.plots import caption_of
 from hubpub.render.templates import render
+from hubpub.render.text_tables import markdown_table
 from hubpub.run import EVAL, GENERATIONS, TRAIN
 from hubpub.runtime.ordering import natural_order
 from hubpub.targets.base import Target
 from hubpub.wording import SHOWN_NAMES, some
 
 OPEN_RUNS = 25
+OPEN_SCORES = 24
 LISTED_RUNS = 600
 _SETTING_COLUMNS = 4
 _RESULTS = f"{layout.REPORT}results.md"
@@ -50,7 +54,10 @@ def card_text(card: Card, metadata: Mapping[str, Any], index: Index, configs: li
     shared = hyperparameters.in_common(list(settings.values()))
     return render(
         "dataset_card.md.jinja",
-        title=None if card.has_title else metadata.get("pretty_name") or default_title(models, methods),
+        benchmarks=_benchmarks(index, comparison) if index.evaluations else None,
+        title=None
+        if card.has_title
+        else metadata.get("pretty_name") or (default_title(models, methods) if runs else "Benchmark results"),
         repo_id=target.repo_id,
         revision=target.revision,
         configs=configs,
@@ -91,6 +98,26 @@ def card_text(card: Card, metadata: Mapping[str, Any], index: Index, configs: li
         index_name=layout.INDEX,
         has_safe_names=not all(map(layout.is_safe, [*index.runs, *chains])),
     )
+
+
+def _benchmarks(index: Index, chains: ChainComparison) -> dict[str, Any]:
+    results = index.evaluations.values()
+    comparison = chains.benchmarks(map(ResultState, results))
+    rows = [row for section in comparison.sections(index.benchmarks).values() for row in section]
+    # The open table ends with a whole task.
+    tasks = {row.task for row in rows[:OPEN_SCORES]}
+    tables = ([row for row in rows if (row.task in tasks) == is_open][:LISTED_RUNS] for is_open in (True, False))
+    harnesses = (" ".join(filter(None, [one.result.harness, one.result.harness_version])) for one in results)
+    return {
+        "tables": [markdown_table(benchmark_cells(table), TEXT_COLUMNS) for table in tables if table],
+        "more_tasks": len({row.task for row in rows} - tasks),
+        "is_cut": len(rows) > LISTED_RUNS,
+        "caption": " ".join([*benchmark_caption(rows), *comparison.remarks]),
+        "models": len({record.subject for record in results}),
+        "tasks": len({record.result.task for record in results}),
+        "harnesses": some(_distinct(harnesses)),
+        "has_text": any(record.samples and record.samples.with_text for record in results),
+    }
 
 
 def default_title(models: list[str], methods: list[str]) -> str:

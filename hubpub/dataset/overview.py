@@ -1,15 +1,17 @@
 """What the card shows of all runs. The index keeps it, so that a push need not fetch the other runs' files."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from hubpub.dataset.benchmarks.comparison import BenchmarkComparison
+from hubpub.dataset.benchmarks.state import ResultState
 from hubpub.dataset.chain_settings import chain_settings, with_fingerprints
 from hubpub.dataset.examples import best_and_worst, example_columns
 from hubpub.dataset.lineage import placement
-from hubpub.dataset.records import FORMAT, Example, Index
+from hubpub.dataset.records import FORMAT, Example, Index, RunRecord
 from hubpub.dataset.state import RunState
 from hubpub.formats import strict_json
 from hubpub.metrics.generation_rows import GenerationRows, Unclear
@@ -95,18 +97,17 @@ class ChainComparison:
 
     @cached_property
     def groups(self) -> list[Group]:
-        """The groups that have a curve. If there are too many to draw, the largest."""
-        chains = {
-            chain_id: chain_settings(
-                [self.index.runs[run_id] for run_id in line], [recorded_settings(self.index, run_id) for run_id in line]
-            )
-            for chain_id, line in placement.compared_lines(self.index.runs).items()
-            if self._sketches(chain_id)
-        }
+        """The groups that have a curve."""
+        chains = {chain_id: self._settings(chain_id) for chain_id in self._lines if self._sketches(chain_id)}
         return group_chains(chains) if len(chains) > 1 else []
+
+    def benchmarks(self, results: Iterable[ResultState]) -> BenchmarkComparison:
+        groups = group_chains({chain_id: self._settings(chain_id) for chain_id in self._lines})
+        return BenchmarkComparison(results, groups, self._lines, self.index.runs)
 
     @cached_property
     def shown(self) -> list[Group]:
+        """If there are too many to draw, the largest."""
         largest = sorted(self.groups, key=lambda group: -len(group.chains))[:SHOWN_GROUPS]
         return [group for group in self.groups if group in largest]
 
@@ -121,6 +122,15 @@ class ChainComparison:
     @cached_property
     def _has_rewards(self) -> bool:
         return not all(one.lacks_reward for sketches in self.index.curves.values() for one in sketches.values())
+
+    @cached_property
+    def _lines(self) -> dict[str, list[RunRecord]]:
+        lines = placement.compared_lines(self.index.runs)
+        return {chain_id: [self.index.runs[run_id] for run_id in line] for chain_id, line in lines.items()}
+
+    def _settings(self, chain_id: str) -> dict[str, Any]:
+        line = self._lines[chain_id]
+        return chain_settings(line, [recorded_settings(self.index, run.run_id) for run in line])
 
     def _sketches(self, chain_id: str) -> dict[str, Sketch]:
         sketches = self.index.curves.get(chain_id, {})

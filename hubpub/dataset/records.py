@@ -12,6 +12,7 @@ from hubpub.benchmark import TaskResult
 from hubpub.dataset import layout, upgrade
 from hubpub.errors import newer_format
 from hubpub.formats import strict_json
+from hubpub.metrics.benchmark_table import BenchmarkRow
 from hubpub.privacy.drops import Drop
 from hubpub.privacy.withheld import Withheld
 from hubpub.run import Abandoned, Fingerprints, History, Lineage, Sketch
@@ -307,6 +308,8 @@ class Index(Struct, frozen=True):
     settings: dict[str, dict[str, Any]] = {}
     curves: dict[str, dict[str, Sketch]] = {}
     examples: dict[str, list[Example]] = {}
+    # The rows of the benchmark table, by a digest of their inputs.
+    benchmarks: dict[str, list[BenchmarkRow]] = {}
 
 
 def digest(value: object) -> str:
@@ -316,16 +319,8 @@ def digest(value: object) -> str:
 def encode_index(index: Index) -> bytes:
     """The index as JSON with one entry per line, so that a commit's diff shows which runs it touched."""
     sections = []
-    for name in (
-        "schemas",
-        "chains",
-        "files",
-        "runs",
-        *(["evaluations"] if index.evaluations else []),
-        "settings",
-        "curves",
-        "examples",
-    ):
+    of_benchmarks = ["evaluations", "benchmarks"] if index.evaluations else []
+    for name in ("schemas", "chains", "files", "runs", "settings", "curves", "examples", *of_benchmarks):
         entries = sorted(getattr(index, name).items())
         lines = (b"    %b: %b" % (msgspec.json.encode(key), msgspec.json.encode(value)) for key, value in entries)
         sections.append(b'  "%b": {\n%b\n  }' % (name.encode(), b",\n".join(lines)))

@@ -175,7 +175,9 @@ class Writes:
         is_stale = (index.runs, index.settings, index.curves) != (before.runs, before.settings, before.curves)
         if (chains := overview.ChainComparison(index)).groups and self._keep_or_write(layout.COMPARISON, is_stale):
             self._drawings[layout.COMPARISON] = partial(comparison.comparison_png, chains.plots)
-        return index
+        if not self.results:
+            return index
+        return replace(index, benchmarks=chains.benchmarks(self.results.values()).sections(before.benchmarks))
 
     def _plan_run(self, state: RunState) -> None:
         record, old = state.record, self.before.runs.get(state.record.run_id)
