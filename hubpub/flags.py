@@ -100,7 +100,7 @@ class EvaluationFlags(ColumnRuleFlags, SecretFlags):
     run: str | None = flag("RUN[@STEP]", "The run and step of the evaluated model. Default: from its path.")
     model: str | None = flag("ID", "The evaluated model, where the harness knew it by another name.")
     with_text: bool = switch("Publish prompts, targets and answers too.")
-    replace: bool = switch("Take out other results of the same model, task and metric.")
+    replace: bool = switch("Take out the published results that these repeat.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,7 +15,11 @@ def between(base, *seeds):
 
 @pytest.mark.parametrize(
     ("task", "repeats", "is_t_sound"),
-    [("0/1, half solved", 8, True), ("0/1, 1% solved, then 5%", 1, False), ("0/1, none solved, then 3% learnt", 8, False)],
+    [
+        ("0/1, half solved", 8, True),
+        ("0/1, 1% solved, then 5%", 1, False),
+        ("0/1, none solved, then 3% learnt", 8, False),
+    ],
 )
 def test_it_covers_where_t_does_not_and_is_as_narrow_where_t_does(task, repeats, is_t_sound):
     found = simulate(task, 30, repeats, 1, 500)

@@ -138,62 +138,70 @@ class EvaluationsPlanner:
                 f"{incoming.file.path}: {record.label} has another {some(differing)} on {record.result.task} in the "
                 "repo, from what seems the same evaluation. Give --replace to overwrite it."
             )
-        state = ResultState(record)
-        if old and not differing and not (options.replace and not self._live):
-            state = ResultState(replace(record, samples=old.record.samples), old.published, old.staged)
-        if options.with_text and rules.withheld.metrics_only:
-            decision.notes.append("The repo's rule --metrics-only leaves out the evaluations' text too.")
-        known = state.record.samples
-        with_text = (options.with_text or bool(known and known.with_text)) and not rules.withheld.metrics_only
-        is_whole = known and known.with_text >= with_text and all(map(rules.withheld.has, known.dropped))
-        if one.logged.samples and not is_whole and not (known and known.with_text > with_text):
-            table, used = incoming.samples(one, rules.withheld.dropped, with_text=with_text)
-            decision.screening.screens.append(used)
-            state = ResultState(record).with_samples(table, used, with_text=with_text)
-        if old and old.record.samples and old.record.samples.with_text and not (known or with_text):
+        state = self._with_samples(record, None if differing else old, one, incoming, decision)
+        if _has_text(old) and not _has_text(state):
             decision.notes.append(history_note(self._target, "dataset"))
         return state, ADDED if not old else UNCHANGED if state.record == old.record else UPDATED
 
+    def _with_samples(
+        self,
+        record: ResultRecord,
+        old: ResultState | None,
+        one: IncomingResult,
+        incoming: IncomingEvaluation,
+        decision: EvaluationsDecision,
+    ) -> ResultState:
+        """The published samples stay, unless the push has more of them, or --replace asks for them without text."""
+        options, withheld, known = incoming.options, decision.rules.withheld, old.record.samples if old else None
+        wants_text = options.with_text or (_has_text(old) and not (options.replace and not self._live))
+        with_text = wants_text and not withheld.metrics_only
+        if options.with_text and not with_text:
+            decision.notes.append("The repo's rule --metrics-only leaves out the evaluations' text too.")
+        if old and known and (wants_text or not known.with_text):
+            has_more = with_text > known.with_text or not all(map(withheld.has, known.dropped))
+            if not (one.logged.samples and has_more and with_text >= known.with_text):
+                return ResultState(replace(record, samples=known), old.published, old.staged)
+        state = ResultState(replace(record, samples=None))
+        if not one.logged.samples:
+            return state
+        table, screen = incoming.samples(one, withheld.dropped, with_text=with_text)
+        decision.screening.screens.append(screen)
+        return state.with_samples(table, screen, with_text=with_text)
+
     def _settle_repeats(self, decision: EvaluationsDecision) -> None:
         """A repeated evaluation stays beside the first. With --replace, only those of this push stay."""
-        pushed = {
-            record.id: outcome.incoming.options.replace and (status == ADDED or not self._live)
-            for outcome in decision.outcomes
-            for record, status in outcome.results
-            if status != SKIPPED
-        }
+        taken = [(*pair, one.incoming.options) for one in decision.outcomes for pair in one.results]
+        pushed = {record.id for record, status, _ in taken if status != SKIPPED}
         alike: dict[object, list[ResultRecord]] = defaultdict(list)
-        for record in (state.record for state in decision.results.values()):
-            for score in record.result.scores:
-                alike[record.subject, record.result.task, score.metric].append(record)
-        replaced = {
-            record.id: record
-            for records in alike.values()
-            if any(pushed.get(record.id) for record in records)
-            for record in records
-            if record.id not in pushed
-        }
+        for state in decision.results.values():
+            alike[state.record.subject, state.record.result.conditions].append(state.record)
+        replaced, repeated = {}, []
+        for record, status, options in taken:
+            others = [one for one in alike[record.subject, record.result.conditions] if _repeats(one, record)]
+            if options.replace and status != SKIPPED:
+                replaced |= {one.id: one for one in others if one.id not in pushed}
+            if status == ADDED and any(one.id not in replaced for one in others):
+                repeated.append(record)
         decision.results = {key: state for key, state in decision.results.items() if key not in replaced}
-        removed = {*decision.rules.removed_evaluations, *replaced} - pushed.keys()
+        removed = {*decision.rules.removed_evaluations, *replaced} - pushed
         decision.rules = replace(decision.rules, removed_evaluations=tuple(sorted(removed)))
         if replaced:
             decision.notes.append(f"Replaced: {_listed(replaced.values())}. The earlier results stay out from now on.")
-        added = {record.id for outcome in decision.outcomes for record, status in outcome.results if status == ADDED}
-        repeated = [
-            record
-            for records in alike.values()
-            for record in records
-            if record.id in added
-            and any(
-                other is not record and other.id not in replaced and other.result.conditions == record.result.conditions
-                for other in records
-            )
-        ]
         if repeated:
             decision.notes.append(
                 f"Evaluated more than once: {_listed(repeated)}. All results stay, and tables show their mean. "
-                "To keep one, push it by itself with --replace."
+                "To keep one, push its file alone with --replace."
             )
+
+
+def _has_text(state: ResultState | None) -> bool:
+    return bool(state and state.record.samples and state.record.samples.with_text)
+
+
+def _repeats(one: ResultRecord, other: ResultRecord) -> bool:
+    """A table gives a result for each metric."""
+    metrics = {score.metric for score in one.result.scores}
+    return one.id != other.id and any(score.metric in metrics for score in other.result.scores)
 
 
 def _placed(one: IncomingResult, old: ResultRecord | None, ties: Ties, decision: EvaluationsDecision) -> ResultRecord:

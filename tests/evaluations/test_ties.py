@@ -1,0 +1,163 @@
+"""Which model, run and step a result is of."""
+
+import json
+import os
+import shutil
+
+import pytest
+
+import hubpub
+from tests import DATA
+from tests.evaluations.results import published, write_lm_eval, write_run
+
+ONE = {"sums": [1, 0]}
+
+
+@pytest.fixture(autouse=True)
+def workspace(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def whose(out):
+    return sorted({(row["model"], row["run_id"], row["global_step"]) for row in published(out)}, key=repr)
+
+
+@pytest.mark.parametrize(
+    ("model", "revision", "expected"),
+    [
+        ("outputs/grpo/checkpoint-8", None, ("grpo/checkpoint-8", "grpo", 8)),
+        ("./outputs/grpo/checkpoint-8/", None, ("grpo/checkpoint-8", "grpo", 8)),
+        ("/home/ada/work/grpo/ckpts/step_8", None, ("grpo/ckpts/step_8", "grpo", 8)),
+        ("/fsx/p/grpo/global_step_40/actor/huggingface", None, ("grpo/global_step_40/actor/huggingface", "grpo", 40)),
+        (r"C:\Users\ada\grpo\checkpoint-8", None, ("grpo/checkpoint-8", "grpo", 8)),
+        ("grpo/step_8", None, ("grpo/step_8", "grpo", 8)),
+        ("/data/merged/grpo-step8", None, ("grpo-step8", "grpo", 8)),
+        ("checkpoint-8", None, ("checkpoint-8", None, 8)),
+        ("../checkpoints/checkpoint-8", None, ("checkpoints/checkpoint-8", None, 8)),
+        ("/home/ada/checkpoints/checkpoint-8", None, ("checkpoints/checkpoint-8", "checkpoints", 8)),
+        ("/home/ada/checkpoint-8", None, ("run/checkpoint-8", "run", 8)),
+        ("/home/ada/final", None, ("final", None, None)),
+        ("outputs/grpo/final", None, ("grpo/final", None, None)),
+        ("outputs/grpo", None, ("grpo", None, None)),
+        ("/models/Qwen3-4B", None, ("Qwen3-4B", None, None)),
+        ("/c/hub/models--Qwen--Qwen3-4B/snapshots/0a1b", None, ("Qwen/Qwen3-4B", None, None)),
+        ("Qwen/Qwen3-4B", "main", ("Qwen/Qwen3-4B", None, None)),
+        ("lab/zephyr-spin-iter3", None, ("lab/zephyr-spin-iter3", None, None)),
+        ("lab/checkpoints", "grpo-step-8", ("lab/checkpoints", "grpo", 8)),
+        ("lab/pythia", "step1000", ("lab/pythia", None, 1000)),
+        ("lab/olmo", "stage1-step1000-tokens5B", ("lab/olmo", None, 1000)),
+    ],
+)
+def test_a_path_or_a_revision_gives_the_run_and_the_step(model, revision, expected, tmp_path):
+    write_lm_eval(tmp_path / "evals", model, ONE, revision=revision)
+    hubpub.push_evaluations("evals", to_dir="out")
+    assert whose(tmp_path / "out") == [expected]
+    assert not [path for path in (tmp_path / "out").rglob("*.*") if b"ada/" in path.read_bytes()]
+
+
+@pytest.mark.parametrize("runs_first", [True, False])
+def test_namesakes_in_other_folders_stay_apart(runs_first, tmp_path):
+    for number, method in enumerate(("grpo", "dpo"), 1):
+        write_run(tmp_path / f"outputs/{method}/seed1", first_reward=number)
+        write_lm_eval(tmp_path / "evals", f"/cluster/outputs/{method}/seed1/checkpoint-8", ONE)
+    pushes = [(hubpub.push_generations, "outputs"), (hubpub.push_evaluations, "evals")]
+    for push, path in pushes[:: 1 if runs_first else -1]:
+        push(path, to_dir="out")
+    runs = sorted(run.run_id for run in hubpub.show("out").runs)
+    assert whose(tmp_path / "out") == [(f"{run}/checkpoint-8", run, 8) for run in runs] and len(runs) == 2
+
+
+def test_a_later_namesake_does_not_join_the_first(tmp_path):
+    hubpub.push_generations(write_run(tmp_path / "outputs/grpo/seed1"), to_dir="out")
+    for method, step in (("grpo", 8), ("dpo", 8), ("grpo", 16)):
+        hubpub.push_evaluations(
+            write_lm_eval(tmp_path / "evals", f"outputs/{method}/seed1/checkpoint-{step}", ONE), to_dir="out"
+        )
+    assert [row[1:] for row in whose(tmp_path / "out")] == [("dpo-seed1", 8), ("seed1", 16), ("seed1", 8)]
+
+
+def test_two_folders_of_one_name_are_two_models(tmp_path):
+    for model in ("/a/grpo/tuned", "/a/dpo/tuned"):
+        write_lm_eval(tmp_path / "evals", model, ONE)
+    hubpub.push_evaluations("evals", to_dir="out")
+    assert [row[0] for row in whose(tmp_path / "out")] == ["dpo-tuned", "grpo-tuned"]
+
+
+def train(folder, first_loss):
+    """A Trainer's folder, which takes the place of any other there."""
+    shutil.rmtree(folder, ignore_errors=True)
+    (folder / "checkpoint-2").mkdir(parents=True)
+    history = [{"step": step, "loss": first_loss / step, "reward": 0.5, "epoch": step} for step in (1, 2)]
+    state = folder / "checkpoint-2/trainer_state.json"
+    state.write_text(json.dumps({"global_step": 2, "max_steps": 2, "log_history": history}))
+    os.utime(state, (1, 1))
+
+
+def test_a_folder_that_was_trained_in_twice(tmp_path):
+    folder = tmp_path / "outputs/grpo"
+    train(folder, 1.0)
+    hubpub.push_generations("outputs", to_dir="out")
+    train(folder, 2.0)
+    here = write_lm_eval(tmp_path / "evals", "outputs/grpo/checkpoint-2", ONE)
+    pushed = hubpub.push_evaluations(here, to_dir="out")
+    assert pushed.evaluations[0].run_id is None and "of another training" in pushed.notes[0]
+
+    (second,) = hubpub.push_generations("outputs", to_dir="out").runs
+    assert hubpub.push_evaluations(here, to_dir="out").evaluations[0].run_id == second.run_id != "grpo"
+
+    shutil.rmtree(folder)
+    unproven = write_lm_eval(tmp_path / "evals", "outputs/grpo/checkpoint-1", ONE)
+    pushed = hubpub.push_evaluations(unproven, to_dir="out")
+    assert pushed.evaluations[0].run_id is None and f"may be of grpo, {second.run_id}" in pushed.notes[0]
+    assert hubpub.push_evaluations(unproven, to_dir="out", run="grpo").evaluations[0].run_id == "grpo"
+    assert not hubpub.push_evaluations("evals", to_dir="out").changed
+
+
+def test_a_run_that_is_replaced_by_another_training_loses_its_results(tmp_path):
+    hubpub.push_generations(write_run(tmp_path / "grpo"), to_dir="out")
+    hubpub.push_evaluations(write_lm_eval(tmp_path / "evals", "grpo/checkpoint-8", ONE), to_dir="out")
+    hubpub.push_generations(write_run(tmp_path / "grpo", 20), to_dir="out", replace=True)
+    assert whose(tmp_path / "out") == [("grpo/checkpoint-8", "grpo", 8)]
+    hubpub.push_generations(write_run(tmp_path / "grpo", first_reward=0.7), to_dir="out", replace=True)
+    assert not hubpub.push_evaluations("evals", to_dir="out").changed
+    assert whose(tmp_path / "out") == [("grpo/checkpoint-8", None, 8)]
+
+
+def test_a_logged_run_id_counts_even_if_the_checkpoint_is_gone(tmp_path):
+    (write_run(tmp_path / "outputs/grpo") / "lineage.json").write_text('{"run_id": "exp-7"}')
+    write_lm_eval(tmp_path / "evals", "outputs/grpo/checkpoint-8", ONE)
+    assert hubpub.push_evaluations("evals", to_dir="out").evaluations[0].run_id == "exp-7"
+
+
+def test_a_final_model_has_the_step_of_its_state(tmp_path):
+    shutil.copytree(DATA / "trl/trl-chain/run-a", tmp_path / "outputs/run-a")
+    last = max((tmp_path / "outputs/run-a").glob("checkpoint-*"), key=lambda path: int(path.name.split("-")[1]))
+    shutil.copytree(last, tmp_path / "outputs/run-a/final")
+    write_lm_eval(tmp_path / "evals", "outputs/run-a/final", ONE)
+    hubpub.push_evaluations("evals", to_dir="out")
+    assert whose(tmp_path / "out") == [("run-a/final", "run-a", int(last.name.split("-")[1]))]
+
+
+def test_the_run_flag_is_for_the_checkpoints_and_not_for_their_base(tmp_path):
+    for model in ("lab/base", "/x/merged/checkpoint-8", "/x/merged/checkpoint-16"):
+        write_lm_eval(tmp_path / "evals", model, ONE)
+    for flags in ({"run": "grpo@8"}, {"model": "lab/other"}):
+        with pytest.raises(hubpub.InputError, match="fits only one of these"):
+            hubpub.push_evaluations("evals", to_dir="out", **flags)
+    hubpub.push_evaluations("evals", to_dir="out", run="grpo")
+    assert [row[1:] for row in whose(tmp_path / "out")] == [(None, None), ("grpo", 16), ("grpo", 8)]
+    assert not hubpub.push_evaluations("evals", to_dir="out").changed
+
+
+def test_flags_correct_a_published_result(tmp_path):
+    write_lm_eval(tmp_path / "evals", "served", ONE)
+    hubpub.push_evaluations("evals", to_dir="out")
+    pushed = hubpub.push_evaluations("evals", to_dir="out", run="grpo@8", model="lab/tuned")
+    assert [one.status for one in pushed.evaluations] == ["updated"]
+    assert whose(tmp_path / "out") == [("lab/tuned", "grpo", 8)]
+    samples = published(tmp_path / "out", "evaluation_samples")
+    assert [(row["model"], row["global_step"], row["scores/acc"]) for row in samples] == [
+        ("lab/tuned", 8, 1),
+        ("lab/tuned", 8, 0),
+    ]
+    assert hubpub.verify("out").ok and len(list((tmp_path / "out/benchmarks").iterdir())) == 1
