@@ -10,6 +10,7 @@ from hubpub.sources.checkpoints.converters import COMMON_CONVERTERS, Converter
 from hubpub.sources.checkpoints.save import Save
 from hubpub.sources.harness import Harness
 from hubpub.sources.harnesses.lm_eval import LmEval
+from hubpub.sources.harnesses.table import ScoreTable
 from hubpub.sources.reader import Reader, Trainer
 from hubpub.sources.roles import Role, RunFiles
 from hubpub.sources.trackers import tensorboard, trackio, wandb
@@ -41,7 +42,7 @@ READERS: tuple[Reader, ...] = (
     table.AnyTable(),
 )
 
-HARNESSES: tuple[Harness, ...] = (LmEval(),)
+HARNESSES: tuple[Harness, ...] = (LmEval(), ScoreTable())
 
 
 def harness_of(path: Path, *, named: bool) -> Harness | None:

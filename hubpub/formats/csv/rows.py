@@ -5,8 +5,8 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import dataclass, replace
+from itertools import chain, islice, repeat
 from pathlib import Path
 
 from hubpub.errors import InputError
@@ -15,14 +15,13 @@ from hubpub.formats.csv.blocks import Unusual
 from hubpub.formats.csv.cells import is_number, step_digits
 from hubpub.formats.csv.columns import CsvColumn, converters
 from hubpub.formats.limits import FREE_LINES_PER_ROW, MAX_EMPTY_LINES, MAX_KEYS, MAX_LINE_BYTES, EmptyLines, OverLimit
+from hubpub.formats.table_files import KeyFinder
 from hubpub.formats.text import UnfinishedGzip, open_text
 from hubpub.run import Columns, Logged, ReadAgain, Reading, Rows
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_ROWS = 50
 _HEADER_WITHIN_CHARACTERS = 2**23
-# Picks the step column from a header, if it has one.
-StepFinder = Callable[[list[str]], str | None]
 _NumberedCells = tuple[int, list[str]]
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
@@ -38,9 +37,10 @@ class _CsvLayout:
     is_spaced: bool
 
 
-def reader(path: Path, reading: Reading, step_column: StepFinder) -> Rows:
+def reader(path: Path, reading: Reading, step_column: KeyFinder) -> Rows:
     """A column's type depends on all of its cells, but the first ones nearly always show it, which saves a pass."""
-    layout = _layout(path, step_column)
+    if not (layout := _layout(path, step_column)):
+        raise _no_table(path)
     exact: Rows | None = None
 
     def rows() -> Iterator[Logged | Columns]:
@@ -55,6 +55,14 @@ def reader(path: Path, reading: Reading, step_column: StepFinder) -> Rows:
             raise ReadAgain from None
 
     return rows
+
+
+def text_rows(path: Path, reading: Reading, key_column: KeyFinder) -> Iterator[Logged]:
+    """Each cell as it is written, for a caller that knows the columns' types. Nothing if there is no header."""
+    if layout := _layout(path, key_column):
+        names = _names(layout)
+        for line, cells in _body(replace(layout, step_index=None), reading):
+            yield Logged(dict(zip(names, chain(cells, repeat("")), strict=False)), path, line)
 
 
 def _two_pass_reader(layout: _CsvLayout, reading: Reading) -> Rows:
@@ -96,7 +104,7 @@ def _record_reader(layout: _CsvLayout, reading: Reading) -> Rows:
     return rows
 
 
-def _layout(path: Path, step_column: StepFinder) -> _CsvLayout:
+def _layout(path: Path, step_column: KeyFinder) -> _CsvLayout | None:
     """Detect the delimiter and the header row.
 
     The header is the first row that names a step column, or else the first row that is as wide as the table.
@@ -116,9 +124,7 @@ def _layout(path: Path, step_column: StepFinder) -> _CsvLayout:
                 is_spaced = all(cell.startswith(" ") for cell in cells[1:])
                 step_index = header.index(step) if step else None
                 found.append((rank, _CsvLayout(path, delimiter, line, header, step_index, is_spaced)))
-    if not found:
-        raise _no_table(path)
-    return max(found, key=lambda candidate: candidate[0])[1]
+    return max(found, key=lambda candidate: candidate[0])[1] if found else None
 
 
 def _first_records(path: Path, delimiter: str) -> Iterator[_NumberedCells]:

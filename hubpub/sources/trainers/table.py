@@ -6,11 +6,10 @@ from contextlib import suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 from hubpub.errors import InputError
-from hubpub.formats import jsonl, parquet
-from hubpub.formats.text import first_line, head, read_json, readable, unzipped_name
+from hubpub.formats import table_files
+from hubpub.formats.text import first_line, unzipped_name
 from hubpub.metrics.columns import STEP_NAMES, has_text_column, step_column, step_column_in
 from hubpub.naming import as_run_name
 from hubpub.run import Columns, JsonLines, Log, Logged, Reading, Row, Rows, Run, all_rows, each_row
@@ -21,13 +20,11 @@ from hubpub.sources.roles import MORE_GENERATIONS, TABLE, Role, RunFiles
 from hubpub.sources.unread import named_if_no_table
 from hubpub.wording import some
 
-_SUFFIXES = (".jsonl", ".ndjson", ".json", ".parquet", ".csv", ".tsv")
 _SAMPLED_ROWS = 200
 _MORE_GENERATIONS = re.compile(r"generations[._-][0-9]+\.jsonl")
 _TABLE_WORDS = {"metrics", "history", "log", "generations", "samples", "completions", "rollouts"}
 _RUN_LIST_COLUMNS = {"State", "Created", "Runtime", "End Time", "Sweep", "Hostname", "Notes", "Tags"}
 _CHART_COLUMN = re.compile(r"(.+) - .+__MIN")
-_FOREIGN_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x80\x02", b"\x80\x04", b"\x80\x05")
 
 
 class AnyTable(Reader):
@@ -41,7 +38,7 @@ class AnyTable(Reader):
         return MORE_GENERATIONS if is_more else None
 
     def assume(self, path: Path, named: bool) -> Role | None:
-        return TABLE if unzipped_name(path).lower().endswith(_SUFFIXES) else None
+        return TABLE if unzipped_name(path).lower().endswith(table_files.SUFFIXES) else None
 
     def separate_runs(self, files: RunFiles, splits: bool) -> list[RunFiles]:
         """Each table of metrics is a run. So is each run of a W&B chart, which has `<run> - <metric>` columns."""
@@ -129,74 +126,14 @@ def _start_of(batch: Columns) -> Columns:
 
 
 def _rows(path: Path, reading: Reading) -> tuple[bool, Rows]:
-    """Return whether the file is JSONL, and its rows. The content is checked, because a suffix can be wrong."""
-    with readable(path), path.open("rb") as file:
-        magic = file.read(4)
-    start, suffix = head(path), Path(unzipped_name(path)).suffix.lower()
-    if magic == parquet.MAGIC or suffix == ".parquet":
-        return False, partial(parquet.batches, path)
-    if magic.startswith(_FOREIGN_STARTS):
-        raise InputError(
-            f"{path}: it is a workbook, an archive or a pickle. Save the table as CSV, JSONL or Parquet.", path
-        )
-    if _is_json_document(start, suffix):
-        records = _records(read_json(path), path, reading)
-        return False, partial(_record_rows, records, path, reading)
-    if jsonl.is_indented(path):
-        return False, partial(jsonl.indented_rows, path, reading)
-    if start.startswith(b"{") or suffix in (".jsonl", ".ndjson", ".json"):
-        return True, partial(jsonl.rows, path, reading)
+    """Return whether the file is JSONL, and its rows."""
+    finder = partial(step_column, chosen=reading.step_column)
+    if found := table_files.typed_rows(path, reading, finder):
+        return found
     # Imported here because it loads Arrow.
     from hubpub.formats.csv import rows as csv_rows
 
-    return False, csv_rows.reader(path, reading, partial(step_column, chosen=reading.step_column))
-
-
-def _is_json_document(start: bytes, suffix: str) -> bool:
-    line, _, rest = start.partition(b"\n")
-    if start.startswith(b"["):
-        return bool(re.match(rb"\[\s*[{\]]", start)) or suffix == ".json"
-    if not start.startswith(b"{") or suffix in (".jsonl", ".ndjson"):
-        return False
-    return line.strip() == b"{" or (suffix == ".json" and not rest.lstrip().startswith(b"{"))
-
-
-def _records(document: Any, path: Path, reading: Reading) -> list[Any]:
-    """The rows of a JSON document: a plain array, or one of the object layouts that W&B and pandas export."""
-    if isinstance(document, list):
-        return document
-    columns, data = document.get("columns"), document.get("data")
-    is_split = isinstance(columns, list) and isinstance(data, list)
-    if is_split and all(type(row) is list and len(row) == len(columns) for row in data):
-        return [dict(zip(map(str, columns), row, strict=True)) for row in data]
-    values = list(document.values())
-    if step_column(document, reading.step_column):
-        if all(type(value) is dict for value in values):
-            labels = dict.fromkeys(label for column in values for label in column)
-            return [{name: column.get(label) for name, column in document.items()} for label in labels]
-        if all(type(value) is list and len(value) == len(values[0]) for value in values):
-            return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
-        return [document]
-    arrays = [key for key, value in document.items() if type(value) is list and value and type(value[0]) is dict]
-    if len(arrays) != 1:
-        raise InputError(f"{path}: it is a JSON object, and no table. Save the rows as an array of objects.", path)
-    if len(document) > 1:
-        reading.note(f"{path}: only the rows under `{arrays[0]}` are published.")
-    return document[arrays[0]]
-
-
-def _record_rows(records: list[Any], path: Path, reading: Reading) -> Iterator[Logged]:
-    for number, record in enumerate(records, 1):
-        if type(record) is dict and not jsonl.is_too_deep(record):
-            yield Logged(record, path, number)
-        elif reading.skip_bad_lines:
-            reading.skip(path, number)
-        else:
-            raise InputError(
-                f"{path}: item {number} is not a JSON object of at most {jsonl.MAX_DEPTH} levels. "
-                "Mend it, or leave it out with --skip-bad-lines.",
-                path,
-            )
+    return False, csv_rows.reader(path, reading, finder)
 
 
 def _holds_generations(path: Path, sample: list[Row]) -> bool:
