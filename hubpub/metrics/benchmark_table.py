@@ -51,6 +51,7 @@ class BenchmarkRow:
     # The most evaluations of one seed that its score is the mean of.
     evaluations: int
     problems: int | None
+    higher_is_better: bool | None = None
     baseline: str | None = None
     # From the baseline, with the 95% interval over problems.
     difference: float | None = None
@@ -114,6 +115,10 @@ def _means(seeds: _Seeds) -> list[float]:
 def _row(entrant: Entrant, seeds: _Seeds, variant: str) -> BenchmarkRow:
     (first, score), (mean, margin) = seeds[0][0], mean_and_margin(np.array(_means(seeds)))
     sizes = {measured.result.problems for evaluations in seeds for measured, _ in evaluations}
+    # The spread of huge scores, as an untrained model's perplexity, overflows.
+    low, high = (
+        (float(mean - margin), float(mean + margin)) if margin is not None and np.isfinite(margin) else [None] * 2
+    )
     return BenchmarkRow(
         task=first.result.task,
         variant=variant,
@@ -121,11 +126,12 @@ def _row(entrant: Entrant, seeds: _Seeds, variant: str) -> BenchmarkRow:
         model=entrant.name,
         step=entrant.step,
         mean=float(mean),
-        low=None if margin is None else float(mean - margin),
-        high=None if margin is None else float(mean + margin),
+        low=low,
+        high=high,
         n=len(seeds),
         evaluations=max(map(len, seeds)),
         problems=sizes.pop() if len(sizes) == 1 else None,
+        higher_is_better=score.higher_is_better,
         baseline=entrant.baseline,
     )
 
@@ -138,8 +144,8 @@ def _with_difference(row: BenchmarkRow, seeds: _Seeds, baseline: _Seeds | None) 
     read = [[measured.by_problem(score) for measured, score in evaluations] for evaluations in everyone]
     *trained, base = known = [list(filter(None, evaluations)) for evaluations in read]
     if known != read:
-        return replace(row, reason="no scores of single problems are published that the score is the mean of")
+        return replace(row, reason="the score is not the mean of published scores of single problems")
     if not (pair := paired(trained, base)):
         return replace(row, reason="the evaluations do not have the same problems, or have only one")
-    gained, lost = (pair.lower, pair.higher) if seeds[0][0][1].higher_is_better is False else (pair.higher, pair.lower)
+    gained, lost = (pair.lower, pair.higher) if row.higher_is_better is False else (pair.higher, pair.lower)
     return replace(row, difference_low=pair.low, difference_high=pair.high, gained=gained, lost=lost)
