@@ -9,8 +9,10 @@ from hubpub.run import Reading, Row
 from hubpub.sources.checkpoints.converters import COMMON_CONVERTERS, Converter
 from hubpub.sources.checkpoints.save import Save
 from hubpub.sources.harness import Harness
+from hubpub.sources.harnesses.inspect_ai import Inspect
 from hubpub.sources.harnesses.lm_eval import LmEval
 from hubpub.sources.harnesses.table import ScoreTable
+from hubpub.sources.harnesses.verifiers import Verifiers
 from hubpub.sources.reader import Reader, Trainer
 from hubpub.sources.roles import Role, RunFiles
 from hubpub.sources.trackers import tensorboard, trackio, wandb
@@ -42,7 +44,7 @@ READERS: tuple[Reader, ...] = (
     table.AnyTable(),
 )
 
-HARNESSES: tuple[Harness, ...] = (LmEval(), ScoreTable())
+HARNESSES: tuple[Harness, ...] = (LmEval(), Inspect(), Verifiers(), ScoreTable())
 
 
 def harness_of(path: Path, *, named: bool) -> Harness | None:

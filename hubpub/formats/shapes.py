@@ -1,0 +1,17 @@
+"""Check that a parsed document is as another program writes it."""
+
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from hubpub.errors import InputError
+
+_Shape = TypeVar("_Shape")
+
+
+def shaped(document: Any, shape: type[_Shape], path: Path, writer: str) -> _Shape:
+    try:
+        return msgspec.convert(document, shape)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise InputError(f"{path}: not as {writer} writes it ({error}). Restore the file.", path) from None
