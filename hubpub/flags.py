@@ -215,7 +215,7 @@ class InitFlags:
 
 @dataclass(frozen=True, kw_only=True)
 class SyncFlags:
-    """Publish the runs and checkpoints that are new or have grown.
+    """Publish the runs, evaluations and checkpoints that are new or have grown.
 
     Safe beside a live trainer: what is still being written is left for the next pass. One bad item does not hold back
     the others, and the exit code is the worst of theirs.

@@ -121,7 +121,8 @@ def _remove(result: "RemoveResult", _: object) -> None:
 
 
 def _init(result: "InitResult", _: object) -> None:
-    output.say(f"Found {count(result.runs, 'run')} and {count(result.checkpoints, 'checkpoint')}.")
+    evaluations = f", {count(result.evaluations, 'evaluation')}" if result.evaluations else ""
+    output.say(f"Found {count(result.runs, 'run')}{evaluations} and {count(result.checkpoints, 'checkpoint')}.")
     for file in result.files:
         if file.status == "unchanged":
             output.say(f"Unchanged: {file.path}")

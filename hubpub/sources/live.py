@@ -61,6 +61,16 @@ class Watch:
         return None
 
 
+def why_unwritten(path: Path, error: InputError) -> str | None:
+    """If an evaluation's error comes from a harness that is writing or replacing its files, a sentence that says so."""
+    blamed = error.path or path
+    if isinstance(error, Overwritten) or not (status := _status(path)):
+        return f"{blamed} changed while it was read"
+    # The files of samples are written last, and one that stops at the end of a line looks whole.
+    is_unwritten = blamed != path or not status.st_size or _is_cut(path)
+    return f"{blamed} is half-written" if is_unwritten and _is_fresh(blamed if _status(blamed) else path) else None
+
+
 def _status(path: Path) -> os.stat_result | None:
     with suppress(OSError):
         return path.stat()

@@ -28,9 +28,10 @@ class StarterFile:
 class InitResult:
     config: str
     dry_run: bool
-    # How many runs and checkpoints were found in the folder.
+    # How many runs, checkpoints and files of evaluations were found in the folder.
     runs: int
     checkpoints: int
+    evaluations: int
     files: tuple[StarterFile, ...]
     # Shell commands that install the scheduler's files.
     install: tuple[str, ...]
@@ -74,6 +75,7 @@ def init(
         dry_run=dry_run,
         runs=len(found.runs),
         checkpoints=len(found.checkpoints),
+        evaluations=len(found.evaluations),
         files=_write(contents, force=force, dry_run=dry_run),
         install=setup.install,
         notes=(*notes, *setup.notes),

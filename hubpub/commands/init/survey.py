@@ -1,4 +1,4 @@
-"""Survey an output folder for runs and checkpoints, and build the config that publishes them."""
+"""Survey an output folder for runs, evaluations and checkpoints, and build the config that publishes them."""
 
 import glob
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ from hubpub.sources.checkpoints.checkpoint import Checkpoint
 from hubpub.sources.checkpoints.converters import Converter
 from hubpub.sources.checkpoints.discovery import discover
 from hubpub.sources.find import find_sources
+from hubpub.sources.find_evaluations import find_evaluations
 from hubpub.wording import some
 
 
@@ -22,11 +23,12 @@ class FolderSurvey:
     folder: Path
     runs: list[Source]
     checkpoints: list[Checkpoint]
+    evaluations: list[Path]
 
     @property
     def notes(self) -> list[str]:
         notes = []
-        if not self.runs and not self.checkpoints:
+        if not (self.runs or self.checkpoints or self.evaluations):
             notes.append(f"{self.folder} holds no run or checkpoint yet. The config covers those that appear.")
         for holds, needs in dict.fromkeys(
             (merger.holds, merger.needs) for merger in map(_merger_for, self.checkpoints) if merger
@@ -55,6 +57,7 @@ class FolderSurvey:
             "sync.toml.jinja",
             format_version=FORMAT_VERSION,
             paths=toml([everything]),
+            has_evaluations=bool(self.evaluations),
             checkpoint_tables=tables,
             runs_target=target(GENERATIONS),
             checkpoints_target=target(CHECKPOINTS),
@@ -87,6 +90,7 @@ def survey(folder: Path, published: Path) -> FolderSurvey:
         folder,
         [run for run in find_sources([folder], allow_none=True) if not is_within(run.path, excluded)],
         [save for save in checkpoints if not is_within(save.folder, excluded)],
+        [file.path for file in find_evaluations([folder], allow_none=True) if not is_within(file.path, excluded)],
     )
 
 

@@ -12,9 +12,10 @@ from pathlib import Path
 
 from hubpub.commands.sync.checkpoints import has_checkpoints, sync_checkpoints
 from hubpub.commands.sync.config import Job, read_config
+from hubpub.commands.sync.evaluations import sync_evaluations
 from hubpub.commands.sync.outcomes import SyncResult, Tally, item_of
 from hubpub.commands.sync.runs import sync_runs
-from hubpub.commands.sync.tables import GENERATIONS
+from hubpub.commands.sync.tables import EVALUATIONS, GENERATIONS
 from hubpub.errors import HubpubError
 from hubpub.formats.text import readable
 from hubpub.runtime.options import PathArg, checked
@@ -40,6 +41,8 @@ def sync(config: PathArg, *, dry_run: bool = False) -> SyncResult:
                 if job.destination.kind == GENERATIONS:
                     models = [model.destination.name for model in partners if has_checkpoints(model, target_folders)]
                     sync_runs(job, target_folders, models, tally)
+                elif job.destination.kind == EVALUATIONS:
+                    sync_evaluations(job, target_folders, tally)
                 else:
                     # Datasets go first, so it is known by now which of them exist.
                     published = {item.target for item in tally.items if item.table == GENERATIONS and item.path}
@@ -54,6 +57,7 @@ def _partners(job: Job, jobs: list[Job]) -> list[Job]:
     """The Hub repos of the other kind that hold the same runs: those with overlapping paths, or the only pair."""
     if not job.destination.repo_id:
         return []
+    jobs = [other for other in jobs if other.destination.kind != EVALUATIONS]
 
     def overlap(other: Job) -> bool:
         ours, theirs = ([pattern for table in side.tables for pattern in table.patterns] for side in (job, other))

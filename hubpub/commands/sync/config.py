@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from hubpub.commands.sync.tables import KEYS, PASS_FLAGS, ConfigTable, Destination, make_table
+from hubpub.commands.sync.tables import GENERATIONS, KEYS, PASS_FLAGS, ConfigTable, Destination, make_table
 from hubpub.errors import InputError, newer_format
 from hubpub.formats.text import readable, utf8_pieces
 from hubpub.naming import digest
@@ -27,16 +27,24 @@ _FLAG = re.compile(
 
 @dataclass(frozen=True)
 class Job:
-    """The config tables that publish to the same repo or folder, and so share a commit."""
+    """The config tables of one kind that publish to the same repo or folder, and so share a commit."""
 
     destination: Destination
     tables: list[ConfigTable]
     public: bool
+    # Those of the other kinds too: a dataset has runs and evaluations.
+    target_tables: list[ConfigTable]
+
+    @property
+    def is_first(self) -> bool:
+        """Whether it is the first job of its target."""
+        return self.destination.kind == self.target_tables[0].destination.kind
 
     @property
     def config_id(self) -> str:
-        """It is published, so it is too short to confirm a guess at the paths."""
-        return digest(sorted({pattern.absolute for table in self.tables for pattern in table.patterns}))[:3]
+        """A target's jobs share the first one's. It is public, so it is too short to confirm a guess at the paths."""
+        tables = _of_kind(self.target_tables, self.target_tables[0].destination.kind)
+        return digest(sorted({pattern.absolute for table in tables for pattern in table.patterns}))[:3]
 
 
 def read_config(path: Path) -> list[Job]:
@@ -69,7 +77,7 @@ def parse_config(text: str, path: Path, origin: str | None = None) -> list[Job]:
     if faults:
         raise InputError("\n".join(dict.fromkeys(faults)))
     if not tables:
-        raise InputError(f"{path}: has no [[generations]] or [[checkpoints]] table. Add one.")
+        raise InputError(f"{path}: has no [[generations]], [[evaluations]] or [[checkpoints]] table. Add one.")
     return _jobs(tables)
 
 
@@ -175,13 +183,24 @@ def _jobs(tables: list[ConfigTable]) -> list[Job]:
         groups.setdefault(table.destination.identity, []).append(table)
     jobs = []
     for group in groups.values():
-        first = group[0]
-        if other := next((table for table in group if table.destination.kind != first.destination.kind), None):
-            raise InputError(f"{other.place}: runs and checkpoints cannot share a folder. Give another `to_dir`.")
+        repo_type = group[0].destination.repo_type
+        if other := next((table for table in group if table.destination.repo_type != repo_type), None):
+            held = "runs" if group[0].destination.kind == GENERATIONS else "evaluations"
+            raise InputError(f"{other.place}: {held} and checkpoints cannot share a folder. Give another `to_dir`.")
         stated = {table.public: table.place for table in group if table.public is not None}
         if len(stated) > 1:
             raise InputError(f"{stated[True]}: `public` is true here, and false at {stated[False]}. Make them agree.")
         # A source belongs to the first table that finds it, so tables without wildcards go first.
-        group.sort(key=lambda table: any(pattern.has_wildcard for pattern in table.patterns))
-        jobs.append(Job(first.destination, group, True in stated))
-    return jobs
+        ordered = sorted(group, key=lambda table: (_turn(table), any(one.has_wildcard for one in table.patterns)))
+        for kind in dict.fromkeys(table.destination.kind for table in group):
+            destination = _of_kind(group, kind)[0].destination
+            jobs.append(Job(destination, _of_kind(ordered, kind), True in stated, ordered))
+    return sorted(jobs, key=lambda job: _turn(job.tables[0]))
+
+
+def _turn(table: ConfigTable) -> int:
+    return list(KEYS).index(table.destination.kind)
+
+
+def _of_kind(tables: list[ConfigTable], kind: str) -> list[ConfigTable]:
+    return [table for table in tables if table.destination.kind == kind]

@@ -16,9 +16,9 @@ PUBLISHED, UNCHANGED, SKIPPED, FAILED = "published", "unchanged", "skipped", "fa
 
 @dataclass(frozen=True, kw_only=True)
 class SyncItem:
-    """A run, a checkpoint, or a path that could not be searched."""
+    """A run, an evaluation's file, a checkpoint, or a path that could not be searched."""
 
-    # generations or checkpoints
+    # generations, evaluations or checkpoints
     table: str
     target: str
     source: str

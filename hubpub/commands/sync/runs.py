@@ -4,26 +4,21 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from hubpub.commands.push_generations import PushGenerationsOptions
 from hubpub.commands.sync.config import Job
+from hubpub.commands.sync.datasets import commit_job, matches_of, search_matches
 from hubpub.commands.sync.outcomes import PUBLISHED, UNCHANGED, SyncItem, Tally, item_of
-from hubpub.commands.sync.patterns import Pattern, is_within, off_limits, search_apart
+from hubpub.commands.sync.patterns import is_within, off_limits
 from hubpub.commands.sync.tables import RunsTable
 from hubpub.dataset import layout, outcomes
-from hubpub.dataset.card_metadata import CardOptions
 from hubpub.dataset.options import RunOptions
 from hubpub.dataset.outcomes import Outcome
 from hubpub.dataset.planner import RunsPlanner
-from hubpub.errors import HubpubError, InputError
-from hubpub.formats.text import readable
-from hubpub.privacy.withheld import decisions_in
+from hubpub.errors import InputError
 from hubpub.run import Source
-from hubpub.runtime.scratch import scratch_space
 from hubpub.sources import registry
 from hubpub.sources.find import claim_unnamed, find_sources
-from hubpub.targets.planner import all_but_failures
-from hubpub.targets.publish import offload_to, publish
 from hubpub.wording import public_columns
 
 
@@ -36,33 +31,16 @@ class _FoundRun:
 
 def sync_runs(job: Job, target_folders: list[Path], models: Sequence[str], tally: Tally) -> None:
     """`models` are the repos for the card to link to."""
-    options = [table.options for table in job.tables if isinstance(table, RunsTable)]
-    decisions = {decision for table in options for decision in decisions_in(table)}
-    if not (runs := _runs_of(job, target_folders, tally)) and not decisions:
+    runs = _runs_of(job, target_folders, tally)
+
+    def staged(*arguments: Any, **options: Any) -> RunsPlanner:
+        planner = RunsPlanner([(run.source, run.options) for run in runs], *arguments, **options)
+        planner.stage()
+        return planner
+
+    if not (committed := commit_job(job, [run.item for run in runs], staged, models, tally)):
         return
-    try:
-        with scratch_space() as scratch:
-            target = job.destination.open(scratch, job.public)
-            if not tally.dry_run:
-                target.check_writable()
-            items, offload = [(run.source, run.options) for run in runs], offload_to(target, dry_run=tally.dry_run)
-            runs_planner = RunsPlanner(
-                items,
-                target,
-                scratch,
-                live=True,
-                offload=offload,
-                card_options=_card_options(options, models),
-                decisions=decisions,
-                config_id=job.config_id,
-            )
-            runs_planner.stage()
-            decision, changes = publish(target, all_but_failures(runs_planner), dry_run=tally.dry_run)
-    except HubpubError as error:
-        if not runs:
-            raise
-        tally.items += [run.item.failed(error) for run in runs]
-        return
+    decision, changes = committed
     if not tally.dry_run:
         decision.remember()
     tally.items += map(_item, runs, decision.outcomes)
@@ -70,13 +48,6 @@ def sync_runs(job: Job, target_folders: list[Path], models: Sequence[str], tally
     if line := public_columns(decision.generation_columns, decision.new_columns, dry_run=tally.dry_run):
         tally.notes.append(f"{line}.")
     tally.add_changes(changes.with_notes(decision.notes))
-
-
-def _card_options(options: Sequence[PushGenerationsOptions], models: Sequence[str]) -> CardOptions:
-    """A card has one title and one licence, so the first table that gives one decides."""
-    cards = [table.card_options for table in options]
-    title, license = (next(filter(None, (getattr(card, key) for card in cards)), None) for key in ("title", "license"))
-    return CardOptions(title, license, tuple(tag for card in cards for tag in card.tags), tuple(models))
 
 
 def _runs_of(job: Job, target_folders: list[Path], tally: Tally) -> list[_FoundRun]:
@@ -100,12 +71,7 @@ def _runs_of(job: Job, target_folders: list[Path], tally: Tally) -> list[_FoundR
 
 def _sources_of(table: RunsTable, job: Job, excluded: list[Path], tally: Tally) -> list[Source]:
     chosen = registry.reader_named(table.options.format) if table.options.format else None
-    is_named = {
-        path: not pattern.takes_any_file
-        for pattern in sorted(table.patterns, key=lambda pattern: not pattern.takes_any_file)
-        for path in pattern.matches(with_wandb=True)
-        if not is_within(path, excluded)
-    }
+    is_named = matches_of(table, excluded)
 
     def may_hold_run(path: Path) -> bool:
         if is_named.get(path) or path.is_dir():
@@ -113,27 +79,12 @@ def _sources_of(table: RunsTable, job: Job, excluded: list[Path], tally: Tally) 
         return path.is_file() and claim_unnamed(path, chosen) is not None
 
     def search(paths: list[Path]) -> list[Source]:
-        with readable(paths[0] if paths else Path()):
-            return find_sources(
-                filter(may_hold_run, paths),
-                table.options.format,
-                allow_none=True,
-                splits=not table.options.is_for_one_run,
-            )
+        splits = not table.options.is_for_one_run
+        return find_sources(filter(may_hold_run, paths), table.options.format, allow_none=True, splits=splits)
 
-    def split(path: Path) -> list[Path]:
-        # Symlinks inside a matched folder are not followed, since they may form a loop.
-        if path not in is_named and os.path.islink(path):  # noqa: PTH114 (never raises)
-            return []
-        return [part for part in Pattern("*", path).matches(with_wandb=True) if not is_within(part, excluded)]
-
-    def set_aside(path: Path, error: HubpubError) -> None:
-        incomplete.update(map(os.path.realpath, path.parents))
-        tally.add_unsearchable(job, path, error)
-
-    # Folders above a path that was set aside. A run in such a folder is left out, as it would be missing rows.
-    incomplete: set[str] = set()
-    found = search_apart(search, list(is_named), set_aside, split)
+    found, failed = search_matches(search, is_named, job, excluded, tally)
+    # A run in a folder above a path that was set aside is left out, as it would be missing rows.
+    incomplete = {os.path.realpath(folder) for path in failed for folder in path.parents}
     complete = (source for source in found if os.path.realpath(source.path) not in incomplete)
     sources = [source for source in complete if not is_within(source.path, excluded)]
     if not sources and not incomplete:

@@ -1,4 +1,4 @@
-"""A config's tables, whose keys are the options of the two push commands."""
+"""A config's tables, whose keys are the options of the push commands."""
 
 import os
 from dataclasses import dataclass, fields
@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hubpub.commands.push_checkpoint import PushCheckpointOptions
+from hubpub.commands.push_evaluations import PushEvaluationsOptions
 from hubpub.commands.push_generations import PushGenerationsOptions
 from hubpub.commands.sync.patterns import Pattern
 from hubpub.errors import InputError
@@ -15,7 +16,7 @@ from hubpub.sources.checkpoints import gcs
 from hubpub.targets import open_target
 from hubpub.targets.base import RepoType, Target
 
-GENERATIONS, CHECKPOINTS = "generations", "checkpoints"
+GENERATIONS, EVALUATIONS, CHECKPOINTS = "generations", "evaluations", "checkpoints"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,10 +26,16 @@ class SyncCheckpointOptions(PushCheckpointOptions):
 
 # These are flags of `hubpub sync`, for the whole pass.
 PASS_FLAGS = ("every", "dry_run", "json")
+# In the order of a pass. Evaluations follow the runs that they are tied to, and checkpoints are slow.
+_OPTIONS = {
+    GENERATIONS: PushGenerationsOptions,
+    EVALUATIONS: PushEvaluationsOptions,
+    CHECKPOINTS: SyncCheckpointOptions,
+}
 # Each table's keys, with their types.
 KEYS = {
     kind: {option.name: option.type for option in fields(options_class) if option.name not in PASS_FLAGS}
-    for kind, options_class in ((GENERATIONS, PushGenerationsOptions), (CHECKPOINTS, SyncCheckpointOptions))
+    for kind, options_class in _OPTIONS.items()
 }
 
 
@@ -45,13 +52,13 @@ class Destination:
 
     @property
     def repo_type(self) -> RepoType:
-        return "dataset" if self.kind == GENERATIONS else "model"
+        return "model" if self.kind == CHECKPOINTS else "dataset"
 
     @property
     def identity(self) -> tuple[object, ...]:
         if self.folder:
             return (os.path.realpath(self.folder),)
-        return self.kind, self.name.lower(), self.revision or "main"
+        return self.repo_type, self.name.lower(), self.revision or "main"
 
     def open(self, scratch: Scratch, public: bool = False) -> Target:
         return open_target(
@@ -75,6 +82,14 @@ class RunsTable(ConfigTable):
 
 
 @dataclass(frozen=True)
+class EvaluationsTable(ConfigTable):
+    options: PushEvaluationsOptions
+
+
+DatasetTable = RunsTable | EvaluationsTable
+
+
+@dataclass(frozen=True)
 class CheckpointsTable(ConfigTable):
     options: SyncCheckpointOptions
     config_folder: Path
@@ -88,6 +103,8 @@ def make_table(kind: str, values: dict[str, Any], place: str, folder: Path) -> C
     _check_ends(patterns, destination)
     if kind == GENERATIONS:
         return RunsTable(place, patterns, destination, values.get("public"), PushGenerationsOptions(**values))
+    if kind == EVALUATIONS:
+        return EvaluationsTable(place, patterns, destination, values.get("public"), PushEvaluationsOptions(**values))
     if values.get("layout", "auto") not in ("auto", "collection"):
         raise InputError("a [[checkpoints]] table always uses the collection layout. Remove `layout`.")
     if "prepare" in values:
@@ -108,7 +125,7 @@ def _check_ends(patterns: list[Pattern], destination: Destination) -> None:
     # Opening validates the repo id and revision, and touches neither the target nor the scratch space.
     destination.open(Scratch(Path(os.devnull)))
     for pattern in patterns:
-        if gcs.is_url(pattern.text) and (pattern.has_wildcard or destination.kind == GENERATIONS):
+        if gcs.is_url(pattern.text) and (pattern.has_wildcard or destination.kind != CHECKPOINTS):
             raise InputError(f"{pattern.text}: a gs:// path is for [[checkpoints]], and takes no wildcard.")
         if not gcs.is_url(pattern.text):
             check_local(pattern.text)
