@@ -25,6 +25,7 @@ PAGE_OF = {
     "show": "public.md",
     "push-generations": "generations.md",
     "push-checkpoint": "checkpoints.md",
+    "push-evaluations": "evaluations.md",
     "verify": "checkpoints.md",
     "report": "report.md",
     "release": "release.md",
@@ -52,6 +53,7 @@ def workspace(tmp_path, hub, monkeypatch):
     """Every file and repo that an example names."""
     monkeypatch.chdir(tmp_path)
     shutil.copytree(DATA / "trl/trl-chain", "outputs")
+    shutil.copytree(DATA / "evaluations/lm-eval/evals", "evals")
     Path("ablation").symlink_to(DATA / "ablation")
     state = json.dumps({"step": 1, "iteration": 1, "score": 0.5, "input": "q", "output": "a"})
     console = "step:1 - critic/score/mean:0.5 - actor/pg_loss:0.1"

@@ -175,7 +175,8 @@ class EvaluationsPlanner:
         alike: dict[object, list[ResultRecord]] = defaultdict(list)
         for state in decision.results.values():
             alike[state.record.subject, state.record.result.conditions].append(state.record)
-        replaced, repeated = {}, []
+        replaced: dict[str, ResultRecord] = {}
+        repeated = []
         for record, status, options in taken:
             others = [one for one in alike[record.subject, record.result.conditions] if _repeats(one, record)]
             if options.replace and status != SKIPPED:
