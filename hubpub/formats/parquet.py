@@ -4,7 +4,8 @@ import base64
 import io
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from datetime import date, time, timedelta
 from decimal import Decimal
 from functools import cache
@@ -16,7 +17,7 @@ from hubpub.errors import InputError
 from hubpub.formats.limits import MAX_LINE_BYTES, OverLimit
 from hubpub.formats.overwrites import open_source
 from hubpub.formats.text import readable
-from hubpub.run import Columns
+from hubpub.run import Columns, Row
 
 MAGIC = b"PAR1"
 # The footer understates the size of text that repeats, so a batch is limited in rows too.
@@ -33,12 +34,25 @@ def batches(path: Path) -> Iterator[Columns]:
         yield from batches_in(file, path)
 
 
-def batches_in(content: bytes | BinaryIO, path: Path) -> Iterator[Columns]:
-    import pyarrow as pa
+def rows(path: Path, columns: Collection[str]) -> Iterator[Row]:
+    """Reads only those of these columns that the file has. `a.b` is the field `b` of the struct `a`."""
+    with readable(path), open_source(path) as file, _checked(file, path):
+        table = _opened(file)
+        leaves = [
+            index for index, parts in enumerate(table.column_paths) if {parts[0], ".".join(parts[:2])} & {*columns}
+        ]
+        size = min(_BATCH_ROWS, _BATCH_BYTES // _row_bytes(table.metadata, path, leaves) + 1)
+        for batch in table.iter_batches(size, range(table.num_row_groups), leaves, use_threads=False):
+            yield from batch.to_pylist()
 
-    file = io.BytesIO(content) if isinstance(content, bytes) else content
-    try:
-        _check_footer(file, path)
+
+def row_count(path: Path) -> int:
+    with readable(path), open_source(path) as file, _checked(file, path):
+        return _opened(file).metadata.num_rows
+
+
+def batches_in(content: bytes | BinaryIO, path: Path) -> Iterator[Columns]:
+    with _checked(io.BytesIO(content) if isinstance(content, bytes) else content, path):
         table = _opened(content)
         names = table.schema_arrow.names
         if len(set(names)) < len(names):
@@ -51,6 +65,15 @@ def batches_in(content: bytes | BinaryIO, path: Path) -> Iterator[Columns]:
             places = _places(path, first, len(batch))
             yield Columns(dict(zip(names, map(_column, batch.columns), strict=True)), places)
             first += len(batch)
+
+
+@contextmanager
+def _checked(file: BinaryIO, path: Path) -> Iterator[None]:
+    import pyarrow as pa
+
+    try:
+        _check_footer(file, path)
+        yield
     except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
         cause = "cut short" if is_cut(file) else f"damaged ({type(error).__name__})"
         raise BrokenParquet(f"{path}: the Parquet file is {cause}. Restore or remove it.", path) from error
@@ -117,10 +140,14 @@ def _check_footer(file: BinaryIO, path: Path) -> None:
         )
 
 
-def _row_bytes(metadata: Any, path: Path) -> int:
-    """The mean size of a row, in the row group where it is largest."""
+def _row_bytes(metadata: Any, path: Path, leaves: list[int] | None = None) -> int:
+    """The mean size of a row, or of these columns of it, in the row group where it is largest."""
+
+    def total(group: Any) -> int:
+        return sum(group.column(leaf).total_uncompressed_size for leaf in leaves) if leaves else group.total_byte_size
+
     groups = map(metadata.row_group, range(metadata.num_row_groups))
-    size = max((group.total_byte_size // max(group.num_rows, 1) for group in groups), default=0)
+    size = max((total(group) // max(group.num_rows, 1) for group in groups), default=0)
     if size > MAX_LINE_BYTES:
         raise OverLimit(f"{path}: a row is larger than {MAX_LINE_BYTES >> 20} MiB, which is the limit. Shorten it.")
     return max(size, 1)

@@ -10,7 +10,8 @@ from hubpub.sources.checkpoints.converters import COMMON_CONVERTERS, Converter
 from hubpub.sources.checkpoints.save import Save
 from hubpub.sources.harness import Harness
 from hubpub.sources.harnesses.inspect_ai import Inspect
-from hubpub.sources.harnesses.lm_eval import LmEval
+from hubpub.sources.harnesses.lighteval.harness import Lighteval
+from hubpub.sources.harnesses.lm_eval.harness import LmEval
 from hubpub.sources.harnesses.table import ScoreTable
 from hubpub.sources.harnesses.verifiers import Verifiers
 from hubpub.sources.reader import Reader, Trainer
@@ -44,7 +45,7 @@ READERS: tuple[Reader, ...] = (
     table.AnyTable(),
 )
 
-HARNESSES: tuple[Harness, ...] = (LmEval(), Inspect(), Verifiers(), ScoreTable())
+HARNESSES: tuple[Harness, ...] = (Lighteval(), LmEval(), Inspect(), Verifiers(), ScoreTable())
 
 
 def harness_of(path: Path, *, named: bool) -> Harness | None:

@@ -1,0 +1,1 @@
+"""lighteval, but for `lighteval eval`, which writes Inspect's logs."""

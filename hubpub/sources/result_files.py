@@ -1,0 +1,89 @@
+"""What lm-eval and lighteval share: one JSON file of scores, whose name has the time that its samples' files have."""
+
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from hubpub.errors import InputError
+from hubpub.formats.text import head, is_cut_json, read_document, read_json, tail
+from hubpub.run import Reading, Row
+from hubpub.wording import some
+
+TIME = r"\d{4}-\d\d-\d\dT\d\d[-:]\d\d[-:]\d\d(?:\.\d+)?"
+Shape = TypeVar("Shape")
+
+
+def time_in(path: Path) -> str | None:
+    return times[-1] if (times := re.findall(TIME, path.name)) else None
+
+
+def holds(path: Path, mark: bytes, is_own: Callable[[Row], bool]) -> bool:
+    """Only a file with the `mark` near one end is parsed. If that fails it is claimed, so that its reader says why."""
+    try:
+        if not (start := head(path)).startswith(b"{") or not re.search(mark, start + tail(path, 2**16)):
+            return False
+    except InputError:
+        return False
+    try:
+        return is_own(read_json(path))
+    except InputError:
+        return True
+
+
+def finished(path: Path, shape: type[Shape], harness: str, reading: Reading) -> Shape | None:
+    """The file's content. None, with a note, if it is empty or cut."""
+    try:
+        return shaped(read_json(path), shape, harness, path)
+    except InputError:
+        if not is_cut_json(read_document(path)):
+            raise
+    reading.note(f"{path} is empty or cut short, so its evaluation gives no score.")
+    return None
+
+
+def shaped(value: Any, shape: type[Shape], harness: str, path: Path, line: int | None = None) -> Shape:
+    try:
+        return msgspec.convert(value, shape)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        place = f"{path}, line {line}" if line else path
+        raise InputError(f"{place}: not as {harness} writes it ({error}). Restore or remove the file.", path) from None
+
+
+def note_unfinished(samples: Path, reading: Reading) -> None:
+    reading.note(f"{samples.parent}: the evaluation of {time_in(samples)} has no results file, so it gives no score.")
+
+
+def note_averages(names: list[str], reading: Reading) -> None:
+    if names:
+        reading.note(f"Averages over tasks are left out: {some(names)}.")
+
+
+def scored(
+    task: str, values: Mapping[str, Any], stderr_key: Callable[[str], str], reading: Reading
+) -> Iterator[tuple[str, float, float | None]]:
+    """Each metric's key, value and standard error."""
+    errors = set(map(stderr_key, values))
+    for key, value in values.items():
+        if key not in errors and (number := _number(value)) is not None:
+            yield key, number, _number(values.get(stderr_key(key)))
+        elif key not in errors:
+            reading.note(f"{some([key])} of {some([task])} is not a number, and is left out.")
+
+
+def _number(value: Any) -> float | None:
+    try:
+        # lm-eval writes some of NumPy's numbers as text.
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+
+
+def as_text(value: Any) -> str | None:
+    """One text as it is. Several answers, or a chat's messages, become JSON."""
+    if isinstance(value, list) and len(value) < 2 and not any(isinstance(item, dict) for item in value):
+        return as_text(value[0]) if value else None
+    return value if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False)
