@@ -124,7 +124,7 @@ class PushEvaluationsFlags(EvaluationFlags, TargetFlags):
 @dataclass(frozen=True, kw_only=True)
 class SelectionFlags:
     steps: str | int | Iterable[int] = flag("WHICH", "all, last, best, or a list such as 100,200.", "all")
-    best_by: str | None = flag("COLUMN", "The metric for --steps best. min:COLUMN takes the lowest.")
+    best_by: str | None = flag("COLUMN", "The metric, or TASK/METRIC, for --steps best. min:COLUMN takes the lowest.")
     run_id: str | None = flag("ID", "The run. Default: its folder's name.")
     step: int | None = flag("N", "The step. Default: from the folder's name or trainer state.")
     layout: str = flag("KIND", "root, collection, or auto: the root for one checkpoint named by itself.", "auto")
@@ -139,6 +139,14 @@ class CheckpointFlags(HyperparameterRuleFlags):
     license_link: str | None = flag("URL", "Where the licence can be read.")
     license_file: Path | None = flag("FILE", "Publish it as LICENSE.")
     dataset: tuple[str, ...] = flag("ID", "Link a dataset repo, such as the generations. Repeatable.", ())
+    evaluations: tuple[str, ...] = flag("PATH", "Benchmark results for the card, with the base's. Repeatable.", ())
+    evaluated_as: tuple[str, ...] = flag("MODEL", "What the evaluations call this checkpoint. Repeatable.", ())
+    baseline: str | None = flag("MODEL", "What the evaluations call its base. Default: from its training.")
+    hub_benchmark: tuple[str, ...] = flag(
+        "TASK=DATASET:ID:SCALE",
+        "Put a score on a Hub leaderboard, as in gsm8k=openai/gsm8k:gsm8k:x100. Repeatable.",
+        (),
+    )
     dtype: str | None = flag("TYPE", "Convert to bfloat16 or float16.")
     include: tuple[str, ...] = flag("GLOB", "Publish more files. A pickle must be named. Repeatable.", ())
     compare_to: Path | None = flag("DIR", "Refuse unless the tensors equal this checkpoint's.")

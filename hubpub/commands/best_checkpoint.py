@@ -3,14 +3,14 @@
 import shlex
 from dataclasses import replace
 from itertools import groupby
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from hubpub.commands.checkpoint_logs import CheckpointLogs, ChosenCheckpoint
 from hubpub.commands.run_log import value_at
 from hubpub.errors import InputError
 from hubpub.metrics.names import better_direction, sounds_bad
 from hubpub.metrics.sketches import main_series
-from hubpub.models.manifests.release import Choice
+from hubpub.models.manifests.scores import Choice, full_name, mean_scores
 from hubpub.run import EVAL
 from hubpub.sources.checkpoints.checkpoint import Checkpoint
 from hubpub.sources.checkpoints.discovery import Found
@@ -19,6 +19,9 @@ from hubpub.sources.checkpoints.output_folder import OutputFolder
 from hubpub.sources.checkpoints.scored_save import Criterion, ScoredSave
 from hubpub.sources.folders import json_object
 from hubpub.wording import count, nearest, some
+
+if TYPE_CHECKING:
+    from hubpub.models.benchmarks.evaluations import CheckpointEvaluations
 
 _SIGNS = {"min:": -1, "max:": 1}
 
@@ -50,10 +53,26 @@ class _Pick(NamedTuple):
         return ChosenCheckpoint(**vars(self.checkpoint), choice=choice)
 
 
-def only_best(found: Found, logs: CheckpointLogs, best_by: str | None, *, over_all_runs: bool = False) -> Found:
+def only_best(
+    found: Found,
+    logs: CheckpointLogs,
+    best_by: str | None,
+    evaluations: "CheckpointEvaluations | None" = None,
+    *,
+    over_all_runs: bool = False,
+) -> Found:
     """Keep the best checkpoint of each run, or of all runs, with notes that say which."""
     runs = [list(run) for _, run in groupby(found.checkpoints, lambda saved: (saved.run, saved.run_folder))]
     notes: list[str] = []
+    scores = mean_scores(one.result for one in evaluations.results) if evaluations and best_by else []
+    if evaluations and best_by and (name := full_name("--best-by", _column_in(best_by), scores)):
+        from hubpub.commands.best_benchmark import best_on
+
+        pools = [_newest_training(run, logs, notes) for run in runs]
+        pools = [[checkpoint for pool in pools for checkpoint in pool]] if over_all_runs else pools
+        best = (best_on(name, _SIGNS.get(best_by[:4]), pool, evaluations, notes) for pool in pools)
+        chosen = tuple(ChosenCheckpoint(**vars(checkpoint), choice=choice) for checkpoint, choice in filter(None, best))
+        return replace(found, checkpoints=chosen, notes=(*found.notes, *notes))
     by_run = [(run[0].run, _best(_newest_training(run, logs, notes), logs, best_by)) for run in runs]
     picks = [pick for _, pick in by_run if pick]
     picks = [_best_of_all(picks)] if over_all_runs and len(picks) > 1 else picks
@@ -62,7 +81,7 @@ def only_best(found: Found, logs: CheckpointLogs, best_by: str | None, *, over_a
         what = _column_in(best_by) if best_by else "an eval reward"
         notes.append(f"No best checkpoint, as no saved step has {what} logged: {some(lacking, len(lacking))}.")
         if best_by and not picks and what not in (known := _columns(found.checkpoints[-1], logs)):
-            notes.append(nearest(what, known))
+            notes.append(nearest(what, known | {score.name for score in scores}))
     return replace(found, checkpoints=tuple(pick.chosen for pick in picks), notes=(*found.notes, *notes))
 
 

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 from msgspec import structs
 
 from hubpub.errors import InputError
-from hubpub.models.manifests.release import Choice, TrainingRecord
+from hubpub.models.manifests.release import TrainingRecord
+from hubpub.models.manifests.scores import Choice
 from hubpub.naming import Opening
 from hubpub.privacy import secret_scan
 from hubpub.runtime.scratch import Scratch
@@ -58,7 +59,7 @@ class CheckpointLogs:
         record, choice = TrainingRecord(), self.choice(checkpoint)
         if log := self.of(checkpoint):
             curves = self._whole_run(checkpoint, log).curves if is_root else None
-            record = log.record(checkpoint.step, choice.column if choice else None, curves)
+            record = log.record(checkpoint.step, choice.column if choice and not choice.is_benchmark else None, curves)
         elif not is_root and not choice:
             # A collection's folder names give the run and the step.
             return None

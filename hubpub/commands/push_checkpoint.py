@@ -66,6 +66,10 @@ def push_checkpoint(
     license_link: str | None = None,
     license_file: PathArg | None = None,
     dataset: str | Iterable[str] = (),
+    evaluations: PathArg | Iterable[PathArg] = (),
+    evaluated_as: str | Iterable[str] = (),
+    baseline: str | None = None,
+    hub_benchmark: str | Iterable[str] = (),
     dtype: str | None = None,
     include: str | Iterable[str] = (),
     compare_to: PathArg | None = None,
@@ -97,16 +101,27 @@ def push_checkpoint(
         found = discover(
             options.paths, scratch, steps=wanted, run_id=run_id, step=step, at_root=layout == "root", to_dir=to_dir
         )
-        logs = CheckpointLogs(scratch)
+        logs, evaluated = CheckpointLogs(scratch), None
+        if options.evaluations and found.checkpoints:
+            from hubpub.models.benchmarks.evaluations import CheckpointEvaluations
+
+            evaluated = CheckpointEvaluations(options, found.checkpoints, target, scratch)
+            evaluated.check_any_match(found.checkpoints)
         if wanted == "best":
             from hubpub.commands.best_checkpoint import only_best
 
-            found = only_best(found, logs, best_by, over_all_runs=layout == "root")
+            found = only_best(found, logs, best_by, evaluated, over_all_runs=layout == "root")
         found = _without_open_saves(found) if wanted == "all" else found
         _check_found(found, options.paths, wanted, to_dir)
         given = {Path(path).resolve() for path in options.paths}
         items = [
-            Item(checkpoint, options, logs, is_named=len(found.checkpoints) == 1 or _is_among(given, checkpoint))
+            Item(
+                checkpoint,
+                options,
+                logs,
+                is_named=len(found.checkpoints) == 1 or _is_among(given, checkpoint),
+                evaluations=evaluated,
+            )
             for checkpoint in found.checkpoints
         ]
         planner = CheckpointsPlanner(items, target, scratch, layout=_layout(layout, found))
@@ -115,7 +130,7 @@ def push_checkpoint(
             tagged = open_target("model", scratch, repo_id=repo_id, folder=None, revision=tag)
             _check_tag_is_free(tag, tagged, planner, target)
         result = planner.publish(all_or_nothing(planner), dry_run=dry_run)
-        return _finish(result.with_notes(logs.notes), found, target, tag)
+        return _finish(result.with_notes([*logs.notes, *(evaluated.notes if evaluated else ())]), found, target, tag)
 
 
 def _without_open_saves(found: Found) -> Found:

@@ -9,9 +9,12 @@ from typing import Any
 
 from hubpub.errors import InputError
 from hubpub.models import licence, usage
+from hubpub.models.benchmarks import model_index
+from hubpub.models.benchmarks.table import benchmark_section
 from hubpub.models.manifests.checksums import BrokenManifest
 from hubpub.models.manifests.collection import Member, inside, run_and_step
 from hubpub.models.manifests.release import RELEASE, Manifest
+from hubpub.models.manifests.scores import is_owners_result
 from hubpub.models.state import read_document, read_small
 from hubpub.render import card
 from hubpub.render.templates import render
@@ -50,7 +53,7 @@ def hashes_of(member: Member) -> dict[str, str]:
 def differences(member: Member, main: Snapshot, head: Snapshot) -> dict[str, str]:
     """The files that are `missing`, `altered` or `extra` in the branch's head. No large file is read."""
     hashes = hashes_of(member)
-    found = dict.fromkeys(head.own_files - hashes.keys() - {card.PATH}, "extra")
+    found = {name: "extra" for name in head.own_files - hashes.keys() - {card.PATH} if not is_owners_result(name)}
     for name, sha256 in hashes.items():
         if (info := head.files.get(name)) is None:
             found[name] = "missing"
@@ -71,7 +74,7 @@ def copy_of(member: Member, name: str, main: Snapshot) -> Blob:
 
 
 def card_of(member: Member, main: Snapshot, main_metadata: Mapping[str, Any], target: Target) -> Blob:
-    """It has no scores or settings, so that it seldom changes."""
+    """It has no curves or settings, so that it seldom changes."""
     manifest, (run, step) = member.manifest, run_and_step(member.place)
     is_adapter = ADAPTER in manifest.hashes
     library = "sentence-transformers" if MODULES in manifest.hashes else "peft" if is_adapter else "transformers"
@@ -83,7 +86,16 @@ def card_of(member: Member, main: Snapshot, main_metadata: Mapping[str, Any], ta
     }
     if (link := metadata["license_link"]) in (LICENSE, f"{LICENSE}.md") and link not in manifest.hashes:
         metadata["license_link"] = target.file_url(link)
+    metadata[model_index.KEY] = model_index.model_index(
+        None, [member], str(manifest.branch), metadata["pipeline_tag"], is_alone=True
+    )
     body = render(
-        "branch_card.md.jinja", branch=manifest.branch, run=run, step=step, place=member.place, repo_id=target.repo_id
+        "branch_card.md.jinja",
+        branch=manifest.branch,
+        run=run,
+        step=step,
+        place=member.place,
+        repo_id=target.repo_id,
+        benchmarks=benchmark_section([member], is_alone=True),
     )
     return Blob.of_bytes(card.Card("", {}, body).updated(metadata))

@@ -4,16 +4,18 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
-from msgspec import structs
+from msgspec import UNSET, structs
 
 from hubpub.errors import InputError
 from hubpub.formats.safetensors import changed_while_read
 from hubpub.models import placement
+from hubpub.models.benchmarks import recording
 from hubpub.models.checks.inspection import Release, inspect
 from hubpub.models.manifests.collection import ROOT, Member
-from hubpub.models.manifests.release import Choice, RecordedOpening, TrainingRecord
+from hubpub.models.manifests.release import RecordedOpening, TrainingRecord
+from hubpub.models.manifests.scores import Benchmarks, Choice
 from hubpub.models.options import CheckpointOptions
 from hubpub.models.placement import Placed, with_training
 from hubpub.models.state import ModelRepo
@@ -28,6 +30,9 @@ from hubpub.sources.checkpoints.findings import Findings
 from hubpub.sources.checkpoints.run_settings import SettingsLog, run_settings
 from hubpub.targets.plan import Offload
 from hubpub.targets.planner import Replace
+
+if TYPE_CHECKING:
+    from hubpub.models.benchmarks.evaluations import CheckpointEvaluations
 
 _CHANGED = "it changed or was deleted while it was read"
 
@@ -54,6 +59,7 @@ class Item:
     prepare: Callable[[Checkpoint], Path] | None = None
     # True if the user gave the checkpoint or its run, and not a folder of runs.
     is_named: bool = False
+    evaluations: "CheckpointEvaluations | None" = None
 
 
 class Skipped(Exception):
@@ -71,6 +77,7 @@ class IncomingCheckpoint:
         self.item, self.checkpoint = item, item.checkpoint
         self.release: Release | None = None
         self.notes: list[str] = []
+        self.has_new_scores = False
         self._target_url, self._scratch, self._live = target_url, scratch, live
         self.replace = Replace.chosen(item.options.replace, live=live)
         self._verdict: Skipped | Refused | None = None
@@ -144,6 +151,19 @@ class IncomingCheckpoint:
         identity = structs.replace(release.manifest.identity, opening=opening)
         release = replace(release, manifest=structs.replace(release.manifest, identity=identity))
         return placement.put(release, place, self.item.options, self.replace, repo, self.checkpoint.source)
+
+    def with_scores(self, placed: Placed, repo: ModelRepo, notes: list[str], *, is_on_hub: bool) -> Placed:
+        """The checkpoint with the scores that its weights had, and with those of this push."""
+        item, place = self.item, placed.member.place
+        manifest = recording.inherited(placed.member.manifest, repo.members.get(place), is_on_hub=is_on_hub)
+        benchmarks = manifest.benchmarks or Benchmarks()
+        if item.evaluations:
+            benchmarks, self.has_new_scores = item.evaluations.added_to(
+                benchmarks, self.checkpoint, manifest, repo.members, self._run_settings
+            )
+        benchmarks = recording.with_choices(benchmarks, item.logs.choice(self.checkpoint), item.options.hub_benchmarks)
+        manifest = structs.replace(manifest, benchmarks=benchmarks if benchmarks.results else UNSET)
+        return recording.placed_with(placed, manifest, repo, notes)
 
     def inspect(self) -> None:
         if self.release or self._verdict:

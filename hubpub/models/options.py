@@ -11,6 +11,7 @@ from hubpub.flags import CheckpointFlags, PushCheckpointFlags
 from hubpub.formats.text import readable
 from hubpub.models.licence_ids import IDS
 from hubpub.models.manifests.checksums import file_sha256
+from hubpub.models.manifests.scores import HubBenchmark
 from hubpub.privacy import secret_scan
 from hubpub.privacy.hub_ids import is_well_formed
 from hubpub.privacy.withheld import decisions_in
@@ -31,13 +32,18 @@ class CheckpointOptions(CheckpointFlags):
         decisions_in(self)
         ids = [("--base-model", self.base_model), *(("--dataset", name) for name in self.dataset)]
         licence = {"--license": self.license, "--license-name": self.license_name, "--license-link": self.license_link}
-        for flag, text in [*ids, ("--label", self.label), *licence.items()]:
+        on_hub = (("--hub-benchmark", text) for text in self.hub_benchmark)
+        for flag, text in [*ids, ("--label", self.label), *licence.items(), *on_hub]:
             if text and secret_scan.holds_secret(text, with_home=flag == "--label"):
                 raise InputError(f"{flag} holds a secret, and would be published. Give another value.")
         for flag, text in ids:
             if text is not None and not is_well_formed(text):
                 raise InputError(f"{flag} {text}: not a Hub id. Give NS/NAME; a local path is of no use to others.")
         self._settle_licence()
+        if (self.evaluated_as or self.baseline) and not self.evaluations:
+            raise InputError("--evaluated-as and --baseline name models of the evaluations. Give --evaluations too.")
+        if len({(one.dataset_id, one.task_id) for one in self.hub_benchmarks}) < len(self.hub_benchmarks):
+            raise InputError("--hub-benchmark gives one of the Hub's tasks two scores. Leave one out.")
         if self.branches and isinstance(self, PushCheckpointFlags):
             _check_branches(self)
         if self.dtype is not None and self.dtype not in DTYPES:
@@ -61,6 +67,10 @@ class CheckpointOptions(CheckpointFlags):
             raise InputError("--license-link: give an https URL with no login in it, or LICENSE for the repo's file.")
         object.__setattr__(self, "license", licence)
         object.__setattr__(self, "license_name", name)
+
+    @cached_property
+    def hub_benchmarks(self) -> list[HubBenchmark]:
+        return list(map(HubBenchmark.parse, dict.fromkeys(self.hub_benchmark)))
 
     @cached_property
     def training_view_sha256(self) -> str | None:

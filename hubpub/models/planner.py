@@ -107,6 +107,11 @@ class CheckpointsPlanner:
             self._branches.begin(repo)
             old_card = card.Card.read(snapshot)
             runs = self._runs(repo)
+            if runs and any(incoming.item.options.hub_benchmark for incoming in self._incoming):
+                raise InputError(
+                    "--hub-benchmark is for the checkpoint at a repo's root, as the Hub's results name no step. "
+                    "Leave it out, or push one checkpoint with --layout root."
+                )
             unknown = [incoming for incoming in self._incoming if _needs_reading(incoming, runs, repo)]
         options = [incoming.item.options for incoming in self._incoming]
         for asked in {id(asked): asked for asked in options}.values():
@@ -137,6 +142,9 @@ class CheckpointsPlanner:
                     decision.notes += [] if self._live else [str(Removed(place))]
                     raise Removed(place) if len(self._incoming) == 1 and not self._live else Skipped(REMOVED)
                 placed = incoming.place_at(place, decision.repo)
+                placed = incoming.with_scores(
+                    placed, decision.repo, decision.notes, is_on_hub=bool(self._target.repo_id)
+                )
                 decision.placed[incoming] = self._branches.recorded(placed, incoming.item.options, decision.repo)
                 taken[place] = source
                 name, run = incoming.checkpoint.run, run_and_step(place)[0]
@@ -153,8 +161,15 @@ class CheckpointsPlanner:
         faults = [fault for why in decision.held_back.values() if isinstance(why, Refused) for fault in why.faults]
         listed = dict.fromkeys(f"\n- {fault}" for fault in faults)
         if not listed:
-            return None
+            return self._unmatched_evaluations(decision)
         return InputError(f"Nothing was published, because of {count(len(listed), 'fault')}:{''.join(listed)}")
+
+    def _unmatched_evaluations(self, decision: CheckpointsDecision) -> InputError | None:
+        """Only the weights' hashes show for certain which published scores are theirs."""
+        evaluations = next((incoming.item.evaluations for incoming in decision.placed), None)
+        if self._live or not evaluations or any(incoming.has_new_scores for incoming in decision.placed):
+            return None
+        return evaluations.no_match([incoming.checkpoint for incoming in decision.placed])
 
     def plan(self, decision: CheckpointsDecision) -> Plan[CheckpointsDecision]:
         if not decision.placed:

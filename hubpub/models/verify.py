@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from hubpub.errors import InputError
 from hubpub.formats.safetensors import SLICE_BYTES, BadHeader, Header, Tensor, dtype_counts, parse_header
+from hubpub.models.benchmarks.checks import faulty_scores
 from hubpub.models.checks.side_files import json_parts
 from hubpub.models.checks.soundness import tied_pair
 from hubpub.models.manifests.checksums import SUMS, BrokenManifest, parse_sums, tree_sha256
@@ -22,6 +23,7 @@ from hubpub.models.manifests.collection import (
     place_of,
 )
 from hubpub.models.manifests.release import RELEASE, Manifest, holds_optimizer, scale, stored_dtype
+from hubpub.models.manifests.scores import is_owners_result
 from hubpub.models.reward_figure import COLLECTION_FIGURE
 from hubpub.results import Problem, VerifyResult
 from hubpub.runtime import progress
@@ -164,8 +166,11 @@ def audit(snapshot: Snapshot, name: str, deep: bool) -> VerifyResult:
         allowed = _NEVER_LISTED | {inside(place, RELEASE) for place in places}
         if collection and collection.artifact_type != ARTIFACT_TYPE:
             allowed.add("MANIFEST.csv")
-        for path in snapshot.files.keys() - listed - allowed:
-            evidence.report(path, "extra", "no manifest lists it")
+        for path in sorted(snapshot.files.keys() - listed - allowed):
+            if is_owners_result(path):
+                evidence.skip(path, because="results that hubpub did not write")
+            else:
+                evidence.report(path, "extra", "no manifest lists it")
     return evidence.result(name)
 
 
@@ -177,6 +182,8 @@ def _check_manifest(evidence: Evidence, place: str, manifest: Manifest) -> None:
         evidence.expect(inside(place, entry.path), entry.sha256, RELEASE, entry.bytes)
     if manifest.weights:
         evidence.compare(name, "weight_bytes", manifest.weight_bytes, sum(entry.bytes for entry in manifest.weights))
+    for fault in faulty_scores(manifest):
+        evidence.report(name, "invalid", fault)
     has_optimizer = holds_optimizer(manifest.files)
     evidence.compare(name, "optimizer_states_included", manifest.optimizer_states_included, has_optimizer)
     if not evidence.reads_weights:

@@ -13,7 +13,8 @@ from hubpub.formats import strict_json
 from hubpub.formats.floats import CASTABLE
 from hubpub.formats.safetensors import Tensor
 from hubpub.models.manifests.checksums import BrokenManifest, tree_sha256
-from hubpub.naming import Opening
+from hubpub.models.manifests.scores import Benchmarks, Choice
+from hubpub.naming import Opening, digest
 from hubpub.run import Sketch
 from hubpub.sources.checkpoints.raw.tensors import SourceFile
 
@@ -51,22 +52,6 @@ class Score(Struct, frozen=True):
     mode: str
     column: str
     value: float
-
-
-class Choice(Struct, frozen=True):
-    """The score by which `--steps best` picked a checkpoint."""
-
-    column: str
-    best: Literal["highest", "lowest"]
-    value: float
-    # How many saved steps had that score, the last of them, and in how many runs.
-    among: int
-    last_step: int
-    runs: int = 1
-
-    def covers(self, other: "Choice") -> bool:
-        is_same = (self.column, self.best, self.value) == (other.column, other.best, other.value)
-        return is_same and (self.last_step, self.among) >= (other.last_step, other.among)
 
 
 class TrainingRecord(Struct, frozen=True, omit_defaults=True):
@@ -163,6 +148,9 @@ class Manifest(Struct, frozen=True, kw_only=True):
     training: TrainingRecord | UnsetType = UNSET
     # The branch that has this checkpoint at its root.
     branch: str | UnsetType = UNSET
+    benchmarks: Benchmarks | UnsetType = UNSET
+    # Set once the place has had other weights: the ids of their results, each with their `source_mark`.
+    former_results: dict[str, str] | UnsetType = UNSET
 
     @classmethod
     def parse(cls, content: bytes, name: str) -> Self:
@@ -211,6 +199,11 @@ class Manifest(Struct, frozen=True, kw_only=True):
     @property
     def weight_hashes(self) -> dict[str, str]:
         return {entry.path: entry.sha256 for entry in self.weights}
+
+    @property
+    def source_mark(self) -> str:
+        """Tells the source's weights from others, whatever --dtype made of them."""
+        return digest(self.identity.weights_sample or self.identity.fingerprint)[:8]
 
     @property
     def tree_sha256(self) -> str:

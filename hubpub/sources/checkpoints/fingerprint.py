@@ -74,6 +74,19 @@ def weights_sample(checkpoint: Checkpoint) -> str | None:
     return digest.hexdigest()[:16]
 
 
+def samples_agree(checkpoint: Checkpoint, other: Checkpoint) -> bool | None:
+    """Whether samples of their weights are equal. None unless they are stored alike, so that the bytes can tell."""
+    if checkpoint.mirror or other.mirror:
+        return None
+    with readable(other.folder):
+        ours, theirs = (
+            {(path.name, path.stat().st_size): path for path in weight_files(one)} for one in (checkpoint, other)
+        )
+        if not ours or ours.keys() != theirs.keys():
+            return None
+        return all(list(_samples(path, key[1])) == list(_samples(theirs[key], key[1])) for key, path in ours.items())
+
+
 def state_opening(checkpoint: Checkpoint) -> Opening | None:
     """How the training began, by the checkpoint's own `trainer_state.json`."""
     history = json_object(checkpoint.home / STATE).get("log_history")
