@@ -281,6 +281,7 @@ class ReportFlags:
     pass_at: str | int | Iterable[int] = flag("K,K", "Add pass@k of that step's evaluation.", ())
     correct: str | None = flag("COLUMN", "For pass@k: a column of 0 and 1, or a threshold such as 'reward>=1'.")
     problem: tuple[str, ...] = flag("COLUMN", "For pass@k: what tells problems apart. Repeatable.", ())
+    baseline: str | None = flag("MODEL", "For benchmarks: the model to compare with. Default: the runs' source model.")
     dry_run: bool = switch(_DRY_RUN)
 
 

@@ -190,13 +190,20 @@ def _show_table(header: list[str], cells: list[list[str]], items: Sequence["Show
 
 
 def _report(result: "ReportResult", flags: ReportFlags) -> None:
+    from hubpub.commands.report.benchmarks import without_scores
     from hubpub.commands.report.documents import result_rows
+    from hubpub.render.benchmark_table import TEXT_COLUMNS, benchmark_caption, benchmark_cells
 
-    output.show_table(
-        [[cell if isinstance(cell, str) else cell.text for cell in row] for row in result_rows(result.groups)]
-    )
+    if groups := without_scores(result.groups):
+        output.show_table(
+            [[cell if isinstance(cell, str) else cell.text for cell in row] for row in result_rows(groups)]
+        )
+        output.say()
+    if result.benchmarks:
+        output.show_table(benchmark_cells(result.benchmarks), range(TEXT_COLUMNS))
+        output.say("".join(f"{sentence}\n" for sentence in benchmark_caption(result.benchmarks)))
     names = ", ".join(Path(path).name for path in result.files)
-    output.say(f"\n{'Would write' if result.dry_run else 'Wrote'} to {flags.out}: {names}")
+    output.say(f"{'Would write' if result.dry_run else 'Wrote'} to {flags.out}: {names}")
 
 
 def _release(result: "ReleaseResult", flags: ReleaseFlags) -> None:

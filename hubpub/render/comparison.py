@@ -1,7 +1,7 @@
 """The figure that compares groups of chains. Sizes are in inches, and the legend adds to the height."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +16,7 @@ from hubpub.render.plotting import house_style, saved
 # Okabe and Ito's colours, which stay distinct for the colour-blind. No two lines differ by colour alone.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _DASHES = ("-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2)))
+_GREYS = ("#666666", "#999999", "#333333")
 _MARKERS = "os^Dv"
 MOST_LINES = 28
 _MOST_GRID_STEPS = 2000
@@ -31,7 +32,8 @@ class Layout:
     # In points. The margins follow from it.
     font: float
     dpi: int
-    is_stacked: bool
+    # Of panels. None puts all in one row.
+    columns: int | None
 
     @property
     def em(self) -> float:
@@ -44,7 +46,8 @@ class Layout:
         return {"font.size": self.font, "pdf.fonttype": 42, "axes.linewidth": 0.6, **ticks}
 
 
-PAPER, CARD = Layout(3.3, 1.45, 7.5, 300, is_stacked=True), Layout(9.0, 2.6, 10.5, 150, is_stacked=False)
+PAPER, CARD = Layout(3.3, 1.45, 7.5, 300, columns=1), Layout(9.0, 2.6, 10.5, 150, columns=None)
+PAPER_WIDE = Layout(6.75, 1.0, 7.5, 300, columns=3)
 
 
 def draw_comparison(plots: Sequence[Plot], formats: Sequence[str] = ("png",), layout: Layout = CARD) -> list[bytes]:
@@ -59,9 +62,12 @@ def build_comparison(plots: Sequence[Plot], layout: Layout) -> Any:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(layout.width, 1), dpi=layout.dpi)
-    rows, columns = (len(plots), 1) if layout.is_stacked else (1, len(plots))
+    columns = layout.columns or len(plots)
+    rows = -(-len(plots) // columns)
+    labels = dict.fromkeys(label for plot in plots for label in plot.references)
+    references = {label: _reference_style(index, layout) for index, label in enumerate(labels)}
     left, right, above, below = (layout.em * size for size in (4.6, 1.4, 2.4, 4.1))
-    foot = _add_legend(figure, plots[0].lines, layout) + below
+    foot = _add_legend(figure, plots[0].lines, references, layout) + below
     height = foot + rows * (layout.panel_height + above)
     figure.set_figheight(height)
     wide = (layout.width - right) / columns - left
@@ -70,16 +76,19 @@ def build_comparison(plots: Sequence[Plot], layout: Layout) -> Any:
         x, y = left + column * (wide + left), height - (row + 1) * (layout.panel_height + above)
         box = (x / layout.width, y / height, wide / layout.width, layout.panel_height / height)
         axes = figure.add_axes(box, sharex=figure.axes[0] if index else None)
+        for label, level in plot.references.items():
+            axes.axhline(np.clip(level, -_LARGEST_DRAWN, _LARGEST_DRAWN), **references[label])
         _draw_panel(axes, plot, layout)
         axes.set_title(shortened(plot.name, layout.font, wide), size=layout.font, loc="left", y=1, pad=layout.font / 2)
         # A multiplier such as 1e-6 goes above the values, clear of the title.
         axes.yaxis.offsetText.set(x=-layout.em / 2 / wide, ha="right", va="bottom")
-        axes.set_xlabel("Step" if row == rows - 1 else "")
-        axes.tick_params(labelbottom=row == rows - 1)
+        is_lowest = index + columns >= len(plots)
+        axes.set_xlabel("Step" if is_lowest else "")
+        axes.tick_params(labelbottom=is_lowest)
     return figure
 
 
-def _add_legend(figure: Any, lines: Sequence[Line], layout: Layout) -> float:
+def _add_legend(figure: Any, lines: Sequence[Line], references: Mapping[str, dict[str, Any]], layout: Layout) -> float:
     """Put it at the foot of the figure, and return the height that it takes."""
     from matplotlib.lines import Line2D
 
@@ -89,8 +98,10 @@ def _add_legend(figure: Any, lines: Sequence[Line], layout: Layout) -> float:
         # What told them apart was cut, so each gets the number of its row in the table.
         numbered = (f"{number}. {line.label}" for number, line in enumerate(lines[:MOST_LINES], 1))
         labels = [wrapped(label, layout.font, room - key_width) for label in numbered]
+    styles = [*(_style(index, layout) for index in range(len(labels))), *references.values()]
+    keys = [Line2D([], [], **style) for style in styles]
+    labels += [wrapped(label, layout.font, room - key_width) for label in references]
     widest = max(width(part, layout.font) for label in labels for part in label.split("\n")) + key_width
-    keys = [Line2D([], [], **_style(index, layout)) for index in range(len(labels))]
     spacing = {"labelspacing": 0.35, "columnspacing": 1.2, "handlelength": 3, "borderaxespad": 0}
     columns = max(1, min(len(labels), int(room / widest)))
     legend = figure.legend(keys, labels, loc="lower center", ncols=columns, **spacing)
@@ -106,6 +117,11 @@ def _style(index: int, layout: Layout) -> dict[str, Any]:
         "markersize": layout.font / 2.8,
         "linewidth": layout.font / 6,
     }
+
+
+def _reference_style(index: int, layout: Layout) -> dict[str, Any]:
+    grey, dashes = _GREYS[index % len(_GREYS)], _DASHES[(index + 1) % len(_DASHES)]
+    return {"color": grey, "linestyle": dashes, "linewidth": layout.font / 8}
 
 
 def _draw_panel(axes: Any, plot: Plot, layout: Layout) -> None:

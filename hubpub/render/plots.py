@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from hubpub.metrics.sketches import Points, points_of, quantity_of
 from hubpub.metrics.steps import reached_by_most
@@ -30,6 +30,8 @@ class Line:
 class Plot:
     name: str
     lines: Sequence[Line]
+    # Levels to compare with, by their labels.
+    references: Mapping[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from hubpub.render.templates import markdown_text
@@ -24,6 +24,10 @@ _LATEX = {
     "±": r"$\pm$",
     **{letter: f"$\\{name}$" for letter, name in zip("αβγδεηθλμπρστω", _GREEK.split(), strict=True)},
 }
+# What the smallest usual page holds, in lines of a table and in characters of a caption's line.
+_PAGE_LINES, _LINE_CHARACTERS = 40, 60
+# LaTeX stops if too many floats wait for a page.
+_MOST_FLOATS = 8
 
 
 class Cell(NamedTuple):
@@ -47,19 +51,68 @@ def latex_table(rows: Rows, caption: str, label: str) -> str:
     cells = [
         [rf"\textbf{{{latex_text(text)}}}" if bold else latex_text(text) for text, bold in _cells(row)] for row in rows
     ]
-    header, *body = (" & ".join(row) + r" \\" for row in cells)
+    header, *body = map(_latex_row, cells)
+    return _latex_float("table", len(rows[0]), [header, r"\midrule", *body], caption, label)
+
+
+def latex_sections(
+    header: Sequence[str], sections: Mapping[str, Sequence[Sequence[str]]], caption: str, label: str
+) -> str:
+    """Rows of a name and numbers, under headings. It goes on in further tables, as `longtable` fails in two columns."""
+    floats = []
+    for number, page in enumerate(_pages(sections, _PAGE_LINES - len(caption) // _LINE_CHARACTERS), 1):
+        lines = [_latex_row(list(map(latex_text, header)))]
+        for heading, rows in page:
+            lines += [
+                r"\midrule",
+                _latex_row([rf"\multicolumn{{{len(header)}}}{{l}}{{\textbf{{{latex_text(heading)}}}}}"]),
+            ]
+            lines += [_latex_row([latex_text(name), *map(_latex_numbers, numbers)]) for name, *numbers in rows]
+        titles = (caption, label) if number == 1 else (f"{caption.partition('.')[0]}, continued.", f"{label}-{number}")
+        floats.append(_latex_float("table*", len(header), lines, *titles))
+        floats += [] if number % _MOST_FLOATS else ["\\clearpage\n"]
+    return "\n".join(floats)
+
+
+def _pages(
+    sections: Mapping[str, Sequence[Sequence[str]]], room: float
+) -> Iterator[list[tuple[str, Sequence[Sequence[str]]]]]:
+    """`room` is the first page's. Only a section that is longer than that is divided."""
+    page: list[tuple[str, Sequence[Sequence[str]]]] = []
+    most = max(int(room) - 2, 1)
+    for heading, rows in sections.items():
+        for part in (rows[start : start + most] for start in range(0, len(rows), most)):
+            # A heading and its rule.
+            height = len(part) + 1.5
+            if page and height > room:
+                yield page
+                page, room = [], _PAGE_LINES
+            page.append((heading, part))
+            room -= height
+    yield page
+
+
+def _latex_numbers(text: str) -> str:
+    return re.sub(r"(?<!\S)-(?=\d)", "$-$", latex_text(text))
+
+
+def _latex_row(cells: Sequence[str]) -> str:
+    return " & ".join(cells) + r" \\"
+
+
+def _latex_float(environment: str, columns: int, body: Sequence[str], caption: str, label: str) -> str:
     lines = [
         r"% Needs \usepackage{booktabs,graphicx}.",
-        r"\begin{table}",
+        rf"\begin{{{environment}}}",
         r"\centering",
         rf"\caption{{{latex_text(caption)}}}",
         rf"\label{{tab:{label}}}",
         # Shrinks a table that is wider than the page.
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-        rf"\begin{{tabular}}{{l{'r' * (len(rows[0]) - 1)}}}",
-        *(r"\toprule", header, r"\midrule", *body, r"\bottomrule"),
+        rf"\begin{{tabular}}{{l{'r' * (columns - 1)}}}",
+        *(r"\toprule", *body, r"\bottomrule"),
         r"\end{tabular}}",
-        r"\end{table}",
+        rf"\end{{{environment}}}",
     ]
     return "\n".join(lines) + "\n"
 

@@ -12,6 +12,7 @@ from hubpub.commands.report.record import with_record
 from hubpub.commands.report.results import ReportGroup
 from hubpub.dataset.dataset import Dataset
 from hubpub.flags import ReportFlags
+from hubpub.metrics.benchmark_table import BenchmarkRow
 from hubpub.naming import name_from_folder
 from hubpub.runtime import progress
 from hubpub.runtime.options import PathArg, checked
@@ -27,6 +28,7 @@ class ReportResult:
     dry_run: bool
     files: tuple[str, ...]
     groups: tuple[ReportGroup, ...]
+    benchmarks: tuple[BenchmarkRow, ...]
     notes: tuple[str, ...]
 
 
@@ -46,6 +48,7 @@ def report(
     pass_at: str | int | Iterable[int] = (),
     correct: str | None = None,
     problem: str | Iterable[str] = (),
+    baseline: str | None = None,
     dry_run: bool = False,
 ) -> ReportResult:
     """Compare the runs of a published dataset, and write a figure, tables and examples into `out`.
@@ -70,5 +73,6 @@ def report(
         dry_run=dry_run,
         files=tuple(str(Path(out, name)) for name in files),
         groups=tuple(computed.groups),
+        benchmarks=tuple(computed.benchmarks),
         notes=tuple(computed.notes),
     )

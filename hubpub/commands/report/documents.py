@@ -1,7 +1,7 @@
 """The report's files: the figure with its caption, and the tables."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from hubpub.commands.report.curves import CurvesByMetric
 from hubpub.commands.report.results import PASS_AT, Estimate, ReportGroup
@@ -9,7 +9,7 @@ from hubpub.metrics import settings
 from hubpub.metrics.names import better_direction
 from hubpub.metrics.settings import Settings
 from hubpub.metrics.sketches import Points
-from hubpub.render.comparison import MOST_LINES, PAPER, draw_comparison
+from hubpub.render.comparison import MOST_LINES, PAPER, Layout, draw_comparison
 from hubpub.render.curve_math import smoothed, smoothing_window
 from hubpub.render.plots import Line, Plot, caption_of, line_at
 from hubpub.render.templates import markdown_text, render
@@ -31,21 +31,32 @@ def figure_files(
         logged = [{one: _smooth(by_chain[one]) for one in group.runs if one in by_chain} for group in groups]
         lines = [line_at(steps[metric], group.name, own) for group, own in zip(groups, logged, strict=True)]
         plots.append(Plot(metric, lines))
-    sentences = [f"{', '.join(curves)} over training steps.", caption_of(plots)]
+    is_smoothed = any(len(at) >= _FEWEST_TO_SMOOTH for by_chain in curves.values() for at, _ in by_chain.values())
+    sentences = [f"{', '.join(curves)} over training steps.", *on_lines(plots, is_smoothed=is_smoothed)]
+    return figure_documents(plots, sentences, PAPER, "figure", "comparison")
+
+
+def on_lines(plots: Sequence[Plot], *, is_smoothed: bool = False) -> Iterator[str]:
+    yield caption_of(plots)
     if any(_are_at_other_steps(line) for plot in plots for line in plot.lines):
-        sentences.append("Runs are interpolated between their logged steps.")
-    if any(len(at) >= _FEWEST_TO_SMOOTH for by_chain in curves.values() for at, _ in by_chain.values()):
-        sentences.append("Long curves are smoothed over a twentieth of their length.")
-    if len(groups) > MOST_LINES:
-        sentences.append(f"Only the first {MOST_LINES} groups are drawn.")
-    caption = " ".join(sentences)
-    pdf, png = draw_comparison(plots, ("pdf", "png"), PAPER)
-    latex = render("figure.tex.jinja", caption=latex_text(caption))
+        yield "Runs are interpolated between their logged steps."
+    if is_smoothed:
+        yield "Long curves are smoothed over a twentieth of their length."
+    if len(plots[0].lines) > MOST_LINES:
+        yield f"Only the first {MOST_LINES} groups are drawn."
+
+
+def figure_documents(
+    plots: Sequence[Plot], sentences: Sequence[str], layout: Layout, name: str, label: str
+) -> dict[str, str | bytes]:
+    caption, (pdf, png) = " ".join(sentences), draw_comparison(plots, ("pdf", "png"), layout)
+    environment, width = ("figure", f"{layout.width}in") if layout == PAPER else ("figure*", r"\linewidth")
+    names = {"environment": environment, "name": name, "label": label}
     return {
-        "figure.pdf": pdf,
-        "figure.png": png,
-        "figure.tex": latex,
-        "figure.md": f"![The groups compared](figure.png)\n\n{markdown_text(caption)}\n",
+        f"{name}.pdf": pdf,
+        f"{name}.png": png,
+        f"{name}.tex": render("figure.tex.jinja", caption=latex_text(caption), width=width, **names),
+        f"{name}.md": f"![The groups compared]({name}.png)\n\n{markdown_text(caption)}\n",
     }
 
 

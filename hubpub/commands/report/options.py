@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Self
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from hubpub.errors import InputError
 from hubpub.flags import ReportFlags
@@ -36,12 +36,16 @@ class ReportOptions(Struct, frozen=True, forbid_unknown_fields=True):
     pass_at: tuple[int, ...] = ()
     correct: str | None = None
     problem: tuple[str, ...] = ()
+    # Recorded only if it is given, so that earlier records keep their checksums.
+    baseline: str | UnsetType = UNSET
 
     def __post_init__(self) -> None:
         if bool(self.pass_at) != bool(self.correct):
             raise InputError("Give --pass-at and --correct together, as in --pass-at 1,4 --correct 'reward>=1'.")
         if self.problem and not self.pass_at:
             raise InputError("--problem is for pass@k. Give --pass-at and --correct too.")
+        if self.baseline == "":
+            raise InputError("--baseline is empty. Give the name of an evaluated model.")
         if min(self.pass_at, default=1) < 1:
             raise InputError("--pass-at: give whole numbers from 1, as in 1,4.")
 
@@ -49,6 +53,7 @@ class ReportOptions(Struct, frozen=True, forbid_unknown_fields=True):
     def of(cls, flags: ReportFlags) -> Self:
         given = {name: getattr(flags, name) for name in cls.__struct_fields__}
         given["pass_at"] = _ks(flags.pass_at)
+        given["baseline"] = UNSET if flags.baseline is None else flags.baseline
         return cls(**given)
 
 

@@ -10,7 +10,7 @@ from itertools import zip_longest
 from typing import Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from hubpub.commands.report.compute import Report
 from hubpub.commands.report.options import ReportOptions
@@ -35,6 +35,8 @@ class ReportRecord(Struct, frozen=True):
     results: list[dict[str, Any]]
     # Each file's `checksum`.
     files: dict[str, str]
+    # Absent without benchmarks, so that earlier records keep their checksums.
+    benchmarks: list[dict[str, Any]] | UnsetType = UNSET
     # Of all of the above, to tell whether someone has edited this file.
     sha256: str = ""
 
@@ -53,16 +55,17 @@ def _sealed(record: ReportRecord) -> ReportRecord:
     return msgspec.structs.replace(record, sha256=checksum(content.encode()))
 
 
-def _results(report: Report) -> list[dict[str, Any]]:
-    results: list[dict[str, Any]] = json.loads(strict_json.dumps(list(map(asdict, report.groups))))
-    return results
+def _record(report: Report, repo: str, commit: str | None) -> ReportRecord:
+    results, benchmarks = (
+        json.loads(strict_json.dumps(list(map(asdict, one)))) for one in (report.groups, report.benchmarks)
+    )
+    sums = {name: checksum(content) for name, content in report.files.items()}
+    return ReportRecord(_KIND, _FORMAT, __version__, repo, commit, report.options, results, sums, benchmarks or UNSET)
 
 
 def with_record(report: Report, repo: str, commit: str | None) -> dict[str, bytes]:
     """All of the report's files. The record is last."""
-    sums = {name: checksum(content) for name, content in report.files.items()}
-    record = ReportRecord(_KIND, _FORMAT, __version__, repo, commit, report.options, _results(report), sums)
-    return {**report.files, RECORD: strict_json.dumps(msgspec.to_builtins(_sealed(record)))}
+    return {**report.files, RECORD: strict_json.dumps(msgspec.to_builtins(_sealed(_record(report, repo, commit))))}
 
 
 def read_record(content: bytes, path: str) -> ReportRecord | None:
@@ -78,7 +81,7 @@ def read_record(content: bytes, path: str) -> ReportRecord | None:
 
 def differences(record: ReportRecord, read: Callable[[str], bytes | None], report: Report) -> Iterator[Problem]:
     """Where the record's numbers, or the tables that `read` gives, are not those of the recomputed report."""
-    if detail := first_difference(record.results, _results(report)):
+    if detail := first_difference(record, _record(report, record.repo, record.commit)):
         yield Problem(RECORD, "altered", detail)
     for name in report.tables:
         if (content := read(name)) is None:
@@ -92,7 +95,7 @@ def differences(record: ReportRecord, read: Callable[[str], bytes | None], repor
                 break
 
 
-def first_difference(recorded: list[dict[str, Any]], computed: list[dict[str, Any]]) -> str | None:
+def first_difference(recorded: ReportRecord, computed: ReportRecord) -> str | None:
     claimed, found = _by_name(recorded), _by_name(computed)
     pairs = ((name, claimed.get(name, "absent"), found.get(name, "nothing")) for name in {**claimed, **found})
     return next(
@@ -100,12 +103,14 @@ def first_difference(recorded: list[dict[str, Any]], computed: list[dict[str, An
     )
 
 
-def _by_name(results: list[dict[str, Any]]) -> dict[str, str]:
+def _by_name(record: ReportRecord) -> dict[str, str]:
     named: dict[str, str] = {}
-    for number, group in enumerate(results, 1):
+    for number, group in enumerate(record.results, 1):
         metrics = group.get("metrics") if isinstance(group.get("metrics"), Mapping) else {}
         facts = {key: group.get(key) for key in ("name", "runs", "evaluations")} | (metrics or {})
         named |= {f"`{key}` of group {number}": json.dumps(value, sort_keys=True) for key, value in facts.items()}
+    for number, row in enumerate(record.benchmarks or (), 1):
+        named |= {f"`{key}` of benchmark row {number}": json.dumps(value) for key, value in row.items()}
     return named
 
 

@@ -41,7 +41,7 @@ class LocalReport:
     def is_same_as(self, published: ReportRecord | None) -> bool:
         if not published or published.options != self.record.options:
             return False
-        return not first_difference(self.record.results, published.results)
+        return not first_difference(self.record, published)
 
     def recomputed(
         self, snapshot: Snapshot, name: str, published: ReportRecord | None

@@ -77,15 +77,13 @@ class Comparison:
         self.groups = [ReportGroup(name=one.name, runs=tuple(one.chains), settings=one.settings) for one in grouped]
         self.steps: dict[str, int] = {}
         self._chains, self._curves, self._options = chains, curves, options
-        if options.step is not None and options.step > (furthest := max(chain.end for chain in chains.values())):
-            raise InputError(f"--step {options.step}: no run got further than step {max(furthest, 0):,}.")
         for metric, by_chain in curves.items():
             values = {
                 one: dict(zip(map(int, steps), ys.tolist(), strict=True)) for one, (steps, ys) in by_chain.items()
             }
             self._compare(metric, values, self._limit(list(values)), lambda _group, _chain, value: [value], [metric])
         evaluated = [one for one, chain in chains.items() if next(chain.evaluations(), None)] if options.correct else []
-        limit = self._limit(evaluated or list(chains))
+        limit = self._limit(evaluated or list(chains)) if chains else 0
         self.evaluations = _recent_evaluations(list(chains.values()), limit)
         if options.correct:
             self._add_pass_at(options.correct, evaluated, limit)

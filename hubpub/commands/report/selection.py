@@ -1,7 +1,7 @@
 """The chains that a report is about, and the names of their groups."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
@@ -19,13 +19,16 @@ def _matching(ids: Iterable[str], glob: str) -> set[str]:
     return {one for one in ids if one == glob or fnmatchcase(one, glob)}
 
 
-def select_chains(dataset: Dataset, options: ReportOptions, name: str) -> tuple[list[Chain], list[str]]:
-    """The chains, and remarks on the runs that are in none of them."""
+def select_chains(
+    dataset: Dataset, options: ReportOptions, name: str, others: Collection[str]
+) -> tuple[list[Chain], list[str], list[str]]:
+    """The chains, those of the `others` that are wanted too, and remarks on the runs that are left out."""
     # A chain's id stands for its root.
     runs = {run_id: run_id for run_id in dataset.index.runs or dataset.run_folders()}
     runs = {
         run.placed.chain_id: run.run_id for run in dataset.index.runs.values() if run.placed.parent_run_id not in runs
     } | runs
+    runs = {other: other for other in others} | runs
     if not runs:
         raise InputError(f"{name} has no runs/<run>/metrics.parquet or generations.parquet. Check the name.")
     for flag, globs in (("--runs", options.runs), ("--exclude", options.exclude)):
@@ -34,15 +37,17 @@ def select_chains(dataset: Dataset, options: ReportOptions, name: str) -> tuple[
     excluded = {runs[one] for glob in options.exclude for one in _matching(runs, glob)}
     chosen = {runs[one] for glob in options.runs for one in _matching(runs, glob)}
     every = chains_of(dataset, excluded)
-    if not (chains := [chain for chain in every if not chosen or chosen.intersection(chain.run_ids)]):
+    chains = [chain for chain in every if not chosen or chosen.intersection(chain.run_ids)]
+    wanted = [other for other in others if other not in excluded and (not chosen or other in chosen)]
+    if not chains and not wanted:
         raise InputError("--runs and --exclude leave no chain. A run beside a main line needs its rival left out.")
-    shown = {run_id for chain in every for run_id in chain.run_ids}
+    shown = {run_id for chain in every for run_id in chain.run_ids}.union(others)
     remarks = [f"Left out on request: {some(sorted(excluded), len(excluded))}."] if excluded else []
     if beside := sorted((chosen or set(runs.values())) - shown - excluded):
         remarks.append(f"Left out, as they are on no chain's main line: {some(beside, len(beside))}.")
     if staged := [chain.id for chain in chains if STAGES in chain.settings]:
         remarks.append(f"In {some(staged)}, a later stage's steps are counted on from its parent's.")
-    return chains, remarks
+    return chains, wanted, remarks
 
 
 def renamed(groups: Sequence[Group], renames: Sequence[str], chains: Mapping[str, Chain]) -> list[Group]:
@@ -55,7 +60,7 @@ def renamed(groups: Sequence[Group], renames: Sequence[str], chains: Mapping[str
             by_run = [
                 at
                 for at, group in enumerate(groups)
-                if any(_matching([one, *chains[one].run_ids], old) for one in group.chains)
+                if any(_matching([one, *(chains[one].run_ids if one in chains else ())], old) for one in group.chains)
             ]
             if len(found := exact or by_run) == 1:
                 check_card_text("--rename", new)
