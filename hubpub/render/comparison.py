@@ -67,6 +67,7 @@ def build_comparison(plots: Sequence[Plot], layout: Layout) -> Any:
     labels = dict.fromkeys(label for plot in plots for label in plot.references)
     references = {label: _reference_style(index, layout) for index, label in enumerate(labels)}
     left, right, above, below = (layout.em * size for size in (4.6, 1.4, 2.4, 4.1))
+    above += 1.2 * layout.em * any(plot.subtitle for plot in plots)
     foot = _add_legend(figure, plots[0].lines, references, layout) + below
     height = foot + rows * (layout.panel_height + above)
     figure.set_figheight(height)
@@ -79,7 +80,8 @@ def build_comparison(plots: Sequence[Plot], layout: Layout) -> Any:
         for label, level in plot.references.items():
             axes.axhline(np.clip(level, -_LARGEST_DRAWN, _LARGEST_DRAWN), **references[label])
         _draw_panel(axes, plot, layout)
-        axes.set_title(shortened(plot.name, layout.font, wide), size=layout.font, loc="left", y=1, pad=layout.font / 2)
+        title = "\n".join(shortened(part, layout.font, wide) for part in (plot.name, plot.subtitle) if part)
+        axes.set_title(title, size=layout.font, loc="left", y=1, pad=layout.font / 2)
         # A multiplier such as 1e-6 goes above the values, clear of the title.
         axes.yaxis.offsetText.set(x=-layout.em / 2 / wide, ha="right", va="bottom")
         is_lowest = index + columns >= len(plots)

@@ -32,6 +32,8 @@ class Plot:
     lines: Sequence[Line]
     # Levels to compare with, by their labels.
     references: Mapping[str, float] = field(default_factory=dict)
+    # A second line for the title.
+    subtitle: str = ""
 
 
 @dataclass(frozen=True)

@@ -79,7 +79,10 @@ def _plots(benchmarks: Benchmarks) -> Iterator[tuple[int, Plot]]:
             bases = levels[conditions.task, variant, metric]
             # Where several groups are their own baselines, their lines start there.
             references = {row.model: row.mean for row in bases if row.step is None or len(bases) == 1}
-            yield place, Plot(f"{conditions.task}{variant and f' ({variant})'}: {metric}", lines, references)
+            yield (
+                place,
+                Plot(f"{conditions.task} ({variant})" if variant else conditions.task, lines, references, metric),
+            )
 
 
 def _curves(by_step: ResultsByStep) -> dict[tuple[Conditions, str], Points]:
