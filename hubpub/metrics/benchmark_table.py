@@ -92,15 +92,18 @@ def variants(results: Iterable[TaskResult]) -> dict[Conditions, str]:
     """For each of a task's conditions, what tells it from the others."""
     by_task: dict[str, dict[Conditions, dict[str, Any]]] = defaultdict(dict)
     for result in results:
-        facts = {"harness": result.harness, "version": result.task_version, "shots": result.shots, **result.sampling}
+        facts = {"version": result.task_version, "shots": result.shots, **result.sampling}
         by_task[result.task][result.conditions] = facts
     return {conditions: _variant(conditions, alike) for alike in by_task.values() for conditions in alike}
 
 
 def _variant(conditions: Conditions, alike: Mapping[Conditions, Mapping[str, Any]]) -> str:
+    # Two harnesses differ in nearly everything, so their names are enough.
+    parts = [conditions.harness] if any(one.harness != conditions.harness for one in alike) else []
+    alike = {one: facts for one, facts in alike.items() if one.harness == conditions.harness}
     facts, keys = alike[conditions], dict.fromkeys(key for other in alike.values() for key in other)
     differing = [key for key in keys if any(other.get(key) != facts.get(key) for other in alike.values())]
-    parts = [f"{key}={spelt(facts[key])}" for key in differing if facts.get(key) is not None]
+    parts += [f"{key}={spelt(facts[key])}" for key in differing if facts.get(key) is not None]
     if any(other == facts and one.sampling_id != conditions.sampling_id for one, other in alike.items()):
         parts.append(f"sampling #{conditions.sampling_id}")
     if conditions.is_partial:

@@ -85,6 +85,11 @@ class Benchmarks:
         remarks = [f"Left out, as the score is no finite number: {some(unusable)}."] if unusable else []
         return [*self.comparison.remarks, *remarks]
 
+    @property
+    def advice(self) -> list[str]:
+        could_compare = len({row.model for row in self.rows}) > 1 and not self.baseline_rows()
+        return ["For differences on the benchmarks, name a model with --baseline."] if could_compare else []
+
     def with_scores(self, groups: Sequence[ReportGroup]) -> list[ReportGroup]:
         """The groups with their benchmark scores, and then the runs that have nothing else."""
         scored = {group.name: replace(group, metrics=dict(group.metrics)) for group in groups}

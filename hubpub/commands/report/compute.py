@@ -92,7 +92,7 @@ def _computed(dataset: Dataset, options: ReportOptions, name: str, only_tables: 
     compared, furthest = max(comparison.steps.values(), default=0), max((one.end for one in selected), default=0)
     if options.step is None and furthest > 1.5 * compared > 0:
         notes.append(f"The results are at step {compared:,}, and a run got to {furthest:,}. --step compares elsewhere.")
-    notes += [*benchmarks.remarks, *on_selection, *on_curves, *doubts]
+    notes += [*benchmarks.remarks, *benchmarks.advice, *on_selection, *on_curves, *doubts]
     return Report(options, benchmarks.with_scores(groups), benchmarks.rows, notes, tables, others)
 
 
