@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from hubpub.commands.release import ReleaseResult
     from hubpub.commands.remove import RemoveResult
     from hubpub.commands.report.command import ReportResult
-    from hubpub.commands.show import ShownCheckpoint, ShownRun, ShowResult
+    from hubpub.commands.show import ShownCheckpoint, ShownEvaluation, ShownRun, ShowResult
     from hubpub.models.planner import CheckpointResult
     from hubpub.results import VerifyResult
 
@@ -36,6 +36,7 @@ _MODE_TITLES = {"train": "Reward", "eval": "Eval reward"}
 _SHOWN_OF_A_KIND = 5
 _SHOWN_FILES = 8
 _SHOWN_TASKS = 8
+_SHOWN_SCORES = 2
 
 
 def run(command: str, flags: Any, as_json: bool) -> int:
@@ -137,7 +138,14 @@ def _init(result: "InitResult", _: object) -> None:
 def _show(result: "ShowResult", _: object) -> None:
     if result.runs:
         _show_table(["Run", "Steps", "Metric rows", "Generations"], list(map(_run_cells, result.runs)), result.runs)
-    if result.runs and result.checkpoints:
+    if result.runs and result.evaluations:
+        output.say()
+    if result.evaluations:
+        output.show_table(
+            [["Evaluated", "Task", "Problems", "Scores", "Id"], *map(_evaluation_cells, result.evaluations)],
+            left=(0, 1, 3),
+        )
+    if (result.runs or result.evaluations) and result.checkpoints:
         output.say()
     if result.checkpoints:
         cells = [[row.path or "(root)", _number(row.step), row.stored_dtype or "-"] for row in result.checkpoints]
@@ -156,10 +164,18 @@ def _show(result: "ShowResult", _: object) -> None:
         ("Dropped columns", result.dropped_columns),
         ("Kept all the same", result.kept_columns),
         ("Removed runs", result.removed_runs),
+        ("Removed evaluations", result.removed_evaluations and [some(result.removed_evaluations)]),
         ("Removed checkpoints", result.removed_checkpoints),
     ):
         if names:
             output.say(f"{title}: {', '.join(names)}")
+
+
+def _evaluation_cells(one: "ShownEvaluation") -> list[str]:
+    name = f"{one.name} ({one.model})" if one.name == one.evaluation_id else one.name
+    task = f"{one.task} ({one.variant})" if one.variant else one.task
+    scores = some((f"{metric} {value:.4g}" for metric, value in one.scores.items()), _SHOWN_SCORES)
+    return [name, task, _number(one.problems), scores, one.evaluation_id]
 
 
 def _run_cells(run: "ShownRun") -> list[str]:

@@ -81,14 +81,14 @@ def show_changes(changes: Changes, done: str = "Published") -> None:
     say(f"{'Dry run, nothing written' if changes.dry_run else done} ({counts}): {link(changes)}")
 
 
-def show_table(rows: Sequence[Sequence[str]]) -> None:
-    """The first column is aligned to the left, and the others to the right."""
+def show_table(rows: Sequence[Sequence[str]], left: Container[int] = (0,)) -> None:
+    """The columns in `left` are aligned to the left, and the others to the right."""
     # Most cells repeat, and the search for secrets is slow.
     shown = cache(printable)
     cells = [list(map(shown, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for first, *others in cells:
-        say("  ".join([first.ljust(widths[0]), *map(str.rjust, others, widths[1:])]))
+    for row in cells:
+        say("  ".join(cell.ljust(widths[at]) if at in left else cell.rjust(widths[at]) for at, cell in enumerate(row)))
 
 
 def _write(stream: TextIO, text: str) -> None:

@@ -2,16 +2,19 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from hubpub.benchmark import BENCHMARK_CONFIGS, EVALUATIONS
 from hubpub.dataset import layout
+from hubpub.dataset.benchmarks.state import by_folder
 from hubpub.dataset.dataset import Dataset
 from hubpub.errors import InputError, TargetError
-from hubpub.run import GENERATIONS
+from hubpub.run import GENERATIONS, MODE
 from hubpub.runtime import cache
 from hubpub.runtime.options import PathArg, checked
 from hubpub.runtime.scratch import scratch_space
@@ -35,7 +38,8 @@ def read_rows(
 ) -> Iterator[dict[str, Any]]:
     """Stream a published table's rows as they were logged, with `json_fields` and `other_fields` decoded.
 
-    `folder` may also be one table's Parquet file. `config` is `generations`, `metrics` or `chain_metrics`.
+    `folder` may also be one table's Parquet file. `config` is `generations`, `metrics`, `chain_metrics`,
+    `evaluations` or `evaluation_samples`.
     A row has every column of its config, with None for a key that the logged row lacked. Objects that were flattened
     stay flat, as `name/key`, and `timestamp_utc` is ISO text.
     All rows come from one state of the repo: if a push changes a folder meanwhile, `TargetError` is raised.
@@ -48,30 +52,46 @@ def read_rows(
     with scratch_space() as scratch, ExitStack() as held:
         target = open_target("dataset", scratch, repo_id=repo_id, folder=folder, revision=revision)
         dataset = Dataset.open(held.enter_context(target.snapshot()))
-        owners = _owners(dataset, config, run_id, target.name)
-        tables, stamps = {path: owner for owner in owners for path in dataset.files(config, owner)}, {}
+        tables, stamps = _tables(dataset, config, run_id, target.name), {}
         if folder is not None:
             # Release the folder's lock, which blocks writers: the caller may read slowly, or may push while reading.
             # File stamps detect any change instead.
             stamps = {file: cache.stamp([file]) for file in map(dataset.snapshot.fetch, tables)}
             held.close()
-        for path, owner in sorted(tables.items()):
+        for path in sorted(tables):
             if stamps and cache.stamp([file := dataset.snapshot.fetch(path)]) != stamps[file]:
                 raise TargetError(f"{file} changed while the rows were being read. Read them again.")
-            kinds = {} if config == layout.CHAIN_METRICS else dataset.index.runs[owner].tables[config].kinds
-            for rows in dataset.scan_file(path):
-                yield from _decoded(rows.to_batches(_ROWS_AT_A_TIME), kinds, run_id)
+            for rows, kinds in zip(dataset.scan_file(path), tables[path], strict=False):
+                # A scan gives every table a mode.
+                own = rows.drop_columns(MODE) if config == EVALUATIONS else rows
+                yield from _decoded(own.to_batches(_ROWS_AT_A_TIME), kinds, run_id)
 
 
-def _owners(dataset: Dataset, config: str, run_id: str | None, repo_name: str) -> set[str]:
-    """The runs or chains to read."""
-    runs = dataset.index.runs
-    if not runs:
-        raise InputError(f"{repo_name} holds no runs that hubpub published. Check its name.")
-    if run_id is not None and run_id not in runs:
-        raise InputError(f"{repo_name} has no run {run_id!r}. It has {some(runs)}.")
+def _tables(dataset: Dataset, config: str, run_id: str | None, repo_name: str) -> dict[str, Iterable[Kinds]]:
+    """The files to read, each with the kinds that were logged in each of its row groups."""
+    runs, results = dataset.index.runs, dataset.index.evaluations.values()
+    is_benchmark = config in BENCHMARK_CONFIGS
+    if not (runs or (is_benchmark and results)):
+        advice = f"Give config={EVALUATIONS!r} for its evaluations." if results else "Check its name."
+        raise InputError(f"{repo_name} holds no runs that hubpub published. {advice}")
+    known = {*runs, *(record.run_id for record in results if is_benchmark and record.run_id)}
+    if run_id is not None and run_id not in known:
+        raise InputError(f"{repo_name} has no run {run_id!r}. It has {some(sorted(known)) or 'none'}.")
+    if is_benchmark:
+        return dict(_result_tables(dataset, config, run_id))
     chosen = [run for run in runs.values() if run_id in (None, run.run_id)]
-    return {run.placed.chain_id if config == layout.CHAIN_METRICS else run.run_id for run in chosen}
+    if config == layout.CHAIN_METRICS:
+        return {path: repeat({}) for run in chosen for path in dataset.files(config, run.placed.chain_id)}
+    return {path: repeat(run.tables[config].kinds) for run in chosen for path in dataset.files(config, run.run_id)}
+
+
+def _result_tables(dataset: Dataset, config: str, run_id: str | None) -> Iterator[tuple[str, list[Kinds]]]:
+    results = (state.record for state in dataset.result_states().values())
+    for folder, inside in by_folder(record for record in results if run_id in (None, record.run_id)).items():
+        if config == EVALUATIONS and layout.scores_path(folder) in dataset.snapshot.files:
+            yield layout.scores_path(folder), [{}]
+        elif config != EVALUATIONS and (samples := [record.samples for record in inside if record.samples]):
+            yield layout.samples_path(folder), [one.kinds for one in samples for _ in one.row_groups]
 
 
 def _rows_of_file(file: Path, run_id: str | None) -> Iterator[dict[str, Any]]:

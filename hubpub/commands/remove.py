@@ -1,4 +1,4 @@
-"""`remove`: take runs out of a dataset, or checkpoints out of a collection."""
+"""`remove`: take runs or evaluations out of a dataset, or checkpoints out of a collection."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -37,13 +37,13 @@ def remove(
     revision: str | None = None,
     dry_run: bool = False,
 ) -> RemoveResult:
-    """Remove each RUN or RUN@STEP, in one commit, and delete their branches. `sync` then leaves them out.
+    """Remove each RUN, RUN@STEP, evaluated model or evaluation id, in one commit. `sync` then leaves them out.
 
-    Raises `InputError` if the target has no such run or checkpoint, and `TargetError` if it fails.
+    Raises `InputError` if the target has nothing of such a name, and `TargetError` if it fails.
     """
     wanted = tuple(dict.fromkeys(names))
     if not wanted:
-        raise InputError("Name at least one RUN, or RUN@STEP for a checkpoint.")
+        raise InputError("Name at least one RUN, RUN@STEP or evaluated model.")
     with scratch_space() as scratch:
         repos: list[tuple[RepoType, Target, set[str]]] = []
         for kind, target, snapshot in existing_repos(scratch, to_dir, repo_id, repo_type, revision):
@@ -66,7 +66,7 @@ def remove(
             target.check_writable()
         if kind == "dataset":
             offload = offload_to(target, dry_run=dry_run)
-            planner = partial(runs.plan_removal, run_ids=wanted, target=target, scratch=scratch, offload=offload)
+            planner = partial(runs.plan_removal, names=wanted, target=target, scratch=scratch, offload=offload)
             notes, changes = publish(target, planner, dry_run=dry_run)
             changes, branches = changes.with_notes(notes), tuple[BranchChange, ...]()
         else:

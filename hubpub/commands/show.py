@@ -1,15 +1,18 @@
-"""`show`: list a repo's runs or checkpoints, from its index and manifests alone."""
+"""`show`: list a repo's runs, evaluations or checkpoints, from its index and manifests alone."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 from hubpub.commands.existing_repos import check_one_given, existing_repos
 from hubpub.dataset import layout
 from hubpub.dataset.dataset import Dataset
-from hubpub.dataset.records import DatasetRules
+from hubpub.dataset.records import DatasetRules, Index
+from hubpub.dataset.removal import names_of
 from hubpub.errors import InputError
 from hubpub.metrics import settings
+from hubpub.metrics.benchmark_table import variants
 from hubpub.metrics.settings import Settings
 from hubpub.models.manifests.collection import in_order
 from hubpub.models.manifests.release import TrainingRecord
@@ -54,10 +57,34 @@ class ShownCheckpoint:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ShownEvaluation:
+    """One model's result on one task."""
+
+    evaluation_id: str
+    # What `remove` takes for this model's results.
+    name: str
+    harness: str
+    model: str
+    revision: str | None
+    run_id: str | None
+    global_step: int | None
+    task: str
+    # What tells its conditions from the task's others, and whether it is partial. Mostly empty.
+    variant: str
+    # By metric.
+    scores: dict[str, float]
+    problems: int | None
+    partial: bool
+    samples: int
+    with_text: bool
+
+
+@dataclass(frozen=True, kw_only=True)
 class ShowResult:
     target: str
     runs: tuple[ShownRun, ...] = ()
     checkpoints: tuple[ShownCheckpoint, ...] = ()
+    evaluations: tuple[ShownEvaluation, ...] = ()
     # The rest are the repo's rules.
     metrics_only: bool = False
     no_hyperparameters: bool = False
@@ -65,6 +92,8 @@ class ShowResult:
     # The exceptions to those.
     kept_columns: tuple[str, ...] = ()
     removed_runs: tuple[str, ...] = ()
+    # Their ids.
+    removed_evaluations: tuple[str, ...] = ()
     checkpoints_without_hyperparameters: bool = False
     # Folders, and runs whose later checkpoints stay out too.
     removed_checkpoints: tuple[str, ...] = ()
@@ -78,7 +107,7 @@ def show(
     repo_type: str | None = None,
     revision: str | None = None,
 ) -> ShowResult:
-    """List the runs of a dataset and the checkpoints of a model repo. No table or weights file is read.
+    """List a dataset's runs and evaluations, and a model repo's checkpoints. No table or weights file is read.
 
     Raises `InputError` if hubpub published nothing there, and `TargetError` if it cannot be read.
     """
@@ -123,12 +152,42 @@ def _with_runs(result: ShowResult, snapshot: Snapshot) -> ShowResult:
     return replace(
         result,
         runs=tuple(runs),
+        evaluations=tuple(_evaluations(index)),
         metrics_only=rules.withheld.metrics_only,
         no_hyperparameters=rules.withheld.no_hyperparameters,
         dropped_columns=tuple(drop.pattern for drop in rules.withheld.dropped),
         kept_columns=tuple(sorted(rules.withheld.kept)),
         removed_runs=tuple(rules.removed),
+        removed_evaluations=rules.removed_evaluations,
     )
+
+
+def _evaluations(index: Index) -> Iterator[ShownEvaluation]:
+    records = sorted(index.evaluations.values(), key=lambda record: record.order)
+    labels = variants(record.result for record in records)
+    # A name that would take a run or another model along is not shown.
+    subjects: dict[str, set[object]] = defaultdict(set, {run_id: {run_id} for run_id in index.runs})
+    for record in records:
+        for name in names_of(record, index):
+            subjects[name].add(record.subject)
+    for record in records:
+        result = record.result
+        yield ShownEvaluation(
+            evaluation_id=record.id,
+            name=next((name for name in names_of(record, index) if len(subjects[name]) == 1), record.id),
+            harness=result.harness,
+            model=record.model,
+            revision=record.revision,
+            run_id=record.run_id,
+            global_step=record.step,
+            task=result.task,
+            variant=labels[result.conditions],
+            scores={score.metric: float(score.value) for score in result.scores},
+            problems=result.problems,
+            partial=result.is_partial,
+            samples=record.samples.rows if record.samples else 0,
+            with_text=bool(record.samples and record.samples.with_text),
+        )
 
 
 def _with_checkpoints(result: ShowResult, snapshot: Snapshot) -> ShowResult:

@@ -23,23 +23,23 @@ def dataset_card(
     card: Card, index: Index, before: Index, options: CardOptions, target: Target, paths: Iterable[str]
 ) -> bytes:
     """The card for this index. `paths` are the repo's files."""
+    configs, infos = (_owners(card, key, before) for key in ("configs", "dataset_info"))
     if not (index.runs or index.evaluations):
-        owners = {key: _owners(card, key) or None for key in ("configs", "dataset_info")}
         # With no config, the viewer would load the rules and the index as one table.
-        owners["configs"] = owners["configs"] or [{"config_name": _NO_RUNS, "data_files": layout.INDEX}]
-        return card.updated(owners, "This dataset has no runs.")
+        configs = configs or [{"config_name": _NO_RUNS, "data_files": layout.INDEX}]
+        return card.updated({"configs": configs, "dataset_info": infos or None}, "This dataset has no runs.")
     schemas = declared_schemas(index)
-    if taken := sorted(schemas.keys() & {entry.get("config_name") for entry in _owners(card, "configs")}):
+    if taken := sorted(schemas.keys() & {entry.get("config_name") for entry in configs}):
         raise InputError(f"The card has a config {taken[0]} of its own. Nothing was changed. Give that another name.")
     features = {name: schema.features(class_labels(index, name)) for name, schema in schemas.items()}
     metadata: dict[str, Any] = {
-        "configs": _configs(card, {name: _patterns(name, index, paths)[0] for name in schemas}),
+        "configs": _configs(card, {name: _patterns(name, index, paths)[0] for name in schemas}, configs),
         "dataset_info": [
             *(
                 {"config_name": name, "features": features[name], **_additions(card, "dataset_info", name)}
                 for name in schemas
             ),
-            *_owners(card, "dataset_info"),
+            *infos,
         ],
     }
     metadata = described(card, index, before, options) | metadata
@@ -61,7 +61,7 @@ def misdeclared_configs(metadata: Mapping[str, Any], index: Index, paths: Iterab
     for name in layout.CONFIGS:
         patterns = _patterns(name, index, paths)
         if name not in ours:
-            if name in configs and _is_ours(configs[name]):
+            if name in configs and _is_ours(configs[name], index):
                 yield f"it declares config {name}, which has no files"
         elif configs.get(name, {}).get("data_files") not in [[{"split": "train", "path": path}] for path in patterns]:
             yield f"config {name} does not name {patterns[0]} as its train split"
@@ -86,11 +86,10 @@ def _by_name(entries: object) -> dict[str, dict[str, object]]:
     return {str(entry.get("config_name")): entry for entry in listed if isinstance(entry, dict)}
 
 
-def _configs(card: Card, patterns: Mapping[str, str | list[str]]) -> list[dict[str, Any]]:
+def _configs(card: Card, patterns: Mapping[str, str | list[str]], owners: list[dict[str, Any]]) -> list[dict[str, Any]]:
     ours: list[dict[str, Any]] = [
         {"config_name": name, "data_files": [{"split": "train", "path": path}]} for name, path in patterns.items()
     ]
-    owners = _owners(card, "configs")
     # `datasets` refuses a card with two defaults.
     if not any(config.get("default") or config.get("config_name") == "default" for config in owners):
         ours[0]["default"] = True
@@ -103,16 +102,16 @@ def _additions(card: Card, key: str, name: str) -> dict[str, Any]:
     return {field: value for field, value in entry.items() if field in _DESCRIPTIVE_FIELDS}
 
 
-def _owners(card: Card, key: str) -> list[dict[str, Any]]:
+def _owners(card: Card, key: str, index: Index) -> list[dict[str, Any]]:
     configs = _by_name(card.metadata.get("configs"))
-    return [entry for entry in _entries(card, key) if not _is_ours(configs.get(str(entry.get("config_name")), entry))]
+    return [one for one in _entries(card, key) if not _is_ours(configs.get(str(one.get("config_name")), one), index)]
 
 
-def _is_ours(config: Mapping[str, Any]) -> bool:
-    """Earlier formats left the names of the benchmarks' configs to the owner."""
+def _is_ours(config: Mapping[str, Any], index: Index) -> bool:
+    """The names of the benchmarks' configs are the owner's to use, until hubpub publishes one."""
     name = config.get("config_name")
     if name in BENCHMARK_CONFIGS:
-        return "data_files" not in config or layout.BENCHMARKS + "*/" in str(config["data_files"])
+        return name in index.schemas or layout.CONFIGS[name] in str(config.get("data_files"))
     return name in (*layout.CONFIGS, _NO_RUNS)
 
 

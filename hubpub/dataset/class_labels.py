@@ -4,16 +4,39 @@ The viewer cannot draw a histogram of one value, or of two neighbouring ones. It
 `datasets` still returns integers.
 """
 
+from collections import Counter, defaultdict
+
+from hubpub.benchmark import BENCHMARK_CONFIGS, EVALUATIONS
 from hubpub.dataset import layout
+from hubpub.dataset.benchmarks.tables import SCORES_SCHEMA, score_rows
 from hubpub.dataset.lineage import placement
 from hubpub.dataset.records import Index, TableRecord
 from hubpub.run import METRICS, STEP
+from hubpub.tables import kinds as k
 from hubpub.tables.schema import SEQUENCE_INDEX
 from hubpub.tables.viewer_limits import MAX_CLASS_NAMES
 
 
 def class_labels(index: Index, config: str) -> dict[str, int]:
     """The columns, with how many names each needs."""
+    ends = _ends_in_results(index, config) if config in BENCHMARK_CONFIGS else _ends_in_runs(index, config)
+    return {name: high + 1 for name, (low, high) in ends.items() if low >= 0 and high < MAX_CLASS_NAMES}
+
+
+def _ends_in_results(index: Index, config: str) -> dict[str, tuple[int, int]]:
+    """The range of each integer column that would fail as a number."""
+    rows: defaultdict[str, Counter[int]] = defaultdict(Counter)
+    for record in index.evaluations.values():
+        if config == EVALUATIONS:
+            for name, value in (cell for row in score_rows(record) for cell in row.items()):
+                if value is not None and SCORES_SCHEMA.kinds[name] == k.INT:
+                    rows[name][value] += 1
+        elif record.samples and record.step is not None:
+            rows[STEP][record.step] += record.samples.rows
+    return {name: (min(one), max(one)) for name, one in rows.items() if max(one) - min(one) == 1 or one.total() == 1}
+
+
+def _ends_in_runs(index: Index, config: str) -> dict[str, tuple[int, int]]:
     indexes = [run.placed.run_sequence_index for run in index.runs.values()]
     ends = {SEQUENCE_INDEX: (min(indexes, default=0), max(indexes, default=0))}
     tables = [one for one in _tables(index, config) if one[0].first_step is not None]
@@ -22,7 +45,7 @@ def class_labels(index: Index, config: str) -> dict[str, int]:
     # A step is a number, so it becomes a label only while it would fail as one.
     if high - low == 1 or sum(table.rows for table, *_ in tables) == 1:
         ends[STEP] = low, high
-    return {name: high + 1 for name, (low, high) in ends.items() if low >= 0 and high < MAX_CLASS_NAMES}
+    return ends
 
 
 def _tables(index: Index, config: str) -> list[tuple[TableRecord, int | None, int]]:

@@ -12,12 +12,12 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from msgspec.structs import replace
 
-from hubpub.benchmark import EVALUATION_SAMPLES
 from hubpub.dataset import layout, measures, records
+from hubpub.dataset.benchmarks.recovery import with_results_corrected
 from hubpub.dataset.benchmarks.state import ResultState, published_results
 from hubpub.dataset.overview import settings_of
-from hubpub.dataset.records import DatasetRules, FileRecord, Index, ResultRecord, RunRecord
-from hubpub.dataset.state import RunState
+from hubpub.dataset.records import DatasetRules, FileRecord, Index, RunRecord
+from hubpub.dataset.state import RunState, changed_by_others
 from hubpub.dataset.upgrade import SafeFolders
 from hubpub.errors import InputError
 from hubpub.formats.text import object_or_empty
@@ -57,7 +57,12 @@ class Dataset:
     @cached_property
     def index(self) -> Index:
         """The index, corrected to match the repo's files, since the owner may have deleted any of them or the index."""
-        index = _with_results_corrected(_corrected(self.stored_index, self.snapshot), self.snapshot)
+        index = with_results_corrected(_corrected(self.stored_index, self.snapshot), self.stored_index, self.snapshot)
+        # In case the rules' own file is lost too, the records still show what was dropped.
+        if not self.stored_index:
+            narrowed = [*index.runs.values(), *filter(None, (one.samples for one in index.evaluations.values()))]
+            dropped = united(drop for record in narrowed for drop in record.dropped)
+            index = replace(index, rules=RepoRules(Withheld(tuple(dropped))))
         return replace(index, rules=read_rules(self.snapshot, DatasetRules, index.rules))
 
     @cached_property
@@ -66,7 +71,7 @@ class Dataset:
         tables = {path for record in self.index.runs.values() for path in record.table_paths}
 
         def is_ours(path: str) -> bool:
-            if layout.table_of(path) == EVALUATION_SAMPLES:
+            if layout.is_in_benchmarks(path):
                 return is_intact(self.snapshot, path, self.index.files)
             if not layout.is_in_runs(path):
                 return path in self.index.files
@@ -90,9 +95,13 @@ class Dataset:
                     state.record = replace(state.record, live=False)
         return runs
 
-    def result_states(self) -> dict[str, ResultState]:
-        """The benchmark results, by their ids."""
-        return {state.record.id: state for state in published_results(self.index.evaluations, self.snapshot)}
+    def result_states(self, deleted: Collection[str] = ()) -> dict[str, ResultState]:
+        """The benchmark results, by their ids, but for those in the folders that are to be `deleted`."""
+        tables = filter(layout.is_in_benchmarks, self.foreign_files)
+        if altered := [path for path in tables if layout.folder_of(path) not in deleted]:
+            raise changed_by_others(altered)
+        kept = {key: record for key, record in self.index.evaluations.items() if record.folder not in deleted}
+        return {state.record.id: state for state in published_results(kept, self.snapshot)}
 
     def settings(self, run_id: str) -> dict[str, Any]:
         if self.stored_index and run_id in self.stored_index.settings:
@@ -211,35 +220,10 @@ def _corrected(stored: Index | None, snapshot: Snapshot) -> Index:
         chain_id = record.placed.chain_id
         for path in snapshot.files.keys() & {*paths, layout.chain_metrics_path(chain_id), layout.curves_path(chain_id)}:
             files[path] = FileRecord(snapshot.files[path].size, snapshot.sha256(path))
-    # In case the rules' own file is lost too, the summaries still show what was dropped.
-    if not stored:
-        dropped = united(drop for record in recovered.values() for drop in record.dropped)
-        index = replace(index, rules=RepoRules(Withheld(tuple(dropped))))
     # A recovered run's schema and rules are unknown. Clearing these makes the plan screen and rewrite every table.
     if recovered:
         index = replace(index, schemas={}, screened_by="")
     return replace(index, runs=runs | recovered, files=files)
-
-
-def _with_results_corrected(index: Index, snapshot: Snapshot) -> Index:
-    """Without the results and samples whose files are gone, and with those that only their own files know."""
-    results = {key: one for key, one in index.evaluations.items() if layout.results_path(one.folder) in snapshot.files}
-    known, files = {layout.results_path(record.folder) for record in results.values()}, dict(index.files)
-    for path in sorted(filter(layout.is_results, snapshot.files.keys() - known)):
-        found = records.decode(snapshot.read(path), list[ResultRecord], path, "results") or []
-        if found and all(layout.results_path(record.folder) == path for record in found):
-            results |= {record.id: record for record in found}
-            for table in snapshot.files.keys() & {
-                layout.scores_path(found[0].folder),
-                layout.samples_path(found[0].folder),
-            }:
-                files[table] = FileRecord(snapshot.files[table].size, snapshot.sha256(table))
-            index = replace(index, schemas={}, screened_by="")
-    results = {
-        key: one if layout.samples_path(one.folder) in snapshot.files else replace(one, samples=None)
-        for key, one in results.items()
-    }
-    return replace(index, evaluations=results, files=files)
 
 
 def _read_records(snapshot: Snapshot, summaries: list[str]) -> dict[str, RunRecord]:

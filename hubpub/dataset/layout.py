@@ -33,7 +33,8 @@ _SHARD, _LIKE_GENERATIONS, _TABLE = (
     for globs in ([ONLY_SHARDS], [ALL_GENERATIONS], CONFIGS.values())
 )
 _SUMMARY = re.compile(r"runs/[^/]+/run_summary\.json")
-_RESULTS = re.compile(r"benchmarks/[^/]+/evaluations\.json")
+_RESULTS = re.compile(r"benchmarks/[^/]+-[0-9a-f]{8}/evaluations\.json")
+_SET_ASIDE = re.compile(r"benchmarks/[^/]+/(evaluations|evaluation_samples)\.[0-9a-f]{8}\.parquet")
 _RUN_LOG = re.compile(r"runs/[^/]+/(metrics|generations|all_generations)\.(parquet|jsonl|jsonl\.gz)")
 # The viewer cuts a data file's path at `@`, and unquotes `%`.
 _SPELLED_OUT = {"@": "-at-", "%": "-pct-"}
@@ -97,6 +98,23 @@ def scores_path(folder: str) -> str:
 
 def samples_path(folder: str) -> str:
     return f"{BENCHMARKS}{folder}/{EVALUATION_SAMPLES}.parquet"
+
+
+def model_files(folder: str) -> set[str]:
+    return {results_path(folder), scores_path(folder), samples_path(folder)}
+
+
+def set_aside_path(path: str, sha256: str) -> str:
+    """Where `doctor` keeps a table that it cannot adopt."""
+    return f"{path.removesuffix('.parquet')}.{sha256[:_HASH_DIGITS]}.parquet"
+
+
+def is_set_aside(path: str) -> bool:
+    return bool(_SET_ASIDE.fullmatch(path))
+
+
+def is_benchmark_table(path: str) -> bool:
+    return is_in_benchmarks(path) and is_data_file(path)
 
 
 def is_results(path: str) -> bool:

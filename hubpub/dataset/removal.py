@@ -10,7 +10,7 @@ from hubpub.dataset.dataset import Dataset
 from hubpub.dataset.identity import training_of_removed
 from hubpub.dataset.lineage.infer_parent import family, infer_ancestry
 from hubpub.dataset.lineage.removed_ancestors import cut_copied_attempt, leave_out_copies
-from hubpub.dataset.records import ResultRecord, TrainingTraits
+from hubpub.dataset.records import Index, ResultRecord, TrainingTraits
 from hubpub.dataset.screening import Screening
 from hubpub.dataset.settle import settle_and_place
 from hubpub.dataset.state import RunState, changed_by_others
@@ -26,46 +26,54 @@ from hubpub.wording import count, some
 def known_names(snapshot: Snapshot) -> set[str]:
     """The runs and results that the repo has, or had until they were removed or their files were deleted by hand."""
     dataset = Dataset.open(snapshot)
-    index = dataset.stored_index or dataset.index
-    rules, results = dataset.index.rules, index.evaluations.values()
-    return {*index.runs, *rules.removed, *rules.removed_evaluations}.union(*map(_names_of, results))
+    index, rules = dataset.stored_index or dataset.index, dataset.index.rules
+    results = _results(dataset).values()
+    return {*index.runs, *rules.removed, *rules.removed_evaluations}.union(*(names_of(one, index) for one in results))
 
 
-def _names_of(record: ResultRecord) -> set[str]:
-    at_step = record.run_id and record.step is not None and f"{record.run_id}@{record.step}"
-    return {record.id, record.model, record.label, *filter(None, [record.run_id, at_step or None])}
+def names_of(record: ResultRecord, index: Index) -> list[str]:
+    """What `remove` knows a result by, the most telling first. A run's own id may look like RUN@STEP."""
+    at_step = f"{record.run_id}@{record.step}" if record.run_id and record.step is not None else None
+    names = [None if at_step in index.runs else at_step, record.label, record.id, record.model, record.run_id]
+    return list(filter(None, names))
+
+
+def _results(dataset: Dataset) -> dict[str, ResultRecord]:
+    return (dataset.stored_index or dataset.index).evaluations | dataset.index.evaluations
 
 
 def plan_removal(
-    snapshot: Snapshot, run_ids: Collection[str], target: Target, scratch: Scratch, offload: Offload
+    snapshot: Snapshot, names: Collection[str], target: Target, scratch: Scratch, offload: Offload
 ) -> Plan[list[str]]:
     """The outcome is the notes."""
     dataset = Dataset.open(snapshot)
     index, snapshot = dataset.index, dataset.snapshot
+    listed = (dataset.stored_index or index).runs
+    run_ids = {name for name in names if name in listed or name in index.rules.removed}
+    gone = {key: one for key, one in _results(dataset).items() if not set(names).isdisjoint(names_of(one, index))}
+    touched = {record.folder for record in gone.values()}
+    emptied = touched - {record.folder for key, record in index.evaluations.items() if key not in gone}
     own = {path for path in snapshot.files if any(layout.is_of_run(path, run_id) for run_id in run_ids)}
-    gone = {
-        key for key, record in (dataset.stored_index or index).evaluations.items() if _names_of(record) & {*run_ids}
-    }
-    folders = {record.folder for key, record in index.evaluations.items() if key not in gone}
-    own |= {path for path in index.files if layout.is_in_benchmarks(path) and layout.folder_of(path) not in folders}
+    own |= {path for path in filter(layout.is_in_benchmarks, snapshot.files) if layout.folder_of(path) in emptied}
     if foreign := [path for path in dataset.foreign_files if path not in own]:
         raise changed_by_others(map(snapshot.stored, foreign))
+    set_aside = filter(layout.is_set_aside, snapshot.files.keys() - own)
+    if copies := [path for path in set_aside if layout.folder_of(path) in touched]:
+        raise InputError(f"What you remove may also be in {some(sorted(copies))}. Delete those files, and try again.")
     runs = dataset.run_states()
-    listed = (dataset.stored_index or index).runs
     removed = {run_id: listed[run_id].training for run_id in run_ids if run_id in listed}
-    for run_id in runs.keys() & set(run_ids):
+    for run_id in runs.keys() & run_ids:
         state = runs.pop(run_id)
         removed[run_id] = state.record.training if dataset.is_altered(run_id) else training_of_removed(state)
     rules = replace(index.rules, removed=dict(sorted((index.rules.removed | removed).items())))
-    # A run's results come back with it.
-    alone = {key for key in gone if (dataset.stored_index or index).evaluations[key].run_id not in removed}
-    rules = replace(rules, removed_evaluations=tuple(sorted({*rules.removed_evaluations, *alone})))
+    rules = replace(rules, removed_evaluations=tuple(sorted({*rules.removed_evaluations, *gone})))
     screening = Screening(rules.withheld)
     screening.apply(dataset, runs, scratch)
-    results = {key: state for key, state in screening.results(dataset, scratch).items() if key not in gone}
+    results = {key: state for key, state in screening.results(dataset, scratch, emptied).items() if key not in gone}
     resumes = {run_id for run_id, record in index.runs.items() if record.inherited}
     _refuse_copies_in_doubt(runs, {run_id: one for run_id, one in removed.items() if run_id not in resumes})
-    notes = [f"{count(len(gone), 'benchmark result')} removed."] if gone else []
+    models = some(sorted({record.label for record in gone.values()}))
+    notes = [f"This takes out {count(len(gone), 'evaluation')} of {models}."] if gone else []
     for state in runs.values():
         notes += leave_out_copies(state, runs, removed, scratch, partial(_tables, state))
         notes += cut_copied_attempt(state, removed, scratch)
@@ -78,7 +86,7 @@ def plan_removal(
         for run_id in runs
         if (parent := index.runs[run_id].placed.parent_run_id) in run_ids and parent in index.runs
     ]
-    return Plan(f"Remove {some(run_ids)}", [*notes, *screening.notes(target)], writes.writes, deletes)
+    return Plan(f"Remove {some(names)}", [*notes, *screening.notes(target)], writes.writes, deletes)
 
 
 def _refuse_copies_in_doubt(runs: Mapping[str, RunState], removed: Mapping[str, TrainingTraits]) -> None:

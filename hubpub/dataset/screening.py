@@ -1,6 +1,6 @@
 """Bring a repo's published runs under its rules, and tell the user what the rules did."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import filterfalse
 
@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from hubpub.dataset import fingerprints, layout, shards
 from hubpub.dataset.benchmarks.state import ResultState
+from hubpub.dataset.benchmarks.tables import NEVER_DROPPED, droppable_fields
 from hubpub.dataset.dataset import Dataset
 from hubpub.dataset.identity import SETTINGS
 from hubpub.dataset.records import FORMAT, RunRecord, screening_id
@@ -37,6 +38,8 @@ class Screening:
     screens: list[Screen] = field(default_factory=list)
     # The published runs and evaluated models that lose something.
     narrowed: list[str] = field(default_factory=list)
+    # As `results` returned them, so with those that the plan has added since.
+    _results: dict[str, ResultState] = field(default_factory=dict)
 
     def apply(self, dataset: Dataset, runs: Mapping[str, RunState], scratch: Scratch) -> None:
         """Every commit does this first, so that a source is compared with its run as both will be published."""
@@ -50,17 +53,18 @@ class Screening:
                     measure(runs[run_id])
                     settle(runs[run_id])
 
-    def results(self, dataset: Dataset, scratch: Scratch) -> dict[str, ResultState]:
-        """The published benchmark results, as the rules leave them."""
-        published = dataset.result_states()
-        if dataset.index.screened_by == screening_id(self.withheld):
-            return published
-        self.screens.append(screen := Screen(self.withheld.dropped))
-        results = {key: state.screened(screen, scratch) for key, state in published.items()}
-        self.narrowed += {
-            state.record.label: None for key, state in results.items() if state.record != published[key].record
-        }
-        return {key: state for key, state in results.items() if state.record.result.scores}
+    def results(self, dataset: Dataset, scratch: Scratch, deleted: Collection[str] = ()) -> dict[str, ResultState]:
+        """The published benchmark results, as the rules leave them, but for those in the `deleted` folders."""
+        self._results = published = dataset.result_states(deleted)
+        if dataset.index.screened_by != screening_id(self.withheld):
+            self._results = {}
+            for key, state in published.items():
+                self.screens.append(screen := Screen(self.withheld.dropped))
+                if (screened := state.screened(screen, scratch)).record.result.scores:
+                    self._results[key] = screened
+                if screened.record != state.record and state.record.label not in self.narrowed:
+                    self.narrowed.append(state.record.label)
+        return self._results
 
     def _narrow(self, state: RunState, screen: Screen, scratch: Scratch) -> bool:
         for name in state.record.tables:
@@ -89,10 +93,11 @@ class Screening:
         settle(state)
         return True
 
-    def refuse_other_copies(self, paths: Iterable[str]) -> None:
-        """`doctor` leaves the logs that it adopts in place. They are their owner's, so only the owner deletes them."""
+    def refuse_other_copies(self, paths: Collection[str]) -> None:
+        """`doctor` leaves logs in place, and sets tables aside. Only their owner deletes those."""
         logs = (path for path in paths if layout.is_run_log(path) and not layout.is_data_file(path))
-        if copies := sorted(path for path in logs if any(layout.is_of_run(path, run) for run in self.narrowed)):
+        of_runs = (path for path in logs if any(layout.is_of_run(path, run) for run in self.narrowed))
+        if copies := sorted([*of_runs, *filter(layout.is_set_aside, paths)]):
             raise InputError(
                 f"What you drop may also be in {some(copies)}, which hubpub did not write. Nothing was changed. "
                 "Delete those files from the target, and drop it again."
@@ -117,18 +122,27 @@ class Screening:
         """What a user who changed the rules may not expect."""
         now, older = self.withheld, {drop.pattern for drop in before.dropped}
         columns = {name for run in runs.values() for table in run.tables.values() for name in table.kinds}
+        results = [state.record for state in self._results.values()]
+        columns.update(*map(droppable_fields, results))
         names = columns.union(*(screen.dropped_names for screen in self.screens))
-        for drop in now.dropped:
-            if drop.pattern not in older and not any(map(Drop(drop.pattern).covers, names)):
+        for drop in (Drop(drop.pattern) for drop in now.dropped if drop.pattern not in older):
+            if fixed := some(filter(drop.covers, NEVER_DROPPED if results else ())):
+                yield f"--drop-column {drop.pattern} leaves the evaluations' {fixed} in. `hubpub remove` takes one out."
+            elif not any(map(drop.covers, names)):
                 advice = nearest(drop.pattern, columns)
                 yield f"--drop-column {drop.pattern} matches nothing yet, and holds for later pushes. {advice}".rstrip()
         if lifted := [drop.pattern for drop in before.dropped if not now.has(drop)]:
             yield f"--keep-column lifts the repo's rule for {some(lifted, _SHOWN)}, in whole or in part."
             if lacking := [run_id for run_id, run in runs.items() if not all(map(now.has, run.dropped))]:
                 yield f"What is kept goes public when these runs are pushed again: {some(lacking)}."
+            if results:
+                yield "What is kept of an evaluation goes public when that is pushed again."
         kept = [run_id for run_id, run in runs.items() if GENERATIONS in run.tables]
         if kept and now.metrics_only and not before.metrics_only:
             yield f"The published generations of {some(kept)} stay. Pushing a run with --replace removes them."
+        texts = {record.label: None for record in results if record.samples and record.samples.with_text}
+        if texts and now.metrics_only and not before.metrics_only:
+            yield f"The published text of {some(texts)} stays. `push-evaluations --replace` removes it."
 
 
 def _listed(names: Iterable[set[str]]) -> str:

@@ -131,7 +131,11 @@ class RunState:
 
 
 def changed_by_others(paths: Iterable[str]) -> InputError:
+    paths = list(paths)
+    advice = "Run `hubpub doctor --fix` on it to adopt them, or push their runs with --replace."
+    if any(map(layout.is_in_benchmarks, paths)):
+        advice = f"Run `hubpub doctor --fix` on it, or move them out of {layout.BENCHMARKS}. Then try again."
     return InputError(
         f"The target has files in hubpub's layout that hubpub did not write as they are: {some(paths)}. "
-        "Nothing was changed. Run `hubpub doctor --fix` on it to adopt them, or push their runs with --replace."
+        f"Nothing was changed. {advice}"
     )

@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 
 from hubpub.benchmark import EVALUATION_SAMPLES
 from hubpub.dataset import layout, records
+from hubpub.dataset.benchmarks.recovery import holds_scores, own_records
 from hubpub.dataset.benchmarks.state import by_folder
 from hubpub.dataset.benchmarks.tables import SCORES_SCHEMA
 from hubpub.dataset.card import declared_schemas, misdeclared_configs
@@ -27,6 +28,7 @@ def audit(snapshot: Snapshot, name: str, deep: bool) -> VerifyResult:
     if index:
         problems = [*_file_problems(snapshot, index, deep), *_card_problems(snapshot, index)]
         problems += _table_problems(snapshot, index, {problem.path for problem in problems})
+        problems += _score_problems(snapshot, index, {problem.path for problem in problems})
     else:
         kind = "invalid" if layout.INDEX in snapshot.files else "missing"
         problems = [Problem(layout.INDEX, kind, "nothing records what was pushed; `hubpub doctor` checks any dataset")]
@@ -52,6 +54,8 @@ def _file_problems(snapshot: Snapshot, index: Index, deep: bool) -> Iterator[Pro
     for path in sorted(snapshot.files.keys() - index.files.keys()):
         if layout.is_data_file(path):
             yield Problem(path, "extra", "it was not pushed, yet a config would load it")
+        elif layout.is_results(path):
+            yield Problem(path, "extra", "it was not pushed, yet the next push would take its scores")
 
 
 def _matches(snapshot: Snapshot, path: str, written: FileRecord, deep: bool) -> bool:
@@ -71,6 +75,20 @@ def _card_problems(snapshot: Snapshot, index: Index) -> Iterator[Problem]:
         yield Problem(card.PATH, "invalid", "its metadata is not a valid YAML mapping")
         return
     yield from (Problem(card.PATH, "altered", fault) for fault in misdeclared_configs(metadata, index, snapshot.files))
+
+
+def _score_problems(snapshot: Snapshot, index: Index, faulty: set[str]) -> Iterator[Problem]:
+    """The report and the cards take their scores from the index, so it must say what each model's files do."""
+    folders = by_folder(index.evaluations.values())
+    pushed = {layout.folder_of(path) for path in index.files if layout.is_in_benchmarks(path)}
+    for folder in sorted(folders.keys() | pushed):
+        inside, record, table = folders.get(folder, []), layout.results_path(folder), layout.scores_path(folder)
+        expected = {record, table, *(layout.samples_path(folder) for one in inside if one.samples)}
+        is_listed = inside and expected == {path for path in layout.model_files(folder) if path in index.files}
+        if not is_listed or (record not in faulty and own_records(snapshot, folder) != inside):
+            yield Problem(layout.INDEX, "altered", f"its results are not those of {record}")
+        elif table not in faulty and not holds_scores(snapshot, inside):
+            yield Problem(table, "altered", f"its scores are not those of {layout.INDEX}")
 
 
 def _table_problems(snapshot: Snapshot, index: Index, faulty: set[str]) -> Iterator[Problem]:

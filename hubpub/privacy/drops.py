@@ -91,7 +91,8 @@ def _forms(pattern: str) -> list[str]:
     path = _as_path(pattern)
     bare = path if is_prose(pattern) and "/" not in pattern else _SPLIT_IN_DROP.sub("", path)
     term = _REWARD_TERM.fullmatch(bare)
-    return [path, bare, *([f"/reward*/{term[1]}/", f"/{term[1]}_reward/"] if term else [])]
+    # A benchmark's metric `exact_match,strict` has its samples in `scores/exact_match/strict`.
+    return [path, bare, path.replace(",", "/"), *([f"/reward*/{term[1]}/", f"/{term[1]}_reward/"] if term else [])]
 
 
 def _has_part(path: str, part: str) -> bool:

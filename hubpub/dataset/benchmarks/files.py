@@ -3,12 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-import pyarrow as pa
-
 from hubpub.benchmark import EVALUATION_SAMPLES, EVALUATIONS
-from hubpub.dataset import layout, records
+from hubpub.dataset import layout
+from hubpub.dataset.benchmarks.recovery import is_as_pushed, results_file
 from hubpub.dataset.benchmarks.state import ResultState, by_folder
-from hubpub.dataset.benchmarks.tables import SCORES_SCHEMA, identity_columns, samples_schema, score_rows
+from hubpub.dataset.benchmarks.tables import SCORES_SCHEMA, identity_columns, samples_schema, scores_table
 from hubpub.dataset.dataset import Dataset, is_intact
 from hubpub.dataset.records import ResultRecord
 from hubpub.runtime.blob import Blob
@@ -41,12 +40,11 @@ def plan_result_files(results: Mapping[str, ResultState], dataset: Dataset, scra
         return bool(is_stale) or not is_intact(dataset.snapshot, path, before.files)
 
     for folder, inside in folders.items():
-        is_changed = inside != published.get(folder)
+        is_changed = not is_as_pushed(inside, before)
         if needs_writing(path := layout.results_path(folder), is_changed):
-            files.writes[path] = Blob.of_bytes(records.encode_results(inside))
+            files.writes[path] = results_file(inside)
         if needs_writing(path := layout.scores_path(folder), is_changed):
-            rows = pa.Table.from_pylist([row for record in inside for row in score_rows(record)], SCORES_SCHEMA.arrow)
-            files.writes[path] = Blob.of_bytes(to_parquet(rows).to_pybytes())
+            files.writes[path] = Blob.of_bytes(to_parquet(scores_table(inside)).to_pybytes())
         is_stale = is_reshaped or _of_samples(inside) != _of_samples(published.get(folder, []))
         if schema and _of_samples(inside) and needs_writing(path := layout.samples_path(folder), is_stale):
             sections = [(results[one.id].samples, identity_columns(one)) for one in inside if one.samples]

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import BinaryIO
 
 import pyarrow as pa
 from msgspec.structs import replace
@@ -20,6 +21,8 @@ from hubpub.staging.benchmarks import screened_result
 from hubpub.tables.parts import PublishedFile, Table
 from hubpub.tables.screening import screened_table
 from hubpub.targets.base import Snapshot
+
+_SMALL_BYTES = 2**22
 
 
 @dataclass
@@ -67,10 +70,15 @@ def by_folder(records: Iterable[ResultRecord]) -> dict[str, list[ResultRecord]]:
     return dict(folders)
 
 
+def _open(snapshot: Snapshot, path: str) -> BinaryIO:
+    """Each task is a row group, so one download of a small file saves a request for each."""
+    return snapshot.fetch(path).open("rb") if snapshot.files[path].size < _SMALL_BYTES else snapshot.open(path)
+
+
 def published_results(records: Mapping[str, ResultRecord], snapshot: Snapshot) -> Iterator[ResultState]:
     for folder, inside in by_folder(records.values()).items():
         path, first = layout.samples_path(folder), 0
-        file = PublishedFile(partial(snapshot.open, path), partial(snapshot.fetch, path))
+        file = PublishedFile(partial(_open, snapshot, path), partial(snapshot.fetch, path))
         for record in inside:
             yield ResultState(record, (file, first))
             first += len(record.samples.row_groups) if record.samples else 0

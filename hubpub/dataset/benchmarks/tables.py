@@ -3,12 +3,14 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import pyarrow as pa
+
 from hubpub.benchmark import PROBLEM_HASH, PROBLEM_ID, REPEAT, SAMPLE_TEXTS, SCORES
 from hubpub.dataset.records import ResultRecord
 from hubpub.run import MODE, STEP
 from hubpub.tables import kinds as k
 from hubpub.tables.batch import json_text
-from hubpub.tables.schema import JSON_FIELDS, OTHER_FIELDS, Schema, stored_kinds
+from hubpub.tables.schema import FIXED, JSON_FIELDS, OTHER_FIELDS, Schema, stored_kinds
 
 _WHOSE = {"model": k.TEXT, "run_id": k.TEXT, STEP: k.INT, "task": k.TEXT}
 _WHICH = {"revision": k.TEXT, "evaluation_id": k.TEXT}
@@ -21,6 +23,14 @@ SCORES_SCHEMA = Schema(
         **_WHICH,
     }
 )
+_DROPPABLE = ("stderr", "seed", "sampling", "harness_version", "evaluated_at")
+# They say which result it is, and with which others it may be compared.
+NEVER_DROPPED = tuple(name for name in SCORES_SCHEMA.kinds if name not in _DROPPABLE)
+
+
+def droppable_fields(record: ResultRecord) -> set[str]:
+    result, sampled = record.result, record.samples.kinds.keys() - FIXED.keys() if record.samples else ()
+    return {*sampled, *(score.metric for score in result.scores), *(f"sampling/{key}" for key in result.sampling)}
 
 
 def samples_schema(records: Iterable[ResultRecord]) -> Schema | None:
@@ -36,6 +46,10 @@ def samples_schema(records: Iterable[ResultRecord]) -> Schema | None:
 def identity_columns(record: ResultRecord) -> dict[str, Any]:
     values = record.model, record.run_id, record.step, record.result.task, record.revision, record.id
     return dict(zip((*_WHOSE, *_WHICH), values, strict=True))
+
+
+def scores_table(records: Iterable[ResultRecord]) -> pa.Table:
+    return pa.Table.from_pylist([row for record in records for row in score_rows(record)], SCORES_SCHEMA.arrow)
 
 
 def score_rows(record: ResultRecord) -> Iterator[dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""Compare a repo in hubpub's own layout (`runs/` and `chains/`) with what a push would have written."""
+"""Compare a repo in hubpub's own layout (`runs/`, `chains/` and `benchmarks/`) with what a push would have written."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,6 +21,7 @@ class LayoutDrift:
     known: dict[str, RunRecord]
     # Files that are missing, were changed after a push, or were not written by hubpub.
     mismatched: list[str]
+    has_results: bool
     # hubpub's files in a folder with `@` or `%` in its name.
     misnamed: list[str]
 
@@ -37,11 +38,14 @@ class LayoutDrift:
     def findings(self) -> Iterator[Finding]:
         if not self.mismatched:
             return
-        if self.known:
+        if self.known or self.has_results:
             detail = "These files are missing, or are not as hubpub wrote them."
         else:
             detail = "The repo has the layout of runs and chains, but hubpub did not write it and cannot add to it yet."
-        yield finding("layout", detail, "--fix adopts the runs as they are now.", files=self.mismatched)
+        remedy = "--fix adopts the runs as they are now."
+        if self.has_results:
+            remedy = "--fix adopts any runs as they are now, and writes the evaluations again as they were pushed."
+        yield finding("layout", detail, remedy, files=self.mismatched)
 
 
 def layout_drift(repo: ExaminedRepo, metadata: dict[str, Any]) -> LayoutDrift | None:
@@ -49,10 +53,12 @@ def layout_drift(repo: ExaminedRepo, metadata: dict[str, Any]) -> LayoutDrift | 
     snapshot, stored = dataset.snapshot, dataset.stored_index
     repo = ExaminedRepo(snapshot, repo.scratch, repo.name)
     tables = list(filter(layout.is_run_log, snapshot.files))
-    if not tables:
+    results = stored.evaluations if stored else {}
+    has_results = results or any(map(layout.is_results, snapshot.files))
+    if not (tables or has_results or (stored and dataset.foreign_files)):
         return None
     index, mismatched = dataset.index, set(dataset.foreign_files)
-    if not (mismatched or index.runs) and metadata.get("configs"):
+    if not (mismatched or index.runs or has_results) and metadata.get("configs"):
         # The owner has declared their own configs for these logs, and no file would block a push.
         return None
     folders = set(map(layout.folder_name, index.runs))
@@ -63,11 +69,15 @@ def layout_drift(repo: ExaminedRepo, metadata: dict[str, Any]) -> LayoutDrift | 
         mismatched |= {layout.INDEX, *_mismatched_tables(repo, index, recovered)}
     elif stored and any(misdeclared_configs(metadata, stored, snapshot.files)):
         mismatched.add(PATH)
+    if results != index.evaluations:
+        mismatched.add(layout.INDEX)
     for path in filter(layout.is_summary, mismatched & snapshot.files.keys()):
         # Raises if a newer version of hubpub wrote the summary.
         records.decode(snapshot.read(path), records.Details, path)
     known = (stored.runs if stored else {}) | index.runs
-    return LayoutDrift(known, sorted(map(snapshot.stored, mismatched)), sorted(snapshot.left_behind(index.files)))
+    return LayoutDrift(
+        known, sorted(map(snapshot.stored, mismatched)), bool(has_results), sorted(snapshot.left_behind(index.files))
+    )
 
 
 def _is_as_written(repo: ExaminedRepo, path: str, index: Index) -> bool:

@@ -15,6 +15,7 @@ from hubpub.commands.doctor.files.rows import json_object, text_rows
 from hubpub.commands.doctor.files.twins import covers, disagreement
 from hubpub.commands.doctor.findings import NeedsDecision
 from hubpub.commands.doctor.repairs.configs import Repair
+from hubpub.commands.doctor.repairs.evaluations import set_aside_tables
 from hubpub.commands.doctor.repo import ExaminedRepo, Unreadable
 from hubpub.dataset import layout, records
 from hubpub.dataset.dataset import Dataset
@@ -70,15 +71,18 @@ def adopt(repo: ExaminedRepo, drift: LayoutDrift, target: Target) -> Repair:
     runs = {run_id: tables for run_id, tables in runs.items() if tables}
     # Hide these files from the planner, so that it writes them afresh.
     hidden = {*_stored(safe, map(layout.summary_path, runs)), *filter(layout.is_in_chains, drift.mismatched)}
+    aside = set_aside_tables(repo.snapshot, drift.mismatched)
     try:
         items = [_source_of(repo, safe, run_id, tables, drift.known.get(run_id)) for run_id, tables in runs.items()]
-        repair = _plan(Overlay(repo.snapshot, repo.scratch, {}, hidden), items, target, repo.scratch)
+        view = Overlay(repo.snapshot, repo.scratch, aside.writes, hidden | aside.deletes)
+        repair = _plan(view, items, target, repo.scratch)
     except InputError as error:
         raise NeedsDecision(f"The runs cannot be pushed as they are. {error}") from error
     unwritten = {*filter(layout.is_data_file, hidden), *repair.deletes} & repo.snapshot.files.keys()
     # An adopted run's shards become one file.
     shards = {path for path in repair.deletes if layout.is_shard(path) and _is_of_any(path, runs)}
-    repair.deletes = frozenset(safe.left_behind(repair.writes) | shards)
+    repair.writes, repair.notes = aside.writes | repair.writes, aside.notes + repair.notes
+    repair.deletes = frozenset(safe.left_behind(repair.writes) | shards | (aside.deletes - repair.writes.keys()))
     if strays := sorted(unwritten - repair.writes.keys() - repair.deletes):
         raise NeedsDecision(f"No run in the repo accounts for {some(strays)}. Add the missing runs, or remove these.")
     after = ExaminedRepo(Overlay(safe, repo.scratch, repair.writes, shards), repo.scratch, repo.name)
@@ -91,7 +95,7 @@ def adopt(repo: ExaminedRepo, drift: LayoutDrift, target: Target) -> Repair:
     for path in [path for path in repair.writes if layout.is_data_file(path) and layout.is_in_chains(path)]:
         old = safe.stored(path)
         if path in safe.files and old in drift.mismatched and _has_values_of_no_run(repo, old, after, screen):
-            kept = path.replace(".parquet", f".{safe.sha256(path)[:8]}.parquet")
+            kept = layout.set_aside_path(path, safe.sha256(path))
             repair.writes[kept] = Blob.of_bytes(safe.read(path))
             repair.notes.append(
                 f"{path} is made anew from the runs. It had values that they lack, so it is kept as {kept}."

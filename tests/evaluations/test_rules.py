@@ -1,0 +1,98 @@
+"""The repo's rules, and secrets, in evaluations."""
+
+import pytest
+
+import hubpub
+from hubpub import InputError
+from tests.evaluations.repos import BASE, INDEX, assert_sound, values
+from tests.evaluations.repos import evals as evals
+from tests.evaluations.repos import originals as originals
+from tests.evaluations.repos import out as out
+from tests.evaluations.results import published, write_lm_eval
+from tests.folders import contents
+from tests.public.published import published_text
+
+TOKEN = "hf_" + "QmZxKpLwVnRtYbHsDcJfGaEuIoTrWqNvMk"
+
+
+def notes(result):
+    return "\n".join(result.notes)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("by_evaluations", [False, True])
+def test_a_drop_takes_text_and_a_setting_out_of_every_file(by_evaluations, out, evals, tmp_path):
+    before, drops = contents(out), ["target", "temperature"]
+    push, paths = (hubpub.push_evaluations, evals / "0") if by_evaluations else (hubpub.push_generations, [])
+    said = notes(push(paths, to_dir=out, drop_column=drops))
+    assert "leaves out sampling/temperature, target" in said and "matches nothing" not in said
+    later = write_lm_eval(tmp_path / "later", "lab/later", {"math": [1, 0]}, sampling={"temperature": 0.625})
+    hubpub.push_evaluations(later, to_dir=out, with_text=True)
+    text = published_text(out)
+    assert "Target 1" not in text and "0.625" not in text and "Answer 1" in text
+    assert not hubpub.push_evaluations([evals, later], to_dir=out, with_text=True).changed
+    assert_sound(out)
+    assert "goes public when" in notes(push(paths, to_dir=out, keep_column=drops))
+    hubpub.push_evaluations(evals, to_dir=out)
+    hubpub.remove("lab/later", to_dir=out)
+    assert all(contents(out)[path] == data for path, data in before.items() if path.startswith("benchmarks/"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["exact_match,strict-match", "strict-match", "scores/exact_match/strict-match"])
+def test_a_score_is_dropped_by_any_of_its_names(name, tmp_path):
+    path = write_lm_eval(tmp_path / "in", BASE, {"math": [0, 1]})
+    (samples,) = path.parent.glob("samples*")
+    lines = samples.read_text()
+    samples.write_text(lines + lines.replace('"none"', '"strict-match"').replace('"acc"', '"exact_match"'))
+    path.write_text(path.read_text().replace('"acc,none"', '"exact_match,strict-match": 0.5, "acc,none"'))
+    hubpub.push_evaluations(path, to_dir=(out := tmp_path / "out"))
+    assert len(published(out)) == 2 and "scores/exact_match/strict-match" in published(out, "evaluation_samples")[0]
+    hubpub.push_generations([], to_dir=out, drop_column=name)
+    (out / "hubpub_rules.json").unlink()
+    assert values(out) == {(BASE, "math"): 0.5} and "strict" not in published_text(out).replace(f'"{name}"', "")
+    (out / INDEX).unlink()
+    hubpub.push_evaluations(path, to_dir=out)
+    assert len(published(out)) == 1
+
+
+def test_notes_know_the_evaluations_fields(out):
+    said = notes(hubpub.push_generations([], to_dir=out, drop_column=["completoin", "shots"], dry_run=True))
+    assert "completoin matches nothing yet" in said and "Did you mean `completion`?" in said
+    assert "leaves the evaluations' shots in" in said and "shots matches" not in said
+
+
+@pytest.mark.slow
+def test_metrics_only_keeps_text_out(out, evals, tmp_path):
+    assert "text of lab/base" in notes(hubpub.push_generations([], to_dir=out, metrics_only=True))
+    hubpub.push_evaluations(write_lm_eval(tmp_path / "x", "lab/x", {"math": [1]}), to_dir=out, with_text=True)
+    assert [row["prompt"] for row in published(out, "evaluation_samples") if row["model"] == "lab/x"] == [None]
+    hubpub.push_evaluations(evals, to_dir=out, with_text=True, replace=True)
+    assert not any(word in published_text(out) for word in ("Question", "Target", "Answer 1"))
+    assert_sound(out)
+
+
+PLACES = {"text": "Answer 1", "task": "math", "setting": "STOP", "model": "base", "metric": "acc", "id": '"doc_id": 1'}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("secret", [TOKEN, "/home/adalovelace/data"])
+def test_nothing_private_is_published(place, secret, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", "/home/adalovelace")
+    folder = write_lm_eval(tmp_path / "in", BASE, {"math": [0, 1]}, sampling={"until": ["STOP"]}).parent
+    old = PLACES[place]
+    new = f'"doc_id": "{secret}"' if place == "id" else f"{old} {secret}"
+    for path in list(folder.iterdir()):
+        path.write_text(path.read_text().replace(old, new))
+        if "/" not in secret:
+            path.rename(path.with_name(path.name.replace(old, new)))
+    for redact in (False, True):
+        try:
+            said = repr(hubpub.push_evaluations(folder, to_dir=tmp_path / "out", with_text=True, redact_secrets=redact))
+            said += published_text(tmp_path / "out")
+            assert hubpub.verify(tmp_path / "out").ok
+        except InputError as error:
+            assert not redact and "--redact-secrets" in str(error) and not (tmp_path / "out/README.md").exists()
+        else:
+            assert TOKEN[3:] not in said and "adalovelace" not in said
