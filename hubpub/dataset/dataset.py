@@ -60,8 +60,8 @@ class Dataset:
         index = with_results_corrected(_corrected(self.stored_index, self.snapshot), self.stored_index, self.snapshot)
         # In case the rules' own file is lost too, the records still show what was dropped.
         if not self.stored_index:
-            narrowed = [*index.runs.values(), *filter(None, (one.samples for one in index.evaluations.values()))]
-            dropped = united(drop for record in narrowed for drop in record.dropped)
+            of_samples = (drop for one in index.evaluations.values() if one.samples for drop in one.samples.dropped)
+            dropped = united([*of_samples, *(drop for run in index.runs.values() for drop in run.dropped)])
             index = replace(index, rules=RepoRules(Withheld(tuple(dropped))))
         return replace(index, rules=read_rules(self.snapshot, DatasetRules, index.rules))
 

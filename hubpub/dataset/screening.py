@@ -126,7 +126,7 @@ class Screening:
         columns.update(*map(droppable_fields, results))
         names = columns.union(*(screen.dropped_names for screen in self.screens))
         for drop in (Drop(drop.pattern) for drop in now.dropped if drop.pattern not in older):
-            if fixed := some(filter(drop.covers, NEVER_DROPPED if results else ())):
+            if fixed := results and some(name for name in NEVER_DROPPED if drop.covers(name)):
                 yield f"--drop-column {drop.pattern} leaves the evaluations' {fixed} in. `hubpub remove` takes one out."
             elif not any(map(drop.covers, names)):
                 advice = nearest(drop.pattern, columns)

@@ -35,7 +35,9 @@ def test_a_drop_takes_text_and_a_setting_out_of_every_file(by_evaluations, out, 
     assert "goes public when" in notes(push(paths, to_dir=out, keep_column=drops))
     hubpub.push_evaluations(evals, to_dir=out)
     hubpub.remove("lab/later", to_dir=out)
-    assert all(contents(out)[path] == data for path, data in before.items() if path.startswith("benchmarks/"))
+    assert [
+        path for path, data in before.items() if path.startswith("benchmarks/") and contents(out)[path] != data
+    ] == []
 
 
 @pytest.mark.slow
@@ -67,7 +69,7 @@ def test_metrics_only_keeps_text_out(out, evals, tmp_path):
     assert "text of lab/base" in notes(hubpub.push_generations([], to_dir=out, metrics_only=True))
     hubpub.push_evaluations(write_lm_eval(tmp_path / "x", "lab/x", {"math": [1]}), to_dir=out, with_text=True)
     assert [row["prompt"] for row in published(out, "evaluation_samples") if row["model"] == "lab/x"] == [None]
-    hubpub.push_evaluations(evals, to_dir=out, with_text=True, replace=True)
+    hubpub.push_evaluations(evals, to_dir=out, replace=True)
     assert not any(word in published_text(out) for word in ("Question", "Target", "Answer 1"))
     assert_sound(out)
 

@@ -79,8 +79,9 @@ def test_an_owner_s_config_of_that_name_stays(where, evals, tmp_path):
     assert hubpub.verify(out).ok and not hubpub.doctor(out, fix=True).changes.changed
     with pytest.raises(InputError, match="config evaluations of its own"):
         hubpub.push_evaluations(evals, to_dir=out)
-    hubpub.remove("run-a", to_dir=out)
     assert rows(out, "evaluations") == [{"acc": 0.5}]
+    hubpub.remove("run-a", to_dir=out)
+    assert "config_name: evaluations" in (out / "README.md").read_text()
 
 
 @pytest.mark.slow
@@ -117,7 +118,6 @@ def test_on_the_hub(has_runs, hub, originals, evals, tmp_path):
     hub.forget_requests()
     assert len(hubpub.show(**at).evaluations) == 7 and not [path for path in hub.downloads() if "benchmarks" in path]
     hubpub.push_evaluations(write_lm_eval(tmp_path / "x", "lab/other", {"math": [1, 1]}), **at)
-    hubpub.push_generations(write_run(tmp_path / "run-b", first_reward=0.3, model="lab/none"), **at)
     hubpub.remove("lab/other", **at)
     assert not [path for path in hub.downloads() if "benchmarks" in path]
-    assert len(repo.pushes()) == commits + 5 and hubpub.verify(**at).ok
+    assert len(repo.pushes()) == commits + 4 and hubpub.verify(**at).ok

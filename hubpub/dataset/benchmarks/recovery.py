@@ -19,7 +19,8 @@ def with_results_corrected(index: Index, stored: Index | None, snapshot: Snapsho
 
     A table that does not hold what its records say is left out of `files`, and so counts as someone else's.
     """
-    listed, files, results = by_folder(index.evaluations.values()), dict(index.files), {}
+    listed, files = by_folder(index.evaluations.values()), dict(index.files)
+    results: dict[str, ResultRecord] = {}
     own = {layout.folder_of(path) for path in snapshot.files if layout.is_results(path)}
     for folder in sorted(listed.keys() | own):
         inside = listed.get(folder, [])
