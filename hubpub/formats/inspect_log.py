@@ -153,7 +153,7 @@ def read_header(path: Path) -> InspectHeader | None:
         if any(map(_CHUNKED.fullmatch, names := archive.namelist())):
             raise InputError(
                 f"{path}: its samples are in Inspect's chunked shape, which hubpub does not read. "
-                "Convert it with `inspect log convert --to json`.",
+                "Evaluate again with `--log-format json`, or push its scores as a table.",
                 path,
             )
         return _part(*documents(archive, ["header.json"]), InspectHeader, path) if "header.json" in names else None
@@ -189,12 +189,12 @@ def _listed(path: Path, key: str, member: str) -> Any:
 def _sample(document: Row, path: Path) -> InspectSample:
     attachments = _part(document.get("attachments") or {}, dict[str, str], path)
 
-    def resolved(value: Any) -> Any:
-        if type(value) is dict:
-            return {key: resolved(item) for key, item in value.items()}
+    def resolved(value: Any, depth: int = 8) -> Any:
+        if type(value) is dict and depth:
+            return {key: resolved(item, depth - 1) for key, item in value.items()}
         if type(value) is str and value.startswith(_ATTACHMENT):
             return attachments.get(value.removeprefix(_ATTACHMENT), value)
-        return list(map(resolved, value)) if type(value) is list else value
+        return [resolved(item, depth - 1) for item in value] if type(value) is list and depth else value
 
     texts = {key: resolved(document.get(key)) for key in ("input", "target", "output")}
     return _part(document | texts, InspectSample, path)

@@ -36,7 +36,7 @@ def open_zip(path: Path) -> Iterator[ZipFile]:
         try:
             with ZipFile(file) as archive:
                 yield archive
-        except (BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
+        except (BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OverflowError) as error:
             raise InputError(
                 f"{path}: the ZIP is cut short or damaged ({error}). Wait until it is written, or restore it.", path
             ) from None

@@ -14,6 +14,7 @@ from hubpub.sources.harnesses.lighteval.harness import Lighteval
 from hubpub.sources.harnesses.lm_eval.harness import LmEval
 from hubpub.sources.harnesses.table import ScoreTable
 from hubpub.sources.harnesses.verifiers import Verifiers
+from hubpub.sources.harnesses.verifiers_traces import VerifiersTraces
 from hubpub.sources.reader import Reader, Trainer
 from hubpub.sources.roles import Role, RunFiles
 from hubpub.sources.trackers import tensorboard, trackio, wandb
@@ -45,7 +46,7 @@ READERS: tuple[Reader, ...] = (
     table.AnyTable(),
 )
 
-HARNESSES: tuple[Harness, ...] = (Lighteval(), LmEval(), Inspect(), Verifiers(), ScoreTable())
+HARNESSES: tuple[Harness, ...] = (Lighteval(), LmEval(), Inspect(), Verifiers(), VerifiersTraces(), ScoreTable())
 
 
 def harness_of(path: Path, *, named: bool) -> Harness | None:

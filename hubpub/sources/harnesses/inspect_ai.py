@@ -106,10 +106,11 @@ def _setup(header: InspectHeader) -> Row:
     """What changes the scores, other than the task's arguments and the sampling."""
     spec = header.eval
     is_unbiased = all(_UNBIASED.fullmatch(score.reducer or "mean") for score in header.scores)
+    roles = {role: one.get("model") if type(one) is dict else one for role, one in spec.model_roles.items()}
     return {
+        "templates": [step.params["template"] for step in header.plan.steps if step.params.get("template")] or None,
         "solver": spec.solver and [Path(spec.solver).name, spec.solver_args],
-        "roles": {role: one.get("model") if type(one) is dict else one for role, one in spec.model_roles.items()}
-        or None,
+        "roles": roles,
         "epochs": None if is_unbiased else spec.epochs,
         **{name: spec.config.get(name) for name in _LIMITS},
         **{name: getattr(spec.model_args, name) for name in _PROMPTING},
@@ -154,7 +155,8 @@ def _scores(header: InspectHeader, path: Path, reading: Reading) -> list[Benchma
             # A metric may be given both over problems and over all their epochs.
             unique = f"{name}/{key}" + f"-{len(scores)}" * (f"{name}/{key}" in scores)
             stderr = stderrs.get(kind[1]) if kind[0] in _MEANS else None
-            column = None if kind[0] in ("std", "var") else SCORES + name
+            is_of_a_group = kind[1] is not None and not kind[1].endswith("=all")
+            column = None if kind[0] in ("std", "var") or is_of_a_group else SCORES + name
             value = math.nan if metric.value is None else metric.value
             scores[unique] = BenchmarkScore(unique, value, stderr, column=column)
         if stderrs.keys() - {group for kind, group in map(_kind, score.metrics.values()) if kind in _MEANS}:

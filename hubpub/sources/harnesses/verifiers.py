@@ -129,7 +129,7 @@ def _why_unfinished(metadata: _VerifiersMetadata, rollouts: list[_Rollout]) -> s
         return f"{_RESULTS} is missing or empty, so it may not have finished"
     if len(rollouts) < (planned := metadata.num_examples * metadata.rollouts_per_example):
         return f"it has {len(rollouts):,} of its {planned:,} rollouts. `vf-eval --resume` completes it"
-    if metadata.time_ms == 0:
+    if metadata.time_ms == metadata.avg_reward == 0:
         return "its averages were never filled in: it did not finish, or verifiers 0.1.6 wrote it"
     mean = sum(rollout.reward for rollout in rollouts) / len(rollouts)
     if metadata.version_info.vf_version and abs(mean - metadata.avg_reward) > 1e-6 * max(1, abs(mean)):
