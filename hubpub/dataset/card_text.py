@@ -27,7 +27,7 @@ OPEN_RUNS = 25
 OPEN_SCORES = 24
 LISTED_RUNS = 600
 _SETTING_COLUMNS = 4
-_RESULTS = f"{layout.REPORT}results.md"
+_RESULTS = (f"{layout.REPORT}results.md", f"{layout.REPORT}benchmarks.md")
 
 
 def card_text(card: Card, metadata: Mapping[str, Any], index: Index, configs: list[str], target: Target) -> str:
@@ -90,7 +90,7 @@ def card_text(card: Card, metadata: Mapping[str, Any], index: Index, configs: li
         all_have_settings=all(shared.keys() <= one.keys() for one in settings.values()) and len(recorded) == len(runs),
         examples=next(iter(index.examples.values()), []),
         partial_runs=some(run.run_id for run in runs if run.has_partial_evaluation),
-        results=target.file_url(_RESULTS) if _RESULTS in index.files else None,
+        results=next((target.file_url(path) for path in _RESULTS if path in index.files), None),
         report_folder=layout.REPORT,
         has_stages=any(run.placed.step_offset for run in runs),
         live_runs=some(run.run_id for run in runs if run.live),

@@ -58,7 +58,9 @@ class BenchmarkComparison:
             for at, states in by_step.items():
                 for state in states:
                     self._placed[state.record.result.conditions, chain_id].append((at, state))
-        everyone = [*groups, *(Group(run_id, [run_id], {}) for run_id in absent)]
+        # Under a group's name, a run would count as one more of its seeds.
+        taken = {group.name for group in groups}
+        everyone = [*groups, *(Group(f"{one} (run)" if one in taken else one, [one], {}) for one in absent)]
         self.groups = [group for group in everyone if any(self.by_step[chain_id] for chain_id in group.chains)]
         self._remarks: dict[str, dict[str, None]] = defaultdict(dict)
         self._given = self._named_baseline(baseline) if baseline else []
