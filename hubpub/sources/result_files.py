@@ -22,7 +22,7 @@ def time_in(path: Path) -> str | None:
 
 
 def holds(path: Path, mark: bytes, is_own: Callable[[Row], bool]) -> bool:
-    """Only a file with the `mark` near one end is parsed. If that fails it is claimed, so that its reader says why."""
+    """Only a file with the `mark` near one end is parsed. A broken one is judged by its first key."""
     try:
         if not (start := head(path)).startswith(b"{") or not re.search(mark, start + tail(path, 2**16)):
             return False
@@ -31,7 +31,7 @@ def holds(path: Path, mark: bytes, is_own: Callable[[Row], bool]) -> bool:
     try:
         return is_own(read_json(path))
     except InputError:
-        return True
+        return bool(re.match(rb'\{\s*"(results|config_general)":\s*\{', start))
 
 
 def finished(path: Path, shape: type[Shape], harness: str, reading: Reading) -> Shape | None:
@@ -54,7 +54,7 @@ def shaped(value: Any, shape: type[Shape], harness: str, path: Path, line: int |
 
 
 def note_unfinished(samples: Path, reading: Reading) -> None:
-    reading.note(f"{samples.parent}: the evaluation of {time_in(samples)} has no results file, so it gives no score.")
+    reading.note(f"{samples.parent}: the samples of {time_in(samples)} have no results file, so they give no score.")
 
 
 def note_averages(names: list[str], reading: Reading) -> None:
@@ -86,4 +86,4 @@ def as_text(value: Any) -> str | None:
     """One text as it is. Several answers, or a chat's messages, become JSON."""
     if isinstance(value, list) and len(value) < 2 and not any(isinstance(item, dict) for item in value):
         return as_text(value[0]) if value else None
-    return value if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return value if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)

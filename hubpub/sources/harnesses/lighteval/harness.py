@@ -72,8 +72,11 @@ def _result(document: LightevalResults, key: str, model: str | None, path: Path,
     sampling = _sampling(command, config, task)
     if is_partial and problems is None:
         sampling["limit.n"] = command.max_samples
-    name, shots = re.fullmatch(r"(.*?)(?:\|(\d{1,9}))?", key, re.DOTALL).groups()  # type: ignore[union-attr]
+    name = re.sub(r"\|\d{1,9}$", "", key)
+    shots = key[len(name) + 1 :]
     version, seed = document.versions.get(key, task.version), sampling.get("seed", config.seed)
+    # Since 0.11 the setting is logged, but has no effect.
+    few_shot_seeds = 1 if command.model_config else command.num_fewshot_seeds or 1
     result = TaskResult(
         name,
         NAME,
@@ -81,7 +84,7 @@ def _result(document: LightevalResults, key: str, model: str | None, path: Path,
         harness_version=command.lighteval_sha if re.fullmatch(r"[\da-f]{7,}", command.lighteval_sha or "") else None,
         task_version=None if version is None else str(version),
         shots=int(shots) if shots else None,
-        repeats=task.answers,
+        repeats=task.answers and task.answers * few_shot_seeds,
         seed=seed if type(seed) is int else None,
         sampling=sampling,
         problems=problems,
@@ -134,8 +137,9 @@ def _model(command: LightevalCommand, path: Path) -> str | None:
     # Up to 0.10, a folder's path is logged with `_` for `/`. An absolute one may hold a user's name, so it is no name.
     if name.startswith("_"):
         return (rest := _path_spelt(name[1:], Path("/"))) and f"/{rest}"
-    bases = (*path.absolute().parents, Path.cwd())
-    return next(filter(None, (_path_spelt(name, base) for base in bases)), name)
+    spelt = (_path_spelt(name, base) for base in (*path.absolute().parents, Path.cwd()))
+    # The results' own folder has the flat name.
+    return next((one for one in spelt if one and one != name), name)
 
 
 def _path_spelt(flat: str, folder: Path) -> str | None:

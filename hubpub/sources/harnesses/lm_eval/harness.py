@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hubpub.benchmark import BenchmarkScore, LoggedResult, TaskResult
-from hubpub.formats.text import head
+from hubpub.formats.text import head, is_cut_json
 from hubpub.run import Reading, Row
 from hubpub.sources.harness import Harness
 from hubpub.sources.harnesses.lm_eval.document import NAME, LmEvalResults, LmEvalTask, arguments
@@ -19,6 +19,7 @@ _SAMPLES = re.compile(rf"samples_(?P<task>.+)_{TIME}\.jsonl")
 _MARK = rb'"(n-shot|bootstrap_iters|total_evaluation_time_seconds)":'
 # How a results file starts, if it got that far.
 _START = re.compile(rb'\{\s*"results":\s*\{\s*"[^"]+":\s*\{[^{}]*"(alias|\w+_stderr,[^"]+)":')
+_EARLY = 2**12
 # An adapter comes before the model that it is applied to.
 _MODEL_KEYS = ("peft", "lora_local_path", "delta", "pretrained", "model", "path", "engine")
 _NOT_METRICS = ("alias", "name", "samples", "sample_len", " ")
@@ -33,8 +34,8 @@ class LmEval(Harness):
             return named or not _results_of(path)
         if not named and path.suffix != ".json":
             return False
-        start = head(path)
-        if re.fullmatch(rf"results_{TIME}\.json", path.name) and not start.strip(b"\0"):
+        # Cut this early, it could be lighteval's too, and gets the same note.
+        if re.fullmatch(rf".+_{TIME}\.json", path.name) and len(start := head(path)) < _EARLY and is_cut_json(start):
             return True
         return holds(path, _START.pattern + b"|" + _MARK, _is_own)
 
@@ -119,14 +120,14 @@ def _size(document: LmEvalResults, task: str, samples: LmEvalSamples | None) -> 
         return None, bool(document.config.limit)
     # Up to 0.4.11, `effective` overlooks --samples. Later it overlooks problems that lack the commonest metric.
     may_be_wrong = "sample_len" not in document.results[task] or size.effective < size.original
-    asked = (may_be_wrong and not document.config.limit and samples and samples.proven_count()) or size.effective
+    asked = (may_be_wrong and samples and samples.proven_count()) or size.effective
     return asked, asked < size.original
 
 
 def _sampling(document: LmEvalResults, task: LmEvalTask, model_args: Row, shots: int | None) -> Row:
     prompting = {
-        # An API applies the template itself, so the text of it is empty.
-        "chat_template": document.chat_template is not None,
+        # An API applies its own template, whose text is empty. Old releases log that even if none was asked for.
+        "chat_template": bool(document.chat_template or (document.chat_template == "" and document.lm_eval_version)),
         "system_prompt": document.system_instruction,
         "fewshot_as_multiturn": bool(shots) and document.fewshot_as_multiturn,
     }

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from msgspec import Struct
 
@@ -53,7 +53,7 @@ class LmEvalSamples:
             return cls(document, name, results, lambda: (Logged(row, results, 1) for row in inline))
         path = results.parent / f"samples_{name}_{time_in(results)}.jsonl"
         is_there = path.parent == results.parent and os.path.isfile(path)  # noqa: PTH113 (never raises)
-        return cls(document, name, path, partial(jsonl.rows, path, Reading())) if is_there else None
+        return cls(document, name, path, partial(_lines, path)) if is_there else None
 
     @property
     def task(self) -> LmEvalTask:
@@ -61,15 +61,17 @@ class LmEvalSamples:
 
     def proven_count(self) -> int | None:
         """The number of documents, if it is not what the results say and their hash shows that none is missing."""
-        if not (whole := self.document.task_hashes.get(self.name)):
+        whole, size = self.document.task_hashes.get(self.name), self.document.sizes.get(self.name)
+        if not whole or not size:
             return None
         with suppress(InputError):
             lines = sum(piece.count(b"\n") for piece in utf8_pieces(self.path))
-            if lines == self.document.sizes[self.name].effective * len(self.task.filters):
+            if lines == size.effective * len(self.task.filters):
                 return None
             keys = ("doc_hash", "prompt_hash", "target_hash")
-            if _sha256("".join(str(line.row.get(key)) for line in self.lines() for key in keys)) == whole:
-                return lines // len(self.task.filters)
+            hashes = [(str(row.get("doc_id")), *(str(row.get(key)) for key in keys)) for row, *_ in self.lines()]
+            if _sha256("".join(part for one in hashes for part in one[1:])) == whole:
+                return len({one[0] for one in hashes})
         return None
 
     def rows(self, with_text: bool) -> Iterator[Logged]:
@@ -83,14 +85,14 @@ class LmEvalSamples:
             # Before 0.4.6 a line does not name its filter, but they come in order.
             filter_name = line.filter or filters[seen[line.doc_id] % len(filters)]
             if (line.doc_id, filter_name) in pairs:
-                raise self._error(f"line {logged.line} repeats problem {line.doc_id}")
+                _refuse(self.path, logged.line, f"it repeats problem {line.doc_id}")
             pairs.add((line.doc_id, filter_name))
             seen[line.doc_id] += 1
             if line.doc_id not in documents:
                 problem = line.doc_hash or _sha256(json.dumps(line.doc, indent=2, ensure_ascii=False))
                 row = {PROBLEM_ID: line.doc_id, PROBLEM_HASH: problem[:16]}
                 documents[line.doc_id] = logged._replace(row=row | (_texts(line, self.task) if with_text else {}))
-            names = sorted(metrics) if line.metrics is None else line.metrics
+            names = [key for key in logged.row if key in metrics] if line.metrics is None else line.metrics
             documents[line.doc_id].row.update({column(name, filter_name): logged.row.get(name) for name in names})
         self._check_whole(seen, len({key.partition(",")[2] for key in results if "," in key}))
         yield from documents.values()
@@ -100,11 +102,18 @@ class LmEvalSamples:
         size = self.document.sizes.get(self.name)
         expected = size.effective if size else len(lines_by_document)
         if whole != expected and whole != self.proven_count():
-            raise self._error(f"it has all the lines of {count(whole, 'problem')}, but {expected:,} were scored")
+            _refuse(self.path, None, f"it has {count(whole, 'whole problem')}, but {expected:,} were scored")
 
-    def _error(self, cause: str) -> InputError:
-        advice = "Wait until lm-eval ends, or restore the file. Remove it to publish the scores alone."
-        return InputError(f"{self.path}: {cause}. {advice}", self.path)
+
+def _lines(path: Path) -> Iterator[Logged]:
+    """No line can be skipped or left for later, since the scores count them all."""
+    for block in jsonl.blocks(path, Reading()):
+        yield from jsonl.block_rows(block, _refuse)
+
+
+def _refuse(path: Path, line: int | None, cause: str) -> NoReturn:
+    advice = "Wait until lm-eval ends, restore the file, or remove it to publish the scores alone."
+    raise InputError(f"{path}{f', line {line}' if line else ''}: {cause}. {advice}", path)
 
 
 def _sha256(text: str) -> str:
