@@ -1,5 +1,6 @@
 """The evaluations of a push, and what they add to each checkpoint's manifest."""
 
+import os
 import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -40,8 +41,14 @@ class CheckpointEvaluations:
         self._options, self._checkpoints, self._target, self._live = options, checkpoints, target, bool(set_aside)
         self._reading = Reading()
         self._ties: dict[Path, CheckpointTies] = {}
-        files = find_evaluations(map(Path, options.evaluations), allow_none=self._live)
-        self.results = read_results(files, self._reading, scratch, set_aside or _raise)
+        self._set_aside, files = set_aside or _raise, []
+        for path in map(Path, options.evaluations):
+            try:
+                if not self._live or os.path.exists(path):  # noqa: PTH110 (never raises)
+                    files += find_evaluations([path], allow_none=self._live)
+            except InputError as error:
+                self._set_aside(path, error)
+        self.results = read_results(files, self._reading, scratch, self._set_aside)
         if options.evaluated_as and len(checkpoints) > 1:
             raise InputError(
                 f"--evaluated-as is for one checkpoint, and {len(checkpoints):,} were found. Pick one with --steps."
@@ -170,7 +177,14 @@ class CheckpointEvaluations:
                 self._reading.note(
                     f"{found.file} now has other scores on {found.result.task}, which replace its old ones."
                 )
-            by_problem = (known.by_problem if known and is_same else {}) or found.by_problem
+            by_problem = known.by_problem if known and is_same else {}
+            try:
+                # The harness may have been writing its samples at the last push.
+                by_problem = (
+                    by_problem if known and is_same and known.has_all_problems else found.by_problem or by_problem
+                )
+            except InputError as error:
+                self._set_aside(found.file, error)
             results[found.id] = StoredResult(found.id, found.result, by_problem, is_of_release)
         repeats = Counter(stored.result.conditions for stored in results.values())
         if new and not self._live and (tasks := sorted({key.task for key, number in repeats.items() if number > 1})):

@@ -54,6 +54,10 @@ class StoredResult(Struct, frozen=True, omit_defaults=True):
     # The published weights were evaluated, and not those that --dtype converted.
     is_of_release: bool = False
 
+    @property
+    def has_all_problems(self) -> bool:
+        return any(packed.scores.count(" ") + 1 == self.result.problems for packed in self.by_problem.values())
+
     def problem_scores(self, score: BenchmarkScore) -> _ByProblem | None:
         return packed.unpacked() if (packed := self.by_problem.get(score.metric)) else None
 
