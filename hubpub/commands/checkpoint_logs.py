@@ -46,6 +46,12 @@ class CheckpointLogs:
         elsewhere = checkpoint.save.log_folder() if isinstance(checkpoint.save, ScoredSave) else None
         return self._read(elsewhere or checkpoint.run_folder, checkpoint.run)
 
+    def source_model(self, checkpoint: Checkpoint) -> str | None:
+        """By the logs of the whole run, if they are of its training. A Trainer's state names no model."""
+        log = self._read(checkpoint.run_folder, checkpoint.run) if self.of(checkpoint) else None
+        opening = log and log.opening(checkpoint)
+        return log.source_model if log and opening and opening == self.opening(checkpoint) else None
+
     def choice(self, checkpoint: Checkpoint) -> Choice | None:
         return checkpoint.choice if isinstance(checkpoint, ChosenCheckpoint) else None
 

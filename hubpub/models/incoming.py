@@ -12,6 +12,7 @@ from hubpub.errors import InputError
 from hubpub.formats.safetensors import changed_while_read
 from hubpub.models import placement
 from hubpub.models.benchmarks import recording
+from hubpub.models.checks import base_model
 from hubpub.models.checks.inspection import Release, inspect
 from hubpub.models.manifests.collection import ROOT, Member
 from hubpub.models.manifests.release import RecordedOpening, TrainingRecord
@@ -43,6 +44,8 @@ class Logs(Protocol):
     def of(self, checkpoint: Checkpoint) -> SettingsLog | None: ...
 
     def opening(self, checkpoint: Checkpoint) -> Opening | None: ...
+
+    def source_model(self, checkpoint: Checkpoint) -> str | None: ...
 
     def choice(self, checkpoint: Checkpoint) -> Choice | None: ...
 
@@ -159,7 +162,7 @@ class IncomingCheckpoint:
         benchmarks = manifest.benchmarks or Benchmarks()
         if item.evaluations:
             benchmarks, self.has_new_scores = item.evaluations.added_to(
-                benchmarks, self.checkpoint, manifest, repo.members, self._run_settings
+                benchmarks, self.checkpoint, manifest, repo.members, self._recorded_bases
             )
         benchmarks = recording.with_choices(benchmarks, item.logs.choice(self.checkpoint), item.options.hub_benchmarks)
         manifest = structs.replace(manifest, benchmarks=benchmarks if benchmarks.results else UNSET)
@@ -235,6 +238,10 @@ class IncomingCheckpoint:
 
     def _run_settings(self) -> Row:
         return run_settings(self.checkpoint, self.item.logs.of(self.checkpoint))
+
+    def _recorded_bases(self) -> list[str]:
+        names = base_model.recorded(self.checkpoint.folder, self._run_settings())
+        return names or list(filter(None, [self.item.logs.source_model(self.checkpoint)]))
 
     def _key(self, place: str) -> str:
         return f"checkpoint {self.checkpoint.folder.absolute()} as {place} in {self._target_url}"

@@ -81,7 +81,7 @@ def test_other_weights_get_no_scores_and_the_owner_keeps_theirs(work):
     card, metric = work / "out/README.md", {"type": "acc", "value": 9, "name": "own"}
     own = {"task": {"type": "text-generation"}, "dataset": {"name": "sums", "type": "sums"}, "metrics": [metric]}
     write(card, f"---\n{yaml.dump({'model-index': [{'name': 'mine', 'results': [own]}]})}---\n")
-    theirs = write(work / "out/.eval_results/mine.yaml", "[]\n") or work / "out/.eval_results/mine.yaml"
+    write(theirs := work / "out/.eval_results/mine.yaml", "[]\n")
     evaluate(work, AT_8, EIGHT)
     push(hub_benchmark=ON_HUB, dtype="float16")
     assert "before they were converted to float16" in card.read_text()
@@ -201,3 +201,22 @@ def test_a_collection_and_its_branches_take_results_of_the_repo_itself(work, hub
         push(RUN, replace=True, **flags)
         assert indexed(card("grpo-step-16")) == {}
     assert "benchmarks" not in read(work / hf_hub_download("lab/steps", "grpo/global_step_16/release_manifest.json"))
+
+
+def test_a_result_of_the_converted_release_is_not_said_to_be_of_its_source(work):
+    push(evaluations=(), dtype="float16")
+    evaluate(work, "out", EIGHT), evaluate(work, "/models/base", BASE)
+    push(dtype="float16")
+    assert table(card := work / "out/README.md")["sums", "this model"]["Difference"] == "+0.500"
+    assert "converted" not in card.read_text()
+
+
+def test_a_path_of_another_machine_fits_no_retrained_run(work):
+    evaluate(work, "/cluster/grpo/checkpoint-8", EIGHT), evaluate(work, "/data/sft", BASE)
+    write(work / RUN / "run_summary.json", '{"source_model": "/data/sft"}')
+    push(RUN, base_model=None)
+    assert table(work / "out/README.md")["sums", "sft"]["Score"] == "0.250"
+    shutil.rmtree(work / RUN)
+    trained(work / RUN, 8, loss=0.7)
+    with pytest.raises(InputError, match="another training of that name"):
+        push(RUN)

@@ -6,25 +6,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 from hubpub.models.benchmarks.evaluated import FoundResult
-from hubpub.models.checks.base_model import ADAPTER_KEY, hub_id_in
-from hubpub.privacy import hyperparameters
-from hubpub.run import Row
-from hubpub.sources.checkpoints.checkpoint import Checkpoint
+from hubpub.models.checks.base_model import hub_id_in
 from hubpub.sources.checkpoints.model_files import ARGUMENTS, STATE
-from hubpub.sources.checkpoints.weight_files import ADAPTER_CONFIG, CONFIG
-from hubpub.sources.folders import json_object
+from hubpub.sources.checkpoints.weight_files import ADAPTER_CONFIG
 
 _COMMIT = re.compile(r"[0-9a-f]{7,40}")
-
-
-def recorded_bases(checkpoint: Checkpoint, settings: Row) -> list[str]:
-    """The ids or paths that the checkpoint's own files and its run's settings give its base."""
-    names = [
-        json_object(checkpoint.folder / ADAPTER_CONFIG).get(ADAPTER_KEY),
-        hyperparameters.base_model(settings),
-        json_object(checkpoint.folder / CONFIG).get("_name_or_path"),
-    ]
-    return [name for name in names if isinstance(name, str) and name]
 
 
 def baseline_results(bases: Sequence[str], near: Path, results: Sequence[FoundResult]) -> list[FoundResult]:

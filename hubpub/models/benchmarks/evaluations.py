@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from hubpub.errors import InputError
-from hubpub.models.benchmarks.baseline import baseline_results, recorded_bases
+from hubpub.models.benchmarks.baseline import baseline_results
 from hubpub.models.benchmarks.evaluated import FoundResult, read_results
 from hubpub.models.benchmarks.ties import CheckpointTies, Verdict
 from hubpub.models.manifests.collection import Member
@@ -17,12 +17,12 @@ from hubpub.models.manifests.scores import Benchmarks, MeanScore, StoredBaseline
 from hubpub.models.options import CheckpointOptions
 from hubpub.models.state import read_repo
 from hubpub.naming import digest
-from hubpub.run import Reading, Row
+from hubpub.run import Reading
 from hubpub.runtime.scratch import Scratch
 from hubpub.sources.checkpoints.checkpoint import Checkpoint
 from hubpub.sources.find_evaluations import find_evaluations
 from hubpub.targets.base import Target
-from hubpub.wording import count, some
+from hubpub.wording import some
 
 _SAY_WHICH = "If one is of this checkpoint all the same, push that checkpoint alone, with --evaluated-as MODEL."
 
@@ -40,6 +40,8 @@ class CheckpointEvaluations:
     ) -> None:
         self._options, self._checkpoints, self._target, self._live = options, checkpoints, target, bool(set_aside)
         self._reading = Reading()
+        # By source, the name of its baseline.
+        self._scored: dict[str, str | None] = {}
         self._ties: dict[Path, CheckpointTies] = {}
         self._set_aside, files = set_aside or _raise, []
         for path in map(Path, options.evaluations):
@@ -62,7 +64,9 @@ class CheckpointEvaluations:
 
     @property
     def notes(self) -> list[str]:
-        return list(self._reading.notes)
+        bases = some(dict.fromkeys(filter(None, self._scored.values())))
+        scored = f"The card has the scores of {some(self._scored)}{bases and f', against {bases}'}."
+        return [*self._reading.notes, *([scored] if self._scored else [])]
 
     def scores_of(self, checkpoint: Checkpoint) -> list[MeanScore]:
         """As far as can be told before its weights are read."""
@@ -80,7 +84,7 @@ class CheckpointEvaluations:
         if not self.results:
             return InputError(" ".join([f"{some(self._options.evaluations)}: holds no score.", *self.notes]))
         return InputError(
-            " ".join(
+            "\n".join(
                 [
                     f"--evaluations: no result is known to be of {sources}. They are of: {_subjects(self.results)}.",
                     *self.notes,
@@ -95,7 +99,7 @@ class CheckpointEvaluations:
         checkpoint: Checkpoint,
         manifest: Manifest,
         members: Mapping[str, Member],
-        settings: Callable[[], Row],
+        bases: Callable[[], list[str]],
     ) -> tuple[Benchmarks, bool]:
         """`old` with the results of the checkpoint and of its base, and whether there were any."""
         verdicts = self._own(checkpoint, members, manifest)
@@ -104,21 +108,22 @@ class CheckpointEvaluations:
             return old, False
         baseline, named = old.baseline, {found.id for found, _ in verdicts}
         others = [one for one in self.results if one.id not in named]
-        if of_base := self._of_base(checkpoint, manifest, settings(), others):
+        if of_base := self._of_base(checkpoint, manifest, bases(), others, baseline):
             first = min(of_base, key=lambda one: one.subject)
-            name = first.model.name or "baseline"
-            mark = "" if name == first.logged.model else digest(first.subject)[:4]
-            kept = baseline.results if baseline and (baseline.name, baseline.mark) == (name, mark) else []
+            kept = baseline.results if baseline and (baseline.name, baseline.mark) == _name_and_mark(first) else []
             if baseline and not kept:
                 self._reading.note(f"The baseline is now {first.subject}, in place of {baseline.name}.")
-            baseline = StoredBaseline(name, mark, self._merged(kept, [(one, False) for one in of_base]))
+            baseline = StoredBaseline(*_name_and_mark(first), self._merged(kept, [(one, False) for one in of_base]))
         if own and not baseline:
-            advice = f"If it is one of {_subjects(others)}, give --baseline MODEL." if others else "Evaluate it too."
+            likely = _subjects(one for one in others if one.step is None)
+            advice = (
+                f"If it is among these, give --baseline MODEL: {likely}."
+                if likely
+                else "Evaluate it too, or give --baseline MODEL."
+            )
             self._reading.note(f"No result is known to be of the base model, so the card shows no difference. {advice}")
         if own and not self._live:
-            tasks = count(len({found.result.task for found, _ in own}), "task")
-            against = f", against {baseline.name}" if baseline else ""
-            self._reading.note(f"{checkpoint.source} has scores on {tasks}{against}.")
+            self._scored[checkpoint.source] = baseline.name if baseline else None
         return Benchmarks(results, baseline, old.picks, old.on_hub), bool(own or of_base)
 
     @cached_property
@@ -156,15 +161,22 @@ class CheckpointEvaluations:
         return own
 
     def _of_base(
-        self, checkpoint: Checkpoint, manifest: Manifest, settings: Row, others: Sequence[FoundResult]
+        self,
+        checkpoint: Checkpoint,
+        manifest: Manifest,
+        recorded: list[str],
+        others: Sequence[FoundResult],
+        old: StoredBaseline | None,
     ) -> list[FoundResult]:
         if name := self._options.baseline:
             if (called := self._called(name)) and not {one.id for one in called} <= {one.id for one in others}:
                 raise InputError(f"--baseline {shlex.quote(name)}: that is {checkpoint.source} itself. Give its base.")
             return called
         logged = manifest.training.source_model if manifest.training else None
-        bases = filter(None, [manifest.base_model, *recorded_bases(checkpoint, settings), logged])
-        return baseline_results(list(bases), checkpoint.folder, others)
+        bases = filter(None, [manifest.base_model, *recorded, logged])
+        # What --baseline said at an earlier push still holds.
+        known = [one for one in others if old and (old.name, old.mark) == _name_and_mark(one)]
+        return known or baseline_results(list(bases), checkpoint.folder, others)
 
     def _merged(self, old: Iterable[StoredResult], new: Sequence[tuple[FoundResult, bool]]) -> list[StoredResult]:
         """A repeated evaluation stays beside the first. With --replace, a task keeps only the results of this push."""
@@ -193,6 +205,12 @@ class CheckpointEvaluations:
                 "To keep one result, give only that, with --replace."
             )
         return sorted(results.values(), key=lambda stored: (stored.result.task, stored.id))
+
+
+def _name_and_mark(found: FoundResult) -> tuple[str, str]:
+    """The mark is too short to confirm a guess at the path."""
+    name = "@".join(filter(None, [found.model.name or "baseline", found.model.revision]))
+    return name, "" if name == found.subject else digest(found.subject)[:4]
 
 
 def _is_of_other_weights(found: FoundResult, verdict: Verdict, manifest: Manifest) -> bool:

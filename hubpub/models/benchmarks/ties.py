@@ -11,11 +11,13 @@ from typing import NamedTuple
 from hubpub.errors import InputError
 from hubpub.models.benchmarks.evaluated import FoundResult
 from hubpub.models.manifests.collection import ROOT, Member
+from hubpub.models.manifests.release import RELEASE, Manifest, RecordedOpening, convert
 from hubpub.naming import longer_names
 from hubpub.sources.checkpoints import fingerprint
 from hubpub.sources.checkpoints.checkpoint import Checkpoint
 from hubpub.sources.checkpoints.discovery import checkpoint_in
 from hubpub.sources.checkpoints.lora_base import holds_lora_base
+from hubpub.sources.folders import json_object, newest_change
 from hubpub.targets.base import DEFAULT_BRANCH, Target
 
 # A copy writes its files in any order.
@@ -56,12 +58,25 @@ class CheckpointTies:
             return self._of_own_repo(found, members)
         if (key := (found.subject, found.file)) not in self._by_subject:
             self._by_subject[key] = self._of_source(found)
-        return self._by_subject[key]
+        verdict = self._by_subject[key]
+        if verdict and not found.model.folder and any(map(self._is_other_training, members.values())):
+            return Verdict(verdict.doubt or "the repo has another training of that name")
+        return verdict
 
     def is_published_as(self, member: Member) -> bool:
         identity, training = member.manifest.identity, member.manifest.training
         step = member.entry.step if member.place != ROOT else training.step if training else None
         return (identity.fingerprint, identity.weights_sample) == self._identity and step == self._checkpoint.step
+
+    def _is_other_training(self, member: Member) -> bool:
+        run = member.entry.run or (member.manifest.training.run if member.manifest.training else None)
+        opening = member.manifest.identity.opening
+        return bool(run == self._checkpoint.run and opening and self._opening and opening.rules_out(self._opening))
+
+    @cached_property
+    def _opening(self) -> RecordedOpening | None:
+        opening = fingerprint.state_opening(self._checkpoint)
+        return RecordedOpening(*opening, "trainer_state") if opening else None
 
     @cached_property
     def _identity(self) -> tuple[str, str | None] | None:
@@ -75,17 +90,32 @@ class CheckpointTies:
 
     def _of_own_repo(self, found: FoundResult, members: Mapping[str, Member]) -> Verdict | None:
         revision, place = found.model.revision or DEFAULT_BRANCH, (found.logged.subfolder or ROOT).strip("/")
-        for member in filter(self.is_published_as, members.values()):
+        published = [member for member in members.values() if self.is_published_as(member)]
+        for member in published:
             is_on_branch = (revision, place) == (member.manifest.branch, ROOT)
             if is_on_branch or (revision, place) == (self._target.revision or DEFAULT_BRANCH, member.place):
                 was_replaced = isinstance(member.manifest.former_results, dict)
                 return Verdict("the repo has had other weights there" if was_replaced else None, member)
+        if any(revision == member.manifest.branch for member in members.values()):
+            return None
+        return next(
+            (Verdict("that revision may hold other weights", one) for one in published if one.place == place), None
+        )
+
+    def _release_in(self, folder: Path) -> Member | None:
+        """The checkpoint as hubpub released it, if the folder is a --to-dir or a download of that."""
+        with suppress(InputError):
+            member = Member(ROOT, convert(json_object(folder / RELEASE), Manifest, RELEASE), "")
+            return member if member.manifest.is_by_hubpub and self.is_published_as(member) else None
         return None
 
     def _of_source(self, found: FoundResult) -> Verdict | None:
         checkpoint, model = self._checkpoint, found.model
         if model.folder and model.folder.resolve() in self._folders:
             return Verdict(self._saved_since(found))
+        if model.folder and (release := self._release_in(model.folder)):
+            is_newer = newest_change(model.folder / name for name in release.manifest.weight_hashes) > found.written_at
+            return Verdict("the weights there are newer than the evaluation" if is_newer else None, release)
         if checkpoint.step is None or found.step != checkpoint.step:
             return None
         if found.logged.run_id:
@@ -94,7 +124,7 @@ class CheckpointTies:
             return None
         if not _SAME_WEIGHTS.fullmatch(model.tail.lower()) or (model.folder and holds_lora_base(model.folder)):
             return Verdict("that folder may hold other weights of the step")
-        if model.opening and (own := fingerprint.state_opening(checkpoint)) and model.opening != own:
+        if model.opening and self._opening and model.opening != self._opening.digests:
             return Verdict("it is of another training")
         if model.folder:
             return Verdict(self._other_folders_doubt(model.folder) or self._saved_since(found))

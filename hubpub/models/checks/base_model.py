@@ -10,6 +10,8 @@ from hubpub.privacy.local_paths import last_part
 from hubpub.run import Row
 from hubpub.sources.checkpoints.findings import Findings
 from hubpub.sources.checkpoints.raw.lora import logged_shapes
+from hubpub.sources.checkpoints.weight_files import ADAPTER_CONFIG, CONFIG
+from hubpub.sources.folders import json_object
 
 ADAPTER_KEY = "base_model_name_or_path"
 # A subfolder of a snapshot is not the model that the repo's id loads.
@@ -31,6 +33,16 @@ def hub_id_in(recorded: object, near: Path) -> str | None:
     if cached := _IN_HUB_CACHE.fullmatch(recorded):
         return name if is_hub_id(name := "/".join(cached.groups())) else None
     return recorded if is_hub_id(recorded, near) else None
+
+
+def recorded(folder: Path, settings: Row) -> list[str]:
+    """The ids or paths that a checkpoint's own files and its run's settings give its base."""
+    names = [
+        json_object(folder / ADAPTER_CONFIG).get(ADAPTER_KEY),
+        hyperparameters.base_model(settings),
+        json_object(folder / CONFIG).get("_name_or_path"),
+    ]
+    return [name for name in names if isinstance(name, str) and name]
 
 
 def of_adapter(config: Row, path: Path, near: Path, run_settings: Callable[[], Row], findings: Findings) -> str | None:
