@@ -1,7 +1,8 @@
 """`verify` for a dataset repo: check that its files are the ones that were pushed, and agree with the card."""
 
+import math
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -13,6 +14,7 @@ from hubpub.dataset.benchmarks.state import by_folder
 from hubpub.dataset.benchmarks.tables import SCORES_SCHEMA
 from hubpub.dataset.card import declared_schemas, misdeclared_configs
 from hubpub.dataset.dataset import Dataset
+from hubpub.dataset.overview import ChainComparison
 from hubpub.dataset.records import FileRecord, Index
 from hubpub.errors import InputError
 from hubpub.render import card
@@ -29,6 +31,8 @@ def audit(snapshot: Snapshot, name: str, deep: bool) -> VerifyResult:
         problems = [*_file_problems(snapshot, index, deep), *_card_problems(snapshot, index)]
         problems += _table_problems(snapshot, index, {problem.path for problem in problems})
         problems += _score_problems(snapshot, index, {problem.path for problem in problems})
+        if not problems and has_wrong_table(dataset):
+            problems = [Problem(layout.INDEX, "altered", "its benchmark table is not what the evaluations give")]
     else:
         kind = "invalid" if layout.INDEX in snapshot.files else "missing"
         problems = [Problem(layout.INDEX, kind, "nothing records what was pushed; `hubpub doctor` checks any dataset")]
@@ -40,6 +44,22 @@ def audit(snapshot: Snapshot, name: str, deep: bool) -> VerifyResult:
         files_checked=len(index.files) if index else 0,
         problems=tuple(replace(problem, path=snapshot.stored(problem.path)) for problem in problems),
     )
+
+
+def has_wrong_table(dataset: Dataset) -> bool:
+    """Whether the index's rows of the benchmark table, which the next card would show, differ from fresh ones."""
+    if not (kept := dataset.index.benchmarks):
+        return False
+    fresh = ChainComparison(dataset.index).benchmarks(dataset.result_states().values()).sections({})
+    # Another version's rows have other keys, and are never used.
+    pairs = (
+        [[cell for row in rows[key] for cell in astuple(row)] for rows in (kept, fresh)] for key in kept.keys() & fresh
+    )
+    return not all(len(old) == len(new) and all(map(_is_same, old, new)) for old, new in pairs)
+
+
+def _is_same(old: object, new: object) -> bool:
+    return math.isclose(old, new, abs_tol=1e-12) if isinstance(old, float) and isinstance(new, float) else old == new
 
 
 def _file_problems(snapshot: Snapshot, index: Index, deep: bool) -> Iterator[Problem]:

@@ -50,6 +50,14 @@ def test_an_index_and_a_record_that_agree_must_match_the_table(out):
     assert "does not show which" in hubpub.doctor(out, fix=True).decisions[0] and contents(out) == before
 
 
+@pytest.mark.slow
+def test_the_rows_that_the_index_keeps_for_the_card_are_checked(out):
+    before = contents(out)
+    edit_json(out / INDEX, lambda index: next(iter(index["benchmarks"].values()))[-1].update(mean=0.875))
+    assert faults(out) == {(INDEX, "altered")}
+    assert hubpub.doctor(out, fix=True).ok and contents(out) == before
+
+
 HARMLESS = {
     "lost index": lambda out: (out / INDEX).unlink(),
     "damaged index": lambda out: (out / INDEX).write_text("{"),

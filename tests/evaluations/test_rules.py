@@ -1,5 +1,7 @@
 """The repo's rules, and secrets, in evaluations."""
 
+import json
+
 import pytest
 
 import hubpub
@@ -9,7 +11,7 @@ from tests.evaluations.repos import evals as evals
 from tests.evaluations.repos import originals as originals
 from tests.evaluations.repos import out as out
 from tests.evaluations.results import published, write_lm_eval
-from tests.folders import contents
+from tests.folders import contents, write, write_lines
 from tests.public.published import published_text
 
 TOKEN = "hf_" + "QmZxKpLwVnRtYbHsDcJfGaEuIoTrWqNvMk"
@@ -74,27 +76,25 @@ def test_metrics_only_keeps_text_out(out, evals, tmp_path):
     assert_sound(out)
 
 
-PLACES = {"text": "Answer 1", "task": "math", "setting": "STOP", "model": "base", "metric": "acc", "id": '"doc_id": 1'}
+def write_verifiers(folder, id="a", env="sums", answer="2", metric="format", stop="END", model="lab/base"):
+    row = {"example_id": id, "prompt": "1+1", "completion": answer, "reward": 1.0, "metrics": {metric: 1.0}}
+    write_lines(folder / "results.jsonl", [row, row])
+    metadata = {"env_id": env, "model": model, "num_examples": -1, "rollouts_per_example": 2, "avg_reward": 1.0}
+    metadata |= {"avg_metrics": {metric: 1.0}, "sampling_args": {"stop": [stop], "api_key": TOKEN}}
+    return write(folder / "metadata.json", json.dumps(metadata))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("place", PLACES)
-@pytest.mark.parametrize("secret", [TOKEN, "/home/adalovelace/data"])
+@pytest.mark.parametrize("place", ["id", "env", "answer", "metric", "stop", "model"])
+@pytest.mark.parametrize("secret", [TOKEN, "/home/adalovelace/data", "see /home/adalovelace/data"])
 def test_nothing_private_is_published(place, secret, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", "/home/adalovelace")
-    folder = write_lm_eval(tmp_path / "in", BASE, {"math": [0, 1]}, sampling={"until": ["STOP"]}).parent
-    old = PLACES[place]
-    new = f'"doc_id": "{secret}"' if place == "id" else f"{old} {secret}"
-    for path in list(folder.iterdir()):
-        path.write_text(path.read_text().replace(old, new))
-        if "/" not in secret:
-            path.rename(path.with_name(path.name.replace(old, new)))
+    path, out = write_verifiers(tmp_path / "in", **{place: secret}), tmp_path / "out"
     for redact in (False, True):
         try:
-            said = repr(hubpub.push_evaluations(folder, to_dir=tmp_path / "out", with_text=True, redact_secrets=redact))
-            said += published_text(tmp_path / "out")
-            assert hubpub.verify(tmp_path / "out").ok
+            text = repr(hubpub.push_evaluations(path, to_dir=out, with_text=True, redact_secrets=redact))
         except InputError as error:
-            assert not redact and "--redact-secrets" in str(error) and not (tmp_path / "out/README.md").exists()
+            assert not redact and "--redact-secrets" in str(error) and not (out / "README.md").exists()
         else:
-            assert TOKEN[3:] not in said and "adalovelace" not in said
+            text += published_text(out)
+            assert TOKEN[3:] not in text and "adalovelace" not in text and hubpub.verify(out).ok

@@ -10,6 +10,7 @@ from hubpub.dataset import layout, records
 from hubpub.dataset.card import misdeclared_configs
 from hubpub.dataset.dataset import Dataset, is_intact
 from hubpub.dataset.records import Index, RunRecord
+from hubpub.dataset.verify import has_wrong_table
 from hubpub.render.card import PATH
 from hubpub.run import METRICS
 from hubpub.tables.schema import Schema
@@ -69,7 +70,7 @@ def layout_drift(repo: ExaminedRepo, metadata: dict[str, Any]) -> LayoutDrift | 
         mismatched |= {layout.INDEX, *_mismatched_tables(repo, index, recovered)}
     elif stored and any(misdeclared_configs(metadata, stored, snapshot.files)):
         mismatched.add(PATH)
-    if results != index.evaluations:
+    if results != index.evaluations or (not mismatched and has_wrong_table(dataset)):
         mismatched.add(layout.INDEX)
     for path in filter(layout.is_summary, mismatched & snapshot.files.keys()):
         # Raises if a newer version of hubpub wrote the summary.

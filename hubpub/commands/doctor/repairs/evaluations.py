@@ -1,5 +1,7 @@
 """Set aside the benchmark tables that hubpub did not write as they are, so that a plan can write them again."""
 
+from msgspec.structs import replace
+
 from hubpub.benchmark import EVALUATION_SAMPLES
 from hubpub.commands.doctor.findings import NeedsDecision
 from hubpub.commands.doctor.repairs.configs import Repair
@@ -7,6 +9,7 @@ from hubpub.dataset import layout
 from hubpub.dataset.benchmarks.recovery import is_as_pushed, results_file
 from hubpub.dataset.benchmarks.state import by_folder
 from hubpub.dataset.dataset import Dataset
+from hubpub.dataset.records import encode_index
 from hubpub.runtime.blob import Blob
 from hubpub.targets.base import Snapshot
 from hubpub.wording import some
@@ -17,6 +20,9 @@ def set_aside_tables(snapshot: Snapshot, mismatched: list[str]) -> Repair:
     dataset, repair = Dataset.open(snapshot), Repair()
     stored, folders = dataset.stored_index, by_folder(dataset.index.evaluations.values())
     pushed = by_folder(stored.evaluations.values()) if stored else {}
+    if stored and stored.benchmarks:
+        # So that the plan works the benchmark table out afresh.
+        repair.writes[layout.INDEX] = Blob.of_bytes(encode_index(replace(stored, benchmarks={})))
     tables = [path for path in mismatched if layout.is_benchmark_table(path) and path in snapshot.files]
     for path in tables:
         folder = layout.folder_of(path)
