@@ -21,7 +21,8 @@ _START = re.compile(
     rb'|\{\s*("version":\s*\d+,\s*)?"status":\s*"\w+",\s*"eval":\s*\{',
     re.DOTALL,
 )
-_LOG_NAME = re.compile(r"\d{4}-\d\d-\d\dT.+_\w{22}\.eval")
+_LOG_NAME = re.compile(r"\d{4}-\d\d-\d\dT.+_\w{22}\.(eval|json)")
+_SAMPLE = re.compile(r"samples/.*_epoch_\d+\.json")
 _CHUNKED = re.compile(r"samples/.*_epoch_\d+/sample\.json")
 _ATTACHMENT = "attachment://"
 
@@ -156,7 +157,9 @@ def read_header(path: Path) -> InspectHeader | None:
                 "Evaluate again with `--log-format json`, or push its scores as a table.",
                 path,
             )
-        return _part(*documents(archive, ["header.json"]), InspectHeader, path) if "header.json" in names else None
+        if "header.json" not in names:
+            return None
+        return _part(next(documents(archive, ["header.json"])), InspectHeader, path)
 
 
 def read_reductions(path: Path) -> list[InspectReduction]:
@@ -168,11 +171,12 @@ def read_samples(path: Path, *, in_full: bool) -> Iterator[InspectSample]:
     listed = (_sample(one, path) for one in _part(_listed(path, "samples", "summaries.json"), list[Row], path))
     # A sample that was run again is listed again.
     samples = {f"samples/{sample.id}_epoch_{sample.epoch}.json": sample for sample in listed}
-    if not (in_full and _is_zip(path)):
+    if not _is_zip(path) or (samples and not in_full):
         yield from samples.values()
         return
     with open_zip(path) as archive:
-        yield from (_sample(_part(one, Row, path), path) for one in documents(archive, list(samples)))
+        names = list(samples or dict.fromkeys(filter(_SAMPLE.fullmatch, archive.namelist())))
+        yield from (_sample(_part(one, Row, path), path) for one in documents(archive, names))
 
 
 def _is_zip(path: Path) -> bool:

@@ -92,7 +92,7 @@ def test_the_samples_give_every_value_of_their_truth(tmp_path):
 
 def test_zstd_deflate_and_json_are_one_evaluation(push, tmp_path):
     document = log(samples=[sample("a/1"), sample("b", "I")])
-    write_eval(tmp_path / "zstd.eval", document)
+    write_eval(tmp_path / "zstd.eval", document, without=["summaries.json"])
     with zipfile.ZipFile(tmp_path / "old.eval", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("header.json", json.dumps(document))
         archive.writestr("summaries.json", json.dumps(document["samples"]))

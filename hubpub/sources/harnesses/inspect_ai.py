@@ -92,7 +92,7 @@ def _model(spec: InspectSpec) -> tuple[str | None, str | None]:
     name, revision = _PROVIDER.sub("", spec.model, count=1), spec.model_args.revision
     if spec.model.startswith("vllm") and (adapter := re.fullmatch(r".{2,}?:(.+?)(?:@([^@]+))?", name)):
         return adapter[1], adapter[2]
-    return spec.model_args.model_path or (None if name == "none" else name), revision and str(revision)
+    return spec.model_args.model_path or (None if name == "none" else name), str(revision) if revision else None
 
 
 def _sampling(header: InspectHeader) -> Row:
@@ -141,7 +141,7 @@ def _asked(header: InspectHeader, path: Path, reading: Reading) -> _Asked:
 
 
 def _name(scorer: str, key: str | None, reducer: str | None) -> str:
-    return "/".join(filter(None, [scorer, key != scorer and key, reducer != "mean" and reducer]))
+    return "/".join(filter(None, [scorer, None if key == scorer else key, None if reducer == "mean" else reducer]))
 
 
 def _scores(header: InspectHeader, path: Path, reading: Reading) -> list[BenchmarkScore]:

@@ -50,6 +50,10 @@ class _VerifiersMetadata(Struct):
     time_ms: float | None = None
     version_info: _Versions = field(default_factory=_Versions)
 
+    def __post_init__(self) -> None:
+        if not (self.env_id or self.env):
+            raise ValueError("it names no environment in `env_id`")
+
 
 class _Rollout(NamedTuple):
     example: Any

@@ -99,7 +99,8 @@ class VerifiersTraces(Harness):
         config_path = _config_of(path) or path
         config = shaped(read_settings(config_path), _TracesConfig, config_path, self.name)
         limit = config.select.get("limit") or config.num_tasks
-        episodes, rows, first = [], [], None
+        rows: list[Row] = []
+        episodes, first = [], None
         for _, episode in _episodes(path, reading):
             episodes.append(episode.id)
             rows += map(_row, scored := _scored(episode))
@@ -178,7 +179,7 @@ def _rows(path: Path, reading: Reading, names: list[str], with_text: bool) -> It
     repeats: Counter[str] = Counter()
     for line, episode in _episodes(path, reading):
         for trace in _scored(episode):
-            row = dict.fromkeys(names, 0.0) | _row(trace) | (_texts(trace) if with_text else {})
+            row: Row = dict.fromkeys(names, 0.0) | _row(trace) | (_texts(trace) if with_text else {})
             yield line._replace(row=row | {REPEAT: repeats[row[PROBLEM_ID]]})
             repeats[row[PROBLEM_ID]] += 1
 
