@@ -179,6 +179,21 @@ def test_old_releases(tmp_path, stored):
     assert read(tmp_path)[1] == ["Averages over tasks are left out: custom|gpqa:_average|5, all."]
 
 
+def test_the_first_leaderboards_files(tmp_path):
+    key = "harness|arc:challenge|25"
+    document = {
+        "results": {key: {"acc": 0.5}},
+        "config": {"lighteval_sha": "", "model_name": "lab/base"},
+        "config_tasks": {"harness|arc:challenge": "LM Harness task"},
+    }
+    (tmp_path / f"results_{TIME}.json").write_text(json.dumps(document))
+    (tmp_path / TIME).mkdir()
+    rows = [{"example": "Which?", "acc": 1.0}, {"example": "Why?", "acc": 0.0}]
+    pq.write_table(pa.Table.from_pylist(rows), tmp_path / TIME / f"details_{key}_{TIME}.parquet")
+    task = read(tmp_path)[0]["harness|arc:challenge"]
+    assert (task.model, task.result.shots, task.result.problems, reproduced(task)) == ("lab/base", 25, 2, ["acc"])
+
+
 def test_problems_without_ids(tmp_path):
     def ids(name, rows, **general):
         return [(row["problem_id"], row["repeat"]) for row in sample_rows(write_old(tmp_path / name, rows, **general))]

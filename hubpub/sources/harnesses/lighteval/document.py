@@ -85,7 +85,7 @@ class LightevalResults(Struct):
     # Its name in the first leaderboard's files.
     config: LightevalCommand = field(default_factory=LightevalCommand)
     versions: Row = {}
-    config_tasks: dict[str, LightevalTask] = {}
+    config_tasks: dict[str, LightevalTask | str] = {}
     summary_tasks: dict[str, Row] = {}
 
     @property
@@ -93,4 +93,5 @@ class LightevalResults(Struct):
         return self.config_general or self.config
 
     def task(self, key: str) -> LightevalTask:
-        return self.config_tasks.get(key) or self.config_tasks.get(key.rpartition("|")[0], LightevalTask())
+        task = self.config_tasks.get(key) or self.config_tasks.get(key.rpartition("|")[0])
+        return task if isinstance(task, LightevalTask) else LightevalTask()

@@ -98,7 +98,7 @@ def _result(document: LightevalResults, key: str, model: str | None, path: Path,
         revision=config.revision or command.model_sha or None,
         subfolder=config.subfolder,
         origin=str(command.start_time) if command.start_time else time,
-        samples=details and details.rows,
+        samples=details.rows if details else None,
     )
 
 
@@ -117,7 +117,7 @@ def _size(task: LightevalTask, limit: int | None, details: LightevalDetails | No
 
 
 def _sampling(command: LightevalCommand, config: LightevalModel, task: LightevalTask) -> Row:
-    sampling = {"system_prompt": config.system_prompt, "chat_template": config.override_chat_template}
+    sampling: Row = {"system_prompt": config.system_prompt, "chat_template": config.override_chat_template}
     sampling |= config.chat_template_kwargs or {}
     if not task.categories or not task.categories <= {"LOGPROBS", "PERPLEXITY"}:
         parameters = config.generation_parameters or command.generation_parameters or {}

@@ -90,7 +90,8 @@ def _result(document: LmEvalResults, name: str, path: Path, reading: Reading) ->
         evaluated_at=_time(document.date),
     )
     origin = str(document.date) if document.date else time_in(path)
-    return LoggedResult(result=result, origin=origin, samples=samples and samples.rows, **_model(document, model_args))
+    rows = samples.rows if samples else None
+    return LoggedResult(result=result, origin=origin, samples=rows, **_model(document, model_args))
 
 
 def _scores(document: LmEvalResults, task: str, reading: Reading) -> Iterator[BenchmarkScore]:
