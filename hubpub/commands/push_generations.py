@@ -18,6 +18,7 @@ from hubpub.results import Changes
 from hubpub.run import GENERATIONS, METRICS, Source
 from hubpub.runtime.options import PathArg, checked
 from hubpub.runtime.scratch import scratch_space
+from hubpub.sources.benchmark_files import SeenEvaluations
 from hubpub.sources.find import find_sources
 from hubpub.sources.registry import reader_named
 from hubpub.targets import open_target
@@ -106,7 +107,8 @@ def push_generations(
     options = PushGenerationsOptions(**locals())
     with scratch_space() as scratch:
         target = open_target("dataset", scratch, repo_id=repo_id, folder=to_dir, revision=revision, public=public)
-        sources = find_sources(map(Path, options.paths), options.format, splits=not options.is_for_one_run)
+        seen = SeenEvaluations()
+        sources = find_sources(map(Path, options.paths), options.format, splits=not options.is_for_one_run, seen=seen)
         options.check_fits(len(sources))
         _check_apart(sources, options.to_dir)
         if not sources and decisions_in(options):
@@ -131,7 +133,7 @@ def push_generations(
     if not dry_run:
         decision.remember()
     return GenerationsResult(
-        **vars(changes.with_notes([*notes, *decision.notes])),
+        **vars(changes.with_notes([*notes, *seen.notes, *decision.notes])),
         runs=runs,
         columns=tuple(decision.generation_columns),
         new_columns=tuple(decision.new_columns),

@@ -18,12 +18,14 @@ from hubpub.naming import as_run_name, name_from_folder
 from hubpub.run import Reading, Run, Source
 from hubpub.runtime.urls import check_local
 from hubpub.sources import merging, registry, run_names, side_files
+from hubpub.sources.benchmark_files import COMMAND, EVALUATION_DEPTH, HARNESS_FILE, SeenEvaluations, holds_samples
+from hubpub.sources.find_evaluations import harness_that_wrote
 from hubpub.sources.folders import newest_change
 from hubpub.sources.grouping import Log, group
 from hubpub.sources.launches import Launch
 from hubpub.sources.leftovers import Leftovers
 from hubpub.sources.reader import Reader
-from hubpub.sources.roles import MORE_GENERATIONS, OWN_GENERATIONS, OWN_METRICS, TABLE, Role, RunFiles
+from hubpub.sources.roles import MORE_GENERATIONS, OWN_GENERATIONS, OWN_METRICS, PLAIN_LOG, TABLE, Role, RunFiles
 from hubpub.sources.run_names import CHECKPOINT, LOGGED_STEP, run_folder
 from hubpub.sources.trackers.tensorboard import EVENTS
 from hubpub.sources.trainings import Training, is_here
@@ -41,17 +43,20 @@ def find_sources(
     allow_none: bool = False,
     splits: bool = True,
     max_depth: int = MAX_DEPTH,
+    seen: SeenEvaluations | None = None,
 ) -> list[Source]:
     """The runs at or below each path, each once.
 
     With `allow_none`, a path that holds no run yet is no error. Without `splits`, a W&B chart stays one run, and so
-    do renamed states.
+    do renamed states. `seen` collects the evaluations among them.
     """
     chosen = None if format is None else registry.reader_named(format)
     searched, started = list(paths), time.time()
     logs: list[Log] = []
+    evaluations = seen or SeenEvaluations()
     for path in searched:
-        if not (found := _logs_at(path, chosen, max_depth)) and not allow_none:
+        found = [log for log in _logs_at(path, chosen, max_depth, evaluations) if _is_of_run(*log, evaluations)]
+        if not found and not allow_none:
             raise _no_run(path, chosen)
         root = path.resolve()
         logs += [Log(file, role, root) for file, role in found]
@@ -76,6 +81,8 @@ def find_sources(
     def is_taken(path: Path) -> bool:
         if path in read or not really_read().isdisjoint((real_folder(path.parent) / path.name, path.resolve())):
             return True
+        if evaluations.left_out and (path in evaluations.left_out or HARNESS_FILE.fullmatch(path.name)):
+            return True  # One note tells of them all.
         # A live trainer may have added a log since the search. The next push reads it.
         return newest_change([path]) > started and bool(claim_unnamed(path, chosen))
 
@@ -89,15 +96,35 @@ def find_sources(
     return sources
 
 
-def _logs_at(path: Path, chosen: Reader | None, max_depth: int) -> list[tuple[Path, Role]]:
+def _is_of_run(path: Path, role: Role, seen: SeenEvaluations) -> bool:
+    # Most files have a role by their trainer's names, and need not be opened.
+    may_be_any_file = role in (TABLE, PLAIN_LOG) or HARNESS_FILE.fullmatch(path.name)
+    if role.is_evaluation and not (seen.is_covered(path) and harness_that_wrote(path)):
+        seen.taken.add(path)
+    elif role.is_evaluation or (may_be_any_file and holds_samples(path)) or (role == TABLE and _is_result(path)):
+        seen.left_out.add(path)
+        return False
+    return True
+
+
+def _is_result(path: Path) -> bool:
+    """Whether it is a harness's main file. verifiers' rows are a table too."""
+    return path.suffix != ".jsonl" and bool(harness_that_wrote(path))
+
+
+def _logs_at(path: Path, chosen: Reader | None, max_depth: int, seen: SeenEvaluations) -> list[tuple[Path, Role]]:
     check_local(path)
     with readable(path):
         if not path.exists():
             raise InputError(f"{path} does not exist. Check the path.")
         if path.is_dir():
-            return list(_logs_under(path, chosen, max_depth))
+            return list(_logs_under(path, chosen, max_depth, seen))
         if not path.is_file():
             raise InputError(f"{path} is a pipe or a device, and can be read only once. Save it to a file.")
+        # With --format, a trainer's reader would take any file that is named.
+        if holds_samples(path) or _is_result(path):
+            seen.left_out.add(path)
+            return []
         return [(path, role)] if (role := registry.claim(path, chosen, named=True)) else []
 
 
@@ -110,7 +137,9 @@ def claim_unnamed(path: Path, chosen: Reader | None) -> Role | None:
         return None
 
 
-def _logs_under(root: Path, chosen: Reader | None, max_depth: int) -> Iterator[tuple[Path, Role]]:
+def _logs_under(
+    root: Path, chosen: Reader | None, max_depth: int, seen: SeenEvaluations
+) -> Iterator[tuple[Path, Role]]:
     in_checkpoints = {name for reader in registry.READERS for name in reader.logs_in_checkpoints}
     # For each folder inside a whole run, that run's folder.
     inside: dict[Path, Path] = {}
@@ -124,11 +153,13 @@ def _logs_under(root: Path, chosen: Reader | None, max_depth: int) -> Iterator[t
         elif any(role.ends_search for role in found.values()):
             run = visit.folder
         yield from found.items()
+        subfolders = set(visit.subfolders)
         if is_checkpoint or any(path.suffix == ".wandb" for path in visit.files):
             visit.subfolders.clear()
         elif run:
             visit.subfolders[:] = [folder for folder in visit.subfolders if _may_be_part_of(run, folder)]
             inside |= dict.fromkeys(visit.subfolders, run)
+        seen.look(visit.files, subfolders.difference(visit.subfolders))
 
 
 def _may_be_part_of(run: Path, folder: Path) -> bool:
@@ -215,7 +246,17 @@ def _name_among_siblings(files: RunFiles) -> list[str]:
     return [] if files.named_after else list(dict.fromkeys(as_run_name(run_names.stem(path)) for path in logs))
 
 
+def _holds_evaluations(path: Path) -> bool:
+    if path.is_file():
+        return holds_samples(path) or _is_result(path)
+    files = (file for visit in walk(path, EVALUATION_DEPTH) for file in visit.files)
+    return any(HARNESS_FILE.fullmatch(file.name) or registry.harness_of(file, named=False) for file in files)
+
+
 def _no_run(path: Path, chosen: Reader | None) -> InputError:
+    with suppress(InputError):
+        if _holds_evaluations(path):
+            return InputError(f"{path} holds benchmark results, and no run. Publish them with {COMMAND}.")
     if path.is_file() and (role := claim_unnamed(path, chosen)):
         return InputError(f"{path} is a log of {role.reader} that has no metrics yet. Push it once it has.")
     if reason := why_no_run(path):

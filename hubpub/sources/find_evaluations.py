@@ -8,11 +8,9 @@ from hubpub.errors import InputError
 from hubpub.formats.text import readable
 from hubpub.runtime.urls import check_local
 from hubpub.sources import registry
+from hubpub.sources.benchmark_files import EVALUATION_DEPTH, holds_samples
 from hubpub.sources.harness import Harness
 from hubpub.sources.walk import walk
-
-# lighteval makes a folder of each part of the model's path.
-_MAX_DEPTH = 16
 
 
 class EvaluationFile(NamedTuple):
@@ -25,15 +23,31 @@ class EvaluationFile(NamedTuple):
 def find_evaluations(paths: Iterable[Path], *, allow_none: bool = False) -> list[EvaluationFile]:
     """Each evaluation once. With `allow_none`, a path that holds none yet is no error."""
     found: dict[Path, EvaluationFile] = {}
+    samples = []
     for path in paths:
-        if not (files := list(_files_at(path))) and not allow_none:
+        files = list(_files_at(path))
+        if [file.path for file in files] == [path] and holds_samples(path):
+            # As a glob names them, beside their results.
+            samples.append(path)
+            continue
+        if not files and not allow_none:
             looked_for = "".join(f"\n  {harness.name}: {harness.looks_for}" for harness in registry.HARNESSES)
             raise InputError(
                 f"{path} holds no finished evaluation. Looked for:{looked_for}\n"
-                "Give the harness's output folder, or one of these files, as the PATH."
+                "Give the harness's output folder, or one of these files, as the PATH. "
+                "A trainer's logs, with its own evaluations, are for `hubpub push-generations`."
             )
         found |= {file.path.resolve(): file for file in files if file.is_named or file.path.resolve() not in found}
+    folders = {path.parent for path in found}
+    if not allow_none and (stray := [path for path in samples if path.resolve().parent not in folders]):
+        raise InputError(f"{stray[0]} has only an evaluation's samples. Give its results file, or the output folder.")
     return list(found.values())
+
+
+def harness_that_wrote(path: Path) -> Harness | None:
+    """For a file that was named. Any file may be a plain table, which is the last harness."""
+    harness = registry.harness_of(path, named=True)
+    return None if harness is registry.HARNESSES[-1] else harness
 
 
 def _files_at(path: Path) -> Iterator[EvaluationFile]:
@@ -42,7 +56,7 @@ def _files_at(path: Path) -> Iterator[EvaluationFile]:
         if not path.exists():
             raise InputError(f"{path} does not exist. Check the path.")
         if path.is_dir():
-            for visit in walk(path, _MAX_DEPTH):
+            for visit in walk(path, EVALUATION_DEPTH):
                 claimed = ((file, registry.harness_of(file, named=False)) for file in visit.files)
                 yield from (EvaluationFile(file, harness, not visit.depth) for file, harness in claimed if harness)
         elif not path.is_file():

@@ -31,6 +31,8 @@ class Role:
     # A folder with such a file is a whole run, and no other run is looked for below it.
     ends_search: bool = False
     holds_generations: bool = False
+    # A harness wrote the file, so it is better published as an evaluation.
+    is_evaluation: bool = False
     # Set if a file holds one step. A shorter training in the same folder does not overwrite them all.
     step: Callable[[Path], int | None] | None = None
 

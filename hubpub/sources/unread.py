@@ -10,6 +10,7 @@ from hubpub.errors import InputError
 from hubpub.formats import console
 from hubpub.formats.text import head
 from hubpub.runtime.ordering import natural_order
+from hubpub.sources.benchmark_files import COMMAND, HARNESS_FILE
 from hubpub.sources.run_names import CHECKPOINT
 from hubpub.sources.walk import UNREAD_TRACKERS, WANDB, walk
 from hubpub.wording import some
@@ -45,7 +46,8 @@ def unread_note(folder: Path, is_taken: Callable[[Path], bool], run_folders: Con
             unread += (visit.folder / name for name in visit.passed_over if name in UNREAD_TRACKERS)
             visit.subfolders[:] = filter(is_inside, visit.subfolders)
     names = sorted((str(path.relative_to(folder)) for path in unread), key=natural_order)
-    return f"{folder}: not published with the run: {some(names, 3)}." if names else None
+    advice = f" Benchmark results are for {COMMAND}." * any(HARNESS_FILE.fullmatch(path.name) for path in unread)
+    return f"{folder}: not published with the run: {some(names, 3)}.{advice}" if names else None
 
 
 def _has_content(path: Path) -> bool:

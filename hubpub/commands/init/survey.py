@@ -10,6 +10,7 @@ from hubpub.commands.sync.tables import CHECKPOINTS, GENERATIONS
 from hubpub.render.templates import render
 from hubpub.run import Source
 from hubpub.runtime.scratch import scratch_space
+from hubpub.sources.benchmark_files import SeenEvaluations
 from hubpub.sources.checkpoints.checkpoint import Checkpoint
 from hubpub.sources.checkpoints.converters import Converter
 from hubpub.sources.checkpoints.discovery import discover
@@ -86,9 +87,10 @@ def survey(folder: Path, published: Path) -> FolderSurvey:
     excluded = [published / GENERATIONS, published / CHECKPOINTS]
     with scratch_space() as scratch:
         checkpoints = discover([folder], scratch).checkpoints
+    runs = find_sources([folder], allow_none=True, seen=SeenEvaluations(is_covered=lambda _: True))
     return FolderSurvey(
         folder,
-        [run for run in find_sources([folder], allow_none=True) if not is_within(run.path, excluded)],
+        [run for run in runs if not is_within(run.path, excluded)],
         [save for save in checkpoints if not is_within(save.folder, excluded)],
         [file.path for file in find_evaluations([folder], allow_none=True) if not is_within(file.path, excluded)],
     )

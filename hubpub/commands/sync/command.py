@@ -12,13 +12,14 @@ from pathlib import Path
 
 from hubpub.commands.sync.checkpoints import has_checkpoints, sync_checkpoints
 from hubpub.commands.sync.config import Job, read_config
-from hubpub.commands.sync.evaluations import sync_evaluations
+from hubpub.commands.sync.evaluations import coverage_of, sync_evaluations
 from hubpub.commands.sync.outcomes import SyncResult, Tally, item_of
 from hubpub.commands.sync.runs import sync_runs
 from hubpub.commands.sync.tables import EVALUATIONS, GENERATIONS
 from hubpub.errors import HubpubError
 from hubpub.formats.text import readable
 from hubpub.runtime.options import PathArg, checked
+from hubpub.sources.benchmark_files import SeenEvaluations
 
 
 @checked
@@ -35,12 +36,13 @@ def sync(config: PathArg, *, dry_run: bool = False) -> SyncResult:
         if not is_ours:
             tally.notes.append(f"Another pass over {path} is already running, so this one did nothing.")
             return tally.result(already_running=True)
+        seen = SeenEvaluations(coverage_of(jobs))
         for job in jobs:
             partners = _partners(job, jobs)
             try:
                 if job.destination.kind == GENERATIONS:
                     models = [model.destination.name for model in partners if has_checkpoints(model, target_folders)]
-                    sync_runs(job, target_folders, models, tally)
+                    sync_runs(job, target_folders, models, seen, tally)
                 elif job.destination.kind == EVALUATIONS:
                     sync_evaluations(job, target_folders, tally)
                 else:
@@ -50,6 +52,7 @@ def sync(config: PathArg, *, dry_run: bool = False) -> SyncResult:
                     sync_checkpoints(job, target_folders, datasets, tally)
             except HubpubError as error:
                 tally.items.append(item_of(job, job.tables[0].place).failed(error))
+    tally.notes += (f"{note} A config takes them in an [[evaluations]] table." for note in seen.notes)
     return tally.result()
 
 

@@ -1,6 +1,7 @@
 """Publish the results of one target's [[evaluations]] tables in one commit."""
 
-from collections.abc import Iterable
+import os
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -36,6 +37,20 @@ def sync_evaluations(job: Job, target_folders: list[Path], tally: Tally) -> None
     tally.items += map(_item, items, decision.outcomes)
     tally.notes += [note for one in decision.outcomes if one.results for note in one.incoming.reading.notes]
     tally.add_changes(changes.with_notes(decision.notes))
+
+
+def coverage_of(jobs: list[Job]) -> Callable[[Path], bool]:
+    """Tells whether a harness's file belongs to what an [[evaluations]] table matches."""
+    tables = [table for job in jobs for table in job.tables if isinstance(table, EvaluationsTable)]
+    matches = {Path(os.path.realpath(path)) for table in tables for path in matches_of(table, [])}
+    # An evaluation's other files lie beside its main one.
+    beside = {path.parent for path in matches if os.path.isfile(path)}  # noqa: PTH113 (never raises)
+
+    def is_covered(path: Path) -> bool:
+        real = Path(os.path.realpath(path))
+        return real.parent in beside or not matches.isdisjoint(real.parents)
+
+    return is_covered
 
 
 def _files_of(table: EvaluationsTable, job: Job, excluded: list[Path], tally: Tally) -> list[EvaluationFile]:

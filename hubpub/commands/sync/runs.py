@@ -18,6 +18,7 @@ from hubpub.dataset.planner import RunsPlanner
 from hubpub.errors import InputError
 from hubpub.run import Source
 from hubpub.sources import registry
+from hubpub.sources.benchmark_files import SeenEvaluations
 from hubpub.sources.find import claim_unnamed, find_sources
 from hubpub.wording import public_columns
 
@@ -29,9 +30,9 @@ class _FoundRun:
     item: SyncItem
 
 
-def sync_runs(job: Job, target_folders: list[Path], models: Sequence[str], tally: Tally) -> None:
+def sync_runs(job: Job, target_folders: list[Path], models: Sequence[str], seen: SeenEvaluations, tally: Tally) -> None:
     """`models` are the repos for the card to link to."""
-    runs = _runs_of(job, target_folders, tally)
+    runs = _runs_of(job, target_folders, seen, tally)
 
     def staged(*arguments: Any, **options: Any) -> RunsPlanner:
         planner = RunsPlanner([(run.source, run.options) for run in runs], *arguments, **options)
@@ -50,15 +51,15 @@ def sync_runs(job: Job, target_folders: list[Path], models: Sequence[str], tally
     tally.add_changes(changes.with_notes(decision.notes))
 
 
-def _runs_of(job: Job, target_folders: list[Path], tally: Tally) -> list[_FoundRun]:
-    runs, seen = [], set()
+def _runs_of(job: Job, target_folders: list[Path], seen: SeenEvaluations, tally: Tally) -> list[_FoundRun]:
+    runs, taken = [], set()
     for table in job.tables:
         assert isinstance(table, RunsTable)
-        sources = _sources_of(table, job, off_limits(table.patterns, target_folders), tally)
+        sources = _sources_of(table, job, off_limits(table.patterns, target_folders), seen, tally)
         for source in sources:
-            if (key := (source.path.resolve(), source.name)) in seen:
+            if (key := (source.path.resolve(), source.name)) in taken:
                 continue
-            seen.add(key)
+            taken.add(key)
             item = item_of(job, source.path, table.options.run_id or source.name)
             try:
                 table.options.check_fits(len(sources))
@@ -69,18 +70,21 @@ def _runs_of(job: Job, target_folders: list[Path], tally: Tally) -> list[_FoundR
     return runs
 
 
-def _sources_of(table: RunsTable, job: Job, excluded: list[Path], tally: Tally) -> list[Source]:
+def _sources_of(table: RunsTable, job: Job, excluded: list[Path], seen: SeenEvaluations, tally: Tally) -> list[Source]:
     chosen = registry.reader_named(table.options.format) if table.options.format else None
     is_named = matches_of(table, excluded)
 
     def may_hold_run(path: Path) -> bool:
         if is_named.get(path) or path.is_dir():
             return path.exists()
+        seen.look([path], ())
         return path.is_file() and claim_unnamed(path, chosen) is not None
 
     def search(paths: list[Path]) -> list[Source]:
         splits = not table.options.is_for_one_run
-        return find_sources(filter(may_hold_run, paths), table.options.format, allow_none=True, splits=splits)
+        return find_sources(
+            filter(may_hold_run, paths), table.options.format, allow_none=True, splits=splits, seen=seen
+        )
 
     found, failed = search_matches(search, is_named, job, excluded, tally)
     # A run in a folder above a path that was set aside is left out, as it would be missing rows.

@@ -21,7 +21,7 @@ ROLLOUTS = Role("plain", "rollouts", run_folder=lambda folder: run_names.run_fol
 # Tinker's summaries of rollouts. A later training in the same folder overwrites them, so they have a `step`.
 SUMMARIES = replace(ROLLOUTS, name="summaries", step=_step)
 # An evaluation by verifiers.
-RESULTS = Role("plain", "results", run_folder=PLAIN_LOG.run_folder)
+RESULTS = Role("plain", "results", run_folder=PLAIN_LOG.run_folder, is_evaluation=True)
 
 _LOG_NAMES = PLAIN_METRICS + PLAIN_GENERATIONS
 _ROLLOUTS = re.compile(r".*(rollout|generation|completion|trajector).*\.jsonl")

@@ -14,6 +14,7 @@ from hubpub.metrics.columns import STEP_NAMES, has_text_column, step_column, ste
 from hubpub.naming import as_run_name
 from hubpub.run import Columns, JsonLines, Log, Logged, Reading, Row, Rows, Run, all_rows, each_row
 from hubpub.sources import run_names
+from hubpub.sources.benchmark_files import COMMAND
 from hubpub.sources.json_logs import step_rename
 from hubpub.sources.reader import Reader
 from hubpub.sources.roles import MORE_GENERATIONS, TABLE, Role, RunFiles
@@ -75,6 +76,8 @@ class AnyTable(Reader):
             else:
                 metrics[path] = log
                 _note_several_runs(path, sample, reading)
+                if advice := _on_scores(sample):
+                    reading.note(f"{path} is published as a run's metrics. {advice}")
         if len(metrics) > 1:
             raise InputError(
                 f"{some(metrics)} are all tables of metrics, and nothing says which of them the other files of "
@@ -184,10 +187,14 @@ def _step_rename(path: Path, sample: list[Row], reading: Reading, *, needs_step:
     if column is None and (needs_step or reading.step_column):
         columns = dict.fromkeys(key for row in sample for key, value in row.items() if value is not None)
         wanted = f"`{reading.step_column}`" if reading.step_column else f"step column ({STEP_NAMES})"
-        raise InputError(
-            f"{path} has no {wanted}. Name one of its columns with --step-column: {some(columns, 12)}.", path
-        )
+        advice = f"Name one of its columns with --step-column: {some(columns, 12)}."
+        raise InputError(f"{path} has no {wanted}. {_on_scores(sample) or advice}", path)
     return {} if reading.step_column else step_rename(column)
+
+
+def _on_scores(sample: list[Row]) -> str | None:
+    is_of_scores = {"task", "metric", "value"} <= {key.lower() for key in sample[0]}
+    return f"A table of task, metric and value is for {COMMAND}." if is_of_scores else None
 
 
 def _renamed(rows: Rows, rename: dict[str, str]) -> Iterator[Logged | Columns]:
