@@ -16,6 +16,7 @@ _LONGEST_NUMBER = 200
 _COUNT = re.compile(r"(\d{1,18})([.,]00?)?", re.A)
 # As a name, `none` or `na` may be meant.
 _NO_NAME = re.compile(r"(?i:n/a|#n/a|<na>|null|nan|[-–—]+)|None|NA")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 _TRUTHS = {"true": True, "yes": True, "1": True, "1.0": True, "false": False, "no": False, "0": False, "0.0": False}
 
 
@@ -72,7 +73,9 @@ def name(cell: Any) -> str:
     """A float no longer shows how it was spelt: 1.10 or 1.1, 1e3 or 1000.0."""
     if type(cell) not in (str, int):
         raise ValueError("is not text. Save it as text, in quotes")
-    return str(cell).strip()
+    if _CONTROL.search(text := str(cell).strip()):
+        raise ValueError("has a line break or a control character. Take it out")
+    return text
 
 
 def version(cell: Any) -> str:

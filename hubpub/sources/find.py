@@ -82,6 +82,7 @@ def find_sources(
         if path in read or not really_read().isdisjoint((real_folder(path.parent) / path.name, path.resolve())):
             return True
         if evaluations.left_out and (path in evaluations.left_out or HARNESS_FILE.fullmatch(path.name)):
+            evaluations.left_out.add(path)
             return True  # One note tells of them all.
         # A live trainer may have added a log since the search. The next push reads it.
         return newest_change([path]) > started and bool(claim_unnamed(path, chosen))
@@ -109,7 +110,7 @@ def _is_of_run(path: Path, role: Role, seen: SeenEvaluations) -> bool:
 
 def _is_result(path: Path) -> bool:
     """Whether it is a harness's main file. verifiers' rows are a table too."""
-    return path.suffix != ".jsonl" and bool(harness_that_wrote(path))
+    return ".jsonl" not in path.suffixes and bool(harness_that_wrote(path))
 
 
 def _logs_at(path: Path, chosen: Reader | None, max_depth: int, seen: SeenEvaluations) -> list[tuple[Path, Role]]:

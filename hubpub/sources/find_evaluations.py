@@ -8,7 +8,7 @@ from hubpub.errors import InputError
 from hubpub.formats.text import readable
 from hubpub.runtime.urls import check_local
 from hubpub.sources import registry
-from hubpub.sources.benchmark_files import EVALUATION_DEPTH, holds_samples
+from hubpub.sources.benchmark_files import EVALUATION_DEPTH
 from hubpub.sources.harness import Harness
 from hubpub.sources.walk import walk
 
@@ -23,14 +23,8 @@ class EvaluationFile(NamedTuple):
 def find_evaluations(paths: Iterable[Path], *, allow_none: bool = False) -> list[EvaluationFile]:
     """Each evaluation once. With `allow_none`, a path that holds none yet is no error."""
     found: dict[Path, EvaluationFile] = {}
-    samples = []
     for path in paths:
-        files = list(_files_at(path))
-        if [file.path for file in files] == [path] and holds_samples(path):
-            # As a glob names them, beside their results.
-            samples.append(path)
-            continue
-        if not files and not allow_none:
+        if not (files := list(_files_at(path))) and not allow_none:
             looked_for = "".join(f"\n  {harness.name}: {harness.looks_for}" for harness in registry.HARNESSES)
             raise InputError(
                 f"{path} holds no finished evaluation. Looked for:{looked_for}\n"
@@ -38,9 +32,6 @@ def find_evaluations(paths: Iterable[Path], *, allow_none: bool = False) -> list
                 "A trainer's logs, with its own evaluations, are for `hubpub push-generations`."
             )
         found |= {file.path.resolve(): file for file in files if file.is_named or file.path.resolve() not in found}
-    folders = {path.parent for path in found}
-    if not allow_none and (stray := [path for path in samples if path.resolve().parent not in folders]):
-        raise InputError(f"{stray[0]} has only an evaluation's samples. Give its results file, or the output folder.")
     return list(found.values())
 
 

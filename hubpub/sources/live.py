@@ -10,6 +10,7 @@ from hubpub.formats import parquet
 from hubpub.formats.overwrites import Overwritten
 from hubpub.formats.text import is_cut_json, read_document
 from hubpub.run import Source
+from hubpub.sources.benchmark_files import missing_samples
 from hubpub.sources.folders import newest_change
 from hubpub.sources.run_names import LINEAGE
 
@@ -59,6 +60,10 @@ class Watch:
             if _was_rewritten(path, before):
                 return f"{path} changed while it was read"
         return None
+
+
+def awaits_samples(results: Path) -> bool:
+    return _is_fresh(results) and bool(missing_samples(results))
 
 
 def why_unwritten(path: Path, error: InputError) -> str | None:

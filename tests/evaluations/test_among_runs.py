@@ -46,11 +46,3 @@ def test_each_push_names_the_other(tmp_path):
         hubpub.push_generations(write(tmp_path / "s.csv", "task,metric,value\na,acc,1\n"), to_dir=tmp_path / "out")
     with pytest.raises(InputError, match="hubpub push-generations"):
         hubpub.push_evaluations(write_run(tmp_path / "run"), to_dir=tmp_path / "out")
-
-
-def test_samples_are_named_only_beside_their_results(tmp_path):
-    write_lm_eval(tmp_path / "evals", "lab/base", {"a": [1, 0]})
-    with pytest.raises(InputError, match="only an evaluation's samples"):
-        hubpub.push_evaluations(tmp_path.glob("evals/samples_*"), to_dir=tmp_path / "out")
-    (pushed,) = hubpub.push_evaluations(tmp_path.glob("evals/*"), to_dir=tmp_path / "out").evaluations
-    assert pushed.samples == 2

@@ -38,6 +38,7 @@ def test_evaluations_follow_their_runs_and_an_unchanged_pass_reads_no_samples(sy
     assert hubpub.verify(home / "data").ok
 
 
+@pytest.mark.slow
 def test_the_rules_of_a_failed_job_bind_the_other_and_count_once(sync, home, outputs):
     write(outputs / "grpo/metrics.jsonl", "broken\n")
     write_lm_eval(home / "evals/8", "lab/base", SCORES)
@@ -68,11 +69,18 @@ def test_a_bad_file_fails_alone_and_one_that_is_being_written_waits(sync, home):
     write(home / "evals/b.csv", "model,task,metric,value\nm,sums,acc,0.45\n")
     write(home / "evals/notes.txt", "no table")
     results = write_lm_eval(home / "evals/c", "lab/base", SCORES)
-    results.write_text(results.read_text()[:-40])
+    results.write_text(json.dumps(json.loads(results.read_text()) | {"task_hashes": {"sums": "0"}}))
+    samples = next(home.glob("evals/c/samples_*"))
+    lines = samples.read_text().splitlines(keepends=True)
+    samples.unlink()
     result = sync(EVALUATIONS)
-    assert ([item.status for item in result.items], result.exit_code) == (["failed", "published", "skipped"], 2)
-    os.utime(results, (0, 0))
-    assert [item.status for item in sync(EVALUATIONS).items] == ["failed", "unchanged", "failed"]
+    assert ([item.status for item in result.items], result.exit_code) == (["skipped", "failed", "published"], 2)
+    samples.write_text("".join(lines[:2]))
+    assert sync(EVALUATIONS).items[-1].status == "skipped"
+    os.utime(samples, (0, 0))
+    assert sync(EVALUATIONS).items[-1].status == "failed"
+    samples.write_text("".join(lines))
+    assert [item.status for item in sync(EVALUATIONS).items] == ["failed", "unchanged", "published"]
 
 
 def test_a_glob_of_generations_leaves_benchmarks_to_a_table_of_their_own(sync, home):
@@ -99,8 +107,11 @@ def test_tables_that_do_not_fit_together(sync, other, message):
         sync(EVALUATIONS + "public = true\n", other)
 
 
+@pytest.mark.slow
 def test_init_for_a_folder_of_evaluations(home, outputs):
     shutil.copytree(SAMPLES / "verifiers/outputs/evals", outputs / "evals")
+    # Its folders are named after checkpoints.
+    shutil.copytree(SAMPLES / "lighteval/evals", outputs / "lighteval")
     found = hubpub.init(outputs, config=home / "hubpub.toml")
-    assert (found.runs, found.evaluations) == (0, 2)
-    assert items(hubpub.sync(found.config)) == [("evaluations", "published")] * 2
+    assert (found.runs, found.checkpoints, found.evaluations) == (0, 0, 4)
+    assert items(hubpub.sync(found.config)) == [("evaluations", "published")] * 4

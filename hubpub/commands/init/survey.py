@@ -2,10 +2,11 @@
 
 import glob
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from hubpub.commands.sync.config import FORMAT_VERSION, toml
-from hubpub.commands.sync.patterns import is_within
+from hubpub.commands.sync.patterns import is_within, search_apart
 from hubpub.commands.sync.tables import CHECKPOINTS, GENERATIONS
 from hubpub.render.templates import render
 from hubpub.run import Source
@@ -16,6 +17,7 @@ from hubpub.sources.checkpoints.converters import Converter
 from hubpub.sources.checkpoints.discovery import discover
 from hubpub.sources.find import find_sources
 from hubpub.sources.find_evaluations import find_evaluations
+from hubpub.sources.folders import subfolders
 from hubpub.wording import some
 
 
@@ -88,12 +90,18 @@ def survey(folder: Path, published: Path) -> FolderSurvey:
     with scratch_space() as scratch:
         checkpoints = discover([folder], scratch).checkpoints
     runs = find_sources([folder], allow_none=True, seen=SeenEvaluations(is_covered=lambda _: True))
+    # The other searches pass over a folder in a run that this user may not enter.
+    evaluations = search_apart(partial(find_evaluations, allow_none=True), [folder], lambda *_: None, _inner_folders)
     return FolderSurvey(
         folder,
         [run for run in runs if not is_within(run.path, excluded)],
         [save for save in checkpoints if not is_within(save.folder, excluded)],
-        [file.path for file in find_evaluations([folder], allow_none=True) if not is_within(file.path, excluded)],
+        [file.path for file in evaluations if not is_within(file.path, excluded)],
     )
+
+
+def _inner_folders(folder: Path) -> list[Path]:
+    return [inner for inner in subfolders(folder) if not inner.is_symlink()]
 
 
 def _merger_for(checkpoint: Checkpoint) -> Converter | None:

@@ -18,7 +18,7 @@ from hubpub.dataset.benchmarks.planner import EvaluationOutcome, EvaluationsPlan
 from hubpub.run import DATASET_INDEX
 from hubpub.sources import registry
 from hubpub.sources.find_evaluations import EvaluationFile, find_evaluations
-from hubpub.sources.live import why_unwritten
+from hubpub.sources.live import awaits_samples, why_unwritten
 from hubpub.targets.removal import REMOVED
 
 T = TypeVar("T")
@@ -30,6 +30,8 @@ def sync_evaluations(job: Job, target_folders: list[Path], tally: Tally) -> None
         assert isinstance(table, EvaluationsTable)
         for file in _files_of(table, job, off_limits(table.patterns, target_folders), tally):
             found.setdefault(file.path.resolve(), (file, table.options))
+    for path in list(filter(awaits_samples, found)):
+        tally.items.append(item_of(job, found.pop(path)[0].path).skipped("its samples are not written yet"))
     items = [item_of(job, file.path) for file, _ in found.values()]
     if not (committed := commit_job(job, items, partial(EvaluationsPlanner, list(found.values())), (), tally)):
         return

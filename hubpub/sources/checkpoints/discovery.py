@@ -14,6 +14,7 @@ from hubpub.runtime.options import PathArg
 from hubpub.runtime.scratch import Scratch
 from hubpub.runtime.urls import check_local
 from hubpub.sources import registry, run_names
+from hubpub.sources.benchmark_files import holds_only_evaluations
 from hubpub.sources.checkpoints import gcs
 from hubpub.sources.checkpoints.checkpoint import Checkpoint
 from hubpub.sources.checkpoints.choice import by_run, check_steps, is_loose, last_of, once_each, with_distinct_runs
@@ -163,7 +164,8 @@ def _checkpoints_under(
         if save := _save_in(folder):
             inner.clear()
             checkpoint = checkpoint_in(folder, mirror)
-            found += [checkpoint] if checkpoint.is_raw or holds_weights(checkpoint.folder) or save.is_begun else []
+            has_weights = checkpoint.is_raw or holds_weights(checkpoint.folder)
+            found += [checkpoint] if has_weights or (save.is_begun and not holds_only_evaluations(folder)) else []
         elif holds_weights(folder):
             found.append(checkpoint_in(folder, mirror))
             modules = module_folders(folder) if inner else []

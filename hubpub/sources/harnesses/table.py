@@ -63,8 +63,8 @@ class ScoreTable(Harness):
     def read(self, path: Path, reading: Reading) -> Iterator[LoggedResult]:
         rows = _scored(_checked_rows(path, reading), reading)
         numbers = (cell for row in rows for key, cell in row.row.items() if _column(key) in ("value", "stderr"))
-        number = partial(cells.number, mark=cells.decimal_mark(numbers))
-        converters = {"task": cells.name, "metric": cells.name, "value": number, "stderr": number, **_OPTIONAL}
+        number: Callable[[Any], Any] = partial(cells.number, mark=cells.decimal_mark(numbers))
+        converters = _OPTIONAL | {"task": cells.name, "metric": cells.name, "value": number, "stderr": number}
         seen: dict[str, Logged] = {}
         for row in rows:
             facts = _facts(row, converters)
@@ -180,9 +180,11 @@ def _check_is_copy(row: Logged, first: Logged) -> None:
 
 def _result(facts: Row) -> LoggedResult:
     score = BenchmarkScore(facts["metric"], facts["value"], facts.get("stderr"), facts.get("higher_is_better"))
-    stated = {name: facts[name] for name in TaskResult.__struct_fields__ if name in facts}
+    stated: Row = {"harness": ScoreTable.name} | {
+        name: facts[name] for name in TaskResult.__struct_fields__ if name in facts
+    }
     return LoggedResult(
-        result=TaskResult(**{"harness": ScoreTable.name} | stated, scores=[score], is_partial="partial" in facts),
+        result=TaskResult(**stated, scores=[score], is_partial="partial" in facts),
         model=facts.get("model"),
         revision=facts.get("revision"),
         origin=digest(list(map(facts.get, _REPEATS))),
