@@ -60,18 +60,18 @@ def build(
         "pipeline_tag": _pipeline_tag(examples[0].model, card.metadata, repo),
         **licence.metadata(options, card.metadata, members, target),
     }
-    text = _training_text(members, listed(metadata["base_model"]), target)
-    old_index, name = card.metadata.get(model_index.KEY), (target.repo_id or "").rpartition("/")[2] or text["title"]
-    is_alone = [member.place for member in members] == [ROOT]
-    metadata[model_index.KEY] = model_index.model_index(
-        old_index, members, name, metadata["pipeline_tag"], is_alone=is_alone
-    )
     notes += licence.notes(options, metadata, target)
     # The owner may know better, as for a merge or a quantised model.
     is_ours = card.metadata.get("base_model_relation") in (None, "adapter", "finetune")
     if is_ours:
         relation = shared("adapter" if ADAPTER in member.manifest.hashes else "finetune" for member in members)
         metadata["base_model_relation"] = relation if isinstance(metadata["base_model"], str) else None
+    text = _training_text(members, listed(metadata["base_model"]), target)
+    old_index, name = card.metadata.get(model_index.KEY), (target.repo_id or "").rpartition("/")[2] or text["title"]
+    is_alone = [member.place for member in members] == [ROOT]
+    metadata[model_index.KEY] = model_index.model_index(
+        old_index, members, name, metadata["pipeline_tag"], is_alone=is_alone
+    )
     keys = {*_KEYS, *([] if model_index.owners_entries(old_index) else [model_index.KEY])}
     if is_ours and card.metadata.keys() <= keys and "#" not in card.front_matter:
         # The front matter has only our keys, so rewrite it. The key order then does not depend on the order of pushes.

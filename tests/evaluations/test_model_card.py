@@ -53,6 +53,7 @@ def indexed(card):
     return {(result.dataset_name, result.metric_name): result.metric_value for result in results}
 
 
+@pytest.mark.slow
 def test_the_card_compares_with_the_base_and_later_pushes_add_to_it(work):
     card = work / "out/README.md"
     evaluate(work, str(work / AT_8), EIGHT)

@@ -13,7 +13,7 @@ from hubpub.models.benchmarks.evaluated import FoundResult, read_results
 from hubpub.models.benchmarks.ties import CheckpointTies, Verdict
 from hubpub.models.manifests.collection import Member
 from hubpub.models.manifests.release import Manifest
-from hubpub.models.manifests.scores import Benchmarks, MeanScore, StoredBaseline, StoredResult, mean_scores
+from hubpub.models.manifests.scores import MeanScore, StoredBaseline, StoredResult, StoredScores, mean_scores
 from hubpub.models.options import CheckpointOptions
 from hubpub.models.state import read_repo
 from hubpub.naming import digest
@@ -95,12 +95,12 @@ class CheckpointEvaluations:
 
     def added_to(
         self,
-        old: Benchmarks,
+        old: StoredScores,
         checkpoint: Checkpoint,
         manifest: Manifest,
         members: Mapping[str, Member],
         bases: Callable[[], list[str]],
-    ) -> tuple[Benchmarks, bool]:
+    ) -> tuple[StoredScores, bool]:
         """`old` with the results of the checkpoint and of its base, and whether there were any."""
         verdicts = self._own(checkpoint, members, manifest)
         own = [(found, bool(verdict.release)) for found, verdict in verdicts if not verdict.doubt]
@@ -124,7 +124,7 @@ class CheckpointEvaluations:
             self._reading.note(f"No result is known to be of the base model, so the card shows no difference. {advice}")
         if own and not self._live:
             self._scored[checkpoint.source] = baseline.name if baseline else None
-        return Benchmarks(results, baseline, old.picks, old.on_hub), bool(own or of_base)
+        return StoredScores(results, baseline, old.picks, old.on_hub), bool(own or of_base)
 
     @cached_property
     def _published(self) -> Mapping[str, Member]:
@@ -146,7 +146,7 @@ class CheckpointEvaluations:
         settled = {
             stored.id: Verdict(release=member if stored.is_of_release else None)
             for member in scored
-            for stored in (member.manifest.benchmarks or Benchmarks()).results
+            for stored in (member.manifest.benchmarks or StoredScores()).results
         }
         stated = {found.id for name in self._options.evaluated_as for found in self._called(name)}
         for found in self.results:

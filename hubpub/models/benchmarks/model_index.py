@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from hubpub.models.manifests.collection import ROOT, Member
-from hubpub.models.manifests.scores import Benchmarks, mean_scores
+from hubpub.models.manifests.scores import StoredScores, mean_scores
 from hubpub.models.usage import featured
 from hubpub.render.card import PATH, BadMetadata
 
@@ -46,7 +46,7 @@ def model_index(old: Any, members: Sequence[Member], name: str, task_type: objec
 
 
 def _results(member: Member, task_type: object, is_alone: bool) -> list[dict[str, Any]]:
-    stored = (member.manifest.benchmarks or Benchmarks()).results
+    stored = (member.manifest.benchmarks or StoredScores()).results
     if not (whole := [one.result for one in stored if not one.result.is_partial]):
         return []
     from hubpub.metrics.benchmark_table import variants

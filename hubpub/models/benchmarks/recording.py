@@ -12,10 +12,10 @@ from hubpub.models.manifests.release import FileEntry, Manifest
 from hubpub.models.manifests.scores import (
     HUB_RESULTS,
     OUR_HUB_RESULTS,
-    Benchmarks,
     Choice,
     HubBenchmark,
     MeanScore,
+    StoredScores,
     full_name,
     is_owners_result,
     mean_scores,
@@ -34,7 +34,7 @@ def inherited(manifest: Manifest, earlier: Member | None, *, is_on_hub: bool) ->
     if not earlier:
         return manifest
     old = earlier.manifest
-    benchmarks = old.benchmarks or Benchmarks()
+    benchmarks = old.benchmarks or StoredScores()
     if old.weight_hashes != manifest.weight_hashes:
         # Only another cast explains other weights from the same source.
         is_edited = (old.source_mark, old.weight_conversion) == (manifest.source_mark, manifest.weight_conversion)
@@ -46,7 +46,7 @@ def inherited(manifest: Manifest, earlier: Member | None, *, is_on_hub: bool) ->
     return replace(manifest, benchmarks=old.benchmarks and benchmarks, former_results=old.former_results)
 
 
-def with_choices(benchmarks: Benchmarks, choice: Choice | None, asked: Sequence[HubBenchmark]) -> Benchmarks:
+def with_choices(benchmarks: StoredScores, choice: Choice | None, asked: Sequence[HubBenchmark]) -> StoredScores:
     """With the benchmark that picked the checkpoint, and those to publish on the Hub's leaderboards."""
     picks = [*benchmarks.picks, *([choice] if choice and choice.is_benchmark and choice.among > 1 else [])]
     widest = {pick.column: pick for pick in sorted(picks, key=lambda pick: pick.among)}
@@ -99,7 +99,7 @@ def placed_with(placed: Placed, manifest: Manifest, repo: ModelRepo, notes: list
     return Placed(new.member, {**placed.writes, **new.writes}, deletes)
 
 
-def hub_results(benchmarks: Benchmarks, was_cast: bool) -> bytes:
+def hub_results(benchmarks: StoredScores, was_cast: bool) -> bytes:
     from huggingface_hub import EvalResultEntry, eval_result_entries_to_yaml
 
     scores, entries = mean_scores(stored.result for stored in benchmarks.results), []

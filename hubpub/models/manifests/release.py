@@ -13,7 +13,7 @@ from hubpub.formats import strict_json
 from hubpub.formats.floats import CASTABLE
 from hubpub.formats.safetensors import Tensor
 from hubpub.models.manifests.checksums import BrokenManifest, tree_sha256
-from hubpub.models.manifests.scores import Benchmarks, Choice
+from hubpub.models.manifests.scores import Choice, StoredScores
 from hubpub.naming import Opening, digest
 from hubpub.run import Sketch
 from hubpub.sources.checkpoints.raw.tensors import SourceFile
@@ -148,7 +148,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
     training: TrainingRecord | UnsetType = UNSET
     # The branch that has this checkpoint at its root.
     branch: str | UnsetType = UNSET
-    benchmarks: Benchmarks | UnsetType = UNSET
+    benchmarks: StoredScores | UnsetType = UNSET
     # Set once the place has had other weights: the ids of their results, each with their `source_mark`.
     former_results: dict[str, str] | UnsetType = UNSET
 

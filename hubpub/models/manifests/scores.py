@@ -106,7 +106,7 @@ class HubBenchmark(Struct, frozen=True):
         return cls(match["benchmark"], match["dataset"], match["task"], int(match["factor"]))
 
 
-class Benchmarks(Struct, frozen=True, omit_defaults=True):
+class StoredScores(Struct, frozen=True, omit_defaults=True):
     results: list[StoredResult] = []
     baseline: StoredBaseline | None = None
     # A score stays optimistic, whatever picks the checkpoint later.
