@@ -32,11 +32,12 @@ _OWN_BRANCH = re.compile(r".+-step-[0-9]+")
 
 def evaluated_model(logged: LoggedResult, file: Path) -> EvaluatedModel | None:
     """`file` is the evaluation's. None if it names no model."""
-    if not (repo := model_name(logged.model, file)) or not logged.model:
+    near = _above_own_folders(file, logged.model or "")
+    if not (repo := model_name(logged.model, near)) or not logged.model:
         return None
     path = "/".join(filter(None, [logged.model, logged.subfolder])).replace("\\", "/").rstrip("/")
-    is_on_hub = is_hub_id(repo, file) and not STEP_FOLDER.fullmatch(repo.rpartition("/")[2])
-    model = _in_folder(path, file)
+    is_on_hub = is_hub_id(repo, near) and not STEP_FOLDER.fullmatch(repo.rpartition("/")[2])
+    model = _in_folder(path, file, near)
     if is_on_hub and model.folder and repo == logged.model:
         is_on_hub = False
     if is_on_hub:
@@ -44,6 +45,12 @@ def evaluated_model(logged: LoggedResult, file: Path) -> EvaluatedModel | None:
         named = replace(model, names=(repo,), tail=f"/{logged.subfolder}" if logged.subfolder else "")
         model = replace(named, run_names=model.run_names[:1], needs_known_run=is_repos_own)
     return _at_revision(model, logged.revision)
+
+
+def _above_own_folders(file: Path, model: str) -> Path:
+    """lighteval writes to `results/<the model's path>/`, and those folders must not pass for the model's."""
+    folder, parts = file.absolute().parent, ("results", *Path(model.lstrip("/")).parts)
+    return folder.parents[len(parts) - 2] if len(parts) > 1 and folder.parts[-len(parts) :] == parts else file
 
 
 def _at_revision(model: EvaluatedModel, revision: str | None) -> EvaluatedModel:
@@ -58,9 +65,9 @@ def _at_revision(model: EvaluatedModel, revision: str | None) -> EvaluatedModel:
     return model
 
 
-def _in_folder(path: str, file: Path) -> EvaluatedModel:
+def _in_folder(path: str, file: Path, near: Path) -> EvaluatedModel:
     # A harness records the path as it was typed, which is usually from a folder above its output.
-    places = [Path(os.path.normpath(base / path)) for base in (*file.absolute().parents, Path.cwd())]
+    places = [Path(os.path.normpath(base / path)) for base in (*near.absolute().parents, Path.cwd())]
     here = next(filter(os.path.isdir, places), None)
     # The trainer may have deleted the checkpoint since. Its run's folder still gives the id.
     beside = next((place for place in places if "/" in path and os.path.isfile(place.parent / LINEAGE)), None)  # noqa: PTH113 (never raises)
