@@ -272,5 +272,7 @@ def _config_for_run(folder: Path, tables: Mapping[str, Options]) -> str:
         lines += [f"[[{kind}]]", f"paths = {toml([glob.escape(str(folder.absolute()))])}"]
         for key, value in options.items():
             written = str(value.expanduser().absolute()) if isinstance(value, Path) else value
+            if key == "evaluations" and value:
+                written = [str(Path(path).expanduser().absolute()) for path in value]
             lines += [] if value is None else [f"{key} = {toml(written)}"]
     return "\n".join(lines) + "\n"

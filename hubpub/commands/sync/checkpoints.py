@@ -15,6 +15,7 @@ from hubpub.commands.sync.prepare import Preparer, as_raw
 from hubpub.commands.sync.tables import CheckpointsTable
 from hubpub.errors import HubpubError, InputError
 from hubpub.formats.text import readable
+from hubpub.models.benchmarks.evaluations import CheckpointEvaluations
 from hubpub.models.incoming import Item
 from hubpub.models.planner import CheckpointOutcome, CheckpointResult, CheckpointsPlanner
 from hubpub.runtime.scratch import Scratch, scratch_space
@@ -23,6 +24,7 @@ from hubpub.sources.checkpoints.checkpoint import Checkpoint
 from hubpub.sources.checkpoints.choice import with_distinct_runs
 from hubpub.sources.checkpoints.completeness import why_unfinished
 from hubpub.sources.checkpoints.discovery import Found, discover, is_worth_searching
+from hubpub.sources.live import why_unwritten
 from hubpub.targets.base import SourceChanged, Target
 from hubpub.targets.planner import all_but_failures
 
@@ -32,6 +34,7 @@ class _FoundCheckpoint:
     checkpoint: Checkpoint
     table: CheckpointsTable
     item: SyncItem
+    evaluations: CheckpointEvaluations | None
 
 
 def has_checkpoints(job: Job, target_folders: list[Path]) -> bool:
@@ -59,26 +62,27 @@ def sync_checkpoints(job: Job, target_folders: list[Path], datasets: Sequence[st
 
 
 def _entries_of(job: Job, target_folders: list[Path], scratch: Scratch, tally: Tally) -> list[_FoundCheckpoint]:
-    found: dict[object, tuple[Checkpoint, CheckpointsTable]] = {}
+    found: dict[object, tuple[Checkpoint, CheckpointsTable, CheckpointEvaluations | None]] = {}
     for table in job.tables:
         assert isinstance(table, CheckpointsTable)
-        for checkpoint in _checkpoints_of(table, job, off_limits(table.patterns, target_folders), scratch, tally):
-            found.setdefault((checkpoint.home.resolve(), checkpoint.step), (checkpoint, table))
+        saves, evaluations = _checkpoints_of(table, job, off_limits(table.patterns, target_folders), scratch, tally)
+        for checkpoint in saves:
+            found.setdefault((checkpoint.home.resolve(), checkpoint.step), (checkpoint, table, evaluations))
     entries = []
     # Namesakes may be in different tables.
-    checkpoints = with_distinct_runs([checkpoint for checkpoint, _ in found.values()])
-    for checkpoint, (_, table) in zip(checkpoints, found.values(), strict=True):
+    checkpoints = with_distinct_runs([checkpoint for checkpoint, _, _ in found.values()])
+    for checkpoint, (_, table, evaluations) in zip(checkpoints, found.values(), strict=True):
         item = item_of(job, checkpoint.source, checkpoint.run, checkpoint.step)
         if checkpoint.step is None:
             tally.items.append(item.skipped("no step is recorded there; give it a table of its own, with `step`"))
         else:
-            entries.append(_FoundCheckpoint(checkpoint, table, item))
+            entries.append(_FoundCheckpoint(checkpoint, table, item, evaluations))
     return entries
 
 
 def _checkpoints_of(
     table: CheckpointsTable, job: Job, excluded: list[Path], scratch: Scratch, tally: Tally
-) -> list[Checkpoint]:
+) -> tuple[list[Checkpoint], CheckpointEvaluations | None]:
     options, wanted = table.options, table.options.wanted_steps
 
     def search(paths: list[Path | str]) -> Found:
@@ -110,14 +114,28 @@ def _checkpoints_of(
     found = search_apart(search, paths, set_aside)
     for run_folder, error in found.undecided:
         set_aside(run_folder, error)
+    evaluations = _evaluations_of(found, table, job, scratch, tally)
     if wanted == "best":
         from hubpub.commands.best_checkpoint import only_best
 
         complete = tuple(checkpoint for checkpoint in found.checkpoints if not why_unfinished(checkpoint))
-        found = only_best(replace(found, checkpoints=complete), CheckpointLogs(scratch), options.best_by)
+        found = only_best(replace(found, checkpoints=complete), CheckpointLogs(scratch), options.best_by, evaluations)
     nothing_yet = [f"{table.place}: its paths hold no checkpoint to publish yet."]
     tally.notes += found.notes if found.checkpoints else nothing_yet
-    return list(found.checkpoints)
+    return list(found.checkpoints), evaluations
+
+
+def _evaluations_of(
+    found: Found, table: CheckpointsTable, job: Job, scratch: Scratch, tally: Tally
+) -> CheckpointEvaluations | None:
+    def set_aside(path: Path, error: InputError) -> None:
+        item, reason = item_of(job, path), why_unwritten(path, error)
+        if (item := item.skipped(reason) if reason else item.failed(error)) not in tally.items:
+            tally.items.append(item)
+
+    if not (table.options.evaluations and found.checkpoints):
+        return None
+    return CheckpointEvaluations(table.options, found.checkpoints, job.destination.open(scratch), scratch, set_aside)
 
 
 def _commit(job: Job, entries: list[_FoundCheckpoint], datasets: Sequence[str], tally: Tally) -> list[_FoundCheckpoint]:
@@ -130,7 +148,8 @@ def _commit(job: Job, entries: list[_FoundCheckpoint], datasets: Sequence[str], 
         logs = CheckpointLogs(scratch)
         items = [_planner_item(entry, preparer, logs, datasets) for entry in entries]
         result = publish_live(items, target, scratch, job.config_id, dry_run=tally.dry_run)
-    tally.add_changes(result.with_notes(logs.notes))
+    read = dict.fromkeys(entry.evaluations for entry in entries if entry.evaluations)
+    tally.add_changes(result.with_notes([*logs.notes, *(note for one in read for note in one.notes)]))
     for entry, outcome in zip(entries, result.checkpoints, strict=True):
         if entry.checkpoint not in preparer.deferred:
             entry.item = _concluded(entry.item, outcome)
@@ -155,7 +174,7 @@ def _planner_item(entry: _FoundCheckpoint, preparer: Preparer, logs: CheckpointL
     table = entry.table
     prepare = partial(preparer.prepare, table.options.prepare, table.config_folder) if table.options.prepare else None
     options = replace(table.options, dataset=(*table.options.dataset, *datasets)) if datasets else table.options
-    return Item(entry.checkpoint, options, logs, prepare)
+    return Item(entry.checkpoint, options, logs, prepare, evaluations=entry.evaluations)
 
 
 def _concluded(item: SyncItem, outcome: CheckpointOutcome) -> SyncItem:

@@ -107,6 +107,11 @@ def make_table(kind: str, values: dict[str, Any], place: str, folder: Path) -> C
         return EvaluationsTable(place, patterns, destination, values.get("public"), PushEvaluationsOptions(**values))
     if values.get("layout", "auto") not in ("auto", "collection"):
         raise InputError("a [[checkpoints]] table always uses the collection layout. Remove `layout`.")
+    if values.get("hub_benchmark"):
+        raise InputError(
+            "--hub-benchmark is for a checkpoint at a repo's root, which push-checkpoint makes. Remove it."
+        )
+    values["evaluations"] = tuple(str(_expanded(path, folder)) for path in values.get("evaluations", ()))
     if "prepare" in values:
         _check_prepare(values["prepare"], patterns)
     values["include"] = tuple(_included(pattern, folder) for pattern in values.get("include", ()))
