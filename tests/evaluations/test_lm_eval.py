@@ -162,7 +162,7 @@ def test_repeats_share_their_problems_row(output):
 
 def test_choices_whose_contexts_differ(output):
     output.document["configs"]["toy_math"]["output_type"] = "multiple_choice"
-    arguments = {f"gen_args_{n}": {"arg_0": f"So {name}", "arg_1": " won."} for n, name in enumerate(("Al", "Bo"))}
+    arguments = {f"gen_args_{n}": {"arg_1": " won.", "arg_0": f"So {name}"} for n, name in enumerate(("Al", "Bo"))}
     choice = {"arguments": arguments, "resps": [[["-9", "False"]], [["-1", "False"]]], "target": "won."}
     output.lines = [line | choice for line in output.lines]
     row = sample_rows(output.task())[0]

@@ -121,14 +121,18 @@ def _sha256(text: str) -> str:
 
 
 def _texts(line: LmEvalLine, task: LmEvalTask) -> Row:
-    given = line.arguments
-    requests = [list(one.values()) for one in given.values()] if isinstance(given, dict) else given
+    requests = [_in_order(one) for one in _in_order(line.arguments)]
     texts = {"prompt": as_text(requests[0][:1]) if requests else None, "target": as_text(line.target)}
     if task.output_type == "multiple_choice":
         with suppress(TypeError, ValueError, LookupError):
             return texts | _choice_texts(line, task, requests)
     is_generated = task.output_type in (None, "generate_until")
     return texts | {"completion": as_text(line.resps) if is_generated else None}
+
+
+def _in_order(items: Row | list[Any]) -> list[Any]:
+    """lm-eval saves a list as an object with numbered keys."""
+    return items if isinstance(items, list) else [items[key] for key in sorted(items, key=lambda key: (len(key), key))]
 
 
 def _choice_texts(line: LmEvalLine, task: LmEvalTask, requests: list[list[Any]]) -> Row:
