@@ -9,9 +9,10 @@ import pytest
 import hubpub
 from tests import check_dataset
 from tests.evaluations.results import published, write_lm_eval, write_run
-from tests.folders import contents
+from tests.folders import contents, write, write_lines
 
 CONFIGS = ("evaluations", "evaluation_samples")
+TOKEN = "hf_" + "QmZxKpLwVnRtYbHsDcJfGaEuIoTrWqNvMk"
 INDEX = "hubpub_index.json"
 BASE, EARLY, LATE = "lab/base", "run-a/checkpoint-8", "run-a/checkpoint-16"
 SCORES = {BASE: [0, 0, 0, 1], EARLY: [0, 0, 1, 1], LATE: [0, 1, 1, 1]}
@@ -23,6 +24,15 @@ def write_evaluations(folder):
         path = model if model == BASE else f"/cluster/outputs/{model}"
         write_lm_eval(folder / str(number), path, {"math": scores, "code": scores}, sampling={"temperature": 0.625})
     return folder
+
+
+def write_verifiers(folder, id="a", env="sums", prompt="1+1", metric="f1", value=1.0, stop="END", model=BASE):
+    """Two answers to one problem."""
+    row = {"example_id": id, "prompt": prompt, "completion": "2", "reward": 1.0, "metrics": {metric: value}}
+    write_lines(folder / "results.jsonl", [row, row])
+    metadata = {"env_id": env, "model": model, "num_examples": -1, "rollouts_per_example": 2, "avg_reward": 1.0}
+    metadata |= {"avg_metrics": {metric: value}, "sampling_args": {"stop": [stop], "api_key": TOKEN}}
+    return write(folder / "metadata.json", json.dumps(metadata))
 
 
 @pytest.fixture(scope="session")

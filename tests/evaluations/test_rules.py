@@ -1,20 +1,16 @@
 """The repo's rules, and secrets, in evaluations."""
 
-import json
-
 import pytest
 
 import hubpub
 from hubpub import InputError
-from tests.evaluations.repos import BASE, INDEX, assert_sound, values
+from tests.evaluations.repos import BASE, INDEX, TOKEN, assert_sound, values, write_verifiers
 from tests.evaluations.repos import evals as evals
 from tests.evaluations.repos import originals as originals
 from tests.evaluations.repos import out as out
 from tests.evaluations.results import published, write_lm_eval
-from tests.folders import contents, write, write_lines
+from tests.folders import contents
 from tests.public.published import published_text
-
-TOKEN = "hf_" + "QmZxKpLwVnRtYbHsDcJfGaEuIoTrWqNvMk"
 
 
 def notes(result):
@@ -76,16 +72,8 @@ def test_metrics_only_keeps_text_out(out, evals, tmp_path):
     assert_sound(out)
 
 
-def write_verifiers(folder, id="a", env="sums", answer="2", metric="format", stop="END", model="lab/base"):
-    row = {"example_id": id, "prompt": "1+1", "completion": answer, "reward": 1.0, "metrics": {metric: 1.0}}
-    write_lines(folder / "results.jsonl", [row, row])
-    metadata = {"env_id": env, "model": model, "num_examples": -1, "rollouts_per_example": 2, "avg_reward": 1.0}
-    metadata |= {"avg_metrics": {metric: 1.0}, "sampling_args": {"stop": [stop], "api_key": TOKEN}}
-    return write(folder / "metadata.json", json.dumps(metadata))
-
-
 @pytest.mark.slow
-@pytest.mark.parametrize("place", ["id", "env", "answer", "metric", "stop", "model"])
+@pytest.mark.parametrize("place", ["id", "env", "prompt", "metric", "stop", "model"])
 @pytest.mark.parametrize("secret", [TOKEN, "/home/adalovelace/data", "see /home/adalovelace/data"])
 def test_nothing_private_is_published(place, secret, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", "/home/adalovelace")

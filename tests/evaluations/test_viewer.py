@@ -1,6 +1,5 @@
 """The two configs in `datasets`, on the Hub, and beside other writers and older formats."""
 
-import json
 import math
 import shutil
 
@@ -11,14 +10,15 @@ import hubpub
 from hubpub import InputError
 from tests import DATA, check_dataset
 from tests.doctor.repos import build, load, rows
-from tests.evaluations.repos import ALL, BASE, CONFIGS, assert_sound, values
+from tests.evaluations.repos import ALL, BASE, CONFIGS, assert_sound, values, write_verifiers
 from tests.evaluations.repos import evals as evals
 from tests.evaluations.repos import originals as originals
 from tests.evaluations.repos import out as out
 from tests.evaluations.results import published, write_lm_eval, write_run
 from tests.folders import contents
 
-MESSAGES = [{"role": "user", "content": "Hello"}]
+MESSAGES = [{"role": "system", "content": "Add."}, {"role": "user", "content": "1+1"}]
+CHAT = "system: Add.\n\nuser: 1+1"
 
 
 def assert_loads(out):
@@ -29,16 +29,7 @@ def assert_loads(out):
 
 def write_wider(folder):
     """With messages for a prompt, and a new score that is NaN."""
-    path = write_lm_eval(folder, "lab/wider", {"math": [0, 1]})
-    path.write_text(path.read_text().replace('"acc,none"', '"f1,none": NaN, "acc,none"'))
-    (samples,) = folder.glob("samples*")
-    text = samples.read_text().replace('["acc"]', '["acc", "f1"], "f1": NaN')
-    samples.write_text(
-        text.replace('"arg_0": "Question 0?"', f'"arg_0": {json.dumps(MESSAGES)}').replace(
-            '"arg_0": "Question 1?"', f'"arg_0": {json.dumps(MESSAGES)}'
-        )
-    )
-    return path
+    return write_verifiers(folder, model="lab/wider", prompt=MESSAGES, value=math.nan)
 
 
 @pytest.mark.slow
@@ -48,13 +39,13 @@ def test_a_later_push_widens_every_file_and_a_removal_narrows_it(out, evals, tmp
     assert_sound(out)
     assert_loads(out)
     read = {row["model"]: row for row in hubpub.read_rows(out, "evaluation_samples")}
-    assert read["lab/wider"]["prompt"] == MESSAGES and math.isnan(read["lab/wider"]["scores/f1"])
+    assert read["lab/wider"]["prompt"] == CHAT and math.isnan(read["lab/wider"]["scores/f1"])
     assert read[BASE]["prompt"] == "Question 3?" and read[BASE]["scores/f1"] is None
     assert [math.isnan(row["value"]) for row in published(out) if row["metric"] == "f1"] == [True]
     assert not hubpub.push_evaluations([wider, evals], to_dir=out, with_text=True).changed
     hubpub.remove([BASE, "run-a"], to_dir=out)
     assert_sound(out)
-    assert list(load(out, "evaluation_samples")["prompt"]) == [MESSAGES] * 2
+    assert list(load(out, "evaluation_samples")["prompt"]) == [CHAT] * 2
 
 
 @pytest.mark.slow
@@ -117,7 +108,7 @@ def test_on_the_hub(has_runs, hub, originals, evals, tmp_path):
 
     hub.forget_requests()
     assert len(hubpub.show(**at).evaluations) == 7 and not [path for path in hub.downloads() if "benchmarks" in path]
-    hubpub.push_evaluations(write_lm_eval(tmp_path / "x", "lab/other", {"math": [1, 1]}), **at)
+    hubpub.push_evaluations(write_lm_eval(tmp_path / "x", "lab/other", {"logic": [1, 1]}), **at)
     hubpub.remove("lab/other", **at)
     assert not [path for path in hub.downloads() if "benchmarks" in path]
     assert len(repo.pushes()) == commits + 4 and hubpub.verify(**at).ok
