@@ -85,6 +85,8 @@ class LoggedResult:
     model: str | None
     revision: str | None = None
     subfolder: str | None = None
+    # The harness does not say which revision it loaded, so what looks like a repeat may be another checkpoint.
+    hides_revision: bool = False
     # Tells this evaluation from a repeated one, as its time or id does. None if the file records no such thing.
     origin: str | None = None
     # Only a table states these.

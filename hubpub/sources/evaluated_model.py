@@ -27,17 +27,17 @@ _SAYS_NOTHING = re.compile(
     r"((last|latest|best|final|merged|hf|huggingface|lora|adapter|actor|policy|model|checkpoints?|weights|export"
     r"|converted|consolidated|saved?)[-_]?)+"
 )
+_MODEL_FILE = re.compile(rf"(adapter_)?config\.json|params\.json|{STATE}|.+\.(safetensors|bin|pt|gguf)")
 _OWN_BRANCH = re.compile(r".+-step-[0-9]+")
 
 
 def evaluated_model(logged: LoggedResult, file: Path) -> EvaluatedModel | None:
     """`file` is the evaluation's. None if it names no model."""
-    near = _above_own_folders(file, logged.model or "")
-    if not (repo := model_name(logged.model, near)) or not logged.model:
+    if not (repo := public_name(logged.model, file)) or not logged.model:
         return None
     path = "/".join(filter(None, [logged.model, logged.subfolder])).replace("\\", "/").rstrip("/")
-    is_on_hub = is_hub_id(repo, near) and not STEP_FOLDER.fullmatch(repo.rpartition("/")[2])
-    model = _in_folder(path, file, near)
+    is_on_hub = is_hub_id(repo) and not STEP_FOLDER.fullmatch(repo.rpartition("/")[2])
+    model = _in_folder(path, file)
     if is_on_hub and model.folder and repo == logged.model:
         is_on_hub = False
     if is_on_hub:
@@ -47,10 +47,21 @@ def evaluated_model(logged: LoggedResult, file: Path) -> EvaluatedModel | None:
     return _at_revision(model, logged.revision)
 
 
-def _above_own_folders(file: Path, model: str) -> Path:
-    """lighteval writes to `results/<the model's path>/`, and those folders must not pass for the model's."""
-    folder, parts = file.absolute().parent, ("results", *Path(model.lstrip("/")).parts)
-    return folder.parents[len(parts) - 2] if len(parts) > 1 and folder.parts[-len(parts) :] == parts else file
+def public_name(given: str | None, file: Path) -> str | None:
+    is_local = given and any(map(_holds_model, _places(given, file)))
+    return model_name(given, file if is_local else None)
+
+
+def _places(path: str, file: Path) -> list[Path]:
+    """A harness records the path as it was typed, which is usually from a folder above its output."""
+    return [Path(os.path.normpath(base / path)) for base in (*file.absolute().parents, Path.cwd())]
+
+
+def _holds_model(folder: Path) -> bool:
+    """Output folders are often named after the model too, as lighteval's always are."""
+    with suppress(OSError, ValueError):
+        return any(_MODEL_FILE.fullmatch(path.name) for path in folder.iterdir())
+    return False
 
 
 def _at_revision(model: EvaluatedModel, revision: str | None) -> EvaluatedModel:
@@ -65,10 +76,9 @@ def _at_revision(model: EvaluatedModel, revision: str | None) -> EvaluatedModel:
     return model
 
 
-def _in_folder(path: str, file: Path, near: Path) -> EvaluatedModel:
-    # A harness records the path as it was typed, which is usually from a folder above its output.
-    places = [Path(os.path.normpath(base / path)) for base in (*near.absolute().parents, Path.cwd())]
-    here = next(filter(os.path.isdir, places), None)
+def _in_folder(path: str, file: Path) -> EvaluatedModel:
+    places = _places(path, file)
+    here = next(filter(_holds_model, places), None)
     # The trainer may have deleted the checkpoint since. Its run's folder still gives the id.
     beside = next((place for place in places if "/" in path and os.path.isfile(place.parent / LINEAGE)), None)  # noqa: PTH113 (never raises)
     parts = [part for part in os.path.normpath(path).split("/") if part not in ("", ".", "..", "~")]

@@ -211,3 +211,20 @@ def test_a_path_that_was_logged_with_underscores(tmp_path):
     names = ("outputs_grpo_v2_checkpoint-8", str(weights).replace("/", "_"), "_home_alice_run_checkpoint-8")
     models = [write_old(tmp_path / str(number), OLD_ROWS, name).model for number, name in enumerate(names)]
     assert models == ["outputs/grpo_v2/checkpoint-8", str(weights), None]
+
+
+@pytest.mark.parametrize(("model", "name"), [("lab/base", "lab/base"), (MODEL, "grpo/checkpoint-8")])
+def test_an_output_folder_is_not_the_model_that_it_is_named_after(tmp_path, model, name):
+    for folder in ("evals", f"evals/{model}"):
+        write_old(tmp_path / folder, OLD_ROWS, model, start_time=folder, model_sha="0a1b2c3")
+    assert {one.model for one in push_evaluations(tmp_path / "evals", to_dir=tmp_path / "repo").evaluations} == {name}
+
+
+def test_revisions_that_were_not_recorded_are_not_averaged(tmp_path):
+    for step in (1, 2):
+        write_old(tmp_path / f"evals/{step}", OLD_ROWS, start_time=step)
+    (second,) = (tmp_path / "evals/2").rglob("*.json")
+    second.write_text(second.read_text().replace("0.5", "0.75"))
+    with pytest.raises(InputError, match="did not record the revision"):
+        push_evaluations(tmp_path / "evals", to_dir=tmp_path / "repo")
+    assert len(push_evaluations(tmp_path / "evals", to_dir=tmp_path / "repo", model="lab/base").evaluations) == 2

@@ -11,12 +11,11 @@ from hubpub.dataset.benchmarks.options import EvaluationOptions
 from hubpub.errors import InputError
 from hubpub.naming import digest
 from hubpub.privacy.drops import Drop
-from hubpub.privacy.hub_ids import model_name
 from hubpub.privacy.local_paths import last_part
 from hubpub.privacy.screen import Screen
 from hubpub.run import Reading
 from hubpub.runtime.scratch import Scratch
-from hubpub.sources.evaluated_model import evaluated_model
+from hubpub.sources.evaluated_model import evaluated_model, public_name
 from hubpub.sources.find_evaluations import EvaluationFile
 from hubpub.staging.benchmarks import publishable_result, stage_samples
 from hubpub.staging.secrets import Redactor
@@ -84,12 +83,12 @@ class IncomingEvaluation:
         if logged.model is None:
             facts += [options.run, options.model]
         step = logged.step if step is None else step
-        given_model = model_name(options.model, path)
+        given_model = public_name(options.model, path)
         return IncomingResult(digest(*facts), logged, result, model, given_model, run_id or logged.run_id, step)
 
     def _model(self, logged: LoggedResult) -> EvaluatedModel:
         path, options = self.file.path, self.options
-        name = logged.run_id or options.run_and_step[0] or model_name(options.model, path)
+        name = logged.run_id or options.run_and_step[0] or public_name(options.model, path)
         if not (model := evaluated_model(logged, path) or (name and EvaluatedModel(names=(name,)))):
             raise InputError(f"{path}: it names no model. Give --model ID, or --run RUN@STEP.", path)
         texts = [list(model.names), model.tail, model.revision, list(model.run_names)]

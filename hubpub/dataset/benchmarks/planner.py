@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -132,6 +133,8 @@ class EvaluationsPlanner:
         revives = options.replace and incoming.file.is_named and not self._live
         if (record.run_id in rules.removed and not old) or (one.id in rules.removed_evaluations and not revives):
             return ResultState(record), SKIPPED
+        if one.logged.hides_revision and not (old or options.run or options.model or options.replace):
+            _refuse_other_revision(record, decision, incoming.file.path)
         differing = _other_values(old.record, record) if old else []
         if differing and not options.replace:
             raise InputError(
@@ -234,6 +237,16 @@ def _placed(one: IncomingResult, old: ResultRecord | None, ties: Ties, decision:
             decision.notes.append(f"{record.label} is tied to no run, as {doubt}. Push it with --run RUN.")
     run = decision.runs.get(record.run_id or "")
     return replace(record, opening=record.opening or opening_of_run(run.record.training if run else None))
+
+
+def _refuse_other_revision(record: ResultRecord, decision: EvaluationsDecision, path: Path) -> None:
+    kind = record.subject, record.result.conditions
+    for other in (state.record for state in decision.results.values()):
+        if (other.subject, other.result.conditions) == kind and _other_values(other, record):
+            raise InputError(
+                f"{path}: {record.label} has another score on {record.result.task} too, and the harness did not record "
+                f"the revision. Push each checkpoint with --run RUN@STEP, or repeats with --model {record.model}."
+            )
 
 
 def _other_values(old: ResultRecord, new: ResultRecord) -> list[str]:

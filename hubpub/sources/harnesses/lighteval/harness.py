@@ -97,6 +97,7 @@ def _result(document: LightevalResults, key: str, model: str | None, path: Path,
         # Up to 0.10 only the commit tells one revision from another.
         revision=config.revision or command.model_sha or None,
         subfolder=config.subfolder,
+        hides_revision=not command.model_config and not command.model_sha and "/" in (command.model_name or ""),
         origin=str(command.start_time) if command.start_time else time,
         samples=details.rows if details else None,
     )
