@@ -74,7 +74,7 @@ def _file_problems(snapshot: Snapshot, index: Index, deep: bool) -> Iterator[Pro
     for path in sorted(snapshot.files.keys() - index.files.keys()):
         if layout.is_data_file(path):
             yield Problem(path, "extra", "it was not pushed, yet a config would load it")
-        elif layout.is_results(path):
+        elif layout.is_results(path) and own_records(snapshot, layout.folder_of(path)):
             yield Problem(path, "extra", "it was not pushed, yet the next push would take its scores")
 
 

@@ -29,8 +29,16 @@ def test_verify_names_each_missing_altered_and_extra_file(out):
         missing, altered = file_of(out, BASE, name), file_of(out, EARLY, name)
         missing.rename(extra)
         altered.write_bytes(altered.read_bytes()[:-1] + b" ")
-        expected |= {(missing, "missing"), (altered, "altered"), (extra, "extra")}
+        expected |= {(missing, "missing"), (altered, "altered"), *([(extra, "extra")] if name != RECORD else [])}
     assert faults(out) == {(path.relative_to(out).as_posix(), kind) for path, kind in expected}
+
+
+@pytest.mark.slow
+def test_a_model_that_the_index_lacks_is_extra(out, tmp_path):
+    hubpub.push_evaluations(write_lm_eval(tmp_path / "in", "lab/x", {"math": [1]}), to_dir=tmp_path / "other")
+    shutil.copytree(tmp_path / "other/benchmarks", out / "benchmarks", dirs_exist_ok=True)
+    assert faults(out) == {(file_of(out, "lab/x", name).relative_to(out).as_posix(), "extra") for name in FILES}
+    assert hubpub.doctor(out, fix=True).ok and not faults(out) and values(out) == ALL | {("lab/x", "math"): 1}
 
 
 def test_an_index_with_another_score_fails_and_no_push_takes_that(out, evals):
