@@ -8,7 +8,6 @@ import hubpub
 from hubpub import InputError
 from tests.evaluations.repos import ALL, BASE, EARLY, INDEX, assert_sound, edit_json, edit_rows, faults, file_of, values
 from tests.evaluations.repos import evals as evals
-from tests.evaluations.repos import originals as originals
 from tests.evaluations.repos import out as out
 from tests.evaluations.results import published, write_lm_eval, write_run
 from tests.folders import contents

@@ -6,7 +6,6 @@ import hubpub
 from hubpub import InputError
 from tests.evaluations.repos import BASE, INDEX, TOKEN, assert_sound, values, write_verifiers
 from tests.evaluations.repos import evals as evals
-from tests.evaluations.repos import originals as originals
 from tests.evaluations.repos import out as out
 from tests.evaluations.results import published, write_lm_eval
 from tests.folders import contents

@@ -6,13 +6,13 @@ import hubpub
 from hubpub import InputError
 from tests.evaluations.repos import ALL, BASE, CONFIGS, EARLY, LATE, SCORES, assert_sound, edit_rows, file_of, values
 from tests.evaluations.repos import evals as evals
-from tests.evaluations.repos import originals as originals
 from tests.evaluations.repos import out as out
 from tests.evaluations.results import published, write_lm_eval, write_run
 from tests.folders import contents, write
 from tests.public.published import published_text
 
 
+@pytest.mark.slow
 def test_show_lists_what_remove_takes_and_what_it_took(cli, out):
     shown = cli("show", out, "--json").json["evaluations"]
     assert {(one["model"], one["task"]): one["scores"]["acc"] for one in shown} == ALL

@@ -12,7 +12,6 @@ from tests import DATA, check_dataset
 from tests.doctor.repos import build, load, rows
 from tests.evaluations.repos import ALL, BASE, CONFIGS, assert_sound, values, write_verifiers
 from tests.evaluations.repos import evals as evals
-from tests.evaluations.repos import originals as originals
 from tests.evaluations.repos import out as out
 from tests.evaluations.results import published, write_lm_eval, write_run
 from tests.folders import contents

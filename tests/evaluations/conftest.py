@@ -1,0 +1,1 @@
+from tests.evaluations.repos import originals as originals
