@@ -113,6 +113,8 @@ class EvaluatedModel:
     # The weights, if they are on this machine, and how their training began, as a `naming.Opening`.
     folder: Path | None = None
     opening: tuple[str, str] | None = None
+    # That checkpoint was saved again after it was evaluated, as by a later training in its folder.
+    is_resaved: bool = False
 
     @property
     def name(self) -> str:

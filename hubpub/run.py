@@ -302,7 +302,8 @@ class Run:
 class Reading:
     """The user's options for reading one run, and the notes and skipped lines collected while reading it."""
 
-    skip_bad_lines: bool = False
+    # None where the command has no such flag.
+    skip_bad_lines: bool | None = False
     step_column: str | None = None
     reward_column: str | None = None
     reward_weights: Mapping[str, float] = field(default_factory=dict)
@@ -321,11 +322,14 @@ class Reading:
     def note_unfinished_gzip(self, file: Path) -> None:
         self.note(f"{file}: the gzip data ends early, as in a live run. The rest is left for the next push.")
 
+    @property
+    def or_skip(self) -> str:
+        """Ends the advice on a bad row."""
+        return "" if self.skip_bad_lines is None else ", or leave it out with --skip-bad-lines"
+
     def bad_line(self, file: Path, line: int, cause: str) -> None:
         if not self.skip_bad_lines:
-            raise InputError(
-                f"{file}, line {line}: {cause}. Mend the line, or leave it out with --skip-bad-lines.", file
-            )
+            raise InputError(f"{file}, line {line}: {cause}. Mend the line{self.or_skip}.", file)
         self.skip(file, line)
 
     def skip(self, file: Path, line: int) -> None:

@@ -208,7 +208,7 @@ def _show_table(header: list[str], cells: list[list[str]], items: Sequence["Show
 def _report(result: "ReportResult", flags: ReportFlags) -> None:
     from hubpub.commands.report.benchmarks import without_scores
     from hubpub.commands.report.documents import result_rows
-    from hubpub.render.benchmark_table import benchmark_caption, benchmark_cells
+    from hubpub.render.benchmark_table import TEXT_COLUMNS, benchmark_caption, benchmark_cells
 
     if groups := without_scores(result.groups):
         output.show_table(
@@ -216,7 +216,7 @@ def _report(result: "ReportResult", flags: ReportFlags) -> None:
         )
         output.say()
     if result.benchmarks:
-        output.show_table(benchmark_cells(result.benchmarks))
+        output.show_table(benchmark_cells(result.benchmarks), range(TEXT_COLUMNS))
         output.say("".join(f"{sentence}\n" for sentence in benchmark_caption(result.benchmarks)))
     names = ", ".join(Path(path).name for path in result.files)
     output.say(f"{'Would write' if result.dry_run else 'Wrote'} to {flags.out}: {names}")

@@ -92,6 +92,6 @@ def _record_rows(records: list[Any], path: Path, reading: Reading) -> Iterator[L
         else:
             raise InputError(
                 f"{path}: item {number} is not a JSON object of at most {jsonl.MAX_DEPTH} levels. "
-                "Mend it, or leave it out with --skip-bad-lines.",
+                f"Mend it{reading.or_skip}.",
                 path,
             )

@@ -142,13 +142,16 @@ def _row(entrant: Entrant, seeds: _Seeds, variant: str) -> BenchmarkRow:
 def _with_difference(row: BenchmarkRow, seeds: _Seeds, baseline: _Seeds | None) -> BenchmarkRow:
     if not baseline:
         return replace(row, reason="the baseline has no result under the same conditions")
-    row = replace(row, difference=row.mean - fmean(_means(baseline)))
     everyone = (*seeds, [one for evaluations in baseline for one in evaluations])
     read = [[measured.by_problem(score) for measured, score in evaluations] for evaluations in everyone]
     *trained, base = known = [list(filter(None, evaluations)) for evaluations in read]
+    sizes = {measured.result.problems for evaluations in everyone for measured, _ in evaluations} - {None}
+    if len(sizes) > 1 or len({frozenset(one) for evaluations in known for one in evaluations}) > 1:
+        return replace(row, reason="the evaluations do not have the same problems")
+    row = replace(row, difference=row.mean - fmean(_means(baseline)))
     if known != read:
         return replace(row, reason="the score is not the mean of published scores of single problems")
     if not (pair := paired(trained, base)):
-        return replace(row, reason="the evaluations do not have the same problems, or have only one")
+        return replace(row, reason="there is only one problem")
     gained, lost = (pair.lower, pair.higher) if row.higher_is_better is False else (pair.higher, pair.lower)
     return replace(row, difference_low=pair.low, difference_high=pair.high, gained=gained, lost=lost)

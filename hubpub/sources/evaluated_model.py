@@ -1,9 +1,11 @@
 """Name an evaluated model, with its run and step, by the rule that names checkpoints. No harness records those."""
 
+import math
 import os
 import re
 from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 
 from hubpub.benchmark import EvaluatedModel, LoggedResult
@@ -13,7 +15,7 @@ from hubpub.privacy.homes import names_a_person
 from hubpub.privacy.hub_ids import is_hub_id, model_name
 from hubpub.sources.checkpoints.checkpoint import Checkpoint
 from hubpub.sources.checkpoints.discovery import RUN_AND_STEP, checkpoint_in
-from hubpub.sources.checkpoints.fingerprint import state_opening
+from hubpub.sources.checkpoints.fingerprint import saved_at, state_opening
 from hubpub.sources.checkpoints.model_files import STATE
 from hubpub.sources.checkpoints.save import STEP_FOLDER
 from hubpub.sources.folders import newest_change
@@ -22,6 +24,9 @@ from hubpub.sources.run_names import LINEAGE
 # A path of another machine is read as if it lay here, where nothing can exist.
 _NOWHERE = Path(os.devnull)
 _MOST_NAMES = 4
+_LONGEST_EVALUATION_SECONDS = 86_400
+# A copy writes its files in any order.
+_COPYING_SECONDS = 5
 # Any run may have a folder of such a name, so it names no model by itself.
 _SAYS_NOTHING = re.compile(
     r"((last|latest|best|final|merged|hf|huggingface|lora|adapter|actor|policy|model|checkpoints?|weights|export"
@@ -37,7 +42,7 @@ def evaluated_model(logged: LoggedResult, file: Path) -> EvaluatedModel | None:
         return None
     path = "/".join(filter(None, [logged.model, logged.subfolder])).replace("\\", "/").rstrip("/")
     is_on_hub = is_hub_id(repo) and not STEP_FOLDER.fullmatch(repo.rpartition("/")[2])
-    model = _in_folder(path, file)
+    model = _in_folder(path, file, latest_save(logged, file))
     if is_on_hub and model.folder and repo == logged.model:
         is_on_hub = False
     if is_on_hub:
@@ -45,6 +50,18 @@ def evaluated_model(logged: LoggedResult, file: Path) -> EvaluatedModel | None:
         named = replace(model, names=(repo,), tail=f"/{logged.subfolder}" if logged.subfolder else "")
         model = replace(named, run_names=model.run_names[:1], needs_known_run=is_repos_own)
     return _at_revision(model, logged.revision)
+
+
+def latest_save(logged: LoggedResult, file: Path) -> float:
+    """Weights with a later time are not those that were evaluated.
+
+    A file that is dated long after its evaluation was copied. So may the weights have been, and times show nothing.
+    """
+    written = newest_change([file])
+    with suppress(TypeError, ValueError, OverflowError):
+        if written - datetime.fromisoformat(logged.result.evaluated_at or "").timestamp() > _LONGEST_EVALUATION_SECONDS:
+            return math.inf
+    return written + _COPYING_SECONDS
 
 
 def public_name(given: str | None, file: Path) -> str | None:
@@ -76,7 +93,7 @@ def _at_revision(model: EvaluatedModel, revision: str | None) -> EvaluatedModel:
     return model
 
 
-def _in_folder(path: str, file: Path) -> EvaluatedModel:
+def _in_folder(path: str, file: Path, latest: float) -> EvaluatedModel:
     places = _places(path, file)
     here = next(filter(_holds_model, places), None)
     # The trainer may have deleted the checkpoint since. Its run's folder still gives the id.
@@ -87,22 +104,24 @@ def _in_folder(path: str, file: Path) -> EvaluatedModel:
     checkpoint = None
     with suppress(InputError):
         checkpoint = checkpoint_in(folder, None)
-    if checkpoint and checkpoint.step is not None and _holds_for(checkpoint, folder, file):
-        return replace(_of_checkpoint(checkpoint, folder, file), folder=here)
+    is_resaved = bool(here and checkpoint and _saved_at(checkpoint, here) > latest)
+    # A folder such as `final` or `last` then says nothing of the evaluated step.
+    if checkpoint and checkpoint.step is not None and (not is_resaved or any(map(STEP_FOLDER.search, parts))):
+        model = _of_checkpoint(checkpoint, folder)
+        opening = None if is_resaved else state_opening(checkpoint)
+        return replace(model, folder=here, opening=opening and (*opening,), is_resaved=is_resaved)
     top = folder
     while _SAYS_NOTHING.fullmatch(top.name) and _names_of(top.parent):
         top = top.parent
     return EvaluatedModel(names=_names_of(top) or ("model",), tail=_below(top, folder), folder=here)
 
 
-def _holds_for(checkpoint: Checkpoint, folder: Path, file: Path) -> bool:
-    """A folder such as `final` or `last` may have been saved or linked again since it was evaluated."""
-    if any(STEP_FOLDER.search(part) for part in folder.parts) and not (checkpoint.save and checkpoint.save.is_final):
-        return True
-    return newest_change([checkpoint.home / STATE, checkpoint.home]) <= newest_change([file])
+def _saved_at(checkpoint: Checkpoint, folder: Path) -> float:
+    linked_at = folder.lstat().st_mtime if folder.is_symlink() else 0
+    return max(saved_at(checkpoint), newest_change([checkpoint.home / STATE]), linked_at)
 
 
-def _of_checkpoint(checkpoint: Checkpoint, folder: Path, file: Path) -> EvaluatedModel:
+def _of_checkpoint(checkpoint: Checkpoint, folder: Path) -> EvaluatedModel:
     run_folder = checkpoint.run_folder
     if _NOWHERE.is_relative_to(run_folder):
         return EvaluatedModel(names=("",), tail=str(folder.relative_to(_NOWHERE)), step=checkpoint.step)
@@ -111,12 +130,7 @@ def _of_checkpoint(checkpoint: Checkpoint, folder: Path, file: Path) -> Evaluate
     tail = _below(run_folder, real) if real else f"/{folder.name}"
     if not real and folder.name.startswith(checkpoint.run):
         tail = folder.name.removeprefix(checkpoint.run)
-    # A state that is newer than the evaluation may be a later training's.
-    is_older = newest_change([checkpoint.home / STATE]) <= newest_change([file])
-    opening = state_opening(checkpoint) if is_older else None
-    return EvaluatedModel(
-        names=names, tail=tail, step=checkpoint.step, run_names=names, opening=opening and (*opening,)
-    )
+    return EvaluatedModel(names=names, tail=tail, step=checkpoint.step, run_names=names)
 
 
 def _names_of(folder: Path) -> tuple[str, ...]:

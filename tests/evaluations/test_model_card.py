@@ -1,8 +1,8 @@
 """`push-checkpoint --evaluations`: whose a result is, and what the card, the manifest and the Hub's folder say."""
 
+import json
 import os
 import shutil
-import time
 
 import pytest
 import yaml
@@ -133,7 +133,8 @@ def test_a_result_needs_evidence(work, model, doubt):
 
 
 def test_weights_that_were_saved_again_lose_the_folders_evaluation(work):
-    os.utime(evaluate(work, AT_8, EIGHT), (time.time() - 3600,) * 2)
+    results = evaluate(work, AT_8, EIGHT)
+    os.utime(results, (json.loads(results.read_text())["date"],) * 2)
     assert "newer than the evaluation" in refused(AT_8, work / "out", evaluations="evals")
 
 

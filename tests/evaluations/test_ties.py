@@ -113,6 +113,17 @@ def test_a_folder_that_was_trained_in_twice(tmp_path):
     assert not hubpub.push_evaluations("evals", to_dir="out").changed
 
 
+@pytest.mark.parametrize(("is_copy", "run_id"), [(False, None), (True, "grpo")])
+def test_results_that_an_earlier_training_left_are_not_the_new_ones(is_copy, run_id, tmp_path):
+    results = write_lm_eval(tmp_path / "evals", "outputs/grpo/checkpoint-2", ONE)
+    written = json.loads(results.read_text())["date"] + (10**6 if is_copy else 60)
+    train(tmp_path / "outputs/grpo", 1.0)
+    os.utime(results, (written, written))
+    os.utime(tmp_path / "outputs/grpo/checkpoint-2/trainer_state.json", (written + 600, written + 600))
+    hubpub.push_generations("outputs", to_dir="out")
+    assert hubpub.push_evaluations("evals", to_dir="out").evaluations[0].run_id == run_id
+
+
 def test_a_run_that_is_replaced_by_another_training_loses_its_results(tmp_path):
     hubpub.push_generations(write_run(tmp_path / "grpo"), to_dir="out")
     hubpub.push_evaluations(write_lm_eval(tmp_path / "evals", "grpo/checkpoint-8", ONE), to_dir="out")

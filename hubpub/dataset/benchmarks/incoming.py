@@ -42,7 +42,7 @@ class IncomingEvaluation:
     file: EvaluationFile
     options: EvaluationOptions
     scratch: Scratch
-    reading: Reading = field(default_factory=Reading)
+    reading: Reading = field(default_factory=lambda: Reading(skip_bad_lines=None))
     error: InputError | None = None
     _staged: dict[tuple[str, tuple[Drop, ...], bool], tuple[Table, Screen]] = field(default_factory=dict)
 

@@ -84,6 +84,8 @@ class Ties:
         }
         if len(proven := [run_id for run_id, verdict in verdicts.items() if verdict]) == 1:
             return Tie(proven[0])
+        if model.is_resaved and not opening:
+            return Tie(None, "its checkpoint was saved again after the evaluation")
         if model.needs_known_run and not verdicts:
             return Tie(None)
         named = next((name for name in reversed(longer) if name in verdicts), None) or self._by_own_name(model)

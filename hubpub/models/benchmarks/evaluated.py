@@ -17,9 +17,8 @@ from hubpub.privacy.screen import Screen
 from hubpub.privacy.secret_scan import holds_secret
 from hubpub.run import Reading
 from hubpub.runtime.scratch import Scratch
-from hubpub.sources.evaluated_model import evaluated_model
+from hubpub.sources.evaluated_model import evaluated_model, latest_save
 from hubpub.sources.find_evaluations import EvaluationFile
-from hubpub.sources.folders import newest_change
 from hubpub.staging.benchmarks import publishable_result, stage_samples
 from hubpub.staging.secrets import Redactor
 
@@ -37,8 +36,8 @@ class FoundResult:
     scratch: Scratch = field(repr=False)
 
     @cached_property
-    def written_at(self) -> float:
-        return newest_change([self.file])
+    def latest_save(self) -> float:
+        return latest_save(self.logged, self.file)
 
     @property
     def step(self) -> int | None:

@@ -39,7 +39,7 @@ class CheckpointEvaluations:
         set_aside: Callable[[Path, InputError], None] | None = None,
     ) -> None:
         self._options, self._checkpoints, self._target, self._live = options, checkpoints, target, bool(set_aside)
-        self._reading = Reading()
+        self._reading = Reading(skip_bad_lines=None)
         # By source, the name of its baseline.
         self._scored: dict[str, str | None] = {}
         self._ties: dict[Path, CheckpointTies] = {}

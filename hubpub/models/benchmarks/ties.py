@@ -20,8 +20,6 @@ from hubpub.sources.checkpoints.lora_base import holds_lora_base
 from hubpub.sources.folders import json_object, newest_change
 from hubpub.targets.base import DEFAULT_BRANCH, Target
 
-# A copy writes its files in any order.
-_COPYING_SECONDS = 5
 # What a step's folder, and one in it, may be called and still hold its weights. `checkpoint-8-awq` holds others.
 _SAME_WEIGHTS = re.compile(
     r"(?:[\W\d_]|checkpoints?|ckpts?|global|steps?|iter|epoch|default|final|last|latest|best|merged|hf|huggingface|lora"
@@ -114,7 +112,7 @@ class CheckpointTies:
         if model.folder and model.folder.resolve() in self._folders:
             return Verdict(self._saved_since(found))
         if model.folder and (release := self._release_in(model.folder)):
-            is_newer = newest_change(model.folder / name for name in release.manifest.weight_hashes) > found.written_at
+            is_newer = newest_change(model.folder / name for name in release.manifest.weight_hashes) > found.latest_save
             return Verdict("the weights there are newer than the evaluation" if is_newer else None, release)
         if checkpoint.step is None or found.step != checkpoint.step:
             return None
@@ -137,7 +135,7 @@ class CheckpointTies:
         if folder and folder.is_symlink():
             # Such as `last`, which may have led to another step.
             times.append(folder.lstat().st_mtime)
-        is_newer = max(times) > found.written_at + _COPYING_SECONDS
+        is_newer = max(times) > found.latest_save
         return "the checkpoint's files are newer than the evaluation" if is_newer else None
 
     def _other_folders_doubt(self, folder: Path) -> str | None:

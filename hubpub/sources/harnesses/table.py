@@ -105,11 +105,7 @@ def _rows(path: Path, reading: Reading) -> Iterator[Logged]:
 
 
 def _checked_rows(path: Path, reading: Reading) -> list[Logged]:
-    try:
-        rows = list(islice(_rows(path, reading), MAX_ROWS + 1))
-    except InputError as error:
-        # That flag is push-generations' only.
-        raise InputError(str(error).replace(", or leave it out with --skip-bad-lines", ""), path) from error.__cause__
+    rows = list(islice(_rows(path, reading), MAX_ROWS + 1))
     names = dict.fromkeys(name for row in rows for name in row.row)
     if not rows and (_starts_with_header(path) or head(path).strip() == b"[]"):
         reading.note(f"{path} has no rows yet.")
