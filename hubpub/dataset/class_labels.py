@@ -6,7 +6,7 @@ The viewer cannot draw a histogram of one value, or of two neighbouring ones. It
 
 from collections import Counter, defaultdict
 
-from hubpub.benchmark import BENCHMARK_CONFIGS, EVALUATIONS
+from hubpub.benchmark import BENCHMARK_CONFIGS, EVALUATIONS, REPEAT
 from hubpub.dataset import layout
 from hubpub.dataset.benchmarks.tables import SCORES_SCHEMA, score_rows
 from hubpub.dataset.lineage import placement
@@ -31,8 +31,10 @@ def _ends_in_results(index: Index, config: str) -> dict[str, tuple[int, int]]:
             for name, value in (cell for row in score_rows(record) for cell in row.items()):
                 if value is not None and SCORES_SCHEMA.kinds[name] == k.INT:
                     rows[name][value] += 1
-        elif record.samples and record.step is not None:
-            rows[STEP][record.step] += record.samples.rows
+        elif samples := record.samples:
+            for name, value in ((STEP, record.step), *((REPEAT, end) for end in set(samples.repeat))):
+                if value is not None:
+                    rows[name][value] += samples.rows
     return {name: (min(one), max(one)) for name, one in rows.items() if max(one) - min(one) == 1 or one.total() == 1}
 
 

@@ -217,6 +217,8 @@ class SamplesRecord(Struct, frozen=True, omit_defaults=True):
     with_text: bool = False
     # The drops that took something from them.
     dropped: list[Drop] = []
+    # The least and the greatest value of that column, for `class_labels.py`.
+    repeat: tuple[int, int] = (0, 0)
 
     @property
     def rows(self) -> int:

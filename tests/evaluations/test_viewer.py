@@ -61,6 +61,13 @@ def test_neighbouring_integers_are_labels_so_that_the_statistics_pass(tmp_path):
 
 
 @pytest.mark.slow
+def test_two_answers_to_each_problem_pass_the_statistics(tmp_path):
+    hubpub.push_evaluations(write_verifiers(tmp_path / "in"), to_dir=(out := tmp_path / "out"))
+    assert load(out, "evaluation_samples").features["repeat"].names == ["0", "1"]
+    assert not hubpub.doctor(out).findings and hubpub.verify(out).ok
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("where", [{"data_files": "benchmarks/*/scores.parquet"}, {"data_dir": "benchmarks/gsm8k"}])
 def test_an_owner_s_config_of_that_name_stays(where, evals, tmp_path):
     files = {"benchmarks/gsm8k/scores.parquet": {"acc": [0.5]}}

@@ -9,7 +9,7 @@ from typing import BinaryIO
 import pyarrow as pa
 from msgspec.structs import replace
 
-from hubpub.benchmark import BenchmarkScore
+from hubpub.benchmark import REPEAT, BenchmarkScore
 from hubpub.dataset import layout
 from hubpub.dataset.records import ResultRecord, SamplesRecord
 from hubpub.metrics.benchmark_table import Measured
@@ -18,6 +18,7 @@ from hubpub.privacy.drops import united
 from hubpub.privacy.screen import Screen
 from hubpub.runtime.scratch import Scratch
 from hubpub.staging.benchmarks import screened_result
+from hubpub.tables import kinds as k
 from hubpub.tables.parts import PublishedFile, Table
 from hubpub.tables.screening import screened_table
 from hubpub.targets.base import Snapshot
@@ -47,7 +48,9 @@ class ResultState:
     def with_samples(self, table: Table, screen: Screen, *, with_text: bool) -> "ResultState":
         groups = [(part.rows, part.digest) for part in table.parts]
         earlier = self.record.samples.dropped if self.record.samples else []
-        samples = SamplesRecord(groups, dict(table.kinds), with_text, united([*earlier, *screen.used_drops]))
+        repeats = set(table.values(REPEAT) if table.kinds.get(REPEAT) == k.INT else ()) - {None} or {0}
+        dropped, ends = united([*earlier, *screen.used_drops]), (min(repeats), max(repeats))
+        samples = SamplesRecord(groups, dict(table.kinds), with_text, dropped, ends)
         return ResultState(replace(self.record, samples=samples if groups else None), staged=table)
 
     def screened(self, screen: Screen, scratch: Scratch) -> "ResultState":
