@@ -66,7 +66,7 @@ def test_metrics_only_keeps_text_out(out, evals, tmp_path):
     assert "text of lab/base" in notes(hubpub.push_generations([], to_dir=out, metrics_only=True))
     hubpub.push_evaluations(write_lm_eval(tmp_path / "x", "lab/x", {"math": [1]}), to_dir=out, with_text=True)
     assert [row["prompt"] for row in published(out, "evaluation_samples") if row["model"] == "lab/x"] == [None]
-    hubpub.push_evaluations(evals, to_dir=out, replace=True)
+    hubpub.push_evaluations(evals, to_dir=out, with_text=True, replace=True)
     assert not any(word in published_text(out) for word in ("Question", "Target", "Answer 1"))
     assert_sound(out)
 
@@ -85,3 +85,12 @@ def test_nothing_private_is_published(place, secret, tmp_path, monkeypatch):
         else:
             text += published_text(out)
             assert TOKEN[3:] not in text and "adalovelace" not in text and hubpub.verify(out).ok
+
+
+@pytest.mark.slow
+def test_a_published_secret_is_masked_by_a_later_push(tmp_path):
+    path, out = write_verifiers(tmp_path / "in", prompt=TOKEN), tmp_path / "out"
+    hubpub.push_evaluations(path, to_dir=out, with_text=True, allow_secrets=True)
+    assert hubpub.push_evaluations(path, to_dir=out, redact_secrets=True).changed
+    assert TOKEN not in published_text(out) and "[redacted" in published_text(out)
+    assert not hubpub.push_evaluations(path, to_dir=out, redact_secrets=True).changed

@@ -154,15 +154,17 @@ class EvaluationsPlanner:
         incoming: IncomingEvaluation,
         decision: EvaluationsDecision,
     ) -> ResultState:
-        """The published samples stay, unless the push has more of them, or --replace asks for them without text."""
+        """The published samples stay, unless the push has more of them, masks secrets, or has --replace."""
         options, withheld, known = incoming.options, decision.rules.withheld, old.record.samples if old else None
-        wants_text = options.with_text or (_has_text(old) and not (options.replace and not self._live))
-        with_text = wants_text and not withheld.metrics_only
+        replaces, masks = (asked and not self._live for asked in (options.replace, options.redact_secrets))
+        with_text = (options.with_text or (_has_text(old) and not replaces)) and not withheld.metrics_only
         if options.with_text and not with_text:
             decision.notes.append("The repo's rule --metrics-only leaves out the evaluations' text too.")
-        if old and known and (wants_text or not known.with_text):
+        if old and known:
             has_more = with_text > known.with_text or not all(map(withheld.has, known.dropped))
-            if not (one.logged.samples and has_more and with_text >= known.with_text):
+            is_wanted = one.logged.samples and (has_more or masks or replaces)
+            is_read = replaces if with_text < known.with_text else is_wanted
+            if not is_read:
                 return ResultState(replace(record, samples=known), old.published, old.staged)
         state = ResultState(replace(record, samples=None))
         if not one.logged.samples:
