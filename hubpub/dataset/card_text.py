@@ -103,7 +103,7 @@ def card_text(card: Card, metadata: Mapping[str, Any], index: Index, configs: li
 def _benchmarks(index: Index, chains: ChainComparison) -> dict[str, Any]:
     results = index.evaluations.values()
     comparison = chains.benchmarks(map(ResultState, results))
-    rows = [row for section in comparison.sections(index.benchmarks).values() for row in section]
+    rows = comparison.rows(index.benchmarks)
     # The open table ends with a whole task.
     tasks = {row.task for row in rows[:OPEN_SCORES]}
     tables = ([row for row in rows if (row.task in tasks) == is_open][:LISTED_RUNS] for is_open in (True, False))

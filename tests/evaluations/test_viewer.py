@@ -114,7 +114,9 @@ def test_on_the_hub(has_runs, hub, originals, evals, tmp_path):
 
     hub.forget_requests()
     assert len(hubpub.show(**at).evaluations) == 7 and not [path for path in hub.downloads() if "benchmarks" in path]
-    hubpub.push_evaluations(write_lm_eval(tmp_path / "x", "lab/other", {"logic": [1, 1]}), **at)
+    other = write_lm_eval(tmp_path / "x", "lab/other", {"math": [1] * 4}, sampling={"temperature": 0.625})
+    hubpub.push_evaluations(other, **at)
+    hubpub.push_generations(write_run(tmp_path / "run-b", first_reward=0.3, model="lab/none"), **at)
     hubpub.remove("lab/other", **at)
     assert not [path for path in hub.downloads() if "benchmarks" in path]
-    assert len(repo.pushes()) == commits + 4 and hubpub.verify(**at).ok
+    assert len(repo.pushes()) == commits + 5 and hubpub.verify(**at).ok

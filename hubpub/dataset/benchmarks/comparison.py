@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from hubpub.benchmark import Conditions
@@ -28,6 +29,10 @@ class Compared(NamedTuple):
     seeds: list[list[ResultState]]
     step: int | None = None
     baseline: str | None = None
+
+    @property
+    def entrant(self) -> Entrant:
+        return Entrant(self.name, [[state.measured for state in seed] for seed in self.seeds], self.step, self.baseline)
 
 
 class BenchmarkComparison:
@@ -76,24 +81,30 @@ class BenchmarkComparison:
     def remarks(self) -> list[str]:
         return [sentence.replace("{}", some(names), 1) for sentence, names in self._remarks.items()]
 
-    def rows(self) -> list[BenchmarkRow]:
-        return [row for rows in self.sections({}).values() for row in rows]
+    def rows(self, known: Mapping[str, list[BenchmarkRow]] | None = None) -> list[BenchmarkRow]:
+        rows = []
+        for conditions in self.compared:
+            own = (row for _, section in self._sections(conditions, known or {}) for row in section)
+            rows += sorted(own, key=lambda row: row.metric)
+        return rows
 
     def sections(self, known: Mapping[str, list[BenchmarkRow]]) -> dict[str, list[BenchmarkRow]]:
-        """The rows for each task's conditions, by a digest of their inputs. Those that are `known` read no samples."""
-        sections = {}
-        for conditions, compared in self.compared.items():
-            inputs = [(*one._replace(seeds=[]), [[s.record for s in seed] for seed in one.seeds]) for one in compared]
-            key = digest([__version__, self.variants[conditions], inputs])
-            sections[key] = known[key] if key in known else self._rows(conditions)
-        return sections
+        """Each entrant's rows for a task, by a digest of their inputs. `known` saves reading samples."""
+        return dict(pair for conditions in self.compared for pair in self._sections(conditions, known))
 
-    def _rows(self, conditions: Conditions) -> list[BenchmarkRow]:
-        entrants = [
-            Entrant(one.name, [[state.measured for state in seed] for seed in one.seeds], one.step, one.baseline)
-            for one in self.compared[conditions]
-        ]
-        return [replace(row, variant=self.variants[conditions]) for row in benchmark_rows(entrants)]
+    def _sections(
+        self, conditions: Conditions, known: Mapping[str, list[BenchmarkRow]]
+    ) -> Iterator[tuple[str, list[BenchmarkRow]]]:
+        by_name = {one.name: one for one in self.compared[conditions]}
+        for one in self.compared[conditions]:
+            pair = [one, *filter(None, [by_name.get(one.baseline or "")])]
+            records = [[[state.record for state in seed] for seed in side.seeds] for side in pair]
+            key = digest([__version__, bool(one.baseline), records])
+            rows = known[key] if key in known else benchmark_rows([side.entrant for side in pair])
+            named = partial(
+                replace, model=one.name, step=one.step, baseline=one.baseline, variant=self.variants[conditions]
+            )
+            yield key, [named(row) for row in rows if key in known or row.model == one.name]
 
     def _named_baseline(self, name: str) -> list[ResultState]:
         labels = {one.record.label for one in self._results}
