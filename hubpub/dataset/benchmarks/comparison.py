@@ -72,7 +72,9 @@ class BenchmarkComparison:
         # By the group's name. Where it lacks a task, the group's own results at step 0 stand in.
         self.baselines = {group.name: self._given or self._source_models(group) for group in self.groups}
         shown = {one.record.id for states in (self._given, *self.baselines.values()) for one in states}
-        self._others = [one for one in of_run[None] if one.record.id not in shown]
+        self._others = _by_conditions(one for one in of_run[None] if one.record.id not in shown)
+        self._fitting = {name: _by_conditions(states) for name, states in self.baselines.items()}
+        self._fitting_given = _by_conditions(self._given)
         self.variants = variants(one.record.result for one in self._results)
         ordered = sorted(self.variants, key=lambda one: (natural_order(one.task), self.variants[one]))
         self.compared = {conditions: found for conditions in ordered if (found := self._compared(conditions))}
@@ -131,21 +133,18 @@ class BenchmarkComparison:
         return []
 
     def _compared(self, conditions: Conditions) -> list[Compared]:
-        def under(states: Iterable[ResultState]) -> list[ResultState]:
-            return [one for one in states if one.record.result.conditions == conditions]
-
         logged = {chain_id: _by_step(self._placed.get((conditions, chain_id), ())) for chain_id in self.by_step}
         step, trained = self._compared_step(logged), []
         bases: dict[str, Compared] = {}
         for group in self.groups:
-            base = self._baseline(self.baselines[group.name], under(self.baselines[group.name]))
+            base = self._baseline(self.baselines[group.name], self._fitting[group.name][conditions])
             if not (base and base.seeds) and (at_start := self._seeds(group, logged, 0, conditions, remarks=False)):
                 base = Compared(f"{group.name} (baseline)", at_start, 0)
             bases |= {base.name: base} if base else {}
             if step != 0 and (seeds := self._seeds(group, logged, step, conditions, remarks=True)):
                 trained.append(Compared(group.name, seeds, step, base.name if base else None))
-        given, others = self._baseline(self._given, under(self._given)), defaultdict(list)
-        for state in under(self._others):
+        given, others = self._baseline(self._given, self._fitting_given[conditions]), defaultdict(list)
+        for state in self._others[conditions]:
             others[state.record.label, state.record.step].append(state)
         names = {one.name for one in trained}
         for (label, at), states in others.items():
@@ -212,6 +211,13 @@ def _by_step(placed: Iterable[tuple[int | None, ResultState]]) -> ResultsByStep:
     for step, state in placed:
         by_step[step].append(state)
     return dict(by_step)
+
+
+def _by_conditions(states: Iterable[ResultState]) -> defaultdict[Conditions, list[ResultState]]:
+    found = defaultdict(list)
+    for state in states:
+        found[state.record.result.conditions].append(state)
+    return found
 
 
 def _end(line: Sequence[RunRecord]) -> int:
