@@ -273,9 +273,12 @@ def _on_ties(decision: EvaluationsDecision) -> Iterator[str]:
         yield f"The run {run_id} is not in the repo yet. `push-generations` adds it.{advice * bool(decision.runs)}"
     bases = {state.record.source_model for state in decision.runs.values()}
     if decision.runs and (untied := {one.label for one in new if not one.run_id and one.model not in bases}):
-        yield (
-            f"Neither of a run nor a run's source model: {some(sorted(untied))}. Tie one with --run RUN@STEP, or name "
-            "it as the source model is named with --model ID."
+        known = sorted(filter(None, bases))
+        advice = (
+            f"If it is {some(known)}, push it alone with --model and that name."
+            if known
+            else "The runs record no source model: if it is theirs, push them with --source-model and its name."
         )
+        yield f"Tied to no run, and no baseline: {some(sorted(untied))}. For a checkpoint, give --run RUN@STEP. {advice}"
     if stepless := {record.label for record in new if record.run_id and record.step is None}:
         yield f"Nothing gives the step of {some(sorted(stepless))}. Give --run RUN@STEP to compare it with others."
