@@ -13,7 +13,7 @@ from hubpub.privacy.withheld import decisions_in
 from hubpub.results import Changes
 from hubpub.runtime.options import PathArg, checked
 from hubpub.runtime.scratch import scratch_space
-from hubpub.sources.find_evaluations import find_evaluations
+from hubpub.sources.benchmarks.find import find_evaluations
 from hubpub.targets import open_target
 from hubpub.targets.base import Snapshot
 from hubpub.targets.plan import Plan

@@ -18,7 +18,7 @@ from hubpub.results import Changes
 from hubpub.run import GENERATIONS, METRICS, Source
 from hubpub.runtime.options import PathArg, checked
 from hubpub.runtime.scratch import scratch_space
-from hubpub.sources.benchmark_files import SeenEvaluations
+from hubpub.sources.benchmarks.among_runs import SeenEvaluations
 from hubpub.sources.find import find_sources
 from hubpub.sources.registry import reader_named
 from hubpub.targets import open_target

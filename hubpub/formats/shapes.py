@@ -10,8 +10,9 @@ from hubpub.errors import InputError
 _Shape = TypeVar("_Shape")
 
 
-def shaped(document: Any, shape: type[_Shape], path: Path, writer: str) -> _Shape:
+def shaped(document: Any, shape: type[_Shape], path: Path, writer: str, line: int | None = None) -> _Shape:
     try:
         return msgspec.convert(document, shape)
     except (msgspec.ValidationError, UnicodeError) as error:
-        raise InputError(f"{path}: not as {writer} writes it ({error}). Restore the file.", path) from None
+        place = f"{path}, line {line}" if line else path
+        raise InputError(f"{place}: not as {writer} writes it ({error}). Restore or remove the file.", path) from None

@@ -16,21 +16,20 @@ from hubpub.errors import InputError
 from hubpub.formats.text import readable
 from hubpub.naming import as_run_name, name_from_folder
 from hubpub.run import Reading, Run, Source
-from hubpub.runtime.urls import check_local
 from hubpub.sources import merging, registry, run_names, side_files
-from hubpub.sources.benchmark_files import COMMAND, EVALUATION_DEPTH, HARNESS_FILE, SeenEvaluations, holds_samples
-from hubpub.sources.find_evaluations import harness_that_wrote
+from hubpub.sources.benchmarks.among_runs import SeenEvaluations, holds_evaluations, is_of_run
+from hubpub.sources.benchmarks.files import COMMAND, HARNESS_FILE
 from hubpub.sources.folders import newest_change
 from hubpub.sources.grouping import Log, group
 from hubpub.sources.launches import Launch
 from hubpub.sources.leftovers import Leftovers
 from hubpub.sources.reader import Reader
-from hubpub.sources.roles import MORE_GENERATIONS, OWN_GENERATIONS, OWN_METRICS, PLAIN_LOG, TABLE, Role, RunFiles
+from hubpub.sources.roles import MORE_GENERATIONS, OWN_GENERATIONS, OWN_METRICS, TABLE, Role, RunFiles
 from hubpub.sources.run_names import CHECKPOINT, LOGGED_STEP, run_folder
 from hubpub.sources.trackers.tensorboard import EVENTS
 from hubpub.sources.trainings import Training, is_here
 from hubpub.sources.unread import unread_note, why_no_run
-from hubpub.sources.walk import MAX_DEPTH, WANDB, walk, wandb_logs_in
+from hubpub.sources.walk import MAX_DEPTH, WANDB, check_searchable, walk, wandb_logs_in
 from hubpub.wording import some
 
 _Unread = Callable[[Path], str | None]
@@ -55,7 +54,7 @@ def find_sources(
     logs: list[Log] = []
     evaluations = seen or SeenEvaluations()
     for path in searched:
-        found = [log for log in _logs_at(path, chosen, max_depth, evaluations) if _is_of_run(*log, evaluations)]
+        found = [log for log in _logs_at(path, chosen, max_depth, evaluations) if is_of_run(*log, evaluations)]
         if not found and not allow_none:
             raise _no_run(path, chosen)
         root = path.resolve()
@@ -97,33 +96,13 @@ def find_sources(
     return sources
 
 
-def _is_of_run(path: Path, role: Role, seen: SeenEvaluations) -> bool:
-    # Most files have a role by their trainer's names, and need not be opened.
-    may_be_any_file = role in (TABLE, PLAIN_LOG) or HARNESS_FILE.fullmatch(path.name)
-    if role.is_evaluation and not (seen.is_covered(path) and harness_that_wrote(path)):
-        seen.taken.add(path)
-    elif role.is_evaluation or (may_be_any_file and holds_samples(path)) or (role == TABLE and _is_result(path)):
-        seen.left_out.add(path)
-        return False
-    return True
-
-
-def _is_result(path: Path) -> bool:
-    """Whether it is a harness's main file. verifiers' rows are a table too."""
-    return ".jsonl" not in path.suffixes and bool(harness_that_wrote(path))
-
-
 def _logs_at(path: Path, chosen: Reader | None, max_depth: int, seen: SeenEvaluations) -> list[tuple[Path, Role]]:
-    check_local(path)
+    check_searchable(path)
     with readable(path):
-        if not path.exists():
-            raise InputError(f"{path} does not exist. Check the path.")
         if path.is_dir():
             return list(_logs_under(path, chosen, max_depth, seen))
-        if not path.is_file():
-            raise InputError(f"{path} is a pipe or a device, and can be read only once. Save it to a file.")
         # With --format, a trainer's reader would take any file that is named.
-        if holds_samples(path) or _is_result(path):
+        if holds_evaluations(path):
             seen.left_out.add(path)
             return []
         return [(path, role)] if (role := registry.claim(path, chosen, named=True)) else []
@@ -247,16 +226,9 @@ def _name_among_siblings(files: RunFiles) -> list[str]:
     return [] if files.named_after else list(dict.fromkeys(as_run_name(run_names.stem(path)) for path in logs))
 
 
-def _holds_evaluations(path: Path) -> bool:
-    if path.is_file():
-        return holds_samples(path) or _is_result(path)
-    files = (file for visit in walk(path, EVALUATION_DEPTH) for file in visit.files)
-    return any(HARNESS_FILE.fullmatch(file.name) or registry.harness_of(file, named=False) for file in files)
-
-
 def _no_run(path: Path, chosen: Reader | None) -> InputError:
     with suppress(InputError):
-        if _holds_evaluations(path):
+        if holds_evaluations(path):
             return InputError(f"{path} holds benchmark results, and no run. Publish them with {COMMAND}.")
     if path.is_file() and (role := claim_unnamed(path, chosen)):
         return InputError(f"{path} is a log of {role.reader} that has no metrics yet. Push it once it has.")

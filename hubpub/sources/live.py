@@ -10,7 +10,7 @@ from hubpub.formats import parquet
 from hubpub.formats.overwrites import Overwritten
 from hubpub.formats.text import is_cut_json, read_document
 from hubpub.run import Source
-from hubpub.sources.benchmark_files import missing_samples
+from hubpub.sources.benchmarks.files import missing_samples
 from hubpub.sources.folders import newest_change
 from hubpub.sources.run_names import LINEAGE
 

@@ -6,9 +6,9 @@ from pathlib import Path
 from hubpub.errors import InputError
 from hubpub.formats import events
 from hubpub.run import Reading, Row
+from hubpub.sources.benchmarks.harness import Harness
 from hubpub.sources.checkpoints.converters import COMMON_CONVERTERS, Converter
 from hubpub.sources.checkpoints.save import Save
-from hubpub.sources.harness import Harness
 from hubpub.sources.harnesses.inspect_ai import Inspect
 from hubpub.sources.harnesses.lighteval.harness import Lighteval
 from hubpub.sources.harnesses.lm_eval.harness import LmEval

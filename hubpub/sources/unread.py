@@ -10,7 +10,7 @@ from hubpub.errors import InputError
 from hubpub.formats import console
 from hubpub.formats.text import head
 from hubpub.runtime.ordering import natural_order
-from hubpub.sources.benchmark_files import COMMAND, HARNESS_FILE
+from hubpub.sources.benchmarks.files import COMMAND, HARNESS_FILE
 from hubpub.sources.run_names import CHECKPOINT
 from hubpub.sources.walk import UNREAD_TRACKERS, WANDB, walk
 from hubpub.wording import some

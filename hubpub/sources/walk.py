@@ -8,8 +8,10 @@ from itertools import filterfalse
 from pathlib import Path
 from typing import NamedTuple
 
+from hubpub.errors import InputError
 from hubpub.formats.text import readable
 from hubpub.run import DATASET_INDEX
+from hubpub.runtime.urls import check_local
 
 MAX_DEPTH = 6
 WANDB = "wandb"
@@ -48,6 +50,16 @@ def walk(root: Path, max_depth: int = MAX_DEPTH) -> Iterator[Visit]:
         yield visit
         for child in visit.subfolders if depth < max_depth else ():
             (links if child.is_symlink() else folders).append((child, depth + 1))
+
+
+def check_searchable(path: Path) -> None:
+    """Refuse a path that the user named, unless it is a local folder or file."""
+    check_local(path)
+    with readable(path):
+        if not path.exists():
+            raise InputError(f"{path} does not exist. Check the path.")
+        if not (path.is_dir() or path.is_file()):
+            raise InputError(f"{path} is a pipe or a device, and can be read only once. Save it to a file.")
 
 
 def wandb_logs_in(folder: Path) -> list[Path]:

@@ -4,7 +4,7 @@ import pyarrow as pa
 
 from hubpub.metrics.problem_scores import problem_scores
 from hubpub.run import Reading
-from hubpub.sources.find_evaluations import find_evaluations
+from hubpub.sources.benchmarks.find import find_evaluations
 
 
 def read(path):

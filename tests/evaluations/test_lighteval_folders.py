@@ -4,7 +4,7 @@ import shutil
 
 from hubpub import push_checkpoint
 from hubpub.benchmark import LoggedResult, TaskResult
-from hubpub.sources.evaluated_model import evaluated_model
+from hubpub.sources.benchmarks.evaluated_model import evaluated_model
 from tests.checkpoints.trainings import saved
 from tests.evaluations.results import SAMPLES
 from tests.generations.conftest import quick_curves  # noqa: F401

@@ -11,12 +11,12 @@ from hubpub.commands.sync.tables import CHECKPOINTS, GENERATIONS
 from hubpub.render.templates import render
 from hubpub.run import Source
 from hubpub.runtime.scratch import scratch_space
-from hubpub.sources.benchmark_files import SeenEvaluations
+from hubpub.sources.benchmarks.among_runs import SeenEvaluations
+from hubpub.sources.benchmarks.find import find_evaluations
 from hubpub.sources.checkpoints.checkpoint import Checkpoint
 from hubpub.sources.checkpoints.converters import Converter
 from hubpub.sources.checkpoints.discovery import discover
 from hubpub.sources.find import find_sources
-from hubpub.sources.find_evaluations import find_evaluations
 from hubpub.sources.folders import subfolders
 from hubpub.wording import some
 

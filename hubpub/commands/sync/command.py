@@ -19,7 +19,7 @@ from hubpub.commands.sync.tables import EVALUATIONS, GENERATIONS
 from hubpub.errors import HubpubError
 from hubpub.formats.text import readable
 from hubpub.runtime.options import PathArg, checked
-from hubpub.sources.benchmark_files import SeenEvaluations
+from hubpub.sources.benchmarks.among_runs import SeenEvaluations
 
 
 @checked

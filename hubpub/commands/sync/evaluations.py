@@ -17,7 +17,7 @@ from hubpub.dataset.benchmarks.options import EvaluationOptions
 from hubpub.dataset.benchmarks.planner import EvaluationOutcome, EvaluationsPlanner
 from hubpub.run import DATASET_INDEX
 from hubpub.sources import registry
-from hubpub.sources.find_evaluations import EvaluationFile, find_evaluations
+from hubpub.sources.benchmarks.find import EvaluationFile, find_evaluations
 from hubpub.sources.live import awaits_samples, why_unwritten
 from hubpub.targets.removal import REMOVED
 

@@ -18,7 +18,7 @@ from hubpub.dataset.planner import RunsPlanner
 from hubpub.errors import InputError
 from hubpub.run import Source
 from hubpub.sources import registry
-from hubpub.sources.benchmark_files import SeenEvaluations
+from hubpub.sources.benchmarks.among_runs import SeenEvaluations
 from hubpub.sources.find import claim_unnamed, find_sources
 from hubpub.wording import public_columns
 

@@ -15,8 +15,8 @@ from hubpub.privacy.local_paths import last_part
 from hubpub.privacy.screen import Screen
 from hubpub.run import Reading
 from hubpub.runtime.scratch import Scratch
-from hubpub.sources.evaluated_model import evaluated_model, public_name
-from hubpub.sources.find_evaluations import EvaluationFile
+from hubpub.sources.benchmarks.evaluated_model import evaluated_model, public_name
+from hubpub.sources.benchmarks.find import EvaluationFile
 from hubpub.staging.benchmarks import publishable_result, stage_samples
 from hubpub.staging.secrets import Redactor
 from hubpub.tables.parts import Table

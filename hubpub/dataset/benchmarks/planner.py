@@ -23,7 +23,7 @@ from hubpub.errors import InputError
 from hubpub.privacy.screen import Screen
 from hubpub.privacy.withheld import Decision
 from hubpub.runtime.scratch import Scratch
-from hubpub.sources.find_evaluations import EvaluationFile
+from hubpub.sources.benchmarks.find import EvaluationFile
 from hubpub.staging.benchmarks import screened_result
 from hubpub.targets.base import Snapshot, Target
 from hubpub.targets.plan import Offload, Plan

@@ -17,8 +17,8 @@ from hubpub.privacy.screen import Screen
 from hubpub.privacy.secret_scan import holds_secret
 from hubpub.run import Reading
 from hubpub.runtime.scratch import Scratch
-from hubpub.sources.evaluated_model import evaluated_model, latest_save
-from hubpub.sources.find_evaluations import EvaluationFile
+from hubpub.sources.benchmarks.evaluated_model import evaluated_model, latest_save
+from hubpub.sources.benchmarks.find import EvaluationFile
 from hubpub.staging.benchmarks import publishable_result, stage_samples
 from hubpub.staging.secrets import Redactor
 

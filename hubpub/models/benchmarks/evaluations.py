@@ -19,8 +19,8 @@ from hubpub.models.state import read_repo
 from hubpub.naming import digest
 from hubpub.run import Reading
 from hubpub.runtime.scratch import Scratch
+from hubpub.sources.benchmarks.find import find_evaluations
 from hubpub.sources.checkpoints.checkpoint import Checkpoint
-from hubpub.sources.find_evaluations import find_evaluations
 from hubpub.targets.base import Target
 from hubpub.wording import some
 

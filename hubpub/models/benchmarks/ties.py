@@ -13,6 +13,7 @@ from hubpub.models.benchmarks.evaluated import FoundResult
 from hubpub.models.manifests.collection import ROOT, Member
 from hubpub.models.manifests.release import RELEASE, Manifest, RecordedOpening, convert
 from hubpub.naming import longer_names
+from hubpub.sources.benchmarks.evaluated_model import FOLDER_WORDS
 from hubpub.sources.checkpoints import fingerprint
 from hubpub.sources.checkpoints.checkpoint import Checkpoint
 from hubpub.sources.checkpoints.discovery import checkpoint_in
@@ -22,8 +23,7 @@ from hubpub.targets.base import DEFAULT_BRANCH, Target
 
 # What a step's folder, and one in it, may be called and still hold its weights. `checkpoint-8-awq` holds others.
 _SAME_WEIGHTS = re.compile(
-    r"(?:[\W\d_]|checkpoints?|ckpts?|global|steps?|iter|epoch|default|final|last|latest|best|merged|hf|huggingface|lora"
-    r"|adapter|actor|policy|models?|weights|export(?:ed)?|converted|consolidated|safetensors|saved?)*+"
+    rf"(?:[\W\d_]|ckpts?|global|steps?|iter|epoch|default|models|exported|safetensors|{FOLDER_WORDS})*+"
 )
 # Many runs have such a name, and only the folder above tells which.
 _COMMON_NAME = re.compile(r"(seed|run|trial|exp|version|[sv]|outputs?|out|results)?[-_=]?\d*")

@@ -14,7 +14,7 @@ from hubpub.runtime.options import PathArg
 from hubpub.runtime.scratch import Scratch
 from hubpub.runtime.urls import check_local
 from hubpub.sources import registry, run_names
-from hubpub.sources.benchmark_files import holds_only_evaluations
+from hubpub.sources.benchmarks.files import holds_only_evaluations
 from hubpub.sources.checkpoints import gcs
 from hubpub.sources.checkpoints.checkpoint import Checkpoint
 from hubpub.sources.checkpoints.choice import by_run, check_steps, is_loose, last_of, once_each, with_distinct_runs

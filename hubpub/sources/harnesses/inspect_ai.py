@@ -23,8 +23,9 @@ from hubpub.formats.inspect_log import (
 )
 from hubpub.naming import digest
 from hubpub.run import Logged, Reading, Row
-from hubpub.sources.harness import Harness
-from hubpub.sources.harness_parts import chat_text, content_texts, version_with
+from hubpub.sources.benchmarks.harness import Harness
+from hubpub.sources.benchmarks.task_version import version_with
+from hubpub.sources.benchmarks.texts import chat_text, content_texts
 from hubpub.wording import some
 
 _PROVIDER = re.compile(

@@ -15,7 +15,7 @@ from hubpub.formats.limits import OverLimit
 from hubpub.formats.text import head, unzipped_name
 from hubpub.naming import digest
 from hubpub.run import STEP, Logged, Reading, Row, each_row
-from hubpub.sources.harness import Harness
+from hubpub.sources.benchmarks.harness import Harness
 from hubpub.wording import count, some
 
 MAX_ROWS = 20_000

@@ -17,8 +17,9 @@ from hubpub.formats.shapes import shaped
 from hubpub.formats.text import head, read_json
 from hubpub.naming import digest
 from hubpub.run import Logged, Reading, Row
-from hubpub.sources.harness import Harness
-from hubpub.sources.harness_parts import chat_text, version_with
+from hubpub.sources.benchmarks.harness import Harness
+from hubpub.sources.benchmarks.task_version import version_with
+from hubpub.sources.benchmarks.texts import chat_text
 
 _METADATA, _RESULTS = "metadata.json", "results.jsonl"
 _KEYS = [re.compile(rb'"%s"\s*:' % key) for key in (rb"env(_id)?", rb"model", rb"rollouts_per_example")]

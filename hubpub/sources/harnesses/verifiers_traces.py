@@ -20,8 +20,9 @@ from hubpub.formats.text import head
 from hubpub.naming import digest
 from hubpub.privacy.hyperparameters import flattened
 from hubpub.run import Logged, Reading, Row
-from hubpub.sources.harness import Harness
-from hubpub.sources.harness_parts import chat_text, version_with
+from hubpub.sources.benchmarks.harness import Harness
+from hubpub.sources.benchmarks.task_version import version_with
+from hubpub.sources.benchmarks.texts import chat_text
 
 _CONFIGS = ("configs/resolved/eval.json", "configs/eval.json", "config.toml")
 _LOGS = ("logs/attempt_*/eval.log", "logs/eval.log", "eval.log")

@@ -14,7 +14,7 @@ from hubpub.metrics.columns import STEP_NAMES, has_text_column, step_column, ste
 from hubpub.naming import as_run_name
 from hubpub.run import Columns, JsonLines, Log, Logged, Reading, Row, Rows, Run, all_rows, each_row
 from hubpub.sources import run_names
-from hubpub.sources.benchmark_files import COMMAND
+from hubpub.sources.benchmarks.files import COMMAND
 from hubpub.sources.json_logs import step_rename
 from hubpub.sources.reader import Reader
 from hubpub.sources.roles import MORE_GENERATIONS, TABLE, Role, RunFiles

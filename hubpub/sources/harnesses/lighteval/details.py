@@ -17,10 +17,12 @@ from msgspec import Struct
 from hubpub.benchmark import PROBLEM_HASH, PROBLEM_ID, REPEAT, SCORES, BenchmarkScore
 from hubpub.errors import InputError
 from hubpub.formats import literals, parquet
+from hubpub.formats.shapes import shaped
 from hubpub.naming import digest
 from hubpub.run import Logged, Row
+from hubpub.sources.benchmarks.files import time_in
+from hubpub.sources.benchmarks.texts import as_text
 from hubpub.sources.harnesses.lighteval.document import NAME, LightevalResults
-from hubpub.sources.result_files import as_text, shaped, time_in
 from hubpub.wording import count
 
 # Where each fact is since 0.11, and where it was before.
@@ -120,7 +122,7 @@ class LightevalDetails:
             row = {fact: _first(stored, names) for fact, names in columns.items()}
             row |= {fact: _parsed(row[fact]) for fact in _PRINTED if isinstance(row.get(fact), str)}
             row["scores"] = row["scores"] or {name: stored.get(name) for name in metrics}
-            yield shaped(row, LightevalRow, NAME, self.path)
+            yield shaped(row, LightevalRow, self.path, NAME)
 
     def _check_whole(self, rows: list[Row], queries: list[str]) -> None:
         task, hashes = self.document.task(self.key), self.document.summary_tasks.get(self.key, {}).get("hashes")

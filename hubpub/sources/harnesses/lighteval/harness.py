@@ -9,7 +9,9 @@ from msgspec import UNSET
 
 from hubpub.benchmark import SCORES, BenchmarkScore, LoggedResult, TaskResult
 from hubpub.run import Reading, Row
-from hubpub.sources.harness import Harness
+from hubpub.sources.benchmarks.files import TIME, time_in
+from hubpub.sources.benchmarks.harness import Harness
+from hubpub.sources.benchmarks.scores_file import finished, holds, note_averages, note_unfinished, scored
 from hubpub.sources.harnesses.lighteval.details import LightevalDetails
 from hubpub.sources.harnesses.lighteval.document import (
     NAME,
@@ -18,7 +20,6 @@ from hubpub.sources.harnesses.lighteval.document import (
     LightevalResults,
     LightevalTask,
 )
-from hubpub.sources.result_files import TIME, finished, holds, note_averages, note_unfinished, scored, time_in
 
 _DETAILS = re.compile(rf"details_(?P<key>.+)_{TIME}\.parquet")
 _LONGEST_NAME = 255

@@ -10,10 +10,11 @@ from typing import Any
 from hubpub.benchmark import BenchmarkScore, LoggedResult, TaskResult
 from hubpub.formats.text import head, is_cut_json
 from hubpub.run import Reading, Row
-from hubpub.sources.harness import Harness
+from hubpub.sources.benchmarks.files import TIME, time_in
+from hubpub.sources.benchmarks.harness import Harness
+from hubpub.sources.benchmarks.scores_file import finished, holds, note_averages, note_unfinished, scored
 from hubpub.sources.harnesses.lm_eval.document import NAME, LmEvalResults, LmEvalTask, arguments
 from hubpub.sources.harnesses.lm_eval.samples import LmEvalSamples, column
-from hubpub.sources.result_files import TIME, finished, holds, note_averages, note_unfinished, scored, time_in
 
 _SAMPLES = re.compile(rf"samples_(?P<task>.+)_{TIME}\.jsonl")
 _MARK = rb'"(n-shot|bootstrap_iters|total_evaluation_time_seconds)":'

@@ -16,10 +16,12 @@ from msgspec import Struct
 from hubpub.benchmark import PROBLEM_HASH, PROBLEM_ID, SCORES
 from hubpub.errors import InputError
 from hubpub.formats import jsonl
+from hubpub.formats.shapes import shaped
 from hubpub.formats.text import utf8_pieces
 from hubpub.run import Logged, Reading, Row
+from hubpub.sources.benchmarks.files import time_in
+from hubpub.sources.benchmarks.texts import as_text
 from hubpub.sources.harnesses.lm_eval.document import NAME, LmEvalResults, LmEvalTask
-from hubpub.sources.result_files import as_text, shaped, time_in
 from hubpub.wording import count
 
 
@@ -81,7 +83,7 @@ class LmEvalSamples:
         seen: Counter[int] = Counter()
         pairs: set[tuple[int, str]] = set()
         for logged in self.lines():
-            line = shaped(logged.row, LmEvalLine, NAME, self.path, logged.line)
+            line = shaped(logged.row, LmEvalLine, self.path, NAME, logged.line)
             # Before 0.4.6 a line does not name its filter, but they come in order.
             filter_name = line.filter or filters[seen[line.doc_id] % len(filters)]
             if (line.doc_id, filter_name) in pairs:

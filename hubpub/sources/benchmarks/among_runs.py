@@ -1,51 +1,19 @@
 """Keep harnesses' files out of runs, as their samples are a benchmark's text, and name the command that takes them."""
 
-import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import filterfalse
 from pathlib import Path
 
 from hubpub.errors import InputError
-from hubpub.formats import parquet
-from hubpub.formats.table_files import parquet_columns
-from hubpub.formats.text import head
-from hubpub.sources.folders import files_under, json_object
-from hubpub.sources.result_files import TIME, time_in
+from hubpub.sources import registry
+from hubpub.sources.benchmarks.files import COMMAND, EVALUATION_DEPTH, HARNESS_FILE, holds_samples
+from hubpub.sources.roles import PLAIN_LOG, TABLE, Role
 from hubpub.sources.walk import walk
 from hubpub.wording import some
 
-COMMAND = "`hubpub push-evaluations`"
-# lighteval makes a folder of each part of the model's path.
-EVALUATION_DEPTH = 16
-# Those of lm-eval and lighteval, and Inspect's logs. A search for runs opens no file to tell.
-HARNESS_FILE = re.compile(rf"(samples|details)_.+_{TIME}\..+|results_{TIME}\.json|.+\.eval|{TIME}.+_\w{{22}}\.json")
-_OF_VERIFIERS = ("metadata.json", "results.jsonl")
 _SAYS_EVALUATION = re.compile("eval|bench|harness|inspect|^(results|details|logs)$", re.I)
-_LIGHTEVAL_COLUMNS = ({"doc", "metric", "model_response"}, {"full_prompt", "predictions", "metrics"})
-
-
-def holds_samples(path: Path) -> bool:
-    """Whether it is lm-eval's samples or lighteval's details, whatever its name."""
-    start, is_named_so = head(path), bool(HARNESS_FILE.fullmatch(path.name))
-    if start.startswith(parquet.MAGIC):
-        return is_named_so or any(map(set(parquet_columns(path)).issuperset, _LIGHTEVAL_COLUMNS))
-    return b'"doc_id":' in start and (is_named_so or b'"filtered_resps":' in start or b'"gen_args_0":' in start)
-
-
-def holds_only_evaluations(folder: Path) -> bool:
-    """A harness's output folder may be named after the checkpoint that it evaluated."""
-    names = (Path(file).name for file in files_under(folder, EVALUATION_DEPTH))
-    return {bool(HARNESS_FILE.fullmatch(name)) or name in _OF_VERIFIERS for name in names} == {True}
-
-
-def missing_samples(results: Path) -> list[Path]:
-    """lm-eval writes its results first. They have a hash for each task whose samples follow."""
-    hashes = json_object(results).get("task_hashes") if (time := time_in(results)) and results.suffix == ".json" else {}
-    paths = (results.parent / f"samples_{task}_{time}.jsonl" for task in (hashes if type(hashes) is dict else ()))
-    return list(filterfalse(os.path.exists, paths))
 
 
 @dataclass
@@ -75,3 +43,31 @@ class SeenEvaluations:
                 f"Evaluations by verifiers are published as generations, with their text: {some(folders, 3)}. "
                 f"For their scores under the model's name, use {COMMAND}."
             )
+
+
+def is_of_run(path: Path, role: Role, seen: SeenEvaluations) -> bool:
+    # Most files have a role by their trainer's names, and need not be opened.
+    may_be_any_file = role in (TABLE, PLAIN_LOG) or HARNESS_FILE.fullmatch(path.name)
+    if role.is_evaluation and not (seen.is_covered(path) and _is_by_harness(path)):
+        seen.taken.add(path)
+    elif role.is_evaluation or (may_be_any_file and holds_samples(path)) or (role == TABLE and _is_result(path)):
+        seen.left_out.add(path)
+        return False
+    return True
+
+
+def holds_evaluations(path: Path) -> bool:
+    if path.is_file():
+        return holds_samples(path) or _is_result(path)
+    files = (file for visit in walk(path, EVALUATION_DEPTH) for file in visit.files)
+    return any(HARNESS_FILE.fullmatch(file.name) or registry.harness_of(file, named=False) for file in files)
+
+
+def _is_result(path: Path) -> bool:
+    """Whether it is a harness's main file. verifiers' rows are a table too."""
+    return ".jsonl" not in path.suffixes and _is_by_harness(path)
+
+
+def _is_by_harness(path: Path) -> bool:
+    """For a file that was named. Any file may be a plain table, which is the last harness."""
+    return registry.harness_of(path, named=True) not in (None, registry.HARNESSES[-1])

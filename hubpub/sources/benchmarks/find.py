@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 from hubpub.errors import InputError
 from hubpub.formats.text import readable
-from hubpub.runtime.urls import check_local
 from hubpub.sources import registry
-from hubpub.sources.benchmark_files import EVALUATION_DEPTH
-from hubpub.sources.harness import Harness
-from hubpub.sources.walk import walk
+from hubpub.sources.benchmarks.files import EVALUATION_DEPTH
+from hubpub.sources.benchmarks.harness import Harness
+from hubpub.sources.walk import check_searchable, walk
 
 
 class EvaluationFile(NamedTuple):
@@ -35,22 +34,12 @@ def find_evaluations(paths: Iterable[Path], *, allow_none: bool = False) -> list
     return list(found.values())
 
 
-def harness_that_wrote(path: Path) -> Harness | None:
-    """For a file that was named. Any file may be a plain table, which is the last harness."""
-    harness = registry.harness_of(path, named=True)
-    return None if harness is registry.HARNESSES[-1] else harness
-
-
 def _files_at(path: Path) -> Iterator[EvaluationFile]:
-    check_local(path)
+    check_searchable(path)
     with readable(path):
-        if not path.exists():
-            raise InputError(f"{path} does not exist. Check the path.")
         if path.is_dir():
             for visit in walk(path, EVALUATION_DEPTH):
                 claimed = ((file, registry.harness_of(file, named=False)) for file in visit.files)
                 yield from (EvaluationFile(file, harness, not visit.depth) for file, harness in claimed if harness)
-        elif not path.is_file():
-            raise InputError(f"{path} is a pipe or a device, and can be read only once. Save it to a file.")
         elif harness := registry.harness_of(path, named=True):
             yield EvaluationFile(path, harness, True)

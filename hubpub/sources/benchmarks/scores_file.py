@@ -1,24 +1,18 @@
 """What lm-eval and lighteval share: one JSON file of scores, whose name has the time that its samples' files have."""
 
-import json
 import re
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-import msgspec
-
 from hubpub.errors import InputError
+from hubpub.formats.shapes import shaped
 from hubpub.formats.text import head, is_cut_json, read_document, read_json, tail
 from hubpub.run import Reading, Row
+from hubpub.sources.benchmarks.files import time_in
 from hubpub.wording import some
 
-TIME = r"\d{4}-\d\d-\d\dT\d\d[-:]\d\d[-:]\d\d(?:\.\d+)?"
 Shape = TypeVar("Shape")
-
-
-def time_in(path: Path) -> str | None:
-    return times[-1] if (times := re.findall(TIME, path.name)) else None
 
 
 def holds(path: Path, mark: bytes, is_own: Callable[[Row], bool]) -> bool:
@@ -37,20 +31,12 @@ def holds(path: Path, mark: bytes, is_own: Callable[[Row], bool]) -> bool:
 def finished(path: Path, shape: type[Shape], harness: str, reading: Reading) -> Shape | None:
     """The file's content. None, with a note, if it is empty or cut."""
     try:
-        return shaped(read_json(path), shape, harness, path)
+        return shaped(read_json(path), shape, path, harness)
     except InputError:
         if not is_cut_json(read_document(path)):
             raise
     reading.note(f"{path} is empty or cut short, so its evaluation gives no score.")
     return None
-
-
-def shaped(value: Any, shape: type[Shape], harness: str, path: Path, line: int | None = None) -> Shape:
-    try:
-        return msgspec.convert(value, shape)
-    except (msgspec.ValidationError, UnicodeError) as error:
-        place = f"{path}, line {line}" if line else path
-        raise InputError(f"{place}: not as {harness} writes it ({error}). Restore or remove the file.", path) from None
 
 
 def note_unfinished(samples: Path, reading: Reading) -> None:
@@ -80,10 +66,3 @@ def _number(value: Any) -> float | None:
         return float(value)
     except (TypeError, ValueError, OverflowError):
         return None
-
-
-def as_text(value: Any) -> str | None:
-    """One text as it is. Several answers, or a chat's messages, become JSON."""
-    if isinstance(value, list) and len(value) < 2 and not any(isinstance(item, dict) for item in value):
-        return as_text(value[0]) if value else None
-    return value if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)

@@ -27,11 +27,12 @@ _MOST_NAMES = 4
 _LONGEST_EVALUATION_SECONDS = 86_400
 # A copy writes its files in any order.
 _COPYING_SECONDS = 5
-# Any run may have a folder of such a name, so it names no model by itself.
-_SAYS_NOTHING = re.compile(
-    r"((last|latest|best|final|merged|hf|huggingface|lora|adapter|actor|policy|model|checkpoints?|weights|export"
-    r"|converted|consolidated|saved?)[-_]?)+"
+# Any run may have a folder of these words, so it names no model by itself.
+FOLDER_WORDS = (
+    "last|latest|best|final|merged|hf|huggingface|lora|adapter|actor|policy|model|checkpoints?|weights|export"
+    "|converted|consolidated|saved?"
 )
+_SAYS_NOTHING = re.compile(rf"(({FOLDER_WORDS})[-_]?)+")
 _MODEL_FILE = re.compile(rf"(adapter_)?config\.json|params\.json|{STATE}|.+\.(safetensors|bin|pt|gguf)")
 _OWN_BRANCH = re.compile(r".+-step-[0-9]+")
 
@@ -82,7 +83,7 @@ def _holds_model(folder: Path) -> bool:
 
 
 def _at_revision(model: EvaluatedModel, revision: str | None) -> EvaluatedModel:
-    if revision in (None, "", "main") or not revision:
+    if not revision or revision == "main":
         return model
     model = replace(model, revision=revision)
     if match := STEP_FOLDER.fullmatch(revision):
