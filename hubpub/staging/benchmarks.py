@@ -56,6 +56,14 @@ def publishable_result(result: TaskResult, path: Path, redactor: Redactor) -> Ta
         raise InputError(f"{path}: not as {result.harness} writes it ({error}). Restore the file.", path) from None
 
 
+def result_id(logged: LoggedResult, result: TaskResult, revision: str | None, *more: object) -> str:
+    """The same at every push, wherever the files lie and whichever run it is tied to. `result` is publishable."""
+    # The path's digest is too short to confirm a guess at it.
+    whose = local_paths.last_part(logged.model or ""), digest(logged.model, logged.subfolder)[:4], revision
+    which = logged.origin or [score.metric for score in result.scores]
+    return digest(*whose, result.conditions, logged.run_id, logged.step, which, *more)
+
+
 def screened_result(result: TaskResult, screen: Screen) -> TaskResult:
     """Without what the repo's rules drop. What says which result it is always stays."""
 

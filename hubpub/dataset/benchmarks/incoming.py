@@ -9,15 +9,13 @@ from hubpub.benchmark import EvaluatedModel, LoggedResult, TaskResult
 from hubpub.dataset import layout
 from hubpub.dataset.benchmarks.options import EvaluationOptions
 from hubpub.errors import InputError
-from hubpub.naming import digest
 from hubpub.privacy.drops import Drop
-from hubpub.privacy.local_paths import last_part
 from hubpub.privacy.screen import Screen
 from hubpub.run import Reading
 from hubpub.runtime.scratch import Scratch
 from hubpub.sources.benchmarks.evaluated_model import evaluated_model, public_name
 from hubpub.sources.benchmarks.find import EvaluationFile
-from hubpub.staging.benchmarks import publishable_result, stage_samples
+from hubpub.staging.benchmarks import publishable_result, result_id, stage_samples
 from hubpub.staging.secrets import Redactor
 from hubpub.tables.parts import Table
 from hubpub.wording import some
@@ -25,7 +23,6 @@ from hubpub.wording import some
 
 @dataclass
 class IncomingResult:
-    # The same at every push, wherever the files lie and whichever run it is tied to.
     id: str
     logged: LoggedResult
     # Safe to publish, but for the repo's rules.
@@ -73,18 +70,11 @@ class IncomingEvaluation:
             Redactor("refuse").values([(str(path), logged.run_id)])
             layout.check_name(logged.run_id, f"run id in {path},", "--run")
         run_id, step = options.run_and_step
-        # The path's digest is too short to confirm a guess at it.
-        facts: list[object] = [
-            last_part(logged.model or ""),
-            digest(logged.model, logged.subfolder)[:4],
-            model.revision,
-        ]
-        facts += [result.conditions, logged.run_id, logged.step, logged.origin or [one.metric for one in result.scores]]
-        if logged.model is None:
-            facts += [options.run, options.model]
+        flags = (options.run, options.model) if logged.model is None else ()
+        id = result_id(logged, result, model.revision, *flags)
         step = logged.step if step is None else step
         given_model = public_name(options.model, path)
-        return IncomingResult(digest(*facts), logged, result, model, given_model, run_id or logged.run_id, step)
+        return IncomingResult(id, logged, result, model, given_model, run_id or logged.run_id, step)
 
     def _model(self, logged: LoggedResult) -> EvaluatedModel:
         path, options = self.file.path, self.options

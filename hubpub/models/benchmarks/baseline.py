@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
-from hubpub.models.benchmarks.evaluated import FoundResult
+from hubpub.models.benchmarks.found import FoundResult
 from hubpub.models.checks.base_model import hub_id_in
 from hubpub.sources.checkpoints.model_files import ARGUMENTS, STATE
 from hubpub.sources.checkpoints.weight_files import ADAPTER_CONFIG

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from hubpub.errors import InputError
 from hubpub.models.benchmarks.baseline import baseline_results
-from hubpub.models.benchmarks.evaluated import FoundResult, read_results
+from hubpub.models.benchmarks.found import FoundResult, read_results
 from hubpub.models.benchmarks.ties import CheckpointTies, Verdict
 from hubpub.models.manifests.collection import Member
 from hubpub.models.manifests.release import Manifest

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hubpub.errors import InputError
-from hubpub.models.benchmarks.evaluated import FoundResult
+from hubpub.models.benchmarks.found import FoundResult
 from hubpub.models.manifests.collection import ROOT, Member
 from hubpub.models.manifests.release import RELEASE, Manifest, RecordedOpening, convert
 from hubpub.naming import longer_names

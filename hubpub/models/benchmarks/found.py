@@ -1,4 +1,4 @@
-"""The models that the evaluations of a push are of, each with its results made safe to publish."""
+"""Read the results that a push of checkpoints was given, and make them safe to publish."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -11,15 +11,13 @@ from hubpub.benchmark import EvaluatedModel, LoggedResult, TaskResult
 from hubpub.errors import InputError
 from hubpub.metrics.problem_scores import needed_columns, problem_scores
 from hubpub.models.manifests.scores import PackedScores
-from hubpub.naming import digest
-from hubpub.privacy.local_paths import last_part
 from hubpub.privacy.screen import Screen
 from hubpub.privacy.secret_scan import holds_secret
 from hubpub.run import Reading
 from hubpub.runtime.scratch import Scratch
 from hubpub.sources.benchmarks.evaluated_model import evaluated_model, latest_save
 from hubpub.sources.benchmarks.find import EvaluationFile
-from hubpub.staging.benchmarks import publishable_result, stage_samples
+from hubpub.staging.benchmarks import publishable_result, result_id, stage_samples
 from hubpub.staging.secrets import Redactor
 
 
@@ -94,11 +92,8 @@ def _results_in(file: EvaluationFile, reading: Reading, scratch: Scratch) -> lis
             models[key] = evaluated_model(logged, path) or EvaluatedModel(names=("",))
             redactor.values([(str(path), [models[key].name, models[key].revision])])
         result = publishable_result(logged.result, path, redactor)
-        # The path's digest is too short to confirm a guess at it.
-        whose = last_part(logged.model or ""), digest(*key)[:4], logged.run_id, logged.step
-        which = logged.origin or [score.metric for score in result.scores]
         if any(score.finite is not None for score in result.scores):
-            id = digest(whose, result.conditions, which)
+            id = result_id(logged, result, logged.revision)
             results.append(FoundResult(id, result, logged, models[key], path, reading, scratch))
     if redactor.masked:
         raise InputError(
