@@ -1,9 +1,11 @@
 """A benchmark's result, in the form that every harness's reader returns and both kinds of repo store."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -18,6 +20,8 @@ BENCHMARK_CONFIGS = (EVALUATIONS, EVALUATION_SAMPLES)
 PROBLEM_ID, REPEAT, PROBLEM_HASH = "problem_id", "repeat", "problem_hash"
 SCORES = "scores/"
 SAMPLE_TEXTS = ("prompt", "target", "completion")
+# By the problem's id and hash, the scores of its repeats.
+ProblemScores = dict[tuple[str, str | None], list[float]]
 
 
 class BenchmarkScore(Struct, frozen=True, omit_defaults=True):
@@ -119,3 +123,28 @@ class EvaluatedModel:
     @property
     def name(self) -> str:
         return self.names[0] + self.tail
+
+
+class MeanScore(NamedTuple):
+    """Over a model's repeated evaluations."""
+
+    conditions: Conditions
+    metric: str
+    value: float
+    higher_is_better: bool | None
+
+    @property
+    def name(self) -> str:
+        return f"{self.conditions.task}/{self.metric}"
+
+
+def mean_scores(results: Iterable[TaskResult]) -> list[MeanScore]:
+    alike = defaultdict(list)
+    for result in results:
+        for score in result.scores:
+            if score.finite is not None:
+                alike[result.conditions, score.metric].append(score)
+    return [
+        MeanScore(*key, fmean(float(score.value) for score in scores), scores[0].higher_is_better)
+        for key, scores in alike.items()
+    ]

@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from hubpub.benchmark import Conditions
+from hubpub.benchmark import Conditions, MeanScore
 from hubpub.errors import InputError
 from hubpub.metrics.benchmark_table import variants
 from hubpub.metrics.names import better_direction
 from hubpub.models.benchmarks.evaluations import CheckpointEvaluations
-from hubpub.models.manifests.scores import Choice, MeanScore
+from hubpub.models.manifests.scores import Choice
 from hubpub.sources.checkpoints.checkpoint import Checkpoint
 from hubpub.wording import count, some
 

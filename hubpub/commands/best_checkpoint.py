@@ -5,12 +5,13 @@ from dataclasses import replace
 from itertools import groupby
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from hubpub.benchmark import mean_scores
 from hubpub.commands.checkpoint_logs import CheckpointLogs, ChosenCheckpoint
 from hubpub.commands.run_log import value_at
 from hubpub.errors import InputError
 from hubpub.metrics.names import better_direction, sounds_bad
 from hubpub.metrics.sketches import main_series
-from hubpub.models.manifests.scores import Choice, full_name, mean_scores
+from hubpub.models.manifests.scores import Choice, full_name
 from hubpub.run import EVAL
 from hubpub.sources.checkpoints.checkpoint import Checkpoint
 from hubpub.sources.checkpoints.discovery import Found

@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hubpub.benchmark import BenchmarkScore, Conditions, TaskResult
+from hubpub.benchmark import BenchmarkScore, Conditions, ProblemScores, TaskResult
 from hubpub.metrics.intervals import mean_and_margin
 from hubpub.metrics.paired import paired
-from hubpub.metrics.problem_scores import ProblemScores
 from hubpub.metrics.settings import spelt
 from hubpub.runtime.ordering import natural_order
 

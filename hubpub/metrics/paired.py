@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from hubpub.benchmark import ProblemScores
 from hubpub.metrics.intervals import t_quantile
-from hubpub.metrics.problem_scores import ProblemScores
 
 # Relative to the largest score. Means of the same scores in another order differ by less.
 _ROUNDING = 1e-12

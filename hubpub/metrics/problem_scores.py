@@ -6,10 +6,7 @@ from statistics import fmean
 
 import pyarrow as pa
 
-from hubpub.benchmark import PROBLEM_HASH, PROBLEM_ID, BenchmarkScore
-
-# By the problem's id and hash, the scores of its repeats.
-ProblemScores = dict[tuple[str, str | None], list[float]]
+from hubpub.benchmark import PROBLEM_HASH, PROBLEM_ID, BenchmarkScore, ProblemScores
 
 
 def needed_columns(score: BenchmarkScore) -> list[str]:

@@ -3,11 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, fields, replace
-from statistics import fmean
 
 import numpy as np
 
-from hubpub.benchmark import Conditions
+from hubpub.benchmark import Conditions, mean_scores
 from hubpub.commands.report.benchmarks import Benchmarks
 from hubpub.commands.report.documents import figure_documents, on_lines
 from hubpub.dataset.benchmarks.comparison import ResultsByStep
@@ -87,12 +86,10 @@ def _plots(benchmarks: Benchmarks) -> Iterator[tuple[int, Plot]]:
 
 def _curves(by_step: ResultsByStep) -> dict[tuple[Conditions, str], Points]:
     """As in the table, repeated evaluations are averaged, and a step with several models has no score."""
-    scores: dict[tuple[Conditions, str], dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
+    scores: dict[tuple[Conditions, str], dict[int, float]] = defaultdict(dict)
     for step in sorted(step for step in by_step if step is not None):
         records = [state.record for state in by_step[step]]
         models = Counter(conditions for conditions, _ in {(one.result.conditions, one.label) for one in records})
-        for result in (one.result for one in records if models[one.result.conditions] == 1):
-            for score in result.scores:
-                if score.finite is not None:
-                    scores[result.conditions, score.metric][step].append(score.finite)
-    return {key: (np.array(list(own), float), np.array(list(map(fmean, own.values())))) for key, own in scores.items()}
+        for score in mean_scores(one.result for one in records if models[one.result.conditions] == 1):
+            scores[score.conditions, score.metric][step] = score.value
+    return {key: (np.array(list(own), float), np.array(list(own.values()))) for key, own in scores.items()}

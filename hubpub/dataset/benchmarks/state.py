@@ -9,11 +9,11 @@ from typing import BinaryIO
 import pyarrow as pa
 from msgspec.structs import replace
 
-from hubpub.benchmark import REPEAT, BenchmarkScore
+from hubpub.benchmark import REPEAT, BenchmarkScore, ProblemScores
 from hubpub.dataset import layout
 from hubpub.dataset.records import ResultRecord, SamplesRecord
 from hubpub.metrics.benchmark_table import Measured
-from hubpub.metrics.problem_scores import ProblemScores, needed_columns, problem_scores
+from hubpub.metrics.problem_scores import needed_columns, problem_scores
 from hubpub.privacy.drops import united
 from hubpub.privacy.screen import Screen
 from hubpub.runtime.scratch import Scratch

@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
+from hubpub.benchmark import MeanScore, mean_scores
 from hubpub.errors import InputError
 from hubpub.models.benchmarks.baseline import baseline_results
 from hubpub.models.benchmarks.found import FoundResult, read_results
 from hubpub.models.benchmarks.ties import CheckpointTies, Verdict
 from hubpub.models.manifests.collection import Member
 from hubpub.models.manifests.release import Manifest
-from hubpub.models.manifests.scores import MeanScore, StoredBaseline, StoredResult, StoredScores, mean_scores
+from hubpub.models.manifests.scores import MeanScore, StoredBaseline, StoredResult, StoredScores
 from hubpub.models.options import CheckpointOptions
 from hubpub.models.state import read_repo
 from hubpub.naming import digest

@@ -4,8 +4,9 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from hubpub.benchmark import mean_scores
 from hubpub.models.manifests.collection import ROOT, Member
-from hubpub.models.manifests.scores import StoredScores, mean_scores
+from hubpub.models.manifests.scores import StoredScores
 from hubpub.models.usage import featured
 from hubpub.render.card import PATH, BadMetadata
 

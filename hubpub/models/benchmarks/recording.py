@@ -6,6 +6,7 @@ import yaml
 from msgspec import UNSET
 from msgspec.structs import replace
 
+from hubpub.benchmark import MeanScore, mean_scores
 from hubpub.errors import InputError
 from hubpub.models.manifests.collection import ROOT, Member
 from hubpub.models.manifests.release import FileEntry, Manifest
@@ -14,11 +15,9 @@ from hubpub.models.manifests.scores import (
     OUR_HUB_RESULTS,
     Choice,
     HubBenchmark,
-    MeanScore,
     StoredScores,
     full_name,
     is_owners_result,
-    mean_scores,
     nearest_benchmark,
 )
 from hubpub.models.placement import Placed, with_manifest

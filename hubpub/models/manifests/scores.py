@@ -1,14 +1,12 @@
 """A checkpoint's benchmark results, as its manifest holds them."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable
-from statistics import fmean
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import Annotated, Literal, Self
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
-from hubpub.benchmark import BenchmarkScore, Conditions, TaskResult
+from hubpub.benchmark import BenchmarkScore, MeanScore, ProblemScores, TaskResult
 from hubpub.errors import InputError
 from hubpub.naming import digest
 from hubpub.privacy.hub_ids import is_well_formed
@@ -17,8 +15,6 @@ from hubpub.wording import nearest, some
 HUB_RESULTS = ".eval_results/"
 OUR_HUB_RESULTS = f"{HUB_RESULTS}hubpub.yaml"
 _HUB_BENCHMARK = re.compile(r"(?P<benchmark>.+)=(?P<dataset>[^=:/]+/[^=:]+):(?P<task>[\w.-]+):x(?P<factor>1|100)")
-# As `metrics.problem_scores.ProblemScores`, which would import Arrow.
-_ByProblem = dict[tuple[str, str | None], list[float]]
 
 
 def is_owners_result(path: str) -> bool:
@@ -35,12 +31,12 @@ class PackedScores(Struct, frozen=True):
     scores: Annotated[str, Meta(pattern=r"^(?:-?\d++(?:\.\d++)?(?:e-\d++|e\+\d++)?(?:[ ,]|$))++$")]
 
     @classmethod
-    def of(cls, by_problem: _ByProblem) -> Self:
+    def of(cls, by_problem: ProblemScores) -> Self:
         problems = sorted(by_problem, key=repr)
         spelt = (",".join(repr(score).removesuffix(".0") for score in by_problem[one]) for one in problems)
         return cls(digest(problems), " ".join(spelt))
 
-    def unpacked(self) -> _ByProblem:
+    def unpacked(self) -> ProblemScores:
         repeats = (list(map(float, text.split(","))) for text in self.scores.split())
         return {(str(number), self.problems): scores for number, scores in enumerate(repeats)}
 
@@ -58,7 +54,7 @@ class StoredResult(Struct, frozen=True, omit_defaults=True):
     def has_all_problems(self) -> bool:
         return any(packed.scores.count(" ") + 1 == self.result.problems for packed in self.by_problem.values())
 
-    def problem_scores(self, score: BenchmarkScore) -> _ByProblem | None:
+    def problem_scores(self, score: BenchmarkScore) -> ProblemScores | None:
         return packed.unpacked() if (packed := self.by_problem.get(score.metric)) else None
 
 
@@ -112,31 +108,6 @@ class StoredScores(Struct, frozen=True, omit_defaults=True):
     # A score stays optimistic, whatever picks the checkpoint later.
     picks: list[Choice] = []
     on_hub: list[HubBenchmark] = []
-
-
-class MeanScore(NamedTuple):
-    """Over a model's repeated evaluations."""
-
-    conditions: Conditions
-    metric: str
-    value: float
-    higher_is_better: bool | None
-
-    @property
-    def name(self) -> str:
-        return f"{self.conditions.task}/{self.metric}"
-
-
-def mean_scores(results: Iterable[TaskResult]) -> list[MeanScore]:
-    alike = defaultdict(list)
-    for result in results:
-        for score in result.scores:
-            if score.finite is not None:
-                alike[result.conditions, score.metric].append(score)
-    return [
-        MeanScore(*key, fmean(float(score.value) for score in scores), scores[0].higher_is_better)
-        for key, scores in alike.items()
-    ]
 
 
 def full_name(flag: str, asked: str, scores: Iterable[MeanScore]) -> str | None:
