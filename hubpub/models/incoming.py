@@ -16,7 +16,7 @@ from hubpub.models.checks import base_model
 from hubpub.models.checks.inspection import Release, inspect
 from hubpub.models.manifests.collection import ROOT, Member
 from hubpub.models.manifests.release import RecordedOpening, TrainingRecord
-from hubpub.models.manifests.scores import Choice, StoredScores
+from hubpub.models.manifests.scores import Choice
 from hubpub.models.options import CheckpointOptions
 from hubpub.models.placement import Placed, with_training
 from hubpub.models.state import ModelRepo
@@ -159,7 +159,7 @@ class IncomingCheckpoint:
         """The checkpoint with the scores that its weights had, and with those of this push."""
         item, place = self.item, placed.member.place
         manifest = recording.inherited(placed.member.manifest, repo.members.get(place), is_on_hub=is_on_hub)
-        benchmarks = manifest.benchmarks or StoredScores()
+        benchmarks = manifest.scores
         if item.evaluations:
             benchmarks, self.has_new_scores = item.evaluations.added_to(
                 benchmarks, self.checkpoint, manifest, repo.members, self._recorded_bases

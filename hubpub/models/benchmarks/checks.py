@@ -5,13 +5,12 @@ from collections.abc import Iterator
 from statistics import fmean
 
 from hubpub.models.manifests.release import Manifest
-from hubpub.models.manifests.scores import StoredScores
 
 
 def faulty_scores(manifest: Manifest) -> Iterator[str]:
     """The scores of single problems are stored only where the score is their mean."""
-    benchmarks = manifest.benchmarks or StoredScores()
-    for stored in [*benchmarks.results, *(benchmarks.baseline.results if benchmarks.baseline else ())]:
+    scores = manifest.scores
+    for stored in [*scores.results, *(scores.baseline.results if scores.baseline else ())]:
         for score in stored.result.scores:
             if by_problem := stored.problem_scores(score):
                 mean = fmean(map(fmean, by_problem.values()))

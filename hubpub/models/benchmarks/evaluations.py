@@ -147,7 +147,7 @@ class CheckpointEvaluations:
         settled = {
             stored.id: Verdict(release=member if stored.is_of_release else None)
             for member in scored
-            for stored in (member.manifest.benchmarks or StoredScores()).results
+            for stored in member.manifest.scores.results
         }
         stated = {found.id for name in self._options.evaluated_as for found in self._called(name)}
         for found in self.results:

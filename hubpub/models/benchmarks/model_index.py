@@ -6,7 +6,6 @@ from typing import Any
 
 from hubpub.benchmark import mean_scores
 from hubpub.models.manifests.collection import ROOT, Member
-from hubpub.models.manifests.scores import StoredScores
 from hubpub.models.usage import featured
 from hubpub.render.card import PATH, BadMetadata
 
@@ -47,7 +46,7 @@ def model_index(old: Any, members: Sequence[Member], name: str, task_type: objec
 
 
 def _results(member: Member, task_type: object, is_alone: bool) -> list[dict[str, Any]]:
-    stored = (member.manifest.benchmarks or StoredScores()).results
+    stored = member.manifest.scores.results
     if not (whole := [one.result for one in stored if not one.result.is_partial]):
         return []
     from hubpub.metrics.benchmark_table import variants

@@ -1,13 +1,13 @@
 """Keep a checkpoint's scores with its weights: in its manifest and, if asked, in the Hub's `.eval_results/`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-import yaml
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from hubpub.benchmark import MeanScore, mean_scores
+from hubpub.benchmark import mean_scores
 from hubpub.errors import InputError
+from hubpub.models.benchmarks.leaderboards import HEADER, hub_results
 from hubpub.models.manifests.collection import ROOT, Member
 from hubpub.models.manifests.release import FileEntry, Manifest
 from hubpub.models.manifests.scores import (
@@ -23,9 +23,7 @@ from hubpub.models.manifests.scores import (
 from hubpub.models.placement import Placed, with_manifest
 from hubpub.models.state import ModelRepo
 from hubpub.runtime.blob import Blob
-from hubpub.wording import count, some
-
-_HEADER = b"# Written by hubpub, which rewrites this file. Put your own results into another file of this folder.\n"
+from hubpub.wording import some
 
 
 def inherited(manifest: Manifest, earlier: Member | None, *, is_on_hub: bool) -> Manifest:
@@ -33,7 +31,7 @@ def inherited(manifest: Manifest, earlier: Member | None, *, is_on_hub: bool) ->
     if not earlier:
         return manifest
     old = earlier.manifest
-    benchmarks = old.benchmarks or StoredScores()
+    benchmarks = old.scores
     if old.weight_hashes != manifest.weight_hashes:
         # Only another cast explains other weights from the same source.
         is_edited = (old.source_mark, old.weight_conversion) == (manifest.source_mark, manifest.weight_conversion)
@@ -77,7 +75,7 @@ def placed_with(placed: Placed, manifest: Manifest, repo: ModelRepo, notes: list
         is_there = OUR_HUB_RESULTS in repo.snapshot.files
         is_ours = is_there and (
             (earlier and OUR_HUB_RESULTS in earlier.manifest.hashes)
-            or repo.snapshot.read(OUR_HUB_RESULTS).startswith(_HEADER)
+            or repo.snapshot.read(OUR_HUB_RESULTS).startswith(HEADER)
         )
         if manifest.benchmarks and manifest.benchmarks.on_hub:
             if is_there and not is_ours:
@@ -96,36 +94,3 @@ def placed_with(placed: Placed, manifest: Manifest, repo: ModelRepo, notes: list
         return Placed(placed.member, placed.writes, deletes)
     new = with_manifest(place, manifest, earlier, files, ())
     return Placed(new.member, {**placed.writes, **new.writes}, deletes)
-
-
-def hub_results(benchmarks: StoredScores, was_cast: bool) -> bytes:
-    from huggingface_hub import EvalResultEntry, eval_result_entries_to_yaml
-
-    scores, entries = mean_scores(stored.result for stored in benchmarks.results), []
-    for asked in benchmarks.on_hub:
-        score = _whole_score(asked, scores)
-        results = [stored for stored in benchmarks.results if stored.result.conditions == score.conditions]
-        facts = [score.conditions.harness, score.metric]
-        facts += [] if score.conditions.shots is None else [count(score.conditions.shots, "shot")]
-        facts += [
-            f"the best of {pick.among} checkpoints on it" for pick in benchmarks.picks if pick.column == score.name
-        ]
-        facts += ["before the weights were cast"] * (was_cast and not all(one.is_of_release for one in results))
-        value = float(f"{score.value * asked.factor:.15g}") if asked.factor != 1 else score.value
-        entries.append(EvalResultEntry(asked.dataset_id, asked.task_id, value, notes=", ".join(facts)))
-    return _HEADER + yaml.safe_dump(eval_result_entries_to_yaml(entries), width=2**30).encode()
-
-
-def _whole_score(asked: HubBenchmark, scores: Iterable[MeanScore]) -> MeanScore:
-    start = f"--hub-benchmark {asked.benchmark}:"
-    whole = [score for score in scores if score.name == asked.benchmark and not score.conditions.is_partial]
-    if not whole:
-        raise InputError(f"{start} its result is partial, which no leaderboard takes. Evaluate it without a limit.")
-    if len(whole) > 1:
-        raise InputError(
-            f"{start} it was evaluated under {len(whole)} different conditions, and the Hub takes one score. "
-            "Give only those of one as --evaluations, with --replace."
-        )
-    if asked.factor != 1 and not 0 <= whole[0].value <= 1:
-        raise InputError(f"{start} x100 is for a fraction, and the score is {whole[0].value:g}. Give x1.")
-    return whole[0]

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from hubpub.models.manifests.collection import Member
-from hubpub.models.manifests.scores import StoredResult, StoredScores
+from hubpub.models.manifests.scores import StoredResult
 from hubpub.render.text_tables import markdown_table
 from hubpub.wording import some
 
@@ -27,7 +27,7 @@ def benchmark_section(members: Sequence[Member], *, is_alone: bool) -> dict[str,
     bases: dict[tuple[str, str], tuple[str, dict[str, StoredResult]]] = {}
     entrants, remarks = [], []
     for name, manifest in named.items():
-        benchmarks, base_name = manifest.benchmarks or StoredScores(), None
+        benchmarks, base_name = manifest.scores, None
         if base := benchmarks.baseline:
             is_taken = base.name in named or any(base.name == other for other, _ in bases)
             base_name, results = bases.setdefault(
@@ -44,7 +44,7 @@ def benchmark_section(members: Sequence[Member], *, is_alone: bool) -> dict[str,
     cast = {
         name: manifest.stored_dtype
         for name, manifest in named.items()
-        if manifest.was_cast and not all(one.is_of_release for one in (manifest.benchmarks or StoredScores()).results)
+        if manifest.was_cast and not all(one.is_of_release for one in manifest.scores.results)
     }
     if cast:
         whose = "" if cast.keys() == named.keys() else f" of {some(cast)}"
@@ -61,6 +61,6 @@ def benchmark_section(members: Sequence[Member], *, is_alone: bool) -> dict[str,
 
 
 def _harnesses(members: Sequence[Member]) -> list[str]:
-    results = (stored.result for member in members for stored in (member.manifest.benchmarks or StoredScores()).results)
+    results = (stored.result for member in members for stored in member.manifest.scores.results)
     names = sorted({f"{one.harness} {one.harness_version or ''}".strip() for one in results if one.harness != "table"})
     return [f"Evaluated with {some(names)}. The settings are in release_manifest.json."] if names else []

@@ -189,6 +189,10 @@ class Manifest(Struct, frozen=True, kw_only=True):
         return self.weight_conversion != "none" and not str(self.weight_conversion).endswith(_MERGED)
 
     @property
+    def scores(self) -> StoredScores:
+        return self.benchmarks or StoredScores()
+
+    @property
     def hashes(self) -> dict[str, str]:
         return {entry.path: entry.sha256 for entry in self.files}
 
