@@ -6,7 +6,7 @@ from pathlib import Path
 
 from hubpub.dataset.benchmarks.options import EvaluationOptions
 from hubpub.dataset.benchmarks.planner import EvaluationsDecision, EvaluationsPlanner
-from hubpub.dataset.records import ResultRecord
+from hubpub.dataset.benchmarks.records import ResultRecord
 from hubpub.errors import InputError
 from hubpub.flags import PushEvaluationsFlags
 from hubpub.privacy.withheld import decisions_in

@@ -8,8 +8,8 @@ from typing import Any, Self, TypeVar
 import msgspec
 from msgspec import Struct
 
-from hubpub.benchmark import TaskResult
 from hubpub.dataset import layout, upgrade
+from hubpub.dataset.benchmarks.records import ResultRecord
 from hubpub.errors import newer_format
 from hubpub.formats import strict_json
 from hubpub.metrics.benchmark_table import BenchmarkRow
@@ -17,7 +17,6 @@ from hubpub.privacy.drops import Drop
 from hubpub.privacy.withheld import Withheld
 from hubpub.run import Abandoned, Fingerprints, History, Lineage, Sketch
 from hubpub.runtime.blob import Blob, git_blob_id
-from hubpub.runtime.ordering import natural_order
 from hubpub.staging.metrics import SkippableChunks
 from hubpub.staging.segments import Cursor
 from hubpub.targets.rules import RepoRules
@@ -208,58 +207,6 @@ class Details(Struct, frozen=True):
     def facts(self) -> dict[str, Any]:
         """The fields whose change makes the run count as changed."""
         return {name: value for name, value in msgspec.structs.asdict(self).items() if name not in _OPTIONAL_DETAILS}
-
-
-class SamplesRecord(Struct, frozen=True, omit_defaults=True):
-    # The size and the digest of each.
-    row_groups: list[tuple[int, str]]
-    kinds: dict[str, str]
-    with_text: bool = False
-    # The drops that took something from them.
-    dropped: list[Drop] = []
-    # The least and the greatest value of that column, for `class_labels.py`.
-    repeat: tuple[int, int] = (0, 0)
-
-    @property
-    def rows(self) -> int:
-        return sum(rows for rows, _ in self.row_groups)
-
-
-class ResultRecord(Struct, frozen=True, omit_defaults=True):
-    """One evaluation of one model on one task."""
-
-    id: str
-    model: str
-    result: TaskResult
-    revision: str | None = None
-    run_id: str | None = None
-    step: int | None = None
-    samples: SamplesRecord | None = None
-    # The rest is for `benchmarks/ties.py`.
-    is_run_given: bool = False
-    folder_marks: tuple[str, ...] = ()
-    name_depth: int = 0
-    # How its training began, so that it is not taken for one that later gets the run's id.
-    opening: tuple[str, str] | None = None
-
-    @property
-    def subject(self) -> tuple[object, ...]:
-        """Equal for all results of the same weights."""
-        is_placed = self.run_id and self.step is not None
-        return (self.run_id, self.step) if is_placed else (self.model, self.revision, self.run_id, self.step)
-
-    @property
-    def label(self) -> str:
-        return f"{self.model} at {self.revision}" if self.revision else self.model
-
-    @property
-    def order(self) -> tuple[Any, ...]:
-        step = -1 if self.step is None else self.step
-        return natural_order(self.run_id or ""), step, natural_order(self.label), self.result.task, self.id
-
-    @property
-    def folder(self) -> str:
-        return layout.model_folder(self.model, self.revision, self.run_id, self.step)
 
 
 class FileRecord(Struct, frozen=True, omit_defaults=True):

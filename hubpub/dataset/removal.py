@@ -6,11 +6,12 @@ from functools import partial
 from msgspec.structs import replace
 
 from hubpub.dataset import layout
+from hubpub.dataset.benchmarks.records import ResultRecord
 from hubpub.dataset.dataset import Dataset
 from hubpub.dataset.identity import training_of_removed
 from hubpub.dataset.lineage.infer_parent import family, infer_ancestry
 from hubpub.dataset.lineage.removed_ancestors import cut_copied_attempt, leave_out_copies
-from hubpub.dataset.records import Index, ResultRecord, TrainingTraits
+from hubpub.dataset.records import Index, TrainingTraits
 from hubpub.dataset.screening import Screening
 from hubpub.dataset.settle import settle_and_place
 from hubpub.dataset.state import RunState, changed_by_others

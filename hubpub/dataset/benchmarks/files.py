@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 from hubpub.benchmark import EVALUATION_SAMPLES, EVALUATIONS
 from hubpub.dataset import layout
+from hubpub.dataset.benchmarks.records import ResultRecord
 from hubpub.dataset.benchmarks.recovery import is_as_pushed, results_file
 from hubpub.dataset.benchmarks.state import ResultState, by_folder
 from hubpub.dataset.benchmarks.tables import SCORES_SCHEMA, identity_columns, samples_schema, scores_table
 from hubpub.dataset.dataset import Dataset, is_intact
-from hubpub.dataset.records import ResultRecord
 from hubpub.runtime.blob import Blob
 from hubpub.runtime.scratch import Scratch
 from hubpub.tables.assemble import Escapes, assemble

@@ -1,20 +1,22 @@
 """Plan one commit to a dataset repo, for any number of evaluations."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from hubpub.dataset.benchmarks.incoming import IncomingEvaluation, IncomingResult, fit_flags
+from hubpub.dataset.benchmarks.notes import listed, notes_on_ties
 from hubpub.dataset.benchmarks.options import EvaluationOptions
+from hubpub.dataset.benchmarks.records import ResultRecord
 from hubpub.dataset.benchmarks.state import ResultState
-from hubpub.dataset.benchmarks.ties import Ties, folder_marks, opening_of_run
+from hubpub.dataset.benchmarks.ties import Ties, tied_record
 from hubpub.dataset.card_metadata import CardOptions
 from hubpub.dataset.dataset import Dataset
 from hubpub.dataset.outcomes import ADDED, SKIPPED, UNCHANGED, UPDATED
-from hubpub.dataset.records import DatasetRules, ResultRecord
+from hubpub.dataset.records import DatasetRules
 from hubpub.dataset.screening import Screening
 from hubpub.dataset.settle import settle_and_place
 from hubpub.dataset.state import RunState, changed_by_others
@@ -28,7 +30,7 @@ from hubpub.staging.benchmarks import screened_result
 from hubpub.targets.base import Snapshot, Target
 from hubpub.targets.plan import Offload, Plan
 from hubpub.targets.removal import history_note
-from hubpub.wording import nearest, some
+from hubpub.wording import some
 
 
 @dataclass
@@ -102,8 +104,9 @@ class EvaluationsPlanner:
 
     def plan(self, decision: EvaluationsDecision) -> Plan[EvaluationsDecision]:
         dataset, screening, runs = decision.dataset, decision.screening, decision.runs
-        taken = [pair for outcome in decision.outcomes for pair in outcome.results if pair[1] != SKIPPED]
-        decision.notes += _on_ties(decision)
+        outcomes = [pair for outcome in decision.outcomes for pair in outcome.results]
+        taken = [pair for pair in outcomes if pair[1] != SKIPPED]
+        decision.notes += notes_on_ties(outcomes, runs)
         if not taken and decision.rules == dataset.index.rules:
             return Plan("", decision)
         if not all(map(dataset.index.rules.withheld.has, decision.rules.withheld.dropped)):
@@ -128,7 +131,7 @@ class EvaluationsPlanner:
     ) -> tuple[ResultState, str]:
         options, rules, old = incoming.options, decision.rules, decision.results.get(one.id)
         decision.screening.screens.append(screen := Screen(rules.withheld.dropped))
-        record = _placed(one, old.record if old else None, ties, decision)
+        record = tied_record(one, old.record if old else None, ties, decision.runs, decision.notes)
         record = replace(record, result=screened_result(one.result, screen))
         revives = options.replace and incoming.file.is_named and not self._live
         if (record.run_id in rules.removed and not old) or (one.id in rules.removed_evaluations and not revives):
@@ -192,10 +195,10 @@ class EvaluationsPlanner:
         removed = {*decision.rules.removed_evaluations, *replaced} - pushed
         decision.rules = replace(decision.rules, removed_evaluations=tuple(sorted(removed)))
         if replaced:
-            decision.notes.append(f"Replaced: {_listed(replaced.values())}. The earlier results stay out from now on.")
+            decision.notes.append(f"Replaced: {listed(replaced.values())}. The earlier results stay out from now on.")
         if repeated:
             decision.notes.append(
-                f"Evaluated more than once: {_listed(repeated)}. All results stay, and tables show their mean. "
+                f"Evaluated more than once: {listed(repeated)}. All results stay, and tables show their mean. "
                 "To keep one, push its file alone with --replace."
             )
 
@@ -208,37 +211,6 @@ def _repeats(one: ResultRecord, other: ResultRecord) -> bool:
     """A table gives a result for each metric."""
     metrics = {score.metric for score in one.result.scores}
     return one.id != other.id and any(score.metric in metrics for score in other.result.scores)
-
-
-def _placed(one: IncomingResult, old: ResultRecord | None, ties: Ties, decision: EvaluationsDecision) -> ResultRecord:
-    """The record with its model, run and step. What an earlier push settled stays, unless a flag changes it."""
-    model, depth = one.model, ties.name_depth(one.model)
-    record = old or ResultRecord(
-        one.id,
-        model.names[depth] + model.tail,
-        one.result,
-        model.revision,
-        step=model.step,
-        folder_marks=folder_marks(model),
-        name_depth=depth,
-        opening=model.opening,
-    )
-    if one.given_model:
-        record = replace(record, model=one.given_model, folder_marks=(), name_depth=0)
-    if one.given_step is not None:
-        record = replace(record, step=one.given_step)
-    if one.given_run:
-        record = replace(record, run_id=one.given_run, is_run_given=True, opening=None)
-    elif not record.is_run_given and record.run_id not in decision.runs:
-        run_id, doubt = ties.tie(model, record.opening)
-        # A repo's name, unlike its revision, gives a step only with its run.
-        is_stepless = model.needs_known_run and not (run_id or model.revision) and one.given_step is None
-        step = None if is_stepless else model.step if record.step is None else record.step
-        record = replace(record, run_id=run_id, step=step)
-        if doubt:
-            decision.notes.append(f"{record.label} is tied to no run, as {doubt}. Push it with --run RUN.")
-    run = decision.runs.get(record.run_id or "")
-    return replace(record, opening=record.opening or opening_of_run(run.record.training if run else None))
 
 
 def _refuse_other_revision(record: ResultRecord, decision: EvaluationsDecision, path: Path) -> None:
@@ -254,31 +226,3 @@ def _refuse_other_revision(record: ResultRecord, decision: EvaluationsDecision, 
 def _other_values(old: ResultRecord, new: ResultRecord) -> list[str]:
     values = {score.metric: score.value for score in old.result.scores}
     return [score.metric for score in new.result.scores if values.get(score.metric, score.value) != score.value]
-
-
-def _listed(records: Collection[ResultRecord]) -> str:
-    return some(dict.fromkeys(f"{record.label} on {record.result.task}" for record in records))
-
-
-def _on_ties(decision: EvaluationsDecision) -> Iterator[str]:
-    outcomes = [pair for outcome in decision.outcomes for pair in outcome.results]
-    if skipped := [record for record, status in outcomes if status == SKIPPED]:
-        yield (
-            f"Removed from the repo, and left out: {_listed(skipped)}. To bring one back, push its file with "
-            "--replace, after its run if that was removed."
-        )
-    new = [record for record, status in outcomes if status in (ADDED, UPDATED)]
-    for run_id in sorted({record.run_id for record in new if record.run_id} - decision.runs.keys()):
-        advice = f" If that is another run's name, give --run RUN. {nearest(run_id, decision.runs)}"
-        yield f"The run {run_id} is not in the repo yet. `push-generations` adds it.{advice * bool(decision.runs)}"
-    bases = {state.record.source_model for state in decision.runs.values()}
-    if decision.runs and (untied := {one.label for one in new if not one.run_id and one.model not in bases}):
-        known = sorted(filter(None, bases))
-        advice = (
-            f"If it is {some(known)}, push it alone with --model and that name."
-            if known
-            else "The runs record no source model: if it is theirs, push them with --source-model and its name."
-        )
-        yield f"Tied to no run, and no baseline: {some(sorted(untied))}. For a checkpoint, give --run RUN@STEP. {advice}"
-    if stepless := {record.label for record in new if record.run_id and record.step is None}:
-        yield f"Nothing gives the step of {some(sorted(stepless))}. Give --run RUN@STEP to compare it with others."

@@ -7,9 +7,10 @@ import pyarrow.parquet as pq
 from msgspec.structs import replace
 
 from hubpub.dataset import layout, records
+from hubpub.dataset.benchmarks.records import ResultRecord
 from hubpub.dataset.benchmarks.state import by_folder
 from hubpub.dataset.benchmarks.tables import scores_table
-from hubpub.dataset.records import FileRecord, Index, ResultRecord
+from hubpub.dataset.records import FileRecord, Index
 from hubpub.runtime.blob import Blob
 from hubpub.targets.base import Snapshot
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from hubpub.benchmark import REPEAT, BenchmarkScore, ProblemScores
 from hubpub.dataset import layout
-from hubpub.dataset.records import ResultRecord, SamplesRecord
+from hubpub.dataset.benchmarks.records import ResultRecord, SamplesRecord
 from hubpub.metrics.benchmark_table import Measured
 from hubpub.metrics.problem_scores import needed_columns, problem_scores
 from hubpub.privacy.drops import united

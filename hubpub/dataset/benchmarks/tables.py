@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from hubpub.benchmark import PROBLEM_HASH, PROBLEM_ID, REPEAT, SAMPLE_TEXTS, SCORES
-from hubpub.dataset.records import ResultRecord
+from hubpub.dataset.benchmarks.records import ResultRecord
 from hubpub.run import MODE, STEP
 from hubpub.tables import kinds as k
 from hubpub.tables.batch import json_text

@@ -6,8 +6,11 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from hubpub.benchmark import EvaluatedModel
+from hubpub.dataset.benchmarks.incoming import IncomingResult
+from hubpub.dataset.benchmarks.records import ResultRecord
 from hubpub.dataset.benchmarks.state import ResultState
-from hubpub.dataset.records import ResultRecord, RunRecord, TrainingTraits
+from hubpub.dataset.records import RunRecord, TrainingTraits
+from hubpub.dataset.state import RunState
 from hubpub.naming import digest
 from hubpub.run import METRICS
 from hubpub.wording import some
@@ -111,6 +114,39 @@ class Ties:
 
     def _rivals(self, marks: tuple[str, ...]) -> set[tuple[str, ...]]:
         return {one for one in self._marks if one[0] == marks[0] and one[: len(marks)] != marks[: len(one)]}
+
+
+def tied_record(
+    one: IncomingResult, old: ResultRecord | None, ties: Ties, runs: Mapping[str, RunState], notes: list[str]
+) -> ResultRecord:
+    """The record with its model, run and step. What an earlier push settled stays, unless a flag changes it."""
+    model, depth = one.model, ties.name_depth(one.model)
+    record = old or ResultRecord(
+        one.id,
+        model.names[depth] + model.tail,
+        one.result,
+        model.revision,
+        step=model.step,
+        folder_marks=folder_marks(model),
+        name_depth=depth,
+        opening=model.opening,
+    )
+    if one.given_model:
+        record = replace(record, model=one.given_model, folder_marks=(), name_depth=0)
+    if one.given_step is not None:
+        record = replace(record, step=one.given_step)
+    if one.given_run:
+        record = replace(record, run_id=one.given_run, is_run_given=True, opening=None)
+    elif not record.is_run_given and record.run_id not in runs:
+        run_id, doubt = ties.tie(model, record.opening)
+        # A repo's name, unlike its revision, gives a step only with its run.
+        is_stepless = model.needs_known_run and not (run_id or model.revision) and one.given_step is None
+        step = None if is_stepless else model.step if record.step is None else record.step
+        record = replace(record, run_id=run_id, step=step)
+        if doubt:
+            notes.append(f"{record.label} is tied to no run, as {doubt}. Push it with --run RUN.")
+    run = runs.get(record.run_id or "")
+    return replace(record, opening=record.opening or opening_of_run(run.record.training if run else None))
 
 
 def _mark(name: str) -> str:

@@ -1,0 +1,36 @@
+"""What a push tells the user of results that it left out, or could not tie to a run or a step."""
+
+from collections.abc import Collection, Iterator, Mapping
+
+from hubpub.dataset.benchmarks.records import ResultRecord
+from hubpub.dataset.outcomes import ADDED, SKIPPED, UPDATED
+from hubpub.dataset.state import RunState
+from hubpub.wording import nearest, some
+
+
+def listed(records: Collection[ResultRecord]) -> str:
+    return some(dict.fromkeys(f"{record.label} on {record.result.task}" for record in records))
+
+
+def notes_on_ties(outcomes: Collection[tuple[ResultRecord, str]], runs: Mapping[str, RunState]) -> Iterator[str]:
+    if skipped := [record for record, status in outcomes if status == SKIPPED]:
+        yield (
+            f"Removed from the repo, and left out: {listed(skipped)}. To bring one back, push its file with "
+            "--replace, after its run if that was removed."
+        )
+    new = [record for record, status in outcomes if status in (ADDED, UPDATED)]
+    for run_id in sorted({record.run_id for record in new if record.run_id} - runs.keys()):
+        advice = f" If that is another run's name, give --run RUN. {nearest(run_id, runs)}"
+        yield f"The run {run_id} is not in the repo yet. `push-generations` adds it.{advice * bool(runs)}"
+    bases = {state.record.source_model for state in runs.values()}
+    if runs and (untied := {one.label for one in new if not one.run_id and one.model not in bases}):
+        known = sorted(filter(None, bases))
+        advice = (
+            f"If it is {some(known)}, push it alone with --model and that name."
+            if known
+            else "The runs record no source model: if it is theirs, push them with --source-model and its name."
+        )
+        labels = some(sorted(untied))
+        yield f"Tied to no run, and no baseline: {labels}. For a checkpoint, give --run RUN@STEP. {advice}"
+    if stepless := {record.label for record in new if record.run_id and record.step is None}:
+        yield f"Nothing gives the step of {some(sorted(stepless))}. Give --run RUN@STEP to compare it with others."
