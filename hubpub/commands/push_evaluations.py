@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from hubpub.commands.evaluation_summary import EvaluationSummary
 from hubpub.dataset.benchmarks.options import EvaluationOptions
 from hubpub.dataset.benchmarks.planner import EvaluationsDecision, EvaluationsPlanner
-from hubpub.dataset.benchmarks.records import ResultRecord
 from hubpub.errors import InputError
 from hubpub.flags import PushEvaluationsFlags
 from hubpub.privacy.withheld import decisions_in
@@ -28,41 +28,9 @@ class PushEvaluationsOptions(EvaluationOptions, PushEvaluationsFlags):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PushedEvaluation:
-    """One model's result on one task."""
-
-    evaluation_id: str
+class PushedEvaluation(EvaluationSummary):
     # added, updated, unchanged, or skipped if it was removed from the repo
     status: str
-    harness: str
-    model: str
-    revision: str | None
-    run_id: str | None
-    global_step: int | None
-    task: str
-    # By metric.
-    scores: dict[str, float]
-    problems: int | None
-    partial: bool
-    samples: int
-
-    @classmethod
-    def of(cls, record: ResultRecord, status: str) -> "PushedEvaluation":
-        result = record.result
-        return cls(
-            evaluation_id=record.id,
-            status=status,
-            harness=result.harness,
-            model=record.model,
-            revision=record.revision,
-            run_id=record.run_id,
-            global_step=record.step,
-            task=result.task,
-            scores={score.metric: float(score.value) for score in result.scores},
-            problems=result.problems,
-            partial=result.is_partial,
-            samples=record.samples.rows if record.samples else 0,
-        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,7 +82,7 @@ def push_evaluations(
         decision, changes = publish(target, plan, dry_run=dry_run)
     pushed = {record.id: (record, status) for one in reversed(decision.outcomes) for record, status in one.results}
     in_order = sorted(pushed.values(), key=lambda pair: pair[0].order)
-    evaluations = tuple(PushedEvaluation.of(*pair) for pair in in_order)
+    evaluations = tuple(PushedEvaluation.of(record, status=status) for record, status in in_order)
     return EvaluationsResult(**vars(changes.with_notes(_notes(decision))), evaluations=evaluations)
 
 

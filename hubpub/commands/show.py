@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from hubpub.commands.evaluation_summary import EvaluationSummary
 from hubpub.commands.existing_repos import check_one_given, existing_repos
 from hubpub.dataset import layout
 from hubpub.dataset.dataset import Dataset
@@ -57,25 +58,11 @@ class ShownCheckpoint:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ShownEvaluation:
-    """One model's result on one task."""
-
-    evaluation_id: str
+class ShownEvaluation(EvaluationSummary):
     # What `remove` takes for this model's results.
     name: str
-    harness: str
-    model: str
-    revision: str | None
-    run_id: str | None
-    global_step: int | None
-    task: str
     # What tells its conditions from the task's others, and whether it is partial. Mostly empty.
     variant: str
-    # By metric.
-    scores: dict[str, float]
-    problems: int | None
-    partial: bool
-    samples: int
     with_text: bool
 
 
@@ -171,21 +158,10 @@ def _evaluations(index: Index) -> Iterator[ShownEvaluation]:
         for name in names_of(record, index):
             subjects[name].add(record.subject)
     for record in records:
-        result = record.result
-        yield ShownEvaluation(
-            evaluation_id=record.id,
+        yield ShownEvaluation.of(
+            record,
             name=next((name for name in names_of(record, index) if len(subjects[name]) == 1), record.id),
-            harness=result.harness,
-            model=record.model,
-            revision=record.revision,
-            run_id=record.run_id,
-            global_step=record.step,
-            task=result.task,
-            variant=labels[result.conditions],
-            scores={score.metric: float(score.value) for score in result.scores},
-            problems=result.problems,
-            partial=result.is_partial,
-            samples=record.samples.rows if record.samples else 0,
+            variant=labels[record.result.conditions],
             with_text=bool(record.samples and record.samples.with_text),
         )
 
