@@ -14,7 +14,7 @@ from hubpub.models.benchmarks.found import FoundResult, read_results
 from hubpub.models.benchmarks.ties import CheckpointTies, Verdict
 from hubpub.models.manifests.collection import Member
 from hubpub.models.manifests.release import Manifest
-from hubpub.models.manifests.scores import MeanScore, StoredBaseline, StoredResult, StoredScores
+from hubpub.models.manifests.scores import StoredBaseline, StoredResult, StoredScores
 from hubpub.models.options import CheckpointOptions
 from hubpub.models.state import read_repo
 from hubpub.naming import digest
