@@ -44,3 +44,7 @@ def public_columns(columns: Sequence[str], new: Sequence[str], *, dry_run: bool)
         return None
     which = "Columns" if shown == columns else "New columns"
     return f"{which} of the generations (--drop-column leaves one out): {', '.join(shown)}"
+
+
+def task_label(task: str, variant: str) -> str:
+    return f"{task} ({variant})" if variant else task

@@ -13,6 +13,7 @@ from hubpub.metrics.intervals import mean_and_margin
 from hubpub.metrics.paired import paired
 from hubpub.metrics.settings import spelt
 from hubpub.runtime.ordering import natural_order
+from hubpub.wording import task_label
 
 
 class Measured(NamedTuple):
@@ -60,6 +61,10 @@ class BenchmarkRow:
     lost: int | None = None
     # Why it has no difference or no interval of it, although it has a baseline.
     reason: str | None = None
+
+    @property
+    def label(self) -> str:
+        return task_label(self.task, self.variant)
 
 
 # For each seed, its evaluations of one task and metric.

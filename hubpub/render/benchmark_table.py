@@ -19,7 +19,7 @@ _MOST_DECIMALS = 6
 
 def benchmark_cells(rows: Sequence[BenchmarkRow]) -> list[list[str]]:
     """The header comes first. A column of numbers that has none is left out."""
-    blocks = [list(block) for _, block in groupby(rows, lambda row: (task_label(row), row.metric))]
+    blocks = [list(block) for _, block in groupby(rows, lambda row: (row.label, row.metric))]
     with_seeds = any(row.n > 1 for row in rows)
     with_baseline = any(len({row.baseline for row in block} - {None}) > 1 for block in blocks)
     body = []
@@ -53,14 +53,10 @@ def _cells(row: BenchmarkRow, decimals: int, *, with_seeds: bool, with_baseline:
     score = spelt(row.mean) + ("" if row.high is None else f" ± {spelt(row.high - row.mean)}")
     ends = [spelt(end, "+") for end in (row.difference_low, row.difference_high) if end is not None]
     return [
-        *(task_label(row), row.metric, row.model, whole(row.step), whole(row.n if with_seeds else None), score),
+        *(row.label, row.metric, row.model, whole(row.step), whole(row.n if with_seeds else None), score),
         (row.baseline or "") if with_baseline else "",
         *(spelt(row.difference, "+z"), " to ".join(ends), whole(row.gained), whole(row.lost), whole(row.problems)),
     ]
-
-
-def task_label(row: BenchmarkRow) -> str:
-    return f"{row.task} ({row.variant})" if row.variant else row.task
 
 
 def benchmark_caption(rows: Sequence[BenchmarkRow]) -> list[str]:
@@ -78,11 +74,11 @@ def benchmark_caption(rows: Sequence[BenchmarkRow]) -> list[str]:
         )
     if falling := dict.fromkeys(row.metric for row in rows if row.higher_is_better is False):
         sentences.append(f"Lower is better for {some(falling)}.")
-    if repeated := dict.fromkeys(f"{row.model} on {task_label(row)}" for row in rows if row.evaluations > 1):
+    if repeated := dict.fromkeys(f"{row.model} on {row.label}" for row in rows if row.evaluations > 1):
         sentences.append(f"Repeated evaluations are averaged: {some(repeated)}.")
     reasons: dict[str, dict[str, None]] = defaultdict(dict)
     for row in rows:
         if row.reason:
             missing = "difference" if row.difference is None else "paired interval"
-            reasons[f"No {missing} where {row.reason}"][f"{task_label(row)} {row.metric}"] = None
+            reasons[f"No {missing} where {row.reason}"][f"{row.label} {row.metric}"] = None
     return sentences + [f"{reason}: {some(tasks)}." for reason, tasks in reasons.items()]

@@ -8,7 +8,7 @@ from hubpub.cli import output
 from hubpub.flags import ReportFlags
 from hubpub.metrics.groups import short_key
 from hubpub.metrics.settings import by_importance, spelt
-from hubpub.wording import size, some
+from hubpub.wording import size, some, task_label
 
 if TYPE_CHECKING:
     from hubpub.commands.report.command import ReportResult
@@ -57,9 +57,8 @@ def show(result: "ShowResult", _: object) -> None:
 
 def _evaluation_cells(one: "ShownEvaluation") -> list[str]:
     name = f"{one.name} ({one.model})" if one.name == one.evaluation_id else one.name
-    task = f"{one.task} ({one.variant})" if one.variant else one.task
     scores = some((f"{metric} {value:.4g}" for metric, value in one.scores.items()), _SHOWN_SCORES)
-    return [name, task, _number(one.problems), scores, one.evaluation_id]
+    return [name, task_label(one.task, one.variant), _number(one.problems), scores, one.evaluation_id]
 
 
 def _run_cells(run: "ShownRun") -> list[str]:

@@ -17,6 +17,7 @@ from hubpub.render.comparison import PAPER, PAPER_WIDE
 from hubpub.render.plots import Plot, line_at
 from hubpub.render.templates import markdown_text
 from hubpub.render.text_tables import csv_table, latex_sections, markdown_table
+from hubpub.wording import task_label
 
 # As many as fill a page.
 _MOST_PANELS = 24
@@ -78,10 +79,7 @@ def _plots(benchmarks: Benchmarks) -> Iterator[tuple[int, Plot]]:
             bases = levels[conditions.task, variant, metric]
             # Where several groups are their own baselines, their lines start there.
             references = {row.model: row.mean for row in bases if row.step is None or len(bases) == 1}
-            yield (
-                place,
-                Plot(f"{conditions.task} ({variant})" if variant else conditions.task, lines, references, metric),
-            )
+            yield place, Plot(task_label(conditions.task, variant), lines, references, metric)
 
 
 def _curves(by_step: ResultsByStep) -> dict[tuple[Conditions, str], Points]:

@@ -13,7 +13,6 @@ from hubpub.dataset.dataset import Dataset
 from hubpub.dataset.state import changed_by_others
 from hubpub.metrics.benchmark_table import BenchmarkRow
 from hubpub.metrics.groups import Group
-from hubpub.render.benchmark_table import task_label
 from hubpub.wording import some
 
 _BASELINE = " (baseline)"
@@ -98,7 +97,7 @@ class Benchmarks:
             scored.setdefault(name, ReportGroup(name=name, runs=tuple(group.chains), settings={}))
         logged = {metric for group in groups for metric in group.metrics}
         for row in (row for row in self.rows if row.model in scored):
-            name = f"{task_label(row)}/{row.metric}"
+            name = f"{row.label}/{row.metric}"
             estimate = BenchmarkEstimate(mean=row.mean, low=row.low, high=row.high, n=row.n, step=row.step)
             scored[row.model].metrics[f"{name} (benchmark)" if name in logged else name] = estimate
         return list(scored.values())

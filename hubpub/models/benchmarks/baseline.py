@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from hubpub.models.benchmarks.found import FoundResult
 from hubpub.models.checks.base_model import hub_id_in
+from hubpub.sources.benchmarks.evaluated_model import typed_places
 from hubpub.sources.checkpoints.model_files import ARGUMENTS, STATE
 from hubpub.sources.checkpoints.weight_files import ADAPTER_CONFIG
 
@@ -44,8 +45,7 @@ def _matches(bases: Sequence[str], near: Path, results: Sequence[FoundResult]) -
 
 def _is_at(found: FoundResult, base: str, near: Path) -> bool:
     """A path is recorded as it was typed, so one may be the end of the other."""
-    places = (Path(os.path.normpath(start / base)) for start in (*near.absolute().parents, Path.cwd()))
-    if (folder := next(filter(os.path.isdir, places), None)) and found.model.folder:
+    if (folder := next(filter(os.path.isdir, typed_places(base, near)), None)) and found.model.folder:
         return folder.resolve() == found.model.folder.resolve()
     short, long = sorted((_parts(base), _parts(f"{found.logged.model}/{found.logged.subfolder or ''}")), key=len)
     return len(short) > 1 and long[-len(short) :] == short

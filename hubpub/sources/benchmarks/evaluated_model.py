@@ -66,12 +66,12 @@ def latest_save(logged: LoggedResult, file: Path) -> float:
 
 
 def public_name(given: str | None, file: Path) -> str | None:
-    is_local = given and any(map(_holds_model, _places(given, file)))
+    is_local = given and any(map(_holds_model, typed_places(given, file)))
     return model_name(given, file if is_local else None)
 
 
-def _places(path: str, file: Path) -> list[Path]:
-    """A harness records the path as it was typed, which is usually from a folder above its output."""
+def typed_places(path: str, file: Path) -> list[Path]:
+    """Where a recorded path may lead. It is as it was typed, usually from a folder above the `file` that has it."""
     return [Path(os.path.normpath(base / path)) for base in (*file.absolute().parents, Path.cwd())]
 
 
@@ -95,7 +95,7 @@ def _at_revision(model: EvaluatedModel, revision: str | None) -> EvaluatedModel:
 
 
 def _in_folder(path: str, file: Path, latest: float) -> EvaluatedModel:
-    places = _places(path, file)
+    places = typed_places(path, file)
     here = next(filter(_holds_model, places), None)
     # The trainer may have deleted the checkpoint since. Its run's folder still gives the id.
     beside = next((place for place in places if "/" in path and os.path.isfile(place.parent / LINEAGE)), None)  # noqa: PTH113 (never raises)
