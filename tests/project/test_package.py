@@ -32,10 +32,12 @@ def test_a_built_wheel_runs_every_command_from_another_folder(hub, tmp_path):
     elsewhere = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(tmp_path / "site")}}
     assert str(tmp_path) in python("-c", "import hubpub; print(hubpub.__file__)", **elsewhere).stdout
     (tmp_path / "outputs").symlink_to(DATA / "trl/trl-chain")
+    (tmp_path / "evals").symlink_to(DATA / "evaluations/lm-eval/evals")
     lines = [
         "init outputs/run-a --to-dir out --scheduler cron",
         "sync hubpub.toml",
         "push-generations outputs --repo-id lab/grpo",
+        "push-evaluations evals --repo-id lab/grpo",
         "push-checkpoint outputs/run-a --steps last --repo-id lab/grpo",
         "remove run-b --repo-id lab/grpo",
         "show --repo-id lab/grpo",
