@@ -1,8 +1,9 @@
 """A benchmark's result, in the form that every harness's reader returns and both kinds of repo store."""
 
 import math
+import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -22,6 +23,8 @@ SCORES = "scores/"
 SAMPLE_TEXTS = ("prompt", "target", "completion")
 # By the problem's id and hash, the scores of its repeats.
 ProblemScores = dict[tuple[str, str | None], list[float]]
+# A revision that is no branch.
+COMMIT = re.compile(r"[0-9a-f]{7,40}")
 
 
 class BenchmarkScore(Struct, frozen=True, omit_defaults=True):
@@ -45,7 +48,7 @@ class Conditions(NamedTuple):
     harness: str
     task_version: str | None
     shots: int | None
-    sampling_id: str
+    setup_id: str
     is_partial: bool
     # Of a partial result only.
     problems: int | None
@@ -63,9 +66,10 @@ class TaskResult(Struct, frozen=True, omit_defaults=True):
     # Answers to each problem.
     repeats: int | None = None
     seed: int | None = None
-    # How the model was prompted and sampled. Staging keeps only what is safe, and makes the id before any drop.
+    # How the model was prompted and sampled. Staging keeps only what is safe.
     sampling: dict[str, Any] = {}
-    sampling_id: str = ""
+    # A reader gives a digest of how the task was set and scored. Staging adds the sampling to it, before any drop.
+    setup_id: str = ""
     problems: int | None = None
     # Only some of the task's problems were asked.
     is_partial: bool = False
@@ -73,10 +77,15 @@ class TaskResult(Struct, frozen=True, omit_defaults=True):
     evaluated_at: str | None = None
 
     @property
+    def weight(self) -> int:
+        """In a mean with other evaluations."""
+        return max(self.repeats or 1, 1)
+
+    @property
     def conditions(self) -> Conditions:
         problems = self.problems if self.is_partial else None
         return Conditions(
-            self.task, self.harness, self.task_version, self.shots, self.sampling_id, self.is_partial, problems
+            self.task, self.harness, self.task_version, self.shots, self.setup_id, self.is_partial, problems
         )
 
 
@@ -93,6 +102,8 @@ class LoggedResult:
     hides_revision: bool = False
     # Tells this evaluation from a repeated one, as its time or id does. None if the file records no such thing.
     origin: str | None = None
+    # When the harness wrote the file, in seconds since 1970, if it says so.
+    finished_at: float | None = None
     # Only a table states these.
     run_id: str | None = None
     step: int | None = None
@@ -102,10 +113,12 @@ class LoggedResult:
 
 @dataclass(frozen=True, kw_only=True)
 class EvaluatedModel:
-    """What a model's path, id and revision say of it. All but `folder` is safe to publish."""
+    """What a model's path, id and revision say of it. Its `name`, `revision` and `step` are safe to publish."""
 
     # The plain name, and longer ones that tell it from namesakes in other folders.
     names: tuple[str, ...]
+    # How many of them may be published.
+    public_names: int = 1
     # What follows the name, such as `/checkpoint-8`.
     tail: str = ""
     revision: str | None = None
@@ -117,8 +130,12 @@ class EvaluatedModel:
     # The weights, if they are on this machine, and how their training began, as a `naming.Opening`.
     folder: Path | None = None
     opening: tuple[str, str] | None = None
+    # If the weights are gone: how the training that is now in their folder began.
+    opening_of_folder: tuple[str, str] | None = None
     # That checkpoint was saved again after it was evaluated, as by a later training in its folder.
     is_resaved: bool = False
+    # It is a trainer's output. Those are often named after their base, so its name does not make it a baseline.
+    looks_trained: bool = False
 
     @property
     def name(self) -> str:
@@ -143,8 +160,11 @@ def mean_scores(results: Iterable[TaskResult]) -> list[MeanScore]:
     for result in results:
         for score in result.scores:
             if score.finite is not None:
-                alike[result.conditions, score.metric].append(score)
-    return [
-        MeanScore(*key, fmean(float(score.value) for score in scores), scores[0].higher_is_better)
-        for key, scores in alike.items()
-    ]
+                alike[result.conditions, score.metric].append((result, score))
+    return [MeanScore(*key, mean_over_repeats(pairs), pairs[0][1].higher_is_better) for key, pairs in alike.items()]
+
+
+def mean_over_repeats(evaluations: Sequence[tuple[TaskResult, BenchmarkScore]]) -> float:
+    if len(evaluations) == 1:
+        return float(evaluations[0][1].value)
+    return fmean([float(score.value) for _, score in evaluations], [result.weight for result, _ in evaluations])

@@ -63,9 +63,8 @@ def best_on(
 
 
 def _comparable(name: str, groups: dict[Conditions, list[_Scored]], labels: dict[Conditions, str]) -> Conditions:
-    """The conditions that every evaluated checkpoint has, or else most of them. Whole results go first."""
-    evaluated = len({one.checkpoint.folder for group in groups.values() for one in group})
-    ranks = {key: (len(group) == evaluated, not key.is_partial, len(group)) for key, group in groups.items()}
+    """The conditions that most checkpoints have. Whole results go first, if there are two to choose from."""
+    ranks = {key: (len(group) > 1, not key.is_partial, len(group)) for key, group in groups.items()}
     first, *others = [key for key, rank in ranks.items() if rank == max(ranks.values())]
     if others:
         raise InputError(

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from msgspec import structs
 
 from hubpub.dataset import layout
-from hubpub.dataset.benchmarks.ties import untie_from_other_trainings
+from hubpub.dataset.benchmarks.ties import follow_runs
 from hubpub.dataset.card_metadata import CardOptions
 from hubpub.dataset.dataset import Dataset, is_intact
 from hubpub.dataset.identity import training_of_removed
@@ -176,7 +176,7 @@ class RunsPlanner:
         settle_and_place(runs)
         removed = {run_id: training for run_id, training in index.rules.removed.items() if run_id not in runs}
         rules = structs.replace(decision.rules, removed=removed)
-        decision.notes += untie_from_other_trainings(results, {run_id: run.record for run_id, run in runs.items()})
+        decision.notes += follow_runs(results, {run_id: run.record for run_id, run in runs.items()})
         writes = Writes(runs, results, dataset, self._scratch, self._offload, self._card_options, rules)
         deletes = writes.plan(self._target)
         decision.generation_columns = writes.columns_of(GENERATIONS)

@@ -58,6 +58,7 @@ class InspectSpec(Struct):
     model_generate_config: Row = {}
     model_args: InspectModelArguments = field(default_factory=InspectModelArguments)
     model_roles: Row = {}
+    scorers: list[Row] | None = None
     config: Row = {}
     packages: dict[str, str] = {}
 
@@ -102,6 +103,7 @@ class InspectHeader(Struct):
     eval: InspectSpec
     plan: InspectPlan = field(default_factory=InspectPlan)
     results: InspectResults = field(default_factory=InspectResults)
+    stats: Row = {}
     invalidated: bool = False
 
     @property

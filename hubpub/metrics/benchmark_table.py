@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hubpub.benchmark import BenchmarkScore, Conditions, ProblemScores, TaskResult
+from hubpub.benchmark import BenchmarkScore, Conditions, ProblemScores, TaskResult, mean_over_repeats
 from hubpub.metrics.intervals import mean_and_margin
 from hubpub.metrics.paired import paired
 from hubpub.metrics.settings import spelt
@@ -108,15 +108,16 @@ def _variant(conditions: Conditions, alike: Mapping[Conditions, Mapping[str, Any
     facts, keys = alike[conditions], dict.fromkeys(key for other in alike.values() for key in other)
     differing = [key for key in keys if any(other.get(key) != facts.get(key) for other in alike.values())]
     parts += [f"{key}={spelt(facts[key])}" for key in differing if facts.get(key) is not None]
-    if any(other == facts and one.sampling_id != conditions.sampling_id for one, other in alike.items()):
-        parts.append(f"sampling #{conditions.sampling_id}")
+    twins = (one for one, other in alike.items() if other == facts and one.is_partial == conditions.is_partial)
+    if any(one.setup_id != conditions.setup_id for one in twins):
+        parts.append(f"setup #{conditions.setup_id}")
     if conditions.is_partial:
         parts.append("partial" if conditions.problems is None else f"partial: {conditions.problems:,}")
     return ", ".join(parts)
 
 
 def _means(seeds: _Seeds) -> list[float]:
-    return [fmean(float(score.value) for _, score in evaluations) for evaluations in seeds]
+    return [mean_over_repeats([(measured.result, score) for measured, score in evaluations]) for evaluations in seeds]
 
 
 def _row(entrant: Entrant, seeds: _Seeds, variant: str) -> BenchmarkRow:
@@ -155,7 +156,8 @@ def _with_difference(row: BenchmarkRow, seeds: _Seeds, baseline: _Seeds | None) 
     row = replace(row, difference=row.mean - fmean(_means(baseline)))
     if known != read:
         return replace(row, reason="the score is not the mean of published scores of single problems")
-    if not (pair := paired(trained, base)):
+    weights = [[measured.result.weight for measured, _ in evaluations] for evaluations in everyone]
+    if not (pair := paired(trained, base, weights)):
         return replace(row, reason="there is only one problem")
     gained, lost = (pair.lower, pair.higher) if row.higher_is_better is False else (pair.higher, pair.lower)
     return replace(row, difference_low=pair.low, difference_high=pair.high, gained=gained, lost=lost)

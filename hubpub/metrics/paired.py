@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import zip_longest
 from statistics import fmean
 from typing import NamedTuple
 
@@ -23,16 +24,22 @@ class Paired(NamedTuple):
     lower: int
 
 
-def paired(trained: Sequence[Sequence[ProblemScores]], baseline: Sequence[ProblemScores]) -> Paired | None:
-    """`trained` has each seed's evaluations. None unless all have the same problems, and more than one."""
+def paired(
+    trained: Sequence[Sequence[ProblemScores]], baseline: Sequence[ProblemScores], weights: Sequence[Sequence[int]] = ()
+) -> Paired | None:
+    """`trained` has each seed's evaluations, and `weights` their weights and then the baseline's.
+
+    None unless all have the same problems, and more than one.
+    """
     problems, every = sorted(baseline[0], key=repr), [one for seed in (*trained, baseline) for one in seed]
     if len(problems) < 2 or any(one.keys() != baseline[0].keys() for one in every):
         return None
 
-    def means(evaluations: Sequence[ProblemScores]) -> list[float]:
-        return [fmean(fmean(one[problem]) for one in evaluations) for problem in problems]
-
-    differences = np.mean(list(map(means, trained)), axis=0) - means(baseline)
+    *seeds, base = (
+        [fmean([fmean(one[problem]) for one in evaluations], weight) for problem in problems]
+        for evaluations, weight in zip_longest((*trained, baseline), weights)
+    )
+    differences = np.mean(seeds, axis=0) - base
     answers = ([score for one in every for score in one[problem]] for problem in problems)
     return paired_interval(differences, np.array([(min(scores), max(scores)) for scores in answers], dtype=float))
 

@@ -70,9 +70,11 @@ class HomePaths:
 
     def cut(self, text: str) -> str:
         """The last part, if all of the text is such a path. The folder itself gives `~`."""
-        if len(text) > 4096 or not (found := self._path.fullmatch(text)):
-            return text
-        return re.split(_SLASH, found["below"])[-1] or "~"
+        return text if (below := self.below(text)) is None else re.split(_SLASH, below)[-1] or "~"
+
+    def below(self, text: str) -> str | None:
+        """What follows the home folder, if all of the text is such a path."""
+        return found["below"] if len(text) <= 4096 and (found := self._path.fullmatch(text)) else None
 
     def in_name(self, name: str) -> str:
         """A field's name with `~` for a home folder. The rest stays, as it tells the field from others."""

@@ -34,7 +34,7 @@ from hubpub.tables.parts import Table
 _SAMPLING = re.compile(
     r"(.*\.)?(temperature|top_[pk]|min_p|typical_p|do_sample|num_beams|n|best_of|until|stop(_\w+)?|\w+_penalty"
     r"|(max|min)_(\w+_)?(tokens|toks|len|length|turns)|reasoning_(effort|tokens)|enable_thinking|think_end_token"
-    r"|chat_template|system_prompt|fewshot_as_multiturn)"
+    r"|chat_template|system_prompt|fewshot_as_multiturn|load_in_[48]bit|quantization|gguf_file)"
 )
 _OPTIONAL = ("harness_version", "seed", "evaluated_at")
 _SHORT_TEXT = 40
@@ -48,7 +48,7 @@ def publishable_result(result: TaskResult, path: Path, redactor: Redactor) -> Ta
         replace(one, value=_as_json(one.value), stderr=_as_json(one.stderr) if _is_number(one.stderr) else None)
         for one in result.scores
     ]
-    safe = replace(result, scores=scores, sampling=sampling, sampling_id=digest(sampling)[:6])
+    safe = replace(result, scores=scores, sampling=sampling, setup_id=digest(sampling, result.setup_id)[:6])
     (facts,) = redactor.values([(str(path), local_paths.shortened(msgspec.to_builtins(safe)))])
     try:
         return msgspec.json.decode(msgspec.json.encode(facts), type=TaskResult)
@@ -61,7 +61,9 @@ def result_id(logged: LoggedResult, result: TaskResult, revision: str | None, *m
     # The path's digest is too short to confirm a guess at it.
     whose = local_paths.last_part(logged.model or ""), digest(logged.model, logged.subfolder)[:4], revision
     which = logged.origin or [score.metric for score in result.scores]
-    return digest(*whose, result.conditions, logged.run_id, logged.step, which, *more)
+    # Whether it is partial may show only once its samples are written.
+    task = result.task, result.harness, result.task_version, result.shots
+    return digest(*whose, *task, logged.run_id, logged.step, which, *more)
 
 
 def screened_result(result: TaskResult, screen: Screen) -> TaskResult:

@@ -68,10 +68,42 @@ def test_another_model_is_no_baseline_but_step_0_is(table, tmp_path):
     assert table()["grpo", ""] == (8, 0.5, 0.5)
 
 
-def test_two_models_at_one_step_are_not_averaged(table, tmp_path):
+def test_a_merged_copy_is_the_checkpoint_and_a_quantised_one_is_not(table, tmp_path):
     write_run(tmp_path / "outputs/grpo")
     evaluate(tmp_path, "lab/base", 1)
     evaluate(tmp_path, "outputs/grpo/checkpoint-8", 4)
     evaluate(tmp_path, "outputs/grpo/checkpoint-8-awq", 2)
-    assert list(table()) == [("lab/base (baseline)", "")]
-    assert "several models" in (tmp_path / "out/README.md").read_text()
+    evaluate(tmp_path, "outputs/grpo/checkpoint-8-merged", 3)
+    rows = table()
+    assert rows["grpo", ""] == (8, 0.875, 0.625) and rows["grpo/checkpoint-8-awq", ""] == (8, 0.5, None)
+
+
+def test_a_group_that_was_evaluated_only_at_its_end_is_shown_there(table, tmp_path):
+    for name, end in (("short", 16), ("long", 24)):
+        write_run(tmp_path / f"outputs/{name}", end, first_reward=end, epochs=end)
+        evaluate(tmp_path, f"outputs/{name}/checkpoint-{end}", end // 8)
+    assert sorted(table().values()) == [(16, 0.5, None), (24, 0.75, None)]
+
+
+def test_a_result_past_the_runs_end_is_left_out(table, tmp_path):
+    write_run(tmp_path / "outputs/grpo", 16)
+    evaluate(tmp_path, "outputs/grpo/checkpoint-16", 2)
+    evaluate(tmp_path, "outputs/grpo/checkpoint-90", 4)
+    assert table() == {("grpo", ""): (16, 0.5, None)}
+    assert "ends before that step: grpo/checkpoint-90" in (tmp_path / "out/README.md").read_text()
+
+
+@pytest.mark.parametrize(("model", "revision"), [("/data/outputs/qwen", None), ("qwen", "grpo-v2")])
+def test_trained_weights_under_the_bases_name_are_no_baseline(model, revision, table, tmp_path):
+    write_run(tmp_path / f"outputs/{'grpo' if revision else 'qwen'}", model="qwen")
+    evaluate(tmp_path, model, 3, revision=revision)
+    evaluate(tmp_path, f"outputs/{'grpo' if revision else 'qwen'}/checkpoint-8", 2)
+    assert [difference for *_, difference in table().values()] == [None, None]
+
+
+def test_an_edited_prompt_is_another_condition_and_repeats_count_by_their_number(table, tmp_path):
+    write_run(tmp_path / "outputs/grpo")
+    for correct, change in ((0, '"repeats": 1, "doc_to_text": "Q"'), (4, '"repeats": 3'), (0, '"repeats": 1')):
+        results = write_lm_eval(tmp_path / "evals", "grpo/checkpoint-8", {"sums": [1] * correct + [0] * (4 - correct)})
+        results.write_text(results.read_text().replace('"repeats": 1', change))
+    assert sorted(table().values()) == [(8, 0, None), (8, 0.75, None)]

@@ -75,3 +75,17 @@ def test_any_order_of_pushes_gives_the_same_files(tmp_path):
             hubpub.push_evaluations(file, to_dir=out)
         trees.append({path.relative_to(out): path.read_bytes() for path in out.rglob("[!.]*.*")})
     assert trees[0] == trees[1]
+
+
+def test_two_tables_with_other_scores_are_refused_even_with_replace(tmp_path):
+    for seed in (1, 2):
+        (tmp_path / f"seed{seed}.csv").write_text(f"model,task,metric,value\nlab/m,sums,acc,0.{seed}\n")
+    with pytest.raises(hubpub.InputError, match="different scores on sums"):
+        hubpub.push_evaluations(sorted(tmp_path.glob("*.csv")), to_dir=tmp_path / "out", replace=True)
+
+
+def test_a_table_of_one_models_revisions_keeps_every_row(tmp_path):
+    (table := tmp_path / "t.csv").write_text("revision,task,metric,value\nstep1,a,acc,0.1\nstep2,a,acc,0.2\n")
+    hubpub.push_evaluations(table, to_dir=tmp_path / "out", model="lab/m")
+    rows = sorted((row["model"], row["global_step"], row["value"]) for row in published(tmp_path / "out"))
+    assert rows == [("lab/m", 1, 0.1), ("lab/m", 2, 0.2)]

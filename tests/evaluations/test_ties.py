@@ -37,6 +37,11 @@ def whose(out):
         ("/home/ada/checkpoints/checkpoint-8", None, ("checkpoints/checkpoint-8", "checkpoints", 8)),
         ("/home/ada/checkpoint-8", None, ("run/checkpoint-8", "run", 8)),
         ("/home/ada/final", None, ("final", None, None)),
+        ("/home2/ada/checkpoints/checkpoint-8", None, ("checkpoints/checkpoint-8", "checkpoints", 8)),
+        ("/nfs/homes/ada/model", None, ("model", None, None)),
+        ("exp1/merged/global_step_16", None, ("exp1/merged/global_step_16", "exp1", 16)),
+        ("outputs/grpo/checkpoint-8-awq", None, ("grpo/checkpoint-8-awq", None, 8)),
+        ("GRPO w/o KL", None, ("GRPO w/o KL", None, None)),
         ("outputs/grpo/final", None, ("grpo/final", None, None)),
         ("outputs/grpo", None, ("grpo", None, None)),
         ("/models/Qwen3-4B", None, ("Qwen3-4B", None, None)),
@@ -73,14 +78,30 @@ def test_a_later_namesake_does_not_join_the_first(tmp_path):
         hubpub.push_evaluations(
             write_lm_eval(tmp_path / "evals", f"outputs/{method}/seed1/checkpoint-{step}", ONE), to_dir="out"
         )
-    assert [row[1:] for row in whose(tmp_path / "out")] == [("dpo-seed1", 8), ("seed1", 16), ("seed1", 8)]
+    assert [row[1:] for row in whose(tmp_path / "out")] == [(None, 8), ("seed1", 16), ("seed1", 8)]
+
+
+def test_a_result_moves_to_the_run_that_spells_more_of_its_path(tmp_path):
+    hubpub.push_generations(write_run(tmp_path / "outputs/grpo/seed1"), to_dir="out")
+    hubpub.push_evaluations(write_lm_eval(tmp_path / "evals", "outputs/dpo/seed1/checkpoint-8", ONE), to_dir="out")
+    write_run(tmp_path / "outputs/dpo/seed1", first_reward=0.3)
+    hubpub.push_generations("outputs", to_dir="out")
+    assert [row[1:] for row in whose(tmp_path / "out")] == [("dpo-seed1", 8)]
+
+
+def test_a_deleted_checkpoint_is_not_tied_to_a_namesake_of_its_run(tmp_path):
+    train(tmp_path / "outputs/grpo/seed1", 1.0)
+    train(tmp_path / "outputs/rloo/seed1", 2.0)
+    hubpub.push_generations("outputs/grpo", to_dir="out")
+    write_lm_eval(tmp_path / "evals", "outputs/rloo/seed1/checkpoint-1", ONE)
+    assert hubpub.push_evaluations("evals", to_dir="out").evaluations[0].run_id is None
 
 
 def test_two_folders_of_one_name_are_two_models(tmp_path):
-    for model in ("/a/grpo/tuned", "/a/dpo/tuned"):
+    for model in ("/a/b/grpo/tuned", "/a/b/dpo/tuned", "/scratch/ada/tuned"):
         write_lm_eval(tmp_path / "evals", model, ONE)
     hubpub.push_evaluations("evals", to_dir="out")
-    assert [row[0] for row in whose(tmp_path / "out")] == ["dpo-tuned", "grpo-tuned"]
+    assert [row[0][:-4] for row in whose(tmp_path / "out")] == ["dpo-t", "grpo-t", "tuned-"]
 
 
 def train(folder, first_loss):
@@ -116,12 +137,39 @@ def test_a_folder_that_was_trained_in_twice(tmp_path):
 @pytest.mark.parametrize(("is_copy", "run_id"), [(False, None), (True, "grpo")])
 def test_results_that_an_earlier_training_left_are_not_the_new_ones(is_copy, run_id, tmp_path):
     results = write_lm_eval(tmp_path / "evals", "outputs/grpo/checkpoint-2", ONE)
-    written = json.loads(results.read_text())["date"] + (10**6 if is_copy else 60)
+    written = json.loads(results.read_text())["date"] + (10**6 if is_copy else 30)
     train(tmp_path / "outputs/grpo", 1.0)
     os.utime(results, (written, written))
     os.utime(tmp_path / "outputs/grpo/checkpoint-2/trainer_state.json", (written + 600, written + 600))
     hubpub.push_generations("outputs", to_dir="out")
     assert hubpub.push_evaluations("evals", to_dir="out").evaluations[0].run_id == run_id
+
+
+def test_a_step_that_was_done_and_evaluated_again_is_not_averaged_with_the_first(tmp_path):
+    train(tmp_path / "outputs/grpo", 1.0)
+    hubpub.push_generations("outputs", to_dir="out")
+    first = write_lm_eval(tmp_path / "evals", "outputs/grpo/checkpoint-2", {"sums": [0, 0]})
+    os.utime(first, (written := json.loads(first.read_text())["date"], written))
+    hubpub.push_evaluations("evals", to_dir="out")
+    os.utime(tmp_path / "outputs/grpo/checkpoint-2/trainer_state.json", (written + 600,) * 2)
+    write_lm_eval(tmp_path / "evals", "outputs/grpo/checkpoint-2", {"sums": [1, 1]})
+    hubpub.push_evaluations("evals", to_dir="out")
+    assert {row["value"]: row["run_id"] for row in published(tmp_path / "out")} == {0: None, 1: "grpo"}
+
+
+def test_a_servers_address_is_no_model(tmp_path):
+    write_lm_eval(tmp_path / "evals", "http://ada:hunter2@localhost:8000", ONE)
+    with pytest.raises(hubpub.InputError, match="names no model"):
+        hubpub.push_evaluations("evals", to_dir="out")
+    hubpub.push_evaluations("evals", to_dir="out", model="outputs/grpo/checkpoint-8")
+    assert whose(tmp_path / "out") == [("grpo/checkpoint-8", "grpo", 8)]
+
+
+def test_replace_takes_back_a_mistaken_flag(tmp_path):
+    write_lm_eval(tmp_path / "evals", "lab/base", ONE)
+    hubpub.push_evaluations("evals", to_dir="out", run="grpo@8")
+    hubpub.push_evaluations("evals", to_dir="out", replace=True)
+    assert whose(tmp_path / "out") == [("lab/base", None, None)]
 
 
 def test_a_run_that_is_replaced_by_another_training_loses_its_results(tmp_path):

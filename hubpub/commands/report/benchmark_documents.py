@@ -1,6 +1,6 @@
 """The report's files on benchmarks: the table, and the figure of scores over steps."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, fields, replace
 
@@ -83,11 +83,9 @@ def _plots(benchmarks: Benchmarks) -> Iterator[tuple[int, Plot]]:
 
 
 def _curves(by_step: ResultsByStep) -> dict[tuple[Conditions, str], Points]:
-    """As in the table, repeated evaluations are averaged, and a step with several models has no score."""
+    """As in the table, repeated evaluations are averaged."""
     scores: dict[tuple[Conditions, str], dict[int, float]] = defaultdict(dict)
     for step in sorted(step for step in by_step if step is not None):
-        records = [state.record for state in by_step[step]]
-        models = Counter(conditions for conditions, _ in {(one.result.conditions, one.label) for one in records})
-        for score in mean_scores(one.result for one in records if models[one.result.conditions] == 1):
+        for score in mean_scores(state.record.result for state in by_step[step]):
             scores[score.conditions, score.metric][step] = score.value
     return {key: (np.array(list(own), float), np.array(list(own.values()))) for key, own in scores.items()}

@@ -99,7 +99,7 @@ class Benchmarks:
         for row in (row for row in self.rows if row.model in scored):
             name = f"{row.label}/{row.metric}"
             estimate = BenchmarkEstimate(mean=row.mean, low=row.low, high=row.high, n=row.n, step=row.step)
-            scored[row.model].metrics[f"{name} (benchmark)" if name in logged else name] = estimate
+            scored[row.model].metrics.setdefault(f"{name} (benchmark)" if name in logged else name, estimate)
         return list(scored.values())
 
     def baseline_rows(self) -> list[BenchmarkRow]:

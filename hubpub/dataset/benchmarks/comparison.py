@@ -1,19 +1,22 @@
 """Choose what the benchmark table compares: each group's results at one step, and its baseline's."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from hubpub.benchmark import Conditions
+from hubpub.benchmark import COMMIT, Conditions
 from hubpub.dataset.benchmarks.state import ResultState
 from hubpub.dataset.lineage import placement
 from hubpub.dataset.records import RunRecord, digest
 from hubpub.errors import InputError
 from hubpub.metrics.benchmark_table import BenchmarkRow, Entrant, benchmark_rows, variants
 from hubpub.metrics.groups import Group
+from hubpub.metrics.modes import CLOSING_KEYS
 from hubpub.metrics.steps import compared_step, reached_by_most
+from hubpub.run import METRICS, TRAIN
 from hubpub.runtime.ordering import natural_order
 from hubpub.version import __version__
 from hubpub.wording import nearest, some
@@ -56,7 +59,8 @@ class BenchmarkComparison:
         for state in self._results:
             of_run[state.record.run_id].append(state)
         absent = [run_id for run_id in of_run if run_id and run_id not in runs and run_id not in lines]
-        self.by_step = {chain_id: _along(line, of_run) for chain_id, line in lines.items()}
+        self._remarks: dict[str, dict[str, None]] = defaultdict(dict)
+        self.by_step = {chain_id: _by_step(self._along(line, of_run)) for chain_id, line in lines.items()}
         self.by_step |= {run_id: _by_step((one.record.step, one) for one in of_run[run_id]) for run_id in absent}
         self._placed: dict[tuple[Conditions, str], list[tuple[int | None, ResultState]]] = defaultdict(list)
         for chain_id, by_step in self.by_step.items():
@@ -67,7 +71,6 @@ class BenchmarkComparison:
         taken = {group.name for group in groups}
         everyone = [*groups, *(Group(f"{one} (run)" if one in taken else one, [one], {}) for one in absent)]
         self.groups = [group for group in everyone if any(self.by_step[chain_id] for chain_id in group.chains)]
-        self._remarks: dict[str, dict[str, None]] = defaultdict(dict)
         self._given = self._named_baseline(baseline) if baseline else []
         # By the group's name. Where it lacks a task, the group's own results at step 0 stand in.
         self.baselines = {group.name: self._given or self._source_models(group) for group in self.groups}
@@ -123,7 +126,13 @@ class BenchmarkComparison:
         source = sources.pop() if len(sources) == 1 else None
         # The Hub ignores the case of an id.
         named = [one for one in self._results if source and one.record.model.lower() == source.lower()]
-        named = [one for one in named if not (one.record.step and (one.record.run_id in own or one.record.revision))]
+        # A branch may hold any weights.
+        named = [
+            one
+            for one in named
+            if one.record.step == 0 or not (one.record.looks_trained or one.record.run_id in own)
+            if not one.record.revision or COMMIT.fullmatch(one.record.revision)
+        ]
         found = [one for one in named if not one.record.revision] or named
         if len({one.record.label.lower() for one in found}) == 1:
             return found
@@ -134,22 +143,22 @@ class BenchmarkComparison:
 
     def _compared(self, conditions: Conditions) -> list[Compared]:
         logged = {chain_id: _by_step(self._placed.get((conditions, chain_id), ())) for chain_id in self.by_step}
-        step, trained = self._compared_step(logged), []
+        chains = [chain_id for group in self.groups for chain_id in group.chains]
+        step, trained = self._compared_step(chains, logged), list[Compared]()
         bases: dict[str, Compared] = {}
         for group in self.groups:
             base = self._baseline(self.baselines[group.name], self._fitting[group.name][conditions])
-            if not (base and base.seeds) and (at_start := self._seeds(group, logged, 0, conditions, remarks=False)):
+            if not (base and base.seeds) and (at_start := _seeds(group, logged, 0)):
                 base = Compared(f"{group.name} (baseline)", at_start, 0)
             bases |= {base.name: base} if base else {}
-            if step != 0 and (seeds := self._seeds(group, logged, step, conditions, remarks=True)):
-                trained.append(Compared(group.name, seeds, step, base.name if base else None))
+            for at in self._shown_steps(group, logged, step, conditions.task):
+                trained.append(Compared(group.name, _seeds(group, logged, at), at, base.name if base else None))
         given, others = self._baseline(self._given, self._fitting_given[conditions]), defaultdict(list)
         for state in self._others[conditions]:
             others[state.record.label, state.record.step].append(state)
-        names = {one.name for one in trained}
+        names = {group.name for group in self.groups}
         for (label, at), states in others.items():
-            name = f"{label} ({at})" if label in names else label
-            names.add(name)
+            name = f"{label} (of no run)" if label in names else label
             trained.append(Compared(name, [states], at, given.name if given else None))
         bases |= {given.name: given} if given else {}
         return [one for one in (*bases.values(), *trained) if one.seeds]
@@ -158,52 +167,72 @@ class BenchmarkComparison:
     def _baseline(every: Sequence[ResultState], fitting: list[ResultState]) -> Compared | None:
         return Compared(f"{every[0].record.label} (baseline)", [fitting] if fitting else []) if every else None
 
-    def _compared_step(self, logged: Mapping[str, ResultsByStep]) -> int | None:
-        """As for any metric. A chain's evaluations show that it got that far, even if its rows are not published."""
-        steps = {chain_id: found for chain_id, by_step in logged.items() if (found := sorted(filter(None, by_step)))}
+    def _compared_step(self, chains: Sequence[str], logged: Mapping[str, ResultsByStep]) -> int | None:
+        """As for any metric. None if no chain has a result at a step."""
+        steps = {chain_id: found for chain_id in chains if (found := sorted(filter(None, logged[chain_id])))}
         if self._step is not None or not steps:
             return self._step
-        ends = {chain_id: max(own[-1], _end(self._lines.get(chain_id, ()))) for chain_id, own in steps.items()}
-        return compared_step(((steps[one], ends[one]) for one in steps), reached_by_most(ends.values()))
+        held = [(own, self._end(chain_id)) for chain_id, own in steps.items()]
+        limits = reached_by_most(map(self._end, chains)), reached_by_most(end for _, end in held)
+        return compared_step(held, limits[0]) or compared_step(held, limits[1])
 
-    def _seeds(
-        self,
-        group: Group,
-        logged: Mapping[str, ResultsByStep],
-        step: int | None,
-        conditions: Conditions,
-        *,
-        remarks: bool,
-    ) -> list[list[ResultState]]:
-        seeds: dict[str, list[ResultState]] = {}
-        is_evaluated = any(logged[chain_id].keys() - {0} for chain_id in group.chains)
-        for chain_id in group.chains:
-            states, name = logged[chain_id].get(step, []), f"{chain_id} on {conditions.task}"
-            if len(models := {one.record.label for one in states}) > 1:
-                self._remark(f"Left out, as that step has several models ({some(sorted(models))}): {{}}.", name)
-            elif states:
-                # Stages that branch from one parent share its steps.
-                seeds[states[0].record.id] = states
-            elif remarks and is_evaluated and step is not None:
-                self._remark(f"Left out, with no result at step {step:,}: {{}}.", name)
-        return list(seeds.values())
+    def _end(self, chain_id: str) -> int:
+        line = self._lines.get(chain_id)
+        logged = line[-1].steps[1] + line[-1].placed.step_offset if line and line[-1].steps else 0
+        return max([logged, *filter(None, self.by_step[chain_id])])
+
+    def _shown_steps(
+        self, group: Group, logged: Mapping[str, ResultsByStep], step: int | None, task: str
+    ) -> list[int | None]:
+        """The compared step. A group that got that far shows what it lacks there at its last step with it."""
+        metrics = {at: _metrics(_seeds(group, logged, at)) for one in group.chains for at in logged[one] if at != 0}
+        shown = [step] if step and step in metrics else []
+        if step and self._step is None and reached_by_most(map(self._end, group.chains)) >= step:
+            for at in sorted(filter(None, metrics), reverse=True):
+                shown += [at] if metrics[at].difference(*(metrics[one] for one in shown)) else []
+        for chain_id in group.chains if step and any(metrics) else ():
+            if logged[chain_id].keys().isdisjoint(shown):
+                self._remark(f"Left out, with no result at step {step:,}: {{}}.", f"{chain_id} on {task}")
+        return [*shown, *([None] if None in metrics else [])]
+
+    def _along(
+        self, line: Sequence[RunRecord], of_run: Mapping[str | None, list[ResultState]]
+    ) -> Iterator[tuple[int | None, ResultState]]:
+        """A chain's results, each with the chain's step."""
+        for run, until in zip(line, placement.cut_steps(line), strict=True):
+            states = of_run.get(run.run_id, [])
+            furthest = _furthest_save(run, [state.record.step for state in states])
+            for state in states:
+                step, label = state.record.step, state.record.label
+                if run is not line[-1] and (step is None or (until is not None and step > until)):
+                    self._remark("Left out, as a later run went on from an earlier step: {}.", label)
+                elif step is not None and step > furthest:
+                    self._remark("Left out, as the published run ends before that step: {}.", label)
+                else:
+                    yield None if step is None else step + run.placed.step_offset, state
 
     def _remark(self, sentence: str, name: str) -> None:
         self._remarks[sentence][name] = None
 
 
-def _along(line: Sequence[RunRecord], of_run: Mapping[str | None, list[ResultState]]) -> ResultsByStep:
-    """Without the checkpoints of steps that a later run did again."""
+def _seeds(group: Group, logged: Mapping[str, ResultsByStep], step: int | None) -> list[list[ResultState]]:
+    # Stages that branch from one parent share its steps.
+    return list({states[0].record.id: states for one in group.chains if (states := logged[one].get(step))}.values())
 
-    def placed() -> Iterator[tuple[int | None, ResultState]]:
-        for run, until in zip(line, placement.cut_steps(line), strict=True):
-            for state in of_run.get(run.run_id, ()):
-                if (step := state.record.step) is None:
-                    yield from [(None, state)] if run is line[-1] else []
-                elif until is None or step <= until:
-                    yield step + run.placed.step_offset, state
 
-    return _by_step(placed())
+def _metrics(seeds: list[list[ResultState]]) -> set[str]:
+    return {score.metric for seed in seeds for state in seed for score in state.record.result.scores}
+
+
+def _furthest_save(run: RunRecord, evaluated: Sequence[int | None]) -> float:
+    """Results of later steps may be left from a longer training. If all are later, the run was only published early."""
+    if not run.steps or not (metrics := run.tables.get(METRICS)) or not metrics.last_step:
+        return math.inf
+    logged = max(metrics.rows_by_mode.get(TRAIN, 0) - 2, 1)
+    # It may save between two logged steps.
+    end = run.steps[1] + max((metrics.last_step - (metrics.first_step or 0)) / logged, metrics.first_step or 1)
+    has_finished = not metrics.kinds.keys().isdisjoint(CLOSING_KEYS)
+    return end if has_finished or any(step and step <= end for step in evaluated) else math.inf
 
 
 def _by_step(placed: Iterable[tuple[int | None, ResultState]]) -> ResultsByStep:
@@ -218,7 +247,3 @@ def _by_conditions(states: Iterable[ResultState]) -> defaultdict[Conditions, lis
     for state in states:
         found[state.record.result.conditions].append(state)
     return found
-
-
-def _end(line: Sequence[RunRecord]) -> int:
-    return line[-1].steps[1] + line[-1].placed.step_offset if line and line[-1].steps else 0

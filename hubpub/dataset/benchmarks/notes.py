@@ -32,5 +32,8 @@ def notes_on_ties(outcomes: Collection[tuple[ResultRecord, str]], runs: Mapping[
         )
         labels = some(sorted(untied))
         yield f"Tied to no run, and no baseline: {labels}. For a checkpoint, give --run RUN@STEP. {advice}"
+    for record in {one.label: one for one in new if one.looks_trained or one.model not in bases}.values():
+        if (name := record.model.rpartition("/")[2]) in bases:
+            yield f"If {record.label} is the source model {name}, push it alone with --model {name} to compare with it."
     if stepless := {record.label for record in new if record.run_id and record.step is None}:
         yield f"Nothing gives the step of {some(sorted(stepless))}. Give --run RUN@STEP to compare it with others."

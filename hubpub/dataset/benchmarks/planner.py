@@ -7,7 +7,13 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from hubpub.dataset.benchmarks.incoming import IncomingEvaluation, IncomingResult, fit_flags
+from hubpub.dataset.benchmarks.incoming import (
+    IncomingEvaluation,
+    IncomingResult,
+    fit_flags,
+    other_values,
+    refuse_clashes,
+)
 from hubpub.dataset.benchmarks.notes import listed, notes_on_ties
 from hubpub.dataset.benchmarks.options import EvaluationOptions
 from hubpub.dataset.benchmarks.records import ResultRecord
@@ -74,6 +80,7 @@ class EvaluationsPlanner:
         self._target, self._scratch, self._live, self._offload = target, scratch, live, offload
         self._card_options, self._decisions, self._config_id = card_options or CardOptions(), decisions, config_id
         fit_flags(self._incoming)
+        refuse_clashes(self._incoming)
 
     def decide(self, snapshot: Snapshot) -> EvaluationsDecision:
         dataset = Dataset.open(snapshot)
@@ -84,8 +91,8 @@ class EvaluationsPlanner:
         screening.apply(dataset, runs, self._scratch)
         decision = EvaluationsDecision(dataset, runs, screening.results(dataset, self._scratch), rules, screening)
         trainings = rules.removed | {run_id: state.record.training for run_id, state in runs.items()}
-        models = (one.model for incoming in self._incoming for one in incoming.results if not one.given_model)
-        ties = Ties(models, [state.record for state in decision.results.values()], trainings)
+        pushed = [one for incoming in self._incoming for one in incoming.results]
+        ties = Ties(pushed, [state.record for state in decision.results.values()], trainings)
         for incoming in self._incoming:
             decision.outcomes.append(outcome := EvaluationOutcome(incoming, error=incoming.error))
             try:
@@ -131,14 +138,15 @@ class EvaluationsPlanner:
     ) -> tuple[ResultState, str]:
         options, rules, old = incoming.options, decision.rules, decision.results.get(one.id)
         decision.screening.screens.append(screen := Screen(rules.withheld.dropped))
-        record = tied_record(one, old.record if old else None, ties, decision.runs, decision.notes)
+        settled = old.record if old and (self._live or not options.replace) else None
+        record = tied_record(one, settled, ties, decision.runs, decision.notes)
         record = replace(record, result=screened_result(one.result, screen))
         revives = options.replace and incoming.file.is_named and not self._live
         if (record.run_id in rules.removed and not old) or (one.id in rules.removed_evaluations and not revives):
             return ResultState(record), SKIPPED
         if one.logged.hides_revision and not (old or options.run or options.model or options.replace):
             _refuse_other_revision(record, decision, incoming.file.path)
-        differing = _other_values(old.record, record) if old else []
+        differing = other_values(old.record.result, record.result) if old else []
         if differing and not options.replace:
             raise InputError(
                 f"{incoming.file.path}: {record.label} has another {some(differing)} on {record.result.task} in the "
@@ -216,13 +224,8 @@ def _repeats(one: ResultRecord, other: ResultRecord) -> bool:
 def _refuse_other_revision(record: ResultRecord, decision: EvaluationsDecision, path: Path) -> None:
     kind = record.subject, record.result.conditions
     for other in (state.record for state in decision.results.values()):
-        if (other.subject, other.result.conditions) == kind and _other_values(other, record):
+        if (other.subject, other.result.conditions) == kind and other_values(other.result, record.result):
             raise InputError(
                 f"{path}: {record.label} has another score on {record.result.task} too, and the harness did not record "
                 f"the revision. Push each checkpoint with --run RUN@STEP, or repeats with --model {record.model}."
             )
-
-
-def _other_values(old: ResultRecord, new: ResultRecord) -> list[str]:
-    values = {score.metric: score.value for score in old.result.scores}
-    return [score.metric for score in new.result.scores if values.get(score.metric, score.value) != score.value]

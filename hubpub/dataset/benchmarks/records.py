@@ -39,6 +39,9 @@ class ResultRecord(Struct, frozen=True, omit_defaults=True):
     is_run_given: bool = False
     folder_marks: tuple[str, ...] = ()
     name_depth: int = 0
+    # It is of the run that its folder names, once that is in the repo.
+    is_of_folder: bool = False
+    looks_trained: bool = False
     # How its training began, so that it is not taken for one that later gets the run's id.
     opening: tuple[str, str] | None = None
 

@@ -1,6 +1,6 @@
 """Decide what an evaluated model is called in a repo, and which run it is of. In doubt, it is of none."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -13,6 +13,7 @@ from hubpub.dataset.records import RunRecord, TrainingTraits
 from hubpub.dataset.state import RunState
 from hubpub.naming import digest
 from hubpub.run import METRICS
+from hubpub.sources.benchmarks.evaluated_model import may_hold_other_weights
 from hubpub.wording import some
 
 # Too few to confirm a guess at a folder's name, and enough to tell a few namesakes apart.
@@ -41,15 +42,29 @@ def opening_of_run(training: TrainingTraits | None) -> tuple[str, str] | None:
     return next(iter(training.openings.get(METRICS, {}).items()), None) if training else None
 
 
-def untie_from_other_trainings(results: Mapping[str, ResultState], runs: Mapping[str, RunRecord]) -> list[str]:
-    """A run's id may have gone to another training, as by --replace. Changes the results, and returns the notes."""
+def follow_runs(results: Mapping[str, ResultState], runs: Mapping[str, RunRecord]) -> list[str]:
+    """Change the results' ties to fit the runs, and return the notes.
+
+    A run may arrive whose id spells more of a model's path, and an id may go to another training, as by --replace.
+    """
+    spelt = {
+        (digest(run_id[dash + 1 :]), _mark(run_id)): run_id
+        for run_id in runs
+        for dash, character in enumerate(run_id)
+        if character == "-"
+    }
     untied: dict[str, None] = {}
     for state in results.values():
-        if (run := runs.get(state.record.run_id or "")) and is_same_training(
-            state.record.opening, run.training
-        ) is False:
-            state.record = replace(state.record, run_id=None, is_run_given=False)
-            untied[state.record.label] = None
+        record, marks = state.record, state.record.folder_marks
+        if record.is_of_folder and not record.is_run_given and record.run_id not in spelt.values():
+            run_id = next(filter(None, (spelt.get((marks[0], mark)) for mark in reversed(marks[1:]))), None)
+            if run_id and not any(other.startswith(f"{run_id}-") for other in runs):
+                # An opening that was taken from the other run says nothing.
+                opening = None if record.run_id else record.opening
+                state.record = record = replace(record, run_id=run_id, opening=opening)
+        if (run := runs.get(record.run_id or "")) and is_same_training(record.opening, run.training) is False:
+            state.record = replace(record, run_id=None, is_run_given=False, is_of_folder=False)
+            untied[record.label] = None
     note = f"The evaluations of {some(untied)} are of another training, and leave their run. --run RUN ties them again."
     return [note] if untied else []
 
@@ -59,12 +74,13 @@ class Ties:
 
     def __init__(
         self,
-        models: Iterable[EvaluatedModel],
+        pushed: Collection[IncomingResult],
         published: Collection[ResultRecord],
         trainings: Mapping[str, TrainingTraits],
     ) -> None:
         self._depths = {record.folder_marks: record.name_depth for record in published if record.folder_marks}
-        self._marks = {*self._depths, *map(folder_marks, models)}
+        self._marks = {*self._depths, *(folder_marks(one.model) for one in pushed if not one.given_model)}
+        self._current = {one.model.folder for one in pushed if not one.model.is_resaved}
         self._settled = {record.folder_marks for record in published if record.is_run_given}
         self._trainings = trainings
 
@@ -76,23 +92,31 @@ class Ties:
         free = (depth for depth, mark in enumerate(marks) if all(mark not in rival for rival in rivals))
         return min(kin[0] if len(set(kin)) == 1 else next(free, 0), len(marks) - 1)
 
+    def is_redone(self, model: EvaluatedModel) -> bool:
+        """Whether its checkpoint was saved again, and then evaluated again."""
+        return model.is_resaved and model.folder in self._current
+
     def tie(self, model: EvaluatedModel, opening: tuple[str, str] | None) -> Tie:
         if not model.run_names:
             return Tie(None)
+        if may_hold_other_weights(model) and model.run_names == model.names:
+            return Tie(None, "that folder may hold other weights than the step's")
         plain, *longer = model.run_names
         verdicts = {
             run_id: is_same_training(opening, training)
             for run_id, training in self._trainings.items()
             if run_id in model.run_names or training.name == plain
         }
+        if model.is_resaved and (not opening or self.is_redone(model)):
+            return Tie(None, "its checkpoint was saved again after the evaluation")
         if len(proven := [run_id for run_id, verdict in verdicts.items() if verdict]) == 1:
             return Tie(proven[0])
-        if model.is_resaved and not opening:
-            return Tie(None, "its checkpoint was saved again after the evaluation")
         if model.needs_known_run and not verdicts:
             return Tie(None)
-        named = next((name for name in reversed(longer) if name in verdicts), None) or self._by_own_name(model)
-        if verdicts.get(named) is False:
+        named = next((name for name in reversed(longer) if name in verdicts), plain)
+        if named == plain and self._is_contested(model):
+            return Tie(None, f"models in several folders would be of the run {plain}")
+        if named in verdicts and is_same_training(opening or model.opening_of_folder, self._trainings[named]) is False:
             return Tie(None, f"it is of another training than the published {named}")
         # A later training in the same folder has a suffix, and a run in another folder a prefix.
         others = [
@@ -102,15 +126,12 @@ class Ties:
         ]
         return Tie(None, f"it may be of {some(sorted({named, *others} & verdicts.keys()))}") if others else Tie(named)
 
-    def _by_own_name(self, model: EvaluatedModel) -> str:
-        """The plain name, unless another folder may have it."""
-        plain = model.run_names[0]
-        if model.run_names != model.names:
-            return plain
-        known = {_mark(run_id) for run_id in self._trainings if run_id.endswith(f"-{plain}")}
-        rivals = self._rivals(folder_marks(model)) - self._settled
-        is_free = plain in self._trainings and all(known.intersection(rival) for rival in rivals)
-        return plain if is_free else model.names[self.name_depth(model)]
+    def _is_contested(self, model: EvaluatedModel) -> bool:
+        """Whether another folder may have its plain name. The first to come keeps it."""
+        if model.run_names != model.names or self.name_depth(model) == 0:
+            return False
+        known = {_mark(run_id) for run_id in self._trainings if run_id.endswith(f"-{model.names[0]}")}
+        return not all(known.intersection(rival) for rival in self._rivals(folder_marks(model)) - self._settled)
 
     def _rivals(self, marks: tuple[str, ...]) -> set[tuple[str, ...]]:
         return {one for one in self._marks if one[0] == marks[0] and one[: len(marks)] != marks[: len(one)]}
@@ -121,28 +142,33 @@ def tied_record(
 ) -> ResultRecord:
     """The record with its model, run and step. What an earlier push settled stays, unless a flag changes it."""
     model, depth = one.model, ties.name_depth(one.model)
+    name = model.names[depth] if depth < model.public_names else f"{model.names[0]}-{_mark(model.names[depth])}"
     record = old or ResultRecord(
         one.id,
-        model.names[depth] + model.tail,
+        name + model.tail,
         one.result,
         model.revision,
         step=model.step,
         folder_marks=folder_marks(model),
         name_depth=depth,
+        looks_trained=model.looks_trained,
+        is_of_folder=model.run_names == model.names and not (model.is_resaved or may_hold_other_weights(model)),
         opening=model.opening,
     )
     if one.given_model:
-        record = replace(record, model=one.given_model, folder_marks=(), name_depth=0)
+        record = replace(
+            record, model=one.given_model, folder_marks=(), name_depth=0, is_of_folder=False, looks_trained=False
+        )
     if one.given_step is not None:
         record = replace(record, step=one.given_step)
     if one.given_run:
         record = replace(record, run_id=one.given_run, is_run_given=True, opening=None)
-    elif not record.is_run_given and record.run_id not in runs:
+    elif not record.is_run_given and (record.run_id not in runs or ties.is_redone(model)):
         run_id, doubt = ties.tie(model, record.opening)
         # A repo's name, unlike its revision, gives a step only with its run.
         is_stepless = model.needs_known_run and not (run_id or model.revision) and one.given_step is None
         step = None if is_stepless else model.step if record.step is None else record.step
-        record = replace(record, run_id=run_id, step=step)
+        record = replace(record, run_id=run_id, step=step, is_of_folder=record.is_of_folder and not model.is_resaved)
         if doubt:
             notes.append(f"{record.label} is tied to no run, as {doubt}. Push it with --run RUN.")
     run = runs.get(record.run_id or "")

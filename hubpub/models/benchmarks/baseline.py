@@ -1,17 +1,13 @@
 """Find the results of the model that a checkpoint was trained from."""
 
 import os
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
+from hubpub.benchmark import COMMIT
 from hubpub.models.benchmarks.found import FoundResult
 from hubpub.models.checks.base_model import hub_id_in
 from hubpub.sources.benchmarks.evaluated_model import typed_places
-from hubpub.sources.checkpoints.model_files import ARGUMENTS, STATE
-from hubpub.sources.checkpoints.weight_files import ADAPTER_CONFIG
-
-_COMMIT = re.compile(r"[0-9a-f]{7,40}")
 
 
 def baseline_results(bases: Sequence[str], near: Path, results: Sequence[FoundResult]) -> list[FoundResult]:
@@ -21,7 +17,7 @@ def baseline_results(bases: Sequence[str], near: Path, results: Sequence[FoundRe
         one
         for one in results
         if one.logged.model and not (one.logged.run_id or one.logged.step)
-        if not one.model.revision or _COMMIT.fullmatch(one.model.revision)
+        if not one.model.revision or COMMIT.fullmatch(one.model.revision)
     ]
     for matching in _matches(bases, near, plain):
         if matching:
@@ -40,7 +36,7 @@ def _matches(bases: Sequence[str], near: Path, results: Sequence[FoundResult]) -
             yield [one for one in results if _is_at(one, base, near)]
     # A download lies in a folder of the model's name, and some logs keep no more of a path than that.
     names = {_parts(hub_id or base)[-1:] for base, hub_id in ids.items()} if not paths else set()
-    yield [one for one in results if (one.model.name,) in names and not _is_trained(one)]
+    yield [one for one in results if (one.model.name,) in names and not one.model.looks_trained]
 
 
 def _is_at(found: FoundResult, base: str, near: Path) -> bool:
@@ -49,14 +45,6 @@ def _is_at(found: FoundResult, base: str, near: Path) -> bool:
         return folder.resolve() == found.model.folder.resolve()
     short, long = sorted((_parts(base), _parts(f"{found.logged.model}/{found.logged.subfolder or ''}")), key=len)
     return len(short) > 1 and long[-len(short) :] == short
-
-
-def _is_trained(found: FoundResult) -> bool:
-    """An output folder is often named after its base."""
-    model, path = found.model, found.logged.model or ""
-    is_output = bool({"output", "outputs", "checkpoints", "runs", "saves"} & set(_parts(path)[-2:-1]))
-    signs = (model.folder / name for name in (STATE, ARGUMENTS, ADAPTER_CONFIG) if model.folder)
-    return model.step is not None or is_output or any(map(os.path.exists, signs))
 
 
 def _spelling(found: FoundResult) -> object:

@@ -13,7 +13,7 @@ from hubpub.models.benchmarks.found import FoundResult
 from hubpub.models.manifests.collection import ROOT, Member
 from hubpub.models.manifests.release import RELEASE, Manifest, RecordedOpening, convert
 from hubpub.naming import longer_names
-from hubpub.sources.benchmarks.evaluated_model import FOLDER_WORDS
+from hubpub.sources.benchmarks.evaluated_model import may_hold_other_weights
 from hubpub.sources.checkpoints import fingerprint
 from hubpub.sources.checkpoints.checkpoint import Checkpoint
 from hubpub.sources.checkpoints.discovery import checkpoint_in
@@ -21,10 +21,6 @@ from hubpub.sources.checkpoints.lora_base import holds_lora_base
 from hubpub.sources.folders import json_object, newest_change
 from hubpub.targets.base import DEFAULT_BRANCH, Target
 
-# What a step's folder, and one in it, may be called and still hold its weights. `checkpoint-8-awq` holds others.
-_SAME_WEIGHTS = re.compile(
-    rf"(?:[\W\d_]|ckpts?|global|steps?|iter|epoch|default|models|exported|safetensors|{FOLDER_WORDS})*+"
-)
 # Many runs have such a name, and only the folder above tells which.
 _COMMON_NAME = re.compile(r"(seed|run|trial|exp|version|[sv]|outputs?|out|results)?[-_=]?\d*")
 
@@ -120,7 +116,7 @@ class CheckpointTies:
             return Verdict(self._stated_runs_doubt()) if found.logged.run_id == checkpoint.run else None
         if not (names := _evaluated_run(found)) or not {checkpoint.run, self._names[0]} & set(names):
             return None
-        if not _SAME_WEIGHTS.fullmatch(model.tail.lower()) or (model.folder and holds_lora_base(model.folder)):
+        if may_hold_other_weights(model) or (model.folder and holds_lora_base(model.folder)):
             return Verdict("that folder may hold other weights of the step")
         if model.opening and self._opening and model.opening != self._opening.digests:
             return Verdict("it is of another training")

@@ -2,6 +2,8 @@
 
 import os
 import re
+from contextlib import suppress
+from datetime import datetime
 from itertools import filterfalse
 from pathlib import Path
 
@@ -22,6 +24,13 @@ _LIGHTEVAL_COLUMNS = ({"doc", "metric", "model_response"}, {"full_prompt", "pred
 
 def time_in(path: Path) -> str | None:
     return times[-1] if (times := re.findall(TIME, path.name)) else None
+
+
+def written_at(path: Path) -> float | None:
+    """By the local time in its name."""
+    with suppress(ValueError, OverflowError):
+        return datetime.strptime((time_in(path) or "")[:19].replace(":", "-"), "%Y-%m-%dT%H-%M-%S").timestamp()
+    return None
 
 
 def holds_samples(path: Path) -> bool:

@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -74,6 +75,7 @@ class Inspect(Harness):
             repeats=spec.epochs,
             seed=sampling.get("seed"),
             sampling=sampling,
+            setup_id=digest(spec.dataset.samples, [scorer.get("options") or None for scorer in spec.scorers or ()]),
             problems=asked.problems,
             is_partial=asked.is_partial,
             evaluated_at=spec.created,
@@ -85,8 +87,15 @@ class Inspect(Harness):
             revision=revision,
             subfolder=spec.model_args.subfolder,
             origin=f"{spec.eval_id or spec.run_id + spec.task_id} {spec.created}",
+            finished_at=_finished_at(header),
             samples=None if spec.config.get("log_samples") is False else partial(_rows, path, reading),
         )
+
+
+def _finished_at(header: InspectHeader) -> float | None:
+    with suppress(ValueError, OverflowError):
+        return datetime.fromisoformat(str(header.stats.get("completed_at"))).timestamp()
+    return None
 
 
 def _model(spec: InspectSpec) -> tuple[str | None, str | None]:

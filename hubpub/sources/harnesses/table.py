@@ -183,7 +183,7 @@ def _result(facts: Row) -> LoggedResult:
         result=TaskResult(**stated, scores=[score], is_partial="partial" in facts),
         model=facts.get("model"),
         revision=facts.get("revision"),
-        origin=digest(list(map(facts.get, _REPEATS))),
+        origin=digest(list(map(facts.get, _REPEATS)), "partial" in facts and facts.get("problems", True)),
         run_id=facts.get("run_id"),
         step=facts.get(STEP),
     )

@@ -9,7 +9,7 @@ from msgspec import UNSET
 
 from hubpub.benchmark import SCORES, BenchmarkScore, LoggedResult, TaskResult
 from hubpub.run import Reading, Row
-from hubpub.sources.benchmarks.files import TIME, time_in
+from hubpub.sources.benchmarks.files import TIME, time_in, written_at
 from hubpub.sources.benchmarks.harness import Harness
 from hubpub.sources.benchmarks.scores_file import finished, holds, note_averages, note_unfinished, scored
 from hubpub.sources.harnesses.lighteval.details import LightevalDetails
@@ -100,6 +100,7 @@ def _result(document: LightevalResults, key: str, model: str | None, path: Path,
         subfolder=config.subfolder,
         hides_revision=not command.model_config and not command.model_sha and "/" in (command.model_name or ""),
         origin=str(command.start_time) if command.start_time else time,
+        finished_at=written_at(path),
         samples=details.rows if details else None,
     )
 

@@ -18,6 +18,12 @@ class LmEvalTask(Struct):
     repeats: int | None = None
     filter_list: Any = None
     doc_to_target: Any = None
+    doc_to_text: Any = None
+    doc_to_choice: Any = None
+    description: Any = None
+    dataset_name: Any = None
+    test_split: Any = None
+    metric_list: Any = None
 
     @property
     def filters(self) -> list[str]:

@@ -1,5 +1,6 @@
 """`results_<time>.json`, and `samples_<task>_<time>.jsonl` beside it."""
 
+import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,8 +10,9 @@ from typing import Any
 
 from hubpub.benchmark import BenchmarkScore, LoggedResult, TaskResult
 from hubpub.formats.text import head, is_cut_json
+from hubpub.naming import digest
 from hubpub.run import Reading, Row
-from hubpub.sources.benchmarks.files import TIME, time_in
+from hubpub.sources.benchmarks.files import TIME, time_in, written_at
 from hubpub.sources.benchmarks.harness import Harness
 from hubpub.sources.benchmarks.scores_file import finished, holds, note_averages, note_unfinished, scored
 from hubpub.sources.harnesses.lm_eval.document import NAME, LmEvalResults, LmEvalTask, arguments
@@ -23,6 +25,7 @@ _START = re.compile(rb'\{\s*"results":\s*\{\s*"[^"]+":\s*\{[^{}]*"(alias|\w+_std
 _EARLY = 2**12
 # An adapter comes before the model that it is applied to.
 _MODEL_KEYS = ("peft", "lora_local_path", "delta", "pretrained", "model", "path", "engine")
+_QUANTISATION = ("load_in_4bit", "load_in_8bit", "quantization", "gguf_file")
 _NOT_METRICS = ("alias", "name", "samples", "sample_len", " ")
 
 
@@ -86,13 +89,15 @@ def _result(document: LmEvalResults, name: str, path: Path, reading: Reading) ->
         repeats=task.repeats,
         seed=next((seed for seed in seeds if type(seed) is int), None),
         sampling=sampling,
+        setup_id=_setup_id(task, size.original if (size := document.sizes.get(name)) else None),
         problems=problems,
         is_partial=is_partial,
         evaluated_at=_time(document.date),
     )
     origin = str(document.date) if document.date else time_in(path)
     rows = samples.rows if samples else None
-    return LoggedResult(result=result, origin=origin, samples=rows, **_model(document, model_args))
+    model = _model(document, model_args)
+    return LoggedResult(result=result, origin=origin, finished_at=written_at(path), samples=rows, **model)
 
 
 def _scores(document: LmEvalResults, task: str, reading: Reading) -> Iterator[BenchmarkScore]:
@@ -126,6 +131,13 @@ def _size(document: LmEvalResults, task: str, samples: LmEvalSamples | None) -> 
     return asked, asked < size.original
 
 
+def _setup_id(task: LmEvalTask, size: int | None) -> str:
+    """A task's file may be edited while its name and version stay. A function is logged with its address."""
+    prompt = task.description or None, task.doc_to_text, task.doc_to_choice, task.doc_to_target
+    setup = [task.dataset_name, task.test_split, size, *prompt, task.filter_list, task.metric_list]
+    return digest(re.sub(r" at 0x\w+", "", json.dumps(setup, sort_keys=True)))
+
+
 def _sampling(document: LmEvalResults, task: LmEvalTask, model_args: Row, shots: int | None) -> Row:
     prompting = {
         # An API applies its own template, whose text is empty. Old releases log that even if none was asked for.
@@ -138,6 +150,7 @@ def _sampling(document: LmEvalResults, task: LmEvalTask, model_args: Row, shots:
     of_model = (template_args if isinstance(template_args, dict) else {}) | model_args
     # False is kept here, since some templates think unless they are told not to.
     sampling |= {key: of_model[key] for key in ("enable_thinking", "reasoning_effort") if key in of_model}
+    sampling |= {key: model_args[key] for key in _QUANTISATION if model_args.get(key)}
     if task.output_type == "generate_until":
         sampling |= {key: model_args[key] for key in ("max_gen_toks", "think_end_token") if key in model_args}
         sampling |= (task.generation_kwargs or {}) | arguments(document.config.gen_kwargs)
