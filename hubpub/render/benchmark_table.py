@@ -20,7 +20,8 @@ _MOST_DECIMALS = 6
 def benchmark_cells(rows: Sequence[BenchmarkRow]) -> list[list[str]]:
     """The header comes first. A column of numbers that has none is left out."""
     blocks = [list(block) for _, block in groupby(rows, lambda row: (row.label, row.metric))]
-    with_seeds = any(row.n > 1 for row in rows)
+    # A group may be called "3 seeds", and only one of them be evaluated.
+    with_seeds = any(row.n > 1 or " seeds" in row.model for row in rows)
     with_baseline = any(len({row.baseline for row in block} - {None}) > 1 for block in blocks)
     body = []
     for block in blocks:

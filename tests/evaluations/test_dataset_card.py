@@ -101,6 +101,30 @@ def test_trained_weights_under_the_bases_name_are_no_baseline(model, revision, t
     assert [difference for *_, difference in table().values()] == [None, None]
 
 
+def test_a_source_model_with_a_common_name_is_no_baseline_until_it_is_named(table, tmp_path):
+    write_run(tmp_path / "outputs/grpo", model="/work/sft/math/final")
+    evaluate(tmp_path, "outputs/grpo/checkpoint-8", 2)
+    evaluate(tmp_path, "final", 4)
+    assert table()["grpo", ""] == (8, 0.5, None)
+    base = write_lm_eval(tmp_path / "evals", "/work/sft/math/final", {"sums": [1, 0, 0, 0]})
+    assert "--source-model NAME" in hubpub.push_evaluations(base, to_dir=tmp_path / "out").notes[0]
+    hubpub.push_generations(tmp_path / "outputs", to_dir=tmp_path / "out", source_model="sft-math")
+    hubpub.push_evaluations(base, to_dir=tmp_path / "out", model="sft-math")
+    assert table()["grpo", ""] == (8, 0.5, 0.25)
+
+
+def test_a_group_of_three_seeds_says_that_one_was_evaluated(table, tmp_path):
+    for seed, name in enumerate(("red", "green", "blue"), 1):
+        folder = write_run(tmp_path / f"outputs/{name}", first_reward=seed)
+        (folder / "config.json").write_text(json.dumps({"seed": seed, "learning_rate": 1e-6}))
+    evaluate(tmp_path, "outputs/red/checkpoint-16", 2)
+    assert list(table()) == [("3 seeds", "")]
+    header, _, row = (tmp_path / "out/README.md").read_text().partition("\n# ")[2].split("\n")[2:5]
+    assert {name.strip(): cell.strip() for name, cell in zip(header.split("|"), row.split("|"), strict=True)}[
+        "Seeds"
+    ] == "1"
+
+
 def test_an_edited_prompt_is_another_condition_and_repeats_count_by_their_number(table, tmp_path):
     write_run(tmp_path / "outputs/grpo")
     for correct, change in ((0, '"repeats": 1, "doc_to_text": "Q"'), (4, '"repeats": 3'), (0, '"repeats": 1')):

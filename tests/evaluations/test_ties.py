@@ -37,6 +37,10 @@ def whose(out):
         ("/home/ada/checkpoints/checkpoint-8", None, ("checkpoints/checkpoint-8", "checkpoints", 8)),
         ("/home/ada/checkpoint-8", None, ("run/checkpoint-8", "run", 8)),
         ("/home/ada/final", None, ("final", None, None)),
+        ("/scratch/ada/final", None, ("final", None, None)),
+        ("/scratch/ada/grpo/final", None, ("grpo/final", None, None)),
+        ("/outputs/grpo/final", None, ("grpo/final", None, None)),
+        pytest.param(f"/{'x' * 5000}/grpo/checkpoint-8", None, ("checkpoint-8", None, None), id="too long"),
         ("/home2/ada/checkpoints/checkpoint-8", None, ("checkpoints/checkpoint-8", "checkpoints", 8)),
         ("/nfs/homes/ada/model", None, ("model", None, None)),
         ("exp1/merged/global_step_16", None, ("exp1/merged/global_step_16", "exp1", 16)),
@@ -87,6 +91,15 @@ def test_a_result_moves_to_the_run_that_spells_more_of_its_path(tmp_path):
     write_run(tmp_path / "outputs/dpo/seed1", first_reward=0.3)
     hubpub.push_generations("outputs", to_dir="out")
     assert [row[1:] for row in whose(tmp_path / "out")] == [("dpo-seed1", 8)]
+
+
+def test_a_result_does_not_move_to_a_run_that_its_state_rules_out(tmp_path):
+    train(tmp_path / "outputs/grpo/seed1", 1.0)
+    hubpub.push_generations("outputs/grpo/seed1", to_dir="out")
+    hubpub.push_evaluations(write_lm_eval(tmp_path / "evals", "outputs/grpo/seed1/checkpoint-2", ONE), to_dir="out")
+    train(tmp_path / "other", 2.0)
+    hubpub.push_generations("other", to_dir="out", run_id="grpo-seed1")
+    assert [row[1:] for row in whose(tmp_path / "out")] == [("seed1", 2)]
 
 
 def test_a_deleted_checkpoint_is_not_tied_to_a_namesake_of_its_run(tmp_path):
@@ -145,16 +158,22 @@ def test_results_that_an_earlier_training_left_are_not_the_new_ones(is_copy, run
     assert hubpub.push_evaluations("evals", to_dir="out").evaluations[0].run_id == run_id
 
 
-def test_a_step_that_was_done_and_evaluated_again_is_not_averaged_with_the_first(tmp_path):
+@pytest.mark.parametrize(("first_loss", "runs"), [(1.0, 1), (2.0, 2)], ids=["resumed", "retrained"])
+def test_a_step_that_was_done_and_evaluated_again_is_not_averaged_with_the_first(first_loss, runs, tmp_path):
     train(tmp_path / "outputs/grpo", 1.0)
     hubpub.push_generations("outputs", to_dir="out")
     first = write_lm_eval(tmp_path / "evals", "outputs/grpo/checkpoint-2", {"sums": [0, 0]})
     os.utime(first, (written := json.loads(first.read_text())["date"], written))
     hubpub.push_evaluations("evals", to_dir="out")
+    train(tmp_path / "outputs/grpo", first_loss)
     os.utime(tmp_path / "outputs/grpo/checkpoint-2/trainer_state.json", (written + 600,) * 2)
+    (latest,) = hubpub.push_generations("outputs", to_dir="out").runs
     write_lm_eval(tmp_path / "evals", "outputs/grpo/checkpoint-2", {"sums": [1, 1]})
     hubpub.push_evaluations("evals", to_dir="out")
-    assert {row["value"]: row["run_id"] for row in published(tmp_path / "out")} == {0: None, 1: "grpo"}
+    assert not hubpub.push_evaluations(first, to_dir="out").changed
+    assert len(hubpub.show("out").runs) == runs
+    expected = {0: "grpo" if runs == 2 else None, 1: latest.run_id}
+    assert {row["value"]: row["run_id"] for row in published(tmp_path / "out")} == expected
 
 
 def test_a_servers_address_is_no_model(tmp_path):
@@ -172,9 +191,14 @@ def test_replace_takes_back_a_mistaken_flag(tmp_path):
     assert whose(tmp_path / "out") == [("lab/base", None, None)]
 
 
-def test_a_run_that_is_replaced_by_another_training_loses_its_results(tmp_path):
-    hubpub.push_generations(write_run(tmp_path / "grpo"), to_dir="out")
-    hubpub.push_evaluations(write_lm_eval(tmp_path / "evals", "grpo/checkpoint-8", ONE), to_dir="out")
+@pytest.mark.parametrize("runs_first", [True, False])
+def test_a_run_that_is_replaced_by_another_training_loses_its_results(runs_first, tmp_path):
+    write_run(tmp_path / "grpo")
+    write_lm_eval(tmp_path / "evals", "grpo/checkpoint-8", ONE)
+    for push, path in [(hubpub.push_generations, "grpo"), (hubpub.push_evaluations, "evals")][
+        :: 1 if runs_first else -1
+    ]:
+        push(path, to_dir="out")
     hubpub.push_generations(write_run(tmp_path / "grpo", 20), to_dir="out", replace=True)
     assert whose(tmp_path / "out") == [("grpo/checkpoint-8", "grpo", 8)]
     hubpub.push_generations(write_run(tmp_path / "grpo", first_reward=0.7), to_dir="out", replace=True)

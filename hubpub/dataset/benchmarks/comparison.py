@@ -18,6 +18,7 @@ from hubpub.metrics.modes import CLOSING_KEYS
 from hubpub.metrics.steps import compared_step, reached_by_most
 from hubpub.run import METRICS, TRAIN
 from hubpub.runtime.ordering import natural_order
+from hubpub.sources.benchmarks.evaluated_model import is_common_name
 from hubpub.version import __version__
 from hubpub.wording import nearest, some
 
@@ -124,6 +125,7 @@ class BenchmarkComparison:
         sources = {next(filter(None, (run.source_model for run in line)), None) for line in lines}
         own = {run.run_id for line in lines for run in line}
         source = sources.pop() if len(sources) == 1 else None
+        source = None if source and is_common_name(source) else source
         # The Hub ignores the case of an id.
         named = [one for one in self._results if source and one.record.model.lower() == source.lower()]
         # A branch may hold any weights.

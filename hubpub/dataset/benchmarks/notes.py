@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from hubpub.dataset.benchmarks.records import ResultRecord
 from hubpub.dataset.outcomes import ADDED, SKIPPED, UPDATED
 from hubpub.dataset.state import RunState
+from hubpub.sources.benchmarks.evaluated_model import is_common_name
 from hubpub.wording import nearest, some
 
 
@@ -22,18 +23,24 @@ def notes_on_ties(outcomes: Collection[tuple[ResultRecord, str]], runs: Mapping[
     for run_id in sorted({record.run_id for record in new if record.run_id} - runs.keys()):
         advice = f" If that is another run's name, give --run RUN. {nearest(run_id, runs)}"
         yield f"The run {run_id} is not in the repo yet. `push-generations` adds it.{advice * bool(runs)}"
-    bases = {state.record.source_model for state in runs.values()}
-    if runs and (untied := {one.label for one in new if not one.run_id and one.model not in bases}):
-        known = sorted(filter(None, bases))
+    sources = {name for state in runs.values() if (name := state.record.source_model)}
+    if common := sorted(filter(is_common_name, sources)) if new else []:
+        yield (
+            f"Many models are called {some(common)}, so such a source model is no baseline. Give it a name of its "
+            "own: push its runs with --source-model NAME, and its results alone with --model NAME."
+        )
+    known = sorted(name for name in sources if not is_common_name(name))
+    bases = set(map(str.lower, known))
+    if runs and (untied := {one.label for one in new if not one.run_id and one.model.lower() not in bases}):
         advice = (
             f"If it is {some(known)}, push it alone with --model and that name."
             if known
-            else "The runs record no source model: if it is theirs, push them with --source-model and its name."
+            else "If it is the runs' source model, push them with --source-model and its name."
         )
         labels = some(sorted(untied))
         yield f"Tied to no run, and no baseline: {labels}. For a checkpoint, give --run RUN@STEP. {advice}"
-    for record in {one.label: one for one in new if one.looks_trained or one.model not in bases}.values():
-        if (name := record.model.rpartition("/")[2]) in bases:
+    for record in {one.label: one for one in new if one.looks_trained or one.model.lower() not in bases}.values():
+        if (name := record.model.rpartition("/")[2]).lower() in bases:
             yield f"If {record.label} is the source model {name}, push it alone with --model {name} to compare with it."
     if stepless := {record.label for record in new if record.run_id and record.step is None}:
         yield f"Nothing gives the step of {some(sorted(stepless))}. Give --run RUN@STEP to compare it with others."

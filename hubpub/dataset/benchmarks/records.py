@@ -42,8 +42,10 @@ class ResultRecord(Struct, frozen=True, omit_defaults=True):
     # It is of the run that its folder names, once that is in the repo.
     is_of_folder: bool = False
     looks_trained: bool = False
-    # How its training began, so that it is not taken for one that later gets the run's id.
+    # How its training began, by the checkpoint's own state. That is evidence.
     opening: tuple[str, str] | None = None
+    # How its run began, so that it is not taken for a training that later gets the run's id.
+    run_opening: tuple[str, str] | None = None
 
     @property
     def subject(self) -> tuple[object, ...]:

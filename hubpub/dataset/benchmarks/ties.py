@@ -38,10 +38,6 @@ def is_same_training(opening: tuple[str, str] | None, training: TrainingTraits) 
     return known == opening[1] if opening and known else None
 
 
-def opening_of_run(training: TrainingTraits | None) -> tuple[str, str] | None:
-    return next(iter(training.openings.get(METRICS, {}).items()), None) if training else None
-
-
 def follow_runs(results: Mapping[str, ResultState], runs: Mapping[str, RunRecord]) -> list[str]:
     """Change the results' ties to fit the runs, and return the notes.
 
@@ -58,13 +54,15 @@ def follow_runs(results: Mapping[str, ResultState], runs: Mapping[str, RunRecord
         record, marks = state.record, state.record.folder_marks
         if record.is_of_folder and not record.is_run_given and record.run_id not in spelt.values():
             run_id = next(filter(None, (spelt.get((marks[0], mark)) for mark in reversed(marks[1:]))), None)
-            if run_id and not any(other.startswith(f"{run_id}-") for other in runs):
-                # An opening that was taken from the other run says nothing.
-                opening = None if record.run_id else record.opening
-                state.record = record = replace(record, run_id=run_id, opening=opening)
-        if (run := runs.get(record.run_id or "")) and is_same_training(record.opening, run.training) is False:
+            is_sole = run_id and not any(other.startswith(f"{run_id}-") for other in runs)
+            if run_id and is_sole and is_same_training(record.opening, runs[run_id].training) is not False:
+                record = replace(record, run_id=run_id, run_opening=None)
+        run = runs.get(record.run_id or "")
+        if run and is_same_training(record.opening or record.run_opening, run.training) is False:
             state.record = replace(record, run_id=None, is_run_given=False, is_of_folder=False)
             untied[record.label] = None
+        else:
+            state.record = _with_run_opening(record, run)
     note = f"The evaluations of {some(untied)} are of another training, and leave their run. --run RUN ties them again."
     return [note] if untied else []
 
@@ -80,7 +78,7 @@ class Ties:
     ) -> None:
         self._depths = {record.folder_marks: record.name_depth for record in published if record.folder_marks}
         self._marks = {*self._depths, *(folder_marks(one.model) for one in pushed if not one.given_model)}
-        self._current = {one.model.folder for one in pushed if not one.model.is_resaved}
+        self._current = {one.model.folder: one.model.opening for one in pushed if not one.model.is_resaved}
         self._settled = {record.folder_marks for record in published if record.is_run_given}
         self._trainings = trainings
 
@@ -92,9 +90,11 @@ class Ties:
         free = (depth for depth, mark in enumerate(marks) if all(mark not in rival for rival in rivals))
         return min(kin[0] if len(set(kin)) == 1 else next(free, 0), len(marks) - 1)
 
-    def is_redone(self, model: EvaluatedModel) -> bool:
-        """Whether its checkpoint was saved again, and then evaluated again."""
-        return model.is_resaved and model.folder in self._current
+    def is_redone(self, model: EvaluatedModel, opening: tuple[str, str] | None) -> bool:
+        """Whether what may be the same training saved its checkpoint again, and that was evaluated too."""
+        if not model.is_resaved or model.folder not in self._current:
+            return False
+        return not opening or self._current[model.folder] in (opening, None)
 
     def tie(self, model: EvaluatedModel, opening: tuple[str, str] | None) -> Tie:
         if not model.run_names:
@@ -107,8 +107,8 @@ class Ties:
             for run_id, training in self._trainings.items()
             if run_id in model.run_names or training.name == plain
         }
-        if model.is_resaved and (not opening or self.is_redone(model)):
-            return Tie(None, "its checkpoint was saved again after the evaluation")
+        if model.is_resaved and not opening:
+            return Tie(None, "its checkpoint was saved again, or copied, after the evaluation")
         if len(proven := [run_id for run_id, verdict in verdicts.items() if verdict]) == 1:
             return Tie(proven[0])
         if model.needs_known_run and not verdicts:
@@ -161,10 +161,13 @@ def tied_record(
         )
     if one.given_step is not None:
         record = replace(record, step=one.given_step)
+    if ties.is_redone(model, record.opening) and not record.is_run_given:
+        # Without its openings, it stays untied at later pushes too.
+        record = replace(record, run_id=None, opening=None, run_opening=None)
     if one.given_run:
-        record = replace(record, run_id=one.given_run, is_run_given=True, opening=None)
-    elif not record.is_run_given and (record.run_id not in runs or ties.is_redone(model)):
-        run_id, doubt = ties.tie(model, record.opening)
+        record = replace(record, run_id=one.given_run, is_run_given=True, opening=None, run_opening=None)
+    elif not record.is_run_given and record.run_id not in runs:
+        run_id, doubt = ties.tie(model, record.opening or record.run_opening)
         # A repo's name, unlike its revision, gives a step only with its run.
         is_stepless = model.needs_known_run and not (run_id or model.revision) and one.given_step is None
         step = None if is_stepless else model.step if record.step is None else record.step
@@ -172,7 +175,12 @@ def tied_record(
         if doubt:
             notes.append(f"{record.label} is tied to no run, as {doubt}. Push it with --run RUN.")
     run = runs.get(record.run_id or "")
-    return replace(record, opening=record.opening or opening_of_run(run.record.training if run else None))
+    return _with_run_opening(record, run.record if run else None)
+
+
+def _with_run_opening(record: ResultRecord, run: RunRecord | None) -> ResultRecord:
+    openings = run.training.openings.get(METRICS, {}) if run else {}
+    return replace(record, run_opening=record.run_opening or next(iter(openings.items()), None))
 
 
 def _mark(name: str) -> str:

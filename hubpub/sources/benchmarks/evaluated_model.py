@@ -79,6 +79,11 @@ def may_hold_other_weights(model: EvaluatedModel) -> bool:
     return not _SAME_WEIGHTS.fullmatch(model.tail.lower())
 
 
+def is_common_name(name: str) -> bool:
+    """Whether any run may have a folder of that name, as `final` or `checkpoint-500`."""
+    return bool(_SAYS_NOTHING.fullmatch(name) or STEP_FOLDER.fullmatch(name))
+
+
 def latest_save(logged: LoggedResult, file: Path) -> float:
     """Weights with a later time are not those that were evaluated.
 
@@ -123,6 +128,7 @@ def _in_folder(path: str, file: Path, latest: float) -> EvaluatedModel:
         model = replace(_of_checkpoint(checkpoint, folder), folder=here, opening=opening, is_resaved=is_resaved)
         return replace(model, opening_of_folder=next(filter(None, others), None))
     top = _above(folder, _SAYS_NOTHING)
+    top = folder if local_paths.is_rooted(path) and _depth_of_names(top) == 0 else top
     return _named(top, _below(top, folder), folder=here)
 
 
@@ -147,7 +153,7 @@ def _elsewhere(path: str) -> Path:
 
 def _checkpoint_at(folder: Path, *, is_here: bool) -> Checkpoint | None:
     checkpoint = None
-    with suppress(InputError):
+    with suppress(InputError, OSError):
         checkpoint = checkpoint_in(folder, None)
         if is_here and checkpoint.step is None:
             # A model that the script saved at the end gets its step as in `push-checkpoint`.
@@ -177,11 +183,18 @@ def _of_checkpoint(checkpoint: Checkpoint, folder: Path) -> EvaluatedModel:
 def _named(top: Path, tail: str, folder: Path | None = None) -> EvaluatedModel:
     if not _has_name(top):
         return EvaluatedModel(names=("model",), tail=tail, folder=folder)
-    spelt = Path("/", top.relative_to(_NOWHERE)) if top.is_relative_to(_NOWHERE) else top
-    names = tuple(longer_names(top.name, spelt)[:_MOST_NAMES])
-    # The second folder from the root is often someone's, as in /scratch/ada.
-    private = len(spelt.parts) - 3 if spelt.parts[1] not in _OUTPUTS else 0
-    return EvaluatedModel(names=names, tail=tail, folder=folder, public_names=private if private > 0 else _MOST_NAMES)
+    names, depth = tuple(longer_names(top.name, _spelt(top))[:_MOST_NAMES]), _depth_of_names(top)
+    return EvaluatedModel(names=names, tail=tail, folder=folder, public_names=depth if depth > 0 else _MOST_NAMES)
+
+
+def _depth_of_names(folder: Path) -> int:
+    """How far it lies below the second folder from the root, which is often someone's, as in /scratch/ada."""
+    parts = _spelt(folder).parts[1:]
+    return _MOST_NAMES if parts and parts[0] in _OUTPUTS else len(parts) - 2
+
+
+def _spelt(folder: Path) -> Path:
+    return Path("/", folder.relative_to(_NOWHERE)) if folder.is_relative_to(_NOWHERE) else folder
 
 
 def _above(folder: Path, passed_over: re.Pattern[str]) -> Path:
