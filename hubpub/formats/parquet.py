@@ -72,7 +72,7 @@ def _checked(file: BinaryIO, path: Path) -> Iterator[None]:
     import pyarrow as pa
 
     try:
-        _check_footer(file, path)
+        check_footer(file, path)
         yield
     except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
         cause = "cut short" if is_cut(file) else f"damaged ({type(error).__name__})"
@@ -129,7 +129,7 @@ def _places(path: Path, first: int, rows: int) -> list[tuple[Path, int]]:
     return list(zip(repeat(path), range(first, first + rows)))
 
 
-def _check_footer(file: BinaryIO, path: Path) -> None:
+def check_footer(file: BinaryIO, path: Path) -> None:
     size = file.seek(0, 2)
     file.seek(max(0, size - 8))
     length, magic = file.read(4), file.read(4)

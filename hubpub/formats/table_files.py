@@ -24,8 +24,9 @@ def parquet_columns(path: Path) -> list[str]:
 
     try:
         with path.open("rb") as file:
+            parquet.check_footer(file, path)
             return list(pq.read_schema(file).names)
-    except (pa.ArrowException, OSError, ValueError):
+    except (InputError, pa.ArrowException, OSError, ValueError):
         return []
 
 
