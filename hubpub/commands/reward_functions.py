@@ -2,14 +2,12 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from itertools import permutations, takewhile
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 
+from hubpub.formats import parquet
 from hubpub.privacy import secret_scan
 from hubpub.run import Row
 
@@ -73,9 +71,6 @@ def _orders_that_add_up(columns: list[str], weights: list[float], rows: list[Row
 def _in_completions(names: list[str], save: Path, step: int) -> list[str]:
     """The names in the order of the columns of TRL's completions at that step."""
     for folder in (save, save.parent):
-        with (
-            suppress(OSError, pa.ArrowException),
-            (folder / f"completions/completions_{step:05}.parquet").open("rb") as file,
-        ):
-            return [name for name in pq.read_schema(file).names if name in names]
+        if columns := parquet.column_names(folder / f"completions/completions_{step:05}.parquet"):
+            return [name for name in columns if name in names]
     return []

@@ -5,7 +5,7 @@ import io
 import json
 import re
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import date, time, timedelta
 from decimal import Decimal
 from functools import cache
@@ -46,6 +46,15 @@ def rows(path: Path, columns: Collection[str]) -> Iterator[Row]:
             yield from batch.to_pylist()
 
 
+def column_names(path: Path) -> list[str]:
+    """For detecting what a file holds. Empty if it is unreadable."""
+    import pyarrow.parquet as pq
+
+    with suppress(InputError, OSError), path.open("rb") as file, _checked(file, path):
+        return list(pq.read_schema(file).names)
+    return []
+
+
 def row_count(path: Path) -> int:
     with readable(path), open_source(path) as file, _checked(file, path):
         return _opened(file).metadata.num_rows
@@ -72,7 +81,7 @@ def _checked(file: BinaryIO, path: Path) -> Iterator[None]:
     import pyarrow as pa
 
     try:
-        check_footer(file, path)
+        _check_footer(file, path)
         yield
     except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
         cause = "cut short" if is_cut(file) else f"damaged ({type(error).__name__})"
@@ -129,7 +138,7 @@ def _places(path: Path, first: int, rows: int) -> list[tuple[Path, int]]:
     return list(zip(repeat(path), range(first, first + rows)))
 
 
-def check_footer(file: BinaryIO, path: Path) -> None:
+def _check_footer(file: BinaryIO, path: Path) -> None:
     size = file.seek(0, 2)
     file.seek(max(0, size - 8))
     length, magic = file.read(4), file.read(4)

@@ -17,19 +17,6 @@ _FOREIGN_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x80\x02", b"\x80\x04",
 KeyFinder = Callable[[list[str]], str | None]
 
 
-def parquet_columns(path: Path) -> list[str]:
-    """For detecting what a file holds. Empty if it is unreadable."""
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    try:
-        with path.open("rb") as file:
-            parquet.check_footer(file, path)
-            return list(pq.read_schema(file).names)
-    except (InputError, pa.ArrowException, OSError, ValueError):
-        return []
-
-
 def typed_rows(path: Path, reading: Reading, key_column: KeyFinder) -> tuple[bool, Rows] | None:
     """Whether the file is JSONL, and its rows. None if it can only be CSV. A suffix can be wrong, so content counts."""
     with readable(path), path.open("rb") as file:

@@ -56,10 +56,10 @@ def publishable_result(result: TaskResult, path: Path, redactor: Redactor) -> Ta
         raise InputError(f"{path}: not as {result.harness} writes it ({error}). Restore the file.", path) from None
 
 
-def result_id(logged: LoggedResult, result: TaskResult, revision: str | None, *more: object) -> str:
+def result_id(logged: LoggedResult, result: TaskResult, *more: object) -> str:
     """The same at every push, wherever the files lie and whichever run it is tied to. `result` is publishable."""
     # The path's digest is too short to confirm a guess at it.
-    whose = local_paths.last_part(logged.model or ""), digest(logged.model, logged.subfolder)[:4], revision
+    whose = local_paths.last_part(logged.model or ""), digest(logged.model, logged.subfolder)[:4], logged.revision
     which = logged.origin or [score.metric for score in result.scores]
     # Whether it is partial may show only once its samples are written.
     task = result.task, result.harness, result.task_version, result.shots

@@ -6,11 +6,9 @@ from functools import partial
 
 from hubpub.commands.report.options import ReportOptions
 from hubpub.commands.report.results import Estimate, ReportGroup
-from hubpub.dataset import layout
 from hubpub.dataset.benchmarks.comparison import BenchmarkComparison
 from hubpub.dataset.chains import Chain
 from hubpub.dataset.dataset import Dataset
-from hubpub.dataset.state import changed_by_others
 from hubpub.metrics.benchmark_table import BenchmarkRow
 from hubpub.metrics.groups import Group
 from hubpub.wording import some
@@ -49,8 +47,6 @@ class Benchmarks:
         names: Mapping[str, str],
     ) -> None:
         states = list(dataset.result_states().values())
-        if altered := {layout.samples_path(one.record.folder) for one in states} & set(dataset.foreign_files):
-            raise changed_by_others(sorted(altered))
         compare = partial(
             BenchmarkComparison,
             groups=groups,
@@ -59,9 +55,10 @@ class Benchmarks:
             step=options.step,
             baseline=options.baseline or None,
         )
-        baselines = {one.record.label for found in compare(states).baselines.values() for one in found}
-        hidden = set(unwanted) - baselines - {options.baseline}
-        self.comparison = compare(one for one in states if one.record.run_id or one.record.label not in hidden)
+        self.comparison = compare(states)
+        baselines = {one.record.label for found in self.comparison.baselines.values() for one in found}
+        if hidden := set(unwanted) - baselines - {options.baseline}:
+            self.comparison = compare(one for one in states if one.record.run_id or one.record.label not in hidden)
         self._names = {old + end: new + end for old, new in names.items() for end in ("", _BASELINE)}
         self.rows = [
             replace(row, model=self.name(row.model), baseline=row.baseline and self.name(row.baseline))

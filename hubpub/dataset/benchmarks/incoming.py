@@ -71,7 +71,7 @@ class IncomingEvaluation:
             layout.check_name(logged.run_id, f"run id in {path},", "--run")
         run_id, step = options.run_and_step
         flags = [options.run or options.model] if logged.model is None else []
-        id = result_id(logged, result, logged.revision, *flags)
+        id = result_id(logged, result, *flags)
         step, given_model = logged.step if step is None else step, None
         if options.model:
             given = self._model(replace(logged, model=options.model, subfolder=None))

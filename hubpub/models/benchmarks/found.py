@@ -93,7 +93,7 @@ def _results_in(file: EvaluationFile, reading: Reading, scratch: Scratch) -> lis
             redactor.values([(str(path), [models[key].name, models[key].revision])])
         result = publishable_result(logged.result, path, redactor)
         if any(score.finite is not None for score in result.scores):
-            id = result_id(logged, result, logged.revision)
+            id = result_id(logged, result)
             results.append(FoundResult(id, result, logged, models[key], path, reading, scratch))
     if redactor.masked:
         raise InputError(

@@ -8,7 +8,6 @@ from itertools import filterfalse
 from pathlib import Path
 
 from hubpub.formats import parquet
-from hubpub.formats.table_files import parquet_columns
 from hubpub.formats.text import head
 from hubpub.sources.folders import files_under, json_object
 
@@ -37,7 +36,7 @@ def holds_samples(path: Path) -> bool:
     """Whether it is lm-eval's samples or lighteval's details, whatever its name."""
     start, is_named_so = head(path), bool(HARNESS_FILE.fullmatch(path.name))
     if start.startswith(parquet.MAGIC):
-        return is_named_so or any(map(set(parquet_columns(path)).issuperset, _LIGHTEVAL_COLUMNS))
+        return is_named_so or any(map(set(parquet.column_names(path)).issuperset, _LIGHTEVAL_COLUMNS))
     return b'"doc_id":' in start and (is_named_so or b'"filtered_resps":' in start or b'"gen_args_0":' in start)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from hubpub.benchmark import BenchmarkScore, LoggedResult, TaskResult
 from hubpub.errors import InputError
 from hubpub.formats import cell_values as cells
-from hubpub.formats import table_files
+from hubpub.formats import parquet, table_files
 from hubpub.formats.limits import OverLimit
 from hubpub.formats.text import head, unzipped_name
 from hubpub.naming import digest
@@ -50,7 +50,7 @@ class ScoreTable(Harness):
         if named or not unzipped_name(path).lower().endswith(table_files.SUFFIXES):
             return named
         if path.suffix.lower() == ".parquet":
-            return not _lacking(table_files.parquet_columns(path))
+            return not _lacking(parquet.column_names(path))
         start = head(path).lower()
         if not all(name.encode() in start for name in _NEEDED):
             return False
