@@ -130,6 +130,8 @@ class EvaluatedModel:
     # The weights, if they are on this machine, and how their training began, as a `naming.Opening`.
     folder: Path | None = None
     opening: tuple[str, str] | None = None
+    # Tells the weights that are there now from another save of their step.
+    weights_mark: str | None = None
     # If the weights are gone: how the training that is now in their folder began.
     opening_of_folder: tuple[str, str] | None = None
     # That checkpoint was saved again after it was evaluated, as by a later training in its folder.

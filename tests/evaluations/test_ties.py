@@ -39,6 +39,7 @@ def whose(out):
         ("/home/ada/final", None, ("final", None, None)),
         ("/scratch/ada/final", None, ("final", None, None)),
         ("/scratch/ada/grpo/final", None, ("grpo/final", None, None)),
+        ("/scratch/ada/grpo/checkpoint-8", None, ("grpo/checkpoint-8", "grpo", 8)),
         ("/outputs/grpo/final", None, ("grpo/final", None, None)),
         pytest.param(f"/{'x' * 5000}/grpo/checkpoint-8", None, ("checkpoint-8", None, None), id="too long"),
         ("/home2/ada/checkpoints/checkpoint-8", None, ("checkpoints/checkpoint-8", "checkpoints", 8)),
@@ -174,6 +175,28 @@ def test_a_step_that_was_done_and_evaluated_again_is_not_averaged_with_the_first
     assert len(hubpub.show("out").runs) == runs
     expected = {0: "grpo" if runs == 2 else None, 1: latest.run_id}
     assert {row["value"]: row["run_id"] for row in published(tmp_path / "out")} == expected
+
+
+@pytest.mark.parametrize(("second_save", "first_run"), [(b"first", "grpo"), (b"again", None)])
+def test_only_results_of_the_same_save_are_repeats_even_if_pushed_apart(second_save, first_run, tmp_path):
+    train(tmp_path / "outputs/grpo", 1.0)
+    hubpub.push_generations("outputs", to_dir="out")
+    for weights, score in ((b"first", 0), (second_save, 1)):
+        (tmp_path / "outputs/grpo/checkpoint-2/model.safetensors").write_bytes(weights)
+        results = write_lm_eval(tmp_path / "evals", "outputs/grpo/checkpoint-2", {"sums": [score, score]})
+        hubpub.push_evaluations(results, to_dir="out")
+    assert {row["value"]: row["run_id"] for row in published(tmp_path / "out")} == {0: first_run, 1: "grpo"}
+    assert not hubpub.push_evaluations("evals", to_dir="out").changed
+    assert hubpub.verify("out").ok
+
+
+def test_someones_scratch_folder_names_no_run(tmp_path):
+    hubpub.push_generations(write_run(tmp_path / "grpo"), to_dir="out")
+    for login in ("ada", "grace"):
+        write_lm_eval(tmp_path / "evals", f"/scratch/{login}/checkpoint-8", ONE)
+    assert "--run RUN" in " ".join(hubpub.push_evaluations("evals", to_dir="out").notes)
+    assert [row[1:] for row in whose(tmp_path / "out")] == [(None, 8), (None, 8)]
+    assert not [path for path in (tmp_path / "out").rglob("*.*") if b"grace" in path.read_bytes()]
 
 
 def test_a_servers_address_is_no_model(tmp_path):

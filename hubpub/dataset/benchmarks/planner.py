@@ -18,7 +18,7 @@ from hubpub.dataset.benchmarks.notes import listed, notes_on_ties
 from hubpub.dataset.benchmarks.options import EvaluationOptions
 from hubpub.dataset.benchmarks.records import ResultRecord
 from hubpub.dataset.benchmarks.state import ResultState
-from hubpub.dataset.benchmarks.ties import Ties, tied_record
+from hubpub.dataset.benchmarks.ties import Ties, tied_record, untie_overwritten
 from hubpub.dataset.card_metadata import CardOptions
 from hubpub.dataset.dataset import Dataset
 from hubpub.dataset.outcomes import ADDED, SKIPPED, UNCHANGED, UPDATED
@@ -102,6 +102,8 @@ class EvaluationsPlanner:
             for state, status in filter(lambda pair: pair[0].record.result.scores, taken):
                 outcome.results.append((state.record, status))
                 decision.results |= {} if status == SKIPPED else {state.record.id: state}
+        added = [record for outcome in decision.outcomes for record, status in outcome.results if status == ADDED]
+        decision.notes += untie_overwritten(decision.results, added)
         self._settle_repeats(decision)
         return decision
 

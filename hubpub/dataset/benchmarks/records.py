@@ -44,6 +44,7 @@ class ResultRecord(Struct, frozen=True, omit_defaults=True):
     looks_trained: bool = False
     # How its training began, by the checkpoint's own state. That is evidence.
     opening: tuple[str, str] | None = None
+    weights_mark: str | None = None
     # How its run began, so that it is not taken for a training that later gets the run's id.
     run_opening: tuple[str, str] | None = None
 

@@ -67,6 +67,19 @@ def follow_runs(results: Mapping[str, ResultState], runs: Mapping[str, RunRecord
     return [note] if untied else []
 
 
+def untie_overwritten(results: Mapping[str, ResultState], added: Collection[ResultRecord]) -> list[str]:
+    """Take results out of their run if an added one is of another save in their folder, and return the notes."""
+    saves = {(one.subject, one.model, one.folder_marks): one.weights_mark for one in added if one.run_id}
+    untied: dict[str, None] = {}
+    for state in results.values():
+        record = state.record
+        latest = saves.get((record.subject, record.model, record.folder_marks))
+        if not record.is_run_given and _are_other_weights(record.weights_mark, latest):
+            state.record, untied[record.label] = _of_earlier_save(record), None
+    note = f"The earlier evaluations of {some(untied)} are of other weights, and leave their run."
+    return [note] if untied else []
+
+
 class Ties:
     """`trainings` has the removed runs too, so that their results join no other run."""
 
@@ -154,6 +167,7 @@ def tied_record(
         looks_trained=model.looks_trained,
         is_of_folder=model.run_names == model.names and not (model.is_resaved or may_hold_other_weights(model)),
         opening=model.opening,
+        weights_mark=None if model.is_resaved else model.weights_mark,
     )
     if one.given_model:
         record = replace(
@@ -162,11 +176,11 @@ def tied_record(
     if one.given_step is not None:
         record = replace(record, step=one.given_step)
     if ties.is_redone(model, record.opening) and not record.is_run_given:
-        # Without its openings, it stays untied at later pushes too.
-        record = replace(record, run_id=None, opening=None, run_opening=None)
+        record = _of_earlier_save(record)
+    is_overwritten = not record.opening and _are_other_weights(record.weights_mark, model.weights_mark)
     if one.given_run:
         record = replace(record, run_id=one.given_run, is_run_given=True, opening=None, run_opening=None)
-    elif not record.is_run_given and record.run_id not in runs:
+    elif not (record.is_run_given or record.run_id in runs or is_overwritten):
         run_id, doubt = ties.tie(model, record.opening or record.run_opening)
         # A repo's name, unlike its revision, gives a step only with its run.
         is_stepless = model.needs_known_run and not (run_id or model.revision) and one.given_step is None
@@ -176,6 +190,15 @@ def tied_record(
             notes.append(f"{record.label} is tied to no run, as {doubt}. Push it with --run RUN.")
     run = runs.get(record.run_id or "")
     return _with_run_opening(record, run.record if run else None)
+
+
+def _are_other_weights(mark: str | None, other: str | None) -> bool:
+    return bool(mark and other and mark != other)
+
+
+def _of_earlier_save(record: ResultRecord) -> ResultRecord:
+    """Without its openings, it stays untied at later pushes too."""
+    return replace(record, run_id=None, opening=None, run_opening=None, is_of_folder=False)
 
 
 def _with_run_opening(record: ResultRecord, run: RunRecord | None) -> ResultRecord:

@@ -9,14 +9,14 @@ from pathlib import Path
 
 from hubpub.benchmark import EvaluatedModel, LoggedResult
 from hubpub.errors import InputError
-from hubpub.naming import longer_names
+from hubpub.naming import digest, longer_names
 from hubpub.privacy import local_paths
 from hubpub.privacy.homes import HomePaths, names_a_person
 from hubpub.privacy.hub_ids import is_hub_id, model_name
 from hubpub.runtime.scratch import Scratch
 from hubpub.sources.checkpoints.checkpoint import Checkpoint
 from hubpub.sources.checkpoints.discovery import RUN_AND_STEP, checkpoint_in, discover
-from hubpub.sources.checkpoints.fingerprint import saved_at, state_opening
+from hubpub.sources.checkpoints.fingerprint import fingerprint, saved_at, state_opening, weights_sample
 from hubpub.sources.checkpoints.model_files import ARGUMENTS, STATE
 from hubpub.sources.checkpoints.save import STEP_FOLDER
 from hubpub.sources.checkpoints.weight_files import ADAPTER_CONFIG
@@ -126,7 +126,8 @@ def _in_folder(path: str, file: Path, latest: float) -> EvaluatedModel:
         opening = None if is_resaved else state_opening(checkpoint)
         others = (state_opening(checkpoint_in(other, None)) for other in _saves_beside(folder) if not here)
         model = replace(_of_checkpoint(checkpoint, folder), folder=here, opening=opening, is_resaved=is_resaved)
-        return replace(model, opening_of_folder=next(filter(None, others), None))
+        mark = _weights_mark(checkpoint) if here else None
+        return replace(model, opening_of_folder=next(filter(None, others), None), weights_mark=mark)
     top = _above(folder, _SAYS_NOTHING)
     top = folder if local_paths.is_rooted(path) and _depth_of_names(top) == 0 else top
     return _named(top, _below(top, folder), folder=here)
@@ -167,12 +168,21 @@ def _saved_at(checkpoint: Checkpoint, folder: Path) -> float:
     return max(saved_at(checkpoint), newest_change([checkpoint.home / STATE]), linked_at)
 
 
+def _weights_mark(checkpoint: Checkpoint) -> str | None:
+    with suppress(InputError):
+        return (weights_sample(checkpoint) or fingerprint(checkpoint))[:8]
+    return None
+
+
 def _of_checkpoint(checkpoint: Checkpoint, folder: Path) -> EvaluatedModel:
     run_folder = _above(checkpoint.run_folder, _HOLDS_EXPORTS)
     if _NOWHERE.is_relative_to(run_folder):
         return EvaluatedModel(names=("",), tail=str(folder.relative_to(_NOWHERE)), step=checkpoint.step)
     real = next((path for path in (folder, folder.resolve()) if path.is_relative_to(run_folder)), None)
     tail = _below(run_folder, real) if real else f"/{folder.name}"
+    if real and run_folder.parent == _NOWHERE / "scratch":
+        # On a cluster, that folder has its owner's name.
+        return EvaluatedModel(names=(f"model-{digest(run_folder.name)[:4]}",), tail=tail, step=checkpoint.step)
     if not real and folder.name.startswith(checkpoint.run):
         tail = folder.name.removeprefix(checkpoint.run)
     is_named_after_folder = checkpoint.names and _has_name(run_folder)
