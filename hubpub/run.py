@@ -30,6 +30,7 @@ SORT_INDEXES = ("prompt_index", "candidate_index")
 MAX_SKIPPED_LINES = 100_000
 
 # JSON values as Python's `json` gives them: NaN, huge integers and lone surrogates included.
+# A cell of generations may also be an image, or a list of them: see `is_image`.
 Row = dict[str, Any]
 _Result = TypeVar("_Result")
 
@@ -151,10 +152,15 @@ class StepLog:
 Log = JsonLines | StepLog | Rows
 
 
+def is_image(value: Any) -> bool:
+    """Whether it is `{"bytes": ..., "path": ...}`, from `formats/images.py`. No other value holds bytes."""
+    return type(value) is dict and type(value.get("bytes")) is bytes
+
+
 def leaves(row: Row, prefix: str = "") -> Iterator[tuple[str, Any]]:
     """The values of nested objects, under names such as `rewards/format`. An empty object counts as a value."""
     for key, value in row.items():
-        if type(value) is dict and value:
+        if type(value) is dict and value and not is_image(value):
             yield from leaves(value, f"{prefix}{key}/")
         else:
             yield f"{prefix}{key}", value

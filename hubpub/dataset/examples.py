@@ -14,6 +14,7 @@ from hubpub.metrics.names import assign_roles
 from hubpub.privacy import secret_scan
 from hubpub.privacy.prose import main_texts
 from hubpub.run import MODE, STEP, UNKNOWN
+from hubpub.tables.batch import loaded_rows
 
 _EACH = 2
 # A data URL, or bare base64. Hex digits and a repeated letter are not of mixed case.
@@ -34,9 +35,9 @@ def best_and_worst(run_id: str, rows: pa.Table, reward: str | None, characters: 
     """`rows` are of one step and mode."""
     rewards, examples = measures.finite_numbers(rows, reward), []
     for at in extremes(rewards):
-        (row,) = rows.slice(at, 1).to_pylist()
+        (row,) = loaded_rows(rows.slice(at, 1))
         texts = main_texts([name for name, value in row.items() if value is not None])
-        asked, answered = (as_text(row.get(name), characters) for name in texts)
+        asked, answered = (as_text(name and row[name], characters) for name in texts)
         examples.append(Example(run_id, row[STEP], row[MODE] or UNKNOWN, rewards[at], asked, answered))
     return examples
 

@@ -23,6 +23,7 @@ from hubpub.naming import TIMING_KEY, Opening
 from hubpub.run import EVAL, GENERATIONS, METRICS, MODE, STEP, Row
 from hubpub.runtime.scratch import Scratch
 from hubpub.staging.runs import StagedRun
+from hubpub.tables.batch import loaded_rows
 from hubpub.tables.matching import row_hash
 from hubpub.tables.parts import Part, Table
 from hubpub.tables.sorting import NO_STEP, sort_steps
@@ -301,7 +302,7 @@ def texts_digests(generations: Table, steps: Collection[int]) -> dict[int, str]:
     """For those of the steps that the table has."""
     texts = defaultdict(list)
     for part in _parts_at(generations, steps):
-        for row in part.read([STEP, *_TEXTS]).filter(pc.field(STEP).isin(list(steps))).to_pylist():
+        for row in loaded_rows(part.read([STEP, *_TEXTS]).filter(pc.field(STEP).isin(list(steps)))):
             texts[row[STEP]].append(naming.digest(*map(row.get, _TEXTS)))
     return {step: naming.digest(sorted(digests)) for step, digests in texts.items()}
 
@@ -329,7 +330,7 @@ def _first_texts(generations: Table) -> list[tuple[object, ...]]:
         is_trained = pc.field(MODE) != EVAL
         if (step := pc.min(part.read([STEP, MODE]).filter(is_trained)[STEP]).as_py()) is not None:
             rows = part.read([STEP, MODE, *_TEXTS]).filter(is_trained & (pc.field(STEP) == step))
-            return [tuple(map(row.get, (STEP, *_TEXTS))) for row in rows.to_pylist()]
+            return [tuple(map(row.get, (STEP, *_TEXTS))) for row in loaded_rows(rows)]
     return []
 
 

@@ -76,7 +76,7 @@ def revised(
     )
     placement.check_no_cycle(record, {other: state.record for other, state in runs.items()})
     state = RunState(record, snapshot, {**before.changed, **changed} if before else changed, details, replaces)
-    state.has_lost_columns = bool(before and before.has_lost_columns)
+    state.is_rewritten = bool(before and before.is_rewritten)
     if before and changed and sum(staged.masked.values()) > sum(before.details.redacted_secrets.values()):
         incoming.reading.note(
             f"{run_id}: if a secret that is now masked was published, the Hub's history still holds it."

@@ -6,7 +6,7 @@ from itertools import filterfalse
 
 from msgspec.structs import replace
 
-from hubpub.dataset import fingerprints, layout, shards
+from hubpub.dataset import fingerprints, layout, shards, upgrade
 from hubpub.dataset.benchmarks.state import ResultState
 from hubpub.dataset.benchmarks.tables import NEVER_DROPPED, droppable_fields
 from hubpub.dataset.dataset import Dataset
@@ -48,6 +48,8 @@ class Screening:
         for run_id in filterfalse(dataset.is_altered, runs):
             self.screens.append(screen := Screen(self.withheld.dropped))
             with progress.task(f"Applying the repo's rules to {run_id}"):
+                if dataset.index.format_version < FORMAT:
+                    _upgrade_tables(runs[run_id], scratch)
                 self.narrowed += [run_id] if self._narrow(runs[run_id], screen, scratch) else []
                 if dataset.index.format_version < FORMAT:
                     measure(runs[run_id])
@@ -89,7 +91,7 @@ class Screening:
             training = replace(training, openings=openings)
         state.record = replace(state.record, dropped=dropped, training=training)
         state.edit_details(**documents)
-        state.has_lost_columns = True
+        state.is_rewritten = True
         settle(state)
         return True
 
@@ -143,6 +145,17 @@ class Screening:
         texts = {record.label: None for record in results if record.samples and record.samples.with_text}
         if texts and now.metrics_only and not before.metrics_only:
             yield f"The published text of {some(texts)} stays. `push-evaluations --replace` removes it."
+
+
+def _upgrade_tables(state: RunState, scratch: Scratch) -> None:
+    for name in state.record.tables:
+        table = upgrade.upgraded_table(state.table(name), scratch)
+        state.changed |= {} if table is state.table(name) else {name: table}
+    if GENERATIONS in state.changed:
+        shards.finish(state, scratch)
+    if state.changed:
+        state.is_rewritten = True
+        settle(state)
 
 
 def _listed(names: Iterable[set[str]]) -> str:

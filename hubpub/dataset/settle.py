@@ -51,7 +51,7 @@ def settle(state: RunState) -> None:
             parts = state.table(GENERATIONS).parts if details.cursor or state.record.has_shards else ()
             state.edit_details(outlines=state.outlines(parts))
         state.edit_details(row_groups={name: row_groups[name] for name in sorted(tables)})
-    elif not state.has_lost_columns:
+    elif not state.is_rewritten:
         state.changed.clear()
     if tables == record.tables and state.has_new_restarts:
         measure(state)

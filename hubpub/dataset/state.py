@@ -36,8 +36,8 @@ class RunState:
     groups_per_file: list[int] = field(default_factory=list)
     # True if `details.step_means` has every published step, for the reward column that is chosen now.
     has_all_means: bool = False
-    # True if columns were dropped from the published run. `record` then already describes `changed`.
-    has_lost_columns: bool = False
+    # True if the rules or an upgrade changed the published run's tables. `record` then already describes `changed`.
+    is_rewritten: bool = False
     # True if `details.abandoned` has changed, which changes the means even of the same rows.
     has_new_restarts: bool = False
     _published: dict[str, Table] = field(default_factory=dict)

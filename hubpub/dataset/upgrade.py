@@ -3,17 +3,27 @@
 The next commit to such a repo stores the result.
 """
 
+import base64
+import json
 import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from hubpub.dataset import layout
+from hubpub.formats.images import image_cell
 from hubpub.privacy.drops import Drop, decided, with_exceptions
+from hubpub.run import Row
 from hubpub.runtime.blob import Blob
+from hubpub.runtime.scratch import Scratch
+from hubpub.tables import kinds as k
+from hubpub.tables.batch import encode
+from hubpub.tables.parts import Part, Table, save_part
+from hubpub.tables.schema import JSON_FIELDS
 from hubpub.targets.base import Snapshot
 
 _IN_FOLDER = re.compile(r"(runs|chains)/([^/]+)/(.+)")
+_BASE64 = re.compile(r"base64:((?:[A-Za-z0-9+/]{4})*+(?:[A-Za-z0-9+/]{2,3}={1,2})?)")
 _MESSAGE_KEYS = ("role", "content", "id", "type", "name", "text", "function", "arguments")
 
 
@@ -46,6 +56,33 @@ def _upgraded_record(record: dict[str, Any]) -> dict[str, Any]:
 def _upgraded_drop(drop: Drop) -> Drop:
     """Whoever dropped a column `id` or `content` did not mean to take that key out of every message."""
     return with_exceptions(drop, [f"*.{drop.pattern}"]) if drop.pattern in _MESSAGE_KEYS else drop
+
+
+def upgraded_table(table: Table, scratch: Scratch) -> Table:
+    """Conversations and images were JSON text. The very same table if it has none."""
+    marks = {text for part in table.parts for text in part.read([JSON_FIELDS])[0].unique().drop_null().to_pylist()}
+    names = {name for text in marks for name in json.loads(text) if table.kinds.get(name) == k.TEXT}
+
+    def revived(part: Part) -> list[Row]:
+        rows = Table([part], table.kinds).logged_rows()
+        return [row | {name: _with_images(row[name]) for name in names & row.keys()} for row in rows]
+
+    kinds = dict(table.kinds)
+    for part in table.parts if names else ():
+        rows = revived(part)
+        kinds |= {name: k.join(kinds[name], k.catch_all_kind([row.get(name) for row in rows])) for name in names}
+    if kinds == table.kinds:
+        return table
+    return Table([save_part(encode(revived(part), placed=kinds).table, scratch) for part in table.parts], kinds)
+
+
+def _with_images(cell: Any) -> Any:
+    if type(cell) is list:
+        return images if k.are_images(images := list(map(_with_images, cell))) else cell
+    stored = cell if type(cell) is dict and cell.keys() == {"bytes", "path"} else {}
+    if not (encoded := _BASE64.fullmatch(str(stored.get("bytes")))):
+        return cell
+    return image_cell(base64.b64decode(encoded[1]), stored["path"] and str(stored["path"])) or cell
 
 
 def _safe_path(path: str) -> str:

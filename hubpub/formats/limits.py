@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from hubpub.errors import InputError
 
 MAX_LINE_BYTES = 64 * 2**20
+MAX_IMAGE_BYTES = 32 * 2**20
 MAX_DOCUMENT_BYTES = 512 * 2**20
 # A parsed value takes up to 100 bytes of memory, however short its text is.
 MAX_DOCUMENT_VALUES = 30_000_000

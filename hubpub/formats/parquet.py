@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from hubpub.errors import InputError
+from hubpub.formats.images import image_cell
 from hubpub.formats.limits import MAX_LINE_BYTES, OverLimit
 from hubpub.formats.overwrites import open_source
 from hubpub.formats.text import readable
@@ -22,6 +23,7 @@ from hubpub.run import Columns, Row
 MAGIC = b"PAR1"
 # The footer understates the size of text that repeats, so a batch is limited in rows too.
 _BATCH_ROWS, _BATCH_BYTES = 512, 4 * 2**20
+_IMAGE_ROWS = 16
 _MAX_FOOTER_BYTES = 128 * 2**20
 
 
@@ -67,6 +69,7 @@ def batches_in(content: bytes | BinaryIO, path: Path) -> Iterator[Columns]:
         if len(set(names)) < len(names):
             raise InputError(f"{path}: two of its columns have the same name. Rename one.", path)
         size = min(_BATCH_ROWS, _BATCH_BYTES // _row_bytes(table.metadata, path) + 1)
+        size = min(size, _IMAGE_ROWS) if any(map(_may_be_images, table.schema_arrow.types)) else size
         first = 1
         for batch in table.iter_batches(size, range(table.num_row_groups), use_threads=False):
             # Arrow reads text without checking that it is UTF-8.
@@ -176,7 +179,29 @@ def _column(array: Any) -> Any:
     if _reads_as_json(kind):
         return array.to_pylist()
     stored = _without_nanoseconds(kind)
-    return [_converted(value, kind) for value in (array if stored == kind else array.cast(stored)).to_pylist()]
+    cells = (array if stored == kind else array.cast(stored)).to_pylist()
+    return [_images(value, kind) or _converted(value, kind) for value in cells]
+
+
+def _images(cell: Any, kind: Any) -> Any:
+    """The cell of an `Image` column, or of a list of them. None for any other, such as `Audio`, stored alike."""
+    if not cell or not _may_be_images(kind):
+        return None
+    if type(cell) is list:
+        images = [item and _images(item, kind.value_type) for item in cell]
+        return images if images.count(None) == cell.count(None) else None
+    return image_cell(cell) if type(cell) is bytes else cell["bytes"] and image_cell(cell["bytes"], cell.get("path"))
+
+
+@cache
+def _may_be_images(kind: Any) -> bool:
+    import pyarrow as pa
+
+    types = pa.types
+    item = kind.value_type if types.is_list(kind) or types.is_large_list(kind) else kind
+    if types.is_struct(item) and sorted(item.names) in (["bytes"], ["bytes", "path"]):
+        item = item.field("bytes").type
+    return types.is_binary(item) or types.is_large_binary(item)
 
 
 @cache

@@ -1,9 +1,11 @@
 """One step's generations, and the names that logs give to the columns which say what a row is."""
 
+import json
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -67,7 +69,7 @@ def at_place(rows: pa.Table, step: int | None, mode: str | None) -> pa.Table:
 
 
 def joined(tables: Iterable[pa.Table]) -> pa.Table:
-    """The pieces of a step as one table. A column whose type differs between them becomes text."""
+    """The pieces of a step as one table. A column whose type differs between them becomes JSON."""
     pieces = list(tables)
     types = defaultdict(set)
     for field in (field for piece in pieces for field in piece.schema):
@@ -76,10 +78,19 @@ def joined(tables: Iterable[pa.Table]) -> pa.Table:
     def unified(name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
         if len(types[name]) == 1:
             return column
-        return pa.chunked_array([[None if cell is None else str(cell) for cell in column.to_pylist()]], pa.string())
+        texts = [None if cell is None else json.dumps(cell, default=digest) for cell in values_of(column)]
+        return pa.chunked_array([texts], pa.string()).cast(pa.json_())
 
     alike = (pa.table({name: unified(name, piece[name]) for name in piece.column_names}) for piece in pieces)
     return pa.concat_tables(alike, promote_options="permissive")
+
+
+def values_of(column: pa.ChunkedArray) -> Iterator[Any]:
+    """A conversation's keys are sorted, so that its text is the same however it was logged."""
+    cells = (cell for chunk in column.chunks for cell in chunk.to_pylist())
+    if not isinstance(column.type, pa.JsonType):
+        return cells
+    return (text and json.loads(text, object_hook=lambda item: dict(sorted(item.items()))) for text in cells)
 
 
 @dataclass
@@ -109,7 +120,7 @@ class GenerationRows:
     def cells(self, name: str) -> list[str]:
         """A column as text, to compare. A long cell is a digest."""
         if name not in self._cells:
-            texts = (str(value) for chunk in self.table[name].chunks for value in chunk.to_pylist())
+            texts = map(str, values_of(self.table[name]))
             self._cells[name] = [text if len(text) < 64 else digest(text) for text in texts]
         return self._cells[name]
 

@@ -9,7 +9,7 @@ from itertools import islice, pairwise
 from os.path import commonprefix
 
 from hubpub.metrics import generation_rows as columns
-from hubpub.metrics.generation_rows import GenerationRows, Unclear
+from hubpub.metrics.generation_rows import GenerationRows, Unclear, values_of
 from hubpub.metrics.rollouts import Rollout, problem_ids
 
 # A model that samples does not write so long a text twice.
@@ -69,7 +69,7 @@ def _times_written(
     are_paired = len(set(contents)) - len(set(problems)) >= _TELLING_SCORES and contents[::times] == contents[1::times]
     if not (answers_differ and (has_texts or are_paired)):
         return 1
-    if not has_texts or max(len(str(text)) for text in rows.table[str(rows.completion)].to_pylist()) < _LONG_ANSWER:
+    if not has_texts or max(len(str(text)) for text in values_of(rows.table[str(rows.completion)])) < _LONG_ANSWER:
         raise Unclear(f"every row is there {times} times, and no `rank` or `rollout_id` shows whether they are copies")
     return times
 
@@ -138,7 +138,7 @@ def _by_id(rows: GenerationRows, names: list[str]) -> list[str]:
 
 def _have_like_prompts(rows: GenerationRows, ids: list[str]) -> bool:
     """Whether the prompts under each id have more in common than all prompts have."""
-    prompts = list(map(str, rows.table[str(rows.prompt)].to_pylist()))
+    prompts = list(map(str, values_of(rows.table[str(rows.prompt)])))
     return min(_shared_ends([prompts[at] for at in one]) for one in _grouped(rows, ids)) > _shared_ends(prompts)
 
 
@@ -194,14 +194,12 @@ def _is_the_models(rows: GenerationRows, problem: list[str], name: str, score: s
     scored = [*problem, name, score if score in rows.names else None]
     if not rows.completion or len(_sizes(rows, scored)) > len(_sizes(rows, [*problem, name])):
         return False
-    pairs = zip(rows.table[name].to_pylist(), rows.table[rows.completion].to_pylist(), strict=True)
+    pairs = zip(values_of(rows.table[name]), values_of(rows.table[rows.completion]), strict=True)
     return all(str(cell) in str(text) for cell, text in pairs if cell is not None)
 
 
 def _has_lost_images(rows: GenerationRows) -> bool:
     if any(set(rows.cells(name)) - {"None", "[]", ""} for name in rows.named(columns.IMAGE)):
         return True
-    prompts = (
-        (str(cell) for chunk in rows.table[rows.prompt].chunks for cell in chunk.to_pylist()) if rows.prompt else ()
-    )
+    prompts = map(str, values_of(rows.table[rows.prompt])) if rows.prompt else ()
     return any(_IMAGE_MARK.search(prompt) and not _IMAGE_DATA.search(prompt) for prompt in prompts)

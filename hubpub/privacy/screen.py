@@ -12,6 +12,7 @@ from typing import Any
 from hubpub.privacy.drops import Drop
 from hubpub.privacy.homes import HomePaths
 from hubpub.privacy.prose import is_message, is_prose
+from hubpub.run import is_image
 
 _MOST_NAMES = 1000
 _MESSAGES = re.compile(
@@ -60,6 +61,8 @@ class Screen:
         }
 
     def value(self, value: Any, name: str, *, in_prose: bool) -> Any:
+        if is_image(value):
+            return value | {"path": None} if value["path"] and self.leaves_out(f"{name}/path") else value
         if type(value) is dict:
             return self.fields(value, f"{name}/", in_prose=in_prose)
         if type(value) is list:

@@ -161,7 +161,7 @@ def _whole_batch(columns: _Arrays, odd: Batch | None, size: int, rules: Rules) -
         _require(not any(is_eval_key(name) or is_training_key(name) for name in odd.kinds))
     batch, lineage = _batch(columns, size, rules)
     if odd:
-        _require(batch.kinds.keys().isdisjoint(odd.kinds))
+        _require(batch.kinds.keys().isdisjoint(odd.kinds) and odd.table[OTHER_FIELDS].null_count == size)
         table = batch.table.drop_columns(JSON_FIELDS)
         for name in odd.table.drop_columns([STEP, MODE, OTHER_FIELDS]).column_names:
             table = table.append_column(name, odd.table[name])

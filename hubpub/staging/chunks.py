@@ -17,6 +17,8 @@ from hubpub.staging.segments import Segments
 
 CHUNK_BYTES = 12 * 2**20
 _STEP = re.compile(rb'"(?:global_)?step": ?(\d+)')
+# About how many bytes some values take in Arrow, and the images among them.
+_Size = tuple[int, list[bytes]]
 
 
 @dataclass(frozen=True)
@@ -64,26 +66,35 @@ def _pieces(
 
 def _gathered(rows: Iterable[Logged | Columns], reading: Reading) -> Iterator[tuple[Columns | list[Logged], int]]:
     """Gather a reader's rows or small batches into blocks, each with its size."""
-    keys = Keys()
-    for layout, items in groupby(rows, lambda item: item.layout if isinstance(item, Columns) else None):
+    measured = _measured(rows, reading, Keys())
+    for layout, items in groupby(measured, lambda pair: pair[0].layout if isinstance(pair[0], Columns) else None):
         join = _in_columns if layout is None else Columns.concatenated
         block: list[Any] = []
-        size = 0
-        for item in items:
-            if isinstance(item, Columns):
-                size += sum(map(_size, item.cells.values()))
-            elif jsonl.check_depth(item, reading):
-                # The workers count keys too, but only after a whole chunk has been read, which is slow for tiny rows.
-                keys.add([item.row], item.file)
-                size += _size(list(item.row.values()))
-            else:
-                continue
-            block.append(item)
-            if size >= jsonl.BLOCK_BYTES:
+        size, last_images = 0, None
+        for item, (item_size, images) in items:
+            # A row group stores an image once, so the rows that share it stay together.
+            if size >= (2 * CHUNK_BYTES if images and images == last_images else jsonl.BLOCK_BYTES):
                 yield join(block), size
                 block, size = [], 0
+            block.append(item)
+            size, last_images = size + item_size, images
         if block:
             yield join(block), size
+
+
+def _measured(rows: Iterable[Logged | Columns], reading: Reading, keys: Keys) -> Iterator[tuple[Any, _Size]]:
+    """A batch with images is given row by row, as it may be far larger than a row group."""
+    for item in rows:
+        if isinstance(item, Columns):
+            sizes = list(map(_size, item.cells.values()))
+            if any(images for _, images in sizes):
+                yield from _measured(item.rows(), reading, keys)
+            else:
+                yield item, (sum(size for size, _ in sizes), [])
+        elif jsonl.check_depth(item, reading):
+            # The workers count keys too, but only after a whole chunk has been read, which is slow for tiny rows.
+            keys.add([item.row], item.file)
+            yield item, _size(list(item.row.values()))
 
 
 def _in_columns(rows: list[Logged]) -> Columns | list[Logged]:
@@ -94,19 +105,21 @@ def _in_columns(rows: list[Logged]) -> Columns | list[Logged]:
     return next(in_columns(rows))
 
 
-def _size(values: Any) -> int:
-    """About how many bytes a list of JSON values, or an Arrow array, takes in Arrow."""
+def _size(values: Any) -> _Size:
+    """Of a list of JSON values, or an Arrow array."""
     if type(values) is not list:
-        return values.get_total_buffer_size()
-    size = 0
+        return values.get_total_buffer_size(), []
+    size, images = 0, []
     while values:
         types = set(map(type, values))
         size += 8 * len(values)
         if str in types:
             size += sum(map(len, values if len(types) == 1 else (value for value in values if type(value) is str)))
+        if bytes in types:
+            images += [value for value in values if type(value) is bytes]
         nested = () if types.isdisjoint((list, dict)) else (value for value in values if type(value) in (list, dict))
         values = list(chain.from_iterable(value if type(value) is list else value.values() for value in nested))
-    return size
+    return size + sum(map(len, images)), images
 
 
 def _split_at_new_step(previous: Piece, piece: Piece) -> tuple[Piece | None, Piece | None]:

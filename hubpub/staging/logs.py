@@ -70,7 +70,8 @@ class Staged:
     @property
     def text_with_widened_integers(self) -> frozenset[str]:
         """Text columns in which a logged 12 may have been stored as 12.0 before the first text value was seen."""
-        return frozenset(name for name in self.stored_as_floats & self.may_hold_integers if self.kinds[name] == k.TEXT)
+        widened = self.stored_as_floats & self.may_hold_integers
+        return frozenset(name for name in widened if self.kinds[name] in k.CATCH_ALLS)
 
     def add(self, other: "Staged") -> None:
         self.parts += other.parts

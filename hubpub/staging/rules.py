@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from hubpub.metrics.row_modes import is_label_column, labelled_mode, metrics_mode
 from hubpub.privacy.local_paths import last_part
 from hubpub.privacy.screen import Screen
-from hubpub.run import MODE, STEP, TIMESTAMP, UNKNOWN, Row, leaves
+from hubpub.run import MODE, STEP, TIMESTAMP, UNKNOWN, Row, is_image, leaves
 from hubpub.tables.batch import json_text
 from hubpub.tables.schema import LINEAGE
 
@@ -79,7 +79,7 @@ class Rules:
     def _spread(self, logged: Row) -> Row:
         row = dict(logged)
         for key, value in logged.items():
-            if type(value) is dict and value and self.spreads(key):
+            if type(value) is dict and value and self.spreads(key) and not is_image(value):
                 pairs = list(leaves({key: value}))
                 flat = dict(pairs)
                 # `a/b` beside `{"a": {"b": ...}}` would lose one of the two, so that object stays whole.

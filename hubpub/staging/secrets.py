@@ -35,6 +35,8 @@ def may_hold_secret(batch: Batch) -> bool:
 def _may_hold_secret(name: str, array: pa.Array, search: ClueSearch) -> bool:
     if array.null_count == len(array):
         return False
+    if isinstance(array.type, pa.JsonType):
+        return _may_hold_secret(name, array.storage, search)
     if pa.types.is_struct(array.type):
         return any(_may_hold_secret(name, child, search) for child in array.flatten())
     if pa.types.is_list(array.type) and not pa.types.is_string(array.type.value_type):

@@ -1,5 +1,6 @@
 """Convert batches of Python rows to Arrow and back, exactly. Every faster path must give the same result."""
 
+import base64
 import json
 import re
 from collections import defaultdict
@@ -12,17 +13,24 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hubpub.run import MODE, STEP, TIMESTAMP, UNKNOWN, Row
+from hubpub.run import MODE, STEP, TIMESTAMP, UNKNOWN, Row, is_image
 from hubpub.tables import kinds as k
+from hubpub.tables.json_cells import json_cell
 from hubpub.tables.kinds import Kind, Kinds
 from hubpub.tables.schema import JSON_FIELDS, OTHER_FIELDS, choose_columns
 
 # Row index -> value, in the order of the rows.
 Cells = dict[int, Any]
 ToJson = Callable[[Any], str | bytes]
-_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 # As seconds since 1970 this is the year 5138, so a larger number is read as milliseconds.
 _LARGEST_SECONDS = 1e11
+
+
+def as_base64(content: bytes) -> str:
+    return "base64:" + base64.b64encode(content).decode()
+
+
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False, default=as_base64).encode
 
 
 @dataclass(frozen=True)
@@ -63,6 +71,21 @@ class EscapeWriter:
             return with_json(not_text)
         except UnicodeEncodeError:
             return with_json(not_text + [i for i, cell in cells.items() if type(cell) is str and has_surrogate(cell)])
+
+    def json_column(self, name: str, cells: Cells) -> pa.Array:
+        """A column that loads as the logged values. One that `datasets` would misread is JSON text, as in any other."""
+        stored = {index: json_cell(value) for index, value in cells.items() if value is not None}
+        for index in [index for index, text in stored.items() if text is None]:
+            stored[index] = json_cell(json_text(cells[index]))
+            self.json_fields[index] += (name,)
+        return _column(stored, self.size, k.TEXT).cast(k.arrow_type(k.JSON))
+
+    def image_column(self, name: str, cells: Cells, kind: Kind) -> pa.Array:
+        if kind == k.IMAGES:
+            cells = {index: [value] if is_image(value) else value for index, value in cells.items()}
+        fits = k.are_images if kind == k.IMAGES else is_image
+        self.stash(name, {index: value for index, value in cells.items() if not fits(value)})
+        return _column({index: value for index, value in cells.items() if fits(value)}, self.size, kind)
 
     def stash(self, name: str, cells: Cells) -> None:
         for index, value in cells.items():
@@ -119,6 +142,10 @@ def encode(
             columns[name] = _fixed_column(name, cells, escapes)
         elif placed[name] == k.TEXT:
             columns[name] = escapes.text_column(name, cells, to_json)
+        elif placed[name] == k.JSON:
+            columns[name] = escapes.json_column(name, cells)
+        elif placed[name] in (k.IMAGE, k.IMAGES):
+            columns[name] = escapes.image_column(name, cells, placed[name])
         else:
             columns[name] = _column(cells, size, placed[name])
     return Batch(pa.table(columns | escapes.columns()), kinds)
@@ -126,7 +153,7 @@ def encode(
 
 def decode(table: pa.Table) -> list[Row]:
     """The rows as they were logged, with a timestamp as ISO text."""
-    return _as_logged(table.to_pylist())
+    return _as_logged(loaded_rows(table))
 
 
 def decode_without_nulls(table: pa.Table) -> list[Row]:
@@ -134,9 +161,20 @@ def decode_without_nulls(table: pa.Table) -> list[Row]:
     rows: list[Row] = [{} for _ in range(len(table))]
     for name, column in zip(table.column_names, table.columns, strict=True):
         filled = pc.indices_nonzero(column.is_valid()).to_pylist() if column.null_count else range(len(table))
-        for index, value in zip(filled, column.drop_null().to_pylist(), strict=True):
+        for index, value in zip(filled, loaded(column.drop_null()), strict=True):
             rows[index][name] = value
     return _as_logged(rows)
+
+
+def loaded(column: pa.Array | pa.ChunkedArray) -> list[Any]:
+    """The cells as `datasets` gives them, but with an image as its bytes and path."""
+    cells = column.to_pylist()
+    return [text and json.loads(text) for text in cells] if isinstance(column.type, pa.JsonType) else cells
+
+
+def loaded_rows(table: pa.Table) -> list[Row]:
+    names = table.column_names
+    return [dict(zip(names, cells, strict=True)) for cells in zip(*map(loaded, table.columns), strict=True)]
 
 
 def unescape(row: Row) -> Row:
@@ -157,13 +195,13 @@ def _as_logged(rows: list[Row]) -> list[Row]:
 
 
 def _kind(name: str, cells: Cells, as_text: Collection[str]) -> Kind:
-    kind = k.typed_kind(cells.values()) or k.TEXT
+    kind = k.typed_kind(cells.values()) or k.catch_all_kind(cells.values())
     if kind == k.NULL:
         return kind
     if name == TIMESTAMP:
         return k.TIME
     if name in as_text or (kind in (k.MESSAGES, k.LIST + k.TEXT) and has_surrogate(list(cells.values()))):
-        return k.TEXT
+        return k.join(kind, k.TEXT)
     return kind
 
 

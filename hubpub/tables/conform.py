@@ -11,6 +11,9 @@ from hubpub.tables.batch import Batch, decode_without_nulls, encode, json_fields
 from hubpub.tables.kinds import Kinds
 from hubpub.tables.schema import FIXED, JSON_FIELDS, choose_columns
 
+# Not a set: equal list types have different hashes if their items' names differ, as after reading Parquet.
+_CATCH_ALL_TYPES = tuple(map(k.arrow_type, k.CATCH_ALLS))
+
 
 def conform(table: pa.Table, stashed: Collection[str], logged: Kinds, placed: Kinds) -> pa.Table:
     """Convert the table to the fixed columns plus the `placed` columns. An all-null column may be absent.
@@ -25,18 +28,27 @@ def conform(table: pa.Table, stashed: Collection[str], logged: Kinds, placed: Ki
 
 
 def needs_rows(types: Mapping[str, pa.DataType], stashed: Collection[str], placed: Kinds) -> bool:
-    """Whether values move into or out of `other_fields`, or out of JSON text, which is done row by row."""
+    """Whether values may move into or out of `other_fields` or JSON, which is done row by row."""
+
+    def moves(stored: pa.DataType, kind: k.Kind) -> bool:
+        return stored != k.arrow_type(kind) and (stored in _CATCH_ALL_TYPES or kind in (k.JSON, k.IMAGE, k.IMAGES))
+
     return any(name in placed for name in stashed) or any(
-        name not in placed or (pa.types.is_string(stored) and placed[name] != k.TEXT)
-        for name, stored in types.items()
-        if name not in FIXED
+        name not in placed or moves(stored, placed[name]) for name, stored in types.items() if name not in FIXED
     )
 
 
 def restore(table: pa.Table, logged: Kinds) -> pa.Table:
-    """Convert typed columns back to the kinds that the run logged. Text columns are already exact."""
-    typed = (field.name for field in table.schema if not pa.types.is_string(field.type))
-    return _converted(table, {name: logged[name] for name in typed if name in logged})
+    """Convert typed columns back to the kinds that the run logged. The other columns are already exact."""
+    kinds = {field.name: logged[field.name] for field in table.schema if _is_widened(field, logged)}
+    return _converted(table, kinds)
+
+
+def _is_widened(field: pa.Field, logged: Kinds) -> bool:
+    kind = logged.get(field.name)
+    if field.type in _CATCH_ALL_TYPES:
+        return kind == k.IMAGE and field.type == k.arrow_type(k.IMAGES)
+    return kind not in (None, k.JSON, k.IMAGE, k.IMAGES)
 
 
 def concat(batches: Sequence[Batch]) -> Batch:
@@ -61,6 +73,8 @@ def _converted(table: pa.Table, kinds: Kinds) -> pa.Table:
 def _converted_column(column: pa.ChunkedArray, wanted: pa.DataType) -> pa.Array | pa.ChunkedArray:
     if pa.types.is_string(wanted) and not pa.types.is_integer(column.type):
         return pa.array([None if value is None else json_text(value) for value in column.to_pylist()], wanted)
+    if wanted == k.arrow_type(k.IMAGE):
+        return pa.array([images[0] if images else None for images in column.to_pylist()], wanted)
     if k.arrow_type(k.MESSAGES) in (wanted, column.type):
         # Only empty lists change to or from messages, but Arrow has no such cast.
         return pa.array(column.to_pylist(), wanted)

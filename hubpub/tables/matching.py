@@ -31,7 +31,11 @@ def same(left: Any, right: Any) -> bool:
 
 
 def row_hash(row: Any) -> int:
-    return xxhash.xxh3_64_intdigest(json.dumps(_whole_floats_as_ints(row), sort_keys=True).encode())
+    return xxhash.xxh3_64_intdigest(json.dumps(_whole_floats_as_ints(row), sort_keys=True, default=_hashed).encode())
+
+
+def _hashed(image: bytes) -> str:
+    return xxhash.xxh3_128_hexdigest(image)
 
 
 def row_hashes(rows: Iterable[Row]) -> np.ndarray:

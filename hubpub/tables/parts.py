@@ -26,6 +26,7 @@ from hubpub.tables.thrift import Struct
 _SHORT_CELL_BYTES = 64
 # Such lists, as of log-probabilities, are mostly widened float32. With their bytes regrouped, zstd skips the zeros.
 _FLOAT_LIST = k.arrow_type(k.LIST + k.FLOAT)
+_IMAGE_BYTES = ((k.arrow_type(k.IMAGE), "bytes"), (k.arrow_type(k.IMAGES), "list.element.bytes"))
 
 
 class ParquetFile:
@@ -190,16 +191,14 @@ def save_part(table: pa.Table, scratch: Scratch, stashed: frozenset[str] = froze
 
 def to_parquet(table: pa.Table) -> pa.Buffer:
     """Encode the table as a Parquet file with one row group. Each column's encoding depends on that column alone."""
-    short = [
-        name
-        for name, column in zip(table.column_names, table.columns, strict=True)
-        if not pa.types.is_list(column.type)
-        and (not pa.types.is_string(column.type) or column.nbytes <= _SHORT_CELL_BYTES * len(table))
-    ]
+    texts = {field.name for field in table.schema if field.type in (pa.string(), pa.json_())}
+    prose = {name for name in texts if table[name].nbytes > _SHORT_CELL_BYTES * len(table)}
+    short = [field.name for field in table.schema if not pa.types.is_nested(field.type) and field.name not in prose]
     repetitive = [name for name in short if not pa.types.is_floating(table[name].type)]
     # A prompt is long, but repeats in consecutive rows, so a dictionary helps it.
-    prose = (name for name in table.column_names if name not in short and pa.types.is_string(table[name].type))
     repetitive += [name for name in prose if len(table) > 1 and table[name][0] == table[name][1]]
+    # So is an image, which a dictionary stores once for all its rollouts.
+    images = [f"{field.name}.{leaf}" for field in table.schema for kind, leaf in _IMAGE_BYTES if field.type == kind]
     sink = pa.BufferOutputStream()
     pq.write_table(
         table,
@@ -207,7 +206,8 @@ def to_parquet(table: pa.Table) -> pa.Buffer:
         row_group_size=len(table),
         compression="zstd",
         compression_level=1,
-        use_dictionary=repetitive,
+        use_dictionary=repetitive + images,
+        dictionary_pagesize_limit=2**30 if images else None,
         use_byte_stream_split=[f"{field.name}.list.element" for field in table.schema if field.type == _FLOAT_LIST],
         write_statistics=short,
         write_page_index=True,

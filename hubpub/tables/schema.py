@@ -114,7 +114,8 @@ def _feature(field: pa.Field) -> dict[str, Any]:
     if not pa.types.is_list(field.type):
         return {"name": field.name, "dtype": _dtype(field.type)}
     item = field.type.value_type
-    return {"name": field.name, "list": list(map(_feature, item)) if pa.types.is_struct(item) else _dtype(item)}
+    is_message = field.type == k.arrow_type(k.MESSAGES)
+    return {"name": field.name, "list": list(map(_feature, item)) if is_message else _dtype(item)}
 
 
 def _class_label(name: str, size: int) -> dict[str, Any]:
@@ -123,4 +124,5 @@ def _class_label(name: str, size: int) -> dict[str, Any]:
 
 
 def _dtype(arrow_type: pa.DataType) -> str:
-    return "float64" if pa.types.is_floating(arrow_type) else str(arrow_type)
+    names = {pa.float64(): "float64", k.arrow_type(k.JSON): "json", k.arrow_type(k.IMAGE): "image"}
+    return names.get(arrow_type, str(arrow_type))

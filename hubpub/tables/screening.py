@@ -14,8 +14,9 @@ from hubpub.run import Row
 from hubpub.runtime.parallel import ordered_map
 from hubpub.runtime.scratch import Scratch
 from hubpub.tables import kinds as k
-from hubpub.tables.batch import Batch, json_fields_text, json_text
+from hubpub.tables.batch import Batch, json_fields_text, json_text, loaded
 from hubpub.tables.conform import conform, map_texts
+from hubpub.tables.json_cells import json_cell
 from hubpub.tables.kinds import Kinds
 from hubpub.tables.parts import Part, Table, save_part
 from hubpub.tables.schema import FIXED, JSON_FIELDS, LINEAGE, OTHER_FIELDS
@@ -43,7 +44,8 @@ def screened_batch(batch: Batch, screen: Screen, *, is_metrics: bool) -> Batch:
 def screened_table(table: Table, screen: Screen, scratch: Scratch, *, is_metrics: bool) -> Table:
     """The very same table if nothing changes. To tell that, only the columns that may change are read."""
     prose = () if screen.drops else _prose_among(table.kinds, is_metrics)
-    texts = [name for name, kind in table.kinds.items() if kind.endswith(k.TEXT) and name not in prose]
+    texts = [name for name, kind in table.kinds.items() if kind.endswith(k.CATCH_ALLS) and name not in prose]
+    texts = [name for name in texts if screen.drops or not table.kinds[name].endswith(k.IMAGE)]
 
     def changes(part: Part) -> bool:
         rows = part.read([JSON_FIELDS, OTHER_FIELDS, *texts])
@@ -64,12 +66,12 @@ def _prose_among(names: Collection[str], is_metrics: bool) -> set[str]:
 
 def _screened_kinds(kinds: Kinds, screen: Screen) -> Kinds:
     names = screen.names(kinds.keys() - ALWAYS_KEPT)
-    kinds = {**kinds, **dict.fromkeys(_broken_messages(kinds, screen), k.TEXT)}
+    kinds = {**kinds, **dict.fromkeys(_broken_messages(kinds, screen), k.JSON)}
     return {names.get(name, name): kind for name, kind in kinds.items() if name in names or name in ALWAYS_KEPT}
 
 
 def _broken_messages(kinds: Kinds, screen: Screen) -> Iterator[str]:
-    """The columns of messages that lose a key, and so need JSON text."""
+    """The columns of messages that lose a key, and so no longer fit their type."""
     for name in (name for name, kind in kinds.items() if kind == k.MESSAGES):
         if any(drop.covers(f"{name}/{key}") for drop in screen.drops for key in ("role", "content")):
             yield name
@@ -77,7 +79,7 @@ def _broken_messages(kinds: Kinds, screen: Screen) -> Iterator[str]:
 
 def _screened_rows(rows: pa.Table, kinds: Kinds, screen: Screen, is_metrics: bool) -> pa.Table:
     if broken := set(_broken_messages(kinds, screen)).intersection(rows.column_names):
-        placed = {name: k.TEXT if name in broken else kinds[name] for name in rows.column_names if name not in FIXED}
+        placed = {name: k.JSON if name in broken else kinds[name] for name in rows.column_names if name not in FIXED}
         rows = conform(rows, (), kinds, placed)
     logged = [name for name in rows.column_names if name not in ALWAYS_KEPT]
     names, prose = screen.names(logged), _prose_among(kinds, is_metrics)
@@ -111,6 +113,11 @@ def _screened_cells(
     column: pa.ChunkedArray, name: str, marks: pa.ChunkedArray, screen: Screen, in_prose: bool
 ) -> pa.ChunkedArray | None:
     """None if no cell changes."""
+    if isinstance(column.type, pa.JsonType):
+        return _screened_json(column, name, marks, screen, in_prose)
+    if screen.drops and column.type in (k.arrow_type(k.IMAGE), k.arrow_type(k.IMAGES)):
+        images = pa.chunked_array([[screen.value(cell, name, in_prose=True) for cell in loaded(column)]], column.type)
+        return None if images.equals(column) else images
     is_list = column.type == k.arrow_type(k.LIST + k.TEXT)
     if not (is_list or pa.types.is_string(column.type)):
         return None
@@ -125,6 +132,21 @@ def _screened_cells(
         decoded = map_texts(encoded, lambda text: text and screen.encoded(text, name, in_prose=in_prose))
         cells = pc.coalesce(decoded, map_texts(texts, as_logged))
     return None if cells.equals(column) else cells
+
+
+def _screened_json(
+    column: pa.ChunkedArray, name: str, marks: pa.ChunkedArray, screen: Screen, in_prose: bool
+) -> pa.ChunkedArray | None:
+    texts = column.cast(pa.string())
+    if not _holds_any(texts, screen.clues(name, in_prose=in_prose)):
+        return None
+    is_text = pc.match_substring(marks, json.dumps(name, ensure_ascii=False)).to_pylist()
+    cells = [
+        screen.encoded(cell, name, in_prose=in_prose) if is_marked else screen.value(cell, name, in_prose=in_prose)
+        for cell, is_marked in zip(loaded(column), is_text, strict=True)
+    ]
+    screened = pa.chunked_array([[None if cell is None else json_cell(cell) for cell in cells]], pa.string())
+    return None if screened.equals(texts) else screened.cast(column.type)
 
 
 def _holds_any(column: pa.ChunkedArray, clues: Sequence[str]) -> bool:

@@ -151,7 +151,7 @@ def _row_bytes(rows: pa.Table) -> np.ndarray:
     for column in rows.columns:
         if pa.types.is_string(column.type):
             sizes += pc.binary_length(column).fill_null(0).to_numpy()
-        elif pa.types.is_list(column.type):
+        elif pa.types.is_nested(column.type) or isinstance(column.type, pa.JsonType):
             sizes += [column.slice(index, 1).nbytes for index in range(len(rows))]
     return sizes
 

@@ -39,7 +39,10 @@ def test_the_dataset_opens_whole():
 def test_the_same_sources_are_still_the_same_runs(repos):
     result = hubpub.push_generations([CHAIN / "run-a", FORMAT_1 / "plain-run"], to_dir=repos / "dataset")
     assert [run.run_id for run in result.runs] == ["run-a", "plain-run"]
-    assert not [path for path in result.added + result.updated if path.startswith("runs/") and "summary" not in path]
+    # One prompt is a conversation, so that column moves to the `Json` feature.
+    rewritten = [path for path in result.added + result.updated if path.startswith("runs/") and "summary" not in path]
+    assert rewritten == ["runs/plain-run/generations.parquet", "runs/run-a/generations.parquet"]
+    assert repr(list(hubpub.read_rows(repos / "dataset"))) == repr(list(hubpub.read_rows(FORMAT_1 / "dataset")))
     assert hubpub.verify(repos / "dataset").ok
     assert not hubpub.push_generations([CHAIN / "run-a", FORMAT_1 / "plain-run"], to_dir=repos / "dataset").changed
 

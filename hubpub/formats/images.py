@@ -1,0 +1,37 @@
+"""Tell an image from other bytes, and make the cell that publishes it."""
+
+import io
+import warnings
+from functools import lru_cache
+
+from hubpub.formats.limits import MAX_IMAGE_BYTES, OverLimit
+from hubpub.privacy.local_paths import last_part
+from hubpub.run import Row
+
+# The viewer and `datasets` decode these with Pillow alone.
+_FORMATS = ("PNG", "JPEG", "GIF", "WEBP", "BMP", "TIFF", "AVIF")
+
+
+def image_cell(content: bytes, path: str | None = None) -> Row | None:
+    """None unless `content` is a whole image, as a broken one fails the viewer's page. Only the file's name is kept."""
+    if (shared := _if_image(content)) is None:
+        return None
+    return {"bytes": shared, "path": last_part(path) if path else None}
+
+
+@lru_cache(maxsize=8)
+def _if_image(content: bytes) -> bytes | None:
+    """The rollouts of a prompt follow each other, so their image is decoded once, and they share its memory."""
+    from PIL import Image
+
+    try:
+        with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(content), formats=_FORMATS) as image:
+            if len(content) <= MAX_IMAGE_BYTES:
+                image.load()
+                return content
+    # Pillow's decoders raise errors of many kinds.
+    except Exception:
+        return None
+    raise OverLimit(
+        f"An image is larger than {MAX_IMAGE_BYTES >> 20} MiB, which is the limit. Scale it down, or remove it."
+    )
