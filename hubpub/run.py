@@ -1,5 +1,6 @@
 """A run and its logs, in the form that every reader returns, whichever trainer wrote the files."""
 
+import base64
 import re
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -20,9 +21,14 @@ GENERATIONS = "generations"
 # The file that marks a folder as a dataset that hubpub published.
 DATASET_INDEX = "hubpub_index.json"
 
+# The recorder's folder, inside a trainer's. The Trainer's own `push_to_hub` passes over such a name.
+RECORDING = "_rollouts"
+
 # The columns that hubpub gives a meaning, and the usual values of `mode`.
 STEP, MODE, TIMESTAMP = "global_step", "mode", "timestamp_utc"
 TRAIN, EVAL, UNKNOWN = "train", "eval", "unknown"
+# True for a recorded rollout that no longer counts, as a resume or a later evaluation did its step again.
+SUPERSEDED = "superseded"
 # Within a step and mode, generations are sorted by those of these that were logged.
 SORT_INDEXES = ("prompt_index", "candidate_index")
 
@@ -157,6 +163,11 @@ def is_image(value: Any) -> bool:
     return type(value) is dict and type(value.get("bytes")) is bytes
 
 
+def as_base64(content: bytes) -> str:
+    """How any other bytes are published."""
+    return "base64:" + base64.b64encode(content).decode()
+
+
 def leaves(row: Row, prefix: str = "") -> Iterator[tuple[str, Any]]:
     """The values of nested objects, under names such as `rewards/format`. An empty object counts as a value."""
     for key, value in row.items():
@@ -268,6 +279,23 @@ class Recovered(Struct, frozen=True):
     generations: int = 0
 
 
+class Resumed(Struct, frozen=True, omit_defaults=True):
+    """The checkpoint that a recorded run began from."""
+
+    step: int
+    # The launch that saved it, if that was recorded too.
+    launch: str | None = None
+
+
+class RecordedFacts(Struct, frozen=True):
+    """What the recorder wrote down, and is otherwise inferred."""
+
+    # As in `Source.launches`.
+    launches: list[str]
+    resumed: Resumed | None
+    abandoned: Abandoned
+
+
 @dataclass(frozen=True)
 class Run:
     """A run's logs and facts. Rows carry `global_step` (or `step`) and, where it is known, `mode`."""
@@ -302,6 +330,7 @@ class Run:
     adopted: bool = False
     # Set whenever `doctor` rebuilt it.
     recovered: Recovered | None = None
+    recorded: RecordedFacts | None = None
 
 
 @dataclass

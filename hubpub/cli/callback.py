@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from hubpub.cli import output
 from hubpub.cli.callback_holds import Holds
@@ -35,6 +35,7 @@ class HubpubCallback:
 
     `options` are those of `push_generations` and `push_checkpoint`, and each goes to the pushes that have it.
     `generations` and `checkpoints` take options for that push alone, or False to leave it out.
+    `columns` names the dataset's columns that `attach` records with each rollout.
 
     A bad option or a missing token raises `InputError` before the first step. Later failures are only reported on
     stderr. `result` is the latest pass's result, as `hubpub sync --json` prints it.
@@ -47,14 +48,36 @@ class HubpubCallback:
         *,
         generations: Mapping[str, Any] | bool = True,
         checkpoints: Mapping[str, Any] | bool = True,
+        columns: str | Iterable[str] = (),
         **options: Any,
     ) -> None:
         self.result: dict[str, Any] | None = None
-        self._tables = _tables_for_run(
-            {"repo_id": repo_id, **options}, generations=generations, checkpoints=checkpoints
-        )
-        self._config(os.devnull)
+        self._columns, self._is_attached = converted("`columns`", columns, tuple[str, ...]), False
+        self._tables: dict[str, Options] = {}
+        # With no option at all, it only records.
+        if repo_id is not None or options or (generations, checkpoints) != (True, True):
+            shared = {"repo_id": repo_id, **options}
+            self._tables = _tables_for_run(shared, generations=generations, checkpoints=checkpoints)
+            self._config(os.devnull)
         self._training: _TrainCall | None = None
+
+    def attach(self, trainer: Any) -> Self:
+        """Become a callback of a GRPO or RLOO trainer, and record every rollout that it scores in its output folder.
+
+        Raises `InputError` if the trainer cannot be recorded, or lacks one of the `columns`.
+        """
+        from hubpub.recorder.recorder import Recorder
+
+        callbacks = getattr(getattr(trainer, "callback_handler", None), "callbacks", [])
+        if not any(isinstance(callback, Recorder) for callback in callbacks):
+            # First, so that it has written an event down before a pass starts on it.
+            callbacks.insert(0, Recorder(trainer, self._columns, output.warn))
+        elif self not in callbacks:
+            raise InputError("This trainer is recorded already. Pass a second HubpubCallback in its `callbacks`.")
+        if self not in callbacks:
+            trainer.add_callback(self)
+        self._is_attached = True
+        return self
 
     def __getattr__(self, name: str) -> Callable[..., None]:
         # Ignore the Trainer's other events. Subclassing `TrainerCallback` would import transformers.
@@ -63,7 +86,12 @@ class HubpubCallback:
         raise AttributeError(name)
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if not state.is_world_process_zero:
+        if not self._is_attached and (self._columns or not self._tables):
+            lacking = (
+                "`columns` are recorded only" if self._columns else "without `repo_id` or `to_dir` it only records,"
+            )
+            raise InputError(f"HubpubCallback: {lacking} with HubpubCallback(...).attach(trainer).")
+        if not state.is_world_process_zero or not self._tables:
             return
         text, jobs = self._config(args.output_dir)
         if any(job.destination.repo_id for job in jobs):
@@ -89,7 +117,7 @@ class HubpubCallback:
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         training, self._training = self._training, None
-        if not training:
+        if not (training or (self._is_attached and state.is_world_process_zero)):
             return
         try:
             # No other file need have the metrics from after the last save. In the output folder itself, the state
@@ -98,8 +126,9 @@ class HubpubCallback:
             state.save_to_json(str(path))
         except OSError as error:
             output.warn(f"hubpub: the trainer's state could not be saved ({error.strerror}).")
-        training.finish()
-        training.await_final_model()
+        if training:
+            training.finish()
+            training.await_final_model()
 
     def _config(self, output_dir: str) -> tuple[str, list[Job]]:
         text = _config_for_run(Path(output_dir), self._tables)

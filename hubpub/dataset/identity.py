@@ -210,6 +210,8 @@ class Match:
         facts, published = self.facts, self.published
         if facts.staged.continues or not facts.staged.tables:
             return None
+        if self._is_its_child:
+            return "it resumed from that run's checkpoint, in another folder"
         first, both = _first_trained_step(published), Agreement()
         for name, overlap in self.overlaps.items():
             both |= overlap.agreement
@@ -222,6 +224,13 @@ class Match:
         if is_tracked or self._shares_steps_before(redone, both):
             return None
         return self._unless_resumed(both) and f"they differ from step {redone:,} on"
+
+    @property
+    def _is_its_child(self) -> bool:
+        recorded, known = self.facts.staged.run.recorded, self.published.record.training.launches
+        if not recorded or not recorded.resumed or self.facts.is_stated:
+            return False
+        return recorded.resumed.launch in known and set(recorded.launches).isdisjoint(known)
 
     def _holds_its_rows(self, both: Agreement) -> bool:
         """Rows that the same model and seed would give again count only if nothing speaks against them."""

@@ -227,7 +227,10 @@ class IncomingRun:
             raise InputError(f"{self.source.path} has no column {chosen!r}. Check --reward-column.")
         self._staged = staged
         settings = staged.run.hyperparameters | self.given_settings()
-        self._facts = Facts(staged, self.source.launches(), self.source.tracker_id(), settings, bool(self.stated_id))
+        launches, short_id = self.source.launches(), self.source.tracker_id()
+        if recorded := staged.run.recorded:
+            launches, short_id = [*launches, *recorded.launches], short_id or recorded.launches[0][:8]
+        self._facts = Facts(staged, launches, short_id, settings, bool(self.stated_id))
 
     def given_settings(self) -> Row:
         if not (path := self.options.hyperparameters):

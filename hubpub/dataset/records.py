@@ -15,7 +15,7 @@ from hubpub.formats import strict_json
 from hubpub.metrics.benchmark_table import BenchmarkRow
 from hubpub.privacy.drops import Drop
 from hubpub.privacy.withheld import Withheld
-from hubpub.run import Abandoned, Fingerprints, History, Lineage, Sketch
+from hubpub.run import Abandoned, Fingerprints, History, Lineage, Resumed, Sketch
 from hubpub.runtime.blob import Blob, git_blob_id
 from hubpub.staging.metrics import SkippableChunks
 from hubpub.staging.segments import Cursor
@@ -126,6 +126,7 @@ class RunRecord(Struct, frozen=True, omit_defaults=True):
     given: Lineage = Lineage()
     declared: Lineage = Lineage()
     inferred: Lineage = Lineage()
+    resumed: Resumed | None = None
     family: str | None = None
     # The metrics rows left out as inherited. (100, 2) means every row through step 100, and the first 2 of step 101.
     inherited: tuple[int, int] | None = None

@@ -66,6 +66,7 @@ def revised(
         source_model=_source_model(incoming, old),
         given=options.lineage_over(old.given),
         declared=old.declared if keeps_lineage else without_paths(run.lineage),
+        resumed=old.resumed if before or not run.recorded else run.recorded.resumed,
         adopted=old.adopted or run.adopted,
         may_be_misread=may_be_misread,
         dropped=united([*still_dropped, *staged.dropped]),
@@ -173,6 +174,8 @@ def _details(incoming: IncomingRun, facts: Facts, old: Details) -> Details:
 
 def _abandoned(staged: StagedRun, published: Abandoned) -> Abandoned:
     run, generations = staged.run, staged.tables.get(GENERATIONS)
+    if run.recorded and run.generations:
+        return run.recorded.abandoned
     if not generations or staged.continues:
         return published
     if run.recovered and run.recovered.generations == generations.rows:

@@ -202,7 +202,7 @@ class RunIds:
                     return Assignment(run_id, replaces=True)
                 raise refusal
             reason = f"it is not the run {run_id}: {match.objection}"
-            if step := facts.step_before_first:
+            if not facts.staged.run.recorded and (step := facts.step_before_first):
                 parent = max(
                     self._free_namesakes(source), key=lambda other: self._trainings[other].number, default=run_id
                 )

@@ -1,6 +1,5 @@
 """Read a Parquet file. Plain columns stay in Arrow, and the others become JSON values."""
 
-import base64
 import io
 import json
 import re
@@ -18,7 +17,7 @@ from hubpub.formats.images import image_cell
 from hubpub.formats.limits import MAX_LINE_BYTES, OverLimit
 from hubpub.formats.overwrites import open_source
 from hubpub.formats.text import readable
-from hubpub.run import Columns, Row
+from hubpub.run import Columns, Row, as_base64
 
 MAGIC = b"PAR1"
 # The footer understates the size of text that repeats, so a batch is limited in rows too.
@@ -300,7 +299,7 @@ def _json_value(value: Any) -> Any:
         case list() | tuple():
             return [_json_value(item) for item in value]
         case bytes():
-            return "base64:" + base64.b64encode(value).decode()
+            return as_base64(value)
         case date() | time():
             return value.isoformat()
         case timedelta():

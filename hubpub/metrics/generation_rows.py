@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from hubpub.naming import digest
 from hubpub.privacy.prose import PROMPT_COLUMNS, main_texts
-from hubpub.run import MODE, STEP
+from hubpub.run import MODE, STEP, SUPERSEDED
 
 
 def _named(pattern: str) -> re.Pattern[str]:
@@ -22,7 +22,7 @@ def _named(pattern: str) -> re.Pattern[str]:
 _PROBLEM = r"(prompt|problem|question|example|task|instance|doc|item|query|data)"
 _ROLLOUT = r"(rollout|trajectory|traj|episode|trace|conversation|session)"
 SET = _named(r"data_?source|dataset(_name)?|(eval_)?set|subset|split|benchmark|(task|env)(_name)?|logged_table")
-PROBLEM_ID = _named(rf"{_PROBLEM}_(id|uid|hash)|qid|unique_id")
+PROBLEM_ID = _named(rf"{_PROBLEM}_(id|uid|hash)|qid|unique_id|prompt_variant")
 GROUP_ID = _named(r"uid|group_(id|uid)")
 # An index may count from 0 in each batch.
 PROBLEM_INDEX = _named(rf"({_PROBLEM}|group|dataset)_(index|idx)")
@@ -58,7 +58,7 @@ def id_columns(names: Iterable[str]) -> list[str]:
 
 def describing_columns(names: Iterable[str]) -> list[str]:
     """Those that may tell problems or rollouts apart, but for the completion."""
-    patterns = (*_IDS, IMAGE, GROUND_TRUTH, STATEMENT, EITHER_ID, EITHER_ANSWER, TEMPERATURE)
+    patterns = (*_IDS, IMAGE, GROUND_TRUTH, STATEMENT, EITHER_ID, EITHER_ANSWER, TEMPERATURE, _named(SUPERSEDED))
     return [name for name in names if name in PROMPT_COLUMNS or any(pattern.fullmatch(name) for pattern in patterns)]
 
 

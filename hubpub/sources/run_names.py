@@ -9,6 +9,7 @@ from pathlib import Path
 
 from hubpub.naming import name_from_folder
 from hubpub.privacy.homes import names_a_person
+from hubpub.run import RECORDING
 from hubpub.sources.checkpoints.save import STEP_FOLDER
 from hubpub.sources.checkpoints.weight_files import holds_weights
 from hubpub.sources.folders import json_object
@@ -23,7 +24,7 @@ LAUNCH = re.compile(r"\w{3,4}\.?\d\d_\d\d-\d\d-\d\d(_.*)?")
 LOGS = re.compile(r"runs|logs?|(tb|tensorboard)([-_]?(logs?|dir))?")
 
 _SAVED_MODEL = re.compile(r"(last|best|final)([-_](checkpoint|model|adapter))?|checkpoint[-_](last|best|final)")
-_CONTAINERS = ("checkpoints", "ckpts", "completions", "actor")
+_CONTAINERS = ("checkpoints", "ckpts", "completions", "actor", RECORDING)
 _WEIGHT_CONTAINERS = ("weights", "_actor")
 _TRAIN_WORDS = {"train", "training", "rollout", "rollouts"}
 _EVAL_WORDS = {"val", "valid", "validation", "validations", "eval", "evals", "evaluation", "test"}

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from hubpub.errors import InputError
 from hubpub.formats.text import readable
-from hubpub.run import DATASET_INDEX
+from hubpub.run import DATASET_INDEX, RECORDING
 from hubpub.runtime.urls import check_local
 
 MAX_DEPTH = 6
@@ -68,7 +68,7 @@ def wandb_logs_in(folder: Path) -> list[Path]:
 
 
 def _is_passed_over(folder: Path) -> bool:
-    return folder.name in NEVER_RUNS or bool(TRANSIENT.fullmatch(folder.name))
+    return folder.name in NEVER_RUNS or folder.parent.name == RECORDING or bool(TRANSIENT.fullmatch(folder.name))
 
 
 def _listing(folder: Path) -> tuple[list[Path], list[Path], list[str]]:

@@ -1,6 +1,5 @@
 """Convert batches of Python rows to Arrow and back, exactly. Every faster path must give the same result."""
 
-import base64
 import json
 import re
 from collections import defaultdict
@@ -13,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hubpub.run import MODE, STEP, TIMESTAMP, UNKNOWN, Row, is_image
+from hubpub.run import MODE, STEP, TIMESTAMP, UNKNOWN, Row, as_base64, is_image
 from hubpub.tables import kinds as k
 from hubpub.tables.json_cells import json_cell
 from hubpub.tables.kinds import Kind, Kinds
@@ -24,12 +23,6 @@ Cells = dict[int, Any]
 ToJson = Callable[[Any], str | bytes]
 # As seconds since 1970 this is the year 5138, so a larger number is read as milliseconds.
 _LARGEST_SECONDS = 1e11
-
-
-def as_base64(content: bytes) -> str:
-    return "base64:" + base64.b64encode(content).decode()
-
-
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False, default=as_base64).encode
 
 

@@ -38,6 +38,7 @@ def link_families(
 ) -> list[str]:
     """Infer parents and drop inherited rows, for the pushed runs and their relatives. Returns notes for the user."""
     notes = []
+    recorded_parents = _recorded_parents(states)
     for run_id in pushed:
         _keep_published_evidence(states[run_id])
     for family in sorted({states[run_id].record.family or "" for run_id in pushed} - {""}):
@@ -73,13 +74,24 @@ def link_families(
                 )
             if held or proven:
                 _leave_out(state, max(filter(None, (held, proven))), history, scratch)
-            if ancestry.doubt and run_id in pushed and not stated_parent(state.record):
+            if ancestry.doubt and run_id in pushed and not (stated_parent(state.record) or run_id in recorded_parents):
                 notes.append(ancestry.doubt if state.record.inherited else f"{ancestry.doubt} All rows are kept.")
             if proven and (held is None or proven.last_step > held.last_step):
                 notes.append(_unpublished(run_id, history, held, proven))
         gone = {run_id: before.rules.removed[run_id] for run_id in removed}
         notes += (note for state in members.values() for note in cut_copied_attempt(state, gone, scratch))
+    for run_id, state in states.items():
+        resumed, parent = state.record.resumed, recorded_parents.get(run_id, state.record.inferred.parent_run_id)
+        if resumed and parent:
+            state.record = replace(state.record, inferred=Lineage(None, parent, resumed.step))
     return notes
+
+
+def _recorded_parents(states: Mapping[str, RunState]) -> dict[str, str]:
+    """For each run whose recording names the launch that saved its first checkpoint, the run of that launch."""
+    owners = {launch: run_id for run_id in sorted(states) for launch in states[run_id].record.training.launches}
+    launches = {run_id: state.record.resumed.launch for run_id, state in states.items() if state.record.resumed}
+    return {run_id: owners[one] for run_id, one in launches.items() if one in owners and owners[one] != run_id}
 
 
 def _has_lost_parent(record: RunRecord, before: Index, states: Container[str]) -> bool:

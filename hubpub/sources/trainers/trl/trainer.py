@@ -2,15 +2,17 @@
 
 import math
 import re
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from hubpub.formats import events
 from hubpub.formats.console import shows
+from hubpub.formats.recording import JOURNAL, rollouts_path
 from hubpub.formats.text import head, unzipped_name
 from hubpub.metrics import step_guard
 from hubpub.privacy.hub_ids import model_name
-from hubpub.run import Logged, Reading, Run, StepLog
+from hubpub.run import STEP, Logged, Reading, Run, StepLog
 from hubpub.sources.checkpoints.model_files import ARGUMENTS
 from hubpub.sources.checkpoints.save import Save
 from hubpub.sources.console_logs import console_launches
@@ -26,6 +28,8 @@ from hubpub.sources.trainers.trl import (
     completions,
     console,
     llama_factory,
+    recorded_rollouts,
+    recording,
     reward_terms,
     saves,
     settings,
@@ -38,6 +42,7 @@ from hubpub.sources.trainers.trl.retraining import Retraining
 
 STATE = Role("trl", "state", is_certain=True)
 COMPLETIONS = Role("trl", "completions", is_certain=True, holds_generations=True, step=completions.step_of)
+RECORDED = Role("trl", "recorder's journal", is_certain=True, holds_generations=True)
 PROGRESS = Role("trl", "progress log")
 CONSOLE = Role("trl", "console", launches=lambda path: console_launches(path, console.rows))
 
@@ -51,7 +56,7 @@ _MODEL_FIELDS = {
 
 class Trl(Trainer):
     name = "trl"
-    looks_for = "trainer_state.json (also in checkpoint-N/), completions/*.parquet, events or a console log"
+    looks_for = "trainer_state.json (also in checkpoint-N/), _rollouts/, completions/*.parquet, events or a console log"
     logs_in_checkpoints = (trainer_state.NAME,)
     metric_names = tracked.EVENT_TAGS
     folder_settings = ("output_dir", llama_factory.PPO_LOGGING_DIR)
@@ -63,6 +68,8 @@ class Trl(Trainer):
     )
 
     def claim(self, path: Path, named: bool) -> Role | None:
+        if JOURNAL.fullmatch(path.name):
+            return RECORDED
         if completions.NAME.fullmatch(path.name):
             return COMPLETIONS
         if llama_factory.is_progress_log(path):
@@ -88,7 +95,8 @@ class Trl(Trainer):
         return (
             states
             + event_files
-            + files.of(COMPLETIONS, PROGRESS)
+            + files.of(COMPLETIONS, PROGRESS, RECORDED)
+            + [path for path in map(rollouts_path, files.of(RECORDED)) if path.exists()]
             + _model_files(files, files.of(STATE))
             + _argument_files(files, states)
         )
@@ -97,10 +105,18 @@ class Trl(Trainer):
         completion_files = {path: completions.modified(path) for path in files.of(COMPLETIONS)}
         # If the user named a single file, it cannot be skipped as half-written: nothing would be left to publish.
         may_be_live = not files.partial or len(files.roles) > 1
-        has_metrics = bool(files.of(STATE, EVENTS, PROGRESS) or read_launches(files, reading, consoles=False))
-        log, metrics, named_model = _last_training(files, reading, has_metrics, may_be_live or not has_metrics)
+        has_metrics = bool(files.of(STATE, EVENTS, PROGRESS, RECORDED) or read_launches(files, reading, consoles=False))
+        log, metrics, named_model, recorded = _last_training(
+            files, reading, has_metrics, may_be_live or not has_metrics
+        )
         leftovers = Leftovers.of(reading)
         completion_files = {path: time for path, time in completion_files.items() if path not in leftovers.files}
+        if recorded:
+            # Only those of steps that were trained without the recorder stay.
+            unrecorded = {logged.row[STEP] for logged in log.rows if not recorded.covers(logged.row[STEP])}
+            completion_files = {
+                path: at for path, at in completion_files.items() if completions.step_of(path) in unrecorded
+            }
         all_states, event_files = _logs(files)
         states = [path for path in all_states if path not in leftovers.files]
         saved_states = _up_to_last_save(states, log)
@@ -118,10 +134,10 @@ class Trl(Trainer):
         launch_logs, generations = read_launches(files, reading, consoles=False), []
         if completion_files:
             generations = [completions.step_log(completion_files, log, reading, may_be_live=may_be_live)]
-        elif tracked_tables.has_completions(launch_logs):
+        elif not recorded and tracked_tables.has_completions(launch_logs):
             generations = [StepLog(partial(tracked_tables.steps, launch_logs, log, reading))]
         saves_on_disk = states + _saves_beside(files, event_files)
-        return Run(
+        run = Run(
             metrics=[lambda: metrics] if has_metrics or files.launches else [],
             generations=generations or tracked_tables.training_samples(launch_logs),
             history=trainer_log.history(log, saves_on_disk, steps) if has_metrics else None,
@@ -135,6 +151,7 @@ class Trl(Trainer):
             rewrites_steps=True,
             final_step=trainer_log.final_step(log),
         )
+        return _with_recording(run, recorded, reading) if recorded else run
 
     def separate_runs(self, files: RunFiles, splits: bool) -> list[RunFiles]:
         """Renamed states, such as `a_trainer_state.json` and `b_trainer_state.json`, are copies from different runs."""
@@ -150,6 +167,19 @@ class Trl(Trainer):
 
     def final_save_in(self, folder: Path) -> Save | None:
         return saves.final_save(folder)
+
+
+def _with_recording(run: Run, recorded: recording.RecordedTraining, reading: Reading) -> Run:
+    last = recorded.journals[-1]
+    return replace(
+        run,
+        generations=[*run.generations, StepLog(partial(recorded_rollouts.steps, recorded, reading))],
+        source_model=last.began.saved_by.base_model or run.source_model,
+        hyperparameters=run.hyperparameters | last.began.settings,
+        derived={"reward": recorded.reward_rule},
+        final_step=max(run.final_step or 0, last.final_step or 0) or None,
+        recorded=recorded.facts(),
+    )
 
 
 def _name_in(state: Path) -> str:
@@ -173,8 +203,8 @@ def _logs(files: RunFiles) -> tuple[list[Path], list[Path]]:
 
 def _last_training(
     files: RunFiles, reading: Reading, has_metrics: bool, may_be_live: bool
-) -> tuple[trainer_log.TrainerLog, list[Logged], str | None]:
-    """Its log, the rows to publish, and the model that its events name."""
+) -> tuple[trainer_log.TrainerLog, list[Logged], str | None, recording.RecordedTraining | None]:
+    """Its log, the rows to publish, the model that its events name, and its recording."""
     state_paths, event_files = _logs(files)
     states = trainer_state.read_states(state_paths, reading, may_be_live=may_be_live)
     # A callback may write its own event file. Its steps say nothing about restarts or resumes.
@@ -198,17 +228,19 @@ def _last_training(
     retraining.add_launches(in_tracker, is_appended=True)
     retraining.add_appended(progress)
     retraining.add_appended(printed, is_console=True)
-    retraining.leave_out_earlier_trainings()
+    retraining.add_recorded(recording.trainings_in(files.of(RECORDED), reading))
+    recorded = retraining.leave_out_earlier_trainings()
     leftovers = Leftovers.of(reading)
     leftovers.add_bystanders(bystanders)
 
     in_events, in_tracker = ([*map(leftovers.trimmed, logs)] for logs in (in_events, in_tracker))
-    log = trainer_log.combined([state for state in states if state.path not in leftovers.files], in_events, in_tracker)
+    states = [state for state in states if state.path not in leftovers.files]
+    log = trainer_log.combined(states, in_events, in_tracker, recorded.logs if recorded else ())
     # LLaMA-Factory's log and the console go on past the last checkpoint.
     rows = llama_factory.with_progress(log.rows if has_metrics else [], leftovers.without(progress))
     rows = rows + console.after(rows, leftovers.without(printed))
     rows = llama_factory.with_ppo_launch(rows, in_ppo, leftovers) + leftovers.without(bystanders)
-    return log, rows, next(filter(None, (launch.source_model for launch in reversed(in_events))), None)
+    return log, rows, next(filter(None, (launch.source_model for launch in reversed(in_events))), None), recorded
 
 
 def _saves_beside(files: RunFiles, event_files: list[Path]) -> list[Path]:

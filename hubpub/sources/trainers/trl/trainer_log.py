@@ -1,7 +1,9 @@
 """A Trainer run's metrics, from its state files and trackers, with the evidence for its lineage."""
 
 from array import array
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from hashlib import blake2b
 from pathlib import Path
 
@@ -34,16 +36,17 @@ class TrainerLog:
         return self.arguments[0][1] if self.arguments else {}
 
 
-def combined(states: list[State], in_events: list[LaunchLog], tracked: list[LaunchLog]) -> TrainerLog:
-    """`tracked` has the launches in W&B or trackio. Their rows count as events."""
-    event_rows, tracked_rows = ([logged for log in logs for logged in log.rows] for logs in (in_events, tracked))
-    event_rows = merge(tracked_rows, event_rows)
-    arguments, tracked_arguments = (
+def combined(
+    states: list[State], in_events: list[LaunchLog], tracked: list[LaunchLog], recorded: Sequence[LaunchLog] = ()
+) -> TrainerLog:
+    """`tracked` has the launches in W&B or trackio. Their rows count as events, and so do the recorder's."""
+    event_rows = reduce(merge, ([row for log in logs for row in log.rows] for logs in (recorded, tracked, in_events)))
+    arguments = (
         [(log.rows[0].row["global_step"], log.config) for log in logs if log.rows and log.config]
-        for logs in (in_events, tracked)
+        for logs in (in_events, tracked, recorded)
     )
     rows = merge(trainer_state.all_attempts(states), event_rows)
-    return TrainerLog(states, rows, event_rows, arguments or tracked_arguments)
+    return TrainerLog(states, rows, event_rows, next(filter(None, arguments), []))
 
 
 def is_training_row(row: Row) -> bool:

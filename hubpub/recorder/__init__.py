@@ -1,0 +1,1 @@
+"""Record a TRL trainer's rollouts from inside its process. Nothing here imports TRL or torch."""

@@ -1,0 +1,103 @@
+"""One rank's share of a batch while it is scored, and the rows that it gives."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from hubpub.naming import digest
+from hubpub.recorder.cells import CellCopier, prompt_id
+from hubpub.recorder.seams import Arguments
+from hubpub.run import EVAL, MODE, STEP, SUPERSEDED, TIMESTAMP, Row
+
+# Columns of the dataset that every row has anyway.
+_ALWAYS_RECORDED = ("prompt", "image", "images")
+# What a reward function is given besides the dataset's columns.
+_NOT_COLUMNS = {"prompts", "completions", "completion_ids", "environments", *_ALWAYS_RECORDED}
+_OWN_NAMES = {
+    *(STEP, "step", MODE, TIMESTAMP, SUPERSEDED, "run_id", "chain_id", "root_run_id", "parent_run_id"),
+    *("prompt_id", "prompt_variant", "group_id", "rollout_id", "eval_set"),
+    *("prompt", "completion", "images", "reward", "advantage"),
+}
+
+
+class Share(NamedTuple):
+    """What a rank sends to the main one."""
+
+    step: int
+    mode: str
+    rows: list[Row]
+    # In an evaluation, a digest of each rollout's other columns in the dataset. It is never written.
+    hidden: list[str]
+
+
+@dataclass
+class OpenBatch:
+    step: int
+    mode: str
+    rows: list[Row] = field(default_factory=list)
+    hidden: list[str] = field(default_factory=list)
+    # By the function's index. Empty until the function has returned.
+    rewards: dict[int, list[float | None]] = field(default_factory=dict)
+    extras: defaultdict[str, list[Any]] = field(default_factory=lambda: defaultdict(list))
+
+    def copy(self, arguments: Arguments, columns: Sequence[str], cells: CellCopier) -> None:
+        """This comes before the first reward function, which may change its arguments."""
+        size = len(arguments["prompts"])
+        given = arguments.get("images") or [[image] for image in arguments.get("image") or [None] * size]
+        others = [values for name, values in arguments.items() if name not in _NOT_COLUMNS and type(values) is list]
+        named = {name: arguments[name] for name in columns if name in arguments and name not in _ALWAYS_RECORDED}
+        for at in range(size):
+            prompt, images = cells.conversation(arguments["prompts"][at])
+            images = images or list(filter(None, map(cells.image_in, cells.copied(given[at] or []))))
+            completion, later_images = cells.conversation(arguments["completions"][at])
+            row = {"prompt_id": prompt_id(prompt, images), "prompt": prompt, "completion": completion}
+            row |= {"images": images + later_images} if images or later_images else {}
+            self.rows.append(row | {_free_name(name): cells.copied(values[at]) for name, values in named.items()})
+            self.hidden.append(digest(*(_plain(values[at]) for values in others)) if self.mode == EVAL else "")
+
+    def logging_extras(self, log_extra: Callable[..., Any]) -> Callable[..., Any]:
+        def log(column: str, values: Iterable[Any]) -> Any:
+            values = list(values)
+            self.extras[column] += values
+            return log_extra(column, values)
+
+        return log
+
+    def share(self, names: Sequence[str], weights: Sequence[float], advantages: Any, cells: CellCopier) -> Share:
+        """Raises unless every rollout has been copied and scored."""
+        terms = dict(zip(_distinct(names), (self.rewards[index] for index in range(len(names))), strict=True))
+        totals = [_total(scores, weights) for scores in zip(*terms.values(), strict=True)]
+        columns: dict[str, list[Any]] = {"reward": totals} | {f"rewards/{name}": terms[name] for name in terms}
+        if advantages is not None and tuple(advantages.shape) == (len(self.rows),):
+            columns["advantage"] = advantages.tolist()
+        for name, values in self.extras.items():
+            # With fewer or more, nothing says whose they are.
+            if len(values) == len(self.rows):
+                is_taken = name in columns or (name in self.rows[0] and name not in _OWN_NAMES)
+                columns[f"extra/{name}" if is_taken else _free_name(name)] = cells.copied(values)
+        scored = zip(self.rows, *columns.values(), strict=True)
+        rows = [row | dict(zip(columns, values, strict=True)) for row, *values in scored]
+        return Share(self.step, self.mode, rows, self.hidden)
+
+
+def _free_name(column: str) -> str:
+    return f"extra/{column}" if column in _OWN_NAMES or column.startswith("rewards/") else column
+
+
+def _plain(value: Any) -> Any:
+    """An object's text may hold its address, which differs for each rollout."""
+    return value if isinstance(value, str | int | float | list | dict) else None
+
+
+def _distinct(names: Sequence[str]) -> list[str]:
+    """Two lambdas have one name."""
+    return [f"{name} ({n + 1})" if (n := names[:at].count(name)) else name for at, name in enumerate(names)]
+
+
+def _total(scores: Sequence[float | None], weights: Sequence[float]) -> float | None:
+    """As TRL sums them: a function that gave None or NaN does not apply to the rollout."""
+    terms = [score * weight for score, weight in zip(scores, weights, strict=True) if score is not None]
+    known = [term for term in terms if not math.isnan(term)]
+    return sum(known) if known else next(iter(terms), None)

@@ -1,0 +1,50 @@
+"""What a trainer knows of its training, and its files do not say."""
+
+import json
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from hubpub.formats.recording import STATE_KEY, SavedBy, TrainingBegan
+from hubpub.naming import digest
+from hubpub.run import Row
+
+# By the names that TRL's model card gives them.
+_LIBRARIES = {"trl": "trl", "transformers": "transformers", "pytorch": "torch", "datasets": "datasets"}
+_ADAPTER_KEYS = ("peft_type", "r", "lora_alpha", "lora_dropout")
+
+
+def training_began(trainer: Any, launch: str) -> TrainingBegan:
+    """Call it once the trainer has loaded the state of any checkpoint that it resumes from."""
+    resumed = msgspec.convert(trainer.state.stateful_callbacks.get(STATE_KEY), SavedBy | None)
+    folder = digest(str(Path(trainer.args.output_dir).resolve()))
+    # A script that resumes may load its model from the checkpoint.
+    saved_by = SavedBy(launch, folder, resumed.base_model if resumed else _base_model(trainer.model))
+    names, step = list(trainer.reward_func_names), trainer.state.global_step
+    return TrainingBegan(saved_by, step, resumed, names, reward_weights(trainer), _settings(trainer))
+
+
+def reward_weights(trainer: Any) -> list[float]:
+    """The trainer keeps them as float32, in which 0.2 is 0.20000000298."""
+    return [float(str(np.float32(float(weight)))) for weight in trainer.reward_weights]
+
+
+def _base_model(model: Any) -> str | None:
+    name = model.config.name_or_path
+    return str(Path(name).resolve()) if name and Path(name).is_dir() else name or None
+
+
+def _settings(trainer: Any) -> Row:
+    """As the Trainer gives them to a tracker, with its tokens masked."""
+    settings = trainer.args.to_dict()
+    for name, package in _LIBRARIES.items():
+        with suppress(metadata.PackageNotFoundError):
+            settings[f"{name}_version"] = metadata.version(package)
+    if adapter := getattr(trainer.model, "active_peft_config", None):
+        settings["peft_config"] = {key: getattr(adapter, key) for key in _ADAPTER_KEYS if hasattr(adapter, key)}
+    # An object's text could hold anything.
+    return json.loads(json.dumps(settings, default=lambda _: None, skipkeys=True))
