@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from hubpub.cli import output
 from hubpub.cli.callback_holds import Holds
-from hubpub.cli.callback_passes import ORIGIN, Passes, Result, last_pass, sync_in_child
+from hubpub.cli.callback_passes import ORIGIN, Passes, Result, sync_in_child
 from hubpub.commands.sync.config import Job, parse_config, toml
 from hubpub.commands.sync.tables import KEYS, CheckpointsTable, RunsTable
 from hubpub.dataset.layout import check_name
@@ -187,12 +187,12 @@ class _TrainCall:
         # A new state shows a later training in this folder. Its model is not for this callback's target.
         if os.getpid() == self._process and models - models_before and states <= states_before:
             output.warn("hubpub: publishing the model that was saved after training.")
-            last_pass(self._pass)
+            self._passes.make_last()
             self._conclude()
 
     def _pass(self) -> Result:
         places = self._holds.before_pass() if self._holds else {}
-        self._result = sync_in_child(self.config)
+        self._result = sync_in_child(self.config, self._passes.hurry_file)
         self._report(self._result)
         if self._holds:
             before = self._losses()

@@ -20,7 +20,7 @@ from huggingface_hub.utils import hf_raise_for_status, httpx
 
 from hubpub.errors import TargetError
 from hubpub.runtime import progress
-from hubpub.targets.backoff import Backoff, seconds_setting
+from hubpub.targets.backoff import Backoff, patience, seconds_setting
 from hubpub.targets.base import OutcomeUnknown, RepoType
 from hubpub.targets.blob_reading import FileRange
 from hubpub.targets.hub import failures
@@ -33,6 +33,8 @@ SLOW_REQUEST_FACTOR = 3
 CONNECT_SECONDS = 5.0
 # An endpoint that has never answered is more likely wrong than busy.
 FIRST_CONTACT_SECONDS = 3.0
+# Once patience is used up, the time that a Hub gets to show that it is back.
+LAST_CHANCE_SECONDS = 2.0
 _NOT_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
 
 Send = Callable[..., Any]
@@ -98,18 +100,19 @@ class HubClient:
 
     def _send(self, upload: io.BufferedIOBase | None, send: Send, request: Any, **options: Any) -> Any:
         is_commit = request.headers.get("Content-Type") == "application/x-ndjson"
-        seconds = self.timeout * (SLOW_REQUEST_FACTOR if is_commit or upload else 1)
-        request.extensions["timeout"] = httpx.Timeout(seconds, connect=min(seconds, CONNECT_SECONDS)).as_dict()
         if upload and not isinstance(request.stream, httpx.ByteStream):
             request = _repeatable(request, upload)
-        backoff, renewed = Backoff(), False
+        backoff, renewed, has_stalled = Backoff(), False, False
         while True:
             token = self.token.value if self.token.is_in(request.headers.get("Authorization", "")) else None
             if token:
                 request.headers["Authorization"] = f"Bearer {token}"
+            seconds = self._timeout(bool(is_commit or upload), has_stalled)
+            request.extensions["timeout"] = httpx.Timeout(seconds, connect=min(seconds, CONNECT_SECONDS)).as_dict()
             try:
                 response = send(request, **options)
             except httpx.RequestError as error:
+                has_stalled = isinstance(error, httpx.TimeoutException)
                 self._after_no_answer(error, backoff, is_commit)
             else:
                 self._has_answered = True
@@ -122,6 +125,13 @@ class HubClient:
                     self._after_bad_answer(response, backoff, is_commit)
                 else:
                     return response
+
+    def _timeout(self, is_slow: bool, has_stalled: bool) -> float:
+        usual = self.timeout * (SLOW_REQUEST_FACTOR if is_slow else 1)
+        # A hurry must not cut short an upload that is only slow.
+        if os.environ.get("HUBPUB_TIMEOUT_SECONDS") or (is_slow and not has_stalled):
+            return usual
+        return min(usual, patience() or (usual if self._has_answered else LAST_CHANCE_SECONDS))
 
     def _after_no_answer(self, error: Exception, backoff: Backoff, is_commit: bool) -> None:
         cause, was_sent = failures.no_answer(error), not isinstance(error, _NOT_SENT)

@@ -144,7 +144,7 @@ class Uploads:
 
     def _preupload(self, operations: list[CommitOperationAdd], files: list[BlobReader]) -> None:
         """`files` are what the operations read. A failed Xet transfer is repeated; LFS repeats its own requests."""
-        client, backoff, renewals = self._client, Backoff(), 0
+        client, backoff, renewals, furthest = self._client, Backoff(), 0, 0
         while True:
             token = client.token.value
             with client.calling(files[0] if len(files) == 1 else None) as api:
@@ -164,6 +164,10 @@ class Uploads:
                     raise
                 except (OSError, RuntimeError, ValueError) as error:
                     failure = error
+                # A long upload may meet several short faults, and a try that got further shows that the last one ended.
+                if (reached := sum(file.tell() for file in files)) > furthest:
+                    furthest = reached
+                    backoff.restart_clock()
                 for file in files:
                     file.source.check_unchanged()
                     file.seek(0)
