@@ -18,7 +18,7 @@ from hubpub.commands.sync.tables import KEYS, CheckpointsTable, RunsTable
 from hubpub.dataset.layout import check_name
 from hubpub.errors import HubpubError, InputError
 from hubpub.runtime.options import checked, converted
-from hubpub.runtime.scratch import Scratch, scratch_space
+from hubpub.runtime.scratch import Scratch
 from hubpub.sources.checkpoints.model_files import FINAL_STATE, STATE
 from hubpub.sources.checkpoints.weight_files import LOADABLE
 from hubpub.sources.folders import newest_change
@@ -60,6 +60,7 @@ class HubpubCallback:
             self._tables = _tables_for_run(shared, generations=generations, checkpoints=checkpoints)
             self._config(os.devnull)
         self._training: _TrainCall | None = None
+        self._ended: _TrainCall | None = None
 
     def attach(self, trainer: Any) -> Self:
         """Become a callback of a GRPO or RLOO trainer, and record every rollout that it scores in its output folder.
@@ -115,6 +116,12 @@ class HubpubCallback:
 
     on_epoch_end = on_step_begin
 
+    def on_evaluate(self, *_: Any, **__: Any) -> None:
+        if self._ended and self._is_attached and not self._training:
+            self._ended.has_late_evaluation = True
+
+    on_predict = on_evaluate
+
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         training, self._training = self._training, None
         if not (training or (self._is_attached and state.is_world_process_zero)):
@@ -128,7 +135,8 @@ class HubpubCallback:
             output.warn(f"hubpub: the trainer's state could not be saved ({error.strerror}).")
         if training:
             training.finish()
-            training.await_final_model()
+            training.await_late_results()
+            self._ended = training
 
     def _config(self, output_dir: str) -> tuple[str, list[Job]]:
         text = _config_for_run(Path(output_dir), self._tables)
@@ -142,7 +150,7 @@ class HubpubCallback:
 
 
 class _TrainCall:
-    """Publishes what one call of `train()` writes, and the model that the script saves after it."""
+    """Publishes what one call of `train()` writes, and what the script saves or evaluates after it."""
 
     def __init__(self, folder: Path, config: str, jobs: list[Job], report: Callable[[Result], None]) -> None:
         self._folder, self.config, self._report = folder, config, report
@@ -151,6 +159,7 @@ class _TrainCall:
             # Opening a target touches neither it nor the scratch space.
             self._holds = Holds(folder, table.options, table.destination.open(Scratch(Path(os.devnull))).url)
         self._result: Result = {}
+        self.has_late_evaluation = False
         # A forked child inherits the exit handlers.
         self._process = os.getpid()
         self._passes = Passes(self._pass)
@@ -178,15 +187,17 @@ class _TrainCall:
                 self._holds.close()
             self._conclude()
 
-    def await_final_model(self) -> None:
-        if self._holds and not self._holds.has_published_best:
-            atexit.register(self._publish_final_model, *_written_in(self._folder))
+    def await_late_results(self) -> None:
+        if not (self._holds and self._holds.has_published_best):
+            atexit.register(self._publish_afterwards, *_written_in(self._folder))
 
-    def _publish_final_model(self, models_before: set[_Written], states_before: set[_Written]) -> None:
+    def _publish_afterwards(self, models_before: set[_Written], states_before: set[_Written]) -> None:
         models, states = _written_in(self._folder)
-        # A new state shows a later training in this folder. Its model is not for this callback's target.
-        if os.getpid() == self._process and models - models_before and states <= states_before:
-            output.warn("hubpub: publishing the model that was saved after training.")
+        has_model = self._holds and models - models_before
+        # A new state shows a later training in this folder. What it left is not for this callback's target.
+        if os.getpid() == self._process and (has_model or self.has_late_evaluation) and states <= states_before:
+            what = "model that was saved" if has_model else "evaluation that was recorded"
+            output.warn(f"hubpub: publishing the {what} after training.")
             self._passes.make_last()
             self._conclude()
 
@@ -259,9 +270,8 @@ def _check_run_name(jobs: list[Job], folder: Path) -> None:
 def _check_targets(jobs: list[Job]) -> None:
     """Warn early of a token without the right to write. The Hub may be slow, so this runs beside training."""
     try:
-        with scratch_space() as scratch:
-            for job in jobs:
-                job.destination.open(scratch).check_writable()
+        for job in jobs:
+            job.destination.open(Scratch(Path(os.devnull))).check_writable()
     except HubpubError as error:
         output.warn(f"hubpub: error: {error} This does not stop the training.")
 

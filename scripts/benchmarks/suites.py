@@ -270,6 +270,21 @@ def raw(bench: Bench) -> Iterator[Goal]:
     yield Goal("2 GB in 4 FSDP ranks, peak memory", ours.megabytes, 400, " MB")
 
 
+def recorder(bench: Bench) -> Iterator[Goal]:
+    if not importlib.util.find_spec("trl"):
+        print("  skipped: it needs TRL, which `scripts/test --torch` installs")
+        return
+    remove(out := bench.folder / "out")
+    script = [sys.executable, "-m", "scripts.benchmarks.recorder", out]
+    measured = subprocess.run(script, check=True, stdout=subprocess.PIPE, text=True).stdout.splitlines()[-1]
+    recording, training, rollouts = map(float, measured.split())
+    print(f"  {recording * 1000:.1f} ms of recording in {training:.1f} s of steps, for {rollouts:.0f} rollouts")
+    run(bench.hubpub("push-generations", out / "run", "--to-dir", out / "pushed", prepare=lambda: None))
+    published = pq.read_metadata(out / "pushed/runs/run/generations.parquet").num_rows
+    require(published == rollouts > 0, "the recording does not hold every rollout")
+    yield Goal("Recording, as a share of GRPO's steps on SmolLM2-135M", 100 * recording / training, 2, "%")
+
+
 def start(bench: Bench) -> Iterator[Goal]:
     with bench.hub() as (_, variables):
         commands = {name: Command([BIN / name, "--help"], environment=variables) for name in ("hf", "hubpub")}
@@ -279,5 +294,5 @@ def start(bench: Bench) -> Iterator[Goal]:
 
 SUITES = {
     suite.__name__: suite
-    for suite in (convert, shapes, scale, growth, live, metrics, passes, crowd, show, checkpoint, raw, start)
+    for suite in (convert, shapes, scale, growth, live, metrics, passes, crowd, show, checkpoint, raw, recorder, start)
 }
