@@ -5,6 +5,7 @@ from typing import Any
 
 from hubpub.dataset import layout
 from hubpub.dataset.benchmarks.state import ResultState
+from hubpub.dataset.examples import image_columns
 from hubpub.dataset.lineage import placement
 from hubpub.dataset.overview import ChainComparison, settings_of
 from hubpub.dataset.records import Index, Reward, RunRecord
@@ -20,6 +21,7 @@ from hubpub.render.templates import render
 from hubpub.render.text_tables import markdown_table
 from hubpub.run import EVAL, GENERATIONS, TRAIN
 from hubpub.runtime.ordering import natural_order
+from hubpub.tables import kinds as k
 from hubpub.targets.base import Target
 from hubpub.wording import SHOWN_NAMES, some
 
@@ -52,6 +54,7 @@ def card_text(card: Card, metadata: Mapping[str, Any], index: Index, configs: li
     lines = [line for plot in comparison.plots for line in plot.lines]
     rows = [_row(run, settings[run.run_id], columns, target) for run in runs[:LISTED_RUNS]]
     shared = hyperparameters.in_common(list(settings.values()))
+    kinds = index.schemas.get(GENERATIONS, {})
     return render(
         "dataset_card.md.jinja",
         benchmarks=_benchmarks(index, comparison) if index.evaluations else None,
@@ -89,6 +92,8 @@ def card_text(card: Card, metadata: Mapping[str, Any], index: Index, configs: li
         versions=hyperparameters.versions(shared),
         all_have_settings=all(shared.keys() <= one.keys() for one in settings.values()) and len(recorded) == len(runs),
         examples=next(iter(index.examples.values()), []),
+        json_columns=some(name for name, kind in kinds.items() if kind == k.JSON),
+        image_columns=some(image_columns(kinds)),
         partial_runs=some(run.run_id for run in runs if run.has_partial_evaluation),
         results=next((target.file_url(path) for path in _RESULTS if path in index.files), None),
         report_folder=layout.REPORT,

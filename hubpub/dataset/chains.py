@@ -1,5 +1,6 @@
 """A published dataset's chains, to read their metrics and evaluations by the chain's own steps."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
@@ -16,7 +17,7 @@ from hubpub.dataset import evaluation, layout, measures
 from hubpub.dataset.chain_settings import chain_settings, with_fingerprints
 from hubpub.dataset.dataset import Dataset
 from hubpub.dataset.evaluation import Evaluation
-from hubpub.dataset.examples import best_and_worst, example_columns
+from hubpub.dataset.examples import best_and_worst, example_columns, image_columns
 from hubpub.dataset.lineage import main_line, placement
 from hubpub.dataset.lineage.main_line import Stretch
 from hubpub.dataset.overview import recorded_settings
@@ -31,7 +32,7 @@ from hubpub.run import EVAL, GENERATIONS, METRICS, MODE, STEP
 
 # Stands for the step of generations that have none.
 STEPLESS = -1
-_EXAMPLE_CHARACTERS = 4000
+_EXAMPLE_TURNS, _EXAMPLE_CHARACTERS = 20, 4000
 
 
 @dataclass
@@ -53,14 +54,21 @@ class GenerationsAt:
 
     def read(self, scored: Collection[str] = (), problem: Sequence[str] = ()) -> Evaluation:
         """With these columns too, of which `problem` tell problems apart. The examples are kept, to save a fetch."""
-        found = self._read(scored, problem)
-        rows, (_, completion, reward) = found.table, example_columns(self.columns)
+        record = self.stretch.state.record if self.stretch else None
+        chosen, (prompt, completion, reward) = record.reward_column if record else None, example_columns(self.columns)
+        scores = list(dict.fromkeys([*evaluation.score_columns(self.columns, chosen), *scored]))
+        names = [*evaluation.needed_columns(self.columns, scores), *problem]
+        images = image_columns(record.tables[GENERATIONS].kinds) if record else []
+        only_shown = [name for name in (prompt, completion, *images) if name and name not in names]
+        found = self._read([*names, *only_shown], scores, problem)
+        rows, reward = found.table, chosen if chosen in self.columns else reward
         with suppress(Unclear):
             rows = found.rows.taken([rollout[-1] for rollout in found.rollouts]).table
-        chosen = self.stretch.state.record.reward_column if self.stretch else None
-        reward = chosen if chosen in self.columns else reward
-        self._examples = best_and_worst(self.run_id, rows, reward, _EXAMPLE_CHARACTERS) if completion else []
-        return found
+        self._examples = (
+            best_and_worst(self.run_id, rows, reward, _EXAMPLE_TURNS, _EXAMPLE_CHARACTERS) if completion else []
+        )
+        # Any column may tell rollouts apart, and a released report's numbers must not change.
+        return dataclasses.replace(found, table=found.table.drop_columns(only_shown)) if only_shown else found
 
     def examples(self) -> list[Example]:
         """The best and the worst rollouts."""
@@ -68,12 +76,9 @@ class GenerationsAt:
             self.read()
         return self._examples or []
 
-    def _read(self, scored: Collection[str], problem: Sequence[str]) -> Evaluation:
+    def _read(self, names: Sequence[str], scores: Sequence[str], problem: Sequence[str]) -> Evaluation:
         state = self.stretch.state if self.stretch else None
-        scores = evaluation.score_columns(self.columns, state.record.reward_column if state else None)
-        scores = list(dict.fromkeys([*scores, *scored]))
         steps = None if self.step is None else range(self.step, self.step + 1)
-        names = [*evaluation.needed_columns(self.columns, scores), *problem]
         pieces = self.dataset.scan(GENERATIONS, self.run_id, steps, names)
         rows = joined(at_place(piece, self.step, self.mode) for piece in pieces)
         if not self.stretch or not state:

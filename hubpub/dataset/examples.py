@@ -1,43 +1,47 @@
 """Pick the best and the worst generations of a step, to show as examples."""
 
-import json
-import re
-from collections.abc import Iterable
-from contextlib import suppress
-from typing import Any
+from collections.abc import Collection, Mapping
+from itertools import takewhile
 
 import pyarrow as pa
 
 from hubpub.dataset import measures
 from hubpub.dataset.records import Example
 from hubpub.metrics.names import assign_roles
-from hubpub.privacy import secret_scan
 from hubpub.privacy.prose import main_texts
-from hubpub.run import MODE, STEP, UNKNOWN
+from hubpub.render.turns import NOTE, Turn, shortened, turns_of
+from hubpub.run import MODE, STEP, UNKNOWN, Row, is_image
+from hubpub.tables import kinds as k
 from hubpub.tables.batch import loaded_rows
+from hubpub.wording import count
 
 _EACH = 2
-# A data URL, or bare base64. Hex digits and a repeated letter are not of mixed case.
-_ENCODED = re.compile(
-    r"data:(?P<kind>\w{1,20})/[\w.+-]{1,80};base64,[A-Za-z0-9+/=]*"
-    r"|(?<![A-Za-z0-9+/])(?=[A-Za-z0-9+/]{400})(?=.{0,200}[A-Z])(?=.{0,200}[a-z])(?=.{0,200}\d)[A-Za-z0-9+/]+=*"
-)
+_CHAT_COLUMNS = ("messages", "conversation", "conversations", "transcript", "chat", "dialogue", "chat_history")
+_ASKING_ROLES = ("system", "developer", "user", "human")
 
 
-def example_columns(names: Iterable[str]) -> tuple[str | None, str | None, str | None]:
+def example_columns(names: Collection[str]) -> tuple[str | None, str | None, str | None]:
     """The columns of the prompt, the completion and the total reward, of those that a run logged."""
-    listed = list(names)
-    totals = sorted((role.rank, name) for name, role in assign_roles(listed).items() if role.kind == "total")
-    return *main_texts(listed), totals[0][1] if totals else None
+    totals = sorted((role.rank, name) for name, role in assign_roles(list(names)).items() if role.kind == "total")
+    return *_text_columns(names), totals[0][1] if totals else None
 
 
-def best_and_worst(run_id: str, rows: pa.Table, reward: str | None, characters: int) -> list[Example]:
+def _text_columns(names: Collection[str]) -> tuple[str | None, str | None]:
+    (prompt, completion), chat = main_texts(names), next((name for name in _CHAT_COLUMNS if name in names), None)
+    return (prompt or chat, completion) if completion else (prompt, chat)
+
+
+def image_columns(kinds: Mapping[str, str]) -> list[str]:
+    return [name for name, kind in kinds.items() if kind in (k.IMAGE, k.IMAGES)]
+
+
+def best_and_worst(run_id: str, rows: pa.Table, reward: str | None, turns: int, characters: int) -> list[Example]:
     """`rows` are of one step and mode."""
     rewards, examples = measures.finite_numbers(rows, reward), []
     for at in extremes(rewards):
         (row,) = loaded_rows(rows.slice(at, 1))
-        texts = main_texts([name for name, value in row.items() if value is not None])
-        asked, answered = (as_text(name and row[name], characters) for name in texts)
+        asked, answered = (shortened(side, turns, characters) for side in _sides(row))
+        asked += shortened(_image_notes(row), turns, characters)
         examples.append(Example(run_id, row[STEP], row[MODE] or UNKNOWN, rewards[at], asked, answered))
     return examples
 
@@ -48,33 +52,16 @@ def extremes(rewards: list[float | None]) -> list[int]:
     return list(dict.fromkeys([*ranked[:_EACH], *ranked[-_EACH:]])) or list(range(min(_EACH, len(rewards))))
 
 
-def as_text(cell: Any, most: int) -> str:
-    """A prompt or a completion as text of at most `most` characters. Its middle is cut, as the answer comes last."""
-    # A table holds messages as JSON text, unless they have only a role and a text.
-    if isinstance(cell, str) and cell.startswith('[{"'):
-        with suppress(ValueError, RecursionError):
-            cell = turns if _are_objects(turns := json.loads(cell)) and all("role" in turn for turn in turns) else cell
-    if _are_objects(cell):
-        cell = "\n".join(map(_turn_as_text, cell))
-    text = _ENCODED.sub(lambda found: f"[{found['kind'] or 'data'}]", "" if cell is None else str(cell))
-    text = secret_scan.mask(text)
-    return text if len(text) <= most else f"{text[: most // 2]} […] {text[-most // 2 :]}"
+def _sides(row: Row) -> tuple[list[Turn], list[Turn]]:
+    """The prompt and the completion. A whole conversation opens with its prompt."""
+    names = _text_columns([name for name, value in row.items() if value is not None])
+    asked, answered = (turns_of(name and row[name]) for name in names)
+    opening = list(takewhile(lambda turn: turn.label in _ASKING_ROLES, answered))
+    return (asked, answered) if asked and asked != opening else (opening, answered[len(opening) :])
 
 
-def _are_objects(value: Any) -> bool:
-    return isinstance(value, list) and all(isinstance(item, dict) for item in value)
-
-
-def _turn_as_text(turn: dict[str, Any]) -> str:
-    content = turn.get("content")
-    parts = list(map(_block_as_text, content)) if isinstance(content, list) else [content]
-    calls = turn.get("tool_calls") and json.dumps(turn["tool_calls"], ensure_ascii=False)
-    return f"{turn.get('role')}: {' '.join(str(part) for part in (*parts, calls) if part)}"
-
-
-def _block_as_text(block: Any) -> str:
-    if not isinstance(block, dict):
-        return str(block)
-    if medium := re.search("image|audio|video|file|document", str(block.get("type", list(block)))):
-        return f"[{medium[0]}]"
-    return block["text"] if type(block.get("text")) is str else json.dumps(block, ensure_ascii=False)
+def _image_notes(row: Row) -> list[Turn]:
+    images = {name: sum(map(is_image, cell if type(cell) is list else [cell])) for name, cell in row.items()}
+    return [
+        Turn(NOTE, "", f"{count(number, 'image')} in the column {name}") for name, number in images.items() if number
+    ]

@@ -9,9 +9,9 @@ from typing import Any
 from hubpub.dataset.benchmarks.comparison import BenchmarkComparison
 from hubpub.dataset.benchmarks.state import ResultState
 from hubpub.dataset.chain_settings import chain_settings, with_fingerprints
-from hubpub.dataset.examples import best_and_worst, example_columns
+from hubpub.dataset.examples import best_and_worst, example_columns, image_columns
 from hubpub.dataset.lineage import placement
-from hubpub.dataset.records import FORMAT, Example, Index, RunRecord
+from hubpub.dataset.records import Example, Index, RunRecord
 from hubpub.dataset.state import RunState
 from hubpub.formats import strict_json
 from hubpub.metrics.generation_rows import GenerationRows, Unclear
@@ -26,7 +26,7 @@ from hubpub.tables import kinds as k
 SHOWN_GROUPS = 12
 # The key of `Index.settings` under which lie the values that all runs share. No run has an empty id.
 _SHARED = ""
-_EXAMPLE_CHARACTERS = 300
+_EXAMPLE_TURNS, _EXAMPLE_CHARACTERS = 6, 300
 
 
 def stored_settings(states: Mapping[str, RunState], before: Index) -> dict[str, dict[str, Any]]:
@@ -68,8 +68,9 @@ def stored_examples(states: Mapping[str, RunState], before: Index) -> dict[str, 
         return {}
     state = max(candidates, key=lambda one: one.record.tables[GENERATIONS].last_step or 0)
     record = state.record
-    known = {key: one for key, one in before.examples.items() if one[0].run_id == record.run_id}
-    old = before.runs.get(record.run_id) if before.format_version == FORMAT else None
+    stored = ((key, one) for key, one in before.examples.items() if one[0].asked or one[0].answered)
+    known = {key: one for key, one in stored if one[0].run_id == record.run_id}
+    old = before.runs.get(record.run_id)
     if known and old and old.tables.get(GENERATIONS) == record.tables[GENERATIONS] and not state.has_new_restarts:
         return known
     parts = state.table(GENERATIONS).parts
@@ -77,12 +78,15 @@ def stored_examples(states: Mapping[str, RunState], before: Index) -> dict[str, 
     part = next(part for part in reversed(parts) if not has_eval or EVAL in state.outline(part).rows_by_mode)
     if old and part.digest in known and not state.has_new_restarts:
         return known
-    prompt, completion, reward = example_columns(_valued(record.tables[GENERATIONS].kinds))
-    table = state.last_step_rows(filter(None, (prompt, completion, reward, *SORT_INDEXES)), only_eval=has_eval)
+    kinds = record.tables[GENERATIONS].kinds
+    *texts, reward = example_columns(_valued(kinds))
+    table = state.last_step_rows(
+        filter(None, (*texts, reward, *image_columns(kinds), *SORT_INDEXES)), only_eval=has_eval
+    )
     rows = GenerationRows(table)
     with suppress(Unclear):
         rows = last_attempt(rows, state.abandoned_among(table)) or rows
-    return {part.digest: best_and_worst(record.run_id, rows.table, reward, _EXAMPLE_CHARACTERS)}
+    return {part.digest: best_and_worst(record.run_id, rows.table, reward, _EXAMPLE_TURNS, _EXAMPLE_CHARACTERS)}
 
 
 def _valued(kinds: Mapping[str, str]) -> list[str]:

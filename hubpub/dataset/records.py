@@ -15,6 +15,7 @@ from hubpub.formats import strict_json
 from hubpub.metrics.benchmark_table import BenchmarkRow
 from hubpub.privacy.drops import Drop
 from hubpub.privacy.withheld import Withheld
+from hubpub.render.turns import Turn
 from hubpub.run import Abandoned, Fingerprints, History, Lineage, Resumed, Sketch
 from hubpub.runtime.blob import Blob, git_blob_id
 from hubpub.staging.metrics import SkippableChunks
@@ -230,8 +231,9 @@ class Example(Struct, frozen=True):
     step: int | None
     mode: str
     reward: float | None
-    prompt: str
-    completion: str
+    # Both are empty if an earlier version wrote the index. The next push picks the examples again.
+    asked: list[Turn] = []
+    answered: list[Turn] = []
 
 
 DatasetRules = RepoRules[TrainingTraits]

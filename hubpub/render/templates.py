@@ -26,6 +26,12 @@ def markdown_text(value: object) -> str:
     return re.sub(r"\\\\(?=[()]|\\[\[\]])", "&#92;", escaped)
 
 
+def markdown_lines(text: str) -> str:
+    """As `markdown_text`, but with its line breaks and indentation, and with at most one blank line in a row."""
+    lines = re.sub(r"\n\s*\n", "\n\n", text.expandtabs(4)).strip("\n").split("\n")
+    return "<br>".join(re.sub("^ +", lambda spaces: "&nbsp;" * len(spaces[0]), markdown_text(line)) for line in lines)
+
+
 def plain_text(markdown: str) -> str:
     """Undo `markdown_text`."""
     return html.unescape(re.sub(r"\\(\W|_)", r"\1", markdown))
@@ -65,6 +71,12 @@ def _environment() -> Any:
         keep_trailing_newline=True,
     )
     environment.filters.update(
-        md=markdown_text, fenced=fenced, py=python_string, sh=shlex.quote, size=wording.size, counted=wording.count
+        md=markdown_text,
+        lines=markdown_lines,
+        fenced=fenced,
+        py=python_string,
+        sh=shlex.quote,
+        size=wording.size,
+        counted=wording.count,
     )
     return environment

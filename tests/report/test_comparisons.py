@@ -312,8 +312,8 @@ def test_there_are_few_notes(report, tmp_path):
 def test_examples_have_a_stand_in_for_each_image(report, tmp_path):
     report("base64-fills-examples")
     examples, card = ((tmp_path / name).read_text() for name in ("report/examples.md", "dataset/README.md"))
-    assert "user: [image] [audio] What animal is number 0?" in examples and len(examples) < 2000
-    assert r"\[image\] \[audio\] What animal" in card and "base64" not in card
+    assert "[image]\n[audio]\nWhat animal is number 0?" in examples and len(examples) < 2000
+    assert r"\[image\]<br>\[audio\]<br>What animal" in card and "base64" not in card
 
 
 def test_a_completions_maths_is_not_the_hubs(tmp_path):

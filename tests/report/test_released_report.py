@@ -128,9 +128,9 @@ def test_a_released_report_has_nothing_that_the_migration_takes_out(hub, tmp_pat
     index["rules"] = {"columns": {"dropped": ["completion"]}}
     hub.create("lab/runs", "dataset", files | {"hubpub_index.json": json.dumps(index).encode()})
     hubpub.report(repo_id="lab/runs", out=tmp_path)
-    assert "Completion:" in (tmp_path / "examples.md").read_text()
+    assert "#### Completion" in (tmp_path / "examples.md").read_text()
     assert hubpub.release("v1", dataset="lab/runs", report=tmp_path).ok
-    assert b"Completion:" not in hub.repo("lab/runs").read("hubpub_report/examples.md", "v1")
+    assert b"#### Completion" not in hub.repo("lab/runs").read("hubpub_report/examples.md", "v1")
 
 
 @pytest.mark.parametrize("format", ["format-1", "format-2"])
