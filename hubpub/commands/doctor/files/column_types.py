@@ -1,7 +1,9 @@
 """Compare and merge the types of columns, as Arrow types and as features. The examined files may hold any."""
 
+import json
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import reduce
 from itertools import chain
 from typing import Any
@@ -38,6 +40,27 @@ def plain(kind: pa.DataType) -> pa.DataType:
     if types.is_large_string(kind) or types.is_string_view(kind):
         return pa.string()
     return pa.binary() if types.is_large_binary(kind) or types.is_binary_view(kind) else kind
+
+
+def has_json(kind: pa.DataType | None) -> bool:
+    return str(pa.json_()) in str(kind)
+
+
+def values_in(cells: pa.Array | pa.ChunkedArray) -> list[Any]:
+    """With the `Json` feature decoded, at any depth."""
+    values = cells.to_pylist()
+    return [_decoded(value, cells.type) for value in values] if has_json(cells.type) else values
+
+
+def _decoded(value: Any, kind: pa.DataType) -> Any:
+    if value is None:
+        return None
+    if isinstance(kind, pa.JsonType):
+        with suppress(ValueError, RecursionError):
+            return json.loads(value)
+    if types.is_struct(kind):
+        return {field.name: _decoded(value[field.name], field.type) for field in kind}
+    return [_decoded(item, kind.value_type) for item in value] if is_list(kind) else value
 
 
 def join(first: pa.DataType | None, second: pa.DataType | None, *, pad: bool = True) -> pa.DataType | None:

@@ -45,7 +45,7 @@ def add_extents(extents: dict[str, Extent], rows: pa.Table | pa.RecordBatch, nam
         known, column = extents.get(name, Extent()), rows[name]
         # Text whose lengths vary passes whatever follows, so prose is measured once.
         if not (known.texts and known.high - known.low > 1 and name != "count"):
-            extents[name] = known + _extent(column.drop_null())
+            extents[name] = known + _extent(column)
 
 
 def _extent(values: pa.Array | pa.ChunkedArray) -> Extent:
@@ -53,7 +53,7 @@ def _extent(values: pa.Array | pa.ChunkedArray) -> Extent:
     if is_list(kind):
         values = pc.list_value_length(values)
     elif pa.types.is_string(kind):
-        values = values.cast(pa.large_string())
+        values = values.cast(pa.large_string()).drop_null()
         values, texts = pc.utf8_length(values), pc.unique(values)[: MOST_LABELS + 1].cast(pa.large_binary()).to_pylist()
     elif pa.types.is_timestamp(kind):
         values = values.cast(pa.timestamp("us", kind.tz), safe=False).cast(pa.int64())
@@ -63,7 +63,7 @@ def _extent(values: pa.Array | pa.ChunkedArray) -> Extent:
     else:
         values = values.cast(kind)
     ends = pc.min_max(values).as_py()
-    return Extent(len(values), ends["min"] or 0, ends["max"] or 0, frozenset(map(hash, texts)))
+    return Extent(pc.count(values).as_py(), ends["min"] or 0, ends["max"] or 0, frozenset(map(hash, texts)))
 
 
 @dataclass(frozen=True)

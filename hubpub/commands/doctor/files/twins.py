@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from hubpub.commands.doctor.files.column_types import values_in
 from hubpub.commands.doctor.files.listing import CSV, PARQUET, format_of
 from hubpub.commands.doctor.files.rows import text_rows
 from hubpub.commands.doctor.findings import NeedsDecision
@@ -59,7 +60,10 @@ def has_rows_of(repo: ExaminedRepo, full: str, part: str, options: Mapping[str, 
 def _rows(repo: ExaminedRepo, path: str, options: Mapping[str, Any]) -> Iterator[Row]:
     if format_of(path) == PARQUET:
         for batch in repo.batches(path):
-            yield from batch.to_pylist()
+            yield from (
+                dict(zip(batch.schema.names, cells, strict=True))
+                for cells in zip(*map(values_in, batch.columns), strict=True)
+            )
         return
     for number, row in enumerate(text_rows(repo, path, options)):
         yield row | {_ROW_NUMBERS: None} if row.get(_ROW_NUMBERS) == str(number) else row

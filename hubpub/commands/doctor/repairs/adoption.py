@@ -49,6 +49,7 @@ from hubpub.runtime.scratch import Scratch
 from hubpub.sources import side_files
 from hubpub.staging.rules import KEPT_PREFIX, Rules
 from hubpub.tables.batch import FIXED_READERS, unescape
+from hubpub.tables.kinds import are_images
 from hubpub.tables.matching import row_hash
 from hubpub.tables.schema import JSON_FIELDS, LINEAGE, OTHER_FIELDS
 from hubpub.tables.screening import screened_row
@@ -217,11 +218,12 @@ def _file_rows(repo: ExaminedRepo, path: str) -> Iterator[Row]:
         yield from text_rows(repo, path, {})
         return
     schema = repo.footer(path).schema
-    if binary := [column.name for column in schema if "binary" in str(column.type)]:
-        raise NeedsDecision(f"{path}: a run's table cannot hold the bytes in {binary[0]}. Move them to another file.")
+    binary = [column.name for column in schema if "binary" in str(column.type)]
     is_escaped = {JSON_FIELDS, OTHER_FIELDS} <= set(schema.names)
     try:
         for row, _, _ in each_row(parquet.batches(repo.snapshot.fetch(path))):
+            if odd := [name for name in binary if not (are_images([row.get(name)]) or are_images(row[name]))]:
+                raise NeedsDecision(f"{path}: the bytes in {odd[0]} are no images. Move them to another file.")
             yield unescape(row) if is_escaped else row
     except (InputError, ValueError, TypeError, KeyError) as error:
         raise Unreadable(path, "its rows cannot be read") from error

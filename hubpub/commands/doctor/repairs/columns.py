@@ -13,6 +13,7 @@ from hubpub.commands.doctor.files.column_types import (
     encodes,
     feature_for,
     has_fixed_length,
+    has_json,
     holds,
     join_all,
     plain,
@@ -102,15 +103,18 @@ def plan_columns(
                 offered.setdefault(name, []).append(feature)
     # Keep the card's column order, if it declares features.
     names = [name for name in offered | observed if name in observed]
-    choices = {name: _choices(join_all(observed[name]), offered.get(name, []), name in text_only) for name in names}
+    choices = {name: _choices(observed[name], offered.get(name, []), name in text_only) for name in names}
     for name in names:
         _check_labels_stay(name, offered.get(name, []), observed[name], choices[name][0])
     kept = _names_with_a_column(choices, reserved)
     return ColumnChoices({name: choices[name] for name in names if name in kept}, [n for n in names if n not in kept])
 
 
-def _choices(kind: pa.DataType | None, offered: list[Any], text_only: bool) -> list[Column]:
-    last = TEXT if text_only else MIXED
+def _choices(kinds: list[pa.DataType | None], offered: list[Any], text_only: bool) -> list[Column]:
+    kind, last = join_all(kinds), TEXT if text_only else MIXED
+    # `Json` holds any other value too, so conversations need not become text.
+    if any(map(has_json, kinds)) and not has_json(kind):
+        return [Column(pa.json_(), Json()), last]
     if kind is None:
         return [last]
     choices = []

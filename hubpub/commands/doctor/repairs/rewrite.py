@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hubpub.commands.doctor.checks.declared import Config
+from hubpub.commands.doctor.files.column_types import values_in
 from hubpub.commands.doctor.files.listing import CSV, PARQUET, format_of
 from hubpub.commands.doctor.files.rows import text_batches
 from hubpub.commands.doctor.findings import RESTORE, NeedsDecision
@@ -19,6 +20,7 @@ from hubpub.formats.csv import cells as csv_cells
 from hubpub.run import Row
 from hubpub.runtime.blob import Blob
 from hubpub.tables.batch import EscapeWriter, json_text, unescape
+from hubpub.tables.json_cells import json_cell
 from hubpub.tables.matching import same
 from hubpub.tables.schema import JSON_FIELDS, OTHER_FIELDS
 
@@ -104,9 +106,14 @@ def _array(cells: Cells | None, kind: pa.DataType, rows: int) -> pa.Array | None
     if cells is None:
         return pa.nulls(rows, kind)
     try:
+        if isinstance(kind, pa.JsonType) and getattr(cells, "type", None) != kind:
+            # A value with no exact spelling becomes null, which `_check` finds.
+            return pa.array(
+                [None if value is None else json_cell(value) for value in _values(cells)], pa.string()
+            ).cast(kind)
         return pa.array(cells, kind) if isinstance(cells, list) else cells if cells.type == kind else cells.cast(kind)
     except (pa.ArrowException, TypeError, ValueError, OverflowError):
-        return None if isinstance(cells, list) else _array(cells.to_pylist(), kind, rows)
+        return None if isinstance(cells, list) else _array(values_in(cells), kind, rows)
 
 
 def _row_groups(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
@@ -124,7 +131,7 @@ def _row_groups(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
 def _check(path: str, source: Iterator[tuple[int, dict[str, Cells]]], written: Path, columns: ColumnChoices) -> None:
     with pq.ParquetFile(written) as file:
         groups = (file.read_row_group(index) for index in range(file.num_row_groups))
-        unread = empty = file.schema_arrow.empty_table()
+        unread = empty = pa.Table.from_batches([], file.schema_arrow)
         expected = 0
         for rows, cells in source:
             expected += rows
@@ -145,7 +152,7 @@ def _changed_columns(source: Mapping[str, Cells], stored: pa.Table, columns: Col
     for name, cells in source.items():
         if name in escaped or (isinstance(cells, pa.Array) and pa.chunked_array([cells]).equals(stored[name])):
             continue
-        if not same(_values(cells), stored[name].to_pylist()):
+        if not same(_values(cells), values_in(stored[name])):
             yield name
     if escaped:
         # The source's own `json_fields` may name any text column.
@@ -166,7 +173,7 @@ def _decoded(source: Mapping[str, Cells], names: set[str]) -> list[Row]:
 
 
 def _values(cells: Cells) -> list[Any]:
-    return cells if isinstance(cells, list) else cells.to_pylist()
+    return cells if isinstance(cells, list) else values_in(cells)
 
 
 def _json_values(cells: Cells) -> list[Any]:
