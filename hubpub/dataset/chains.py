@@ -57,9 +57,9 @@ class GenerationsAt:
         record = self.stretch.state.record if self.stretch else None
         chosen, (prompt, completion, reward) = record.reward_column if record else None, example_columns(self.columns)
         scores = list(dict.fromkeys([*evaluation.score_columns(self.columns, chosen), *scored]))
-        names = [*evaluation.needed_columns(self.columns, scores), *problem]
         images = image_columns(record.tables[GENERATIONS].kinds) if record else []
-        only_shown = [name for name in (prompt, completion, *images) if name and name not in names]
+        names = [*evaluation.needed_columns(self.columns, scores), *images, *problem]
+        only_shown = [name for name in (prompt, completion) if name and name not in names]
         found = self._read([*names, *only_shown], scores, problem)
         rows, reward = found.table, chosen if chosen in self.columns else reward
         with suppress(Unclear):

@@ -5,6 +5,8 @@ import json
 import re
 import shutil
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from markdown_it import MarkdownIt
 
@@ -118,6 +120,16 @@ def test_a_rows_images_are_named(tmp_path):
     hubpub.report(tmp_path / "dataset", out=tmp_path / "report")
     assert all("2 images in the column image" in page and "PNG" not in page for page in rendered(tmp_path))
     assert "`Image` feature (image)" in (tmp_path / "dataset/README.md").read_text()
+
+
+def test_images_of_any_column_tell_problems_apart_and_are_named(tmp_path):
+    same = {"step": 1, "mode": "eval", "prompt": "What is it?"}
+    rows = [same | {"screenshot": cell(at // 2), "completion": f"a{at}", "reward": float(at < 2)} for at in range(6)]
+    pq.write_table(pa.Table.from_pylist(rows), tmp_path / "run.parquet")
+    hubpub.push_generations(tmp_path / "run.parquet", to_dir=tmp_path / "dataset")
+    (group,) = hubpub.report(tmp_path / "dataset", out=tmp_path / "report", pass_at=[2], correct="reward>=1").groups
+    assert group.metrics["pass@2"].mean == pytest.approx(1 / 3)
+    assert all("1 image in the column screenshot" in page for page in rendered(tmp_path))
 
 
 def test_a_released_repo_gets_turns_at_its_next_push(tmp_path):
