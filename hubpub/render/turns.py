@@ -9,6 +9,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from hubpub.privacy import secret_scan
+from hubpub.privacy.prose import is_message
 from hubpub.run import Row
 from hubpub.tables.kinds import is_conversation
 from hubpub.wording import count
@@ -38,7 +39,8 @@ class Turn(NamedTuple):
 
 def turns_of(cell: Any) -> list[Turn]:
     with suppress(RecursionError):
-        if is_conversation(messages := _items(cell)):
+        # A model's answer in JSON may have a `role` too.
+        if is_conversation(messages := _items(cell)) and any(map(is_message, messages)):
             tools: dict[str, str] = {}
             return [turn for message in messages for turn in _of_message(message, tools)]
     return [Turn(MESSAGE, "", _text(cell))] if cell not in (None, []) else []

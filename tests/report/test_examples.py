@@ -85,6 +85,11 @@ def test_a_whole_conversation_is_split_after_its_prompt(shown):
     assert all(lines(page).endswith("tool result\n7\ngpt\nIt is 7.") for page in (card, examples))
 
 
+def test_an_answer_in_json_is_no_conversation(shown):
+    answer = json.dumps([{"name": "Ada", "role": "engineer"}])
+    assert all(lines(page).endswith(answer) for page in shown(completion=answer))
+
+
 def test_a_long_conversation_keeps_its_ends(shown):
     card, examples = shown(messages=[said("assistant", "First."), *with_tool(CALL) * 300, said("assistant", "Last.")])
     assert "Left out: 299 tool results, 299 reasoning steps, 298 tool calls" in card and "Left out: " in examples
