@@ -14,7 +14,14 @@ import pyarrow.compute as pc
 
 from hubpub.dataset import measures
 from hubpub.metrics.curves import wanted_columns
-from hubpub.metrics.generation_rows import GenerationRows, Unclear, describing_columns, id_columns, joined
+from hubpub.metrics.generation_rows import (
+    GenerationRows,
+    Unclear,
+    describing_columns,
+    id_columns,
+    joined,
+    without_pixels,
+)
 from hubpub.metrics.rollouts import last_attempt, may_have_turns, rollouts_in, scores_of
 from hubpub.metrics.row_modes import mode_of_label
 from hubpub.privacy.prose import main_texts
@@ -46,7 +53,7 @@ def step_means(scan: Scan, columns: Collection[str], chosen: str | None, abandon
     tables = scan([*names, *describing_columns(columns), *completion]) if names and by_rollout else ()
     for place, pieces in groupby((one for table in tables for one in _split(table)), lambda piece: piece[0]):
         if place in by_rollout:
-            whole = joined(rows for _, rows in pieces)
+            whole = joined(without_pixels(rows) for _, rows in pieces)
             means[place] = _rollout_means(GenerationRows(whole), names, redone.get(place, 0))
     means |= {place: [None] * len(names) for place in _broken_off(sizes) if place not in with_turns}
     table: dict[str, list[Any]] = {STEP: [step for step, _ in means], MODE: [mode for _, mode in means]}

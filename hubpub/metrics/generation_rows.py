@@ -9,10 +9,11 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import xxhash
 
 from hubpub.naming import digest
 from hubpub.privacy.prose import PROMPT_COLUMNS, main_texts
-from hubpub.run import MODE, STEP, SUPERSEDED
+from hubpub.run import MODE, STEP, SUPERSEDED, is_image
 
 
 def _named(pattern: str) -> re.Pattern[str]:
@@ -65,7 +66,26 @@ def describing_columns(names: Iterable[str]) -> list[str]:
 def at_place(rows: pa.Table, step: int | None, mode: str | None) -> pa.Table:
     for name, value in ((STEP, step), (MODE, mode)):
         rows = rows.filter(pc.field(name).is_null() if value is None else pc.field(name) == value)
+    return without_pixels(rows)
+
+
+def without_pixels(rows: pa.Table) -> pa.Table:
+    """With a digest in place of each image's bytes, as those of a whole evaluation may not fit in memory."""
+
+    def digested(cell: Any) -> Any:
+        if type(cell) is list:
+            return list(map(digested, cell))
+        return cell | {"bytes": xxhash.xxh3_128_digest(cell["bytes"])} if is_image(cell) else cell
+
+    for at, field in enumerate(rows.schema):
+        if holds_images(field):
+            rows = rows.set_column(at, field, pa.array(map(digested, values_of(rows[at])), field.type))
     return rows
+
+
+def holds_images(field: pa.Field) -> bool:
+    """Nothing else is stored as bytes."""
+    return "bytes: binary" in str(field.type)
 
 
 def joined(tables: Iterable[pa.Table]) -> pa.Table:

@@ -152,8 +152,7 @@ def _by_text(
 ) -> list[str]:
     indexes = list(filter(rows.varies, rows.named(columns.PROBLEM_INDEX)))
     images = [name for name in rows.named(columns.IMAGE) if not all(map(_STAND_IN.fullmatch, rows.cells(name)))]
-    # Only images are stored as bytes, whatever their column is called.
-    images += [field.name for field in rows.table.schema if "bytes: binary" in str(field.type)]
+    images += [field.name for field in rows.table.schema if columns.holds_images(field)]
     # A preview is cut short, so different prompts may share one.
     if not (indexes or problem_ids(rows) or rows.named(columns.STATEMENT)) and rows.prompt in (None, "prompt_preview"):
         raise UnclearProblems("it has neither a problem's id nor a whole prompt")

@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Mapping
 from datetime import date, time
+from enum import Enum
 from typing import Any
 
 import xxhash
@@ -29,9 +30,9 @@ class CellCopier:
         return images
 
     def copied(self, value: Any) -> Any:
+        if value is None or type(value) in (str, bool, int, float):
+            return value
         match value:
-            case None | str() | bool() | int() | float():
-                return value
             case Mapping():
                 return {str(key): self.copied(item) for key, item in value.items()}
             case list() | tuple():
@@ -42,6 +43,8 @@ class CellCopier:
                 return as_base64(value)
             case date() | time():
                 return value.isoformat()
+            case Enum():
+                return self.copied(value.value)
         return self.copied(value.tolist()) if hasattr(value, "tolist") else str(value)
 
     def conversation(self, turns: Any) -> tuple[Any, list[Row]]:
