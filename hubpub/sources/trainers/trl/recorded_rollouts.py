@@ -20,7 +20,7 @@ _BATCH = re.compile(rb'\{"batch": ?([0-9]{1,18}),')
 _HAS_IMAGE = f'"{recording.IMAGE_KEY}"'.encode()
 
 
-class _Line(NamedTuple):
+class _RolloutLine(NamedTuple):
     batch: RecordedBatch
     number: int
     text: bytes
@@ -38,9 +38,9 @@ def steps(training: RecordedTraining, reading: Reading) -> Iterator[StepRows]:
             yield step_rows(step, [facts, *(line.text for line in ordered)], partial(_rows, path, ordered, reading))
 
 
-def _whole_batches(path: Path, batches: dict[int, RecordedBatch], reading: Reading) -> Iterator[_Line]:
+def _whole_batches(path: Path, batches: dict[int, RecordedBatch], reading: Reading) -> Iterator[_RolloutLine]:
     """A kill leaves a batch that the journal lacks. A copy of a live folder may lack the journal's last batches."""
-    short: list[_Line] = []
+    short: list[_RolloutLine] = []
     unseen = set(batches.values())
     for batch, group in groupby(_lines(path, batches, reading), lambda line: line.batch):
         if short:
@@ -53,14 +53,14 @@ def _whole_batches(path: Path, batches: dict[int, RecordedBatch], reading: Readi
         reading.note(f"{path} lacks rollouts of step {some(lacking)} that were recorded. Copy it again if it was cut.")
 
 
-def _lines(path: Path, batches: dict[int, RecordedBatch], reading: Reading) -> Iterator[_Line]:
+def _lines(path: Path, batches: dict[int, RecordedBatch], reading: Reading) -> Iterator[_RolloutLine]:
     for block in jsonl.blocks(path, reading) if path.exists() else ():
         for number, text in enumerate(io.BytesIO(block.data), block.first_line):
             if (batch := _BATCH.match(text)) and int(batch[1]) in batches:
-                yield _Line(batches[int(batch[1])], number, text)
+                yield _RolloutLine(batches[int(batch[1])], number, text)
 
 
-def _rows(path: Path, lines: list[_Line], reading: Reading) -> Iterator[Logged]:
+def _rows(path: Path, lines: list[_RolloutLine], reading: Reading) -> Iterator[Logged]:
     image = lru_cache(maxsize=8)(partial(_image, path.parent / recording.IMAGES, reading))
     for batch, number, text in lines:
         try:

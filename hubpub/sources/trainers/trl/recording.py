@@ -20,7 +20,7 @@ from hubpub.wording import some
 
 
 @dataclass(eq=False)
-class Journal:
+class RecordedLaunch:
     """Of one launch that began to train."""
 
     path: Path
@@ -50,7 +50,7 @@ class RecordedBatch:
 @dataclass
 class RecordedTraining:
     # In the order in which they were launched.
-    journals: list[Journal] = field(default_factory=list)
+    journals: list[RecordedLaunch] = field(default_factory=list)
 
     @property
     def metrics(self) -> list[Logged]:
@@ -70,9 +70,9 @@ class RecordedTraining:
         return any(first <= step <= last for first, last in spans)
 
     @cached_property
-    def batches(self) -> dict[Journal, list[RecordedBatch]]:
+    def batches(self) -> dict[RecordedLaunch, list[RecordedBatch]]:
         """A resume supersedes what came after its checkpoint, and an evaluation an earlier one of its step and set."""
-        found: dict[Journal, list[RecordedBatch]] = {}
+        found: dict[RecordedLaunch, list[RecordedBatch]] = {}
         counts_until, evaluated = self._last_steps_that_count(), set()
         for journal in reversed(self.journals):
             until, by_number = counts_until.get(journal, -1), {batch.batch: batch for batch in journal.batches}
@@ -87,9 +87,9 @@ class RecordedTraining:
                 evaluated |= {(batch.step, name) for batch in batches if batch.step <= until}
         return {journal: found[journal] for journal in self.journals}
 
-    def _last_steps_that_count(self) -> dict[Journal, float]:
+    def _last_steps_that_count(self) -> dict[RecordedLaunch, float]:
         """For the last launch and those that it descends from. It may have gone back to any launch's checkpoint."""
-        until: dict[Journal, float] = {}
+        until: dict[RecordedLaunch, float] = {}
         step, wanted = math.inf, self.journals[-1].id
         for journal in reversed(self.journals):
             if journal.id == wanted:
@@ -131,7 +131,7 @@ def trainings_in(paths: Sequence[Path], reading: Reading) -> list[RecordedTraini
     return trainings
 
 
-def _journal(path: Path, reading: Reading) -> Journal | None:
+def _journal(path: Path, reading: Reading) -> RecordedLaunch | None:
     entries = list(_entries(path, reading))
     start, began = next(((at, one) for at, (one, _) in enumerate(entries) if type(one) is TrainingBegan), (0, None))
     # Before a resume, the trainer has neither the checkpoint's weights nor its step.
@@ -140,7 +140,7 @@ def _journal(path: Path, reading: Reading) -> Journal | None:
         reading.note(f"{path}: an evaluation outside the training is left out, as nothing says which step it is of.")
     if not began:
         return None
-    journal = Journal(path, began, [], [], [], None)
+    journal = RecordedLaunch(path, began, [], [], [], None)
     for entry, line in kept:
         match entry:
             case BatchScored():
