@@ -1,6 +1,6 @@
 """Find the logs beside checkpoints, for both commands that publish them. Arrow is imported only if there are any."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,6 +14,7 @@ from hubpub.privacy import secret_scan
 from hubpub.runtime.scratch import Scratch
 from hubpub.sources.checkpoints.checkpoint import Checkpoint
 from hubpub.sources.checkpoints.model_files import STATE
+from hubpub.sources.checkpoints.run_settings import trained_from
 from hubpub.sources.checkpoints.scored_save import ScoredSave
 from hubpub.sources.run_names import checkpoint_step
 
@@ -65,6 +66,7 @@ class CheckpointLogs:
         record, choice = TrainingRecord(), self.choice(checkpoint)
         if log := self.of(checkpoint):
             curves = self._whole_run(checkpoint, log).curves if is_root else None
+            log = replace(log, source_model=trained_from(checkpoint) or log.source_model)
             record = log.record(checkpoint.step, choice.column if choice and not choice.is_benchmark else None, curves)
         elif not is_root and not choice:
             # A collection's folder names give the run and the step.

@@ -28,7 +28,7 @@ from hubpub.runtime.scratch import Scratch
 from hubpub.sources.checkpoints import completeness, fingerprint, held
 from hubpub.sources.checkpoints.checkpoint import Checkpoint
 from hubpub.sources.checkpoints.findings import Findings
-from hubpub.sources.checkpoints.run_settings import SettingsLog, run_settings
+from hubpub.sources.checkpoints.run_settings import SettingsLog, run_settings, trained_from
 from hubpub.targets.plan import Offload
 from hubpub.targets.planner import Replace
 
@@ -240,6 +240,8 @@ class IncomingCheckpoint:
         return run_settings(self.checkpoint, self.item.logs.of(self.checkpoint))
 
     def _recorded_bases(self) -> list[str]:
+        if recorded := trained_from(self.checkpoint):
+            return [recorded]
         names = base_model.recorded(self.checkpoint.folder, self._run_settings())
         return names or list(filter(None, [self.item.logs.source_model(self.checkpoint)]))
 

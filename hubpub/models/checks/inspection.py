@@ -33,6 +33,7 @@ from hubpub.sources.checkpoints.fingerprint import fingerprint, stamp, weights_s
 from hubpub.sources.checkpoints.model_files import LICENSE, is_needed
 from hubpub.sources.checkpoints.raw.merge import Merged, merge, side_folder
 from hubpub.sources.checkpoints.raw.tensors import MissingSetting
+from hubpub.sources.checkpoints.run_settings import trained_from
 from hubpub.sources.checkpoints.weight_files import ADAPTER, ADAPTER_CONFIG, CONFIG, INDEX, SINGLE, WeightFiles
 from hubpub.sources.folders import json_object, names_in
 
@@ -252,6 +253,8 @@ class _Inspection:
         if given := self._options.base_model:
             base_model.check_given(given, self._folder, self._findings)
             return given
+        if recorded := trained_from(self._source):
+            config = config | dict.fromkeys((base_model.ADAPTER_KEY, "_name_or_path"), recorded)
         if is_adapter and config:
             return base_model.of_adapter(config, path, self._folder, self._run_settings, self._findings)
         return base_model.hub_id_in(config.get("_name_or_path"), self._folder)

@@ -176,6 +176,8 @@ class OutputFolder:
         )
         if (order := self._timeline.order(written, max(since, 0))) == OLDER:
             return OLDER
+        if order == UNKNOWN and written >= newest.time and self._is_dated_by_trainer(newest):
+            order = NEWER
         # Anything may have been put in a subfolder of another name, except between the callback's state and its pass.
         follows_state = order == NEWER and not newest.checkpoint and has_same is None
         if not (is_in_usual_place(model) or has_same or is_twin or follows_state):
@@ -186,6 +188,16 @@ class OutputFolder:
         if has_same is False or (end and not end.is_finished) or (not is_twin and self._rivals_last_save(model)):
             return UNKNOWN
         return NEWER if has_same or is_twin or (end and end.step > newest.step) else UNKNOWN
+
+    def _is_dated_by_trainer(self, state: Milestone) -> bool:
+        """Whether a state has the time that the log gives the training's end. Times are then no copy's."""
+        end = None if state.checkpoint else self._tracked_end
+        return bool(end and end.is_finished and abs(state.time - end.time) < _CLOCK_SLACK_SECONDS)
+
+    def _has_trained_between(self, state: Milestone, model: Checkpoint) -> bool:
+        """Whether a later training left no state, as when it was interrupted, and may have saved the model."""
+        end = None if state.checkpoint else self._tracked_end
+        return bool(end and state.time + _CLOCK_SLACK_SECONDS < end.time < self._time(model))
 
     def _rivals_last_save(self, model: Checkpoint) -> bool:
         """Whether training ended with a checkpoint of the same form, whose weights its final model would have."""
@@ -214,7 +226,7 @@ class OutputFolder:
             own = self._planned_steps(model)
             return has_same or (own == planned if own else self._time(model) - ended < _SAVING_SECONDS)
 
-        if newest and newest.is_end:
+        if newest and newest.is_end and not self._has_trained_between(newest, model):
             # A state beside the model that does not vouch for it is older than the model.
             is_apart = newest.folder.resolve() != model.folder.resolve()
             if has_same if newest.checkpoint else is_apart and fits(newest.number("max_steps"), newest.time):

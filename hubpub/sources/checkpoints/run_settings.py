@@ -1,16 +1,21 @@
 """The settings of the training that saved a checkpoint, for what the checkpoint's own files leave out."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
+import msgspec
+
+from hubpub.formats.recording import STATE_KEY, SavedBy
 from hubpub.naming import Opening
 from hubpub.privacy import hyperparameters
+from hubpub.privacy.hub_ids import model_name
 from hubpub.run import Reading, Row
 from hubpub.sources import side_files
 from hubpub.sources.checkpoints.checkpoint import Checkpoint
 from hubpub.sources.checkpoints.fingerprint import saved_at
 from hubpub.sources.checkpoints.model_files import STATE
-from hubpub.sources.folders import newest_change
+from hubpub.sources.folders import json_object, newest_change
 
 # Where verl, EasyR1 and SkyRL were told to save.
 _SAVE_FOLDERS = ("trainer.default_local_dir", "trainer.save_checkpoint_path", "trainer.ckpt_path")
@@ -24,6 +29,17 @@ class SettingsLog(Protocol):
     near: Path
 
     def opening(self, checkpoint: Checkpoint) -> Opening | None: ...
+
+
+def trained_from(checkpoint: Checkpoint) -> str | None:
+    """The base that the recorder wrote down, as a Hub id or an absolute path. It outranks what other files suggest."""
+    # Without a save, a state beside the weights may be another training's.
+    if save := (checkpoint.origin or checkpoint).save:
+        with suppress(KeyError, TypeError, msgspec.ValidationError):
+            return msgspec.convert(
+                json_object(save.folder / STATE)["stateful_callbacks"][STATE_KEY], SavedBy
+            ).base_model
+    return None
 
 
 def run_settings(checkpoint: Checkpoint, log: SettingsLog | None) -> Row:
@@ -42,7 +58,7 @@ def run_settings(checkpoint: Checkpoint, log: SettingsLog | None) -> Row:
         return {}
     # A console log may name the model in its command line only. A Trainer's `source_model` may be a later save's.
     if log and log.source_model and not (hyperparameters.base_model(settings) or (checkpoint.home / STATE).exists()):
-        settings["model_name"] = log.source_model
+        settings["model_name"] = model_name(log.source_model)
     return settings
 
 
