@@ -10,13 +10,16 @@ from typing import NamedTuple
 
 import xxhash
 
-from hubpub.privacy.homes import names_a_person
+from hubpub.privacy.homes import HomePaths, names_a_person
 from hubpub.run import STEP, Row
 
 # Runs with the same seed can log equal losses, but not equal wall-clock timings.
 TIMING_KEY = re.compile(r"(^|[_/ ])(time|runtime|timing|seconds?)($|[_/ ])", re.IGNORECASE)
 
 _SUFFIX_DIGITS = 6
+# Too few to confirm a guess at a folder's name, and enough to tell a few namesakes apart.
+_MARK_DIGITS = 4
+_MARKED_FOLDERS = 3
 
 
 class Opening(NamedTuple):
@@ -68,6 +71,34 @@ def longer_names(name: str, named_after: Path) -> list[str]:
             break
         names.append(f"{as_run_name(folder.name)}-{names[-1]}")
     return names
+
+
+def name_mark(name: str) -> str:
+    return digest(name)[:_MARK_DIGITS]
+
+
+def path_mark(path: str, near: Path | None = None) -> str:
+    """Marks of a folder's first `longer_names` and, if its whole path is known, a slash and the mark of the last.
+
+    A relative path is looked for from above `near`. A mere name has no mark.
+    """
+    path, bases = path.replace("\\", "/"), (*near.absolute().parents, Path.cwd()) if near else ()
+    if "/" not in path or not path.isprintable():
+        return ""
+    path = str(next(filter(os.path.isdir, (base / path for base in bases)), path))
+    path = os.path.realpath(path) if path.startswith("/") else path
+    below = HomePaths().below(path)
+    folder = Path(os.path.normpath(path if below is None else f"/home/user{below}"))
+    names = [] if names_a_person(folder) else longer_names(folder.name, folder)
+    whole = f"/{name_mark(names[-1])}" if names and folder.is_absolute() else ""
+    return "".join(map(name_mark, names[:_MARKED_FOLDERS])) + whole
+
+
+def is_same_path(mark: str, other: str) -> bool | None:
+    """By their `path_mark`. None if too little is known of either."""
+    if not (mark.startswith(other) or other.startswith(mark)):
+        return False
+    return True if mark == other and "/" in mark else None
 
 
 def told_apart(runs: Sequence[Sequence[str]]) -> list[str]:

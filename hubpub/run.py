@@ -304,7 +304,9 @@ class Run:
     generations: Sequence[Log] = ()
     lineage: Lineage = field(default_factory=Lineage)
     history: History | None = None
+    # An id or a path. Staging leaves a name, and the path's `path_mark`.
     source_model: str | None = None
+    source_mark: str = ""
     # The summary that the run wrote itself. Its keys are kept in the published summary.
     summary: Row = field(default_factory=dict)
     reward_state: Row | None = None

@@ -123,6 +123,8 @@ class RunRecord(Struct, frozen=True, omit_defaults=True):
     hubpub_version: str | None = None
     place: Place | None = None
     source_model: str | None = None
+    # The `path_mark` of a local one.
+    source_mark: str = ""
     # Lineage from the command line, from the run's files and from shared history, in order of precedence.
     given: Lineage = Lineage()
     declared: Lineage = Lineage()

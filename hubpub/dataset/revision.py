@@ -25,7 +25,7 @@ from hubpub.privacy.drops import united
 from hubpub.privacy.hub_ids import is_well_formed, model_name
 from hubpub.run import GENERATIONS, METRICS, STEP, Abandoned
 from hubpub.staging.attempts import abandoned_in, surplus_at
-from hubpub.staging.runs import StagedRun, without_paths
+from hubpub.staging.runs import StagedRun, source_mark, without_paths
 from hubpub.targets.base import Snapshot
 from hubpub.wording import count, some
 
@@ -59,11 +59,13 @@ def revised(
     in_force = (drop for drop in incoming.withheld.dropped if any(drop.pattern == one.pattern for one in old.dropped))
     still_dropped = old.dropped if staged.metrics_only else in_force
     keeps_lineage = (run.partial or old.adopted) and not msgspec.to_builtins(run.lineage)
+    source_model = _source_model(incoming, old)
     record = replace(
         old,
         training=training if is_older_copy else facts.added_to(training),
         format=old.format if run.partial else incoming.source.format,
-        source_model=_source_model(incoming, old),
+        source_model=source_model,
+        source_mark=_source_mark(source_model, incoming, old),
         given=options.lineage_over(old.given),
         declared=old.declared if keeps_lineage else without_paths(run.lineage),
         resumed=old.resumed if before or not run.recorded else run.recorded.resumed,
@@ -126,6 +128,12 @@ def _source_model(incoming: IncomingRun, old: RunRecord) -> str | None:
         )
     # The published name is not checked against local folders, or it could change from one push to the next.
     return model_name(given, near) or model_name(old.source_model) or model_name(incoming.staged.run.source_model, near)
+
+
+def _source_mark(name: str | None, incoming: IncomingRun, old: RunRecord) -> str:
+    """Another name takes away the path that came with the earlier one."""
+    marks = (one.source_mark for one in (old, incoming.staged.run) if one.source_model == name)
+    return source_mark(incoming.options.source_model, incoming.source.path) or next(filter(None, marks), "")
 
 
 def _check_names(incoming: IncomingRun, run_id: str, runs: Mapping[str, RunState]) -> None:

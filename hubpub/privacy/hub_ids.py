@@ -44,6 +44,11 @@ def is_folder_near(text: str, near: Path) -> bool:
     return any(os.path.isdir(base / text) for base in (Path(), *near.absolute().parents))  # noqa: PTH112 (never raises)
 
 
+def logged_model(logged: object) -> str | None:
+    """The id or the whole path, if it names a model. Only its `model_name` may be published."""
+    return str(logged) if model_name(logged) else None
+
+
 def model_name(logged: object, near: Path | None = None) -> str | None:
     """A model name that is safe to publish.
 

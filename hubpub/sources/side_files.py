@@ -10,7 +10,7 @@ from msgspec import structs
 from hubpub.errors import InputError
 from hubpub.formats.config_files import read_settings
 from hubpub.formats.text import read_json
-from hubpub.privacy.hub_ids import model_name
+from hubpub.privacy.hub_ids import logged_model
 from hubpub.run import Lineage, Reading, Row, Run
 from hubpub.runtime.ordering import natural_order
 from hubpub.sources.checkpoints.model_files import REWARD_STATE
@@ -47,7 +47,7 @@ def add_to(run: Run, side_files: list[Path], read: Callable[[Path], Row] = read_
     return replace(
         run,
         lineage=_lineage(lineage, paths[LINEAGE], run.lineage) if lineage else run.lineage,
-        source_model=next(filter(None, map(model_name, models)), run.source_model),
+        source_model=next(filter(None, map(logged_model, models)), run.source_model),
         summary={**run.summary, **summary},
         reward_state=content.get(REWARD_STATE) or None,
     )

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
@@ -15,7 +16,7 @@ from hubpub.formats.text import first_line, object_or_empty, readable
 from hubpub.metrics import reward_state, step_guard
 from hubpub.metrics.modes import is_training
 from hubpub.metrics.names import assign_roles, training_curves
-from hubpub.naming import digest
+from hubpub.naming import digest, path_mark
 from hubpub.privacy import hyperparameters, local_paths
 from hubpub.privacy.drops import Drop, united
 from hubpub.privacy.hub_ids import model_name
@@ -274,14 +275,23 @@ def _clean_facts(run: Run, in_rows: Lineage, source: Source, redactor: Redactor,
     declared = _cleaned(redactor, str(source.path / "lineage.json"), run.lineage)
     lineage = Lineage(**msgspec.to_builtins(in_rows) | msgspec.to_builtins(declared))
     settings = hyperparameters.publishable(run.hyperparameters, source.path)
+    source_model = source_model or hyperparameters.base_model(settings)
+    logged = (run.source_model, hyperparameters.base_model(run.hyperparameters))
+    marks = (source_mark(one, source.path) for one in logged if model_name(one, source.path) == source_model)
     return replace(
         run,
         lineage=lineage,
         summary=summary,
         reward_state=counters,
-        source_model=source_model or hyperparameters.base_model(settings),
+        source_model=source_model,
+        source_mark=run.source_mark or next(filter(None, marks), ""),
         hyperparameters=settings,
     )
+
+
+def source_mark(model: str | None, near: Path) -> str:
+    """Empty for a Hub id and its download, whose name has a slash and says which model it is."""
+    return path_mark(model, near) if model and "/" not in (model_name(model, near) or "") else ""
 
 
 def without_paths(lineage: Lineage) -> Lineage:

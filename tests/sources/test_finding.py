@@ -77,7 +77,7 @@ def test_side_files_count_beside_a_trainers_files(tmp_path):
     assert (read.run.lineage.run_id, read.run.lineage.parent_run_id, read.run.source_model) == (
         "mine",
         "theirs",
-        "qwen",
+        "/mnt/x/qwen",
     )
     assert (read.run.summary, read.run.reward_state) == ({"gpus": 8}, {"at": 12}) and newest in read.source.files
 

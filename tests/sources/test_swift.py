@@ -39,7 +39,11 @@ def folder(tmp_path):
 
 def test_a_folder_of_launches(folder):
     read = Read(folder.parent)
-    assert (read.source.format, read.source.name, read.run.source_model) == ("ms-swift", folder.name, "Qwen/Qwen3-8B")
+    assert (read.source.format, read.source.name, read.run.source_model) == (
+        "ms-swift",
+        folder.name,
+        "/home/me/.cache/modelscope/hub/models/Qwen/Qwen3-8B",
+    )
     assert steps(read.metrics, "train") == [2, 3, 3] and steps(read.metrics, "eval") == [3]
     assert read.run.lineage == Lineage(parent_run_id="v0-20260101-000000", resume_step=1)
     assert read.run.summary == {"last_model_checkpoint": "checkpoint-3", "best_metric": 0.5}

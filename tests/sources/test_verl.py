@@ -41,7 +41,7 @@ def test_console_lines_among_other_output(tmp_path):
         {"global_step": 1, "mode": "train", SCORE: -1e-05, "a/n": 2, "a/on": True, "val-aux/my set:v2/acc": 0.5},
         {"global_step": 2, "mode": "train", SCORE: 0.5, "a/max": math.inf},
     ]
-    assert (read.source.name, read.run.source_model) == ("exp", "Qwen3-8B") and "half-written" in read.notes
+    assert (read.source.name, read.run.source_model) == ("exp", "/data/me/Qwen3-8B") and "half-written" in read.notes
 
 
 def test_a_job_that_died_before_its_first_step(tmp_path):

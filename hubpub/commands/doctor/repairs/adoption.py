@@ -253,7 +253,7 @@ def _source_of(
     run = replace(_with_side_files(repo, safe, run_id, run), adopted=record is None or record.adopted)
     if record:
         lineage = Lineage.from_logged({"run_id": run_id, **msgspec.structs.asdict(record.placed)})
-        run = replace(run, lineage=lineage, source_model=record.source_model)
+        run = replace(run, lineage=lineage, source_model=record.source_model, source_mark=record.source_mark)
         options = replace(options, chain_id=record.given.chain_id, reward_column=record.reward_column)
     folder = Path(layout.run_folder(run_id))
     return Source(record.format if record else "plain", folder, run_id, (), lambda _: run, folder), options

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from hubpub.formats import jsonl
 from hubpub.formats.text import unzipped_name
-from hubpub.privacy.hub_ids import model_name
+from hubpub.privacy.hub_ids import logged_model
 from hubpub.run import EVAL, MODE, TRAIN, Log, Logged, Reading, Row, Run, StepLog
 from hubpub.runtime.ordering import natural_order
 from hubpub.sources import side_files
@@ -100,7 +100,7 @@ class PrimeRl(Trainer):
             metrics=_metrics(files.of(METRICS), reading),
             generations=generations,
             hyperparameters=settings,
-            source_model=next((model_name(model.get("name")) for model in models if type(model) is dict), None),
+            source_model=next((logged_model(model.get("name")) for model in models if type(model) is dict), None),
             derived=(_REWARD if generations else {}) | (stream.ANNOTATED if chunks else {}),
             rewrites_steps=True,
             has_file_per_mode=True,

@@ -10,7 +10,7 @@ from hubpub.formats import events, jsonl
 from hubpub.formats.text import first_line, head, unzipped_name
 from hubpub.naming import name_from_folder
 from hubpub.privacy import local_paths
-from hubpub.privacy.hub_ids import model_name
+from hubpub.privacy.hub_ids import logged_model
 from hubpub.run import EVAL, MODE, STEP, Lineage, Logged, Reading, Row, Run, StepLog, StepRows, each_row
 from hubpub.sources.leftovers import Leftovers
 from hubpub.sources.reader import Trainer
@@ -93,7 +93,7 @@ class Swift(Trainer):
                 for path, read in readers.items()
             ],
             lineage=_lineage(arguments, files, reading),
-            source_model=model_name(arguments.get("model") or arguments.get("model_id_or_path")) or run.source_model,
+            source_model=logged_model(arguments.get("model") or arguments.get("model_id_or_path")) or run.source_model,
             summary=summary,
             hyperparameters=arguments or run.hyperparameters,
             derived={"reward": rule} if {completions.steps, megatron.steps} & {*readers.values()} else {},

@@ -12,7 +12,7 @@ from operator import itemgetter
 from hubpub.formats import events
 from hubpub.formats.text import object_or_empty
 from hubpub.metrics.modes import has_loss_or_reward
-from hubpub.privacy.hub_ids import model_name
+from hubpub.privacy.hub_ids import logged_model
 from hubpub.run import MODE, STEP, TIMESTAMP, TRAIN, Logged, Reading, Row
 from hubpub.sources.launches import Launch, LaunchLog
 from hubpub.sources.trainers.trl.trainer_state import mode_of
@@ -32,7 +32,7 @@ def events_log(launch: events.EventFile, reading: Reading) -> LaunchLog:
     # Reading the rows collects the texts.
     rows = _event_rows(launch, reading)
     arguments, model = (object_or_empty(launch.texts.get(f"{name}/text_summary", "{}")) for name in _TEXTS)
-    return LaunchLog(rows, arguments, source_model=model_name(model.get("_name_or_path")))
+    return LaunchLog(rows, arguments, source_model=logged_model(model.get("_name_or_path")))
 
 
 def _event_rows(launch: events.EventFile, reading: Reading) -> list[Logged]:

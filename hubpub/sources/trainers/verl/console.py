@@ -8,7 +8,7 @@ from pathlib import Path
 from hubpub.formats import console
 from hubpub.formats.text import tail
 from hubpub.metrics.row_modes import metrics_mode
-from hubpub.privacy.hub_ids import model_name
+from hubpub.privacy.hub_ids import logged_model
 from hubpub.run import MODE, TRAIN, Logged, Reading, Row
 from hubpub.sources.console_logs import console_launches, dict_at
 from hubpub.sources.launches import Launch, LaunchLog
@@ -45,9 +45,9 @@ def _settings(start_up: str) -> Row:
 
 
 def _source_model(start_up: str) -> str | None:
-    """The base model's name, from the command line or the config."""
+    """The base model, from the command line or the config."""
     match = _MODEL_ARGUMENT.search(start_up) or _MODEL_SETTING.match(start_up)
-    return model_name(match[1]) if match else None
+    return logged_model(match[1]) if match else None
 
 
 def _has_closed(path: Path) -> bool:
