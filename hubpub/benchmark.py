@@ -130,6 +130,8 @@ class EvaluatedModel:
     # The weights, if they are on this machine, and how their training began, as a `naming.Opening`.
     folder: Path | None = None
     opening: tuple[str, str] | None = None
+    # The `naming.path_mark` of a model that is not the Hub's.
+    path_mark: str = ""
     # Tells the weights that are there now from another save of their step.
     weights_mark: str | None = None
     # If the weights are gone: how the training that is now in their folder began.

@@ -102,7 +102,7 @@ def test_trained_weights_under_the_bases_name_are_no_baseline(model, revision, t
 
 
 def test_a_source_model_with_a_common_name_is_no_baseline_until_it_is_named(table, tmp_path):
-    write_run(tmp_path / "outputs/grpo", model="/work/sft/math/final")
+    write_run(tmp_path / "outputs/grpo", model="final")
     evaluate(tmp_path, "outputs/grpo/checkpoint-8", 2)
     evaluate(tmp_path, "final", 4)
     assert table()["grpo", ""] == (8, 0.5, None)

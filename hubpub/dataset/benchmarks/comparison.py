@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from hubpub.benchmark import COMMIT, Conditions
 from hubpub.dataset.benchmarks.state import ResultState
+from hubpub.dataset.benchmarks.ties import is_a_source, is_in_source_folder
 from hubpub.dataset.lineage import placement
 from hubpub.dataset.records import RunRecord, digest
 from hubpub.errors import InputError
@@ -60,6 +61,9 @@ class BenchmarkComparison:
         for state in self._results:
             of_run[state.record.run_id].append(state)
         absent = [run_id for run_id in of_run if run_id and run_id not in runs and run_id not in lines]
+        # A checkpoint that is only a base would otherwise be an entrant too, and could set the compared step.
+        trained = [run for line in lines.values() for run in line]
+        absent = [run_id for run_id in absent if not all(is_a_source(one.record, trained) for one in of_run[run_id])]
         self._remarks: dict[str, dict[str, None]] = defaultdict(dict)
         self.by_step = {chain_id: _by_step(self._along(line, of_run)) for chain_id, line in lines.items()}
         self.by_step |= {run_id: _by_step((one.record.step, one) for one in of_run[run_id]) for run_id in absent}
@@ -122,19 +126,30 @@ class BenchmarkComparison:
 
     def _source_models(self, group: Group) -> list[ResultState]:
         lines = [self._lines.get(chain_id, ()) for chain_id in group.chains]
-        sources = {next(filter(None, (run.source_model for run in line)), None) for line in lines}
+        firsts = [next((run for run in line if run.source_model), None) for line in lines]
+        sources = {run.source_model if run else None for run in firsts}
         own = {run.run_id for line in lines for run in line}
         source = sources.pop() if len(sources) == 1 else None
+        runs = list(filter(None, firsts)) if source else []
         source = None if source and is_common_name(source) else source
-        # The Hub ignores the case of an id.
-        named = [one for one in self._results if source and one.record.model.lower() == source.lower()]
-        # A branch may hold any weights.
-        named = [
-            one
-            for one in named
-            if one.record.step == 0 or not (one.record.looks_trained or one.record.run_id in own)
-            if not one.record.revision or COMMIT.fullmatch(one.record.revision)
-        ]
+        named, by_path = list[ResultState](), set[str]()
+        for one in self._results:
+            record, is_there = one.record, is_in_source_folder(one.record, runs)
+            # The Hub ignores the case of an id.
+            has_name = source and record.model.lower() == source.lower()
+            # A branch may hold any weights.
+            if (record.step != 0 and record.run_id in own) or (
+                record.revision and not COMMIT.fullmatch(record.revision)
+            ):
+                continue
+            if has_name and is_there is False:
+                self._remark(
+                    "In another folder than the source model of its name, and so no baseline: {}.", record.label
+                )
+            elif is_there or (has_name and (record.step == 0 or not record.looks_trained)):
+                named.append(one)
+                by_path |= {record.label} if is_there else set()
+        named = [one for one in named if one.record.label in by_path] or named
         found = [one for one in named if not one.record.revision] or named
         if len({one.record.label.lower() for one in found}) == 1:
             return found

@@ -39,6 +39,7 @@ class ResultRecord(Struct, frozen=True, omit_defaults=True):
     is_run_given: bool = False
     folder_marks: tuple[str, ...] = ()
     name_depth: int = 0
+    path_mark: str = ""
     # It is of the run that its folder names, once that is in the repo.
     is_of_folder: bool = False
     looks_trained: bool = False

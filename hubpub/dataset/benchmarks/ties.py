@@ -1,6 +1,6 @@
 """Decide what an evaluated model is called in a repo, and which run it is of. In doubt, it is of none."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -11,13 +11,10 @@ from hubpub.dataset.benchmarks.records import ResultRecord
 from hubpub.dataset.benchmarks.state import ResultState
 from hubpub.dataset.records import RunRecord, TrainingTraits
 from hubpub.dataset.state import RunState
-from hubpub.naming import digest
+from hubpub.naming import digest, is_same_path, name_mark
 from hubpub.run import METRICS
 from hubpub.sources.benchmarks.evaluated_model import may_hold_other_weights
 from hubpub.wording import some
-
-# Too few to confirm a guess at a folder's name, and enough to tell a few namesakes apart.
-_FOLDER_DIGITS = 4
 
 
 class Tie(NamedTuple):
@@ -29,7 +26,7 @@ class Tie(NamedTuple):
 def folder_marks(model: EvaluatedModel) -> tuple[str, ...]:
     """Digests of its names. Two models of one name are in different folders if these differ where both have one."""
     plain, *longer = model.names
-    return digest(plain), *map(_mark, longer)
+    return digest(plain), *map(name_mark, longer)
 
 
 def is_same_training(opening: tuple[str, str] | None, training: TrainingTraits) -> bool | None:
@@ -38,13 +35,23 @@ def is_same_training(opening: tuple[str, str] | None, training: TrainingTraits) 
     return known == opening[1] if opening and known else None
 
 
+def is_in_source_folder(result: ResultRecord, runs: Collection[RunRecord]) -> bool | None:
+    """Whether it is of the folder that all these runs were trained from. None if their paths do not show that."""
+    verdicts = {is_same_path(result.path_mark, run.source_mark) for run in runs}
+    return False if False in verdicts else True if True in verdicts else None
+
+
+def is_a_source(result: ResultRecord, runs: Iterable[RunRecord]) -> bool:
+    return any(is_same_path(result.path_mark, run.source_mark) for run in runs)
+
+
 def follow_runs(results: Mapping[str, ResultState], runs: Mapping[str, RunRecord]) -> list[str]:
     """Change the results' ties to fit the runs, and return the notes.
 
     A run may arrive whose id spells more of a model's path, and an id may go to another training, as by --replace.
     """
     spelt = {
-        (digest(run_id[dash + 1 :]), _mark(run_id)): run_id
+        (digest(run_id[dash + 1 :]), name_mark(run_id)): run_id
         for run_id in runs
         for dash, character in enumerate(run_id)
         if character == "-"
@@ -143,7 +150,7 @@ class Ties:
         """Whether another folder may have its plain name. The first to come keeps it."""
         if model.run_names != model.names or self.name_depth(model) == 0:
             return False
-        known = {_mark(run_id) for run_id in self._trainings if run_id.endswith(f"-{model.names[0]}")}
+        known = {name_mark(run_id) for run_id in self._trainings if run_id.endswith(f"-{model.names[0]}")}
         return not all(known.intersection(rival) for rival in self._rivals(folder_marks(model)) - self._settled)
 
     def _rivals(self, marks: tuple[str, ...]) -> set[tuple[str, ...]]:
@@ -155,7 +162,7 @@ def tied_record(
 ) -> ResultRecord:
     """The record with its model, run and step. What an earlier push settled stays, unless a flag changes it."""
     model, depth = one.model, ties.name_depth(one.model)
-    name = model.names[depth] if depth < model.public_names else f"{model.names[0]}-{_mark(model.names[depth])}"
+    name = model.names[depth] if depth < model.public_names else f"{model.names[0]}-{name_mark(model.names[depth])}"
     record = old or ResultRecord(
         one.id,
         name + model.tail,
@@ -164,15 +171,15 @@ def tied_record(
         step=model.step,
         folder_marks=folder_marks(model),
         name_depth=depth,
+        path_mark=model.path_mark,
         looks_trained=model.looks_trained,
         is_of_folder=model.run_names == model.names and not (model.is_resaved or may_hold_other_weights(model)),
         opening=model.opening,
         weights_mark=None if model.is_resaved else model.weights_mark,
     )
     if one.given_model:
-        record = replace(
-            record, model=one.given_model, folder_marks=(), name_depth=0, is_of_folder=False, looks_trained=False
-        )
+        record = replace(record, model=one.given_model, folder_marks=(), name_depth=0, path_mark="")
+        record = replace(record, is_of_folder=False, looks_trained=False)
     if one.given_step is not None:
         record = replace(record, step=one.given_step)
     if ties.is_redone(model, record.opening) and not record.is_run_given:
@@ -204,7 +211,3 @@ def _of_earlier_save(record: ResultRecord) -> ResultRecord:
 def _with_run_opening(record: ResultRecord, run: RunRecord | None) -> ResultRecord:
     openings = run.training.openings.get(METRICS, {}) if run else {}
     return replace(record, run_opening=record.run_opening or next(iter(openings.items()), None))
-
-
-def _mark(name: str) -> str:
-    return digest(name)[:_FOLDER_DIGITS]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from hubpub.benchmark import EvaluatedModel, LoggedResult
 from hubpub.errors import InputError
-from hubpub.naming import digest, longer_names
+from hubpub.naming import digest, longer_names, path_mark
 from hubpub.privacy import local_paths
 from hubpub.privacy.homes import HomePaths, names_a_person
 from hubpub.privacy.hub_ids import is_hub_id, model_name
@@ -59,6 +59,8 @@ def evaluated_model(logged: LoggedResult, file: Path) -> EvaluatedModel | None:
             model, names=(repo,), tail=f"/{logged.subfolder}" if logged.subfolder else "", looks_trained=False
         )
         model = replace(named, run_names=model.run_names[:1], needs_known_run=is_repos_own)
+    else:
+        model = replace(model, path_mark=path_mark(str(model.folder or path)))
     return at_revision(model, logged.revision or next(iter(_SNAPSHOT.findall(path)), None))
 
 
