@@ -267,3 +267,13 @@ def test_flags_correct_a_published_result(tmp_path):
         ("lab/tuned", 8, 0),
     ]
     assert hubpub.verify("out").ok and len(list((tmp_path / "out/benchmarks").iterdir())) == 1
+
+
+def test_the_push_says_which_run_it_took_a_folder_of_another_machine_for(tmp_path):
+    hubpub.push_generations(write_run(tmp_path / "outputs/grpo"), to_dir="out")
+    results = write_lm_eval(tmp_path / "evals", "/cluster/other-project/grpo/checkpoint-8", ONE)
+    (note,) = hubpub.push_evaluations(results, to_dir="out").notes
+    assert "grpo/checkpoint-8 for the run grpo" in note and "--run RUN" in note
+    assert not hubpub.push_evaluations(results, to_dir="out").notes
+    assert "by name" not in " ".join(hubpub.push_evaluations(results, to_dir="out", run="other").notes)
+    assert whose(tmp_path / "out") == [("grpo/checkpoint-8", "other", 8)]

@@ -27,6 +27,12 @@ def notes_on_ties(outcomes: Collection[tuple[ResultRecord, str]], runs: Mapping[
     for run_id in sorted({record.run_id for record in no_sources if record.run_id} - runs.keys()):
         advice = f" If that is another run's name, give --run RUN. {nearest(run_id, runs)}"
         yield f"The run {run_id} is not in the repo yet. `push-generations` adds it.{advice * bool(runs)}"
+    by_name = [one for one in new if one.is_of_folder and not (one.is_run_given or one.opening or one.weights_mark)]
+    if taken := sorted({f"{one.label} for the run {one.run_id}" for one in by_name if one.run_id in runs}):
+        yield (
+            f"Taken by name alone, as the evaluated folder is not on this machine: {some(taken)}. "
+            "If one is of another run, push it alone with --run RUN."
+        )
     yield from _notes_on_baselines(no_sources, records)
     if stepless := {record.label for record in new if record.run_id and record.step is None}:
         yield f"Nothing gives the step of {some(sorted(stepless))}. Give --run RUN@STEP to compare it with others."
