@@ -2,7 +2,10 @@
 
 import io
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
+from pathlib import Path
 
 from hubpub.formats.limits import MAX_IMAGE_BYTES, OverLimit
 from hubpub.privacy.local_paths import last_part
@@ -19,6 +22,15 @@ def image_cell(content: bytes, path: str | None = None) -> Row | None:
     return {"bytes": shared, "path": last_part(path) if path else None}
 
 
+@contextmanager
+def in_file(path: Path) -> Iterator[None]:
+    """Name the file in the error of `image_cell`."""
+    try:
+        yield
+    except OverLimit as error:
+        raise OverLimit(f"{path}: {error}", path) from None
+
+
 @lru_cache(maxsize=8)
 def _if_image(content: bytes) -> bytes | None:
     """The rollouts of a prompt follow each other, so their image is decoded once, and they share its memory."""
@@ -33,5 +45,5 @@ def _if_image(content: bytes) -> bytes | None:
     except Exception:
         return None
     raise OverLimit(
-        f"An image is larger than {MAX_IMAGE_BYTES >> 20} MiB, which is the limit. Scale it down, or remove it."
+        f"an image is larger than {MAX_IMAGE_BYTES >> 20} MiB, which is the limit. Scale it down, or remove it."
     )

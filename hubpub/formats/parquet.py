@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from hubpub.errors import InputError
-from hubpub.formats.images import image_cell
+from hubpub.formats.images import image_cell, in_file
 from hubpub.formats.limits import MAX_LINE_BYTES, OverLimit
 from hubpub.formats.overwrites import open_source
 from hubpub.formats.text import readable
@@ -73,8 +73,9 @@ def batches_in(content: bytes | BinaryIO, path: Path) -> Iterator[Columns]:
         for batch in table.iter_batches(size, range(table.num_row_groups), use_threads=False):
             # Arrow reads text without checking that it is UTF-8.
             batch.validate(full=True)
-            places = _places(path, first, len(batch))
-            yield Columns(dict(zip(names, map(_column, batch.columns), strict=True)), places)
+            with in_file(path):
+                cells = dict(zip(names, map(_column, batch.columns), strict=True))
+            yield Columns(cells, _places(path, first, len(batch)))
             first += len(batch)
 
 
@@ -189,7 +190,10 @@ def _images(cell: Any, kind: Any) -> Any:
     if type(cell) is list:
         images = [item and _images(item, kind.value_type) for item in cell]
         return images if images.count(None) == cell.count(None) else None
-    return image_cell(cell) if type(cell) is bytes else cell["bytes"] and image_cell(cell["bytes"], cell.get("path"))
+    if type(cell) is bytes:
+        return image_cell(cell)
+    # One that has only a path is left for the reader.
+    return cell if cell["bytes"] is None else image_cell(cell["bytes"], cell.get("path"))
 
 
 @cache
