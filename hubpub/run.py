@@ -2,6 +2,7 @@
 
 import base64
 import re
+from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -348,6 +349,12 @@ class Reading:
     skipped: dict[Path, set[int]] = field(default_factory=dict)
     # Logs that several readers need, kept while the run is read.
     parsed: dict[object, Any] = field(default_factory=dict)
+    # The source's `roots`.
+    roots: frozenset[Path] = frozenset()
+    # For each column that names images, the number of rows whose images could not be read.
+    lost_images: Counter[str] = field(default_factory=Counter)
+    # The places in which those were looked for, each with its stamp.
+    awaited: dict[str, str] = field(default_factory=dict)
 
     def note(self, text: str) -> None:
         """Add a note for the user. Duplicates are dropped, because a log may be read more than once."""
@@ -400,3 +407,5 @@ class Source:
     launches: Callable[[], list[str]] = list
     # The tracker's short id of the last training. It is appended to the name if another training has that.
     tracker_id: Callable[[], str | None] = lambda: None
+    # The real paths of all that the user gave. No image is read from anywhere else.
+    roots: frozenset[Path] = frozenset()

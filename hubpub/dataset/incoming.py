@@ -18,6 +18,7 @@ from hubpub.dataset.state import RunState
 from hubpub.errors import InputError
 from hubpub.flags import RuleFlags
 from hubpub.formats.config_files import read_settings
+from hubpub.formats.media import stamp_of
 from hubpub.formats.overwrites import refusing_overwrites
 from hubpub.privacy import hyperparameters, secret_scan
 from hubpub.privacy.drops import Drop
@@ -43,6 +44,8 @@ class Memory(msgspec.Struct, frozen=True):
     content_id: str
     stated_id: str | None
     notes: list[str]
+    # As in `Reading`.
+    awaited: dict[str, str] = {}
 
 
 @dataclass(eq=False)
@@ -139,6 +142,8 @@ class IncomingRun:
         """The cached result of the last push, or None if the source or its run has changed since."""
         if not (memory := cache.recall(self._key, self._stamp, Memory)):
             return None
+        if any(stamp_of(place, self.source.roots) != stamp for place, stamp in memory.awaited.items()):
+            return None
         if not (record := index.runs.get(memory.run_id)):
             return memory if digest(index.rules.removed.get(memory.run_id)) == memory.content_id else None
         needs_merging = record.live and not self.may_grow
@@ -146,7 +151,7 @@ class IncomingRun:
 
     def remember(self, run_id: str, content_id: str) -> None:
         notes = list(map(secret_scan.mask, self.reading.notes))
-        cache.remember(self._key, self._stamp, Memory(run_id, content_id, self.stated_id, notes))
+        cache.remember(self._key, self._stamp, Memory(run_id, content_id, self.stated_id, notes, self.reading.awaited))
 
     def needs_staging(self, runs: Mapping[str, RunState]) -> bool:
         """Once is enough, unless another writer has since changed the run whose generations were skipped."""

@@ -1,6 +1,7 @@
 """Read the records of W&B's `run-<id>.wandb`: protobuf messages in LevelDB's log format, each with a checksum."""
 
 import json
+import os
 import struct
 import zlib
 from collections.abc import Iterable, Iterator
@@ -28,6 +29,7 @@ _MESSAGES = {
         "history": (2, "Items"),
         "summary": (3, "Items"),
         "config": (5, "Items"),
+        "artifact": (8, "Artifact"),
         "metric": (12, "Metric"),
         "run": (17, "Run"),
         "exit": (18, "Exit"),
@@ -36,6 +38,9 @@ _MESSAGES = {
     "Item": {"key": (1, "bytes"), "nested_key": (2, "bytes[]"), "value_json": (16, "bytes")},
     "Metric": {"name": (1, "bytes"), "glob_name": (2, "bytes"), "step_metric": (4, "bytes")},
     "Run": {"run_id": (1, "bytes"), "config": (4, "Items"), "display_name": (8, "bytes")},
+    "Artifact": {"manifest": (12, "Manifest"), "client_id": (15, "bytes")},
+    "Manifest": {"contents": (4, "Entry[]")},
+    "Entry": {"path": (1, "bytes"), "local_path": (6, "bytes")},
     "Exit": {"exit_code": (1, "int32")},
 }
 
@@ -63,6 +68,9 @@ def records(path: Path, reading: Reading) -> Iterator[tuple[int, str, Any]]:
 def _content(kind: str, message: Any) -> Any:
     if kind == "run":
         return message.run_id.decode(), message.display_name.decode(), _values(message.config.item)
+    if kind == "artifact":
+        files = {os.fsdecode(entry.path): os.fsdecode(entry.local_path) for entry in message.manifest.contents}
+        return os.fsdecode(message.client_id), files
     if kind == "metric":
         return (message.name or message.glob_name).decode(), message.step_metric.decode()
     return message.exit_code if kind == "exit" else _values(message.item)

@@ -28,7 +28,7 @@ from hubpub.sources.roles import MORE_GENERATIONS, OWN_GENERATIONS, OWN_METRICS,
 from hubpub.sources.run_names import CHECKPOINT, LOGGED_STEP, run_folder
 from hubpub.sources.trackers.tensorboard import EVENTS
 from hubpub.sources.trainings import Training, is_here
-from hubpub.sources.unread import unread_note, why_no_run
+from hubpub.sources.unread import holds_images, unread_note, why_no_run
 from hubpub.sources.walk import MAX_DEPTH, WANDB, check_searchable, walk, wandb_logs_in
 from hubpub.wording import some
 
@@ -55,7 +55,7 @@ def find_sources(
     evaluations = seen or SeenEvaluations()
     for path in searched:
         found = [log for log in _logs_at(path, chosen, max_depth, evaluations) if is_of_run(*log, evaluations)]
-        if not found and not allow_none:
+        if not found and not allow_none and not (searched[1:] and holds_images(path)):
             raise _no_run(path, chosen)
         root = path.resolve()
         logs += [Log(file, role, root) for file, role in found]
@@ -88,10 +88,11 @@ def find_sources(
 
     unread = partial(unread_note, is_taken=is_taken, run_folders={real_folder(files.folder) for files in runs})
     sources: list[Source] = []
+    roots = frozenset(path.resolve() for path in searched)
     for files in runs:
         reader = chosen or registry.reader_for(files)
         for part in reader.separate_runs(files, splits):
-            sources.append(_source(part, reader, unread, [] if sources else notes))
+            sources.append(replace(_source(part, reader, unread, [] if sources else notes), roots=roots))
     read.update(path for source in sources for path in source.files)
     return sources
 

@@ -1,9 +1,11 @@
 """Name the logs that hubpub does not read, so that none is left out in silence, and say which it would read."""
 
+import mimetypes
 import os
 import re
 from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 
 from hubpub.errors import InputError
@@ -87,6 +89,18 @@ def named_if_no_table(path: Path) -> Iterator[None]:
         if text := _description(path):
             raise InputError(f"{path}: it is {text}", path) from None
         raise
+
+
+def holds_images(folder: Path) -> bool:
+    """Whether a folder without runs was given for its images. W&B's have no suffix, and may have been sent already."""
+    if not folder.is_dir():
+        return False
+    staging = (f"{above}artifacts/staging" for above in ("../../", "../", "", "*/"))
+    if any(place.resolve().is_relative_to(folder.resolve()) for glob in staging for place in folder.glob(glob)):
+        return True
+    files = islice((path for visit in walk(folder) for path in visit.files), 1000)
+    are_images = [str(mimetypes.guess_type(path.name)[0]).startswith("image") for path in files]
+    return 2 * sum(are_images) >= max(len(are_images), 1) or (folder.name == "media" and not are_images)
 
 
 def why_no_run(folder: Path) -> str | None:

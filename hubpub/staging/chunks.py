@@ -12,6 +12,7 @@ from hubpub.formats.jsonl import Block
 from hubpub.formats.limits import Keys
 from hubpub.formats.text import utf8_pieces
 from hubpub.run import Columns, JsonLines, Log, Logged, Reading, StepLog, in_columns
+from hubpub.staging.images import with_images
 from hubpub.staging.rules import Rules
 from hubpub.staging.segments import Segments
 
@@ -59,6 +60,7 @@ def _pieces(
             yield from (Piece(block, len(block.data), log_rules) for block in blocks)
         else:
             rows = segments.steps(log) if isinstance(log, StepLog) else log()
+            rows = rows if rules.is_metrics else with_images(rows, rules.screen, reading)
             for content, size in _gathered(rows, reading):
                 on_read(size)
                 yield Piece(content, size, rules)

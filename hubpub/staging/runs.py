@@ -26,6 +26,7 @@ from hubpub.run import GENERATIONS, METRICS, MODE, STEP, JsonLines, Lineage, Log
 from hubpub.runtime import progress
 from hubpub.runtime.scratch import Scratch
 from hubpub.staging.attempts import Stint
+from hubpub.staging.images import without_lost_columns
 from hubpub.staging.logs import Staged, stage_logs
 from hubpub.staging.metrics import MetricsStager, SkippableChunks
 from hubpub.staging.rules import KEPT_PREFIX, Rules
@@ -73,6 +74,8 @@ class StagedRun:
     # The trainer's settings as it recorded them, secrets included. Only their fingerprints are published.
     logged_settings: Row
     skippable_chunks: SkippableChunks
+    # The columns in which the generations name images, found or not.
+    image_columns: frozenset[str]
 
 
 def stage_run(
@@ -92,6 +95,7 @@ def stage_run(
     # A file may be deleted between the search and the reading.
     with readable(source.path):
         reading.parsed.clear()
+        reading.roots, reading.awaited, reading.lost_images = source.roots, {}, Counter()
         run = source.read(reading)
     if withheld.metrics_only:
         run = replace(run, generations=[], generations_setting=None, derived={})
@@ -110,6 +114,7 @@ def stage_run(
                     logs[name], rules, advance
                 )
                 return new
+            reading.lost_images.clear()
             segments = Segments.of(run, reading, published and published.cursor)
             new = stage_logs(logs[name], rules, reading, secrets, scratch, advance, segments)
             return _after(published, new) if published and segments.has_skipped else new
@@ -151,6 +156,8 @@ def stage_run(
     redactor = Redactor(secrets, sum((table.masked for table in staged.values()), Counter()))
     in_rows = _cleaned(redactor, f"{source.path}, lineage fields of the rows", in_rows)
     tables = {name: table.table for name, table in staged.items() if table.parts}
+    if GENERATIONS in tables:
+        tables[GENERATIONS] = without_lost_columns(tables[GENERATIONS], source.name, reading, scratch)
     dropped = united(screen.used_drops)
     settings, stints = hyperparameters.flattened(run.hyperparameters), staged.get(GENERATIONS, Staged()).stints
     if METRICS in tables and not reading.step_column:
@@ -163,9 +170,8 @@ def stage_run(
         hyperparameters=withheld.settings(run.hyperparameters, screen),
     )
     masked, metrics_only = redactor.masked, withheld.metrics_only
-    return StagedRun(
-        run, tables, in_rows, masked, cursor, continues, dropped, screen, metrics_only, stints, settings, skippable
-    )
+    facts = stints, settings, skippable, frozenset(reading.lost_images)
+    return StagedRun(run, tables, in_rows, masked, cursor, continues, dropped, screen, metrics_only, *facts)
 
 
 def _after(published: Published, new: Staged) -> Staged:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import groupby
 
+from hubpub.formats.media import sizes_in
 from hubpub.metrics.columns import has_text_column
 from hubpub.metrics.row_modes import mode_of_label
 from hubpub.run import MODE, STEP, JsonLines, Log, Logged, Reading, Run, StepLog, StepRows, step_rows
@@ -57,7 +58,8 @@ def _steps(logs: Sequence[LaunchLog], key: str) -> Iterator[StepRows]:
             samples = (_placed(sample, step_key, table.step, labels) for logged in rows for sample in _samples(logged))
             for step, group in groupby(samples, lambda sample: sample.row[STEP]):
                 at_step = list(group)
-                yield step_rows(step, [ascii([sample.row for sample in at_step]).encode()], at_step.copy)
+                values = [sample.row for sample in at_step]
+                yield step_rows(step, [(ascii(values) + sizes_in(values)).encode()], at_step.copy)
 
 
 def _new_rows(tables: list[LoggedTable]) -> Iterator[tuple[LoggedTable, list[Logged], str | None]]:

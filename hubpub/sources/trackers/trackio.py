@@ -4,8 +4,8 @@ import json
 import math
 import sqlite3
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from typing import Any
 import xxhash
 
 from hubpub.errors import InputError
+from hubpub.formats import media
 from hubpub.formats.limits import MAX_LINE_BYTES, MAX_TRACKER_VALUES, values_in
 from hubpub.formats.text import head, object_or_empty, readable
 from hubpub.run import Logged, Reading, Row
@@ -72,7 +73,7 @@ def _first_rows(calls: "partial[Iterator[Call]]") -> list[Row]:
 
 
 def _read(path: Path, run: Any, calls: "partial[Iterator[Call]]", config: Row, reading: Reading) -> LaunchLog:
-    logged, traces = list(calls(reading)), _traces(path, run)
+    logged, traces = list(calls(reading)), _traces(path, run, reading)
     whole = [call._replace(values=call.values | traces.get(call.record, {})) for call in logged]
     rows, tables = history.rows_and_tables(placed(whole, {}), path, reading)
     environment = config.get("_Environment")
@@ -99,14 +100,25 @@ def _calls(path: Path, key: str, run: Any, reading: Reading, limit: int = -1) ->
             continue
         for name, value in values.items():
             if type(value) is dict and value.get("_type") == "trackio.table":
-                digest = xxhash.xxh3_64_hexdigest(ascii(value).encode())
-                values[name] = TableSource(digest, partial(_table, value.get("_value"), path, record))
+                values[name] = _source(value, partial(_table, value.get("_value"), path, record), path, reading)
             elif type(value) is str:
                 values[name] = _NOT_FINITE.get(value, value)
         yield Call(values, counter, str(timestamp), record)
 
 
-def _traces(path: Path, run: Any) -> dict[int, dict[str, TableSource]]:
+def _source(content: Any, read: Callable[[], list[Logged]], path: Path, reading: Reading) -> TableSource:
+    def with_images() -> list[Logged]:
+        locate = partial(media.find_file, folders=[path.resolve().parent / "media"], reading=reading)
+        return [logged._replace(row=media.named_row(logged.row, locate)) for logged in read()]
+
+    if has_images := "trackio.image" in (text := ascii(content)):
+        # A fault is reported if the table is published.
+        with suppress(InputError):
+            text += media.sizes_in(logged.row for logged in with_images())
+    return TableSource(xxhash.xxh3_64_hexdigest(text.encode()), with_images if has_images else read)
+
+
+def _traces(path: Path, run: Any, reading: Reading) -> dict[int, dict[str, TableSource]]:
     """trackio takes the conversations out of a call. Here they are its tables again, by the call's row and key."""
     columns = _columns(path, "traces")
     if not {"run_id", "log_id", "key", "messages", "metadata"} <= columns or "log_id" not in _columns(path, "metrics"):
@@ -119,7 +131,7 @@ def _traces(path: Path, run: Any) -> dict[int, dict[str, TableSource]]:
         by_call[record][str(key)].append(trace)
 
     def source(traces: list[Any], record: int) -> TableSource:
-        return TableSource(xxhash.xxh3_64_hexdigest(ascii(traces).encode()), partial(_trace_rows, traces, path, record))
+        return _source(traces, partial(_trace_rows, traces, path, record), path, reading)
 
     return {record: {key: source(traces, record) for key, traces in call.items()} for record, call in by_call.items()}
 

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -18,6 +19,7 @@ from hubpub.sources.roles import Role
 from hubpub.sources.trackers import history
 from hubpub.sources.trackers.history import TableSource
 from hubpub.sources.trackers.step_axes import Call, are_only_numbered, placed
+from hubpub.sources.trackers.wandb_images import Artifacts
 from hubpub.sources.walk import WANDB
 from hubpub.wording import count
 
@@ -77,15 +79,17 @@ class _Records:
 
 
 def _parsed(path: Path, reading: Reading, most_calls: int | None = None) -> _Records:
-    found = _Records()
+    found, artifacts = _Records(), Artifacts(path, reading)
     for number, kind, content in wandb_log.records(path, reading):
         if kind == "history":
-            found.calls.append(_call(content, number, len(found.calls), path, reading))
+            found.calls.append(_call(content, number, len(found.calls), artifacts))
             if len(found.calls) == most_calls:
                 break
         elif kind == "run":
             found.id, found.name = content[0] or found.id, content[1] or found.name
             found.config |= content[2]
+        elif kind == "artifact":
+            artifacts.add(*content)
         elif kind == "config":
             found.config |= content
         elif kind == "summary":
@@ -111,19 +115,20 @@ def _read(path: Path, reading: Reading) -> LaunchLog:
     return LaunchLog(rows, versions | found.config, tables, summary, found.has_exited, numbered)
 
 
-def _call(values: Row, record: int, index: int, path: Path, reading: Reading) -> Call:
+def _call(values: Row, record: int, index: int, artifacts: Artifacts) -> Call:
     counter, seconds = values.pop("_step", None), values.pop("_timestamp", None)
     for key in ("_runtime", "_wandb"):
         values.pop(key, None)
     for key, value in values.items():
         if type(value) is dict and value.get("_type") in _TABLE_TYPES:
-            digest = f"{value.get('sha256')} {value.get('path')}"
-            values[key] = TableSource(digest, partial(_table, path, key, value, reading))
+            digest = f"{value.get('sha256')} {value.get('path')}{artifacts.state(value)}"
+            values[key] = TableSource(digest, partial(_table, key, value, artifacts))
     timestamp = events.timestamp(seconds) if type(seconds) in (int, float) else None
     return Call(values, counter if type(counter) is int else index, timestamp, record)
 
 
-def _table(log: Path, key: str, described: Row, reading: Reading) -> list[Logged]:
+def _table(key: str, described: Row, artifacts: Artifacts) -> list[Logged]:
+    log, reading = artifacts.log, artifacts.reading
     name = Path(str(described.get("path")).replace("\\", "/"))
     path = log.parent / "files" / name
     # The log must not make hubpub publish some other file.
@@ -133,7 +138,11 @@ def _table(log: Path, key: str, described: Row, reading: Reading) -> list[Logged
     rows = list(_table_rows(read_json(path), path))
     if type(logged := described.get("nrows")) is int and logged > len(rows) and described["_type"] == "table-file":
         reading.note(f"{log.parent}: W&B kept only {count(len(rows), 'row')} of the table `{key}`.")
-    return rows
+    whole: list[Logged] = []
+    if staged := artifacts.table_file(described):
+        with suppress(InputError):
+            whole = list(_table_rows(read_json(staged), staged))
+    return artifacts.with_images(rows, whole, described)
 
 
 def _table_rows(table: Any, path: Path) -> Iterator[Logged]:

@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from hubpub.errors import InputError
-from hubpub.formats import table_files
+from hubpub.formats import media, table_files
 from hubpub.formats.text import first_line, unzipped_name
 from hubpub.metrics.columns import STEP_NAMES, has_text_column, step_column, step_column_in
 from hubpub.naming import as_run_name
@@ -72,7 +72,7 @@ class AnyTable(Reader):
                 rename = _step_rename(path, sample, reading, needs_step=not holds_generations)
             log = JsonLines(path, rename) if is_json_lines else partial(_renamed, rows, rename)
             if holds_generations:
-                generations.append(log)
+                generations.append(partial(_with_images, log, path, sample, reading) if callable(log) else log)
             else:
                 metrics[path] = log
                 _note_several_runs(path, sample, reading)
@@ -195,6 +195,18 @@ def _step_rename(path: Path, sample: list[Row], reading: Reading, *, needs_step:
 def _on_scores(sample: list[Row]) -> str | None:
     is_of_scores = {"task", "metric", "value"} <= {key.lower() for key in sample[0]}
     return f"A table of task, metric and value is for {COMMAND}." if is_of_scores else None
+
+
+def _with_images(rows: Rows, path: Path, sample: list[Row], reading: Reading) -> Iterator[Logged | Columns]:
+    """`datasets` takes a relative path from the working folder. Nothing shows which of two namesakes a moved one is."""
+    locate = partial(media.find_file, folders=[path.parent, Path()], reading=reading)
+    words = media.word_columns(sample) if path.name.endswith(".table.json") else ()
+    for item in rows():
+        if isinstance(item, Columns):
+            nested = {name: cells for name, cells in item.cells.items() if type(cells) is list}
+            yield item | {name: [media.named_cell(cell, locate) for cell in cells] for name, cells in nested.items()}
+        else:
+            yield item._replace(row=media.named_row(media.without_words(item.row, words), locate))
 
 
 def _renamed(rows: Rows, rename: dict[str, str]) -> Iterator[Logged | Columns]:
