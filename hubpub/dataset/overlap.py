@@ -15,11 +15,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hubpub.dataset.kept_images import with_published_images
 from hubpub.dataset.state import RunState
+from hubpub.formats.media import CAPTION, list_in, with_bare_blocks
 from hubpub.metrics.matching import is_close, paired, without_rough_copies
 from hubpub.privacy.screen import Screen
 from hubpub.privacy.secret_scan import MASK_START
-from hubpub.run import EVAL, GENERATIONS, METRICS, MODE, STEP, TIMESTAMP, TRAIN, UNKNOWN, Row
+from hubpub.run import EVAL, GENERATIONS, METRICS, MODE, STEP, TIMESTAMP, TRAIN, UNKNOWN, Row, is_image
 from hubpub.runtime.scratch import Scratch
 from hubpub.staging.runs import StagedRun
 from hubpub.tables import kinds as k
@@ -54,6 +56,10 @@ class _Mark(NamedTuple):
     mode: str
     key: int
     prompt: int
+    # None if it lacks any.
+    images: int | None
+    # It has a tracker's word for an image, or its description, as an earlier hubpub published them.
+    has_stand_in: bool
 
 
 @dataclass
@@ -89,10 +95,18 @@ class SharedSpan:
         near = [part for part in self.only_new.parts if not old_steps.isdisjoint(sort_steps([part]).tolist())]
         old, new = self._marks(self.only_old), self._marks(Table(near, self.new.kinds))
         for step, published in old.items():
-            lacking, fresh = published, new[step]
+            # Images tell rows apart only where both have them.
+            blind = {mark.key for mark in (*published, *new[step]) if mark.images is None}
+            lacking, fresh = (
+                [mark._replace(images=None) if mark.key in blind else mark for mark in marks] if blind else marks
+                for marks in (published, new[step])
+            )
             # A row may have been published before its mode was known.
-            for pair_by in (attrgetter("mode", "key"), attrgetter("key")):
+            for pair_by in (attrgetter("mode", "key", "images"), attrgetter("key", "images")):
                 lacking, fresh = _unpaired(lacking, fresh, pair_by), _unpaired(fresh, lacking, pair_by)
+            # Such a row was a tracker's repeat of another, which its new file names hid.
+            known = {mark.key for mark in new[step]} if self.overlap.staged.run.rewrites_steps else ()
+            lacking = [mark for mark in lacking if not (mark.has_stand_in and mark.key in known)]
             redone = self._redone_modes(published, new[step])
             stays[[mark.position for mark in lacking if mark.mode not in redone]] = True
             shared = len(published) - len(lacking)
@@ -123,7 +137,10 @@ class SharedSpan:
         for position, row in enumerate(table.logged_rows()):
             mode = unknown if row[MODE] == UNKNOWN else row[MODE]
             key = self.overlap.key_of(self._as_published(row) if table is not self.only_old else row)
-            marks[row.get(STEP, NO_STEP)].append(_Mark(position, mode, key, hash(repr(row.get("prompt")))))
+            cells = [row.get(name) for name in self.overlap.image_columns]
+            odd = [cell for cell in cells if not (is_image(cell) or k.are_images(cell))]
+            prompt, images = hash(repr(list_in(row.get("prompt")))), row_hash(cells) if cells and not odd else None
+            marks[row.get(STEP, NO_STEP)].append(_Mark(position, mode, key, prompt, images, any(odd)))
         return marks
 
     def _as_published(self, row: Row) -> Row:
@@ -151,9 +168,19 @@ class Overlap:
     name: str
     scratch: Scratch
 
-    @property
+    @cached_property
     def new(self) -> Table:
-        return self.staged.tables[self.name]
+        """The source's table, with the published images that it has lost."""
+        table, kinds = self.staged.tables[self.name], self.published.record.tables[self.name].kinds
+        kept = {name for name in self.image_columns if kinds.get(name) in (k.IMAGE, k.IMAGES)}
+        kept |= kinds.keys() & {name + CAPTION for name in self.image_columns}
+        return with_published_images(table, self.published, kept, self.key_of, self.scratch) if kept else table
+
+    @cached_property
+    def image_columns(self) -> list[str]:
+        kinds = k.join_all([self.published.record.tables[self.name].kinds, self.staged.tables[self.name].kinds])
+        names = self.staged.image_columns.union(name for name in kinds if kinds[name] in (k.IMAGE, k.IMAGES))
+        return sorted(names) if self.name == GENERATIONS else []
 
     @cached_property
     def is_identical(self) -> bool:
@@ -218,10 +245,16 @@ class Overlap:
         return PairedRows.of(old, new)
 
     def key_of(self, row: Row) -> int:
-        """Equal for two readings of one logged row. A trainer's row may get its mode and total reward only later."""
+        """Equal for two readings of one logged row. A trainer's row may get its mode and total reward only later.
+
+        Its images may come and go, and TRL's conversations in W&B were once published as JSON text.
+        """
         row = self._without_lifted(row)
+        if names := self.image_columns:
+            row = {name: with_bare_blocks(row[name]) for name in row if name.removesuffix(CAPTION) not in names}
         if not self.staged.run.rewrites_steps:
             return row_hash(row)
+        row = row | {name: list_in(row[name]) for name in ("prompt", "completion") if name in row}
         cells = ((self._compared.get(name), value) for name, value in row.items())
         return row_hash({name: _as_any_logger_has_it(value) for name, value in cells if name and value == value})
 
@@ -238,7 +271,7 @@ class Overlap:
         """The logged columns that both tables have, each with the name that it is compared under."""
         old, new = (
             {name: _SORTED_INTO.sub("", name) for name, kind in kinds.items() if kind != k.NULL}
-            for kinds in (self.published.record.tables[self.name].kinds, self.new.kinds)
+            for kinds in (self.published.record.tables[self.name].kinds, self.staged.tables[self.name].kinds)
         )
         derived = {TIMESTAMP, *self.staged.run.derived, *self.published.details.derived_columns}
         common = set(old.values()) & set(new.values())
