@@ -4,8 +4,11 @@ import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 
+from hubpub.errors import InputError
+from hubpub.formats.media import NamedImages, list_in
 from hubpub.run import EVAL, MODE, STEP, TRAIN, Columns, Logged, Reading, Row, StepLog, StepRows, in_columns, step_rows
 from hubpub.sources.json_logs import renamed
 from hubpub.sources.launches import LaunchLog, LoggedTable, first_table_rows
@@ -18,6 +21,7 @@ from hubpub.sources.trainers.trl.trainer_log import TrainerLog, is_training_row
 TABLE = "completions"
 _TRACES, _PPO_TABLE = "rollouts", "game_log"
 KEYS = (TABLE, _TRACES, _PPO_TABLE)
+_IMAGE = "image"
 _COLUMNS = {"step", "prompt", "completion"}
 _PPO_NAMES = {"query": "prompt", "response": "completion"}
 
@@ -41,11 +45,12 @@ def steps(logs: Sequence[LaunchLog], trainer_log: TrainerLog, reading: Reading) 
     def read(step: int) -> Iterator[Columns]:
         previous: list[str] = []
         for table, call in calls[step]:
-            buffer = table.read()
+            buffer = _buffer(table)
             if added := _added_by_callback(buffer, step):
                 yield from in_columns(added)
                 continue
-            texts = [repr(logged.row) for logged in buffer]
+            texts = [repr(logged.row | {_IMAGE: None}) for logged in buffer]
+            buffer = _without_stale_images(buffer, reading)
             arguments = trainer_log.arguments_at(step)
             for batch in in_columns(buffer[modes.repeated_rows(previous, texts) :]):
                 batch = terms.apply_unless_logged(batch | {"step": [step] * len(batch)}, step, arguments, True)
@@ -58,6 +63,86 @@ def steps(logs: Sequence[LaunchLog], trainer_log: TrainerLog, reading: Reading) 
     for step, at_step in sorted(calls.items()):
         facts = terms.facts(step, [call for _, call in at_step], trainer_log.arguments_at(step))
         yield StepRows(step, [*(table.digest.encode() for table, _ in at_step), facts], partial(read, step))
+
+
+def _buffer(table: LoggedTable) -> list[Logged]:
+    """TRL gives W&B its conversations as JSON text. The answer to a prompt that is text is text, whatever it says."""
+
+    def revived(row: Row) -> Row:
+        prompt = list_in(text) if type(text := row.get("prompt")) is str else None
+        if not (prompt and all(type(turn) is dict and "role" in turn for turn in prompt)):
+            return row
+        return row | {"prompt": prompt, "completion": list_in(row.get("completion"))}
+
+    return [logged._replace(row=revived(logged.row)) for logged in table.read()]
+
+
+def _without_stale_images(buffer: list[Logged], reading: Reading) -> list[Logged]:
+    """TRL adds nothing to its list of images for a batch that has none, so that the list is then of other rows."""
+
+    def fits(row: Row) -> bool:
+        has_images = type(row.get(_IMAGE)) is NamedImages
+        return type(row.get("prompt")) is not list or has_images == ("'type': 'image" in repr(row["prompt"]))
+
+    if NamedImages not in (type(logged.row.get(_IMAGE)) for logged in buffer) or all(fits(row) for row, *_ in buffer):
+        return buffer
+    reading.note("Images are left out at the steps where TRL logged them beside prompts that have none.")
+    return [logged._replace(row={key: cell for key, cell in logged.row.items() if key != _IMAGE}) for logged in buffer]
+
+
+def with_images(files: StepLog, logs: Sequence[LaunchLog], reading: Reading) -> StepLog:
+    """TRL's files have no images. The log call that wrote a file also sent its rows to the tracker, with them."""
+
+    def rows_of(table: LoggedTable) -> list[Logged]:
+        # The files have the rows, so a table that is missing or broken is nothing to tell of.
+        notes, rows = dict(reading.notes), []
+        with suppress(InputError):
+            rows = _buffer(table)
+        reading.notes = notes
+        return rows
+
+    at_step: defaultdict[int | None, list[LoggedTable]] = defaultdict(list)
+    for log in logs:
+        tables = [table for table in log.tables if table.key == TABLE]
+        # Once a launch has logged the column, each later table has it.
+        if any(_IMAGE in logged.row for logged in next(filter(None, map(rows_of, reversed(tables))), [])):
+            for table in tables:
+                at_step[table.step].insert(0, table)
+
+    def read(step: StepRows) -> Iterator[Columns]:
+        for batch in step.read():
+            tables = (_without_stale_images(rows_of(table), reading) for table in at_step[step.number])
+            images = next(filter(None, (_images_for(batch, rows) for rows in tables)), [])
+            yield batch | {_IMAGE: images} if images.count(None) < len(images) and _IMAGE not in batch.cells else batch
+
+    def steps() -> Iterator[StepRows]:
+        for step in files.steps():
+            digests = [table.digest.encode() for table in at_step[step.number]]
+            yield StepRows(step.number, [*step.inputs, *digests], partial(read, step))
+
+    return StepLog(steps, files.mode, files.parse_ahead) if at_step else files
+
+
+def _images_for(batch: Columns, table: list[Logged]) -> list[object]:
+    """A cell for each row, by its position, as equal texts may have other images. Empty if the table has other rows."""
+    # Imported here because it loads Arrow.
+    from hubpub.tables.matching import same
+
+    rows = [{name.removeprefix("rewards/"): cell for name, cell in row.items()} for row, *_ in batch.rows()]
+    places = list(range(len(rows)))
+    if len(table) < len(rows):
+        # With `log_unique_prompts`, the table has only the first row of each prompt.
+        places = sorted({repr(rows[at].get("prompt")): at for at in reversed(places)}.values())
+    if len(table) != len(places):
+        return []
+    images: list[object] = [None] * len(rows)
+    for at, (logged, *_) in zip(places, table, strict=True):
+        pairs = ((rows[at][name], logged[name]) for name in logged.keys() & rows[at].keys() - {MODE, "reward"})
+        # Trackers spell NaN in ways of their own.
+        if not logged.keys() >= _COLUMNS or not all(own != own or same(own, sent) for own, sent in pairs):
+            return []
+        images[at] = logged.get(_IMAGE)
+    return images
 
 
 def _added_by_callback(rows: list[Logged], logged_at: int) -> list[Logged]:

@@ -133,7 +133,8 @@ class Trl(Trainer):
         steps = [step for step in map(completions.step_of, completion_files) if step is not None]
         launch_logs, generations = read_launches(files, reading, consoles=False), []
         if completion_files:
-            generations = [completions.step_log(completion_files, log, reading, may_be_live=may_be_live)]
+            in_files = completions.step_log(completion_files, log, reading, may_be_live=may_be_live)
+            generations = [tracked_tables.with_images(in_files, launch_logs, reading)]
         elif not recorded and tracked_tables.has_completions(launch_logs):
             generations = [StepLog(partial(tracked_tables.steps, launch_logs, log, reading))]
         saves_on_disk = states + _saves_beside(files, event_files)
