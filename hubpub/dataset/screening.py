@@ -1,6 +1,6 @@
 """Bring a repo's published runs under its rules, and tell the user what the rules did."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import filterfalse
 
@@ -22,6 +22,7 @@ from hubpub.run import GENERATIONS, METRICS
 from hubpub.runtime import progress
 from hubpub.runtime.scratch import Scratch
 from hubpub.staging.summaries import publishable_summary
+from hubpub.tables.parts import Table
 from hubpub.tables.screening import screened_table
 from hubpub.targets.base import Target
 from hubpub.targets.removal import history_note
@@ -49,7 +50,7 @@ class Screening:
             self.screens.append(screen := Screen(self.withheld.dropped))
             with progress.task(f"Applying the repo's rules to {run_id}"):
                 if dataset.index.format_version < FORMAT:
-                    _upgrade_tables(runs[run_id], scratch)
+                    _rewrite(runs[run_id], lambda _, table: upgrade.upgraded_table(table, scratch), scratch)
                 self.narrowed += [run_id] if self._narrow(runs[run_id], screen, scratch) else []
                 if dataset.index.format_version < FORMAT:
                     measure(runs[run_id])
@@ -69,11 +70,9 @@ class Screening:
         return self._results
 
     def _narrow(self, state: RunState, screen: Screen, scratch: Scratch) -> bool:
-        for name in state.record.tables:
-            table = screened_table(state.table(name), screen, scratch, is_metrics=name == METRICS)
-            state.changed |= {} if table is state.table(name) else {name: table}
-        if GENERATIONS in state.changed:
-            shards.finish(state, scratch)
+        has_lost_values = _rewrite(
+            state, lambda name, table: screened_table(table, screen, scratch, is_metrics=name == METRICS), scratch
+        )
         dropped = united([*state.record.dropped, *screen.used_drops])
         details, training = state.details, state.record.training
         documents = {
@@ -83,7 +82,7 @@ class Screening:
             "hyperparameters": self.withheld.settings(details.hyperparameters, screen),
             "fingerprints": fingerprints.under_rules(details.fingerprints, details.hyperparameters, self.withheld),
         }
-        if not state.changed and replace(details, **documents) == details:
+        if not has_lost_values and replace(details, **documents) == details:
             return False
         if documents["hyperparameters"] != details.hyperparameters:
             # A digest of a few settings could be guessed.
@@ -147,15 +146,15 @@ class Screening:
             yield f"The published text of {some(texts)} stays. `push-evaluations --replace` removes it."
 
 
-def _upgrade_tables(state: RunState, scratch: Scratch) -> None:
-    for name in state.record.tables:
-        table = upgrade.upgraded_table(state.table(name), scratch)
-        state.changed |= {} if table is state.table(name) else {name: table}
-    if GENERATIONS in state.changed:
+def _rewrite(state: RunState, change: Callable[[str, Table], Table], scratch: Scratch) -> bool:
+    """Returns whether any table changed. `change` gives the very same table if it does not."""
+    tables = {name: change(name, state.table(name)) for name in state.record.tables}
+    changed = {name: table for name, table in tables.items() if table is not state.table(name)}
+    state.changed |= changed
+    state.is_rewritten |= bool(changed)
+    if GENERATIONS in changed:
         shards.finish(state, scratch)
-    if state.changed:
-        state.is_rewritten = True
-        settle(state)
+    return bool(changed)
 
 
 def _listed(names: Iterable[set[str]]) -> str:

@@ -104,7 +104,8 @@ def test_a_released_repo_gets_messages_and_images_at_its_next_push(push, out, tm
     before = [row for row in hubpub.read_rows(out) if row["run_id"] != "seen"]
     assert hubpub.verify(out).ok and all(type(cell) is str for cell in loaded(out))
     sources = [*(released / "outputs" / name for name in ("chat", "text", "tools")), *released.glob("outputs/seen/*")]
-    push(*sources if with_sources else [write_run(tmp_path / "other", metrics=[{"step": 1, "loss": 1.0}])])
+    result = push(*sources if with_sources else [write_run(tmp_path / "other", metrics=[{"step": 1, "loss": 1.0}])])
+    assert not any("take values out" in note for note in result.notes)
     rows = check_dataset.load(out, "generations")
     assert [row["image"].getpixel((0, 0)) for row in rows if row["run_id"] == "seen"] == [(255, 0, 0), (0, 0, 255)]
     after = [(row["prompt"], row["completion"]) for row in rows if row["run_id"] != "seen"]

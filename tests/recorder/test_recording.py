@@ -252,3 +252,15 @@ def test_an_evaluation_after_training_is_published_at_exit(run, out):
     )
     subprocess.run([sys.executable, "-c", code, run, out], cwd=Path(DATA).parents[1], check=True)
     assert len(completions(out, mode="eval")) == 6
+
+
+def test_runs_from_two_local_bases_of_one_name_are_no_seeds(push, out, tmp_path):
+    for seed, version in enumerate(["v1", "v1", "v2"]):
+        (base := tmp_path / version / "tuned").mkdir(parents=True, exist_ok=True)
+        trainer = GRPOTrainer(tmp_path / f"outputs/run{seed}", seed=seed).recorded()
+        trainer.model.config.name_or_path = str(base)
+        trainer.train(2)
+    push(tmp_path / "outputs")
+    groups = hubpub.report(out, out=tmp_path / "report").groups
+    assert sorted(sorted(group.runs) for group in groups) == [["run0", "run1"], ["run2"]]
+    assert tmp_path.name not in (out / "hubpub_index.json").read_text()

@@ -11,7 +11,7 @@ from hubpub.formats.console import shows
 from hubpub.formats.recording import JOURNAL, rollouts_path
 from hubpub.formats.text import head, unzipped_name
 from hubpub.metrics import step_guard
-from hubpub.privacy.hub_ids import model_name
+from hubpub.privacy.hub_ids import logged_model
 from hubpub.run import STEP, Logged, Reading, Run, StepLog
 from hubpub.sources.checkpoints.model_files import ARGUMENTS
 from hubpub.sources.checkpoints.save import Save
@@ -171,12 +171,13 @@ class Trl(Trainer):
 
 
 def _with_recording(run: Run, recorded: recording.RecordedTraining, reading: Reading) -> Run:
-    last = recorded.journals[-1]
+    last, base = recorded.journals[-1], recorded.last.saved_by.base_model
     return replace(
         run,
         generations=[*run.generations, StepLog(partial(recorded_rollouts.steps, recorded, reading))],
-        source_model=last.began.saved_by.base_model or run.source_model,
-        hyperparameters=run.hyperparameters | last.began.settings,
+        source_model=base or run.source_model,
+        # As a setting, a local base gets a fingerprint, so that runs from two namesakes are not taken for seeds.
+        hyperparameters=run.hyperparameters | last.began.settings | ({"model_name_or_path": base} if base else {}),
         derived={"reward": recorded.reward_rule},
         final_step=max(run.final_step or 0, last.final_step or 0) or None,
         recorded=recorded.facts(),
@@ -280,4 +281,4 @@ def _model_files(files: RunFiles, states: list[Path]) -> list[Path]:
 
 def _source_model(model_files: list[Path]) -> str | None:
     matches = (re.search(_MODEL_FIELDS[path.name], head(path)) for path in model_files)
-    return next(filter(None, (model_name(match[1].decode(errors="replace")) for match in matches if match)), None)
+    return next(filter(None, (logged_model(match[1].decode(errors="replace")) for match in matches if match)), None)
