@@ -12,14 +12,15 @@ from typing import Any, BinaryIO
 
 from hubpub.dataset import layout
 from hubpub.formats.images import image_cell
+from hubpub.formats.media import NamedImages, named_row
 from hubpub.privacy.drops import Drop, decided, with_exceptions
 from hubpub.run import Row
 from hubpub.runtime.blob import Blob
 from hubpub.runtime.scratch import Scratch
 from hubpub.tables import kinds as k
-from hubpub.tables.batch import encode
+from hubpub.tables.batch import cells_by_field, encode
 from hubpub.tables.parts import Part, Table, save_part
-from hubpub.tables.schema import JSON_FIELDS
+from hubpub.tables.schema import FIXED, JSON_FIELDS
 from hubpub.targets.base import Snapshot
 
 _IN_FOLDER = re.compile(r"(runs|chains)/([^/]+)/(.+)")
@@ -64,25 +65,31 @@ def upgraded_table(table: Table, scratch: Scratch) -> Table:
     names = {name for text in marks for name in json.loads(text) if table.kinds.get(name) == k.TEXT}
 
     def revived(part: Part) -> list[Row]:
-        rows = Table([part], table.kinds).logged_rows()
-        return [row | {name: _with_images(row[name]) for name in names & row.keys()} for row in rows]
+        return [_with_images(row, names) for row in Table([part], table.kinds).logged_rows()]
 
     kinds = dict(table.kinds)
     for part in table.parts if names else ():
-        rows = revived(part)
-        kinds |= {name: k.join(kinds[name], k.catch_all_kind([row.get(name) for row in rows])) for name in names}
+        fields = cells_by_field(revived(part))
+        for name in fields.keys() & names | fields.keys() - table.kinds.keys() - FIXED.keys():
+            kinds[name] = k.join(kinds.get(name, k.NULL), k.catch_all_kind(fields[name].values()))
     if kinds == table.kinds:
         return table
     return Table([save_part(encode(revived(part), placed=kinds).table, scratch) for part in table.parts], kinds)
 
 
-def _with_images(cell: Any) -> Any:
-    if type(cell) is list:
-        return images if k.are_images(images := list(map(_with_images, cell))) else cell
-    stored = cell if type(cell) is dict and cell.keys() == {"bytes", "path"} else {}
-    if not (encoded := _BASE64.fullmatch(str(stored.get("bytes")))):
-        return cell
-    return image_cell(base64.b64decode(encoded[1]), stored["path"] and str(stored["path"])) or cell
+def _with_images(row: Row, names: set[str]) -> Row:
+    """As a reader gives them. A cell that only names a file stays, as the file is not at hand."""
+    cells = ((name, _decoded(row[name])) for name in names & row.keys())
+    named = named_row({name: cell for name, cell in cells if cell != row[name]}, lambda _: None)
+    return row if NamedImages in map(type, named.values()) else row | named
+
+
+def _decoded(cell: Any) -> Any:
+    if type(cell) is not dict:
+        return list(map(_decoded, cell)) if type(cell) is list else cell
+    if cell.keys() == {"bytes", "path"} and (encoded := _BASE64.fullmatch(str(cell["bytes"]))):
+        return image_cell(base64.b64decode(encoded[1]), cell["path"] and str(cell["path"])) or cell
+    return {key: _decoded(item) for key, item in cell.items()}
 
 
 def _safe_path(path: str) -> str:

@@ -1,6 +1,7 @@
 """Tell an image from other bytes, and make the cell that publishes it."""
 
 import io
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,11 +14,12 @@ from hubpub.run import Row
 
 # The viewer and `datasets` decode these with Pillow alone.
 _FORMATS = ("PNG", "JPEG", "GIF", "WEBP", "BMP", "TIFF", "AVIF")
+_START = re.compile(rb"\x89PNG|\xff\xd8|GIF8|RIFF|BM|II|MM|....ftyp", re.DOTALL)
 
 
 def image_cell(content: bytes, path: str | None = None) -> Row | None:
     """None unless `content` is a whole image, as a broken one fails the viewer's page. Only the file's name is kept."""
-    if (shared := _if_image(content)) is None:
+    if not _START.match(content) or (shared := _if_image(content)) is None:
         return None
     return {"bytes": shared, "path": last_part(path) if path else None}
 

@@ -4,7 +4,6 @@ import hashlib
 import json
 import mimetypes
 import os
-import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -23,7 +22,7 @@ CAPTION = "/caption"
 _WORD = "Image"
 _NAMELESS = {"_type": "image-file"}
 _NAME_KEYS = {"image-file": "path", "trackio.image": "file_path"}
-_CLUE = re.compile(r"'(image-file|trackio\.image|Image)'")
+_CLUES = frozenset(("_type", "bytes", "image"))
 # Gives the file of a recorded name, if that may be read.
 Locate = Callable[[str], Path | None]
 
@@ -57,6 +56,8 @@ def named_row(row: Row, locate: Locate) -> Row:
     """The images inside a cell, such as a conversation, go to a column of their own, in order."""
     named = {key: named_cell(cell, locate) for key, cell in row.items() if type(cell) in (list, dict)}
     for key, cell in list(named.items()):
+        if all(item is None or is_image(item) for item in (cell if type(cell) is list else [cell])):
+            continue
         inside: list[Row] = []
         named[key] = without_images(cell, inside)
         named |= {f"{key}/images": named_cell(inside, locate)} if inside else {}
@@ -64,19 +65,28 @@ def named_row(row: Row, locate: Locate) -> Row:
 
 
 def without_images(cell: Any, taken: list[Any]) -> Any:
-    """The cell with a bare content block in place of each description of an image, which goes to `taken`."""
+    """The cell with a bare content block in place of each image or its description, which goes to `taken`."""
 
     def stripped(value: Any) -> Any:
         if type(value) is not dict:
             return list(map(stripped, value)) if type(value) is list else value
         image = value.get("image") if (is_block := value.get("type") == "image") else value
-        if _name_in(image := _NAMELESS if image == _WORD else image) is None:
+        if _name_in(image := _NAMELESS if image == _WORD else image) is None and not is_image(image):
             return {key: stripped(item) for key, item in value.items()}
         taken.append(image)
         return {key: item for key, item in value.items() if key != "image"} if is_block else {"type": "image"}
 
-    may_have_any = type(cell) in (list, dict) and not is_too_deep(cell) and _CLUE.search(ascii(cell))
-    return stripped(cell) if may_have_any else cell
+    return stripped(cell) if may_hold_images(cell) and not is_too_deep(cell) else cell
+
+
+def may_hold_images(value: Any) -> bool:
+    """Whether any object in it has a key that images or their descriptions have."""
+    level = [value]
+    while level := [item for item in level if type(item) in (list, dict)]:
+        if any(type(item) is dict and not _CLUES.isdisjoint(item) for item in level):
+            return True
+        level = [inner for item in level for inner in (item.values() if type(item) is dict else item)]
+    return False
 
 
 def word_columns(rows: Sequence[Row]) -> set[str]:
@@ -86,11 +96,8 @@ def word_columns(rows: Sequence[Row]) -> set[str]:
         cells = (row.get(key) for row in rows)
         return [item for cell in cells for item in (cell if type(cell) is list else [cell]) if item and item == item]
 
-    def is_word(item: Any) -> bool:
-        return _WORD in (item.values() if type(item) is dict else [item])
-
     keys = (key for row in rows[:1] for key in row if not is_generations_prose(key))
-    return {key for key in keys if (found := items(key)) and all(map(is_word, found))}
+    return {key for key in keys if (found := items(key)) and found.count(_WORD) == len(found)}
 
 
 def without_words(row: Row, columns: Iterable[str]) -> Row:

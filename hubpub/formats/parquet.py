@@ -68,7 +68,7 @@ def batches_in(content: bytes | BinaryIO, path: Path) -> Iterator[Columns]:
         if len(set(names)) < len(names):
             raise InputError(f"{path}: two of its columns have the same name. Rename one.", path)
         size = min(_BATCH_ROWS, _BATCH_BYTES // _row_bytes(table.metadata, path) + 1)
-        size = min(size, _IMAGE_ROWS) if any(map(_may_be_images, table.schema_arrow.types)) else size
+        size = min(size, _IMAGE_ROWS) if any(path[1:][-1:] == ["bytes"] for path in table.column_paths) else size
         first = 1
         for batch in table.iter_batches(size, range(table.num_row_groups), use_threads=False):
             # Arrow reads text without checking that it is UTF-8.
@@ -176,11 +176,22 @@ def _column(array: Any) -> Any:
     kind = array.type
     if plain := _plain_type(kind):
         return array if kind == plain else array.cast(plain)
-    if _reads_as_json(kind):
+    if _reads_as_json(kind) and not _may_be_padded(kind):
         return array.to_pylist()
     stored = _without_nanoseconds(kind)
     cells = (array if stored == kind else array.cast(stored)).to_pylist()
-    return [_images(value, kind) or _converted(value, kind) for value in cells]
+    is_padded = _may_be_padded(kind)
+    return [_images(value, kind) or _converted(value, kind, is_padded) for value in cells]
+
+
+def _may_be_padded(kind: Any) -> bool:
+    """A struct gives each message the keys of all the others, as nulls. Nothing tells those from logged nulls."""
+    import pyarrow as pa
+
+    item = kind.value_type if pa.types.is_list(kind) or pa.types.is_large_list(kind) else pa.null()
+    if not pa.types.is_struct(item) or "role" not in item.names:
+        return False
+    return len(item) > 2 or any(pa.types.is_nested(field.type) for field in item)
 
 
 def _images(cell: Any, kind: Any) -> Any:
@@ -234,7 +245,7 @@ def _reads_as_json(kind: Any) -> bool:
     return types.is_null(values) or types.is_integer(values) or bool(_plain_type(values))
 
 
-def _converted(value: Any, kind: Any) -> Any:
+def _converted(value: Any, kind: Any, is_padded: bool = False) -> Any:
     """A value of this Arrow type as a JSON value."""
     import pyarrow as pa
 
@@ -246,13 +257,14 @@ def _converted(value: Any, kind: Any) -> Any:
         case pa.DictionaryType():
             return _converted(value, kind.value_type)
         case pa.StructType():
-            return {field.name: _converted(value[field.name], field.type) for field in kind}
+            kept = (field for field in kind if not is_padded or value[field.name] is not None)
+            return _images(value, kind) or {one.name: _converted(value[one.name], one.type, is_padded) for one in kept}
         case pa.MapType():
             pairs = [[_converted(key, kind.key_type), _converted(item, kind.item_type)] for key, item in value]
             has_distinct_text_keys = len({key for key, _ in value if type(key) is str}) == len(value)
             return dict(pairs) if has_distinct_text_keys else pairs
         case _ if pa.types.is_nested(kind):
-            return [_converted(item, kind.value_type) for item in value]
+            return [_converted(item, kind.value_type, is_padded) for item in value]
     return _from_nanoseconds(kind, value) if getattr(kind, "unit", None) == "ns" else _json_value(value)
 
 

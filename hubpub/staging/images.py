@@ -49,7 +49,7 @@ def without_lost_columns(table: Table, run_name: str, reading: Reading, scratch:
     )
     reading.note(
         f"{run_name}: {some(effects, 3)}, as the images are gone, damaged or outside the given paths. Any that are "
-        "published already stay. To add them, also give their folder as a PATH: trackio's `media`, or the "
+        "published already stay. To add them, also give their folder as a PATH, such as trackio's `media`, or the "
         "WANDB_DATA_DIR (by default ~/.local/share/wandb) of an offline W&B run, before `wandb sync`."
     )
     parts = [

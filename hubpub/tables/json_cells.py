@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from fractions import Fraction
 from functools import lru_cache
 from typing import Any
 
@@ -9,6 +10,8 @@ import msgspec
 
 # Beyond these, that parser raises an error.
 _WHOLE_NUMBERS = range(-(2**63) + 1, 2**64)
+# It ignores further decimal places, and its powers of ten lose digits near the smallest floats.
+_PLACES, _SMALLEST = 15, 1e-280
 
 
 class _Misread(Exception):
@@ -39,21 +42,32 @@ def _respelt(value: Any) -> Any:
 
 @lru_cache(maxsize=4096)
 def _exact_float(number: float) -> msgspec.Raw:
-    from pandas.io.json import ujson_loads
-
-    for text in _spellings(number) if math.isfinite(number) else ():
-        if ujson_loads(text) == number == float(text):
-            return msgspec.Raw(text)
+    size = abs(number)
+    for whole, fraction, exponent in _spellings(size) if _SMALLEST < size < math.inf else ():
+        text = whole + (fraction and f".{fraction}") + (f"e{exponent}" if exponent else "")
+        if _is_parsed_as(size, whole, fraction, exponent) and float(text) == size:
+            return msgspec.Raw("-" * (number < 0) + text)
     raise _Misread
 
 
-def _spellings(number: float) -> Iterator[str]:
-    """The parser rounds otherwise with more zeros, or with the point elsewhere. It reads 0.30 exactly."""
-    yield repr(number)
-    yield from (f"{number:.{places}f}" for places in range(1, 16) if abs(number) < 1e15)
-    mantissa, exponent = f"{abs(number):.17e}".split("e")
-    sign, nearest = "-" * (number < 0), int(mantissa.replace(".", ""))
+def _spellings(size: float) -> Iterator[tuple[str, str, int]]:
+    """The digits before and after the point, and the exponent. The parser rounds otherwise with each of these."""
+    shortest, _, power = repr(size).partition("e")
+    whole, _, fraction = shortest.partition(".")
+    yield from ((whole, fraction + "0" * zeros, int(power or 0)) for zeros in range(_PLACES + 1 - len(fraction)))
+    mantissa, _, power = f"{size:.17e}".partition("e")
+    nearest = int(mantissa.replace(".", ""))
     # Several numbers of 18 digits are the same float.
     for digits in (str(nearest + offset) for offset in (0, 4, -4, 8, -8)):
-        for point in range(3, len(digits)):
-            yield f"{sign}{digits[:point]}.{digits[point:]}e{int(exponent) + 1 - point}"
+        for places in range(_PLACES + 1):
+            point = len(digits) - places
+            # With neither a point nor an exponent, it would be an integer.
+            yield digits[:point], digits[point:] or "0", int(power) - 17 + places
+
+
+def _is_parsed_as(size: float, whole: str, fraction: str, exponent: int) -> bool:
+    """By that parser's arithmetic, which on some processors rounds the product and the sum as one."""
+    start, digits, unit, scale = float(whole), float(fraction or 0), float(f"1e-{len(fraction)}"), 10.0**exponent
+    if (start + digits * unit) * scale != size:
+        return False
+    return not (start and digits) or float(Fraction(start) + Fraction(digits) * Fraction(unit)) * scale == size

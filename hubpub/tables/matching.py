@@ -31,7 +31,7 @@ def same(left: Any, right: Any) -> bool:
 
 
 def row_hash(row: Any) -> int:
-    return xxhash.xxh3_64_intdigest(json.dumps(_whole_floats_as_ints(row), sort_keys=True, default=_hashed).encode())
+    return xxhash.xxh3_64_intdigest(json.dumps(_comparable(row), sort_keys=True, default=_hashed).encode())
 
 
 def _hashed(image: bytes) -> str:
@@ -42,11 +42,11 @@ def row_hashes(rows: Iterable[Row]) -> np.ndarray:
     return np.fromiter(map(row_hash, rows), np.uint64)
 
 
-def _whole_floats_as_ints(value: Any) -> Any:
+def _comparable(value: Any) -> Any:
     if type(value) is dict:
-        return {key: _whole_floats_as_ints(item) for key, item in value.items()}
+        return {key: _comparable(item) for key, item in value.items() if item is not None}
     if type(value) is list:
-        return list(map(_whole_floats_as_ints, value))
+        return list(map(_comparable, value))
     return int(value) if type(value) is float and value.is_integer() else value
 
 

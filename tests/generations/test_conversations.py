@@ -4,7 +4,10 @@ import json
 import math
 import random
 import shutil
+import subprocess
+import sys
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -113,3 +116,17 @@ def test_a_released_repo_gets_messages_and_images_at_its_next_push(push, out, tm
     assert [row for row in hubpub.read_rows(out) if row["run_id"] != "seen"] == before
     assert hubpub.verify(out).ok and not list(check_dataset.problems(out))
     assert not [path for path in push(*sources).updated if path.endswith(".parquet")]
+
+
+def test_the_program_spells_floats_too(out, tmp_path):
+    """It runs without pandas, unlike the library."""
+    run = run_of(tmp_path / "run", cells := [called(by=0.3)])
+    subprocess.run([sys.executable, "-m", "hubpub", "push-generations", run, "--to-dir", out], check=True)
+    assert loaded(out) == cells
+
+
+def test_messages_from_a_parquet_struct_lose_its_padding(push, out, tmp_path):
+    cells = [[{"role": "assistant", "tool_calls": [{"name": "f", "arguments": {name: 1}}]}, *ANSWERED] for name in "xy"]
+    pq.write_table(pa.table({"step": [1, 2], "completion": cells}), tmp_path / "run.parquet")
+    push(tmp_path / "run.parquet")
+    assert loaded(out) == cells

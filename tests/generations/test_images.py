@@ -105,3 +105,17 @@ def test_a_drop_takes_images_or_their_names_out(push, out, tmp_path, later, drop
     push(source, drop_column=[dropped])
     assert column(out, "generations", "image") == [left] and not list(check_dataset.problems(out))
     assert not push(source).changed
+
+
+@pytest.mark.parametrize("is_embedded", [True, False])
+def test_an_image_inside_a_conversation_gets_a_column(push, out, tmp_path, is_embedded):
+    (tmp_path / "run").mkdir()
+    (file := tmp_path / "run/cat.png").write_bytes(noise(1))
+    image = {"bytes": noise(1) if is_embedded else None, "path": str(file)}
+    prompt = [{"role": "user", "content": [{"type": "image", "image": image}, {"type": "text", "text": "What?"}]}]
+    table = pa.table({"step": [1], "prompt": [prompt], "completion": ["A cat."]})
+    pq.write_table(table, tmp_path / "run/generations.parquet")
+    push(tmp_path / "run/generations.parquet", tmp_path / "run")
+    (row,) = check_dataset.load(out, "generations")
+    assert row["prompt"] == [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": "What?"}]}]
+    assert pixels(row["prompt/images"]) == pixels([cell(1)])

@@ -202,11 +202,13 @@ def _with_images(rows: Rows, path: Path, sample: list[Row], reading: Reading) ->
     locate = partial(media.find_file, folders=[path.parent, Path()], reading=reading)
     words = media.word_columns(sample) if path.name.endswith(".table.json") else ()
     for item in rows():
-        if isinstance(item, Columns):
-            nested = {name: cells for name, cells in item.cells.items() if type(cells) is list}
-            yield item | {name: [media.named_cell(cell, locate) for cell in cells] for name, cells in nested.items()}
+        if isinstance(item, Columns) and not any(map(media.may_hold_images, item.cells.values())):
+            yield item
         else:
-            yield item._replace(row=media.named_row(media.without_words(item.row, words), locate))
+            yield from (
+                one._replace(row=media.named_row(media.without_words(one.row, words), locate))
+                for one in each_row([item])
+            )
 
 
 def _renamed(rows: Rows, rename: dict[str, str]) -> Iterator[Logged | Columns]:
