@@ -30,6 +30,8 @@ STEP, MODE, TIMESTAMP = "global_step", "mode", "timestamp_utc"
 TRAIN, EVAL, UNKNOWN = "train", "eval", "unknown"
 # True for a recorded rollout that no longer counts, as a resume or a later evaluation did its step again.
 SUPERSEDED = "superseded"
+# A recorded evaluation's name. It starts with the prefix if the script made it later, of other weights or problems.
+EVAL_SET, AFTER_TRAINING = "eval_set", "after_training/"
 # Within a step and mode, generations are sorted by those of these that were logged.
 SORT_INDEXES = ("prompt_index", "candidate_index")
 
@@ -281,11 +283,13 @@ class Recovered(Struct, frozen=True):
 
 
 class Resumed(Struct, frozen=True, omit_defaults=True):
-    """The checkpoint that a recorded run began from."""
+    """A checkpoint that a recorded run went on from, and that was saved in another folder."""
 
     step: int
     # The launch that saved it, if that was recorded too.
     launch: str | None = None
+    # The run's folder has that launch's files, so it was either copied or moved.
+    is_copy: bool = False
 
 
 class RecordedFacts(Struct, frozen=True):
@@ -293,7 +297,8 @@ class RecordedFacts(Struct, frozen=True):
 
     # As in `Source.launches`.
     launches: list[str]
-    resumed: Resumed | None
+    # The latest first.
+    resumed: list[Resumed]
     abandoned: Abandoned
 
 

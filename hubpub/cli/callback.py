@@ -17,6 +17,7 @@ from hubpub.commands.sync.config import Job, parse_config, toml
 from hubpub.commands.sync.tables import KEYS, CheckpointsTable, RunsTable
 from hubpub.dataset.layout import check_name
 from hubpub.errors import HubpubError, InputError
+from hubpub.recorder.events import TrainerEvents
 from hubpub.runtime.options import checked, converted
 from hubpub.runtime.scratch import Scratch
 from hubpub.sources.checkpoints.model_files import FINAL_STATE, STATE
@@ -30,7 +31,7 @@ Options = Mapping[str, Any]
 _Written = tuple[Path, float]
 
 
-class HubpubCallback:
+class HubpubCallback(TrainerEvents):
     """Publishes a Trainer's run and its checkpoints after each save, and at the end.
 
     `options` are those of `push_generations` and `push_checkpoint`, and each goes to the pushes that have it.
@@ -79,12 +80,6 @@ class HubpubCallback:
             trainer.add_callback(self)
         self._is_attached = True
         return self
-
-    def __getattr__(self, name: str) -> Callable[..., None]:
-        # Ignore the Trainer's other events. Subclassing `TrainerCallback` would import transformers.
-        if name.startswith("on_"):
-            return lambda *_, **__: None
-        raise AttributeError(name)
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if not self._is_attached and (self._columns or not self._tables):

@@ -19,7 +19,7 @@ from hubpub.render.card import Card, listed
 from hubpub.render.plots import caption_of
 from hubpub.render.templates import render
 from hubpub.render.text_tables import markdown_table
-from hubpub.run import EVAL, GENERATIONS, SUPERSEDED, TRAIN
+from hubpub.run import EVAL, GENERATIONS, TRAIN
 from hubpub.runtime.ordering import natural_order
 from hubpub.tables import kinds as k
 from hubpub.targets.base import Target
@@ -29,7 +29,6 @@ OPEN_RUNS = 25
 OPEN_SCORES = 24
 LISTED_RUNS = 600
 _SETTING_COLUMNS = 4
-_RECORDED = {"prompt_id", "group_id", SUPERSEDED}
 _RESULTS = (f"{layout.REPORT}results.md", f"{layout.REPORT}benchmarks.md")
 
 
@@ -94,7 +93,7 @@ def card_text(card: Card, metadata: Mapping[str, Any], index: Index, configs: li
         all_have_settings=all(shared.keys() <= one.keys() for one in settings.values()) and len(recorded) == len(runs),
         examples=next(iter(index.examples.values()), []),
         json_columns=some(name for name, kind in kinds.items() if kind == k.JSON),
-        is_recorded=any(run.tables[GENERATIONS].kinds.keys() >= _RECORDED for run in runs if GENERATIONS in run.tables),
+        is_recorded=any(run.is_recorded for run in runs),
         image_columns=some(image_columns(kinds)),
         partial_runs=some(run.run_id for run in runs if run.has_partial_evaluation),
         results=next((target.file_url(path) for path in _RESULTS if path in index.files), None),

@@ -91,7 +91,7 @@ class Evaluation:
     def rows(self) -> GenerationRows:
         """Those of the last attempt."""
         rows = GenerationRows(self.table, self.problem)
-        if self.abandoned:
+        if self.abandoned or self.record.is_recorded:
             return last_attempt(rows, self.abandoned)
         was_logged = any(self._logged_means([row], score) for row, _ in self.logged for score in self.scores)
         if (self.logged and not self._current) or (was_logged and not self.is_logged):

@@ -228,9 +228,9 @@ class Match:
     @property
     def _is_its_child(self) -> bool:
         recorded, known = self.facts.staged.run.recorded, self.published.record.training.launches
-        if not recorded or not recorded.resumed or self.facts.is_stated:
+        if not recorded or self.facts.is_stated or not set(recorded.launches).isdisjoint(known):
             return False
-        return recorded.resumed.launch in known and set(recorded.launches).isdisjoint(known)
+        return any(resumed.launch in known and not resumed.is_copy for resumed in recorded.resumed)
 
     def _holds_its_rows(self, both: Agreement) -> bool:
         """Rows that the same model and seed would give again count only if nothing speaks against them."""

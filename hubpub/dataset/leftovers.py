@@ -24,7 +24,8 @@ def without_leftovers(
 
     With `may_be_copy`, a source that has only that run's generations keeps them.
     """
-    if GENERATIONS not in staged.tables:
+    # A recording shows by itself what is its own.
+    if GENERATIONS not in staged.tables or staged.run.recorded:
         return staged, []
     table, left_out = staged.tables[GENERATIONS], []
     steps = sort_steps(table.parts)

@@ -172,6 +172,10 @@ class Overlap:
     def new(self) -> Table:
         """The source's table, with the published images that it has lost."""
         table, kinds = self.staged.tables[self.name], self.published.record.tables[self.name].kinds
+        if self.name == GENERATIONS and self.published.record.is_recorded and not self.staged.run.recorded:
+            # A tracker's table or TRL's files are only a sample of those steps.
+            last_step = self.published.record.tables[GENERATIONS].last_step or 0
+            return table.filtered(sort_steps(table.parts) > last_step, self.scratch)
         kept = {name for name in self.image_columns if kinds.get(name) in (k.IMAGE, k.IMAGES)}
         kept |= kinds.keys() & {name + CAPTION for name in self.image_columns}
         return with_published_images(table, self.published, kept, self.key_of, self.scratch) if kept else table

@@ -49,6 +49,8 @@ def revised(
     changed = updated_tables(staged, match.overlaps if match else {}, is_live=is_live)
     old = before.record if before else RunRecord(run_id, incoming.source.format)
     details = _details(incoming, facts, before.details if before else Details())
+    if before and old.is_recorded and not run.recorded:
+        details = replace(details, abandoned=before.details.abandoned, derived_columns=before.details.derived_columns)
     is_older_copy = bool(match and match.is_behind)
     if before and is_older_copy:
         incoming.reading.note(f"{run_id}: its files end before the published run does, whose later rows stay.")
@@ -88,7 +90,9 @@ def revised(
     if details.abandoned and (state.has_new_restarts or not before):
         steps = some(dict.fromkeys(step for step, _, _ in details.abandoned))
         incoming.reading.note(
-            f"{run_id} logged the generations of the steps {steps} twice. Rows that were done again do not count."
+            f"{run_id}: a resume or a later evaluation superseded rollouts of the steps {steps}, which do not count."
+            if run.recorded
+            else f"{run_id} logged the generations of the steps {steps} twice. Rows that were done again do not count."
         )
     has_same_means = record.reward_column == old.reward_column and not state.has_new_restarts
     state.has_all_means = is_live and old.live and bool(details.step_means) and has_same_means

@@ -257,7 +257,7 @@ def _converted(value: Any, kind: Any, is_padded: bool = False) -> Any:
         case pa.DictionaryType():
             return _converted(value, kind.value_type)
         case pa.StructType():
-            kept = (field for field in kind if not is_padded or value[field.name] is not None)
+            kept = (one for one in kind if not is_padded or value[one.name] is not None or "bytes" in kind.names)
             return _images(value, kind) or {one.name: _converted(value[one.name], one.type, is_padded) for one in kept}
         case pa.MapType():
             pairs = [[_converted(key, kind.key_type), _converted(item, kind.item_type)] for key, item in value]

@@ -32,6 +32,8 @@ class Entry(Struct, frozen=True, tag_field="entry", omit_defaults=True):
 
 class TrainingBegan(Entry, frozen=True, tag="began"):
     saved_by: SavedBy
+    # When the launch first recorded anything.
+    time: str
     # 0 unless it resumes.
     step: int
     # None unless it resumes from a checkpoint of a recorded launch.
@@ -55,6 +57,8 @@ class EvaluationEnded(Entry, frozen=True, tag="evaluated"):
     # That of its metrics' names, such as `eval` or `eval_gsm8k`.
     prefix: str
     batches: list[int]
+    # A digest of its prompts.
+    problems: str
 
 
 class MetricsLogged(Entry, frozen=True, tag="logged"):
@@ -62,11 +66,17 @@ class MetricsLogged(Entry, frozen=True, tag="logged"):
     row: dict[str, Any]
 
 
-class TrainingEnded(Entry, frozen=True, tag="ended"):
+class CheckpointSaved(Entry, frozen=True, tag="saved"):
     step: int
 
 
-AnyEntry = TrainingBegan | BatchScored | EvaluationEnded | MetricsLogged | TrainingEnded
+class TrainingEnded(Entry, frozen=True, tag="ended"):
+    step: int
+    # True if the trainer then went back to the weights of an earlier step, with `load_best_model_at_end`.
+    loaded_best: bool = False
+
+
+AnyEntry = TrainingBegan | BatchScored | EvaluationEnded | MetricsLogged | CheckpointSaved | TrainingEnded
 
 
 def journal_path(folder: Path, number: int, launch: str) -> Path:

@@ -9,15 +9,14 @@ from typing import Any, NamedTuple
 from hubpub.naming import digest
 from hubpub.recorder.cells import CellCopier, prompt_id
 from hubpub.recorder.seams import Arguments
-from hubpub.run import EVAL, MODE, STEP, SUPERSEDED, TIMESTAMP, Row
+from hubpub.run import EVAL, EVAL_SET, MODE, STEP, SUPERSEDED, TIMESTAMP, Row
+from hubpub.tables.schema import LINEAGE
 
 # Columns of the dataset that every row has anyway.
 _ALWAYS_RECORDED = ("prompt", "image", "images")
-# What a reward function is given besides the dataset's columns.
-_NOT_COLUMNS = {"prompts", "completions", "completion_ids", "environments", *_ALWAYS_RECORDED}
 _OWN_NAMES = {
-    *(STEP, "step", MODE, TIMESTAMP, SUPERSEDED, "run_id", "chain_id", "root_run_id", "parent_run_id"),
-    *("prompt_id", "prompt_variant", "group_id", "rollout_id", "eval_set"),
+    *(STEP, "step", MODE, TIMESTAMP, SUPERSEDED, *LINEAGE),
+    *("prompt_id", "prompt_variant", "group_id", "rollout_id", EVAL_SET),
     *("prompt", "completion", "images", "reward", "advantage"),
 }
 
@@ -42,11 +41,11 @@ class OpenBatch:
     rewards: dict[int, list[float | None]] = field(default_factory=dict)
     extras: defaultdict[str, list[Any]] = field(default_factory=lambda: defaultdict(list))
 
-    def copy(self, arguments: Arguments, columns: Sequence[str], cells: CellCopier) -> None:
+    def copy(self, arguments: Arguments, columns: Sequence[str], hidden: Sequence[str], cells: CellCopier) -> None:
         """This comes before the first reward function, which may change its arguments."""
         size = len(arguments["prompts"])
         given = arguments.get("images") or [[image] for image in arguments.get("image") or [None] * size]
-        others = [values for name, values in arguments.items() if name not in _NOT_COLUMNS and type(values) is list]
+        others = [arguments[name] for name in hidden if name in arguments and name not in _ALWAYS_RECORDED]
         named = {name: arguments[name] for name in columns if name in arguments and name not in _ALWAYS_RECORDED}
         for at in range(size):
             prompt, images = cells.conversation(arguments["prompts"][at])

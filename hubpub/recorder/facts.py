@@ -9,23 +9,33 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from hubpub.formats.recording import STATE_KEY, SavedBy, TrainingBegan
+from hubpub.formats.recording import STATE_KEY, SavedBy, TrainingBegan, TrainingEnded
 from hubpub.naming import digest
 from hubpub.run import Row
 
 # By the names that TRL's model card gives them.
 _LIBRARIES = {"trl": "trl", "transformers": "transformers", "pytorch": "torch", "datasets": "datasets"}
+_TRAINED_IN = "hubpub_trained_in"
 _ADAPTER_KEYS = ("peft_type", "r", "lora_alpha", "lora_dropout")
 
 
-def training_began(trainer: Any, launch: str) -> TrainingBegan:
+def training_began(trainer: Any, launch: str, time: str) -> TrainingBegan:
     """Call it once the trainer has loaded the state of any checkpoint that it resumes from."""
     resumed = msgspec.convert(trainer.state.stateful_callbacks.get(STATE_KEY), SavedBy | None)
-    folder = digest(str(Path(trainer.args.output_dir).resolve()))
-    # A script that resumes may load its model from the checkpoint.
-    saved_by = SavedBy(launch, folder, resumed.base_model if resumed else _base_model(trainer.model))
-    names, step = list(trainer.reward_func_names), trainer.state.global_step
-    return TrainingBegan(saved_by, step, resumed, names, reward_weights(trainer), _settings(trainer))
+    folder, step = str(Path(trainer.args.output_dir).resolve()), trainer.state.global_step
+    saved_by = SavedBy(launch, digest(folder), resumed.base_model if resumed else _base_model(trainer.model, step))
+    settings = _settings(trainer)
+    # A second stage may be given the model in memory, which still has its base's name. It is no seed of the first.
+    if (earlier := getattr(trainer.model, _TRAINED_IN, None)) and not step:
+        settings["initial_checkpoint"] = earlier
+    setattr(trainer.model, _TRAINED_IN, folder)
+    names = list(trainer.reward_func_names)
+    return TrainingBegan(saved_by, time, step, resumed, names, reward_weights(trainer), settings)
+
+
+def training_ended(trainer: Any) -> TrainingEnded:
+    step, best = trainer.state.global_step, trainer.state.best_model_checkpoint
+    return TrainingEnded(step, bool(trainer.args.load_best_model_at_end and best and not best.endswith(f"-{step}")))
 
 
 def reward_weights(trainer: Any) -> list[float]:
@@ -33,8 +43,11 @@ def reward_weights(trainer: Any) -> list[float]:
     return [float(str(np.float32(float(weight)))) for weight in trainer.reward_weights]
 
 
-def _base_model(model: Any) -> str | None:
+def _base_model(model: Any, step: int) -> str | None:
+    """A script that resumes may load its model from the checkpoint."""
     name = model.config.name_or_path
+    if step and Path(name).name == f"checkpoint-{step}":
+        return None
     return str(Path(name).resolve()) if name and Path(name).is_dir() else name or None
 
 

@@ -5,6 +5,7 @@ import os
 import secrets
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 
 import msgspec
@@ -20,6 +21,7 @@ class LaunchFiles:
         self._folder = output.absolute() / RECORDING
         # Not from `random`, whose state is the training's.
         self.id = secrets.token_hex(8)
+        self.time = datetime.now(UTC).isoformat()
         earlier = (recording.JOURNAL.fullmatch(path.name) for path in self._folder.glob("*"))
         number = max((int(name[1]) for name in earlier if name), default=0) + 1
         self._journal = recording.journal_path(self._folder, number, self.id)

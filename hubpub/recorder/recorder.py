@@ -10,18 +10,19 @@ from typing import Any
 
 import msgspec
 
-from hubpub.formats.recording import STATE_KEY, BatchScored, EvaluationEnded, MetricsLogged, TrainingEnded
+from hubpub.formats.recording import STATE_KEY, BatchScored, CheckpointSaved, EvaluationEnded, MetricsLogged
 from hubpub.naming import digest
 from hubpub.recorder import facts
 from hubpub.recorder.batches import OpenBatch, Share
 from hubpub.recorder.cells import CellCopier
+from hubpub.recorder.events import TrainerEvents
 from hubpub.recorder.files import LaunchFiles
-from hubpub.recorder.seams import Arguments, Seams, check_fit
+from hubpub.recorder.seams import Arguments, check_fit, listen
 from hubpub.run import EVAL, TRAIN, Row
 
 
-class Recorder:
-    """One of the trainer's callbacks, and the listener of its `Seams`. A fault costs a batch, never the training."""
+class Recorder(TrainerEvents):
+    """One of the trainer's callbacks, and its `ScoringListener`. A fault costs a batch, never the training."""
 
     def __init__(self, trainer: Any, columns: Sequence[str], warn: Callable[[str], None]) -> None:
         check_fit(trainer, columns)
@@ -29,7 +30,7 @@ class Recorder:
         self._is_main = trainer.accelerator.is_main_process
         self._faults: set[str] = set()
         self._begin_launch()
-        self._seams = Seams(trainer, self)
+        listen(trainer, self)
 
     def _begin_launch(self) -> None:
         self._launch_files: LaunchFiles | None = None
@@ -37,9 +38,10 @@ class Recorder:
         self._open: list[OpenBatch] = []
         # Until they are written, which may fail for a while.
         self._images: dict[str, bytes] = {}
-        self._begin_evaluation()
+        self.evaluating(())
 
-    def _begin_evaluation(self) -> None:
+    def evaluating(self, columns: Sequence[str]) -> None:
+        self._evaluated_columns = columns
         self._evaluated: list[int] = []
         # For each prompt, the problems that have it, by their other columns.
         self._variants: defaultdict[str, dict[str, int]] = defaultdict(dict)
@@ -58,33 +60,16 @@ class Recorder:
                 self._faults.add(kind)
                 self._warn(f"hubpub: recording failed ({kind}: {error}). Training goes on, and so does recording.")
 
-    def __getattr__(self, name: str) -> Callable[..., None]:
-        # Ignore the Trainer's other events. Subclassing `TrainerCallback` would import transformers.
-        if name.startswith("on_"):
-            return lambda *_, **__: None
-        raise AttributeError(name)
-
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         # An evaluation before the first `train()` is of the same launch.
         if self._has_trained:
             self._begin_launch()
         self._has_trained = True
         with self._guarded():
-            self._seams.watch_rewards()
             if self._is_main:
-                began = facts.training_began(self._trainer, self._files.id)
+                began = facts.training_began(self._trainer, self._files.id, self._files.time)
                 state.stateful_callbacks[STATE_KEY] = msgspec.to_builtins(began.saved_by)
                 self._files.add_entry(began)
-
-    def on_step_begin(self, *_: Any, **__: Any) -> None:
-        self._begin_evaluation()
-        with self._guarded():
-            self._seams.watch_rewards()
-
-    def on_step_end(self, *_: Any, **__: Any) -> None:
-        self.generated(None)
-
-    on_prediction_step = on_step_end
 
     def on_log(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         with self._guarded():
@@ -96,15 +81,24 @@ class Recorder:
         with self._guarded():
             if self._is_main:
                 prefixes = (name.removesuffix("_runtime") for name in metrics if name.endswith("_runtime"))
-                self._files.add_entry(EvaluationEnded(min(prefixes, key=len, default=EVAL), self._evaluated))
-        self._begin_evaluation()
+                prefix, problems = min(prefixes, key=len, default=EVAL), digest(sorted(self._variants))
+                self._files.add_entry(EvaluationEnded(prefix, self._evaluated, problems))
 
     on_predict = on_evaluate
+
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        with self._guarded():
+            if self._is_main:
+                self._files.add_entry(CheckpointSaved(state.global_step))
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         with self._guarded():
             if self._is_main:
-                self._files.add_entry(TrainingEnded(state.global_step))
+                self._files.add_entry(facts.training_ended(self._trainer))
+
+    def generating(self) -> None:
+        # An error may have broken the last batch off.
+        self._open = []
 
     def scoring(self, index: int | None, arguments: Arguments) -> Arguments:
         with self._guarded():
@@ -117,7 +111,7 @@ class Recorder:
             if index is not None:
                 batch.rewards[index] = []
             if arguments and not batch.rows:
-                batch.copy(arguments, self._columns, self._cells)
+                batch.copy(arguments, self._columns, self._evaluated_columns, self._cells)
             if callable(log_extra := arguments.get("log_extra")):
                 return arguments | {"log_extra": batch.logging_extras(log_extra)}
         return arguments
@@ -128,8 +122,7 @@ class Recorder:
             self._open[-1].rewards[index] = [None if value is None else float(value) for value in values]
 
     def generated(self, advantages: Any) -> None:
-        batches, self._open = self._open, []
-        shares = [self._share(batch, advantages if len(batches) == 1 else None) for batch in batches]
+        shares = [self._share(batch, advantages if len(self._open) == 1 else None) for batch in self._open]
         # Every rank takes part, whatever failed before, or the others would wait for it.
         with self._guarded():
             ranks = self._gathered((shares, self._cells.take_new_images()))

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial, wraps
 from typing import Any, Protocol
 
@@ -10,15 +11,21 @@ from hubpub.wording import nearest, some
 
 Arguments = dict[str, Any]
 _TRAINERS = ("GRPOTrainer", "RLOOTrainer")
-_ATTRIBUTES = ("reward_funcs", "reward_func_names", "reward_weights", "num_generations", "accelerator")
-# Two private methods give what no reward function is told. Recording needs neither, unless all rewards are models.
+# The rollouts come from the reward functions' arguments. One private method marks a batch and gives its advantages, and
+# another gives the texts if all rewards are models.
 _GENERATE, _SCORE = "_generate_and_score_completions", "_calculate_rewards"
+_ATTRIBUTES = ("reward_funcs", "reward_func_names", "reward_weights", "num_generations", "evaluation_loop", _GENERATE)
 _SCORE_PARAMETERS = ["inputs", "prompts", "completions"]
 _INSTEAD = "Pass the callback in the trainer's `callbacks` instead, to publish what the trainer writes itself."
 
 
 class ScoringListener(Protocol):
     """None of these may raise."""
+
+    def evaluating(self, columns: Sequence[str]) -> None:
+        """An evaluation begins, on a dataset that has these columns."""
+
+    def generating(self) -> None: ...
 
     def scoring(self, index: int | None, arguments: Arguments) -> Arguments:
         """The reward function of this index is about to be called. Returns the arguments to call it with."""
@@ -56,77 +63,65 @@ def _check_column(trainer: Any, column: str) -> None:
             raise InputError(f"`columns`: the trainer's datasets have no `{column}`. {nearest(column, known)}".rstrip())
 
 
-class Seams:
-    def __init__(self, trainer: Any, listener: ScoringListener) -> None:
-        self._trainer, self._listener = trainer, listener
-        self._watched: list[Any] = []
-        self.watch_rewards()
-        if hasattr(trainer, _GENERATE):
-            setattr(trainer, _GENERATE, self._generating(getattr(trainer, _GENERATE)))
-        if _has_only_models(trainer):
-            setattr(trainer, _SCORE, self._scoring_by_models(getattr(trainer, _SCORE)))
+def listen(trainer: Any, listener: ScoringListener) -> None:
+    generate, evaluate = getattr(trainer, _GENERATE), trainer.evaluation_loop
+    # A subclass may filter or reorder the rollouts after they are scored.
+    keeps_order = getattr(generate, "__qualname__", "").partition(".")[0] in _TRAINERS
 
-    def watch_rewards(self) -> None:
-        """Also those that the script has put in since the last call. Its own list may serve another trainer too."""
-        rewards = list(self._trainer.reward_funcs)
-        for index, reward in enumerate(rewards):
-            if any(reward is known for known in self._watched):
-                continue
+    def watched_generate(*positional: Any, **arguments: Any) -> Any:
+        listener.generating()
+        with _rewards_watched(trainer, listener):
+            batch = generate(*positional, **arguments)
+        listener.generated(batch.get("advantages") if keeps_order and isinstance(batch, Mapping) else None)
+        return batch
+
+    def watched_evaluate(dataloader: Any, *positional: Any, **arguments: Any) -> Any:
+        listener.evaluating(getattr(getattr(dataloader, "dataset", None), "column_names", None) or ())
+        return evaluate(dataloader, *positional, **arguments)
+
+    def watched_score(inputs: list[Arguments], prompts: Any, completions: Any, *rest: Any, **arguments: Any) -> Any:
+        columns = {key: [example.get(key) for example in inputs] for key in inputs[0]}
+        listener.scoring(None, columns | {"prompts": prompts, "completions": completions})
+        return score(inputs, prompts, completions, *rest, **arguments)
+
+    setattr(trainer, _GENERATE, watched_generate)
+    trainer.evaluation_loop = watched_evaluate
+    if _has_only_models(trainer):
+        score = getattr(trainer, _SCORE)
+        setattr(trainer, _SCORE, watched_score)
+
+
+@contextmanager
+def _rewards_watched(trainer: Any, listener: ScoringListener) -> Iterator[None]:
+    """Only for one batch, as a script's callbacks may use or change the objects in `reward_funcs`."""
+    with ExitStack() as undo:
+        watched = []
+        for index, reward in enumerate(trainer.reward_funcs):
             if _is_model(reward):
-                reward.register_forward_hook(self._after_forward)
-            else:
-                rewards[index] = self._wrapped(getattr(reward, "hubpub_watches", reward))
-            self._watched.append(rewards[index])
-        self._trainer.reward_funcs = rewards
+                undo.callback(reward.register_forward_hook(partial(_after_forward, listener, index)).remove)
+            watched.append(reward if _is_model(reward) else _wrapped(reward, listener, index))
+        undo.callback(setattr, trainer, "reward_funcs", trainer.reward_funcs)
+        trainer.reward_funcs = watched
+        yield
 
-    def _indexes_of(self, reward: Any) -> list[int]:
-        return [index for index, one in enumerate(self._trainer.reward_funcs) if one is reward]
 
-    def _after_forward(self, model: Any, inputs: Any, output: Any) -> None:
-        for index in self._indexes_of(model):
-            self._listener.scoring(index, {})
-            self._listener.scored(index, output.logits[:, 0] if hasattr(output, "logits") else None)
+def _after_forward(listener: ScoringListener, index: int, model: Any, inputs: Any, output: Any) -> None:
+    listener.scoring(index, {})
+    listener.scored(index, output.logits[:, 0] if hasattr(output, "logits") else None)
 
-    def _wrapped(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        def before(arguments: Arguments) -> Arguments:
-            for index in self._indexes_of(wrapper):
-                arguments = self._listener.scoring(index, arguments)
-            return arguments
 
-        def after(rewards: Any) -> Any:
-            rewards = list(rewards) if isinstance(rewards, Iterator) else rewards
-            for index in self._indexes_of(wrapper):
-                self._listener.scored(index, rewards)
-            return rewards
+def _wrapped(function: Callable[..., Any], listener: ScoringListener, index: int) -> Callable[..., Any]:
+    def heard(rewards: Any) -> Any:
+        listener.scored(index, rewards := list(rewards) if isinstance(rewards, Iterator) else rewards)
+        return rewards
 
-        def call(*positional: Any, **arguments: Any) -> Any:
-            return after(function(*positional, **before(arguments)))
+    def call(*positional: Any, **arguments: Any) -> Any:
+        return heard(function(*positional, **listener.scoring(index, arguments)))
 
-        async def call_async(*positional: Any, **arguments: Any) -> Any:
-            return after(await function(*positional, **before(arguments)))
+    async def call_async(*positional: Any, **arguments: Any) -> Any:
+        return heard(await function(*positional, **listener.scoring(index, arguments)))
 
-        wrapper: Any = wraps(function)(call_async if _is_async(function) else call)
-        wrapper.hubpub_watches = function
-        return wrapper
-
-    def _generating(self, method: Callable[..., Any]) -> Callable[..., Any]:
-        # A subclass may filter or reorder the rollouts after they are scored.
-        keeps_order = getattr(method, "__qualname__", "").partition(".")[0] in _TRAINERS
-
-        def generate(*positional: Any, **arguments: Any) -> Any:
-            batch = method(*positional, **arguments)
-            self._listener.generated(batch.get("advantages") if keeps_order and isinstance(batch, Mapping) else None)
-            return batch
-
-        return generate
-
-    def _scoring_by_models(self, method: Callable[..., Any]) -> Callable[..., Any]:
-        def score(inputs: list[Arguments], prompts: Any, completions: Any, *rest: Any, **arguments: Any) -> Any:
-            columns = {key: [example.get(key) for example in inputs] for key in inputs[0]}
-            self._listener.scoring(None, columns | {"prompts": prompts, "completions": completions})
-            return method(inputs, prompts, completions, *rest, **arguments)
-
-        return score
+    return wraps(function)(call_async if _is_async(function) else call)
 
 
 def _is_model(reward: Any) -> bool:

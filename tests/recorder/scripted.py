@@ -17,6 +17,7 @@ class State:
     log_history: list = field(default_factory=list)
     stateful_callbacks: dict = field(default_factory=dict)
     is_world_process_zero: bool = True
+    best_model_checkpoint: str | None = None
 
     def save_to_json(self, path):
         Path(path).parent.mkdir(parents=True, exist_ok=True)
@@ -32,6 +33,7 @@ class GRPOTrainer:
         self.reward_funcs, self.reward_weights = list(rewards), [1.0] * len(rewards)
         self.reward_func_names = [function.__name__ for function in rewards]
         self.args = SimpleNamespace(output_dir=folder, remove_unused_columns=False, to_dict=lambda: {"seed": seed})
+        self.args.load_best_model_at_end = False
         self.accelerator = SimpleNamespace(is_main_process=True, num_processes=1)
         self.model = SimpleNamespace(training=False, config=SimpleNamespace(name_or_path="lab/base"))
         self.train_dataset = self.eval_dataset = SimpleNamespace(column_names=list(problems[0]))
@@ -50,7 +52,7 @@ class GRPOTrainer:
         while self.state.global_step < steps:
             self._send("on_step_begin")
             self.model.training = True
-            reward = self._score(self.problems[self.state.global_step % len(self.problems)])
+            reward = self._generate_and_score_completions(self.problems[self.state.global_step % len(self.problems)])
             self.state.global_step += 1
             self._send("on_step_end")
             self._log(loss=0.5, reward=reward, step_time=self._draw.random())
@@ -59,21 +61,23 @@ class GRPOTrainer:
                 self.state.save_to_json(
                     self.args.output_dir / f"checkpoint-{self.state.global_step}/trainer_state.json"
                 )
+                self._send("on_save")
         if ends:
             self._send("on_train_end")
         return self
 
-    def evaluate(self, *, ends=True):
-        self.model.training, means = False, []
-        for problem in self.problems:
-            means.append(self._score(problem))
-            self._send("on_prediction_step")
+    def evaluation_loop(self, loader):
+        self.model.training = False
+        return list(map(self._generate_and_score_completions, loader.problems))
+
+    def evaluate(self, problems=None, *, ends=True):
+        means = self.evaluation_loop(SimpleNamespace(dataset=self.eval_dataset, problems=problems or self.problems))
         if ends:
             speed = {"eval_runtime": 1.0, "eval_samples_per_second": float(len(means))}
             self._log(eval_reward=sum(means) / len(means), **speed)
             self._send("on_evaluate", metrics=speed)
 
-    def _score(self, problem):
+    def _generate_and_score_completions(self, problem):
         columns = {f"{name}s" if name == "prompt" else name: [value] * 2 for name, value in problem.items()}
         completions = [str(self._draw.randrange(10**9)) for _ in range(2)]
         self.seen += completions

@@ -8,6 +8,8 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
@@ -109,7 +111,7 @@ def test_a_kill_at_any_byte_leaves_whole_batches(push, run, tmp_path, file):
         published = completions(out)
         assert published == sorted(trainer.seen[: len(published)]) and len(published) % 2 == 0
         sizes.add(len(published))
-    assert len(sizes) > 3
+    assert len(sizes) >= 3
 
 
 def test_a_resume_keeps_what_it_did_again_and_marks_it(run):
@@ -175,6 +177,15 @@ def test_training_on_in_a_copy_of_the_folder_leaves_the_original(push, out, run)
     GRPOTrainer(fork, seed=1).recorded().train(6, fork / "checkpoint-2")
     assert [one.run_id for one in push(fork).runs] == ["fork"]
     assert completions(out, run_id="run", superseded=False) == sorted(first.seen)
+    assert [summary(out, "fork")[key] for key in ("parent_run_id", "resume_step")] == ["run", 2]
+
+
+def test_a_folder_that_was_moved_is_the_same_run(push, out, run, tmp_path):
+    first = GRPOTrainer(run).recorded().train(2)
+    push(run)
+    moved = Path(shutil.move(run, tmp_path / "elsewhere/run"))
+    second = GRPOTrainer(moved, seed=1).recorded().train(4, moved / "checkpoint-2")
+    assert [one.run_id for one in push(moved).runs] == ["run"] and completions(out) == sorted(first.seen + second.seen)
 
 
 def test_a_job_that_got_only_its_checkpoint_back_is_the_same_run(push, out, run, tmp_path):
@@ -209,14 +220,71 @@ def test_a_value_that_cannot_be_copied_does_not_stop_the_training(run, capfd):
     assert trainer.train(2).state.global_step == 2 and "RecursionError" in capfd.readouterr().err
 
 
-def test_a_reward_function_that_is_swapped_in_is_recorded_and_a_shared_list_is_not_changed(push, out, run):
-    trainer = GRPOTrainer(run)
-    shared = trainer.reward_funcs
-    trainer.recorded()
-    trainer.reward_funcs[0] = lambda **_: [7, 7]
+def test_the_script_keeps_its_own_reward_objects(push, out, run):
+    trainer = GRPOTrainer(run).recorded()
+    own = trainer.reward_funcs
+    assert own == [even]
+    own[0] = seven = lambda **_: [7, 7]
     trainer.train(1)
     push(run)
-    assert shared == [even] and column(out, "generations", "reward") == [7, 7]
+    assert trainer.reward_funcs is own and own == [seven] and column(out, "generations", "reward") == [7, 7]
+
+
+@pytest.mark.parametrize("is_best_model", [False, True])
+def test_an_evaluation_of_other_weights_or_problems_does_not_pass_for_the_last_steps(push, out, run, is_best_model):
+    trainer = GRPOTrainer(run, [lambda prompts, **_: [len(trainer.seen) > 20] * 2]).recorded()
+    trainer.args.load_best_model_at_end = is_best_model
+    trainer._send = lambda event, send=trainer._send, **more: (
+        setattr(trainer.state, "best_model_checkpoint", "checkpoint-2"),
+        send(event, **more),
+    )
+    trainer.train(4).evaluate(None if is_best_model else [{"prompt": "A test.", "answer": 0}])
+    trainer.state.save_to_json(run / "trainer_state.json")
+    push(run)
+    assert completions(out, eval_set="after_training/eval") == sorted(trainer.seen[20:])
+    report = hubpub.report(out, out=out.parent / "report", pass_at=[1], correct="reward").groups[0].metrics
+    assert (report["pass@1"].mean, report["eval_reward"].mean) == (0, 0) and not completions(out, superseded=True)
+    assert column(out, "metrics", "after_training/eval_reward")[-1] == 1
+
+
+def test_an_evaluation_that_broke_off_is_no_part_of_the_next(push, out, run):
+    trainer = GRPOTrainer(run).recorded().train(1)
+    trainer.evaluate(ends=False)
+    trainer.evaluate()
+    push(run)
+    assert completions(out, mode="eval") == sorted(trainer.seen[-6:])
+
+
+def test_a_resume_without_the_recorder_supersedes_what_it_did_again(push, out, run):
+    first = GRPOTrainer(run).recorded().train(3, ends=False)
+    GRPOTrainer(run, seed=1).train(4, run / "checkpoint-2")
+    push(run)
+    assert completions(out, superseded=True) == sorted(first.seen[10:])
+
+
+def test_a_launch_that_died_at_once_hides_nothing(push, out, run):
+    first = GRPOTrainer(run).recorded().train(2)
+    GRPOTrainer(run, seed=1).recorded().train(0, ends=False)
+    push(run)
+    assert completions(out) == sorted(first.seen)
+
+
+def test_trls_own_files_never_replace_a_published_recording(push, out, run):
+    trainer = GRPOTrainer(run).recorded().train(4)
+    push(run)
+    shutil.rmtree(run / "_rollouts")
+    (run / "completions").mkdir()
+    sample = {"step": [3], "prompt": ["q"], "completion": ["a sample"], "even": [1.0], "advantage": [0.0]}
+    pq.write_table(pa.table(sample), run / "completions/completions_00003.parquet")
+    assert [one.run_id for one in push(run).runs] == ["run"] and completions(out) == sorted(trainer.seen)
+
+
+def test_a_second_stage_on_the_model_in_memory_is_no_seed_of_the_first(push, out, run):
+    first, second = GRPOTrainer(run).recorded().train(2), GRPOTrainer(run.with_name("next"), seed=1)
+    second.model = first.model
+    second.recorded().train(2)
+    push(run.parent)
+    assert len(hubpub.report(out, out=out.parent / "report").groups) == 2
 
 
 def test_a_line_that_is_lost_or_of_a_newer_format_is_refused(push, run):

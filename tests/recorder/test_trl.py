@@ -134,6 +134,20 @@ def test_training_again_with_the_same_seed_is_another_run(push, out, tmp_path):
     assert_as_seen(hubpub.read_rows(out, run_id=run.run_id), seen_in(tmp_path / "run")[len(first) :])
 
 
+def test_an_earlier_training_with_one_logged_step_leaves_nothing_in_the_next(push, out, tmp_path):
+    settings = {"max_steps": 6, "logging_steps": 5, "eval_strategy": "no", "report_to": "tensorboard"}
+    for seed in (1, 2):
+        before, trainer = (
+            len(seen_in(tmp_path / "run")),
+            recorded(make_trainer(tmp_path / "run", seed=seed, **settings)),
+        )
+        trainer.train()
+        (run,) = push(tmp_path / "run").runs
+        assert_as_seen(hubpub.read_rows(out, run_id=run.run_id), seen_in(tmp_path / "run")[before:])
+        losses = [row["loss"] for row in hubpub.read_rows(out, "metrics", run_id=run.run_id)]
+        assert losses == [row.get("loss") for row in trainer.state.log_history]
+
+
 def test_batches_that_span_steps_and_several_evaluation_sets(push, out, tmp_path):
     sets = {"eval_dataset": {"easy": problems([1, 2]), "hard": problems([70, 80, 90, 95])}}
     settings = {"num_iterations": 2, "logging_steps": 1, "log_completions": True, "num_generations_eval": 2}

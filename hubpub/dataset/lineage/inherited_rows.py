@@ -81,17 +81,21 @@ def link_families(
         gone = {run_id: before.rules.removed[run_id] for run_id in removed}
         notes += (note for state in members.values() for note in cut_copied_attempt(state, gone, scratch))
     for run_id, state in states.items():
-        resumed, parent = state.record.resumed, recorded_parents.get(run_id, state.record.inferred.parent_run_id)
-        if resumed and parent:
-            state.record = replace(state.record, inferred=Lineage(None, parent, resumed.step))
+        parent, starts = state.record.inferred.parent_run_id, [one for one in state.record.resumed if not one.is_copy]
+        if known := recorded_parents.get(run_id) or (parent and starts and Lineage(None, parent, starts[0].step)):
+            state.record = replace(state.record, inferred=known)
     return notes
 
 
-def _recorded_parents(states: Mapping[str, RunState]) -> dict[str, str]:
-    """For each run whose recording names the launch that saved its first checkpoint, the run of that launch."""
+def _recorded_parents(states: Mapping[str, RunState]) -> dict[str, Lineage]:
+    """For each run whose recording says that it went on from a checkpoint of another run's launch."""
     owners = {launch: run_id for run_id in sorted(states) for launch in states[run_id].record.training.launches}
-    launches = {run_id: state.record.resumed.launch for run_id, state in states.items() if state.record.resumed}
-    return {run_id: owners[one] for run_id, one in launches.items() if one in owners and owners[one] != run_id}
+    return {
+        run_id: Lineage(None, owners[resumed.launch], resumed.step)
+        for run_id, state in states.items()
+        for resumed in reversed(state.record.resumed)
+        if resumed.launch in owners and owners[resumed.launch] != run_id
+    }
 
 
 def _has_lost_parent(record: RunRecord, before: Index, states: Container[str]) -> bool:

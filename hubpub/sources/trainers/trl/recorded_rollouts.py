@@ -12,7 +12,7 @@ from hubpub.formats import jsonl, recording
 from hubpub.formats.images import image_cell
 from hubpub.formats.limits import MAX_IMAGE_BYTES
 from hubpub.formats.text import readable
-from hubpub.run import MODE, STEP, SUPERSEDED, Logged, Reading, Row, StepRows, step_rows
+from hubpub.run import EVAL_SET, MODE, STEP, SUPERSEDED, Logged, Reading, Row, StepRows, step_rows
 from hubpub.sources.trainers.trl.recording import RecordedBatch, RecordedTraining, note_gaps
 from hubpub.wording import some
 
@@ -74,7 +74,7 @@ def _rows(path: Path, lines: list[_RolloutLine], reading: Reading) -> Iterator[L
         if _HAS_IMAGE in text:
             row = {name: _with_images(cell, image) for name, cell in row.items()}
         labels = {STEP: batch.scored.step, MODE: batch.scored.mode, SUPERSEDED: batch.is_superseded}
-        yield Logged(row | labels | ({"eval_set": batch.eval_set} if batch.eval_set else {}), path, number)
+        yield Logged(row | labels | ({EVAL_SET: batch.eval_set} if batch.eval_set else {}), path, number)
 
 
 def _with_images(cell: Any, image: Any) -> Any:

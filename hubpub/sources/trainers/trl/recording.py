@@ -3,19 +3,29 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 
 import msgspec
 
 from hubpub.errors import newer_format
 from hubpub.formats import jsonl, recording
-from hubpub.formats.recording import BatchScored, EvaluationEnded, MetricsLogged, TrainingBegan, TrainingEnded
+from hubpub.formats.recording import (
+    BatchScored,
+    CheckpointSaved,
+    EvaluationEnded,
+    MetricsLogged,
+    TrainingBegan,
+    TrainingEnded,
+)
 from hubpub.naming import digest
-from hubpub.run import EVAL, MODE, STEP, TIMESTAMP, TRAIN, Logged, Reading, RecordedFacts, Resumed
+from hubpub.run import AFTER_TRAINING, EVAL, MODE, STEP, TIMESTAMP, TRAIN, Logged, Reading, RecordedFacts, Resumed, Row
 from hubpub.sources.launches import LaunchLog
-from hubpub.sources.trainers.trl.trainer_state import mode_of
+from hubpub.sources.leftovers import Leftovers
+from hubpub.sources.trainers.trl.trainer_state import State, mode_of
 from hubpub.wording import some
 
 
@@ -25,10 +35,16 @@ class RecordedLaunch:
 
     path: Path
     began: TrainingBegan
-    metrics: list[Logged]
-    batches: list[BatchScored]
-    evaluations: list[EvaluationEnded]
-    final_step: int | None
+    metrics: list[Logged] = field(default_factory=list)
+    batches: list[BatchScored] = field(default_factory=list)
+    # Each with the name of its set.
+    evaluations: list[tuple[EvaluationEnded, str | None]] = field(default_factory=list)
+    saves: list[int] = field(default_factory=list)
+    ended: TrainingEnded | None = None
+    # For the metrics of an evaluation after training, by their time: the prefix that they have, and the one they get.
+    prefixes: dict[str, tuple[str, str]] = field(default_factory=dict)
+    # The step of its checkpoint from which a launch without the recorder went on.
+    left_at: float = math.inf
 
     @property
     def id(self) -> str:
@@ -38,6 +54,27 @@ class RecordedLaunch:
     def last_step(self) -> int:
         steps = [*(batch.step for batch in self.batches), *(logged.row[STEP] for logged in self.metrics)]
         return max([self.began.step, *steps])
+
+    def add_evaluation(self, evaluation: EvaluationEnded) -> None:
+        """One after training stands for the last step only if it has that step's weights, and the usual problems."""
+        prefix, kind = evaluation.prefix, (evaluation.prefix, evaluation.problems)
+        name = None if prefix == EVAL else prefix.removeprefix(f"{EVAL}_")
+        names = {(one.prefix, one.problems): named or "" for one, named in self.evaluations}
+        late = {key: named for key, named in names.items() if named.startswith(AFTER_TRAINING)}
+        if self.ended and names and (self.ended.loaded_best or kind not in names or kind in late):
+            earlier = sum(other == prefix for other, _ in late)
+            name = late.get(kind) or AFTER_TRAINING + prefix + f"-{earlier + 1}" * bool(earlier)
+            if prefix.startswith(EVAL) and self.metrics:
+                self.prefixes[self.metrics[-1].row[TIMESTAMP]] = prefix, name
+        self.evaluations.append((evaluation, name))
+
+    def notice(self, state: State) -> None:
+        """A resume without the recorder hands this launch's mark on, in states that have other rows for its steps."""
+        own = {_telling(logged.row) for logged in self.metrics}
+        trained = [row for row in state.values if "loss" in row and row[STEP] > self.began.step]
+        if others := list(takewhile(lambda row: _telling(row) not in own, reversed(trained))):
+            saves = (step for step in self.saves if step < others[-1][STEP])
+            self.left_at = min(self.left_at, max(saves, default=math.inf))
 
 
 @dataclass(frozen=True)
@@ -66,8 +103,18 @@ class RecordedTraining:
 
     def covers(self, step: int) -> bool:
         """Whether a recorded launch trained the step, or began with it."""
-        spans = ((journal.began.step + bool(journal.began.step), journal.last_step) for journal in self.journals)
+        spans = ((one.began.step + bool(one.began.step), min(one.last_step, one.left_at)) for one in self.journals)
         return any(first <= step <= last for first, last in spans)
+
+    def relabelled(self, metrics: list[Logged]) -> list[Logged]:
+        """With other names for an evaluation after training, which would pass for the last step's."""
+        prefixes = {time: pair for journal in self.journals for time, pair in journal.prefixes.items()}
+
+        def renamed(row: Row) -> Row:
+            old, new = prefixes[row[TIMESTAMP]]
+            return {new + key.removeprefix(old) if key.startswith(f"{old}_") else key: row[key] for key in row}
+
+        return [one._replace(row=renamed(one.row)) if one.row.get(TIMESTAMP) in prefixes else one for one in metrics]
 
     @cached_property
     def batches(self) -> dict[RecordedLaunch, list[RecordedBatch]]:
@@ -78,13 +125,12 @@ class RecordedTraining:
             until, by_number = counts_until.get(journal, -1), {batch.batch: batch for batch in journal.batches}
             trained = (batch for batch in journal.batches if batch.mode == TRAIN)
             found[journal] = [RecordedBatch(batch, None, batch.step > until) for batch in trained]
-            for evaluation in reversed(journal.evaluations):
+            for evaluation, name in reversed(journal.evaluations):
                 batches = [by_number[number] for number in evaluation.batches if number in by_number]
-                name = None if evaluation.prefix == EVAL else evaluation.prefix.removeprefix(f"{EVAL}_")
-                found[journal] += [
-                    RecordedBatch(b, name, b.step > until or (b.step, name) in evaluated) for b in batches
-                ]
-                evaluated |= {(batch.step, name) for batch in batches if batch.step <= until}
+                step = batches[0].step if batches else 0
+                is_superseded = step > until or (step, name, evaluation.problems) in evaluated
+                found[journal] += [RecordedBatch(batch, name, is_superseded) for batch in batches]
+                evaluated |= set() if is_superseded else {(step, name, evaluation.problems)}
         return {journal: found[journal] for journal in self.journals}
 
     def _last_steps_that_count(self) -> dict[RecordedLaunch, float]:
@@ -93,7 +139,7 @@ class RecordedTraining:
         step, wanted = math.inf, self.journals[-1].id
         for journal in reversed(self.journals):
             if journal.id == wanted:
-                until[journal], step = step, min(step, journal.began.step)
+                until[journal], step = min(step, journal.left_at), min(step, journal.began.step)
                 wanted = journal.began.resumed.launch if journal.began.resumed else ""
         return until
 
@@ -101,15 +147,19 @@ class RecordedTraining:
         """A launch's id includes the folder. Training on in a copy of a folder must not pass for its original."""
         folder, first = self.last.saved_by.folder, self.journals[0].began
         launches = [digest(journal.id, folder) for journal in self.journals]
-        parent = digest(first.resumed.launch, first.resumed.folder) if first.resumed else None
+        resumes = [Resumed(first.step)] if first.step and not first.resumed else []
+        for began in (journal.began for journal in self.journals):
+            if began.resumed and began.resumed.folder != began.saved_by.folder:
+                is_copy = began.resumed.launch in {journal.id for journal in self.journals}
+                resumes.insert(0, Resumed(began.step, digest(began.resumed.launch, began.resumed.folder), is_copy))
         # The folder may have been emptied but for a checkpoint, as on a new machine.
-        if parent and first.resumed and first.resumed.folder == folder:
-            launches.insert(0, parent)
+        if first.resumed and first.resumed.folder == folder:
+            launches.insert(0, digest(first.resumed.launch, folder))
         superseded = Counter[tuple[int, str]]()
         for batch in (one.scored for batches in self.batches.values() for one in batches if one.is_superseded):
             superseded[batch.step, batch.mode] += batch.rollouts
         abandoned = [(step, mode, rows) for (step, mode), rows in sorted(superseded.items()) if rows]
-        return RecordedFacts(launches, Resumed(first.step, parent) if first.step else None, abandoned)
+        return RecordedFacts(launches, resumes, abandoned)
 
     @property
     def reward_rule(self) -> str:
@@ -131,6 +181,27 @@ def trainings_in(paths: Sequence[Path], reading: Reading) -> list[RecordedTraini
     return trainings
 
 
+def without_earlier_trainings(
+    trainings: Sequence[RecordedTraining], states: list[State], logs: Sequence[LaunchLog], leftovers: Leftovers
+) -> list[State]:
+    """Add to `leftovers` what the journals show to be from before the last training, and return the other states."""
+    if not trainings:
+        return states
+    *earlier, last = trainings
+    first, owners = last.journals[0].began, {journal.id: journal for one in trainings for journal in one.journals}
+    leftovers.add(logged for training in earlier for logged in training.metrics)
+    if not first.step:
+        times = ((logged, str(logged.row.get(TIMESTAMP))) for log in logs for logged in log.rows)
+        leftovers.add(logged for logged, time in times if time.endswith("+00:00") and time < first.time)
+    for state in states:
+        if (journal := owners.get(_saving_launch(state) or "")) in last.journals and journal:
+            journal.notice(state)
+        elif journal:
+            leftovers.add(state.rows)
+            leftovers.files.update(state.copies)
+    return [state for state in states if state.path not in leftovers.files]
+
+
 def _journal(path: Path, reading: Reading) -> RecordedLaunch | None:
     entries = list(_entries(path, reading))
     start, began = next(((at, one) for at, (one, _) in enumerate(entries) if type(one) is TrainingBegan), (0, None))
@@ -140,18 +211,32 @@ def _journal(path: Path, reading: Reading) -> RecordedLaunch | None:
         reading.note(f"{path}: an evaluation outside the training is left out, as nothing says which step it is of.")
     if not began:
         return None
-    journal = RecordedLaunch(path, began, [], [], [], None)
+    journal = RecordedLaunch(path, began)
     for entry, line in kept:
         match entry:
             case BatchScored():
                 journal.batches.append(entry)
             case EvaluationEnded():
-                journal.evaluations.append(entry)
+                journal.add_evaluation(entry)
+            case CheckpointSaved():
+                journal.saves.append(entry.step)
             case TrainingEnded():
-                journal.final_step = entry.step
+                journal.ended = entry
             case MetricsLogged(time, row) if type(step := row.pop("step", None)) is int:
                 journal.metrics.append(Logged({MODE: mode_of(row), **row, STEP: step, TIMESTAMP: time}, path, line))
-    return journal
+    # One that died before its first batch must not hide the training that the folder still holds.
+    return journal if journal.batches or journal.metrics else None
+
+
+def _saving_launch(state: State) -> str | None:
+    with suppress(KeyError, TypeError):
+        return str(state.facts["stateful_callbacks"][recording.STATE_KEY]["launch"])
+    return None
+
+
+def _telling(row: Row) -> str:
+    """Not the whole row, which a callback may add to after it is recorded."""
+    return repr([row.get(key) for key in (STEP, "loss", "step_time")])
 
 
 def _entries(path: Path, reading: Reading) -> Iterator[tuple[recording.Entry, int]]:

@@ -34,7 +34,7 @@ class Retraining:
         self._completions, self._file_at = completions, {step: path for path, step in completions.items()}
         self._states = {LoggerRecord(state.rows, is_whole=True): state for state in states}
         self._loggers = [[record] for record in self._states]
-        self._recorded: dict[LoggerRecord, RecordedTraining] = {}
+        self._recorded = LoggerRecord([]), RecordedTraining()
         self._arguments: dict[Path, Row] = {}
         saves = [checkpoint_step(path.parent) or state.step for state in states for path in state.copies]
         self._first_save = min([*saves, *(state.whole_number("save_steps") or 0 for state in states)], default=0)
@@ -52,20 +52,27 @@ class Retraining:
         trainings = split_at_restarts(rows, is_appended=True)
         self._loggers.append([LoggerRecord(rows, is_rounded=is_console, may_be_stray=is_console) for rows in trainings])
 
-    def add_recorded(self, trainings: Sequence[RecordedTraining]) -> None:
-        self._recorded = {LoggerRecord(one.metrics, is_whole=not one.journals[0].began.step): one for one in trainings}
-        self._loggers.append([record for record in self._recorded if record.rows])
-        self._arguments |= {one.path: one.began.settings for training in trainings for one in training.journals}
+    def add_recorded(self, training: RecordedTraining | None) -> None:
+        """The last one that was recorded. A later one may not have been."""
+        if training:
+            record = LoggerRecord(training.metrics, is_whole=not training.journals[0].began.step)
+            self._recorded = record, training
+            self._loggers.append([record] if record.rows else [])
+            self._arguments |= {journal.path: journal.began.settings for journal in training.journals}
 
     def leave_out_earlier_trainings(self) -> RecordedTraining | None:
         """Returns the last training, if it was recorded."""
-        records = [record for logger in self._loggers for record in logger]
-        if (newest := next(reversed(self._recorded), None)) and self._has_only_begun(newest, records):
-            earlier = [record for record in records if record.marker]
+        records, (recorded, training) = [record for logger in self._loggers for record in logger], self._recorded
+        trained = [record for record in records if record.marker]
+        # Until it logs a step, only the files' times tell it from another training.
+        has_only_begun = recorded.is_whole and not recorded.marker
+        began = newest_change(journal.path for journal in training.journals)
+        if has_only_begun and newest_change({logged.file for one in trained for logged in one.rows}) <= began:
+            earlier = trained
             self._leftovers.files.update(self._completions)
         else:
             earlier = earlier_records(self._loggers, self._was_overwritten, self._first_save)
-            earlier += [newest] if newest and newest.is_whole and not newest.marker else []
+            earlier += [recorded] if has_only_begun else []
         last = [record for record in records if record not in earlier]
         earlier += [one for one in last if console.is_of_earlier_training(one.values, self._printed, self._reading)]
         last = [record for record in last if record not in earlier]
@@ -83,14 +90,7 @@ class Retraining:
             rows = [row for record in last for row in record.values]
             stale = self._leftovers.among(self._completions, rows)
             self._leftovers.files.update(stale - self._written_since_last_row(stale, rows, earlier))
-        kept = (training for record, training in reversed(self._recorded.items()) if record not in earlier)
-        return next(kept, None)
-
-    def _has_only_begun(self, record: LoggerRecord, others: list[LoggerRecord]) -> bool:
-        """Whether a recorded training has logged no step yet by which to tell it, and nothing has trained since."""
-        began = newest_change(journal.path for journal in self._recorded[record].journals)
-        trained = newest_change({logged.file for other in others if other.marker for logged in other.rows})
-        return record.is_whole and not record.marker and trained <= began
+        return training if training.journals and recorded not in earlier else None
 
     def _was_overwritten(self, record: LoggerRecord, rival: LoggerRecord) -> bool:
         """Whether the rival's checkpoints or completions lie where the record's training wrote its own."""

@@ -172,14 +172,15 @@ class Trl(Trainer):
 
 def _with_recording(run: Run, recorded: recording.RecordedTraining, reading: Reading) -> Run:
     last, base = recorded.journals[-1], recorded.last.saved_by.base_model
+    settings = {key: value for journal in recorded.journals for key, value in journal.began.settings.items()}
     return replace(
         run,
         generations=[*run.generations, StepLog(partial(recorded_rollouts.steps, recorded, reading))],
         source_model=base or run.source_model,
         # As a setting, a local base gets a fingerprint, so that runs from two namesakes are not taken for seeds.
-        hyperparameters=run.hyperparameters | last.began.settings | ({"model_name_or_path": base} if base else {}),
+        hyperparameters=run.hyperparameters | settings | ({"model_name_or_path": base} if base else {}),
         derived={"reward": recorded.reward_rule},
-        final_step=max(run.final_step or 0, last.final_step or 0) or None,
+        final_step=max(run.final_step or 0, last.ended.step if last.ended else 0) or None,
         recorded=recorded.facts(),
     )
 
@@ -225,14 +226,16 @@ def _last_training(
     printed = trainer_state.counted_from_1(rows_once(read_launches(files, reading, consoles=True)))
     bystanders = list(tensorboard.rows(foreign, reading)) if has_metrics or files.launches else []
 
+    leftovers, trainings = Leftovers.of(reading), recording.trainings_in(files.of(RECORDED), reading)
+    states = recording.without_earlier_trainings(trainings, states, [*in_events, *in_tracker], leftovers)
+    in_events, in_tracker = ([*map(leftovers.trimmed, logs)] for logs in (in_events, in_tracker))
     retraining = Retraining(states, files.steps(), reading)
     retraining.add_launches(in_events, is_appended=False)
     retraining.add_launches(in_tracker, is_appended=True)
     retraining.add_appended(progress)
     retraining.add_appended(printed, is_console=True)
-    retraining.add_recorded(recording.trainings_in(files.of(RECORDED), reading))
+    retraining.add_recorded(trainings[-1] if trainings else None)
     recorded = retraining.leave_out_earlier_trainings()
-    leftovers = Leftovers.of(reading)
     leftovers.add_bystanders(bystanders)
 
     in_events, in_tracker = ([*map(leftovers.trimmed, logs)] for logs in (in_events, in_tracker))
@@ -242,6 +245,7 @@ def _last_training(
     rows = llama_factory.with_progress(log.rows if has_metrics else [], leftovers.without(progress))
     rows = rows + console.after(rows, leftovers.without(printed))
     rows = llama_factory.with_ppo_launch(rows, in_ppo, leftovers) + leftovers.without(bystanders)
+    rows = recorded.relabelled(rows) if recorded else rows
     return log, rows, next(filter(None, (launch.source_model for launch in reversed(in_events))), None), recorded
 
 
