@@ -283,11 +283,10 @@ class Recovered(Struct, frozen=True):
 
 
 class Resumed(Struct, frozen=True, omit_defaults=True):
-    """A checkpoint that a recorded run went on from, and that was saved in another folder."""
+    """A checkpoint that a recorded run went on from, and that a recorded launch saved in another folder."""
 
     step: int
-    # The launch that saved it, if that was recorded too.
-    launch: str | None = None
+    launch: str
     # The run's folder has that launch's files, so it was either copied or moved.
     is_copy: bool = False
 

@@ -32,7 +32,7 @@ def _text_columns(names: Collection[str]) -> tuple[str | None, str | None]:
 
 
 def image_columns(kinds: Mapping[str, str]) -> list[str]:
-    return [name for name, kind in kinds.items() if kind in (k.IMAGE, k.IMAGES)]
+    return [name for name, kind in kinds.items() if kind in k.IMAGE_KINDS]
 
 
 def best_and_worst(run_id: str, rows: pa.Table, reward: str | None, turns: int, characters: int) -> list[Example]:

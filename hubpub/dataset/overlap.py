@@ -176,14 +176,14 @@ class Overlap:
             # A tracker's table or TRL's files are only a sample of those steps.
             last_step = self.published.record.tables[GENERATIONS].last_step or 0
             return table.filtered(sort_steps(table.parts) > last_step, self.scratch)
-        kept = {name for name in self.image_columns if kinds.get(name) in (k.IMAGE, k.IMAGES)}
+        kept = {name for name in self.image_columns if kinds.get(name) in k.IMAGE_KINDS}
         kept |= kinds.keys() & {name + CAPTION for name in self.image_columns}
         return with_published_images(table, self.published, kept, self.key_of, self.scratch) if kept else table
 
     @cached_property
     def image_columns(self) -> list[str]:
         kinds = k.join_all([self.published.record.tables[self.name].kinds, self.staged.tables[self.name].kinds])
-        names = self.staged.image_columns.union(name for name in kinds if kinds[name] in (k.IMAGE, k.IMAGES))
+        names = self.staged.image_columns.union(name for name in kinds if kinds[name] in k.IMAGE_KINDS)
         return sorted(names) if self.name == GENERATIONS else []
 
     @cached_property

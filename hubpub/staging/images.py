@@ -43,7 +43,7 @@ def without_lost_columns(table: Table, run_name: str, reading: Reading, scratch:
     """A column that has no image left would still have its nulls and empty lists."""
     if not (lost := +reading.lost_images):
         return table
-    gone = {name for name in lost if table.kinds.get(name) not in (k.IMAGE, k.IMAGES, k.TEXT)}
+    gone = {name for name in lost if table.kinds.get(name) not in (*k.IMAGE_KINDS, k.TEXT)}
     effects = (
         f"`{name}` is " + ("left out" if name in gone else f"null in {count(lost[name], 'row')}") for name in lost
     )

@@ -137,7 +137,7 @@ def encode(
             columns[name] = escapes.text_column(name, cells, to_json)
         elif placed[name] == k.JSON:
             columns[name] = escapes.json_column(name, cells)
-        elif placed[name] in (k.IMAGE, k.IMAGES):
+        elif placed[name] in k.IMAGE_KINDS:
             columns[name] = escapes.image_column(name, cells, placed[name])
         else:
             columns[name] = _column(cells, size, placed[name])

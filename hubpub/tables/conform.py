@@ -31,7 +31,7 @@ def needs_rows(types: Mapping[str, pa.DataType], stashed: Collection[str], place
     """Whether values may move into or out of `other_fields` or JSON, which is done row by row."""
 
     def moves(stored: pa.DataType, kind: k.Kind) -> bool:
-        return stored != k.arrow_type(kind) and (stored in _CATCH_ALL_TYPES or kind in (k.JSON, k.IMAGE, k.IMAGES))
+        return stored != k.arrow_type(kind) and (stored in _CATCH_ALL_TYPES or kind in (k.JSON, *k.IMAGE_KINDS))
 
     return any(name in placed for name in stashed) or any(
         name not in placed or moves(stored, placed[name]) for name, stored in types.items() if name not in FIXED
@@ -48,7 +48,7 @@ def _is_widened(field: pa.Field, logged: Kinds) -> bool:
     kind = logged.get(field.name)
     if field.type in _CATCH_ALL_TYPES:
         return kind == k.IMAGE and field.type == k.arrow_type(k.IMAGES)
-    return kind not in (None, k.JSON, k.IMAGE, k.IMAGES)
+    return kind not in (None, k.JSON, *k.IMAGE_KINDS)
 
 
 def concat(batches: Sequence[Batch]) -> Batch:

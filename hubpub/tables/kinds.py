@@ -32,8 +32,9 @@ EMPTY_LIST = LIST + "empty"
 # Whatever else is logged under the name of such a column goes to `other_fields`.
 IMAGE = "image"
 IMAGES = LIST + IMAGE
+IMAGE_KINDS = (IMAGES, IMAGE)
 # The kinds that take any value. Of two, the earlier wins, so that images and conversations never turn into text.
-CATCH_ALLS = (IMAGES, IMAGE, JSON, TEXT)
+CATCH_ALLS = (*IMAGE_KINDS, JSON, TEXT)
 
 LARGEST_EXACT_FLOAT = 2**53
 _SCALARS = {BOOL: pa.bool_(), INT: pa.int64(), BIG_INT: pa.int64(), FLOAT: pa.float64(), TEXT: pa.string()}
@@ -58,7 +59,7 @@ def arrow_type(kind: Kind) -> pa.DataType:
 
 
 def join(first: Kind, second: Kind) -> Kind:
-    for kind in (IMAGES, IMAGE, JSON):
+    for kind in (*IMAGE_KINDS, JSON):
         if kind in (first, second):
             return kind
     if first.startswith(LIST) and second.startswith(LIST) and EMPTY_LIST not in (first, second):

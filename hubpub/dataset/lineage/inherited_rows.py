@@ -39,6 +39,7 @@ def link_families(
     """Infer parents and drop inherited rows, for the pushed runs and their relatives. Returns notes for the user."""
     notes = []
     recorded_parents = _recorded_parents(states)
+    linked = {*recorded_parents, *(lineage.parent_run_id for lineage in recorded_parents.values())}
     for run_id in pushed:
         _keep_published_evidence(states[run_id])
     for family in sorted({states[run_id].record.family or "" for run_id in pushed} - {""}):
@@ -74,16 +75,14 @@ def link_families(
                 )
             if held or proven:
                 _leave_out(state, max(filter(None, (held, proven))), history, scratch)
-            if ancestry.doubt and run_id in pushed and not (stated_parent(state.record) or run_id in recorded_parents):
+            if ancestry.doubt and run_id in pushed and not (stated_parent(state.record) or run_id in linked):
                 notes.append(ancestry.doubt if state.record.inherited else f"{ancestry.doubt} All rows are kept.")
             if proven and (held is None or proven.last_step > held.last_step):
                 notes.append(_unpublished(run_id, history, held, proven))
         gone = {run_id: before.rules.removed[run_id] for run_id in removed}
         notes += (note for state in members.values() for note in cut_copied_attempt(state, gone, scratch))
-    for run_id, state in states.items():
-        parent, starts = state.record.inferred.parent_run_id, [one for one in state.record.resumed if not one.is_copy]
-        if known := recorded_parents.get(run_id) or (parent and starts and Lineage(None, parent, starts[0].step)):
-            state.record = replace(state.record, inferred=known)
+    for run_id, lineage in recorded_parents.items():
+        states[run_id].record = replace(states[run_id].record, inferred=lineage)
     return notes
 
 

@@ -204,11 +204,9 @@ def _with_images(rows: Rows, path: Path, sample: list[Row], reading: Reading) ->
     for item in rows():
         if isinstance(item, Columns) and not any(map(media.may_hold_images, item.cells.values())):
             yield item
-        else:
-            yield from (
-                one._replace(row=media.named_row(media.without_words(one.row, words), locate))
-                for one in each_row([item])
-            )
+            continue
+        for logged in each_row([item]):
+            yield logged._replace(row=media.named_row(media.without_words(logged.row, words), locate))
 
 
 def _renamed(rows: Rows, rename: dict[str, str]) -> Iterator[Logged | Columns]:

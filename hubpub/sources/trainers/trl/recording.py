@@ -147,7 +147,7 @@ class RecordedTraining:
         """A launch's id includes the folder. Training on in a copy of a folder must not pass for its original."""
         folder, first = self.last.saved_by.folder, self.journals[0].began
         launches = [digest(journal.id, folder) for journal in self.journals]
-        resumes = [Resumed(first.step)] if first.step and not first.resumed else []
+        resumes: list[Resumed] = []
         for began in (journal.began for journal in self.journals):
             if began.resumed and began.resumed.folder != began.saved_by.folder:
                 is_copy = began.resumed.launch in {journal.id for journal in self.journals}
