@@ -30,8 +30,8 @@ STEP, MODE, TIMESTAMP = "global_step", "mode", "timestamp_utc"
 TRAIN, EVAL, UNKNOWN = "train", "eval", "unknown"
 # True for a recorded rollout that no longer counts, as a resume or a later evaluation did its step again.
 SUPERSEDED = "superseded"
-# A recorded evaluation's name. It starts with the prefix if the script made it later, of other weights or problems.
-EVAL_SET, AFTER_TRAINING = "eval_set", "after_training/"
+# A recorded evaluation's name. It starts with the prefix if the script made it, of other weights or problems.
+EVAL_SET, OUTSIDE_TRAINING = "eval_set", "outside_training/"
 # Within a step and mode, generations are sorted by those of these that were logged.
 SORT_INDEXES = ("prompt_index", "candidate_index")
 

@@ -58,6 +58,8 @@ def _remarks(record: RunRecord, runs: dict[str, RunState], asked_chain_id: str |
         # The summary has no reward from metrics that are plotted by row.
         is_by_row = name == METRICS and not any(reward.table == METRICS for reward in record.reward.values())
         advice = "If a column holds the step, give --step-column NAME and --replace."
+        if record.is_recorded:
+            continue
         if table.first_step is None:
             yield f"{run_id}: no row of {name} has a step{', so its plot is by row' * is_by_row}. {advice}"
         elif is_by_row and table.first_step == table.last_step and max(table.rows_by_mode.values()) > 1:

@@ -16,7 +16,7 @@ from hubpub.metrics.benchmark_table import BenchmarkRow
 from hubpub.privacy.drops import Drop
 from hubpub.privacy.withheld import Withheld
 from hubpub.render.turns import Turn
-from hubpub.run import GENERATIONS, SUPERSEDED, Abandoned, Fingerprints, History, Lineage, Resumed, Sketch
+from hubpub.run import Abandoned, Fingerprints, History, Lineage, Resumed, Sketch
 from hubpub.runtime.blob import Blob, git_blob_id
 from hubpub.staging.metrics import SkippableChunks
 from hubpub.staging.segments import Cursor
@@ -129,6 +129,8 @@ class RunRecord(Struct, frozen=True, omit_defaults=True):
     given: Lineage = Lineage()
     declared: Lineage = Lineage()
     inferred: Lineage = Lineage()
+    # Its generations are the recorder's.
+    is_recorded: bool = False
     resumed: list[Resumed] = []
     family: str | None = None
     # The metrics rows left out as inherited. (100, 2) means every row through step 100, and the first 2 of step 101.
@@ -149,10 +151,6 @@ class RunRecord(Struct, frozen=True, omit_defaults=True):
     live: bool = False
     # The drops that took something from its tables, so that it is still the same run once one is lifted.
     dropped: list[Drop] = []
-
-    @property
-    def is_recorded(self) -> bool:
-        return self.format == "trl" and GENERATIONS in self.tables and SUPERSEDED in self.tables[GENERATIONS].kinds
 
     @property
     def may_have_misread_generations(self) -> bool:

@@ -71,6 +71,7 @@ def revised(
         given=options.lineage_over(old.given),
         declared=old.declared if keeps_lineage else without_paths(run.lineage),
         resumed=old.resumed if before or not run.recorded else run.recorded.resumed,
+        is_recorded=old.is_recorded or bool(run.recorded and GENERATIONS in staged.tables),
         adopted=old.adopted or run.adopted,
         may_be_misread=may_be_misread,
         dropped=united([*still_dropped, *staged.dropped]),

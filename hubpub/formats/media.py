@@ -53,30 +53,30 @@ def named_cell(cell: Any, locate: Locate) -> Any:
 
 
 def named_row(row: Row, locate: Locate) -> Row:
-    """The images inside a cell, such as a conversation, go to a column of their own, in order."""
+    """The images inside a cell go to a column named for their place, so that drops reach them."""
     named = {key: named_cell(cell, locate) for key, cell in row.items() if type(cell) in (list, dict)}
     for key, cell in list(named.items()):
         if all(item is None or is_image(item) for item in (cell if type(cell) is list else [cell])):
             continue
-        inside: list[Row] = []
+        inside: dict[str, list[Row]] = {}
         named[key] = without_images(cell, inside)
-        named |= {f"{key}/images": named_cell(inside, locate)} if inside else {}
+        named |= {key + place: named_cell(images, locate) for place, images in inside.items()}
     return row | named
 
 
-def without_images(cell: Any, taken: list[Any]) -> Any:
+def without_images(cell: Any, taken: dict[str, list[Any]]) -> Any:
     """The cell with a bare content block in place of each image or its description, which goes to `taken`."""
 
-    def stripped(value: Any) -> Any:
+    def stripped(value: Any, place: str) -> Any:
         if type(value) is not dict:
-            return list(map(stripped, value)) if type(value) is list else value
+            return [stripped(item, place) for item in value] if type(value) is list else value
         image = value.get("image") if (is_block := value.get("type") == "image") else value
         if _name_in(image := _NAMELESS if image == _WORD else image) is None and not is_image(image):
-            return {key: stripped(item) for key, item in value.items()}
-        taken.append(image)
+            return {key: stripped(item, f"{place}/{key}") for key, item in value.items()}
+        taken.setdefault(f"{place}/image" if is_block or not place else place, []).append(image)
         return {key: item for key, item in value.items() if key != "image"} if is_block else {"type": "image"}
 
-    return stripped(cell) if may_hold_images(cell) and not is_too_deep(cell) else cell
+    return stripped(cell, "") if may_hold_images(cell) and not is_too_deep(cell) else cell
 
 
 def may_hold_images(value: Any) -> bool:
@@ -113,7 +113,7 @@ def _described(cell: Any) -> Any:
 
 def with_bare_blocks(cell: Any) -> Any:
     """Equal for a cell that has words, descriptions or content blocks in place of its images."""
-    return without_images(_described(cell), [])
+    return without_images(_described(cell), {})
 
 
 def _name_in(value: Any) -> str | None:

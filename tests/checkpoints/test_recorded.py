@@ -36,7 +36,7 @@ def train(run, base, at, number=1, steps=3, ends=True):
     rows += [{"step": steps, "train_runtime": 9.0, "train_loss": 0.5}] * ends
     began = {"entry": "began", "saved_by": saved_by(base, number), "step": 0, "resumed": None, "settings": {}}
     time = datetime.fromtimestamp(at, UTC).isoformat()
-    entries = [began | {"reward_functions": [], "reward_weights": []}]
+    entries = [began | {"time": time, "reward_functions": [], "reward_weights": []}]
     entries += [{"entry": "logged", "time": time, "row": row} for row in rows]
     write_lines(journal := run / f"_rollouts/{number:04}-{number:016x}.journal.jsonl", entries)
     os.utime(journal, (at, at))

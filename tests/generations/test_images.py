@@ -118,4 +118,16 @@ def test_an_image_inside_a_conversation_gets_a_column(push, out, tmp_path, is_em
     push(tmp_path / "run/generations.parquet", tmp_path / "run")
     (row,) = check_dataset.load(out, "generations")
     assert row["prompt"] == [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": "What?"}]}]
-    assert pixels(row["prompt/images"]) == pixels([cell(1)])
+    assert pixels(row["prompt/content/image"]) == pixels([cell(1)])
+
+
+@pytest.mark.parametrize("later", [False, True])
+@pytest.mark.parametrize("dropped", ["answer_key", "info.answer_key", "diagram"])
+def test_a_drop_reaches_an_image_inside_an_object(push, out, tmp_path, later, dropped):
+    info = {"figure": cell(1), "answer_key": {"text": "7", "diagram": cell(2)}}
+    pq.write_table(pa.table({"step": [1], "completion": ["a"], "info": [info]}), source := tmp_path / "run.parquet")
+    if later:
+        push(source)
+    push(source, drop_column=[dropped])
+    (row,) = hubpub.read_rows(out)
+    assert row["info/figure"] == [cell(1)] and "2.png" not in repr(row)

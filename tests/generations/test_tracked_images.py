@@ -213,7 +213,7 @@ def test_the_images_of_a_trace_get_a_column(push, out, sample):
         tables.execute(f"CREATE TABLE traces AS {select}", [json.dumps(turns)])
     for path, images in ((database, None), (database.parent, [cell(1) | {"path": "a.png"}])):
         push(path)
-        rows = column(out, "generations", "messages", "messages/images", "messages/images/caption")
+        rows = column(out, "generations", "messages", "messages/content/image", "messages/content/image/caption")
         assert rows == [(ASKED + ANSWER, images, ["A cat"])]
 
 

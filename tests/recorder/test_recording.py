@@ -241,10 +241,10 @@ def test_an_evaluation_of_other_weights_or_problems_does_not_pass_for_the_last_s
     trainer.train(4).evaluate(None if is_best_model else [{"prompt": "A test.", "answer": 0}])
     trainer.state.save_to_json(run / "trainer_state.json")
     push(run)
-    assert completions(out, eval_set="after_training/eval") == sorted(trainer.seen[20:])
+    assert completions(out, eval_set="outside_training/eval") == sorted(trainer.seen[20:])
     report = hubpub.report(out, out=out.parent / "report", pass_at=[1], correct="reward").groups[0].metrics
     assert (report["pass@1"].mean, report["eval_reward"].mean) == (0, 0) and not completions(out, superseded=True)
-    assert column(out, "metrics", "after_training/eval_reward")[-1] == 1
+    assert column(out, "metrics", "outside_training/eval_reward")[-1] == 1
 
 
 def test_an_evaluation_that_broke_off_is_no_part_of_the_next(push, out, run):
@@ -332,3 +332,12 @@ def test_runs_from_two_local_bases_of_one_name_are_no_seeds(push, out, tmp_path)
     groups = hubpub.report(out, out=tmp_path / "report").groups
     assert sorted(sorted(group.runs) for group in groups) == [["run0", "run1"], ["run2"]]
     assert tmp_path.name not in (out / "hubpub_index.json").read_text()
+
+
+def test_a_test_set_before_and_after_training_stays_off_the_validation_curve(push, out, run):
+    trainer = GRPOTrainer(run, [lambda prompts, **_: [prompt == "A test." for prompt in prompts]]).recorded()
+    trainer.evaluate(test := [{"prompt": "A test.", "answer": 0}])
+    trainer.train(4).evaluate(test)
+    push(run)
+    assert set(column(out, "metrics", "eval_reward")) == {None, 0} and pass_at(out, 1).mean == 0
+    assert completions(out, eval_set="outside_training/eval") == sorted(trainer.seen[:2] + trainer.seen[-2:])

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -22,11 +23,36 @@ from hubpub.formats.recording import (
     TrainingEnded,
 )
 from hubpub.naming import digest
-from hubpub.run import AFTER_TRAINING, EVAL, MODE, STEP, TIMESTAMP, TRAIN, Logged, Reading, RecordedFacts, Resumed, Row
+from hubpub.run import (
+    EVAL,
+    MODE,
+    OUTSIDE_TRAINING,
+    STEP,
+    TIMESTAMP,
+    TRAIN,
+    Logged,
+    Reading,
+    RecordedFacts,
+    Resumed,
+    Row,
+)
 from hubpub.sources.launches import LaunchLog
 from hubpub.sources.leftovers import Leftovers
 from hubpub.sources.trainers.trl.trainer_state import State, mode_of
 from hubpub.wording import some
+
+_BEFORE, _DURING, _AFTER = range(3)
+
+
+class _Evaluated(NamedTuple):
+    entry: EvaluationEnded
+    phase: int
+    # That of its metrics.
+    time: str
+
+    @property
+    def kind(self) -> tuple[str, str]:
+        return self.entry.prefix, self.entry.problems
 
 
 @dataclass(eq=False)
@@ -41,7 +67,7 @@ class RecordedLaunch:
     evaluations: list[tuple[EvaluationEnded, str | None]] = field(default_factory=list)
     saves: list[int] = field(default_factory=list)
     ended: TrainingEnded | None = None
-    # For the metrics of an evaluation after training, by their time: the prefix that they have, and the one they get.
+    # For the metrics of an evaluation outside training, by their time: the prefix that they have, and the one they get.
     prefixes: dict[str, tuple[str, str]] = field(default_factory=dict)
     # The step of its checkpoint from which a launch without the recorder went on.
     left_at: float = math.inf
@@ -55,18 +81,18 @@ class RecordedLaunch:
         steps = [*(batch.step for batch in self.batches), *(logged.row[STEP] for logged in self.metrics)]
         return max([self.began.step, *steps])
 
-    def add_evaluation(self, evaluation: EvaluationEnded) -> None:
-        """One after training stands for the last step only if it has that step's weights, and the usual problems."""
-        prefix, kind = evaluation.prefix, (evaluation.prefix, evaluation.problems)
-        name = None if prefix == EVAL else prefix.removeprefix(f"{EVAL}_")
-        names = {(one.prefix, one.problems): named or "" for one, named in self.evaluations}
-        late = {key: named for key, named in names.items() if named.startswith(AFTER_TRAINING)}
-        if self.ended and names and (self.ended.loaded_best or kind not in names or kind in late):
-            earlier = sum(other == prefix for other, _ in late)
-            name = late.get(kind) or AFTER_TRAINING + prefix + f"-{earlier + 1}" * bool(earlier)
-            if prefix.startswith(EVAL) and self.metrics:
-                self.prefixes[self.metrics[-1].row[TIMESTAMP]] = prefix, name
-        self.evaluations.append((evaluation, name))
+    def add_evaluations(self, found: Sequence[_Evaluated]) -> None:
+        """One outside the training is of its curve only if it has the usual problems, and its step's weights."""
+        usual = {one.kind for one in found if one.phase == _DURING} or {one.kind for one in found[:1]}
+        others: dict[tuple[str, str], str] = {}
+        for one in found:
+            prefix = one.entry.prefix
+            name = None if prefix == EVAL else prefix.removeprefix(f"{EVAL}_")
+            if one.kind not in usual or (one.phase == _AFTER and self.ended and self.ended.loaded_best):
+                earlier = sum(other == prefix for other, _ in others)
+                name = others.setdefault(one.kind, OUTSIDE_TRAINING + prefix + f"-{earlier + 1}" * bool(earlier))
+                self.prefixes |= {one.time: (prefix, name)} if prefix.startswith(EVAL) else {}
+            self.evaluations.append((one.entry, name))
 
     def notice(self, state: State) -> None:
         """A resume without the recorder hands this launch's mark on, in states that have other rows for its steps."""
@@ -107,7 +133,7 @@ class RecordedTraining:
         return any(first <= step <= last for first, last in spans)
 
     def relabelled(self, metrics: list[Logged]) -> list[Logged]:
-        """With other names for an evaluation after training, which would pass for the last step's."""
+        """With other names for an evaluation outside training, which would pass for its step's."""
         prefixes = {time: pair for journal in self.journals for time, pair in journal.prefixes.items()}
 
         def renamed(row: Row) -> Row:
@@ -211,19 +237,23 @@ def _journal(path: Path, reading: Reading) -> RecordedLaunch | None:
         reading.note(f"{path}: an evaluation outside the training is left out, as nothing says which step it is of.")
     if not began:
         return None
-    journal = RecordedLaunch(path, began)
+    journal, evaluated = RecordedLaunch(path, began), []
     for entry, line in kept:
         match entry:
             case BatchScored():
                 journal.batches.append(entry)
             case EvaluationEnded():
-                journal.add_evaluation(entry)
+                phase = _AFTER if journal.ended else _DURING if line > entries[start][1] else _BEFORE
+                evaluated.append(
+                    _Evaluated(entry, phase, journal.metrics[-1].row[TIMESTAMP] if journal.metrics else "")
+                )
             case CheckpointSaved():
                 journal.saves.append(entry.step)
             case TrainingEnded():
                 journal.ended = entry
             case MetricsLogged(time, row) if type(step := row.pop("step", None)) is int:
                 journal.metrics.append(Logged({MODE: mode_of(row), **row, STEP: step, TIMESTAMP: time}, path, line))
+    journal.add_evaluations(evaluated)
     # One that died before its first batch must not hide the training that the folder still holds.
     return journal if journal.batches or journal.metrics else None
 
