@@ -87,7 +87,11 @@ class HubpubCallback(TrainerEvents):
                 "`columns` are recorded only" if self._columns else "without `repo_id` or `to_dir` it only records,"
             )
             raise InputError(f"HubpubCallback: {lacking} with HubpubCallback(...).attach(trainer).")
-        if not state.is_world_process_zero or not self._tables:
+        if not state.is_world_process_zero:
+            return
+        if not self._tables:
+            # The target may have come from a variable that is not set.
+            output.warn(f"hubpub: with no `repo_id` or `to_dir`, rollouts are only recorded, in {args.output_dir}.")
             return
         text, jobs = self._config(args.output_dir)
         if any(job.destination.repo_id for job in jobs):

@@ -94,7 +94,7 @@ def test_an_iterator_of_columns_is_dropped_and_notes_name_the_callback(tmp_path)
         ({"dtype": "int4"}, "bfloat16"),
         ({"checkpoints": {"title": "A"}}, "`title` is not an option for checkpoints"),
         ({"tag": "v1"}, "checkpoints="),
-        ({"repo_id": None}, "exactly one target"),
+        ({"repo_id": None, "public": True}, "exactly one target"),
     ],
 )
 def test_a_bad_option_is_refused_at_once(options, said):
