@@ -38,6 +38,17 @@ def digest(*facts: object) -> str:
     return xxhash.xxh3_64_hexdigest(ascii(facts).encode())
 
 
+def distinct_names(columns: Sequence[str]) -> list[str]:
+    """Two columns or two lambdas may have one name. The later ones are numbered, as in `score (2)`."""
+    taken, seen, names = set(columns), Counter[str](), []
+    for column in columns:
+        seen[column] += 1
+        while seen[column] > 1 and f"{column} ({seen[column]})" in taken:
+            seen[column] += 1
+        names.append(f"{column} ({seen[column]})" if seen[column] > 1 else column)
+    return names
+
+
 def opening_of(first_training_row: Row) -> Opening:
     """The row's timings, or else all of its numbers. They count as float32, so that every exact logger agrees."""
     numbers = {

@@ -13,7 +13,7 @@ from hubpub.run import GENERATIONS
 from hubpub.runtime.scratch import Scratch
 from hubpub.staging import chunks
 from hubpub.staging.runs import StagedRun
-from hubpub.tables.kinds import IMAGE, IMAGES
+from hubpub.tables.kinds import IMAGE_KINDS
 from hubpub.tables.parts import Part, Table, save_part
 from hubpub.tables.schema import Schema
 from hubpub.tables.sorting import sort_steps
@@ -57,7 +57,7 @@ def divide(
     if before and before.record.live and not is_live and not table:
         published = before.table(GENERATIONS)
         # The source may have lost images that are published.
-        is_copy = read and read.rows == published.rows and {IMAGE, IMAGES}.isdisjoint(published.kinds.values())
+        is_copy = read and read.rows == published.rows and set(IMAGE_KINDS).isdisjoint(published.kinds.values())
         table = read if is_copy else _compacted(published, scratch)
     needs_cursor = bool(state.details.outlines)
     if table:

@@ -1,9 +1,11 @@
 """The files in which the recorder keeps one launch of a training. docs/recording.md describes them."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
 VERSION = 1
@@ -14,6 +16,8 @@ IMAGE_KEY = "recorded_image"
 IMAGE_NAME = re.compile(r"[0-9a-f]{32}\.png")
 # Where a checkpoint's `trainer_state.json` has its `SavedBy`, among the callbacks' states.
 STATE_KEY = "hubpub"
+# The settings of an adapter that are published.
+ADAPTER_KEYS = ("peft_type", "r", "lora_alpha", "lora_dropout")
 
 
 class SavedBy(Struct, frozen=True):
@@ -77,6 +81,12 @@ class TrainingEnded(Entry, frozen=True, tag="ended"):
 
 
 AnyEntry = TrainingBegan | BatchScored | EvaluationEnded | MetricsLogged | CheckpointSaved | TrainingEnded
+
+
+def saved_by(trainer_state: dict[str, Any]) -> SavedBy | None:
+    with suppress(KeyError, TypeError, msgspec.ValidationError):
+        return msgspec.convert(trainer_state["stateful_callbacks"][STATE_KEY], SavedBy)
+    return None
 
 
 def journal_path(folder: Path, number: int, launch: str) -> Path:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from hubpub.naming import digest
+from hubpub.naming import digest, distinct_names
 from hubpub.recorder.cells import CellCopier, prompt_id
 from hubpub.recorder.seams import Arguments
 from hubpub.run import EVAL, EVAL_SET, MODE, STEP, SUPERSEDED, TIMESTAMP, Row
@@ -66,7 +66,7 @@ class OpenBatch:
 
     def share(self, names: Sequence[str], weights: Sequence[float], advantages: Any, cells: CellCopier) -> Share:
         """Raises unless every rollout has been copied and scored."""
-        terms = dict(zip(_distinct(names), (self.rewards[index] for index in range(len(names))), strict=True))
+        terms = dict(zip(distinct_names(names), (self.rewards[index] for index in range(len(names))), strict=True))
         totals = [_total(scores, weights) for scores in zip(*terms.values(), strict=True)]
         columns: dict[str, list[Any]] = {"reward": totals} | {f"rewards/{name}": terms[name] for name in terms}
         if advantages is not None and tuple(advantages.shape) == (len(self.rows),):
@@ -88,11 +88,6 @@ def _free_name(column: str) -> str:
 def _plain(value: Any) -> Any:
     """An object's text may hold its address, which differs for each rollout."""
     return value if isinstance(value, str | int | float | list | dict) else None
-
-
-def _distinct(names: Sequence[str]) -> list[str]:
-    """Two lambdas have one name."""
-    return [f"{name} ({n + 1})" if (n := names[:at].count(name)) else name for at, name in enumerate(names)]
 
 
 def _total(scores: Sequence[float | None], weights: Sequence[float]) -> float | None:

@@ -9,14 +9,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from hubpub.formats.recording import STATE_KEY, SavedBy, TrainingBegan, TrainingEnded
+from hubpub.formats.recording import ADAPTER_KEYS, STATE_KEY, SavedBy, TrainingBegan, TrainingEnded
 from hubpub.naming import digest
 from hubpub.run import Row
 
 # By the names that TRL's model card gives them.
 _LIBRARIES = {"trl": "trl", "transformers": "transformers", "pytorch": "torch", "datasets": "datasets"}
 _TRAINED_IN = "hubpub_trained_in"
-_ADAPTER_KEYS = ("peft_type", "r", "lora_alpha", "lora_dropout")
 
 
 def training_began(trainer: Any, launch: str, time: str) -> TrainingBegan:
@@ -58,6 +57,6 @@ def _settings(trainer: Any) -> Row:
         with suppress(metadata.PackageNotFoundError):
             settings[f"{name}_version"] = metadata.version(package)
     if adapter := getattr(trainer.model, "active_peft_config", None):
-        settings["peft_config"] = {key: getattr(adapter, key) for key in _ADAPTER_KEYS if hasattr(adapter, key)}
+        settings["peft_config"] = {key: getattr(adapter, key) for key in ADAPTER_KEYS if hasattr(adapter, key)}
     # An object's text could hold anything.
     return json.loads(json.dumps(settings, default=lambda _: None, skipkeys=True))

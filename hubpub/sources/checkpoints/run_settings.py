@@ -1,12 +1,9 @@
 """The settings of the training that saved a checkpoint, for what the checkpoint's own files leave out."""
 
-from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
-import msgspec
-
-from hubpub.formats.recording import STATE_KEY, SavedBy
+from hubpub.formats.recording import saved_by
 from hubpub.naming import Opening
 from hubpub.privacy import hyperparameters
 from hubpub.privacy.hub_ids import model_name
@@ -34,12 +31,9 @@ class SettingsLog(Protocol):
 def trained_from(checkpoint: Checkpoint) -> str | None:
     """The base that the recorder wrote down, as a Hub id or an absolute path. It outranks what other files suggest."""
     # Without a save, a state beside the weights may be another training's.
-    if save := (checkpoint.origin or checkpoint).save:
-        with suppress(KeyError, TypeError, msgspec.ValidationError):
-            return msgspec.convert(
-                json_object(save.folder / STATE)["stateful_callbacks"][STATE_KEY], SavedBy
-            ).base_model
-    return None
+    save = (checkpoint.origin or checkpoint).save
+    recorded = saved_by(json_object(save.folder / STATE)) if save else None
+    return recorded.base_model if recorded else None
 
 
 def run_settings(checkpoint: Checkpoint, log: SettingsLog | None) -> Row:

@@ -1,7 +1,6 @@
 """W&B's local files. Only metrics, tables and the config are read: the rest names people, hosts and commands."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -12,6 +11,7 @@ from typing import Any
 from hubpub.errors import InputError
 from hubpub.formats import console, events, wandb_log
 from hubpub.formats.text import head, read_json
+from hubpub.naming import distinct_names
 from hubpub.run import Logged, Reading, Row
 from hubpub.sources.launches import Launch, LaunchLog
 from hubpub.sources.reader import Reader
@@ -149,24 +149,13 @@ def _table_rows(table: Any, path: Path) -> Iterator[Logged]:
     columns, data = (table.get("columns"), table.get("data")) if type(table) is dict else (None, None)
     if type(columns) is not list or type(data) is not list:
         raise InputError(f"{path}: it is no W&B table, with `columns` and `data`. Mend or remove the file.", path)
-    names = _distinct(list(map(str, columns)))
+    names = distinct_names(list(map(str, columns)))
     for number, cells in enumerate(data, 1):
         if type(cells) is not list or len(cells) != len(columns):
             raise InputError(
                 f"{path}: row {number} does not have a cell for each column. Mend or remove the file.", path
             )
         yield Logged(dict(zip(names, cells, strict=True)), path, number)
-
-
-def _distinct(columns: list[str]) -> list[str]:
-    """A table may have two columns of one name. The later ones are numbered, as in `score (2)`."""
-    taken, seen, names = set(columns), Counter[str](), []
-    for column in columns:
-        seen[column] += 1
-        while seen[column] > 1 and f"{column} ({seen[column]})" in taken:
-            seen[column] += 1
-        names.append(f"{column} ({seen[column]})" if seen[column] > 1 else column)
-    return names
 
 
 def _setting(value: Any) -> Any:

@@ -9,9 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hubpub.formats import jsonl, recording
-from hubpub.formats.images import image_cell
-from hubpub.formats.limits import MAX_IMAGE_BYTES
-from hubpub.formats.text import readable
+from hubpub.formats.media import ImageFile, read_image
 from hubpub.run import EVAL_SET, MODE, STEP, SUPERSEDED, Logged, Reading, Row, StepRows, step_rows
 from hubpub.sources.trainers.trl.recording import RecordedBatch, RecordedTraining, note_gaps
 from hubpub.wording import some
@@ -86,10 +84,8 @@ def _with_images(cell: Any, image: Any) -> Any:
 def _image(folder: Path, reading: Reading, name: str) -> Row | None:
     """Whatever a line says, only a file of that folder is read, and no link."""
     path = folder / name
-    with readable(path):
-        if recording.IMAGE_NAME.fullmatch(name) and path.is_file() and not (path.is_symlink() or folder.is_symlink()):
-            with path.open("rb") as file:
-                if cell := image_cell(file.read(MAX_IMAGE_BYTES + 1)):
-                    return cell
+    is_own = recording.IMAGE_NAME.fullmatch(name) and not (path.is_symlink() or folder.is_symlink())
+    if cell := read_image(ImageFile("", path if is_own else None, None, None), reading):
+        return cell
     reading.note(f"{folder} lacks recorded images, which are left out. Restore them, and push again.")
     return None

@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import takewhile
@@ -220,9 +219,11 @@ def without_earlier_trainings(
         times = ((logged, str(logged.row.get(TIMESTAMP))) for log in logs for logged in log.rows)
         leftovers.add(logged for logged, time in times if time.endswith("+00:00") and time < first.time)
     for state in states:
-        if (journal := owners.get(_saving_launch(state) or "")) in last.journals and journal:
+        if not (mark := recording.saved_by(state.facts)) or not (journal := owners.get(mark.launch)):
+            continue
+        if journal in last.journals:
             journal.notice(state)
-        elif journal:
+        else:
             leftovers.add(state.rows)
             leftovers.files.update(state.copies)
     return [state for state in states if state.path not in leftovers.files]
@@ -256,12 +257,6 @@ def _journal(path: Path, reading: Reading) -> RecordedLaunch | None:
     journal.add_evaluations(evaluated)
     # One that died before its first batch must not hide the training that the folder still holds.
     return journal if journal.batches or journal.metrics else None
-
-
-def _saving_launch(state: State) -> str | None:
-    with suppress(KeyError, TypeError):
-        return str(state.facts["stateful_callbacks"][recording.STATE_KEY]["launch"])
-    return None
 
 
 def _telling(row: Row) -> str:

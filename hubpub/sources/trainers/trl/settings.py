@@ -7,6 +7,7 @@ from typing import Any
 from hubpub.errors import InputError
 from hubpub.formats import torch_save
 from hubpub.formats.inert_pickle import GlobalName, PickledObject
+from hubpub.formats.recording import ADAPTER_KEYS
 from hubpub.formats.text import head, read_json
 from hubpub.run import Reading, Row
 from hubpub.sources.folders import json_object
@@ -17,7 +18,6 @@ _VERSION_LINE = re.compile(rb"(?m)^- (TRL|Transformers|Pytorch|Datasets|Tokenize
 _DATASET_LINE = re.compile(rb"(?m)^datasets:\s*(?:- *)?['\"]?([\w./-]+)")
 # The Trainer works these out at each launch, and a tracker's copy of the arguments lacks them.
 _NO_SETTINGS = ("distributed_state", "mixed_precision")
-_ADAPTER_KEYS = ("peft_type", "r", "lora_alpha", "lora_dropout")
 
 
 def pickled_arguments(path: Path, reading: Reading) -> Row:
@@ -43,7 +43,7 @@ def model_settings(model_files: list[Path]) -> Row:
         if path.name == "config.json":
             settings.setdefault("transformers_version", json_object(path).get("transformers_version"))
         elif path.name == "adapter_config.json":
-            settings["peft_config"] = {key: value for key, value in json_object(path).items() if key in _ADAPTER_KEYS}
+            settings["peft_config"] = {key: value for key, value in json_object(path).items() if key in ADAPTER_KEYS}
         else:
             card = head(path)
             settings |= {
