@@ -16,10 +16,10 @@ from hubpub.dataset.state import RunState
 from hubpub.formats import strict_json
 from hubpub.metrics.generation_rows import GenerationRows, Unclear
 from hubpub.metrics.groups import Group, group_chains
-from hubpub.metrics.rollouts import last_attempt
+from hubpub.metrics.rollouts import RECORDERS_COLUMNS, last_attempt
 from hubpub.metrics.settings import FINGERPRINT
 from hubpub.render.plots import Plot, SketchedLine, sketched_plots
-from hubpub.run import EVAL, EVAL_SET, GENERATIONS, SORT_INDEXES, SUPERSEDED, Sketch
+from hubpub.run import EVAL, EVAL_SET, GENERATIONS, SORT_INDEXES, Sketch
 from hubpub.runtime.parallel import ordered_map
 from hubpub.tables import kinds as k
 
@@ -81,7 +81,8 @@ def stored_examples(states: Mapping[str, RunState], before: Index) -> dict[str, 
     kinds = record.tables[GENERATIONS].kinds
     *texts, reward = example_columns(_valued(kinds))
     table = state.last_step_rows(
-        filter(None, (*texts, reward, *image_columns(kinds), *SORT_INDEXES, SUPERSEDED, EVAL_SET)), only_eval=has_eval
+        filter(None, (*texts, reward, *image_columns(kinds), *SORT_INDEXES, *RECORDERS_COLUMNS, EVAL_SET)),
+        only_eval=has_eval,
     )
     rows = GenerationRows(table)
     with suppress(Unclear):

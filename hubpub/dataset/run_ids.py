@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import count
 
 from hubpub import naming
-from hubpub.dataset.identity import Match
+from hubpub.dataset.identity import Facts, Match
 from hubpub.dataset.incoming import IncomingRun
 from hubpub.dataset.leftovers import last_logged_step
 from hubpub.dataset.records import TrainingTraits
@@ -67,13 +67,15 @@ class RunIds:
             for alias in training.aliases(run_id):
                 self._by_alias[alias].add(run_id)
         self._trainings = trainings
-        self._wanted = dict(zip(sources, naming.told_apart([source.names for source in sources]), strict=True))
+        self._recordings = {source: other for source in ready if (other := self._recording_of(source, ready))}
+        named = [source for source in sources if source not in self._recordings]
+        self._wanted = dict(zip(named, naming.told_apart([source.names for source in named]), strict=True))
         self._all_wanted = set(self._wanted.values())
         self._holders = {source.memory.run_id: source for source in ready[::-1] if source.memory}
         # Every published run goes to the source that it is, before any source takes a new id.
         self._found: dict[IncomingRun, Match] = {}
         claims: dict[str, list[IncomingRun]] = defaultdict(list)
-        for source in (source for source in ready if not source.memory):
+        for source in (source for source in ready if not source.memory and source not in self._recordings):
             matches = (self._match(source, run_id) for run_id in self._namesakes(source))
             if match := next(filter(_is_same_training, matches), None):
                 self._found[source] = match
@@ -83,6 +85,21 @@ class RunIds:
             if len(rivals) > 1:
                 rivals.sort(key=lambda source: (self._found[source].is_behind, self._found[source].adds_rows))
             self._holders.setdefault(run_id, rivals[0])
+
+    def _recording_of(self, source: IncomingRun, ready: Sequence[IncomingRun]) -> IncomingRun | None:
+        """If the source is only a tracker's copy of a training, the source that has that training's recording."""
+        if source.memory or source.error or source.stated_id or not (source.facts.tracker_id and source.facts.is_timed):
+            return None
+        if (run := source.staged.run).recorded or (run.history and run.history.checkpoints):
+            return None
+        return next((other for other in ready if not other.error and self._records(other, source.facts)), None)
+
+    def _records(self, source: IncomingRun, tracked: Facts) -> bool:
+        """No two trainings log the same wall-clock timings."""
+        if not source.memory:
+            return bool(source.staged.run.recorded) and source.facts.openings.get(METRICS) == tracked.openings[METRICS]
+        state = self._published.get(source.memory.run_id)
+        return bool(state and state.record.is_recorded and tracked.opens_as(state.record.training, METRICS))
 
     def new_training(self, source: IncomingRun, run_id: str) -> TrainingTraits:
         """For a source that updates no run."""
@@ -165,6 +182,11 @@ class RunIds:
             if source.memory.run_id in self._removed:
                 raise Removed(source.memory.run_id)
             return Assignment(source.memory.run_id)
+        if recording := self._recordings.get(source):
+            raise Superseded(
+                f"{source.source.path} is left out, as {recording.source.path} has the recording of that training. "
+                "To merge the two, give both paths in one table."
+            )
         if match := self._found.get(source):
             found, replaces = match.published.record.run_id, when is Replace.ALWAYS
             if self._holders[found] is source:

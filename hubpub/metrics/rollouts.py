@@ -12,12 +12,14 @@ from hubpub.run import EVAL, EVAL_SET, MODE, OUTSIDE_TRAINING, SORT_INDEXES, SUP
 
 # The positions of a rollout's rows, in the order of its turns.
 Rollout = list[int]
+RECORDERS_COLUMNS = (SUPERSEDED, "group_id", "rollout_id")
 _UNCLEAR_TURNS = "its rows are turns, and no `rollout_id` shows which rollout each belongs to"
 
 
 def last_attempt(rows: GenerationRows, abandoned: int) -> GenerationRows:
     """The rows without the first `abandoned` that were logged, unless those are of another set, rank or problem."""
-    if SUPERSEDED in rows.names and {"True", "False", "None"}.issuperset(flags := rows.cells(SUPERSEDED)):
+    # Another log may mean something else by a column of that name.
+    if set(RECORDERS_COLUMNS) <= set(rows.names) and (flags := rows.cells(SUPERSEDED)).count("True") >= abandoned:
         names = rows.cells(EVAL_SET) if EVAL_SET in rows.names else [""] * len(rows)
         current = [position for position, flag in enumerate(flags) if flag != "True"]
         return rows.taken([at for at in current if not names[at].startswith(OUTSIDE_TRAINING)] or current)

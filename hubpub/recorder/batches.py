@@ -64,18 +64,27 @@ class OpenBatch:
 
         return log
 
+    def _whole_extras(self) -> list[tuple[str, list[Any]]]:
+        """Two functions may log one name. Other values than one for each rollout are kept as a list, in every row."""
+        size, extras = len(self.rows), list[tuple[str, list[Any]]]()
+        for name, values in self.extras.items():
+            starts = range(0, len(values), size)
+            extras += (
+                [(name, [values] * size)] if len(values) % size else [(name, values[at : at + size]) for at in starts]
+            )
+        return extras
+
     def share(self, names: Sequence[str], weights: Sequence[float], advantages: Any, cells: CellCopier) -> Share:
         """Raises unless every rollout has been copied and scored."""
         terms = dict(zip(distinct_names(names), (self.rewards[index] for index in range(len(names))), strict=True))
         totals = [_total(scores, weights) for scores in zip(*terms.values(), strict=True)]
+        extras = self._whole_extras()
         columns: dict[str, list[Any]] = {"reward": totals} | {f"rewards/{name}": terms[name] for name in terms}
         if advantages is not None and tuple(advantages.shape) == (len(self.rows),):
             columns["advantage"] = advantages.tolist()
-        for name, values in self.extras.items():
-            # With fewer or more, nothing says whose they are.
-            if len(values) == len(self.rows):
-                is_taken = name in columns or (name in self.rows[0] and name not in _OWN_NAMES)
-                columns[f"extra/{name}" if is_taken else _free_name(name)] = cells.copied(values)
+        for name, values in zip(distinct_names([name for name, _ in extras]), (one for _, one in extras), strict=True):
+            is_taken = name in columns or (name in self.rows[0] and name not in _OWN_NAMES)
+            columns[f"extra/{name}" if is_taken else _free_name(name)] = cells.copied(values)
         scored = zip(self.rows, *columns.values(), strict=True)
         rows = [row | dict(zip(columns, values, strict=True)) for row, *values in scored]
         return Share(self.step, self.mode, rows, self.hidden)

@@ -9,7 +9,7 @@ from enum import Enum
 from typing import Any
 
 import xxhash
-from PIL import Image
+from PIL import Image, ImageOps
 
 from hubpub.formats.recording import IMAGE_KEY
 from hubpub.run import Row, as_base64
@@ -61,7 +61,8 @@ class CellCopier:
         """A dataset may give the processor a file's path in place of its pixels."""
         if type(copy) is str and os.path.isfile(copy):  # noqa: PTH113 (never raises)
             with Image.open(copy) as image:
-                return self._image(image)
+                # As the processor does, since the recorded image has no metadata to turn it by.
+                return self._image(ImageOps.exif_transpose(image))
         return copy if type(copy) is dict and IMAGE_KEY in copy else None
 
     def _image(self, image: Image.Image) -> Row:

@@ -11,6 +11,7 @@ import numpy as np
 
 from hubpub.formats.recording import ADAPTER_KEYS, STATE_KEY, SavedBy, TrainingBegan, TrainingEnded
 from hubpub.naming import digest
+from hubpub.recorder.base_model import base_model
 from hubpub.run import Row
 
 # By the names that TRL's model card gives them.
@@ -22,7 +23,7 @@ def training_began(trainer: Any, launch: str, time: str) -> TrainingBegan:
     """Call it once the trainer has loaded the state of any checkpoint that it resumes from."""
     resumed = msgspec.convert(trainer.state.stateful_callbacks.get(STATE_KEY), SavedBy | None)
     folder, step = str(Path(trainer.args.output_dir).resolve()), trainer.state.global_step
-    saved_by = SavedBy(launch, digest(folder), resumed.base_model if resumed else _base_model(trainer.model, step))
+    saved_by = SavedBy(launch, digest(folder), resumed.base_model if resumed else base_model(trainer.model, step))
     settings = _settings(trainer)
     # A second stage may be given the model in memory, which still has its base's name. It is no seed of the first.
     if (earlier := getattr(trainer.model, _TRAINED_IN, None)) and not step:
@@ -40,14 +41,6 @@ def training_ended(trainer: Any) -> TrainingEnded:
 def reward_weights(trainer: Any) -> list[float]:
     """The trainer keeps them as float32, in which 0.2 is 0.20000000298."""
     return [float(str(np.float32(float(weight)))) for weight in trainer.reward_weights]
-
-
-def _base_model(model: Any, step: int) -> str | None:
-    """A script that resumes may load its model from the checkpoint."""
-    name = model.config.name_or_path
-    if step and Path(name).name == f"checkpoint-{step}":
-        return None
-    return str(Path(name).resolve()) if name and Path(name).is_dir() else name or None
 
 
 def _settings(trainer: Any) -> Row:

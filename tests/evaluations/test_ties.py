@@ -190,10 +190,11 @@ def test_only_results_of_the_same_save_are_repeats_even_if_pushed_apart(second_s
     assert hubpub.verify("out").ok
 
 
-def test_someones_scratch_folder_names_no_run(tmp_path):
+@pytest.mark.parametrize("disk", ["scratch", "scratch2", "lustre"])
+def test_someones_scratch_folder_names_no_run(tmp_path, disk):
     hubpub.push_generations(write_run(tmp_path / "grpo"), to_dir="out")
     for login in ("ada", "grace"):
-        write_lm_eval(tmp_path / "evals", f"/scratch/{login}/checkpoint-8", ONE)
+        write_lm_eval(tmp_path / "evals", f"/{disk}/{login}/checkpoint-8", ONE)
     assert "--run RUN" in " ".join(hubpub.push_evaluations("evals", to_dir="out").notes)
     assert [row[1:] for row in whose(tmp_path / "out")] == [(None, 8), (None, 8)]
     assert not [path for path in (tmp_path / "out").rglob("*.*") if b"grace" in path.read_bytes()]

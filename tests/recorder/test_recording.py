@@ -16,7 +16,8 @@ from PIL import Image
 import hubpub
 from hubpub import InputError
 from tests import DATA, check_dataset
-from tests.generations.logs import column, summary
+from tests.generations.logs import column, summary, write_run
+from tests.generations.trackers import trainer_calls, write_wandb
 from tests.live.jobs import Job
 from tests.recorder.scripted import PROBLEMS, GRPOTrainer, even
 
@@ -341,3 +342,47 @@ def test_a_test_set_before_and_after_training_stays_off_the_validation_curve(pus
     push(run)
     assert set(column(out, "metrics", "eval_reward")) == {None, 0} and pass_at(out, 1).mean == 0
     assert completions(out, eval_set="outside_training/eval") == sorted(trainer.seen[:2] + trainer.seen[-2:])
+
+
+def test_a_requeued_job_that_only_evaluates_a_test_set_leaves_the_last_step_alone(push, out, run):
+    rewards = [lambda prompts, **_: [prompt == "A test." for prompt in prompts]]
+    GRPOTrainer(run, rewards).recorded().train(4)
+    again = GRPOTrainer(run, rewards, seed=1).recorded().train(4, run / "checkpoint-4")
+    again.evaluate([{"prompt": "A test.", "answer": 0}])
+    push(run)
+    assert set(column(out, "metrics", "eval_reward")) == {None, 0} and pass_at(out, 1).mean == 0
+
+
+def test_no_logged_extra_and_no_nested_image_is_lost(push, out, run, tmp_path):
+    def first(log_extra, **_):
+        log_extra("note", ["a", "b"])
+        log_extra("note", ["c", "d"])
+        log_extra("batch", [7])
+        return [0, 1]
+
+    turned = Image.Exif()
+    turned[0x0112] = 6
+    Image.new("RGB", (4, 2)).save(tmp_path / "photo.jpg", exif=turned)
+    problem = {"prompt": "q", "image": str(tmp_path / "photo.jpg"), "info": {"key": Image.new("RGB", (1, 1), "red")}}
+    GRPOTrainer(run, [first], [problem]).recorded(columns="info").train(1)
+    push(run)
+    row = check_dataset.load(out, "generations")[1]
+    assert (row["note"], row["note (2)"], row["batch"]) == ("b", "d", [7])
+    assert row["images"][0].size == (2, 4) and row["info/key"][0].getpixel((0, 0)) == (255, 0, 0)
+
+
+def test_a_plain_logs_own_superseded_column_takes_no_row_out(push, out, tmp_path):
+    rows = [{"step": 1, "mode": "eval", "prompt": f"q{n}", "completion": "a", "reward": n} for n in (0, 1)]
+    push(write_run(tmp_path / "plain", generations=[row | {"superseded": bool(row["reward"])} for row in rows]))
+    assert pass_at(out, 1).mean == 0.5
+
+
+def test_a_trackers_folder_in_another_table_is_no_second_run(out, run, tmp_path):
+    trainer = GRPOTrainer(run).recorded().train(4)
+    calls, axes = trainer_calls(trainer.state.log_history), {"*": "train/global_step"}
+    write_wandb(tmp_path / "tracked", calls, name="run", axes=axes)
+    tables = (f'[[generations]]\npaths = ["{path}"]\nto_dir = "out"\n' for path in ("tracked", "outputs/run"))
+    (config := tmp_path / "sync.toml").write_text("".join(tables))
+    for _ in range(2):
+        assert any("has the recording" in note for note in hubpub.sync(config).notes)
+        assert [one.run_id for one in hubpub.show(out).runs] == ["run"] and completions(out) == sorted(trainer.seen)

@@ -1,6 +1,7 @@
 """Real TRL runs publish exactly the rollouts that their reward functions saw."""
 
 import json
+import shutil
 import subprocess
 import sys
 from collections import Counter
@@ -10,6 +11,7 @@ import pytest
 import hubpub
 from tests import DATA, check_dataset
 from tests.checkpoints.models import BASE
+from tests.folders import write
 from tests.generations.logs import summary
 from tests.recorder.trl_runs import COLOURS, make_trainer, problems, seen_in, third, tool_trainer, vision_trainer
 
@@ -188,3 +190,39 @@ def test_another_trainer_is_refused(tmp_path):
     trainer = SFTTrainer(str(BASE), SFTConfig(str(tmp_path), use_cpu=True, bf16=False), train_dataset=texts)
     with pytest.raises(hubpub.InputError, match="this is a SFTTrainer"):
         hubpub.HubpubCallback().attach(trainer)
+
+
+@pytest.mark.parametrize("start", ["as saved", "bfloat16", "LoRA", "merged", "subfolder"])
+def test_the_base_is_named_only_if_training_starts_from_its_weights(push, out, tmp_path, start):
+    from peft import LoraConfig, get_peft_model
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    where = (BASE.parent, BASE.name) if start == "subfolder" else (BASE, "")
+    dtype = "bfloat16" if start == "bfloat16" else "float32"
+    model = AutoModelForCausalLM.from_pretrained(where[0], subfolder=where[1], dtype=dtype).float()
+    if start in ("LoRA", "merged"):
+        model = get_peft_model(model, LoraConfig(target_modules=["q_proj"], init_lora_weights=False))
+        model = model.merge_and_unload().requires_grad_() if start == "merged" else model
+    given = {"processing_class": AutoTokenizer.from_pretrained(BASE)}
+    recorded(make_trainer(tmp_path / "run", model=model, given=given, max_steps=1, eval_strategy="no")).train()
+    push(tmp_path / "run")
+    assert summary(out, "run")["source_model"] == where[0].name + " (changed)" * (start in ("merged", "subfolder"))
+
+
+@pytest.mark.parametrize(
+    ("branch", "merges", "named"), [("main", False, True), ("main", True, False), ("step8", False, False)]
+)
+def test_a_hub_id_is_the_base_only_with_its_main_branchs_weights(
+    push, out, tmp_path, monkeypatch, branch, merges, named
+):
+    from huggingface_hub import constants
+
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+    shutil.copytree(BASE, tmp_path / "cache/models--lab--base/snapshots/0a1b")
+    write(tmp_path / "cache/models--lab--base/refs" / branch, "0a1b")
+    trainer = make_trainer(tmp_path / "run", max_steps=1, eval_strategy="no")
+    trainer.model.config.name_or_path = "lab/base"
+    trainer.model.model.layers[0].mlp.up_proj.weight.data += 0.01 * merges
+    recorded(trainer).train()
+    push(tmp_path / "run")
+    assert summary(out, "run")["source_model"] == ("lab/base" if named else "base (changed)")

@@ -46,7 +46,10 @@ def read_curves(chains: Sequence[Chain], asked: Sequence[str]) -> tuple[CurvesBy
         raise InputError(f"--metric {name}: no run has numbers by step in such a column. {nearest(name, known)}")
     remarks = []
     if other_sets := sorted({name for found in read.values() for name in found.other_sets}):
-        remarks.append(f"Only the first evaluation set is shown. For the others, give --metric {some(other_sets)}.")
+        remarks.append(
+            "Only the first evaluation set is shown, but any pass@k pools a step's sets. "
+            f"For the others, give --metric {some(other_sets)}."
+        )
     if of_rows := [chain_id for chain_id, found in read.items() if found.are_means]:
         remarks.append(f"For {some(of_rows)}, the reward is the mean over the scored rollouts, without abandoned ones.")
     if unsettled := [

@@ -26,6 +26,7 @@ from hubpub.sources.run_names import LINEAGE
 # A path of another machine is read as if it lay here, where nothing can exist.
 _NOWHERE = Path(os.devnull)
 _MOST_NAMES = 4
+_SHARED_DISK = re.compile(r"(scratch|nfs|lustre|gpfs|raid)\d*")
 _OUTPUTS = ("output", "outputs", "checkpoints", "runs", "saves")
 _WRITING_SECONDS = 60
 # A copy writes its files in any order.
@@ -182,7 +183,7 @@ def _of_checkpoint(checkpoint: Checkpoint, folder: Path) -> EvaluatedModel:
         return EvaluatedModel(names=("",), tail=str(folder.relative_to(_NOWHERE)), step=checkpoint.step)
     real = next((path for path in (folder, folder.resolve()) if path.is_relative_to(run_folder)), None)
     tail = _below(run_folder, real) if real else f"/{folder.name}"
-    if real and run_folder.parent == _NOWHERE / "scratch":
+    if real and run_folder.parent.parent == _NOWHERE and _SHARED_DISK.fullmatch(run_folder.parent.name):
         # On a cluster, that folder has its owner's name.
         return EvaluatedModel(names=(f"model-{digest(run_folder.name)[:4]}",), tail=tail, step=checkpoint.step)
     if not real and folder.name.startswith(checkpoint.run):

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hubpub.formats import jsonl, recording
-from hubpub.formats.media import ImageFile, read_image
+from hubpub.formats.media import ImageFile, named_row, read_image
 from hubpub.run import EVAL_SET, MODE, STEP, SUPERSEDED, Logged, Reading, Row, StepRows, step_rows
 from hubpub.sources.trainers.trl.recording import RecordedBatch, RecordedTraining, note_gaps
 from hubpub.wording import some
@@ -70,7 +70,7 @@ def _rows(path: Path, lines: list[_RolloutLine], reading: Reading) -> Iterator[L
             reading.bad_line(path, number, "it has no `row`")
             continue
         if _HAS_IMAGE in text:
-            row = {name: _with_images(cell, image) for name, cell in row.items()}
+            row = named_row(_with_images(row, image), lambda _: None)
         labels = {STEP: batch.scored.step, MODE: batch.scored.mode, SUPERSEDED: batch.is_superseded}
         yield Logged(row | labels | ({EVAL_SET: batch.eval_set} if batch.eval_set else {}), path, number)
 
@@ -78,7 +78,9 @@ def _rows(path: Path, lines: list[_RolloutLine], reading: Reading) -> Iterator[L
 def _with_images(cell: Any, image: Any) -> Any:
     if type(cell) is list:
         return [_with_images(item, image) for item in cell]
-    return image(str(cell[recording.IMAGE_KEY])) if type(cell) is dict and recording.IMAGE_KEY in cell else cell
+    if type(cell) is dict and recording.IMAGE_KEY in cell:
+        return image(str(cell[recording.IMAGE_KEY]))
+    return {key: _with_images(item, image) for key, item in cell.items()} if type(cell) is dict else cell
 
 
 def _image(folder: Path, reading: Reading, name: str) -> Row | None:

@@ -40,13 +40,13 @@ from hubpub.sources.leftovers import Leftovers
 from hubpub.sources.trainers.trl.trainer_state import State, mode_of
 from hubpub.wording import some
 
-_BEFORE, _DURING, _AFTER = range(3)
 
-
-class _Evaluated(NamedTuple):
+class RecordedEvaluation(NamedTuple):
     entry: EvaluationEnded
-    phase: int
-    # That of its metrics.
+    is_in_training: bool
+    # The trainer had gone back to its best step's weights.
+    is_of_best: bool
+    # That of its metrics. If it logged none, any text that no other has.
     time: str
 
     @property
@@ -62,12 +62,9 @@ class RecordedLaunch:
     began: TrainingBegan
     metrics: list[Logged] = field(default_factory=list)
     batches: list[BatchScored] = field(default_factory=list)
-    # Each with the name of its set.
-    evaluations: list[tuple[EvaluationEnded, str | None]] = field(default_factory=list)
+    evaluations: list[RecordedEvaluation] = field(default_factory=list)
     saves: list[int] = field(default_factory=list)
     ended: TrainingEnded | None = None
-    # For the metrics of an evaluation outside training, by their time: the prefix that they have, and the one they get.
-    prefixes: dict[str, tuple[str, str]] = field(default_factory=dict)
     # The step of its checkpoint from which a launch without the recorder went on.
     left_at: float = math.inf
 
@@ -79,19 +76,6 @@ class RecordedLaunch:
     def last_step(self) -> int:
         steps = [*(batch.step for batch in self.batches), *(logged.row[STEP] for logged in self.metrics)]
         return max([self.began.step, *steps])
-
-    def add_evaluations(self, found: Sequence[_Evaluated]) -> None:
-        """One outside the training is of its curve only if it has the usual problems, and its step's weights."""
-        usual = {one.kind for one in found if one.phase == _DURING} or {one.kind for one in found[:1]}
-        others: dict[tuple[str, str], str] = {}
-        for one in found:
-            prefix = one.entry.prefix
-            name = None if prefix == EVAL else prefix.removeprefix(f"{EVAL}_")
-            if one.kind not in usual or (one.phase == _AFTER and self.ended and self.ended.loaded_best):
-                earlier = sum(other == prefix for other, _ in others)
-                name = others.setdefault(one.kind, OUTSIDE_TRAINING + prefix + f"-{earlier + 1}" * bool(earlier))
-                self.prefixes |= {one.time: (prefix, name)} if prefix.startswith(EVAL) else {}
-            self.evaluations.append((one.entry, name))
 
     def notice(self, state: State) -> None:
         """A resume without the recorder hands this launch's mark on, in states that have other rows for its steps."""
@@ -131,9 +115,30 @@ class RecordedTraining:
         spans = ((one.began.step + bool(one.began.step), min(one.last_step, one.left_at)) for one in self.journals)
         return any(first <= step <= last for first, last in spans)
 
+    @cached_property
+    def _outside_names(self) -> dict[str, str]:
+        """By their time, the sets of the evaluations that have other problems or weights than the training's own."""
+        found = [one for journal in self.journals for one in journal.evaluations]
+        usual = {one.kind for one in found if one.is_in_training} or {one.kind for one in found[:1]}
+        others = [one for one in found if one.kind not in usual or one.is_of_best]
+        names: dict[tuple[str, str], str] = {}
+        for prefix, problems in dict.fromkeys(one.kind for one in others):
+            earlier = sum(other == prefix for other, _ in names)
+            names[prefix, problems] = OUTSIDE_TRAINING + prefix + (f"-{earlier + 1}" if earlier else "")
+        return {one.time: names[one.kind] for one in others}
+
+    def _set_of(self, evaluation: RecordedEvaluation) -> str | None:
+        prefix = evaluation.entry.prefix
+        return self._outside_names.get(evaluation.time, None if prefix == EVAL else prefix.removeprefix(f"{EVAL}_"))
+
     def relabelled(self, metrics: list[Logged]) -> list[Logged]:
         """With other names for an evaluation outside training, which would pass for its step's."""
-        prefixes = {time: pair for journal in self.journals for time, pair in journal.prefixes.items()}
+        prefixes = {
+            one.time: (one.entry.prefix, self._outside_names[one.time])
+            for journal in self.journals
+            for one in journal.evaluations
+            if one.time in self._outside_names and one.entry.prefix.startswith(EVAL)
+        }
 
         def renamed(row: Row) -> Row:
             old, new = prefixes[row[TIMESTAMP]]
@@ -150,7 +155,7 @@ class RecordedTraining:
             until, by_number = counts_until.get(journal, -1), {batch.batch: batch for batch in journal.batches}
             trained = (batch for batch in journal.batches if batch.mode == TRAIN)
             found[journal] = [RecordedBatch(batch, None, batch.step > until) for batch in trained]
-            for evaluation, name in reversed(journal.evaluations):
+            for evaluation, name in ((one.entry, self._set_of(one)) for one in reversed(journal.evaluations)):
                 batches = [by_number[number] for number in evaluation.batches if number in by_number]
                 step = batches[0].step if batches else 0
                 is_superseded = step > until or (step, name, evaluation.problems) in evaluated
@@ -238,23 +243,24 @@ def _journal(path: Path, reading: Reading) -> RecordedLaunch | None:
         reading.note(f"{path}: an evaluation outside the training is left out, as nothing says which step it is of.")
     if not began:
         return None
-    journal, evaluated = RecordedLaunch(path, began), []
+    journal = RecordedLaunch(path, began)
     for entry, line in kept:
         match entry:
             case BatchScored():
                 journal.batches.append(entry)
             case EvaluationEnded():
-                phase = _AFTER if journal.ended else _DURING if line > entries[start][1] else _BEFORE
-                evaluated.append(
-                    _Evaluated(entry, phase, journal.metrics[-1].row[TIMESTAMP] if journal.metrics else "")
-                )
+                is_in_training = line > entries[start][1] and not journal.ended
+                is_of_best = bool(journal.ended and journal.ended.loaded_best)
+                # `predict()` logs no metrics.
+                last = journal.metrics[-1] if journal.metrics else None
+                time = last.row[TIMESTAMP] if last and last.line == line - 1 else f"{path.name} {line}"
+                journal.evaluations.append(RecordedEvaluation(entry, is_in_training, is_of_best, time))
             case CheckpointSaved():
                 journal.saves.append(entry.step)
             case TrainingEnded():
                 journal.ended = entry
             case MetricsLogged(time, row) if type(step := row.pop("step", None)) is int:
                 journal.metrics.append(Logged({MODE: mode_of(row), **row, STEP: step, TIMESTAMP: time}, path, line))
-    journal.add_evaluations(evaluated)
     # One that died before its first batch must not hide the training that the folder still holds.
     return journal if journal.batches or journal.metrics else None
 
