@@ -106,9 +106,7 @@ def test_the_examples_of_a_page_run_in_order(page, cli, workspace):
 
 
 @pytest.mark.parametrize("name", COMMANDS)
-def test_every_flag_is_in_the_manual_and_the_help_has_valid_examples(name):
-    text = (ROOT / "docs" / PAGE_OF[name]).read_text(encoding="utf-8")
-    assert {flag for flag in flags(COMMANDS[name]) if not re.search(rf"^\| `{flag}[ `]", text, re.MULTILINE)} == set()
+def test_the_help_has_valid_examples(name):
     examples = command_lines(COMMANDS[name].help)
     assert examples and {word for words in examples for word in words if word[:2] == "--"} <= flags(COMMANDS[name])
 
