@@ -13,6 +13,7 @@ from hubpub.version import __version__
 if TYPE_CHECKING:
     from hubpub.cli.callback import HubpubCallback as HubpubCallback
     from hubpub.commands.doctor.command import doctor as doctor
+    from hubpub.commands.explore import explore as explore
     from hubpub.commands.init.command import init as init
     from hubpub.commands.push_checkpoint import push_checkpoint as push_checkpoint
     from hubpub.commands.push_evaluations import push_evaluations as push_evaluations
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "HubpubCallback": "cli.callback",
     "doctor": "commands.doctor.command",
+    "explore": "commands.explore",
     "init": "commands.init.command",
     "push_checkpoint": "commands.push_checkpoint",
     "push_evaluations": "commands.push_evaluations",

@@ -14,6 +14,7 @@ _TO_DIR = "DIR", "Publish to a folder instead: no account, no network."
 _REPO_TYPE = "TYPE", "model or dataset, for a name that is both."
 _REVISION = "REV", "The Hub revision. Default: main."
 _DRY_RUN = "Show what would change, and write nothing."
+SITE_MEGABYTES = 50
 
 
 def flag(metavar: str | None, help: str, default: object = None) -> Any:
@@ -254,6 +255,27 @@ class ShowFlags:
     repo_id: str | None = flag(*_REPO_ID)
     repo_type: str | None = flag(*_REPO_TYPE)
     revision: str | None = flag(*_REVISION)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExploreFlags:
+    """Read a dataset's curves and rollouts in a browser.
+
+    Serves a page on this machine until Ctrl-C, and prints its address. With --export, writes a static site instead.
+
+    \b
+    Examples:
+      hubpub explore --repo-id lab/grpo-runs
+      hubpub explore preview --export site --size 20
+    """
+
+    folder: Path | None = argument("[DIR]", "A dataset made with --to-dir, or downloaded.", None)
+    repo_id: str | None = flag(*_REPO_ID)
+    revision: str | None = flag(*_REVISION)
+    problem: tuple[str, ...] = flag("COLUMN", "What tells problems apart. Repeatable. Default: ids and prompts.", ())
+    port: int | None = flag("N", "The port on 127.0.0.1. Default: any that is free.")
+    export: Path | None = flag("DIR", "Write the page and its data to this folder.")
+    size: int | None = flag("MB", f"The most that --export writes. Default: {SITE_MEGABYTES}.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -24,7 +24,12 @@ _SECTIONS: dict[str, dict[str, type]] = {
         "remove": flags.RemoveFlags,
     },
     "Follow a live run": {"init": flags.InitFlags, "sync": flags.SyncFlags},
-    "Compare and cite": {"show": flags.ShowFlags, "report": flags.ReportFlags, "release": flags.ReleaseFlags},
+    "Compare and cite": {
+        "show": flags.ShowFlags,
+        "explore": flags.ExploreFlags,
+        "report": flags.ReportFlags,
+        "release": flags.ReleaseFlags,
+    },
     "Check": {"verify": flags.VerifyFlags, "doctor": flags.DoctorFlags},
 }
 # How Typer parses a field of each type. Any other is text, also a path, as Typer would read `--to-dir ""` as `.`.
@@ -111,6 +116,7 @@ def _program(
     Examples:
       hubpub push-generations outputs/ --repo-id lab/grpo-runs
       hubpub push-checkpoint outputs/run-a --repo-id lab/grpo-model
+      hubpub explore --repo-id lab/grpo-runs
       hubpub report --repo-id lab/grpo-runs --out report
       hubpub release v1.0 --dataset lab/grpo-runs --model lab/grpo-model
 

@@ -1,13 +1,15 @@
 """Call a command's function, and print its result. `sync`, which loops and handles signals, has a module of its own."""
 
+import signal
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import hubpub
 from hubpub.cli import output
 from hubpub.cli.printers import changes, checks, tables
 from hubpub.errors import InputError
-from hubpub.flags import PushGenerationsFlags
+from hubpub.flags import ExploreFlags, PushGenerationsFlags
 from hubpub.privacy.withheld import decisions_in
 
 
@@ -23,7 +25,16 @@ def run(command: str, flags: Any, as_json: bool) -> int:
         output.show_json(result)
     else:
         _PRINTERS[command](result, flags)
+    if isinstance(flags, ExploreFlags) and not flags.export:
+        _serve_until_stopped(result)
     return 0 if getattr(result, "ok", True) else 1
+
+
+def _serve_until_stopped(explorer: Any) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        explorer.wait()
+    explorer.close()
 
 
 _PRINTERS: dict[str, Callable[[Any, Any], None]] = {
@@ -33,6 +44,7 @@ _PRINTERS: dict[str, Callable[[Any, Any], None]] = {
     "remove": changes.remove,
     "init": changes.init,
     "show": tables.show,
+    "explore": tables.explore,
     "report": tables.report,
     "release": checks.release,
     "verify": checks.verify,

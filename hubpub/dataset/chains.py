@@ -17,7 +17,7 @@ from hubpub.dataset import evaluation, layout, measures
 from hubpub.dataset.chain_settings import chain_settings, with_fingerprints
 from hubpub.dataset.dataset import Dataset
 from hubpub.dataset.evaluation import Evaluation
-from hubpub.dataset.examples import best_and_worst, example_columns, image_columns
+from hubpub.dataset.examples import best_and_worst, example_columns, image_columns, text_columns
 from hubpub.dataset.lineage import main_line, placement
 from hubpub.dataset.lineage.main_line import Stretch
 from hubpub.dataset.overview import recorded_settings
@@ -25,7 +25,8 @@ from hubpub.dataset.records import FORMAT, Example, RunRecord
 from hubpub.dataset.settle import first_row
 from hubpub.dataset.state import RunState, changed_by_others
 from hubpub.dataset.step_means import step_means
-from hubpub.metrics.generation_rows import Unclear, at_place, joined
+from hubpub.metrics.curves import Curves, find_curves, wanted_columns
+from hubpub.metrics.generation_rows import Unclear, at_place, having, joined, without_pixels
 from hubpub.metrics.row_modes import mode_of_label
 from hubpub.metrics.settings import FINGERPRINT
 from hubpub.run import EVAL, GENERATIONS, METRICS, MODE, STEP
@@ -52,16 +53,18 @@ class GenerationsAt:
     def columns(self) -> list[str]:
         return self.dataset.columns(GENERATIONS, self.run_id)
 
+    @property
+    def reward_column(self) -> str | None:
+        chosen = self.stretch.state.record.reward_column if self.stretch else None
+        return chosen if chosen in self.columns else example_columns(self.columns)[2]
+
     def read(self, scored: Collection[str] = (), problem: Sequence[str] = ()) -> Evaluation:
         """With these columns too, of which `problem` tell problems apart. The examples are kept, to save a fetch."""
-        record = self.stretch.state.record if self.stretch else None
-        chosen, (prompt, completion, reward) = record.reward_column if record else None, example_columns(self.columns)
-        scores = list(dict.fromkeys([*evaluation.score_columns(self.columns, chosen), *scored]))
-        images = image_columns(record.tables[GENERATIONS].kinds) if record else []
-        names = [*evaluation.needed_columns(self.columns, scores), *images, *problem]
+        (names, scores), (prompt, completion) = self._needed(scored, problem), text_columns(self.columns)
         only_shown = [name for name in (prompt, completion) if name and name not in names]
-        found = self._read([*names, *only_shown], scores, problem)
-        rows, reward = found.table, chosen if chosen in self.columns else reward
+        pieces = self.dataset.scan(GENERATIONS, self.run_id, self._steps, [*names, *only_shown])
+        found = self._evaluation(joined(at_place(piece, self.step, self.mode) for piece in pieces), scores, problem)
+        rows, reward = found.table, self.reward_column
         with suppress(Unclear):
             rows = found.rows.taken([rollout[-1] for rollout in found.rollouts]).table
         self._examples = (
@@ -76,11 +79,26 @@ class GenerationsAt:
             self.read()
         return self._examples or []
 
-    def _read(self, names: Sequence[str], scores: Sequence[str], problem: Sequence[str]) -> Evaluation:
-        state = self.stretch.state if self.stretch else None
-        steps = None if self.step is None else range(self.step, self.step + 1)
-        pieces = self.dataset.scan(GENERATIONS, self.run_id, steps, names)
-        rows = joined(at_place(piece, self.step, self.mode) for piece in pieces)
+    def evaluation_of(self, rows: pa.Table, problem: Sequence[str]) -> Evaluation:
+        """As `read`, for one who has its rows already."""
+        names, scores = self._needed((), problem)
+        needed = rows.select([name for name in rows.column_names if name in (STEP, MODE, *names)])
+        return self._evaluation(without_pixels(needed), scores, problem)
+
+    @property
+    def _steps(self) -> range | None:
+        return None if self.step is None else range(self.step, self.step + 1)
+
+    def _needed(self, scored: Collection[str], problem: Sequence[str]) -> tuple[list[str], list[str]]:
+        """The columns of its `Evaluation`, and the scores among them."""
+        record = self.stretch.state.record if self.stretch else None
+        chosen = record.reward_column if record else None
+        scores = list(dict.fromkeys([*evaluation.score_columns(self.columns, chosen), *scored]))
+        images = image_columns(record.tables[GENERATIONS].kinds) if record else []
+        return [*evaluation.needed_columns(self.columns, scores), *images, *problem], scores
+
+    def _evaluation(self, rows: pa.Table, scores: Sequence[str], problem: Sequence[str]) -> Evaluation:
+        state, steps = self.stretch.state if self.stretch else None, self._steps
         if not self.stretch or not state:
             metrics = map(measures.as_numbers, self.dataset.scan(METRICS, self.run_id, steps) if steps else ())
             logged = evaluation.logged_rows(measures.stacked(metrics))
@@ -165,6 +183,14 @@ class Chain:
             return measures.stacked(stretch.numbers(names) for stretch in self._stretches)
         return measures.stacked(map(measures.as_numbers, self.dataset.scan(METRICS, self.id, columns=names)))
 
+    def curves(self) -> tuple[Curves, bool]:
+        """As `main_line.curves_of`."""
+        if self.states:
+            return main_line.curves_of(self._stretches)
+        logged = find_curves(self.metrics(wanted_columns(self.columns(METRICS))))
+        means = None if logged.total else find_curves(self.generation_means())
+        return (means, True) if means and means.total else (logged, False)
+
     def generation_means(self) -> pa.Table:
         means = []
         for run_id, stretch in self._runs:
@@ -186,6 +212,21 @@ class Chain:
             oldest = min((run_id for run_id, _ in places), key=self.run_ids.index)
             yield step, [place for (run_id, _), place in reversed(places.items()) if run_id == oldest]
 
+    def rows_at(self, step: int) -> Iterator[tuple[GenerationsAt, pa.Table]]:
+        """The rows of one of `generations`, in pieces, without a search through the other steps."""
+        for run_id, stretch in self._runs:
+            offset, until = (stretch.state.record.placed.step_offset, stretch.until) if stretch else (0, None)
+            own, is_found = None if step == STEPLESS else step - offset, False
+            if own is not None and until is not None and own > until:
+                continue
+            steps = None if own is None else range(own, own + 1)
+            for piece in self.dataset.scan(GENERATIONS, run_id, steps, self.dataset.columns(GENERATIONS, run_id)):
+                for mode in pc.unique((rows := having(piece, STEP, own))[MODE]).to_pylist():
+                    is_found = True
+                    yield GenerationsAt(self.dataset, run_id, stretch, own, mode), having(rows, MODE, mode)
+            if is_found:
+                return
+
     def _places_backwards(self, only_eval: bool) -> Iterator[tuple[int, GenerationsAt]]:
         for run_id, stretch in reversed(self._runs):
             record, until = (stretch.state.record, stretch.until) if stretch else (None, None)
@@ -193,8 +234,9 @@ class Chain:
             if table and only_eval and EVAL not in map(mode_of_label, table.rows_by_mode):
                 continue
             offset = record.placed.step_offset if record else 0
-            for rows in self.dataset.scan(GENERATIONS, run_id, columns=(), backwards=True):
-                places = dict.fromkeys(zip(rows[STEP].to_pylist(), rows[MODE].to_pylist(), strict=True))
+            for piece in self.dataset.scan(GENERATIONS, run_id, columns=(), backwards=True):
+                rows = piece.group_by([STEP, MODE], use_threads=False).aggregate([])
+                places = zip(rows[STEP].to_pylist(), rows[MODE].to_pylist(), strict=True)
                 for step, mode in sorted(places, key=lambda place: STEPLESS if place[0] is None else place[0])[::-1]:
                     if (step is None or until is None or step <= until) and (
                         not only_eval or mode_of_label(mode) == EVAL

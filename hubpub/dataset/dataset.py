@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import compress
 from typing import Any, Self
@@ -35,6 +36,7 @@ from hubpub.targets.rules import RepoRules, read_rules
 _QUICK_TO_HASH_BYTES = 2**18
 # A smaller file is fetched in one request, which is quicker than several for its parts.
 _SMALL_BYTES = 2**20
+_KEPT_FOOTERS = 4
 
 
 @dataclass
@@ -42,6 +44,7 @@ class Dataset:
     """Nothing is read until it is asked for. Use it only inside its snapshot's `with` block."""
 
     snapshot: SafeFolders
+    _footers: dict[str, pq.FileMetaData] = field(default_factory=dict)
 
     @classmethod
     def open(cls, snapshot: Snapshot) -> Self:
@@ -152,11 +155,15 @@ class Dataset:
     def _open(self, path: str, *, whole: bool = False) -> pq.ParquetFile:
         is_small = self.snapshot.files[path].size < _SMALL_BYTES
         try:
-            return pq.ParquetFile(self.snapshot.fetch(path) if whole or is_small else self.snapshot.open(path))
+            source = self.snapshot.fetch(path) if whole or is_small else self.snapshot.open(path)
+            file = pq.ParquetFile(source, metadata=self._footers.get(path), pre_buffer=True)
         except pa.ArrowInvalid:
             raise InputError(
                 f"{path} is not a Parquet file. `hubpub doctor` says what is wrong with the repo."
             ) from None
+        # Only a few, as each can take megabytes.
+        self._footers = dict([*self._footers.items(), (path, file.metadata)][-_KEPT_FOOTERS:])
+        return file
 
     def run_folders(self) -> list[str]:
         """Those that have a table, whoever wrote it."""
@@ -169,6 +176,15 @@ class Dataset:
         for path in sorted(filter(layout.is_data_file, self.snapshot.files)):
             tables[layout.table_of(path), layout.folder_of(path)].append(path)
         return dict(tables)
+
+
+@contextmanager
+def readable_tables(name: str) -> Iterator[None]:
+    """`name` is the dataset's, for the message if a table in it is broken."""
+    try:
+        yield
+    except pa.ArrowException as error:
+        raise InputError(f"{name}: a table cannot be read ({error}). Check it with `hubpub doctor`.") from None
 
 
 def _may_hold(file: pq.ParquetFile, group: int, steps: range) -> bool:

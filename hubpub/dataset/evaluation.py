@@ -125,14 +125,18 @@ class Evaluation:
 
         `used` is the column that a figure is made of.
         """
-        lost = any(one.fullmatch(drop.pattern) for drop in self.record.dropped for one in _TELLING)
         try:
-            problems = by_problem(self.rows, self.rollouts, used, self.group_size, lost_columns=lost)
+            problems = self.logged_problems(used)
         except UnclearProblems:
             self._check_whole([[at] for at in range(len(self.rollouts))], used)
             raise
         self._check_whole(problems, used)
         return problems
+
+    def logged_problems(self, used: str | None) -> list[list[int]]:
+        """As `problems`, though they may be only a sample."""
+        lost = any(one.fullmatch(drop.pattern) for drop in self.record.dropped for one in _TELLING)
+        return by_problem(self.rows, self.rollouts, used, self.group_size, lost_columns=lost)
 
     def _check_whole(self, positions: list[list[int]], used: str | None) -> None:
         problems = len(self.rollouts) // self.group_size if self.group_size else len(positions)

@@ -23,10 +23,10 @@ _ASKING_ROLES = ("system", "developer", "user", "human")
 def example_columns(names: Collection[str]) -> tuple[str | None, str | None, str | None]:
     """The columns of the prompt, the completion and the total reward, of those that a run logged."""
     totals = sorted((role.rank, name) for name, role in assign_roles(list(names)).items() if role.kind == "total")
-    return *_text_columns(names), totals[0][1] if totals else None
+    return *text_columns(names), totals[0][1] if totals else None
 
 
-def _text_columns(names: Collection[str]) -> tuple[str | None, str | None]:
+def text_columns(names: Collection[str]) -> tuple[str | None, str | None]:
     (prompt, completion), chat = main_texts(names), next((name for name in _CHAT_COLUMNS if name in names), None)
     return (prompt or chat, completion) if completion else (prompt, chat)
 
@@ -40,7 +40,7 @@ def best_and_worst(run_id: str, rows: pa.Table, reward: str | None, turns: int, 
     rewards, examples = measures.finite_numbers(rows, reward), []
     for at in extremes(rewards):
         (row,) = loaded_rows(rows.slice(at, 1))
-        asked, answered = (shortened(side, turns, characters) for side in _sides(row))
+        asked, answered = (shortened(side, turns, characters) for side in sides(row))
         asked += shortened(_image_notes(row), turns, characters)
         examples.append(Example(run_id, row[STEP], row[MODE] or UNKNOWN, rewards[at], asked, answered))
     return examples
@@ -52,9 +52,9 @@ def extremes(rewards: list[float | None]) -> list[int]:
     return list(dict.fromkeys([*ranked[:_EACH], *ranked[-_EACH:]])) or list(range(min(_EACH, len(rewards))))
 
 
-def _sides(row: Row) -> tuple[list[Turn], list[Turn]]:
+def sides(row: Row) -> tuple[list[Turn], list[Turn]]:
     """The prompt and the completion. A whole conversation opens with its prompt."""
-    names = _text_columns([name for name, value in row.items() if value is not None])
+    names = text_columns([name for name, value in row.items() if value is not None])
     asked, answered = (turns_of(name and row[name]) for name in names)
     opening = list(takewhile(lambda turn: turn.label in _ASKING_ROLES, answered))
     return (asked, answered) if asked and asked != opening else (opening, answered[len(opening) :])

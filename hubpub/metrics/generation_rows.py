@@ -64,9 +64,11 @@ def describing_columns(names: Iterable[str]) -> list[str]:
 
 
 def at_place(rows: pa.Table, step: int | None, mode: str | None) -> pa.Table:
-    for name, value in ((STEP, step), (MODE, mode)):
-        rows = rows.filter(pc.field(name).is_null() if value is None else pc.field(name) == value)
-    return without_pixels(rows)
+    return without_pixels(having(having(rows, STEP, step), MODE, mode))
+
+
+def having(rows: pa.Table, name: str, value: object) -> pa.Table:
+    return rows.filter(pc.field(name).is_null() if value is None else pc.field(name) == value)
 
 
 def without_pixels(rows: pa.Table) -> pa.Table:
@@ -120,8 +122,11 @@ class GenerationRows:
     table: pa.Table
     # The columns that tell problems apart, if the user has named them. They have no other meaning then.
     problem: Sequence[str] = ()
+    # Each row's position in the table that these were first taken from.
+    origins: Sequence[int] = ()
 
     def __post_init__(self) -> None:
+        self.origins = self.origins or range(len(self.table))
         self._cells = {} if "uid" in self.problem else _verl_ids(self.table)
         filled = (name for name in self.table.column_names if self.table[name].null_count < len(self.table))
         self.names = list(dict.fromkeys([*self._cells, *filled]))
@@ -152,7 +157,8 @@ class GenerationRows:
         return len(set(self.cells(name))) > 1
 
     def taken(self, positions: Sequence[int]) -> "GenerationRows":
-        return GenerationRows(self.table.take(pa.array(positions, pa.int64())), self.problem)
+        origins = [self.origins[position] for position in positions]
+        return GenerationRows(self.table.take(pa.array(positions, pa.int64())), self.problem, origins)
 
 
 def _verl_ids(table: pa.Table) -> dict[str, list[str]]:

@@ -1,16 +1,18 @@
-"""The results of `show` and `report`."""
+"""The results of `show`, `explore` and `report`."""
 
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hubpub.cli import output
-from hubpub.flags import ReportFlags
+from hubpub.flags import ExploreFlags, ReportFlags
 from hubpub.metrics.groups import short_key
 from hubpub.metrics.settings import by_importance, spelt
-from hubpub.wording import size, some, task_label
+from hubpub.wording import count, size, some, task_label
 
 if TYPE_CHECKING:
+    from hubpub.commands.explore import Explorer
     from hubpub.commands.report.command import ReportResult
     from hubpub.commands.show import ShownCheckpoint, ShownEvaluation, ShownRun, ShowResult
 
@@ -86,6 +88,16 @@ def _show_table(header: list[str], cells: list[list[str]], items: Sequence["Show
     output.show_table(rows)
     if more := keys[_SETTING_COLUMNS:]:
         output.say(f"They also differ in {some(more)}. --json has all the values.")
+
+
+def explore(result: "Explorer", flags: ExploreFlags) -> None:
+    if flags.export:
+        output.say(f"Exported {count(len(result.files), 'file')} ({size(result.bytes)}): {result.url}")
+        serve = shlex.join(["python", "-m", "http.server", "--bind", "127.0.0.1", "--directory", str(flags.export)])
+        output.say(f"To look at it: {serve}")
+    else:
+        output.say(result.url)
+        output.warn(f"Open that address to explore {result.target}. Ctrl-C stops it.")
 
 
 def report(result: "ReportResult", flags: ReportFlags) -> None:

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 
-import pyarrow as pa
-
 from hubpub.commands.report import documents, selection
 from hubpub.commands.report.benchmark_documents import benchmark_figure_files, benchmark_files
 from hubpub.commands.report.benchmarks import Benchmarks, only_evaluated
@@ -14,7 +12,7 @@ from hubpub.commands.report.curves import read_curves
 from hubpub.commands.report.options import ReportOptions
 from hubpub.commands.report.results import PASS_AT, Comparison, ReportGroup
 from hubpub.dataset.chains import Chain
-from hubpub.dataset.dataset import Dataset
+from hubpub.dataset.dataset import Dataset, readable_tables
 from hubpub.dataset.examples import extremes
 from hubpub.dataset.records import Example
 from hubpub.errors import InputError
@@ -45,10 +43,8 @@ class Report:
 
 def compute_report(dataset: Dataset, options: ReportOptions, name: str, *, only_tables: bool = False) -> Report:
     """`name` is the dataset's, for messages."""
-    try:
+    with readable_tables(name):
         return _computed(dataset, options, name, only_tables)
-    except pa.ArrowException as error:
-        raise InputError(f"{name}: a table cannot be read ({error}). Check it with `hubpub doctor`.") from None
 
 
 def _computed(dataset: Dataset, options: ReportOptions, name: str, only_tables: bool) -> Report:

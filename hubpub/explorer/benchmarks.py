@@ -1,0 +1,56 @@
+"""Benchmark results, whose problems are shown as a step's are."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from hubpub.benchmark import PROBLEM_HASH, PROBLEM_ID, SCORES
+from hubpub.dataset.benchmarks.state import ResultState
+from hubpub.explorer.catalog import Document
+from hubpub.explorer.grouping import GroupedRows, PromptGroup
+from hubpub.explorer.problems import problem_keys
+from hubpub.explorer.steps import CappedRows, Section, section_of
+from hubpub.metrics.benchmark_table import variants
+from hubpub.naming import digest
+from hubpub.wording import task_label
+
+
+def benchmark_list(states: Iterable[ResultState]) -> Document:
+    """Only the results of one task, which is one set of conditions, may be compared."""
+    records = sorted((state.record for state in states), key=lambda record: record.order)
+    tasks = {
+        conditions: {"key": digest(conditions), "name": task_label(conditions.task, variant), "results": []}
+        for conditions, variant in variants(record.result for record in records).items()
+    }
+    for record in records:
+        tasks[record.result.conditions]["results"].append(  # type: ignore[attr-defined]
+            {
+                "key": digest(record.id),
+                "model": record.label,
+                "run": record.run_id,
+                "step": record.step,
+                "problems": record.result.problems,
+                "hasSamples": bool(record.samples),
+                "scores": [(score.metric, score.finite) for score in record.result.scores],
+            }
+        )
+    return {"tasks": sorted(tasks.values(), key=lambda task: str(task["name"]))}
+
+
+def result_section(state: ResultState) -> Section:
+    samples, kept, result = state.samples, CappedRows(), state.record.result
+    for part in samples.parts:
+        if kept.is_whole:
+            kept.add(samples.read(part))
+    table, problems = kept.take_table(), defaultdict(list)
+    for at, key in enumerate(problem_keys(table, [PROBLEM_ID, PROBLEM_HASH])):
+        problems[key or at].append([at])
+    stated = [score.column for score in result.scores if score.column in table.column_names]
+    scores = list(dict.fromkeys(filter(None, [*stated, *(name for name in samples.kinds if name.startswith(SCORES))])))
+    groups = [PromptGroup(key if type(key) is str else None, rollouts) for key, rollouts in problems.items()]
+    found = GroupedRows("benchmark", table, scores, groups)
+    found.lower_is_better = [str(score.column) for score in result.scores if score.higher_is_better is False]
+    if not kept.is_whole:
+        found.doubt = f"it is too large, and only its first {len(table):,} rows are shown."
+    if state.record.samples and not state.record.samples.with_text:
+        found.notes.append("Its prompts and answers are not published. `push-evaluations --with-text` adds them.")
+    return section_of(found)

@@ -1,0 +1,92 @@
+"""The documents of a dataset at one commit, by their paths. A static site has the same ones as files."""
+
+import re
+from collections.abc import Mapping
+from functools import cached_property
+
+from hubpub.dataset.benchmarks.state import ResultState
+from hubpub.explorer import benchmarks, curves
+from hubpub.explorer.catalog import Catalog, Document
+from hubpub.explorer.problems import steps_by_problem
+from hubpub.explorer.steps import MOST_STEP_BYTES, Section, encoded, step_sections
+from hubpub.naming import digest
+
+OVERVIEW, BENCHMARKS = "data/overview.json", "data/benchmarks.json"
+# The key is a run's or a benchmark result's. A result has only step 0.
+_OF_RUN = re.compile(r"data/(?P<key>[0-9a-f]{16})/(?P<name>curves|metrics|steps|problems)\.json")
+_OF_STEP = re.compile(r"data/(?P<key>[0-9a-f]{16})/(?P<step>-?\d{1,18})(-(?P<part>[0-9a-f]{16}))?\.json")
+
+
+def run_path(key: str, name: str) -> str:
+    return f"data/{key}/{name}.json"
+
+
+def step_path(key: str, step: int, part: str | None = None) -> str:
+    return run_path(key, f"{step}-{part}" if part else str(step))
+
+
+def is_document(path: str) -> bool:
+    return path in (OVERVIEW, BENCHMARKS) or any(pattern.fullmatch(path) for pattern in (_OF_RUN, _OF_STEP))
+
+
+class Documents:
+    def __init__(self, catalog: Catalog) -> None:
+        self.catalog = catalog
+        # The most recent last.
+        self._steps: dict[tuple[str, int], list[Section]] = {}
+        self._problems: dict[str, dict[str | None, list[int]]] = {}
+        self._step_lists: dict[str, Document] = {}
+
+    @cached_property
+    def overview(self) -> Document:
+        return self.catalog.overview()
+
+    @cached_property
+    def results(self) -> dict[str, ResultState]:
+        return {digest(result_id): state for result_id, state in self.catalog.dataset.result_states().items()}
+
+    def read(self, path: str, query: Mapping[str, str]) -> bytes | None:
+        """None if there is no such document. The query narrows one that a static site has whole."""
+        if path == BENCHMARKS:
+            return encoded(benchmarks.benchmark_list(self.results.values()))
+        if step := _OF_STEP.fullmatch(path):
+            sections = self._sections(step["key"], int(step["step"]))
+            if step["part"]:
+                return next((one.parts[step["part"]] for one in sections if step["part"] in one.parts), None)
+            return encoded({"sections": [one.index for one in sections]}) if sections else None
+        if not (run := _OF_RUN.fullmatch(path)) or not (chain := self.catalog.chains.get(run["key"])):
+            return None
+        if run["name"] == "curves":
+            return encoded(curves.main_curves(chain))
+        if run["name"] == "metrics":
+            return encoded(curves.metric_curves(chain, query.get("metric")))
+        if run["name"] == "steps":
+            return encoded(self.step_list(run["key"]))
+        if run["key"] not in self._problems:
+            self._problems = {run["key"]: steps_by_problem(chain, self.catalog.problem)}
+        asked = query.get("problem", "")
+        return encoded({asked: self._problems[run["key"]].get(asked, [])})
+
+    def step_list(self, key: str) -> Document:
+        if key not in self._step_lists:
+            found = self.catalog.chains[key].generations(only_eval=False)
+            steps = [{"step": step, "modes": [place.mode or "unknown" for place in places]} for step, places in found]
+            self._step_lists[key] = {"steps": steps[::-1]}
+        return self._step_lists[key]
+
+    def _sections(self, key: str, step: int) -> list[Section]:
+        if (sections := self._steps.pop((key, step), None)) is None:
+            if chain := self.catalog.chains.get(key):
+                sections = list(step_sections(chain, step, self.catalog.problem))
+            else:
+                result = self.results.get(key)
+                sections = [benchmarks.result_section(result)] if result and result.record.samples else []
+        # Two stay whatever their size, as a comparison reads them in turn.
+        while len(self._steps) > 1 and sum(map(_bytes_of, self._steps.values())) > MOST_STEP_BYTES // 2:
+            del self._steps[next(iter(self._steps))]
+        self._steps[key, step] = sections
+        return sections
+
+
+def _bytes_of(sections: list[Section]) -> int:
+    return sum(len(part) for section in sections for part in section.parts.values())

@@ -1,0 +1,89 @@
+"""A group of rollouts as the page shows it: turns, images and other fields. What they all share is given once."""
+
+import base64
+import io
+import json
+from collections.abc import Collection, Sequence
+from functools import lru_cache
+from itertools import takewhile
+from typing import Any
+
+from hubpub.dataset.examples import sides, text_columns
+from hubpub.explorer.catalog import Document
+from hubpub.metrics.generation_rows import EITHER_ANSWER, GROUND_TRUTH
+from hubpub.render.turns import Turn
+from hubpub.run import MODE, STEP, Row, is_image
+from hubpub.tables.schema import LINEAGE
+
+IMAGE_PIXELS = 768
+_LOSSLESS_PIXELS = 256
+_NOT_SHOWN = {STEP, MODE, *LINEAGE} - {"run_id"}
+
+
+def group_transcript(rollouts: Sequence[Sequence[Row]], scored: Sequence[Collection[str]]) -> Document:
+    """Each rollout has a row for each turn. `scored` has its columns that are shown as scores already."""
+    shown = [_transcript(rows, scores) for rows, scores in zip(rollouts, scored, strict=True)]
+    first = shown[0]
+    shared = {part: first[part] for part in ("prompt", "images") if all(one[part] == first[part] for one in shown)}
+    common = {
+        name: text for name, text in first["fields"].items() if all(one["fields"].get(name) == text for one in shown)
+    }
+    for one in shown:
+        one |= {part: [] for part in shared}
+        one["fields"] = [pair for pair in one["fields"].items() if pair[0] not in common]
+    # An `answer` may be the model's own, so it is given under its name, and never called the truth.
+    truths = [name for name in common if GROUND_TRUTH.fullmatch(name) or EITHER_ANSWER.fullmatch(name)]
+    return {
+        "prompt": shared.get("prompt", []),
+        "images": shared.get("images", []),
+        "truths": [("ground truth" if GROUND_TRUTH.fullmatch(name) else name, common[name]) for name in truths],
+        "fields": [pair for pair in common.items() if pair[0] not in truths],
+        "rollouts": shown,
+    }
+
+
+def _transcript(rows: Sequence[Row], scored: Collection[str]) -> Document:
+    prompt, answer = sides(rows[0])
+    length = _characters(answer)
+    for row in rows[1:]:
+        asked, answered = sides(row)
+        # A turn's prompt may repeat the conversation so far.
+        earlier = zip(asked, [*prompt, *answer], strict=False)
+        repeated = sum(1 for _ in takewhile(lambda pair: pair[0].text == pair[1].text, earlier))
+        answer += [*(turn._replace(label=turn.label or "prompt") for turn in asked[repeated:]), *answered]
+        length += _characters(answered)
+    images, fields = list[bytes](), dict[str, str]()
+    texts = text_columns([name for name, value in rows[0].items() if value is not None])
+    for name in dict.fromkeys(name for row in rows for name in row):
+        values = [row[name] for row in rows if row.get(name) is not None]
+        cells = [cell for value in values for cell in (value if type(value) is list else [value])]
+        if any(map(is_image, cells)):
+            images += (cell["bytes"] for cell in cells if is_image(cell))
+        elif values and name not in (*_NOT_SHOWN, *texts, *scored):
+            fields[name] = _text(values[0] if all(value == values[0] for value in values) else values)
+    addresses = [_data_url(image) for image in (images if len(rows) == 1 else dict.fromkeys(images))]
+    return {"prompt": prompt, "answer": answer, "images": addresses, "fields": fields, "length": length}
+
+
+def _characters(turns: list[Turn]) -> int:
+    return sum(len(turn.text) for turn in turns)
+
+
+def _text(value: Any) -> str:
+    """JavaScript would round a large integer, and has no NaN in JSON."""
+    return value if type(value) is str else json.dumps(value, ensure_ascii=False, default=str)
+
+
+@lru_cache(maxsize=8)
+def _data_url(content: bytes) -> str | None:
+    """Scaled down, and in a format that every browser shows. None if it is no image."""
+    from PIL import Image, ImageOps
+
+    try:
+        image = ImageOps.exif_transpose(Image.open(io.BytesIO(content)))
+        image.thumbnail((IMAGE_PIXELS, IMAGE_PIXELS))
+        encoded = io.BytesIO()
+        image.convert("RGBA").save(encoded, "WEBP", lossless=max(image.size) <= _LOSSLESS_PIXELS, method=0)
+    except (OSError, ValueError, Image.DecompressionBombError):
+        return None
+    return "data:image/webp;base64," + base64.b64encode(encoded.getvalue()).decode()
