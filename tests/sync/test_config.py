@@ -17,7 +17,7 @@ from tests.sync.jobs import statuses, table
 )
 def test_a_table_takes_every_option_of_its_command_and_the_docs_name_it(kind, command):
     assert KEYS[kind].keys() - {"prepare"} == inspect.signature(command).parameters.keys() - {"dry_run"}
-    page = (Path(__file__).parents[2] / "docs/scheduling.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/live-runs.md").read_text()
     assert KEYS[kind].keys() <= set(re.findall(r"`(\w+)`", page))
 
 
