@@ -1,4 +1,4 @@
-"""The trainer that docs/architecture.md adds works with its one registry line, for logs and checkpoints alike."""
+"""The trainer that docs/contributing.md adds works with its one registry line, for logs and checkpoints alike."""
 
 import hubpub
 from hubpub.sources import registry
@@ -8,7 +8,7 @@ from tests.project.test_docs import ROOT, blocks
 
 
 def test_the_worked_example(tmp_path, monkeypatch):
-    ((_, code),) = blocks(ROOT / "docs/architecture.md", "python")
+    ((_, code),) = blocks(ROOT / "docs/contributing.md", "python")
     module = {}
     exec(code, module)
     monkeypatch.setattr(registry, "READERS", (module["Acme"](), *registry.READERS))
