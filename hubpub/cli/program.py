@@ -35,6 +35,8 @@ def run() -> None:
         _tune_glibc({_M_MMAP_THRESHOLD: 4 * 2**20, _M_TRIM_THRESHOLD: 8 * 2**20, _M_ARENA_MAX: 1})
         _main()
     else:
+        if sys.argv[1:2] == ["explore"]:
+            sys.meta_path.insert(0, _NoPandas())
         _main()
 
 

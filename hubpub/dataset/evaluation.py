@@ -16,9 +16,10 @@ from hubpub.metrics.curves import wanted_columns
 from hubpub.metrics.generation_rows import GenerationRows, Unclear
 from hubpub.metrics.problems import UnclearProblems, by_problem, without_copies
 from hubpub.metrics.rollouts import Rollout, last_attempt, lasting_problem, rollouts_in, scores_of
+from hubpub.metrics.row_modes import mode_of_label
 from hubpub.metrics.settings import Settings
 from hubpub.privacy.prose import main_texts
-from hubpub.run import MODE, STEP, Row
+from hubpub.run import MODE, STEP, TRAIN, Row
 from hubpub.tables.parts import Table
 
 _DEVICES = (1, 2, 3, 4, 6, 7, 8, 16)
@@ -84,8 +85,13 @@ class Evaluation:
     @property
     def _stated_size(self) -> int | None:
         """A script may evaluate with another number than it trains with, so there it can only confirm a count."""
-        size = self.settings.get("num_generations_eval") or self.settings.get("num_generations")
+        of_eval = None if self._is_training else self.settings.get("num_generations_eval")
+        size = of_eval or self.settings.get("num_generations")
         return size if type(size) is int and size > 0 else None
+
+    @property
+    def _is_training(self) -> bool:
+        return mode_of_label(self.table[MODE][0].as_py()) == TRAIN
 
     @cached_property
     def rows(self) -> GenerationRows:
@@ -93,8 +99,13 @@ class Evaluation:
         rows = GenerationRows(self.table, self.problem)
         if self.abandoned or self.record.is_recorded:
             return last_attempt(rows, self.abandoned)
+        if self.logged and not self._current:
+            return rows.taken([])
+        # The logged means are an evaluation's, and say nothing of training rows.
+        if self._is_training:
+            return rows
         was_logged = any(self._logged_means([row], score) for row, _ in self.logged for score in self.scores)
-        if (self.logged and not self._current) or (was_logged and not self.is_logged):
+        if was_logged and not self.is_logged:
             return rows.taken([])
         # A resume may evaluate its first step again at once, which only the metrics show.
         attempts = max((self._attempts(score) for score in self.scores), default=1)
@@ -113,7 +124,7 @@ class Evaluation:
     @cached_property
     def rollouts(self) -> list[Rollout]:
         if not len(self.rows):
-            raise Unclear("a restart abandoned it, and did not evaluate that step again")
+            raise Unclear("a restart abandoned it, and did not do that step again")
         return without_copies(self.rows, rollouts_in(self.rows), self._stated_size)
 
     def scores_in(self, column: str) -> list[float | None]:

@@ -9,7 +9,7 @@ import pyarrow as pa
 from hubpub.dataset.chains import GenerationsAt
 from hubpub.dataset.evaluation import Evaluation, PartialEvaluation
 from hubpub.explorer.problems import key_columns, problem_keys
-from hubpub.metrics.generation_rows import GROUP_ID, GenerationRows, Unclear
+from hubpub.metrics.generation_rows import GROUP_ID, PROBLEM_INDEX, GenerationRows, Unclear
 from hubpub.metrics.problems import UnclearProblems
 from hubpub.metrics.rollouts import Rollout
 from hubpub.metrics.row_modes import mode_of_label
@@ -50,10 +50,11 @@ def grouped_rows(place: GenerationsAt, table: pa.Table, problem: Sequence[str], 
     keys = problem_keys(table, key_columns(place.dataset, place.run_id, problem))
     rows = GenerationRows(evaluation.table)
     group_ids = rows.keys(rows.named(GROUP_ID))
+    keyless = rows.keys(rows.named(GROUP_ID, PROBLEM_INDEX))
     rollouts = [[at] for at in range(len(table))]
 
     def by_key(some: list[Rollout]) -> list[list[Rollout]]:
-        return _split(some, [keys[one[0]] or group_ids[one[0]] or one[0] for one in some])
+        return _split(some, [keys[one[0]] or keyless[one[0]] or one[0] for one in some])
 
     try:
         if not is_whole:
@@ -65,7 +66,7 @@ def grouped_rows(place: GenerationsAt, table: pa.Table, problem: Sequence[str], 
         advice = " `--problem COLUMN` names what tells problems apart." if isinstance(reason, UnclearProblems) else ""
         found.doubt, problems = f"{reason}.{advice}", by_key(rollouts)
     own_keys = [{keys[one[0]] for one in rollouts} for rollouts in problems]
-    holders = Counter(key for own in own_keys for key in own)
+    holders = Counter(key for own in own_keys for key in own if key)
     for own, members in zip(own_keys, problems, strict=True):
         key = own.pop() if len(own) == 1 else None
         # A problem that was drawn twice in a step has two groups, each with its own advantages.

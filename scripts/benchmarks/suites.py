@@ -13,6 +13,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 from scripts.benchmarks.bench import Bench, Goal, require
+from scripts.benchmarks.explorer import explore
 from scripts.benchmarks.growing import replay
 from scripts.benchmarks.measure import BIN, Command, alternate, remove, run
 from tests.folders import contents
@@ -292,7 +293,5 @@ def start(bench: Bench) -> Iterator[Goal]:
     yield Goal("`hubpub --help`, against `hf --help`", figures["hubpub"].seconds / figures["hf"].seconds, 1.2)
 
 
-SUITES = {
-    suite.__name__: suite
-    for suite in (convert, shapes, scale, growth, live, metrics, passes, crowd, show, checkpoint, raw, recorder, start)
-}
+_OF_DATASETS = (convert, shapes, scale, growth, live, metrics, passes, crowd, show, explore)
+SUITES = {suite.__name__: suite for suite in (*_OF_DATASETS, checkpoint, raw, recorder, start)}

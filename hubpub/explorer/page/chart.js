@@ -7,7 +7,7 @@ import { spelt, stepName } from "./numbers.js";
 const MOST_MARKERS = 60;
 let library;
 
-function loadLibrary() {
+export function loadLibrary() {
   library ??= whileLoading(
     "the charts",
     new Promise((onload, onerror) => {

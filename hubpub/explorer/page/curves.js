@@ -1,6 +1,6 @@
 // The curves of the chosen runs: the reward and what goes with it, and any other metric by search.
 
-import { chart } from "./chart.js";
+import { chart, loadLibrary } from "./chart.js";
 import { load } from "./data.js";
 import { el, note, searchBox } from "./dom.js";
 import { count, mean } from "./numbers.js";
@@ -11,6 +11,8 @@ const RUNS_AT_FIRST = 12;
 const MOST_FOUND = 12;
 
 export async function curvesView(overview, params) {
+  // The browser compiles it while the curves are read.
+  loadLibrary();
   const runs = allRuns(overview);
   const ids = params.runs ? JSON.parse(params.runs) : runs.slice(0, RUNS_AT_FIRST).map(({ id }) => id);
   const shown = runs.filter(({ id }) => ids.includes(id));
