@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Container, Iterable, Sequence
 from functools import cache
+from pathlib import PurePath
 from typing import Any, TextIO
 
 from hubpub.errors import TargetError
@@ -15,6 +16,10 @@ from hubpub.results import Changes
 from hubpub.wording import some
 
 LISTED_FILES = 12
+# A flag, or the key of a config.
+_ASKS = re.compile(r"--\w|`\w+ = ")
+# A number, and the ending of a plural.
+_COUNTS = re.compile(r"(?<= )\d[\d,]*\b|s\b")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -35,17 +40,25 @@ def warn(text: str) -> None:
 
 
 def show_notes(notes: Iterable[str], run_ids: Container[str | None] = ()) -> None:
-    """Notes that differ only in the run id that they start with share one line."""
-    alike: dict[str, list[str]] = {}
+    """Notes that differ only in the run or the path that they start with share one line.
+
+    So do those that also differ in their counts, unless they ask for a decision.
+    """
+    alike: dict[tuple[bool, str], list[tuple[str, str]]] = {}
     for note in notes:
-        first_word = re.split("[: ]", note, maxsplit=1)[0]
-        if first_word in run_ids:
-            alike.setdefault(note.removeprefix(first_word), []).append(first_word)
+        subject = re.split("[: ]", note, maxsplit=1)[0]
+        text = note.removeprefix(subject)
+        if subject in run_ids or ("/" in subject and text.startswith(": ")):
+            wording = text if _ASKS.search(text) else _COUNTS.sub("", text)
+            alike.setdefault((True, wording), []).append((subject, text))
         else:
-            alike[note] = [""]
-    for text, (run_id, *others) in alike.items():
-        also = f" (also {some(others)})" if others else ""
-        warn(f"note: {run_id}{also}{text}")
+            alike[False, note] = [("", note)]
+    for (subject, text), *others in alike.values():
+        names = some(PurePath(name) for name, _ in others)
+        if any(other != text for _, other in others):
+            warn(f"note: {subject}{text} Likewise {names}; --json has the details.")
+        else:
+            warn(f"note: {subject}{names and f' (also {names})'}{text}")
 
 
 def show_error(message: str, exit_code: int, *, as_json: bool) -> None:
@@ -70,15 +83,14 @@ def show_changes(changes: Changes, done: str = "Published") -> None:
         say(f"Nothing to change{f' at commit {changes.commit}' if changes.commit else ''}: {link(changes)}")
         return
     groups = {"added": changes.added, "updated": changes.updated, "deleted": changes.deleted}
-    for verb, paths in groups.items():
+    for verb, paths in groups.items() if changes.dry_run else ():
         for path in paths[:LISTED_FILES]:
             say(f"  {verb:<8}{path}")
         if len(paths) > LISTED_FILES:
             say(f"  {verb:<8}and {len(paths) - LISTED_FILES:,} more")
     counts = ", ".join(f"{len(paths):,} {verb}" for verb, paths in groups.items() if paths)
-    if changes.commit and not changes.dry_run:
-        say(f"  {'commit':<8}{changes.commit}")
-    say(f"{'Dry run, nothing written' if changes.dry_run else done} ({counts}): {link(changes)}")
+    commit = f", in commit {changes.commit}" if changes.commit and not changes.dry_run else ""
+    say(f"{'Dry run, nothing written' if changes.dry_run else done} ({counts}{commit}): {link(changes)}")
 
 
 def show_table(rows: Sequence[Sequence[str]], left: Container[int] = (0,)) -> None:

@@ -1,38 +1,78 @@
-"""Progress on stderr: bars on a terminal, plain lines anywhere else."""
+"""Progress on stderr: bars on a terminal. Anywhere else, a line now and then, and none for a quick command."""
 
 import sys
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 
 from hubpub.cli.output import printable, warn
-from hubpub.runtime.progress import Advance, Listener
+from hubpub.runtime.progress import SLOW_SECONDS, Advance, Listener
 from hubpub.wording import size
 
+FIRST_LINE_SECONDS = 10
 LINE_EVERY_SECONDS = 30
 
 
+@dataclass(eq=False)
+class _Task:
+    label: str
+    total: int | None
+    done: int = 0
+    started: float = field(default_factory=time.monotonic)
+
+    def __str__(self) -> str:
+        if not self.done:
+            return f"{self.label} ({size(self.total)})" if self.total else self.label
+        line = f"{self.label}: {size(self.done)}{f' of {size(self.total)}' if self.total else ''}"
+        if (seconds := time.monotonic() - self.started) < SLOW_SECONDS:
+            return line
+        speed = self.done / seconds
+        left = f", {max(self.total - self.done, 0) / speed:.0f} s left" if self.total else ""
+        return f"{line}, {size(int(speed))}/s{left}"
+
+
 class Lines:
+    """All tasks share one clock, so that a long row of short ones shows signs of life too."""
+
+    def __init__(self) -> None:
+        self._due = time.monotonic() + FIRST_LINE_SECONDS
+        self._lock = threading.Lock()
+        self._tasks: list[_Task] = []
+
     def status(self, text: str) -> None:
         warn(text)
 
     @contextmanager
     def task(self, label: str, total_bytes: int | None) -> Iterator[Advance]:
-        warn(label if total_bytes is None else f"{label} ({size(total_bytes)})")
-        lock, done = threading.Lock(), 0
-        started = said = time.monotonic()
+        task, ended = _Task(label, total_bytes), threading.Event()
 
         def advance(amount: int) -> None:
-            nonlocal done, said
-            with lock:
-                done, now = done + amount, time.monotonic()
-                if done > 0 and now - said >= LINE_EVERY_SECONDS:
-                    said, speed = now, done / (now - started)
-                    left = f", {max(total_bytes - done, 0) / speed:.0f} s left" if total_bytes else ""
-                    warn(f"{label}: {size(done)}, {size(int(speed))}/s{left}")
+            with self._lock:
+                task.done += amount
 
-        yield advance
+        # A thread, since a task that is stuck, or counts no bytes, never calls `advance`.
+        def watch() -> None:
+            while not ended.wait(self._due - time.monotonic()):
+                self._show_if_due()
+
+        with self._lock:
+            self._tasks.append(task)
+        try:
+            self._show_if_due()
+            threading.Thread(target=watch, daemon=True).start()
+            yield advance
+        finally:
+            ended.set()
+            with self._lock:
+                self._tasks.remove(task)
+
+    def _show_if_due(self) -> None:
+        with self._lock:
+            if self._tasks and time.monotonic() >= self._due:
+                self._due = time.monotonic() + LINE_EVERY_SECONDS
+                warn("; ".join(map(str, self._tasks)))
 
 
 class Bars:

@@ -12,9 +12,10 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import hubpub
-from hubpub.cli import output
+from hubpub.cli import output, progress_display
 from hubpub.errors import HubpubError
 from hubpub.flags import SyncFlags
+from hubpub.runtime import progress
 from hubpub.runtime.options import seconds_in
 from hubpub.wording import count
 
@@ -106,7 +107,9 @@ class _Loop:
     def _one_pass(self) -> None:
         heading = f"Pass {self._passes + 1:,} at {time.strftime('%Y-%m-%d %H:%M:%S %Z')}"
         try:
-            result = hubpub.sync(self._flags.config, dry_run=self._flags.dry_run)
+            # A new listener, as the wait between passes must not make a quick one look slow.
+            with progress.listening(progress_display.for_stderr()):
+                result = hubpub.sync(self._flags.config, dry_run=self._flags.dry_run)
         except HubpubError as error:
             # On the first pass, the user is there to fix a bad config. Later, the config may just be half edited.
             if not self._passes:

@@ -3,7 +3,7 @@
 import dataclasses
 import shutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import filterfalse
@@ -41,7 +41,6 @@ from hubpub.wording import count, size, some
 
 # Smaller files are offloaded together, to save requests.
 _OFFLOAD_BYTES = 10**6
-_QUICK_TO_DRAW = 2
 
 
 @dataclass
@@ -92,7 +91,7 @@ class Writes:
 
     def plan(self, target: Target) -> frozenset[str]:
         """Fill `writes`, and return the paths to delete, as they are stored."""
-        self._announce_widening()
+        widening = self._announce_widening()
         lines = placement.main_lines(self._runs)
         # A chain may take its id from a run that is not in the repo, so only now are all chain ids known.
         for chain_id in filterfalse(layout.is_safe, lines):
@@ -100,14 +99,13 @@ class Writes:
         signatures = {chain_id: self._plan_chain(chain_id, line) for chain_id, line in lines.items()}
         self.notes += placement.notes_on_stages(self._runs, self.before.runs)
         shown = self._plan_overview(placement.compared_lines(self._runs))
-        if len(self._drawings) > _QUICK_TO_DRAW:
-            progress.status(f"Drawing {count(len(self._drawings), 'figure')}")
-        with pictures.started(list(self._drawings.values())) as drawn:
+        with pictures.started(list(self._drawings.values())) as drawn, widening:
             for path, sections in self._chain_rows.items():
                 self._write_table(path, METRICS, sections)
             for state in self.states.values():
                 self._plan_run(state)
-            self.writes |= zip(self._drawings, map(Blob.of_bytes, drawn()), strict=True)
+            with progress.task(f"Drawing {count(len(self._drawings), 'figure')}") if self._drawings else nullcontext():
+                self.writes |= zip(self._drawings, map(Blob.of_bytes, drawn()), strict=True)
 
         benchmarks = plan_result_files(self.results, self.dataset, self.scratch)
         self.writes |= benchmarks.writes
@@ -226,15 +224,16 @@ class Writes:
             self.writes |= self.offload(self._rewritten)
             self._rewritten = {}
 
-    def _announce_widening(self) -> None:
+    def _announce_widening(self) -> AbstractContextManager[object]:
         widened = self._reshaped & self.before.schemas.keys()
         configs = widened | ({layout.CHAIN_METRICS} if METRICS in widened else set())
         paths = [path for path in filter(layout.is_data_file, self.before.files) if layout.table_of(path) in configs]
-        if paths:
-            amount = f"{count(len(paths), 'published file')} ({size(sum(self.before.files[p].bytes for p in paths))})"
-            progress.status(f"Rewriting {amount} for the changed columns")
-            if len(self._runs) > 1:
-                self.notes.append(f"The columns of {' and '.join(sorted(widened))} change, which rewrites {amount}.")
+        if not paths:
+            return nullcontext()
+        amount = f"{count(len(paths), 'published file')} ({size(sum(self.before.files[p].bytes for p in paths))})"
+        if len(self._runs) > 1:
+            self.notes.append(f"The columns of {' and '.join(sorted(widened))} change, which rewrites {amount}.")
+        return progress.task(f"Rewriting {amount} for the changed columns")
 
     def _plan_chain(self, chain_id: str, line: list[str]) -> str:
         signature = main_line.signature([self._runs[run_id] for run_id in line])

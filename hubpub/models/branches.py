@@ -168,8 +168,8 @@ class Branches:
 
     def _copy(self, member: Member, own_card: Blob, main: Snapshot, near: str) -> None:
         branch = self._hub.open(str(member.manifest.branch), main, near)
-        progress.status(f"Copying {member.place} to the branch {branch.revision}")
-        notes, changes = publish(branch, partial(self._plan, member, own_card, main))
+        with progress.task(f"Copying {member.place} to the branch {branch.revision}"):
+            notes, changes = publish(branch, partial(self._plan, member, own_card, main))
         self._notes += notes
         self._remember(member, own_card, changes.commit)
 

@@ -1,7 +1,10 @@
-"""Notes are few, and name their runs."""
+"""A push prints little. Notes are few, and name their runs."""
+
+import time
 
 import pytest
 
+from hubpub.cli import progress_display
 from tests.generations.logs import train, write_run
 
 
@@ -40,3 +43,29 @@ def test_notes_that_differ_in_more_than_their_run_stay_apart(push, tmp_path):
         "note: a (also c): its parent x is not in the repo.",
         "note: b: its parent y is not in the repo.",
     ]
+
+
+def test_notes_that_need_no_decision_share_a_line_whatever_they_count(push, tmp_path):
+    for name, again in {"a": 1, "b": 2, "c": 3}.items():
+        write_run(tmp_path / "runs" / name, train([*range(1, 7), *range(7 - again, 9)], **{name: 1}))
+    done = push()
+    (printed,) = (line for line in done.err.splitlines() if "did steps again" in line)
+    assert printed.startswith("note: a did steps again, so 1 ") and "Likewise b, c;" in printed
+    assert sum("did steps again" in note for note in done.json["notes"]) == 3
+
+
+def test_a_quick_piped_push_prints_its_runs_and_the_link(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(progress_display, "FIRST_LINE_SECONDS", 600)
+    push = ["push-generations", write_run(tmp_path / "a", train(range(5))), "--to-dir", tmp_path / "out"]
+    assert "  added   runs/a/metrics.parquet" in cli(*push, "--dry-run").out
+    done = cli(*push)
+    run, link = done.out.splitlines()
+    assert run.startswith("a (") and link.endswith(str(tmp_path / "out")) and not done.err
+
+
+def test_a_stalled_upload_shows_signs_of_life(cli, hub, tmp_path, monkeypatch):
+    monkeypatch.setattr(progress_display, "FIRST_LINE_SECONDS", 0.1)
+    monkeypatch.setattr(progress_display, "LINE_EVERY_SECONDS", 0.1)
+    hub.fail("upload", lambda: time.sleep(1))
+    done = cli("push-generations", write_run(tmp_path / "a", train(range(5))), "--repo-id", "lab/runs")
+    assert done.code == 0 and done.err.count("Uploading") > 1

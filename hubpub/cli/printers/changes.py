@@ -55,7 +55,6 @@ def push_checkpoint(result: "CheckpointResult", _: object) -> None:
         if checkpoint.path is not None:
             remark = " (unchanged)" if checkpoint.status == "unchanged" else ""
             output.say(f"{checkpoint.source} -> {checkpoint.path or 'the root'}{remark}")
-            output.say(f"  tree_sha256 {checkpoint.tree_sha256}")
             if checkpoint.branch:
                 output.say(f"  branch {checkpoint.branch}")
     if left_out := _by_folder([name for checkpoint in result.checkpoints for name in checkpoint.left_out]):

@@ -24,9 +24,10 @@ def notes_on_ties(outcomes: Collection[tuple[ResultRecord, str]], runs: Mapping[
     records = [state.record for state in runs.values()]
     new = [record for record, status in outcomes if status in (ADDED, UPDATED)]
     no_sources = [record for record in new if not is_a_source(record, records)]
-    for run_id in sorted({record.run_id for record in no_sources if record.run_id} - runs.keys()):
-        advice = f" If that is another run's name, give --run RUN. {nearest(run_id, runs)}"
-        yield f"The run {run_id} is not in the repo yet. `push-generations` adds it.{advice * bool(runs)}"
+    if absent := sorted({record.run_id for record in no_sources if record.run_id} - runs.keys()):
+        advice = f" If that is another run's name, give --run RUN. {nearest(absent[0], runs)}" if runs else ""
+        also = f" (also {some(absent[1:])})" if absent[1:] else ""
+        yield f"The run {absent[0]}{also} is not in the repo yet. `push-generations` adds it.{advice}"
     by_name = [one for one in new if one.is_of_folder and not (one.is_run_given or one.opening or one.weights_mark)]
     if taken := sorted({f"{one.label} for the run {one.run_id}" for one in by_name if one.run_id in runs}):
         yield (

@@ -31,6 +31,7 @@ def with_distinct_runs(found: Sequence[Checkpoint]) -> list[Checkpoint]:
 def once_each(found: Sequence[Checkpoint], notes: list[str]) -> list[Checkpoint]:
     """Keep one checkpoint per run and step, and sort them."""
     kept: dict[object, Checkpoint] = {}
+    twins: list[tuple[Checkpoint, Checkpoint]] = []
     for checkpoint in sorted(found, key=_preference):
         key = (
             (checkpoint.run_folder, checkpoint.run, checkpoint.step)
@@ -39,7 +40,11 @@ def once_each(found: Sequence[Checkpoint], notes: list[str]) -> list[Checkpoint]
         )
         first = kept.setdefault(key, checkpoint)
         if first.folder.resolve() != checkpoint.folder.resolve() and not checkpoint.is_raw:
-            notes.append(f"Left out {checkpoint.source}: step {checkpoint.step} is taken from {first.source}.")
+            twins.append((checkpoint, first))
+    if twins:
+        (twin, first), *others = twins
+        likewise = f" Likewise {some(other.source for other, _ in others)}." if others else ""
+        notes.append(f"Left out {twin.source}: step {twin.step} is taken from {first.source}.{likewise}")
     return sorted(
         kept.values(), key=lambda checkpoint: (checkpoint.run, -1 if checkpoint.step is None else checkpoint.step)
     )
