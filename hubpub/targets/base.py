@@ -12,7 +12,7 @@ from hubpub.errors import InputError
 from hubpub.runtime.blob import Blob
 from hubpub.targets.plan import Plan
 
-RepoType = Literal["dataset", "model"]
+RepoType = Literal["dataset", "model", "space"]
 DEFAULT_BRANCH = "main"
 # The Hub writes this file itself: into a new repo, and whenever a commit brings a new kind of large file.
 HUBS_OWN = ".gitattributes"
@@ -82,6 +82,8 @@ class Snapshot(ABC):
     files: Mapping[str, FileInfo]
     exists: bool
     private: bool = False
+    # Known only of a dataset on the Hub.
+    gated: bool = False
     # True if a commit to a folder was interrupted and this snapshot is read-only, so it cannot roll the commit back.
     # `files` then shows the state before that commit, which the next writer restores.
     half_written: bool = False

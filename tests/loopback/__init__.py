@@ -36,6 +36,7 @@ What the real Hub also does:
     hub.moved["lab/old"] = "lab/runs"   # a renamed repo redirects
     repo.squash()                       # main becomes one commit, with all its files
     repo.gated = True; repo.accepted.add(READ_TOKEN)
+    hub.create("lab/site", "space", private=True).protected = True      # a Space starts with three files
     token = hub.issue_token(); hub.expire_tokens()      # HF_OIDC_RESOURCE and HF_OIDC_ID_TOKEN get such tokens too
 
 HF_TOKEN may be set to READ_TOKEN, or to anything else for a bad token. The fixture shortens hubpub's retries.

@@ -7,7 +7,7 @@ import secrets
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import parse_qs, urlencode
+from urllib.parse import parse_qs, urlencode, urlsplit
 
 import yaml
 from pathspec import GitIgnoreSpec
@@ -16,8 +16,8 @@ from tests.loopback.store import Refusal, git_id, is_large
 
 WRITE_TOKEN = "hf_" + "w1" * 17
 READ_TOKEN = "hf_" + "r2" * 17
-_API = r"/api/(?P<kind>models|datasets)/(?P<repo>[^/]+/[^/]+)"
-_WEB = r"/(?:(?P<kind>datasets)/)?(?P<repo>[^/]+/[^/]+)"
+_API = r"/api/(?P<kind>models|datasets|spaces)/(?P<repo>[^/]+/[^/]+)"
+_WEB = r"/(?:(?P<kind>datasets|spaces)/)?(?P<repo>[^/]+/[^/]+)"
 _REVISION = r"/(?P<revision>[^/]+)"
 # name -> (methods, path pattern, handler)
 ROUTES = {}
@@ -41,7 +41,7 @@ def route(methods, pattern):
 
 
 def open_repo(hub, request, kind, repo_id):
-    repo = hub.repos.get(("dataset" if kind == "datasets" else "model", repo_id))
+    repo = hub.repos.get((kind.removesuffix("s"), repo_id))
     if not repo or (repo.private and not request.token):
         raise Refusal(404 if request.token else 401, "Repository not found", "RepoNotFound")
     return repo
@@ -89,6 +89,8 @@ def create(hub, request):
     _need_write(request)
     asked = request.json()
     repo_id, repo_type = f"{asked['organization']}/{asked['name']}", asked.get("type", "model")
+    if repo_type == "space" and asked.get("sdk") != "static":
+        raise Refusal(400, "This Hub has only static Spaces")
     with hub.lock:
         if repo := hub.repos.get((repo_type, repo_id)):
             raise Refusal(409, "You already created this repo", url=f"{hub.url}/{repo.prefix}")
@@ -107,7 +109,16 @@ def info(hub, request, repo, revision=None):
         sibling.update(size=file.size, blobId=file.git_id)
         if file.pointer_size:
             sibling["lfs"] = {"sha256": file.sha256, "size": file.size, "pointerSize": file.pointer_size}
-    return {"id": repo.id, "sha": head.id, "private": repo.private, "siblings": siblings}
+    if repo.type == "space":
+        access = {"visibility": "protected" if repo.protected else "private" if repo.private else "public"}
+    else:
+        access = {"gated": repo.gated and "manual"}
+    # Asked to expand some properties, the Hub leaves out the others.
+    expanded = parse_qs(urlsplit(request.target).query).get("expand", access)
+    if unknown := {"gated", "visibility"}.intersection(expanded) - access.keys():
+        raise Refusal(400, f"Cannot expand {unknown}")
+    access = {key: value for key, value in access.items() if key in expanded}
+    return {"id": repo.id, "sha": head.id, "private": repo.private, "siblings": siblings, **access}
 
 
 @route("GET", f"{_API}/auth-check(?P<write>/write)?")
@@ -202,7 +213,7 @@ def batch(hub, request, repo):
 
 
 # As with a signed URL, these need no token.
-_SIGNED = r"/lfs/(?P<repo_type>model|dataset)s/(?P<repo_id>[^/]+/[^/]+)/(?P<oid>[0-9a-f]{64})"
+_SIGNED = r"/lfs/(?P<repo_type>model|dataset|space)s/(?P<repo_id>[^/]+/[^/]+)/(?P<oid>[0-9a-f]{64})"
 
 
 @route("PUT", _SIGNED)

@@ -11,7 +11,7 @@ from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from tests.loopback.routes import READ_TOKEN, ROUTES, WRITE_TOKEN, Reply, open_repo
-from tests.loopback.store import GITATTRIBUTES, Blobs, Refusal, Repo
+from tests.loopback.store import GITATTRIBUTES, NEW_SPACE, Blobs, Refusal, Repo
 from tests.loopback.xet import XetStores
 
 DROP, STALL, LOSE_REPLY, CUT_REPLY = "drop", "stall", "lose reply", "cut reply"
@@ -129,7 +129,8 @@ class Hub:
     def create(self, repo_id, repo_type="dataset", contents=None, private=False):
         repo = Repo(repo_id, repo_type, self.blobs, private)
         if self.initial_files is not None:
-            repo.initial = repo.commit(self.initial_files, message="initial commit")
+            starters = NEW_SPACE if repo_type == "space" else {}
+            repo.initial = repo.commit(self.initial_files | starters, message="initial commit")
         if contents:
             repo.commit(contents)
         self.repos[repo_type, repo_id] = repo
@@ -137,7 +138,7 @@ class Hub:
 
     def repo(self, repo_id, repo_type=None):
         if repo_type is None:
-            repo_type = "dataset" if ("dataset", repo_id) in self.repos else "model"
+            repo_type = next((kind for kind in ("dataset", "space") if (kind, repo_id) in self.repos), "model")
         return self.repos[repo_type, repo_id]
 
     def seen(self, *routes):

@@ -7,6 +7,12 @@ import threading
 from dataclasses import dataclass
 
 GITATTRIBUTES = b"*.parquet filter=lfs diff=lfs merge=lfs -text\n*.safetensors filter=lfs diff=lfs merge=lfs -text\n"
+NEW_SPACE = {
+    "README.md": b"---\ntitle: New\ncolorFrom: red\ncolorTo: blue\nsdk: static\npinned: false\n---\n\n"
+    b"Check out the configuration reference at https://huggingface.co/docs/hub/spaces-config-reference\n",
+    "index.html": b'<!doctype html>\n<link rel="stylesheet" href="style.css" /><h1>Welcome to your static Space!</h1>',
+    "style.css": b"body { padding: 2rem; }\n",
+}
 LARGE_SUFFIXES = (".parquet", ".safetensors", ".bin", ".pt", ".png", ".model", ".gz")
 LARGE_BYTES = 10_000_000
 
@@ -83,7 +89,7 @@ class Blobs:
 class Repo:
     def __init__(self, repo_id, repo_type, blobs, private):
         self.id, self.type, self.private = repo_id, repo_type, private
-        self.prefix = f"datasets/{repo_id}" if repo_type == "dataset" else repo_id
+        self.prefix = repo_id if repo_type == "model" else f"{repo_type}s/{repo_id}"
         self.branches, self.tags, self.pull_requests = {}, {}, {}
         # The large blobs that were uploaded to this repo, committed or not.
         self.held = set()
@@ -91,6 +97,8 @@ class Repo:
         self.initial = None
         # If gated, only the tokens in `accepted` may read the files. Anyone may list them.
         self.gated, self.accepted = False, set()
+        # A private Space whose site anyone may open.
+        self.protected = False
         self._blobs = blobs
         self._commits = {}
 

@@ -48,7 +48,7 @@ class HubClient:
         self.timeout = seconds_setting("HUBPUB_TIMEOUT_SECONDS", TIMEOUT_SECONDS)
         self.public_endpoint = self._without_password(self.endpoint)
         self.api_url = f"{self.endpoint}/api/{repo_type}s/{repo_id}"
-        prefix = "datasets/" if repo_type == "dataset" else ""
+        prefix = "" if repo_type == "model" else f"{repo_type}s/"
         self.repo_url = f"{self.public_endpoint}/{prefix}{repo_id}"
         self._has_answered = False
         self.token = Token(repo_id)

@@ -2,18 +2,21 @@
 
 from collections.abc import Iterator
 from itertools import pairwise
+from typing import Any
 from urllib.parse import quote
 
 from huggingface_hub.errors import HfHubHTTPError, RevisionNotFoundError
 
 from hubpub.runtime.scratch import Scratch
-from hubpub.targets.base import FileInfo
+from hubpub.targets.base import FileInfo, RepoType
 from hubpub.targets.hub import failures
 from hubpub.targets.hub.client import HubClient
 from hubpub.targets.hub.snapshot import Downloads, HubSnapshot, files_of
 
 PATHS_A_REQUEST = 500
 SEARCHED_PULL_REQUESTS = 10
+# The Hub refuses to expand a property that the type of repo lacks.
+_ACCESS: dict[RepoType, list[str]] = {"dataset": ["gated"], "model": [], "space": ["visibility"]}
 
 
 class HubRepo:
@@ -30,8 +33,8 @@ class HubRepo:
         """A snapshot of the revision's head, or None if the repo exists but the revision does not."""
         with self._client.calling() as api:
             try:
-                describe = api.dataset_info if self._type == "dataset" else api.model_info
-                info = describe(self._id, revision=revision, expand=["sha", "private"])
+                expand: Any = ["sha", "private", *_ACCESS[self._type]]
+                info = api.repo_info(self._id, repo_type=self._type, revision=revision, expand=expand)
             except RevisionNotFoundError:
                 return None if revision else HubSnapshot(self._downloads, None, {}, exists=True, private=False)
             except HfHubHTTPError as error:
@@ -39,7 +42,11 @@ class HubRepo:
                     return self.nothing()
                 raise
         files = self.at(info.sha).files if info.sha else {}
-        return HubSnapshot(self._downloads, info.sha or None, files, exists=True, private=bool(info.private))
+        # A protected Space hides its repo, but serves its site to anyone.
+        private = bool(info.private) and getattr(info, "visibility", None) != "protected"
+        head = HubSnapshot(self._downloads, info.sha or None, files, exists=True, private=private)
+        head.gated = bool(getattr(info, "gated", False))
+        return head
 
     def at(self, commit: str) -> HubSnapshot:
         if commit != self._last_tree[0]:

@@ -170,6 +170,9 @@ class HubTarget(Target):
                         "Choose another name."
                     ) from error
 
+    def descends_from(self, commit: str, ancestor: str) -> bool:
+        return ancestor in self._repo.history(commit, ancestor)
+
     def _base(self) -> HubSnapshot:
         """The branch's head or, if the branch does not exist yet, the commit that it will start from."""
         if head := self._repo.head(self.revision):
@@ -190,7 +193,8 @@ class HubTarget(Target):
         """Create the repo, and point `parent` at its initial commit, so that the Hub can detect a conflict."""
         with self.client.calling() as api:
             try:
-                api.create_repo(self.repo_id, repo_type=self._type, private=not self._public)
+                sdk = "static" if self._type == "space" else None
+                api.create_repo(self.repo_id, repo_type=self._type, private=not self._public, space_sdk=sdk)
                 self._created = True
             except HfHubHTTPError as error:
                 if error.response.status_code != 409:
@@ -278,12 +282,14 @@ class HubTarget(Target):
         created = f"The {self._type} {self.name} {verb} created"
         if self._public:
             return f"{created} as a public repo."
+        if self._type == "space":
+            return f"{created} as a private repo, since its dataset is private or gated."
         viewer = " The viewer of a private dataset needs a paid plan." if self._type == "dataset" else ""
         return f"{created} as a private repo (--public makes a new repo public).{viewer}"
 
     def _take_notes(self, head: Snapshot) -> tuple[str, ...]:
         notes, self._notes = self._notes, []
-        if self._public and head.private:
+        if self._public and head.private and self._type != "space":
             notes.append(f"{self.name} stays private: --public is for new repos. Change it at {self._home}/settings.")
         return tuple(dict.fromkeys(notes))
 
