@@ -316,11 +316,13 @@ class ReleaseFlags:
     \b
     Examples:
       hubpub release v1.0 --dataset lab/grpo-runs --model lab/grpo-model --author "Lovelace, Ada"
+      hubpub release v1.0 --dataset lab/grpo-runs --space lab/grpo-explorer
     """
 
     tag: str = argument("TAG", "The release's name, such as v1.0.")
     dataset: str | None = flag("NS/NAME", "The dataset repo.")
     model: str | None = flag("NS/NAME", "The model repo.")
+    space: str | None = flag("NS/NAME", "A static Space for the explorer's site, no more public than the dataset.")
     title: str | None = flag("TEXT", "For the citation. Default: the card's title.")
     author: tuple[str, ...] = flag("NAME", "For the citation. Repeatable.", ())
     arxiv: str | None = flag("ID", "The paper, such as 2601.01234.")

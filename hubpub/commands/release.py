@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
+from hubpub.commands.release_space import Space
 from hubpub.commands.report.released import LocalReport, published_record
 from hubpub.commands.verify import audit
 from hubpub.dataset.card_metadata import CardOptions
@@ -31,6 +32,7 @@ from hubpub.targets.base import RepoType, Snapshot, check_tag
 from hubpub.targets.overlay import Overlay
 from hubpub.targets.plan import Plan
 from hubpub.targets.publish import offload_to, publish
+from hubpub.targets.removal import recording_space
 
 TAGGED, ALREADY_TAGGED, NOT_TAGGED, FAILED = "tagged", "already tagged", "not tagged", "failed"
 _ARXIV = re.compile(r"(?:arxiv:|https?://arxiv\.org/(?:abs|pdf)/)?(\d{4}\.\d{4,5}(?:v\d+)?)(?:\.pdf)?", re.IGNORECASE)
@@ -44,6 +46,8 @@ class ReleaseOptions(ReleaseFlags):
             raise InputError("Give the repos to release: --dataset NS/NAME, --model NS/NAME, or both.")
         if self.report and self.dataset is None:
             raise InputError("--report is computed from a dataset, and published there. Give --dataset too.")
+        if self.space is not None and self.dataset is None:
+            raise InputError("--space shows a dataset. Give --dataset too.")
         for flag, text in (("--title", self.title), *(("--author", name) for name in self.author)):
             check_card_text(flag, text)
         citation.authors_in(self.author)
@@ -69,6 +73,18 @@ class ReleasedRepo:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ReleasedSpace:
+    repo_id: str
+    # tagged or already tagged
+    status: str
+    # The commit that the tag names. None in a dry run, unless it is already tagged.
+    commit: str | None
+    url: str
+    # public or private
+    visibility: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class ReleaseResult:
     tag: str
     ok: bool
@@ -76,6 +92,7 @@ class ReleaseResult:
     repos: tuple[ReleasedRepo, ...]
     bibtex: str | None
     notes: tuple[str, ...]
+    space: ReleasedSpace | None = None
 
 
 @checked
@@ -84,6 +101,7 @@ def release(
     *,
     dataset: str | None = None,
     model: str | None = None,
+    space: str | None = None,
     title: str | None = None,
     author: str | Iterable[str] = (),
     arxiv: str | None = None,
@@ -93,8 +111,10 @@ def release(
 ) -> ReleaseResult:
     """Verify both repos, put their links and a citation into both cards, and tag both. It can be run again.
 
+    `space` gets the explorer's site of the tagged data, and the tag.
+
     If a repo fails its check, or `report` is not what the dataset gives, nothing is changed and the result's `ok` is
-    false. Raises `InputError` if the tag is taken, and `TargetError` if the Hub fails.
+    false. Raises `InputError` if the tag is taken or the Space is too public, and `TargetError` if the Hub fails.
     """
     options = ReleaseOptions(**locals())
     wanted: dict[RepoType, str | None] = {"dataset": dataset, "model": model}
@@ -108,15 +128,31 @@ def release(
         bibtex = _bibtex(repos, options)
         shown = [repo.result for repo in repos]
         cite = partial(citation.with_release, tag=tag, repos=shown, bibtex=bibtex, arxiv=options.citation.arxiv)
-        for repo in (repo for repo in repos if repo.result.status != ALREADY_TAGGED):
-            try:
-                repo.release(cite, dry_run)
-            except HubpubError as error:
-                done = "".join(f"The {other.kind} is tagged {tag}. " for other in repos if other.result.commit)
-                raise type(error)(f"{error} {done}Run the same command again to finish the release.") from error
-    notes = tuple(note for repo in repos for note in repo.notes)
+        site = None if space is None else Space(space, options, scratch)
+        if site:
+            site.check()
+        site_status = ALREADY_TAGGED if site and site.commit else TAGGED
+        try:
+            for repo in repos:
+                if repo.result.status != ALREADY_TAGGED:
+                    repo.release(cite, dry_run)
+                elif site:
+                    repo.link_space(dry_run)
+            # Last, so that no Space has data unless the dataset records it.
+            if site:
+                site.release(options.title or repos[0].title)
+        except HubpubError as error:
+            done = "".join(f"The {other.kind} is tagged {tag}. " for other in repos if other.result.commit)
+            raise type(error)(f"{error} {done}Run the same command again to finish the release.") from error
+    notes = (*(note for repo in repos for note in repo.notes), *(site.notes if site else ()))
     released = tuple(repo.result for repo in repos)
-    return ReleaseResult(tag=tag, ok=True, dry_run=dry_run, repos=released, bibtex=bibtex, notes=notes)
+    result = ReleaseResult(tag=tag, ok=True, dry_run=dry_run, repos=released, bibtex=bibtex, notes=notes)
+    return replace(result, space=_released_space(site, site_status)) if site else result
+
+
+def _released_space(site: Space, status: str) -> ReleasedSpace:
+    url, visibility = f"https://huggingface.co/spaces/{site.name}", "private" if site.is_private else "public"
+    return ReleasedSpace(repo_id=site.name, status=status, commit=site.commit, url=url, visibility=visibility)
 
 
 class _Repo:
@@ -215,7 +251,7 @@ class _Repo:
             assert isinstance(content, bytes)
             # The branch's figures change with the next push.
             content = card.with_block_changed(content, partial(target.with_links_to, options.tag))
-            writes = {**plan.writes, card.PATH: Blob.of_bytes(cite(content))}
+            writes = {**plan.writes, **self._with_space(snapshot, cite(content))}
             return replace(plan, message=f"Release {options.tag}", writes=writes)
 
         notes, changes = publish(target, planner, dry_run=dry_run)
@@ -223,6 +259,25 @@ class _Repo:
         if changes.commit and not dry_run:
             target.tag(options.tag, changes.commit)
         self.result = replace(self.result, status=TAGGED, commit=None if dry_run else changes.commit)
+
+    def link_space(self, dry_run: bool) -> None:
+        """The tag stays where it is, so only the branch can learn of a Space that is added later."""
+
+        def planner(snapshot: Snapshot) -> Plan[None]:
+            content = snapshot.read(card.PATH) if card.PATH in snapshot.files else b""
+            return Plan(f"Link the Space {self._options.space}", None, self._with_space(snapshot, content))
+
+        _, changes = publish(self._branch, planner, dry_run=dry_run)
+        if changes.changed:
+            start = f"{self._branch.name} ({self.kind}) is already released as {self._options.tag}"
+            self.notes.append(f"{start}, so only the card of its branch links to {self._options.space}.")
+
+    def _with_space(self, snapshot: Snapshot, content: bytes) -> dict[str, Blob]:
+        """The card, and the dataset's record of the Space if there is one."""
+        if not (space := self._options.space):
+            return {card.PATH: Blob.of_bytes(content)}
+        record = recording_space(snapshot, space) if self.kind == "dataset" else {}
+        return {card.PATH: Blob.of_bytes(citation.with_space(content, space)), **record}
 
 
 def _bibtex(repos: list[_Repo], options: ReleaseOptions) -> str:

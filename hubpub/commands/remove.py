@@ -71,5 +71,5 @@ def remove(
             changes, branches = changes.with_notes(notes), tuple[BranchChange, ...]()
         else:
             changes, branches = checkpoints.remove(wanted, target, scratch, dry_run=dry_run)
-    changes = replace(changes, notes=(*changes.notes, history_note(target, kind)))
+            changes = replace(changes, notes=(*changes.notes, history_note(target, kind)))
     return RemoveResult(**vars(changes), repo_type=kind, removed=wanted, branches=branches)

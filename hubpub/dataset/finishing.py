@@ -53,7 +53,7 @@ def plan_finishing(
     writes = Writes(runs, screening.results(dataset, scratch), dataset, scratch, offload, card_options, report=report)
     deletes = writes.plan(target)
     notes = [f"{some(live)} had not finished. The release has the rows that were published so far."] if live else []
-    return Plan("", [*notes, *writes.notes, *screening.notes(target)], writes.writes, deletes)
+    return Plan("", [*notes, *writes.notes, *screening.notes(target, snapshot)], writes.writes, deletes)
 
 
 def _closing_step(metrics: Table) -> int | None:

@@ -31,7 +31,7 @@ from hubpub.runtime.scratch import Scratch
 from hubpub.targets.base import Snapshot, Target
 from hubpub.targets.plan import Offload, Plan
 from hubpub.targets.planner import Replace
-from hubpub.targets.removal import REMOVED, Removed, history_note
+from hubpub.targets.removal import REMOVED, Removed, copies_notes
 from hubpub.wording import some
 
 
@@ -191,10 +191,11 @@ class RunsPlanner:
         screening, records = decision.screening, {run_id: run.record for run_id, run in runs.items()}
         changed = (outcome for outcome in taken if outcome.status != UNCHANGED and outcome.run_id in read)
         screening.screens += (outcome.incoming.staged.screen for outcome in changed)
-        decision.notes += [*screening.notes_on_change(index.rules.withheld, records), *screening.notes(self._target)]
+        decision.notes += screening.notes_on_change(index.rules.withheld, records)
+        decision.notes += screening.notes(self._target, snapshot)
         had_generations = (run for run in replaced if run in index.runs and GENERATIONS in index.runs[run].tables)
         if any(GENERATIONS not in runs[run].record.tables for run in had_generations):
-            decision.notes.append(history_note(self._target, "dataset"))
+            decision.notes += copies_notes(self._target, snapshot)
         return Plan(_message(taken, decision), decision, writes.writes, deletes)
 
     def _outcome(self, incoming: IncomingRun, ids: RunIds, decision: RunsDecision) -> Outcome:

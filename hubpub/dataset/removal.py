@@ -21,6 +21,7 @@ from hubpub.runtime.scratch import Scratch
 from hubpub.tables.parts import Table
 from hubpub.targets.base import Snapshot, Target
 from hubpub.targets.plan import Offload, Plan
+from hubpub.targets.removal import copies_notes
 from hubpub.wording import count, some
 
 
@@ -87,7 +88,8 @@ def plan_removal(
         for run_id in runs
         if (parent := index.runs[run_id].placed.parent_run_id) in run_ids and parent in index.runs
     ]
-    return Plan(f"Remove {some(names)}", [*notes, *screening.notes(target)], writes.writes, deletes)
+    notes += [*screening.notes(target, snapshot), *copies_notes(target, snapshot)]
+    return Plan(f"Remove {some(names)}", notes, writes.writes, deletes)
 
 
 def _refuse_copies_in_doubt(runs: Mapping[str, RunState], removed: Mapping[str, TrainingTraits]) -> None:

@@ -24,8 +24,8 @@ from hubpub.runtime.scratch import Scratch
 from hubpub.staging.summaries import publishable_summary
 from hubpub.tables.parts import Table
 from hubpub.tables.screening import screened_table
-from hubpub.targets.base import Target
-from hubpub.targets.removal import history_note
+from hubpub.targets.base import Snapshot, Target
+from hubpub.targets.removal import copies_notes
 from hubpub.wording import nearest, some
 
 _SHOWN = 20
@@ -104,7 +104,7 @@ class Screening:
                 "Delete those files from the target, and drop it again."
             )
 
-    def notes(self, target: Target) -> Iterator[str]:
+    def notes(self, target: Target, snapshot: Snapshot) -> Iterator[str]:
         dropped = set[str]().union(*(screen.dropped_names for screen in self.screens))
         if names := _listed([dropped]):
             yield f"The repo's rule leaves out {names}. --keep-column NAME lifts it."
@@ -117,7 +117,7 @@ class Screening:
             yield f"These fields of run_summary.json are withheld or may be private, and are left out: {names}."
         if self.narrowed:
             yield f"The repo's rules take values out of what is published of {some(self.narrowed)}."
-            yield history_note(target, "dataset")
+            yield from copies_notes(target, snapshot)
 
     def notes_on_change(self, before: Withheld, runs: Mapping[str, RunRecord]) -> Iterator[str]:
         """What a user who changed the rules may not expect."""

@@ -1,4 +1,4 @@
-"""A release's BibTeX entry, and the card's block that holds it. Later pushes leave that block alone."""
+"""A release's BibTeX entry, and the card's blocks for it and for the Spaces. Later pushes leave those alone."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -12,6 +12,7 @@ from hubpub.render.text_tables import latex_text
 _BLOCK = re.compile(
     r"<!-- hubpub:release (?P<tag>\S+) -->(?:(?!<!-- hubpub:release ).)*?<!-- hubpub:release-end -->", re.DOTALL
 )
+_SPACES = re.compile(r"<!-- hubpub:spaces -->(?:(?!<!-- hubpub:).)*<!-- hubpub:spaces-end -->", re.DOTALL)
 # Several words that may be a whole name, unlike `van Rossum`.
 _WHOLE_NAME = re.compile(r"(?![a-z{])\S+(\s+\S+)+")
 # One name or initials, as follow a family name of several words.
@@ -117,6 +118,16 @@ def repos_in(card: Card) -> dict[str, str]:
 
 def with_release(content: bytes, **values: object) -> bytes:
     """The card with its release block, in place of an earlier release's."""
-    text, block = content.decode("utf-8", "surrogateescape"), render("release.md.jinja", **values).strip()
-    text, replaced = _BLOCK.subn(lambda _: block, text, count=1)
-    return (text if replaced else f"{text.rstrip()}\n\n{block}\n").encode("utf-8", "surrogateescape")
+    return _with_block(content, _BLOCK, render("release.md.jinja", **values))
+
+
+def with_space(content: bytes, name: str) -> bytes:
+    """The card with a link to the Space. Those of earlier releases stay, as their Spaces do."""
+    block = _SPACES.search(content.decode("utf-8", "surrogateescape"))
+    names = re.findall(r"/spaces/([\w./-]+)\)", block[0] if block else "")
+    return content if name in names else _with_block(content, _SPACES, render("spaces.md.jinja", names=[name, *names]))
+
+
+def _with_block(content: bytes, pattern: re.Pattern[str], block: str) -> bytes:
+    text, replaced = pattern.subn(lambda _: block.strip(), content.decode("utf-8", "surrogateescape"), count=1)
+    return (text if replaced else f"{text.rstrip()}\n\n{block.strip()}\n").encode("utf-8", "surrogateescape")

@@ -11,7 +11,7 @@ from hubpub.wording import count, some
 if TYPE_CHECKING:
     from hubpub.commands.doctor.command import DoctorResult
     from hubpub.commands.doctor.findings import Finding
-    from hubpub.commands.release import ReleaseResult
+    from hubpub.commands.release import ReleasedRepo, ReleasedSpace, ReleaseResult
     from hubpub.results import VerifyResult
 
 _SHOWN_OF_A_KIND = 5
@@ -29,11 +29,17 @@ def release(result: "ReleaseResult", flags: ReleaseFlags) -> None:
         output.say(f"FAILED: nothing was changed or tagged. {remedy}.")
     else:
         for repo in result.repos:
-            state = "would be tagged" if result.dry_run and repo.status == "tagged" else repo.status
-            commit = f", commit {repo.commit}" if repo.commit else ""
-            output.say(f"{repo.repo_id} ({repo.repo_type}): {state} {result.tag}{commit}\n  {repo.url}")
+            _show_tagged(repo, repo.repo_type, result)
+        if result.space:
+            _show_tagged(result.space, f"{result.space.visibility} space", result)
         output.say(f"\n{result.bibtex}\n\nA reviewer checks the release with:")
         output.say("\n".join(f"  {repo.verify_command}" for repo in result.repos))
+
+
+def _show_tagged(repo: "ReleasedRepo | ReleasedSpace", kind: str, result: "ReleaseResult") -> None:
+    state = "would be tagged" if result.dry_run and repo.status == "tagged" else repo.status
+    commit = f", commit {repo.commit}" if repo.commit else ""
+    output.say(f"{repo.repo_id} ({kind}): {state} {result.tag}{commit}\n  {repo.url}")
 
 
 def verify(result: "VerifyResult", _: object) -> None:

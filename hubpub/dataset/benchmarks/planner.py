@@ -35,7 +35,7 @@ from hubpub.sources.benchmarks.find import EvaluationFile
 from hubpub.staging.benchmarks import screened_result
 from hubpub.targets.base import Snapshot, Target
 from hubpub.targets.plan import Offload, Plan
-from hubpub.targets.removal import history_note
+from hubpub.targets.removal import copies_notes
 from hubpub.wording import some
 
 
@@ -129,7 +129,7 @@ class EvaluationsPlanner:
         decision.notes += [
             *writes.notes,
             *screening.notes_on_change(dataset.index.rules.withheld, records),
-            *screening.notes(self._target),
+            *screening.notes(self._target, dataset.snapshot),
         ]
         changed = dict.fromkeys(record.label for record, status in taken if status != UNCHANGED)
         message = f"Publish evaluations of {some(changed)}" if changed else "Update the card and the index"
@@ -156,7 +156,7 @@ class EvaluationsPlanner:
             )
         state = self._with_samples(record, None if differing else old, one, incoming, decision)
         if _has_text(old) and not _has_text(state):
-            decision.notes.append(history_note(self._target, "dataset"))
+            decision.notes += copies_notes(self._target, decision.dataset.snapshot)
         return state, ADDED if not old else UNCHANGED if state.record == old.record else UPDATED
 
     def _with_samples(

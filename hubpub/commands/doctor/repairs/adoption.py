@@ -139,7 +139,7 @@ def _plan(view: Overlay, items: list[tuple[Source, RunOptions]], target: Target,
     screening.apply(dataset, states, scratch)
     planned = Writes(states, screening.results(dataset, scratch), dataset, scratch)
     deletes = planned.plan(target)
-    return Repair(planned.writes, [*planned.notes, *screening.notes(target)], deletes)
+    return Repair(planned.writes, [*planned.notes, *screening.notes(target, view)], deletes)
 
 
 def _check_run_table(
