@@ -14,7 +14,8 @@ _TO_DIR = "DIR", "Publish to a folder instead: no account, no network."
 _REPO_TYPE = "TYPE", "model or dataset, for a name that is both."
 _REVISION = "REV", "The Hub revision. Default: main."
 _DRY_RUN = "Show what would change, and write nothing."
-SITE_MEGABYTES = 50
+# Under what a commit sends inline. A Space would redirect any other file to a host that the page may not ask.
+SITE_MEGABYTES = 30
 
 
 def flag(metavar: str | None, help: str, default: object = None) -> Any:

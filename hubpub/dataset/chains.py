@@ -30,6 +30,7 @@ from hubpub.metrics.generation_rows import Unclear, at_place, having, joined, wi
 from hubpub.metrics.row_modes import mode_of_label
 from hubpub.metrics.settings import FINGERPRINT
 from hubpub.run import EVAL, GENERATIONS, METRICS, MODE, STEP
+from hubpub.tables.schema import FIXED
 
 # Stands for the step of generations that have none.
 STEPLESS = -1
@@ -220,7 +221,8 @@ class Chain:
             if own is not None and until is not None and own > until:
                 continue
             steps = None if own is None else range(own, own + 1)
-            for piece in self.dataset.scan(GENERATIONS, run_id, steps, self.dataset.columns(GENERATIONS, run_id)):
+            names = [*self.dataset.columns(GENERATIONS, run_id), *FIXED]
+            for piece in self.dataset.scan(GENERATIONS, run_id, steps, names):
                 for mode in pc.unique((rows := having(piece, STEP, own))[MODE]).to_pylist():
                     is_found = True
                     yield GenerationsAt(self.dataset, run_id, stretch, own, mode), having(rows, MODE, mode)

@@ -1,4 +1,4 @@
-"""What the repo records about itself: `hubpub_index.json` and each `run_summary.json`. See docs/dataset-format.md."""
+"""What the repo records about itself: `hubpub_index.json` and each `run_summary.json`. See docs/formats.md."""
 
 import hashlib
 import json

@@ -47,7 +47,7 @@ def build_site(
 
 def site_plan(snapshot: Snapshot, name: str, files: Mapping[str, Blob], message: str) -> Plan[None]:
     """Replace an earlier export, or the files that a new Space starts with. Nobody else's file is touched."""
-    replaced = {path for path in snapshot.files if path == INDEX or path.startswith("page/") or is_document(path)}
+    replaced = set(filter(is_document, snapshot.files))
     if OVERVIEW not in snapshot.files:
         is_new_space = INDEX in snapshot.files and b"Welcome to your static Space" in snapshot.read(INDEX)
         replaced = {INDEX, "style.css"} if is_new_space else set()

@@ -72,7 +72,7 @@ def grouped_rows(place: GenerationsAt, table: pa.Table, problem: Sequence[str], 
         # A problem that was drawn twice in a step has two groups, each with its own advantages.
         ids = [group_ids[one[0]] for one in members]
         parts = _split(members, ids) if len(set(ids)) < len(ids) else [members]
-        found.groups += (PromptGroup(key, part, is_twin=holders[key] > 1) for part in parts)
+        found.groups += (PromptGroup(key, part, is_twin=holders[key or ""] > 1) for part in parts)
     counted = {at for one in rollouts for at in one}
     for members in by_key([[at] for at in range(len(table)) if at not in counted]):
         found.groups.append(PromptGroup(keys[members[0][0]], members, counts=False))

@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import re
 from collections.abc import Collection, Sequence
 from functools import lru_cache
 from itertools import takewhile
@@ -10,6 +11,7 @@ from typing import Any
 
 from hubpub.dataset.examples import sides, text_columns
 from hubpub.explorer.catalog import Document
+from hubpub.formats.images import IMAGE_FORMATS
 from hubpub.metrics.generation_rows import EITHER_ANSWER, GROUND_TRUTH
 from hubpub.render.turns import Turn
 from hubpub.run import MODE, STEP, Row, is_image
@@ -17,7 +19,8 @@ from hubpub.tables.schema import LINEAGE
 
 IMAGE_PIXELS = 768
 _LOSSLESS_PIXELS = 256
-_NOT_SHOWN = {STEP, MODE, *LINEAGE} - {"run_id"}
+_NOT_SHOWN = (STEP, MODE, *LINEAGE)
+_DATA_URL = re.compile(r"data:image/[\w.+-]+;base64,([A-Za-z0-9+/]+)=*")
 
 
 def group_transcript(rollouts: Sequence[Sequence[Row]], scored: Sequence[Collection[str]]) -> Document:
@@ -42,7 +45,9 @@ def group_transcript(rollouts: Sequence[Sequence[Row]], scored: Sequence[Collect
     }
 
 
-def _transcript(rows: Sequence[Row], scored: Collection[str]) -> Document:
+def _transcript(logged: Sequence[Row], scored: Collection[str]) -> Document:
+    images: list[bytes | str] = []
+    rows = [_without_images(row, images) for row in logged]
     prompt, answer = sides(rows[0])
     length = _characters(answer)
     for row in rows[1:]:
@@ -52,17 +57,29 @@ def _transcript(rows: Sequence[Row], scored: Collection[str]) -> Document:
         repeated = sum(1 for _ in takewhile(lambda pair: pair[0].text == pair[1].text, earlier))
         answer += [*(turn._replace(label=turn.label or "prompt") for turn in asked[repeated:]), *answered]
         length += _characters(answered)
-    images, fields = list[bytes](), dict[str, str]()
+    fields = {}
     texts = text_columns([name for name, value in rows[0].items() if value is not None])
     for name in dict.fromkeys(name for row in rows for name in row):
         values = [row[name] for row in rows if row.get(name) is not None]
-        cells = [cell for value in values for cell in (value if type(value) is list else [value])]
-        if any(map(is_image, cells)):
-            images += (cell["bytes"] for cell in cells if is_image(cell))
-        elif values and name not in (*_NOT_SHOWN, *texts, *scored):
-            fields[name] = _text(values[0] if all(value == values[0] for value in values) else values)
+        if values and name not in (*_NOT_SHOWN, *texts, *scored):
+            fields[name] = _text(values[0] if len(set(map(_text, values))) == 1 else values)
     addresses = [_data_url(image) for image in (images if len(rows) == 1 else dict.fromkeys(images))]
     return {"prompt": prompt, "answer": answer, "images": addresses, "fields": fields, "length": length}
+
+
+def _without_images(value: Any, images: list[bytes | str]) -> Any:
+    """The value with a mark in place of each image, which goes to `images` as its bytes or as base64."""
+    if is_image(value):
+        images.append(value["bytes"])
+        return "[image]"
+    if type(value) is dict:
+        return {key: _without_images(item, images) for key, item in value.items()}
+    if type(value) is list:
+        return [_without_images(item, images) for item in value]
+    if type(value) is str and "data:image/" in value:
+        images += _DATA_URL.findall(value)
+        return _DATA_URL.sub("[image]", value)
+    return value
 
 
 def _characters(turns: list[Turn]) -> int:
@@ -75,12 +92,13 @@ def _text(value: Any) -> str:
 
 
 @lru_cache(maxsize=8)
-def _data_url(content: bytes) -> str | None:
+def _data_url(content: bytes | str) -> str | None:
     """Scaled down, and in a format that every browser shows. None if it is no image."""
     from PIL import Image, ImageOps
 
     try:
-        image = ImageOps.exif_transpose(Image.open(io.BytesIO(content)))
+        file = io.BytesIO(content if isinstance(content, bytes) else base64.b64decode(f"{content}=="))
+        image = ImageOps.exif_transpose(Image.open(file, formats=IMAGE_FORMATS))
         image.thumbnail((IMAGE_PIXELS, IMAGE_PIXELS))
         encoded = io.BytesIO()
         image.convert("RGBA").save(encoded, "WEBP", lossless=max(image.size) <= _LOSSLESS_PIXELS, method=0)

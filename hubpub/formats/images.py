@@ -13,7 +13,7 @@ from hubpub.privacy.local_paths import last_part
 from hubpub.run import Row
 
 # The viewer and `datasets` decode these with Pillow alone.
-_FORMATS = ("PNG", "JPEG", "GIF", "WEBP", "BMP", "TIFF", "AVIF")
+IMAGE_FORMATS = ("PNG", "JPEG", "GIF", "WEBP", "BMP", "TIFF", "AVIF")
 _START = re.compile(rb"\x89PNG|\xff\xd8|GIF8|RIFF|BM|II|MM|....ftyp", re.DOTALL)
 
 
@@ -39,7 +39,7 @@ def _if_image(content: bytes) -> bytes | None:
     from PIL import Image
 
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(content), formats=_FORMATS) as image:
+        with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(content), formats=IMAGE_FORMATS) as image:
             if len(content) <= MAX_IMAGE_BYTES:
                 image.load()
                 return content

@@ -1,4 +1,4 @@
-"""Limits on input that would otherwise cost minutes or gigabytes. The table in docs/failures.md states them."""
+"""Limits on input that would otherwise cost minutes or gigabytes. docs/limits.md states the main ones."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field

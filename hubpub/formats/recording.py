@@ -1,4 +1,4 @@
-"""The files in which the recorder keeps one launch of a training. docs/recording.md describes them."""
+"""The files in which the recorder keeps one launch of a training. docs/live-runs.md describes them."""
 
 import re
 from contextlib import suppress

@@ -18,6 +18,7 @@ RUN = DATA / "cases/control-clean"
 CALLS = {
     "HubpubCallback": {"repo_id": "lab/x"},
     "doctor": {"repo_id": "lab/x"},
+    "explore": {"repo_id": "lab/x", "export": "site"},
     "init": {"folder": RUN},
     "push_checkpoint": {"paths": RUN_A, "repo_id": "lab/x"},
     "push_evaluations": {"paths": DATA / "evaluations/lm-eval", "repo_id": "lab/x"},

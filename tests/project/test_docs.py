@@ -1,4 +1,4 @@
-"""The manual's examples run, and it leaves out no flag, key or name."""
+"""The manual's examples run, and it leaves out no exported name or result field."""
 
 import dataclasses
 import json
@@ -20,19 +20,6 @@ from tests.generations.trackers import verl_calls, write_wandb
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 COMMANDS = typer.main.get_command(app).commands
-PAGE_OF = {
-    "remove": "public.md",
-    "show": "public.md",
-    "push-generations": "generations.md",
-    "push-checkpoint": "checkpoints.md",
-    "push-evaluations": "evaluations.md",
-    "verify": "checkpoints.md",
-    "report": "report.md",
-    "release": "release.md",
-    "doctor": "doctor.md",
-    "sync": "scheduling.md",
-    "init": "scheduling.md",
-}
 
 
 def blocks(page, *languages):
@@ -79,15 +66,16 @@ def workspace(tmp_path, hub, monkeypatch):
 EXAMPLE_PAGES = [
     page
     for page in PAGES
-    if page.name != "architecture.md"
+    if page.name != "contributing.md"
     and any("hubpub" in text or "lab/" in text for _, text in blocks(page, "sh", "python", "toml"))
 ]
 
 
 @pytest.mark.parametrize("page", EXAMPLE_PAGES, ids=lambda page: page.name)
 @pytest.mark.slow
-def test_the_examples_of_a_page_run_in_order(page, cli, workspace):
-    if page.name in ("doctor.md", "dataset-format.md"):
+def test_the_examples_of_a_page_run_in_order(page, cli, workspace, monkeypatch):
+    monkeypatch.setattr("hubpub.cli.commands._serve_until_stopped", lambda explorer: explorer.close())
+    if page.name in ("doctor.md", "explore.md"):
         hubpub.push_generations("outputs", repo_id="lab/grpo-runs")
     ran = 0
     for language, text in blocks(page, "sh", "python", "toml"):
@@ -123,13 +111,12 @@ def result_fields(kind):
 def test_every_exported_name_and_result_field_is_in_the_manual():
     api = (ROOT / "docs/api.md").read_text(encoding="utf-8")
     assert [name for name in hubpub.__all__ if f"{name}`" not in api] == []
-    for command, page in PAGE_OF.items():
-        text = api + (ROOT / "docs" / page).read_text(encoding="utf-8")
+    for command in COMMANDS:
         result = typing.get_type_hints(getattr(hubpub, command.replace("-", "_")))["return"]
-        assert [name for name in result_fields(result) if f"`{name}`" not in text] == []
+        assert [name for name in result_fields(result) if f"`{name}`" not in api] == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([\w./-]*)(?:#([\w-]+))?\)", page.read_text(encoding="utf-8")):
         headings = re.findall(

@@ -41,8 +41,9 @@ def test_a_built_wheel_runs_every_command_from_another_folder(hub, tmp_path):
         "push-checkpoint outputs/run-a --steps last --repo-id lab/grpo",
         "remove run-b --repo-id lab/grpo",
         "show --repo-id lab/grpo",
+        "explore --repo-id lab/grpo --export explorer",
         "report --repo-id lab/grpo --out report",
-        "release v1 --dataset lab/grpo --model lab/grpo",
+        "release v1 --dataset lab/grpo --model lab/grpo --space lab/grpo",
         "verify --repo-id lab/grpo --revision v1",
         "doctor out/generations",
     ]
@@ -50,6 +51,7 @@ def test_a_built_wheel_runs_every_command_from_another_folder(hub, tmp_path):
     for line in lines:
         python("-m", "hubpub", *line.split(), **elsewhere)
     assert hubpub.verify(tmp_path / "out/checkpoints").ok and (tmp_path / "report/figure.pdf").exists()
+    assert (tmp_path / "explorer/page/app.js").exists() and (tmp_path / "explorer/page/frame.css").exists()
     assert [run.run_id for run in hubpub.show(repo_id="lab/grpo", revision="v1").runs] == ["run-a"]
 
 
