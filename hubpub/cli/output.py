@@ -56,7 +56,7 @@ def show_notes(notes: Iterable[str], run_ids: Container[str | None] = ()) -> Non
     for (subject, text), *others in alike.values():
         names = some(PurePath(name) for name, _ in others)
         if any(other != text for _, other in others):
-            warn(f"note: {subject}{text} Likewise {names}; --json has the details.")
+            warn(f"note: {subject}{text} Likewise {names}, with other counts that --json has.")
         else:
             warn(f"note: {subject}{names and f' (also {names})'}{text}")
 

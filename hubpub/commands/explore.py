@@ -9,9 +9,10 @@ from pathlib import Path
 from hubpub.commands.existing_repos import check_one_given, no_such
 from hubpub.dataset.dataset import Dataset
 from hubpub.errors import InputError
-from hubpub.explorer.export import build_site, site_plan
+from hubpub.explorer.export import build_site
 from hubpub.explorer.live import LiveDocuments
 from hubpub.explorer.server import PageServer
+from hubpub.explorer.site_plan import site_plan
 from hubpub.flags import SITE_MEGABYTES
 from hubpub.naming import name_from_folder
 from hubpub.runtime import progress

@@ -5,7 +5,8 @@ from functools import partial
 
 from hubpub.dataset.dataset import Dataset
 from hubpub.errors import InputError
-from hubpub.explorer.export import build_site, site_plan
+from hubpub.explorer.export import build_site
+from hubpub.explorer.site_plan import site_plan
 from hubpub.flags import ReleaseFlags
 from hubpub.render import card
 from hubpub.render.card import Card, listed

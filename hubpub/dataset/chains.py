@@ -27,9 +27,9 @@ from hubpub.dataset.state import RunState, changed_by_others
 from hubpub.dataset.step_means import step_means
 from hubpub.metrics.curves import Curves, find_curves, wanted_columns
 from hubpub.metrics.generation_rows import Unclear, at_place, having, joined, without_pixels
-from hubpub.metrics.row_modes import mode_of_label
+from hubpub.metrics.row_modes import is_evaluation
 from hubpub.metrics.settings import FINGERPRINT
-from hubpub.run import EVAL, GENERATIONS, METRICS, MODE, STEP
+from hubpub.run import GENERATIONS, METRICS, MODE, STEP
 from hubpub.tables.schema import FIXED
 
 # Stands for the step of generations that have none.
@@ -61,7 +61,7 @@ class GenerationsAt:
 
     def read(self, scored: Collection[str] = (), problem: Sequence[str] = ()) -> Evaluation:
         """With these columns too, of which `problem` tell problems apart. The examples are kept, to save a fetch."""
-        (names, scores), (prompt, completion) = self._needed(scored, problem), text_columns(self.columns)
+        (names, scores), (prompt, completion) = self._needed(self.columns, scored, problem), text_columns(self.columns)
         only_shown = [name for name in (prompt, completion) if name and name not in names]
         pieces = self.dataset.scan(GENERATIONS, self.run_id, self._steps, [*names, *only_shown])
         found = self._evaluation(joined(at_place(piece, self.step, self.mode) for piece in pieces), scores, problem)
@@ -82,7 +82,7 @@ class GenerationsAt:
 
     def evaluation_of(self, rows: pa.Table, problem: Sequence[str]) -> Evaluation:
         """As `read`, for one who has its rows already."""
-        names, scores = self._needed((), problem)
+        names, scores = self._needed(rows.column_names, (), problem)
         needed = rows.select([name for name in rows.column_names if name in (STEP, MODE, *names)])
         return self._evaluation(without_pixels(needed), scores, problem)
 
@@ -90,13 +90,15 @@ class GenerationsAt:
     def _steps(self) -> range | None:
         return None if self.step is None else range(self.step, self.step + 1)
 
-    def _needed(self, scored: Collection[str], problem: Sequence[str]) -> tuple[list[str], list[str]]:
+    def _needed(
+        self, columns: list[str], scored: Collection[str], problem: Sequence[str]
+    ) -> tuple[list[str], list[str]]:
         """The columns of its `Evaluation`, and the scores among them."""
         record = self.stretch.state.record if self.stretch else None
         chosen = record.reward_column if record else None
-        scores = list(dict.fromkeys([*evaluation.score_columns(self.columns, chosen), *scored]))
+        scores = list(dict.fromkeys([*evaluation.score_columns(columns, chosen), *scored]))
         images = image_columns(record.tables[GENERATIONS].kinds) if record else []
-        return [*evaluation.needed_columns(self.columns, scores), *images, *problem], scores
+        return [*evaluation.needed_columns(columns, scores), *images, *problem], scores
 
     def _evaluation(self, rows: pa.Table, scores: Sequence[str], problem: Sequence[str]) -> Evaluation:
         state, steps = self.stretch.state if self.stretch else None, self._steps
@@ -210,39 +212,37 @@ class Chain:
         for step, found in groupby(self._places_backwards(only_eval), lambda pair: pair[0]):
             places = {(place.run_id, place.mode): place for _, place in found}
             # As in the metrics, a parent's evaluation counts, and not that which its child did again on resuming.
-            oldest = min((run_id for run_id, _ in places), key=self.run_ids.index)
-            yield step, [place for (run_id, _), place in reversed(places.items()) if run_id == oldest]
+            newest_first = sorted(places, key=lambda pair: -self.run_ids.index(pair[0]))
+            oldest = {is_evaluation(mode): run_id for run_id, mode in newest_first}
+            yield step, [one for one in reversed(places.values()) if one.run_id == oldest[is_evaluation(one.mode)]]
 
     def rows_at(self, step: int) -> Iterator[tuple[GenerationsAt, pa.Table]]:
         """The rows of one of `generations`, in pieces, without a search through the other steps."""
+        oldest: dict[bool, str] = {}
         for run_id, stretch in self._runs:
             offset, until = (stretch.state.record.placed.step_offset, stretch.until) if stretch else (0, None)
-            own, is_found = None if step == STEPLESS else step - offset, False
+            own = None if step == STEPLESS else step - offset
             if own is not None and until is not None and own > until:
                 continue
             steps = None if own is None else range(own, own + 1)
             names = [*self.dataset.columns(GENERATIONS, run_id), *FIXED]
             for piece in self.dataset.scan(GENERATIONS, run_id, steps, names):
                 for mode in pc.unique((rows := having(piece, STEP, own))[MODE]).to_pylist():
-                    is_found = True
-                    yield GenerationsAt(self.dataset, run_id, stretch, own, mode), having(rows, MODE, mode)
-            if is_found:
-                return
+                    if oldest.setdefault(is_evaluation(mode), run_id) == run_id:
+                        yield GenerationsAt(self.dataset, run_id, stretch, own, mode), having(rows, MODE, mode)
 
     def _places_backwards(self, only_eval: bool) -> Iterator[tuple[int, GenerationsAt]]:
         for run_id, stretch in reversed(self._runs):
             record, until = (stretch.state.record, stretch.until) if stretch else (None, None)
             table = record.tables.get(GENERATIONS) if record else None
-            if table and only_eval and EVAL not in map(mode_of_label, table.rows_by_mode):
+            if table and only_eval and not any(map(is_evaluation, table.rows_by_mode)):
                 continue
             offset = record.placed.step_offset if record else 0
             for piece in self.dataset.scan(GENERATIONS, run_id, columns=(), backwards=True):
                 rows = piece.group_by([STEP, MODE], use_threads=False).aggregate([])
                 places = zip(rows[STEP].to_pylist(), rows[MODE].to_pylist(), strict=True)
                 for step, mode in sorted(places, key=lambda place: STEPLESS if place[0] is None else place[0])[::-1]:
-                    if (step is None or until is None or step <= until) and (
-                        not only_eval or mode_of_label(mode) == EVAL
-                    ):
+                    if (step is None or until is None or step <= until) and (not only_eval or is_evaluation(mode)):
                         place = GenerationsAt(self.dataset, run_id, stretch, step, mode)
                         yield STEPLESS if step is None else step + offset, place
 

@@ -17,7 +17,7 @@ from hubpub.wording import count
 
 _EACH = 2
 _CHAT_COLUMNS = ("messages", "conversation", "conversations", "transcript", "chat", "dialogue", "chat_history")
-_ASKING_ROLES = ("system", "developer", "user", "human")
+ASKING_ROLES = ("system", "developer", "user", "human")
 
 
 def example_columns(names: Collection[str]) -> tuple[str | None, str | None, str | None]:
@@ -56,7 +56,7 @@ def sides(row: Row) -> tuple[list[Turn], list[Turn]]:
     """The prompt and the completion. A whole conversation opens with its prompt."""
     names = text_columns([name for name, value in row.items() if value is not None])
     asked, answered = (turns_of(name and row[name]) for name in names)
-    opening = list(takewhile(lambda turn: turn.label in _ASKING_ROLES, answered))
+    opening = list(takewhile(lambda turn: turn.label in ASKING_ROLES, answered))
     return (asked, answered) if asked and asked != opening else (opening, answered[len(opening) :])
 
 

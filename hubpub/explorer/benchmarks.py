@@ -5,13 +5,14 @@ from collections.abc import Iterable
 
 from hubpub.benchmark import PROBLEM_HASH, PROBLEM_ID, SCORES
 from hubpub.dataset.benchmarks.state import ResultState
-from hubpub.explorer.catalog import Document
-from hubpub.explorer.grouping import GroupedRows, PromptGroup
+from hubpub.explorer.encoding import Document
+from hubpub.explorer.grouping import GroupedRows, PromptGroup, too_large
 from hubpub.explorer.problems import problem_keys
 from hubpub.explorer.steps import CappedRows, Section, section_of
 from hubpub.metrics.benchmark_table import variants
+from hubpub.metrics.problem_scores import problem_scores
 from hubpub.naming import digest
-from hubpub.wording import task_label
+from hubpub.wording import some, task_label
 
 
 def benchmark_list(states: Iterable[ResultState]) -> Document:
@@ -44,13 +45,18 @@ def result_section(state: ResultState) -> Section:
     table, problems = kept.take_table(), defaultdict(list)
     for at, key in enumerate(problem_keys(table, [PROBLEM_ID, PROBLEM_HASH])):
         problems[key or at].append([at])
-    stated = [score.column for score in result.scores if score.column in table.column_names]
-    scores = list(dict.fromkeys(filter(None, [*stated, *(name for name in samples.kinds if name.startswith(SCORES))])))
-    groups = [PromptGroup(key if type(key) is str else None, rollouts) for key, rollouts in problems.items()]
-    found = GroupedRows("benchmark", table, scores, groups)
-    found.lower_is_better = [str(score.column) for score in result.scores if score.higher_is_better is False]
-    if not kept.is_whole:
-        found.doubt = f"it is too large, and only its first {len(table):,} rows are shown."
+    # A column may not be what its name says: lm-eval logs each sample's log-likelihood as `perplexity`.
+    averaged = (score for score in result.scores if problem_scores(table, score))
+    scores = {str(score.column): -1 if score.higher_is_better is False else 1 for score in averaged}
+    others = [name for name in samples.kinds if name.startswith(SCORES) and name not in scores]
+    groups = [
+        PromptGroup(key if type(key) is str else None, rollouts, number)
+        for number, (key, rollouts) in enumerate(problems.items())
+    ]
+    found = GroupedRows("benchmark", table, scores | dict.fromkeys(others, 0), groups)
+    found.doubt = None if kept.is_whole else too_large(table)
+    if others and kept.is_whole:
+        found.notes.append(f"No published score is the mean of {some(others)}, which is as the harness logged it.")
     if state.record.samples and not state.record.samples.with_text:
         found.notes.append("Its prompts and answers are not published. `push-evaluations --with-text` adds them.")
     return section_of(found)

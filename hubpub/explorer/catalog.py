@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 from hubpub.dataset.chains import Chain, chains_of
 from hubpub.dataset.dataset import Dataset
 from hubpub.errors import InputError
+from hubpub.explorer.encoding import Document
 from hubpub.metrics.groups import Group, group_chains
 from hubpub.naming import digest
 from hubpub.run import GENERATIONS, METRICS, MODE, STEP
@@ -15,7 +15,6 @@ from hubpub.tables import kinds as k
 from hubpub.tables.schema import LINEAGE
 from hubpub.wording import nearest, some
 
-Document = dict[str, Any]
 _NUMBERS = (k.BOOL, k.INT, k.BIG_INT, k.FLOAT)
 
 
@@ -54,7 +53,6 @@ class Catalog:
             "commit": self.dataset.snapshot.commit,
             "groups": [{"name": group.name, "runs": list(map(self._run, group.chains))} for group in groups],
             "metrics": sorted({name for chain in self.chains.values() for name in metric_names(chain)}),
-            "hasBenchmarks": bool(self.dataset.index.evaluations),
             "notes": list(self._lacks()),
         }
 

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hubpub.dataset.chains import Chain
-from hubpub.explorer.catalog import Document, metric_names
+from hubpub.explorer.catalog import metric_names
+from hubpub.explorer.encoding import Document
 from hubpub.metrics.curves import Panel, Series, find_curves
 from hubpub.metrics.sketches import by_step
 from hubpub.run import MODE, STEP

@@ -6,9 +6,10 @@ from functools import cached_property
 
 from hubpub.dataset.benchmarks.state import ResultState
 from hubpub.explorer import benchmarks, curves
-from hubpub.explorer.catalog import Catalog, Document
+from hubpub.explorer.catalog import Catalog
+from hubpub.explorer.encoding import Document, encoded
 from hubpub.explorer.problems import steps_by_problem
-from hubpub.explorer.steps import MOST_STEP_BYTES, Section, encoded, step_sections
+from hubpub.explorer.steps import MOST_STEP_BYTES, Section, step_sections
 from hubpub.naming import digest
 
 OVERVIEW, BENCHMARKS = "data/overview.json", "data/benchmarks.json"

@@ -3,28 +3,30 @@
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, takewhile, zip_longest
+from itertools import accumulate, chain, takewhile, zip_longest
 from typing import TypeVar
 
 from hubpub.dataset.dataset import Dataset, readable_tables
 from hubpub.errors import InputError
 from hubpub.explorer.benchmarks import result_section
-from hubpub.explorer.catalog import Catalog, Document
-from hubpub.explorer.documents import BENCHMARKS, OVERVIEW, Documents, is_document, run_path, step_path
-from hubpub.explorer.page_files import INDEX, page_files
-from hubpub.explorer.steps import Section, encoded, step_sections
+from hubpub.explorer.catalog import Catalog
+from hubpub.explorer.documents import BENCHMARKS, OVERVIEW, Documents, run_path, step_path
+from hubpub.explorer.encoding import Document, encoded
+from hubpub.explorer.page_files import page_files
+from hubpub.explorer.steps import Section, step_sections
 from hubpub.flags import SITE_MEGABYTES
-from hubpub.metrics.row_modes import mode_of_label
-from hubpub.run import EVAL
+from hubpub.metrics.row_modes import is_evaluation
 from hubpub.runtime.blob import Blob
 from hubpub.runtime.scratch import Scratch
-from hubpub.targets.base import Snapshot
-from hubpub.targets.plan import Plan
-from hubpub.wording import size, some
+from hubpub.wording import count, size
 
 T = TypeVar("T")
 # A Space takes them in one commit.
 MOST_FILES = 2000
+# At first a step's text gets only this share of the site, so that one large step does not crowd out the others.
+_FIRST_SHARE = 0.1
+# Each step has to be read to learn that it does not fit.
+_MOST_MISFITS = 10
 # Kept free for what is written last: a step's and a group's entries in the lists, and the notes.
 _BYTES_PER_STEP, _BYTES_PER_GROUP, _BYTES_FOR_NOTES = 64, 48, 2000
 
@@ -45,17 +47,6 @@ def build_site(
         return _SiteBuilder(Documents(catalog), scratch, megabytes).site()
 
 
-def site_plan(snapshot: Snapshot, name: str, files: Mapping[str, Blob], message: str) -> Plan[None]:
-    """Replace an earlier export, or the files that a new Space starts with. Nobody else's file is touched."""
-    replaced = set(filter(is_document, snapshot.files))
-    if OVERVIEW not in snapshot.files:
-        is_new_space = INDEX in snapshot.files and b"Welcome to your static Space" in snapshot.read(INDEX)
-        replaced = {INDEX, "style.css"} if is_new_space else set()
-        if others := sorted(path for path in snapshot.own_files - replaced - {"README.md"} if path[0] != "."):
-            raise InputError(f"{name} has {some(others)}, which no export wrote. Nothing was written. Give a new one.")
-    return Plan(message, None, files, frozenset(replaced))
-
-
 class _SiteBuilder:
     def __init__(self, documents: Documents, scratch: Scratch, megabytes: int) -> None:
         self._documents, self._scratch, self._megabytes = documents, scratch, megabytes
@@ -64,6 +55,8 @@ class _SiteBuilder:
         # The indexes of the sections that are in, by the run's or result's key and the step.
         self._kept: dict[tuple[str, int], list[Document]] = defaultdict(list)
         self._room = 0
+        # For each step that was cut to its share, the files that it still lacks.
+        self._cut: list[list[tuple[str, Blob]]] = []
 
     def site(self) -> ExportedSite:
         self._add_curves()
@@ -71,11 +64,10 @@ class _SiteBuilder:
         evaluations = self._steps(are_evaluations=True)
         # In turn, so that neither kind crowds out the other.
         tests = list(_in_turn([[(key, 0) for key in with_samples], evaluations]))
-        kept_tests = set(takewhile(lambda place: self._add_step(*place, is_evaluation=True), tests))
+        kept_tests = self._add_steps(tests, are_evaluations=True)
         kept_metrics = list(takewhile(self._add_metrics, self._chains))
         others = self._steps(are_evaluations=False)
-        candidates = others if len(kept_tests) == len(tests) else []
-        kept_others = list(takewhile(lambda place: self._add_step(*place, is_evaluation=False), candidates))
+        kept_others = self._add_steps(others, are_evaluations=False)
         counts = {
             "evaluations": (len(kept_tests.intersection(evaluations)), len(evaluations)),
             "benchmark results' problems": (len(kept_tests.difference(evaluations)), len(with_samples)),
@@ -83,6 +75,7 @@ class _SiteBuilder:
             "runs' other metrics": (len(kept_metrics), len(self._chains)),
         }
         lacking = [f"{total - kept:,} of {total:,} {what}" for what, (kept, total) in counts.items() if kept < total]
+        lacking += [f"some prompts' text in {count(cut, 'step')}"] if (cut := sum(map(bool, self._cut))) else []
         limit = f"{self._megabytes:,} MB and {MOST_FILES:,} files"
         notes = [f"To stay within {limit}, this site leaves out {'; '.join(lacking)}."] if lacking else []
         self._add_lists(notes)
@@ -91,7 +84,7 @@ class _SiteBuilder:
     def _add_curves(self) -> None:
         documents = self._documents
         for path in (BENCHMARKS, *(run_path(key, "curves") for key in self._chains)):
-            self._write(path, documents.read(path, {}) or b"")
+            self._files[path] = self._blob(documents.read(path, {}) or b"")
         lists = [documents.overview, *map(documents.step_list, self._chains)]
         needed = sum(blob.size for blob in self._files.values()) + sum(2 * len(encoded(one)) for one in lists)
         self._room = self._megabytes * 10**6 - needed - _BYTES_FOR_NOTES
@@ -106,43 +99,55 @@ class _SiteBuilder:
 
         def of_run(key: str) -> list[tuple[str, int]]:
             steps = self._documents.step_list(key)["steps"]
-            wanted = [one["step"] for one in steps if are_evaluations in map(_is_evaluation, one["modes"])]
+            wanted = [one["step"] for one in steps if are_evaluations in map(is_evaluation, one["modes"])]
             return [(key, step) for step in _spread(wanted)]
 
         return list(_in_turn(map(of_run, self._chains)))
 
-    def _add_step(self, key: str, step: int, *, is_evaluation: bool) -> bool:
+    def _add_steps(self, places: list[tuple[str, int]], *, are_evaluations: bool) -> set[tuple[str, int]]:
+        added = set[tuple[str, int]]()
+        for tried, (key, step) in enumerate(places):
+            if tried - len(added) < _MOST_MISFITS and self._add_step(key, step, are_evaluations):
+                added.add((key, step))
+        for path, blob in list(_in_turn(self._cut)):
+            self._add({path: blob})
+        self._cut = [[(path, blob) for path, blob in files if path not in self._files] for files in self._cut]
+        return added
+
+    def _add_step(self, key: str, step: int, are_evaluations: bool) -> bool:
         sections: list[Section]
         if run := self._chains.get(key):
             problem = self._documents.catalog.problem
-            sections = list(step_sections(run, step, problem, lambda mode: _is_evaluation(mode) == is_evaluation))
+            sections = list(step_sections(run, step, problem, lambda mode: is_evaluation(mode) == are_evaluations))
         else:
             sections = [result_section(self._documents.results[key])]
         indexes = [one.index for one in sections]
-        parts = {step_path(key, step, name): part for one in sections for name, part in one.parts.items()}
+        parts = [(step_path(key, step, name), self._blob(part)) for one in sections for name, part in one.parts.items()]
+        totals = accumulate(blob.size for _, blob in parts)
+        first = max(1, sum(total <= self._megabytes * 10**6 * _FIRST_SHARE for total in totals))
         listed = _BYTES_PER_STEP + _BYTES_PER_GROUP * sum(len(index["groups"]) for index in indexes)
-        if is_added := self._add(parts, len(encoded(indexes)) + listed):
+        if is_added := self._add(dict(parts[:first]), len(encoded(indexes)) + listed):
             self._kept[key, step] += indexes
+            self._cut.append(parts[first:])
         return is_added
 
     def _add_metrics(self, key: str) -> bool:
         path = run_path(key, "metrics")
-        return self._add({path: self._documents.read(path, {}) or b""})
+        return self._add({path: self._blob(self._documents.read(path, {}) or b"")})
 
-    def _add(self, contents: Mapping[str, bytes], later_bytes: int = 0) -> bool:
-        needed = sum(map(len, contents.values())) + later_bytes
+    def _add(self, files: Mapping[str, Blob], later_bytes: int = 0) -> bool:
+        needed = sum(blob.size for blob in files.values()) + later_bytes
         later_files = len(self._kept) + 2 * len(self._chains) + 2
-        if needed > self._room or len(self._files) + len(contents) + later_files > MOST_FILES:
+        if needed > self._room or len(self._files) + len(files) + later_files > MOST_FILES:
             return False
         self._room -= needed
-        for path, content in contents.items():
-            self._write(path, content)
+        self._files |= files
         return True
 
     def _add_lists(self, notes: list[str]) -> None:
         problems: dict[str, dict[str, set[int]]] = defaultdict(lambda: defaultdict(set))
         for (key, step), indexes in self._kept.items():
-            self._write(step_path(key, step), encoded({"sections": indexes}))
+            self._write(step_path(key, step), {"sections": indexes})
             for group in (group for index in indexes for group in index["groups"] if group["key"]):
                 problems[key][group["key"]].add(step)
         for key in self._chains:
@@ -151,19 +156,18 @@ class _SiteBuilder:
                 modes = [index["mode"] for index in self._kept.get((key, one["step"]), ())]
                 left_out = [mode for mode in one["modes"] if mode not in modes]
                 steps += [{"step": one["step"], "modes": modes, "leftOut": left_out}] if modes else []
-            self._write(run_path(key, "steps"), encoded({"steps": steps}))
+            self._write(run_path(key, "steps"), {"steps": steps})
             found = {problem: sorted(steps) for problem, steps in problems[key].items()}
-            self._write(run_path(key, "problems"), encoded(found))
-        self._write(OVERVIEW, encoded(self._documents.overview | {"leftOut": notes}))
+            self._write(run_path(key, "problems"), found)
+        self._write(OVERVIEW, self._documents.overview | {"leftOut": notes})
 
-    def _write(self, path: str, content: bytes) -> None:
+    def _write(self, path: str, document: Document) -> None:
+        self._files[path] = self._blob(encoded(document))
+
+    def _blob(self, content: bytes) -> Blob:
         file = self._scratch.path()
         file.write_bytes(content)
-        self._files[path] = Blob.of_file(file, ours=True)
-
-
-def _is_evaluation(mode: str | None) -> bool:
-    return mode_of_label(mode) == EVAL
+        return Blob.of_file(file, ours=True)
 
 
 def _spread(steps: Sequence[int]) -> Iterator[int]:

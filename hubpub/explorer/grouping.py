@@ -1,6 +1,6 @@
 """Sort the rows of one step and mode into groups of rollouts, by the rules that `report` counts them by."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -8,12 +8,17 @@ import pyarrow as pa
 
 from hubpub.dataset.chains import GenerationsAt
 from hubpub.dataset.evaluation import Evaluation, PartialEvaluation
-from hubpub.explorer.problems import key_columns, problem_keys
-from hubpub.metrics.generation_rows import GROUP_ID, PROBLEM_INDEX, GenerationRows, Unclear
+from hubpub.dataset.examples import text_columns
+from hubpub.explorer.problems import ProblemMarks, key_columns, problem_keys, problem_marks
+from hubpub.metrics.generation_rows import GROUP_ID, PROBLEM_INDEX, SET, GenerationRows, Unclear
+from hubpub.metrics.names import better_direction
 from hubpub.metrics.problems import UnclearProblems
 from hubpub.metrics.rollouts import Rollout
-from hubpub.metrics.row_modes import mode_of_label
-from hubpub.run import EVAL
+from hubpub.metrics.row_modes import is_evaluation
+from hubpub.privacy.prose import main_texts
+from hubpub.run import UNKNOWN
+
+_NO_MARKS = ProblemMarks({}, {})
 
 
 @dataclass(frozen=True)
@@ -21,10 +26,11 @@ class PromptGroup:
     # None if nothing finds its problem again.
     key: str | None
     rollouts: list[Rollout]
-    # Another problem of the step has the same key.
-    is_twin: bool = False
-    # False for the rows that a restart abandoned, or that are copies.
-    counts: bool = True
+    # Its problem's number in the step. None for rows that a restart abandoned, or that are copies.
+    problem: int | None
+    marks: ProblemMarks = _NO_MARKS
+    # Its evaluation set or task, if the step has several.
+    set_name: str | None = None
 
 
 @dataclass
@@ -33,50 +39,63 @@ class GroupedRows:
 
     mode: str
     table: pa.Table
-    # The columns of scores, with the main one first.
-    scores: list[str]
+    # The columns of scores, with the main one first. 1 if higher is better, -1 if lower is, and 0 if that is unknown.
+    scores: dict[str, int]
     groups: list[PromptGroup]
+    # False if the main score is only one term of the reward.
+    has_total: bool = True
     # Why its problems cannot be compared with others.
     doubt: str | None = None
     notes: list[str] = field(default_factory=list)
-    # For the scores of which the lower is the better.
-    lower_is_better: Sequence[str] = ()
+
+
+def too_large(table: pa.Table) -> str:
+    return f"it is too large, and only its first {len(table):,} rows are shown"
 
 
 def grouped_rows(place: GenerationsAt, table: pa.Table, problem: Sequence[str], *, is_whole: bool) -> GroupedRows:
-    evaluation, reward = place.evaluation_of(table, problem), place.reward_column
-    scores = sorted(evaluation.scores, key=lambda name: name != reward)
-    found = GroupedRows(place.mode or "unknown", table, scores, [])
     keys = problem_keys(table, key_columns(place.dataset, place.run_id, problem))
-    rows = GenerationRows(evaluation.table)
-    group_ids = rows.keys(rows.named(GROUP_ID))
-    keyless = rows.keys(rows.named(GROUP_ID, PROBLEM_INDEX))
-    rollouts = [[at] for at in range(len(table))]
+    evaluation, reward = place.evaluation_of(_with_main_texts(table, keys), problem), place.reward_column
+    scores = sorted(evaluation.scores, key=lambda name: (name != reward, "correct" not in name and "acc" not in name))
+    directions = {name: better_direction(name) or 1 for name in scores}
+    found = GroupedRows(place.mode or UNKNOWN, table, directions, [], has_total=reward is not None)
+    rows, rollouts = GenerationRows(evaluation.table), [[at] for at in range(len(table))]
+    group_ids, other_ids = rows.keys(rows.named(GROUP_ID)), rows.keys(rows.named(GROUP_ID, PROBLEM_INDEX))
 
     def by_key(some: list[Rollout]) -> list[list[Rollout]]:
-        return _split(some, [keys[one[0]] or keyless[one[0]] or one[0] for one in some])
+        return _split(some, [keys[one[0]] or other_ids[one[0]] or one[0] for one in some])
 
     try:
         if not is_whole:
-            raise Unclear(f"it is too large, and only its first {len(table):,} rows are shown")
+            raise Unclear(too_large(table))
         rollouts = [[evaluation.rows.origins[at] for at in one] for one in evaluation.rollouts]
         problems = [[rollouts[at] for at in one] for one in evaluation.logged_problems(reward)]
-        found.notes += _on_sample(evaluation, reward) if mode_of_label(place.mode) == EVAL else ()
+        found.notes += _on_sample(evaluation, reward) if is_evaluation(place.mode) else ()
     except Unclear as reason:
-        advice = " `--problem COLUMN` names what tells problems apart." if isinstance(reason, UnclearProblems) else ""
-        found.doubt, problems = f"{reason}.{advice}", by_key(rollouts)
-    own_keys = [{keys[one[0]] for one in rollouts} for rollouts in problems]
-    holders = Counter(key for own in own_keys for key in own if key)
-    for own, members in zip(own_keys, problems, strict=True):
-        key = own.pop() if len(own) == 1 else None
+        advice = ". `--problem COLUMN` names what tells problems apart" if isinstance(reason, UnclearProblems) else ""
+        found.doubt, problems = f"{reason}{advice}", by_key(rollouts)
+    firsts = [[one[0] for one in members] for members in problems]
+    marks = [_NO_MARKS] * len(problems) if problem else problem_marks(rows, firsts, reward)
+    sets = next((rows.cells(name) for name in rows.named(SET) if rows.varies(name)), None)
+    for number, (members, starts) in enumerate(zip(problems, firsts, strict=True)):
+        key = keys[starts[0]] if len({keys[at] for at in starts}) == 1 else None
         # A problem that was drawn twice in a step has two groups, each with its own advantages.
-        ids = [group_ids[one[0]] for one in members]
-        parts = _split(members, ids) if len(set(ids)) < len(ids) else [members]
-        found.groups += (PromptGroup(key, part, is_twin=holders[key or ""] > 1) for part in parts)
+        ids = [group_ids[at] for at in starts]
+        for part in _split(members, ids) if len(set(ids)) < len(ids) else [members]:
+            found.groups.append(PromptGroup(key, part, number, marks[number], sets[starts[0]] if sets else None))
     counted = {at for one in rollouts for at in one}
-    for members in by_key([[at] for at in range(len(table)) if at not in counted]):
-        found.groups.append(PromptGroup(keys[members[0][0]], members, counts=False))
+    found.groups += (
+        PromptGroup(None, one, None) for one in by_key([[at] for at in range(len(table)) if at not in counted])
+    )
     return found
+
+
+def _with_main_texts(table: pa.Table, keys: list[str | None]) -> pa.Table:
+    """Problems and copies are told by the prompt and the completion, which a log may have as one conversation."""
+    chat = text_columns(table.column_names)[1]
+    if not chat or main_texts(table.column_names) != (None, None):
+        return table
+    return table.append_column("prompt", pa.array(keys, pa.string())).append_column("completion", table[chat])
 
 
 def _on_sample(evaluation: Evaluation, reward: str | None) -> Iterator[str]:

@@ -8,7 +8,7 @@ from hubpub.dataset.dataset import Dataset, readable_tables
 from hubpub.errors import InputError
 from hubpub.explorer.catalog import Catalog
 from hubpub.explorer.documents import OVERVIEW, Documents
-from hubpub.explorer.steps import encoded
+from hubpub.explorer.encoding import encoded
 from hubpub.naming import digest
 from hubpub.targets.base import Snapshot, Target
 from hubpub.targets.folder.target import FolderSnapshot

@@ -1,8 +1,12 @@
-"""The key by which a problem is found again at another step or in another run."""
+"""What finds a problem again at another step or in another run. `page/pairing.js` applies it.
+
+Its key is of what the model saw, since runs differ in what else they log. Its marks are of that rest.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -11,31 +15,37 @@ from hubpub.dataset.dataset import Dataset
 from hubpub.dataset.examples import sides, text_columns
 from hubpub.metrics import generation_rows as columns
 from hubpub.metrics.generation_rows import GenerationRows, values_of, without_pixels
+from hubpub.metrics.problems import is_the_models
 from hubpub.naming import digest
 from hubpub.privacy.prose import main_texts
 from hubpub.run import GENERATIONS, STEP
 
-_IDS = (columns.SET, columns.PROBLEM_ID)
-_CONTENT = (columns.STATEMENT, columns.GROUND_TRUTH, columns.IMAGE)
+
+class ProblemMarks(NamedTuple):
+    """Digests by column. Two sides are compared in the columns that both have."""
+
+    # Such as the ground truth. Problems that differ in one are different.
+    facts: dict[str, str]
+    # These count only where the rest leaves doubt, since an id may be a running number.
+    ids: dict[str, str]
 
 
 def key_columns(dataset: Dataset, run_id: str, problem: Sequence[str]) -> list[str]:
-    """An id may start afresh in each batch or file, so the content counts too. Only the recorder's id is its digest."""
     names, record = dataset.columns(GENERATIONS, run_id), dataset.index.runs.get(run_id)
     if problem:
         return list(problem) if set(problem) <= set(names) else []
-    ids = [name for name in names if any(pattern.fullmatch(name) for pattern in _IDS)]
+    # The recorder's id is a digest of the prompt with its images.
     if record and record.is_recorded and "prompt_id" in names:
-        return ids
-    content = [name for name in names if any(pattern.fullmatch(name) for pattern in _CONTENT)]
+        return ["prompt_id"]
     prompt = [name for name in text_columns(names) if name and name != main_texts(names)[1]][:1]
-    is_told = prompt or any(columns.PROBLEM_ID.fullmatch(name) or columns.STATEMENT.fullmatch(name) for name in names)
-    return [*ids, *content, *prompt] if is_told else []
+    if asked := prompt or list(filter(columns.STATEMENT.fullmatch, names)):
+        return [*asked, *filter(columns.IMAGE.fullmatch, names)]
+    return list(filter(columns.PROBLEM_ID.fullmatch, names))
 
 
 def problem_keys(table: pa.Table, names: Sequence[str]) -> list[str | None]:
     """For each row. None if it has no value in these columns."""
-    rows = GenerationRows(without_pixels(table.select(sorted(set(names) & set(table.column_names)))), names)
+    rows = GenerationRows(without_pixels(table.select([name for name in names if name in table.column_names])), names)
     chat = text_columns(rows.names)[1]
 
     def cells(name: str) -> list[str]:
@@ -46,10 +56,23 @@ def problem_keys(table: pa.Table, names: Sequence[str]) -> list[str | None]:
 
     @cache
     def key(values: tuple[str, ...]) -> str | None:
-        filled = [pair for pair in zip(rows.names, values, strict=True) if pair[1] not in ("None", "[]")]
+        filled = [value for value in values if value not in ("None", "[]")]
         return digest(filled) if filled else None
 
     return list(map(key, zip(*map(cells, rows.names), strict=True))) or [None] * len(table)
+
+
+def problem_marks(rows: GenerationRows, problems: Sequence[Sequence[int]], score: str | None) -> list[ProblemMarks]:
+    """`problems` has the first row of each of their rollouts."""
+    answers = rows.named(columns.EITHER_ANSWER)
+    facts = rows.named(columns.SET, columns.GROUND_TRUTH, columns.STATEMENT)
+    facts += (name for name in answers if not is_the_models(rows, [*filter(None, [rows.prompt])], name, score))
+
+    def marks(names: list[str]) -> list[dict[str, str]]:
+        steady = [name for name in names if all(len({rows.cells(name)[at] for at in one}) == 1 for one in problems)]
+        return [{name: digest(rows.cells(name)[one[0]])[:8] for name in steady} for one in problems]
+
+    return list(map(ProblemMarks, marks(facts), marks(rows.named(columns.PROBLEM_ID))))
 
 
 def steps_by_problem(chain: Chain, problem: Sequence[str]) -> dict[str | None, list[int]]:

@@ -13,8 +13,8 @@ from urllib.parse import parse_qsl
 
 from hubpub.errors import HubpubError, InputError
 from hubpub.explorer.documents import is_document
+from hubpub.explorer.encoding import encoded
 from hubpub.explorer.page_files import INDEX, page_files
-from hubpub.explorer.steps import encoded
 from hubpub.privacy import secret_scan
 
 Read = Callable[[str, Mapping[str, str]], bytes | None]

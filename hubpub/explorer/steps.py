@@ -1,19 +1,16 @@
 """One step as documents: a small index with every score, and the transcripts in parts that are loaded when shown."""
 
-import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import pyarrow as pa
 import xxhash
 
 from hubpub.dataset import measures
 from hubpub.dataset.chains import Chain, GenerationsAt
-from hubpub.explorer.catalog import Document
+from hubpub.explorer.encoding import Document, encoded
 from hubpub.explorer.grouping import GroupedRows, grouped_rows
 from hubpub.explorer.transcripts import group_transcript
-from hubpub.formats import strict_json
 from hubpub.metrics.generation_rows import Unclear, joined
 from hubpub.metrics.rollouts import Rollout, scores_of
 from hubpub.run import GENERATIONS
@@ -32,11 +29,6 @@ class Section:
     index: Document
     # By the digest of each, so that a page never joins one commit's index to another's transcripts.
     parts: dict[str, bytes]
-
-
-def encoded(document: Any) -> bytes:
-    text = json.dumps(strict_json.finite(document), ensure_ascii=False, separators=(",", ":"))
-    return text.encode("utf-8", "backslashreplace")
 
 
 def step_sections(
@@ -74,16 +66,24 @@ class CappedRows:
 def section_of(found: GroupedRows) -> Section:
     numbers = {name: measures.finite_numbers(found.table, name) for name in found.scores}
     numbers = {name: values for name, values in numbers.items() if any(value is not None for value in values)}
-    groups, parts = list[Document](), dict[str, bytes]()
+    groups, parts, notes = list[Document](), dict[str, bytes](), dict.fromkeys(found.notes)
+
+    def score(rollout: Rollout, name: str) -> float | None:
+        try:
+            return scores_of([rollout], numbers[name])[0]
+        except Unclear as reason:
+            notes[f"Some rollouts have no `{name}`: {reason}. Each turn's is among their fields."] = None
+            return None
+
     waiting: list[bytes] = []
     for number, group in enumerate(found.groups, 1):
-        scores = {name: [_score(rollout, values) for rollout in group.rollouts] for name, values in numbers.items()}
+        scores = {name: [score(rollout, name) for rollout in group.rollouts] for name in numbers}
         rows = iter(decode(found.table.take([at for rollout in group.rollouts for at in rollout])))
         scored = [[name for name in scores if scores[name][at] is not None] for at in range(len(group.rollouts))]
         transcript = group_transcript([[next(rows) for _ in rollout] for rollout in group.rollouts], scored)
         lengths = [rollout.pop("length") for rollout in transcript["rollouts"]]
-        flags = {"isTwin": group.is_twin, "counts": group.counts}
-        groups.append({"key": group.key, "scores": list(scores.values()), "lengths": lengths, **flags})
+        identity = {"key": group.key, "problem": group.problem, "set": group.set_name, **group.marks._asdict()}
+        groups.append({**identity, "scores": list(scores.values()), "lengths": lengths})
         waiting.append(encoded(transcript))
         if sum(map(len, waiting)) >= _PART_BYTES or number == len(found.groups):
             name = xxhash.xxh3_64_hexdigest(part := _json_list(waiting))
@@ -91,18 +91,15 @@ def section_of(found: GroupedRows) -> Section:
             for at, one in enumerate(groups[-len(waiting) :]):
                 one["part"] = name, at
             waiting = []
-    columns = [{"name": name, "lowerIsBetter": name in found.lower_is_better} for name in numbers]
-    return Section(
-        {"mode": found.mode, "scores": columns, "doubt": found.doubt, "notes": found.notes, "groups": groups}, parts
-    )
-
-
-def _score(rollout: Rollout, values: Sequence[float | None]) -> float | None:
-    """None where its turns disagree. They are then shown among its fields."""
-    try:
-        return scores_of([rollout], values)[0]
-    except Unclear:
-        return None
+    index = {
+        "mode": found.mode,
+        "scores": [{"name": name, "direction": found.scores[name]} for name in numbers],
+        "hasTotal": found.has_total and next(iter(found.scores), None) in numbers,
+        "doubt": found.doubt,
+        "notes": list(notes),
+        "groups": groups,
+    }
+    return Section(index, parts)
 
 
 def _json_list(items: Iterable[bytes]) -> bytes:

@@ -9,11 +9,11 @@ from functools import lru_cache
 from itertools import takewhile
 from typing import Any
 
-from hubpub.dataset.examples import sides, text_columns
-from hubpub.explorer.catalog import Document
+from hubpub.dataset.examples import ASKING_ROLES, sides, text_columns
+from hubpub.explorer.encoding import Document
 from hubpub.formats.images import IMAGE_FORMATS
 from hubpub.metrics.generation_rows import EITHER_ANSWER, GROUND_TRUTH
-from hubpub.render.turns import Turn
+from hubpub.render.turns import RESULT, Turn, turns_of
 from hubpub.run import MODE, STEP, Row, is_image
 from hubpub.tables.schema import LINEAGE
 
@@ -61,7 +61,8 @@ def _transcript(logged: Sequence[Row], scored: Collection[str]) -> Document:
     texts = text_columns([name for name, value in rows[0].items() if value is not None])
     for name in dict.fromkeys(name for row in rows for name in row):
         values = [row[name] for row in rows if row.get(name) is not None]
-        if values and name not in (*_NOT_SHOWN, *texts, *scored):
+        is_shown = name in (*_NOT_SHOWN, *scored) or (name in texts and all(map(_is_all_in_turns, values)))
+        if values and not is_shown:
             fields[name] = _text(values[0] if len(set(map(_text, values))) == 1 else values)
     addresses = [_data_url(image) for image in (images if len(rows) == 1 else dict.fromkeys(images))]
     return {"prompt": prompt, "answer": answer, "images": addresses, "fields": fields, "length": length}
@@ -83,7 +84,17 @@ def _without_images(value: Any, images: list[bytes | str]) -> Any:
 
 
 def _characters(turns: list[Turn]) -> int:
-    return sum(len(turn.text) for turn in turns)
+    """Of what the model wrote."""
+    return sum(len(turn.text) for turn in turns if turn.kind != RESULT and turn.label not in ASKING_ROLES)
+
+
+def _is_all_in_turns(cell: Any) -> bool:
+    """Messages may have keys that turns do not show. They are then among the fields too, as logged."""
+    if type(cell) is list:
+        return all(
+            type(one) is dict and one.keys() == {"role", "content"} and type(one["content"]) is str for one in cell
+        )
+    return [turn.text for turn in turns_of(cell)] == [cell]
 
 
 def _text(value: Any) -> str:

@@ -166,7 +166,7 @@ def _by_text(
         return names
     for name in rows.named(columns.EITHER_ID, columns.EITHER_ANSWER):
         sizes = _sizes(rows, [*names, name])
-        if len(_sizes(rows, names)) < len(sizes) < len(rows) and not _is_the_models(rows, names, name, score):
+        if len(_sizes(rows, names)) < len(sizes) < len(rows) and not is_the_models(rows, names, name, score):
             if len(set(sizes)) > 1:
                 raise UnclearProblems(
                     f"rollouts of one prompt differ in `{name}`, which may be the problem's or theirs"
@@ -186,7 +186,7 @@ def _by_text(
     return names
 
 
-def _is_the_models(rows: GenerationRows, problem: list[str], name: str, score: str | None) -> bool:
+def is_the_models(rows: GenerationRows, problem: list[str], name: str, score: str | None) -> bool:
     """The model's own answer is in its completion, and decides its score."""
     if not columns.EITHER_ANSWER.fullmatch(name):
         return False

@@ -30,6 +30,10 @@ def mode_of_label(value: object, column: str = "split") -> str | None:
     return EVAL if match["eval"] else TRAIN
 
 
+def is_evaluation(mode: str | None) -> bool:
+    return mode_of_label(mode) == EVAL
+
+
 def labelled_mode(row: Row) -> str | None:
     """The mode in a column such as `split` or `type`. An evaluation may run on the train split, so `eval` wins."""
     modes = {mode_of_label(row[key], key) for key in filter(is_label_column, row)}

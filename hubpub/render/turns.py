@@ -71,7 +71,10 @@ def _of_message(message: Row, tools: dict[str, str]) -> list[Turn]:
     role = _text(_first(message, "role", "from") or "assistant")
     if _kind(message) != MESSAGE:
         return list(_of_block(message, role, tools))
-    content, calls = _first(message, "content", "value", "parts"), _first(message, "tool_calls", "function_call")
+    content, calls = (
+        _first(message, "content", "value", "parts", "refusal"),
+        _first(message, "tool_calls", "function_call"),
+    )
     thought = _first(message, "reasoning_content", "reasoning", "thinking")
     turns = [Turn(REASONING, f"{role}, reasoning", _text(thought))] if thought else []
     for is_said, blocks in groupby(_listed(content), lambda block: _kind(block) == MESSAGE):
@@ -102,7 +105,9 @@ def _calls(calls: Any, tools: dict[str, str]) -> Iterator[Turn]:
         if call_id := _first(call, "call_id", "id"):
             tools[_text(call_id)] = _text(function["name"])
         yield Turn(
-            CALL, f"call to {function['name']}", _arguments(_first(function, "arguments", "input", "parameters"))
+            CALL,
+            f"call to {function['name']}",
+            _arguments(_first(function, "arguments", "args", "input", "parameters")),
         )
 
 

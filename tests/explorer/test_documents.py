@@ -69,7 +69,7 @@ def test_abandoned_rollouts_are_shown_apart(serve):
         (one["step"], mode) for one in server.read(f"{server.key()}/steps.json")["steps"] for mode in one["modes"]
     ]
     groups = [group for place in places for group in server.section(*place)["groups"]]
-    assert sum(len(group["rollouts"]) for group in groups if not group["counts"]) == 10
+    assert sum(len(group["rollouts"]) for group in groups if group["problem"] is None) == 10
 
 
 def test_turns_join_into_one_rollout_with_one_reward(serve):
@@ -87,8 +87,10 @@ def test_whole_conversations_are_grouped_by_their_opening(serve):
     def chat(question, answer):
         return {"messages": [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]}
 
-    groups = serve(rows(chat("a", "1"), chat("b", "2"), chat("a", "3"))).section(1, "train")["groups"]
-    assert [[texts(one["answer"]) for one in group["rollouts"]] for group in groups] == [[["1"], ["3"]], [["2"]]]
+    section = serve(rows(chat("a", "1"), chat("b", "2"), chat("a", "3"), chat("b", "4"))).section(1, "train")
+    groups = section["groups"]
+    assert section["doubt"] is None
+    assert [[texts(one["answer"]) for one in group["rollouts"]] for group in groups] == [[["1"], ["3"]], [["2"], ["4"]]]
 
 
 def test_problems_that_differ_only_in_their_image_stay_apart(serve):
@@ -133,4 +135,22 @@ def test_rows_without_a_step_can_be_read(serve):
 def test_a_step_past_the_limit_says_so(serve, monkeypatch):
     monkeypatch.setattr(steps, "MOST_STEP_BYTES", 10_000)
     section = serve(rows(*({"prompt": f"q{at}", "completion": "a" * 1000} for at in range(50)))).section(1, "train")
-    assert section["doubt"] == f"it is too large, and only its first {len(section['groups'])} rows are shown."
+    assert section["doubt"] == f"it is too large, and only its first {len(section['groups'])} rows are shown"
+
+
+def test_what_turns_do_not_show_is_among_the_fields(serve):
+    answer = [{"role": "assistant", "content": "ok"}, {"role": "tool", "content": "found", "url": "doc-17"}]
+    (group,) = serve(rows({"prompt": "q", "completion": answer})).section(1, "train")["groups"]
+    assert "doc-17" in dict(group["fields"])["completion"] and group["lengths"] == [2]
+
+
+def test_an_evaluation_on_resuming_is_at_its_parents_last_step(tmp_path):
+    for run, mode, parent in (("a", "train", None), ("b", "eval", "a@1")):
+        logged = rows(
+            {"prompt": "q", "completion": run, "mode": mode}, *([{"step": 2, "prompt": "q"}] if parent else [])
+        )
+        write_lines(tmp_path / run / "generations.jsonl", logged)
+        hubpub.push_generations(tmp_path / run, to_dir=tmp_path / "dataset", parent=parent)
+    with served(tmp_path / "dataset") as server:
+        assert sorted(server.read(f"{server.key()}/steps.json")["steps"][0]["modes"]) == ["eval", "train"]
+        assert texts(server.section(1, "eval")["groups"][0]["rollouts"][0]["answer"]) == ["b"]

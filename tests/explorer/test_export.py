@@ -58,3 +58,16 @@ def test_someone_elses_site_is_not_overwritten(cli, learning, tmp_path):
     write(tmp_path / "index.html", "mine")
     done = cli("explore", learning, "--export", tmp_path)
     assert done.code == 2 and "index.html" in done.err and contents(tmp_path) == {"index.html": b"mine"}
+
+
+def test_a_step_that_is_too_large_keeps_its_scores_and_leaves_room_for_the_others(tmp_path):
+    rows = [
+        {"step": step, "mode": "eval", "prompt": f"q{at}", "completion": "word " * words, "reward": at % 2}
+        for step, words in ((1, 1), (2, 20_000))
+        for at in range(50)
+    ]
+    hubpub.push_generations(write_lines(tmp_path / "run/generations.jsonl", rows).parent, to_dir=tmp_path / "data")
+    site = hubpub.explore(tmp_path / "data", export=tmp_path / "site", size=8)
+    indexes = [json.loads(path.read_text())["sections"][0] for path in tmp_path.glob("site/data/*/[12].json")]
+    assert [len(index["groups"]) for index in indexes] == [50, 50] and 7.5e6 < site.bytes <= 8e6
+    assert site.notes[0].endswith("leaves out some prompts' text in 1 step.")

@@ -1,5 +1,7 @@
 """The page in a real browser."""
 
+import json
+import math
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -9,10 +11,11 @@ from playwright.sync_api import expect
 
 import hubpub
 from tests.browser import CHROMIUM, chromium
+from tests.evaluations.results import write_lm_eval
 from tests.explorer.served import SCORES, image_url, served, write_learning_run
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="the explorer's page is tested only with `chromium` on the PATH")
-expect.set_options(timeout=30_000)
+expect.set_options(timeout=15_000)
 MARKUP = "<img src=x onerror='window.ran=1'><b>bold</b>"
 
 
@@ -31,7 +34,7 @@ def page(browser):
     page.on("request", lambda request: request.url.startswith("http://127.0.0.1:") or faults.append(request.url))
     yield page
     page.close()
-    assert faults == []
+    assert not faults, "\n".join(map(str, faults))
 
 
 @pytest.fixture(scope="module")
@@ -175,3 +178,60 @@ def test_an_exported_site_works_in_a_subfolder_of_a_plain_server(page, learning,
         page.goto(f"{url}#curves?metric=grad_norm")
         plot(page, "grad_norm")
         server.shutdown()
+
+
+def evaluated(step, *problems):
+    """Each problem has its fields and its rollouts' rewards."""
+    return [
+        {"step": step, "mode": "eval", "prompt": "Guess.", "completion": f"try {at}", "reward": reward, **fields}
+        for fields, rewards in problems
+        for at, reward in enumerate(rewards)
+    ]
+
+
+def test_one_prompt_with_other_answers_is_another_problem(page, serve):
+    first = evaluated(1, ({"example_id": 0, "answer": "cat"}, [0, 0]), ({"example_id": 1, "answer": "dog"}, [1, 0]))
+    second = evaluated(2, ({"example_id": 0, "answer": "owl"}, [1, 1]), ({"example_id": 1, "answer": "dog"}, [1, 1]))
+    url = serve(first + second).url
+    page.goto(f"{url}#compare")
+    expect(page.locator(".tile strong")).to_have_text(["0.5 → 1", "1", "0", "0"])
+    expect(page.locator(".note")).to_contain_text("no certain match: 1 problem of A and 1 of B")
+    page.goto(f"{url}#prompt?from=run&step=1&mode=eval&prompt=1")
+    expect(page.locator("article h3")).to_have_text(["Step 1"])
+    expect(page.locator(".note")).to_contain_text("may be another problem's there: 1 step")
+
+
+def test_running_ids_new_columns_and_the_models_own_answer_hide_no_problem(page, serve):
+    first = evaluated(1, *(({"prompt": f"q{at}", "task_id": at, "answer": "try"}, [0]) for at in (1, 2)))
+    second = evaluated(
+        2, *(({"prompt": f"q{at}", "task_id": at + 2, "answer": "0", "split": "a"}, [1]) for at in (1, 2))
+    )
+    page.goto(f"{serve(first + second).url}#compare")
+    expect(page.locator(".tile strong")).to_have_text(["0 → 1", "2", "0", "0"])
+
+
+def test_each_evaluation_set_has_its_own_mean(page, serve):
+    problems = [({"prompt": "a", "data_source": "easy"}, [1, 1]), ({"prompt": "b", "data_source": "hard"}, [0, 1])]
+    page.goto(f"{serve(evaluated(1, *problems)).url}#step")
+    expect(page.locator(".summary")).to_contain_text(["mean reward 1 ", "mean reward 0.5 "])
+    page.get_by_label("Set").select_option("hard")
+    expect(page.locator(".prompt .text")).to_have_text(["b"])
+
+
+def test_one_equal_term_does_not_make_a_groups_rewards_equal(page, serve):
+    rows = [{"step": 1, "prompt": "q", "completion": str(at), "a_reward": 1, "b_reward": at} for at in (0, 1)]
+    page.goto(f"{serve(rows).url}#step")
+    expect(page.locator(".summary")).to_contain_text("0 with equal rewards")
+
+
+def test_a_column_that_is_not_the_score_is_neither_gained_nor_lost(page, tmp_path):
+    for model, likelihood in (("lab/base", -3), ("lab/tuned", -1)):
+        results = write_lm_eval(tmp_path / "evals" / model, model, {"lambada": [likelihood] * 3})
+        document = json.loads(results.read_text())
+        document["results"]["lambada"]["acc,none"] = math.exp(-likelihood)
+        results.write_text(json.dumps(document | {"higher_is_better": {"lambada": {"acc": False}}}))
+    hubpub.push_evaluations(tmp_path / "evals", to_dir=tmp_path / "dataset")
+    with served(tmp_path / "dataset") as server:
+        page.goto(server.url)
+        page.get_by_role("link", name="Gained and lost").click()
+        expect(page.locator("a.tile")).to_have_text(["3Higher", "0Lower", "0Unchanged"])

@@ -50,7 +50,7 @@ def test_notes_that_need_no_decision_share_a_line_whatever_they_count(push, tmp_
         write_run(tmp_path / "runs" / name, train([*range(1, 7), *range(7 - again, 9)], **{name: 1}))
     done = push()
     (printed,) = (line for line in done.err.splitlines() if "did steps again" in line)
-    assert printed.startswith("note: a did steps again, so 1 ") and "Likewise b, c;" in printed
+    assert printed.startswith("note: a did steps again, so 1 ") and "Likewise b, c, with other counts" in printed
     assert sum("did steps again" in note for note in done.json["notes"]) == 3
 
 

@@ -28,11 +28,11 @@ async function show() {
   const turn = ++showing;
   const isCurrent = () => turn === showing;
   const { view, params } = current();
-  const [title, build] = VIEWS.get(view) ?? VIEWS.get("curves");
   main.ariaBusy = "true";
   let content;
   try {
     overview ??= await whileLoading("the dataset", fetchDocument("overview.json"));
+    const [title, build] = VIEWS.get(view) ?? VIEWS.get(overview.groups.length ? "curves" : "benchmarks");
     showFrame(title);
     content = [await build(overview, params, isCurrent), overview.leftOut?.map(note)];
   } catch (error) {
@@ -63,11 +63,13 @@ function showFrame(title) {
 
 /** Curves are drawn again at once. A reader of rollouts is not disturbed, and gets the new data with the next view. */
 async function keepUp() {
-  const newest = overview?.version && !document.hidden && (await fetchDocument("overview.json").catch(() => null));
+  const typed = main.querySelector("input[type=search]:focus");
+  const isDue = overview?.version && !document.hidden && typed?.value === typed?.defaultValue;
+  const newest = isDue && (await fetchDocument("overview.json").catch(() => null));
   if (newest && newest.version !== overview.version) {
     overview = newest;
     forget();
-    if (current().view === "curves" && !document.activeElement.matches("input[type=search]")) showAgain();
+    if (main.querySelector(".charts")) showAgain();
   }
   setTimeout(keepUp, POLL_MILLISECONDS);
 }

@@ -7,10 +7,12 @@ import { spelt, stepName } from "./numbers.js";
 const MOST_MARKERS = 60;
 let library;
 
+/** Resolves to whether it is there. */
 export function loadLibrary() {
   library ??= whileLoading(
     "the charts",
-    new Promise((onload, onerror) => {
+    new Promise((resolve) => {
+      const [onload, onerror] = [() => resolve(true), () => resolve(false)];
       document.head.append(el("script", { src: "page/plotly.min.js", onload, onerror }));
     }),
   );
@@ -22,12 +24,12 @@ const colour = (name) => getComputedStyle(document.body).getPropertyValue(`--${n
 function trace(line) {
   const hasMarkers = !line.isMean && line.steps.length <= MOST_MARKERS;
   const isAlone = (at) => (line.values[at - 1] ?? null) === null && (line.values[at + 1] ?? null) === null;
-  const color = colour(`series-${line.colour}`);
+  const color = colour(line.look.colour);
   return {
     x: line.steps,
     y: line.values,
     mode: hasMarkers || line.steps.some((_, at) => line.values[at] !== null && isAlone(at)) ? "lines+markers" : "lines",
-    line: { color, width: line.isMean ? 2.75 : line.isFaint ? 1 : 1.75 },
+    line: { color, dash: line.look.dash, width: line.isMean ? 2.75 : line.isFaint ? 1 : 1.75 },
     marker: { color, size: line.isFaint ? 4 : 5 },
     opacity: line.isFaint ? 0.45 : 1,
     hoverinfo: line.isMean ? "skip" : "none",
@@ -49,7 +51,7 @@ function layout() {
   };
 }
 
-/** Each line has a name, steps, values and a colour. `onPick` gets a line and a step. */
+/** Each line has a name, steps, values and a look. `onPick` gets a line and a step. */
 export function chart(title, subtitle, lines, onPick) {
   const readout = el("p.readout", { "aria-live": "polite" });
   const picks = lines.filter((line) => !line.isMean && line.steps.length);
@@ -91,10 +93,11 @@ export function chart(title, subtitle, lines, onPick) {
   }
 
   async function draw() {
-    await loadLibrary();
-    if (!plot.isConnected) return;
+    const isLoaded = await loadLibrary();
+    if (!isLoaded) readout.textContent = "The chart library did not load. Reload the page.";
+    if (!isLoaded || !plot.isConnected) return;
     await Plotly.newPlot(plot, lines.map(trace), layout(), { displayModeBar: false, responsive: true });
-    if (!line) return;
+    if (!line || !plot.isConnected) return;
     plot.on("plotly_hover", ({ points: [one] }) => point(lines[one.curveNumber], one.pointIndex));
     plot.on("plotly_unhover", leave);
     plot.on("plotly_click", ({ points: [one] }) => onPick(lines[one.curveNumber], one.x));

@@ -66,12 +66,14 @@ async function otherCurves(run, metrics) {
 function panel([title, lines]) {
   const drawn = [...Map.groupBy(lines, (line) => line.run.group).values()].flatMap((own) => {
     const middle = groupMean(own);
-    const faint = own.map((line) => ({ ...line, name: line.run.id, colour: line.run.colour, isFaint: !!middle }));
+    const faint = own.map((line) => ({ ...line, name: line.run.id, look: line.run.look, isFaint: !!middle }));
     return middle ? [...faint, middle] : faint;
   });
   const columns = [...new Set(lines.map((line) => line.column))].join(", ");
   return chart(title, columns, drawn, (line, step) => {
-    location.hash = href("step", { run: line.run.id, step, mode: line.mode.split(" ")[0] });
+    // A curve's mode may name its set too, as in "eval aime".
+    const [, mode, set] = line.mode.match(/^([^ _]*).?(.*)/s);
+    location.hash = href("step", { run: line.run.id, step, mode, set });
   });
 }
 
@@ -82,7 +84,7 @@ function groupMean(lines) {
   const steps = lines[0].steps.filter((step) => byStep.every((values) => values.has(step)));
   const values = steps.map((step) => byStep.map((own) => own.get(step)));
   const means = values.map((all) => (all.includes(null) ? null : mean(all)));
-  return steps.length > 1 ? { steps, values: means, colour: lines[0].run.colour, isMean: true } : null;
+  return steps.length > 1 ? { steps, values: means, look: lines[0].run.look, isMean: true } : null;
 }
 
 function legend(overview, runs, ids) {
@@ -94,7 +96,12 @@ function legend(overview, runs, ids) {
   const groups = overview.groups.map((group, at) => {
     const own = runs.filter((run) => run.group === group);
     const all = own.map(({ id }) => id);
-    const title = el("label.group", box(`group-${at}`, all), el(`span.swatch.series-${own[0].colour}`), group.name);
+    const title = el(
+      "label.group",
+      box(`group-${at}`, all),
+      el(`span.swatch.${own[0].look.colour}.${own[0].look.dash}`),
+      group.name,
+    );
     const members = all.length === 1 && all[0] === group.name ? [] : own;
     return el(
       "li",

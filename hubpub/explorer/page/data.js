@@ -55,6 +55,7 @@ export async function loadSections(source, step) {
   const what = source.id ? `step ${step} of ${source.id}` : `the problems of ${source.model}`;
   const sections = (await load(`${source.key}/${step}.json`, what))?.sections ?? [];
   for (const section of sections) {
+    Object.assign(section, { source, step });
     for (const [at, group] of section.groups.entries()) Object.assign(group, { at, section, source, step });
   }
   return sections;
@@ -63,6 +64,9 @@ export async function loadSections(source, step) {
 export async function loadTranscript(group) {
   const [part, at] = group.part;
   const transcripts = await load(`${group.source.key}/${group.step}-${part}.json`, "the rollouts");
-  if (!transcripts) throw new Error("This step has changed since it was opened. Reload the page.");
-  return transcripts[at];
+  if (transcripts) return transcripts[at];
+  // An exported site may have all of a step's scores, and only some of its text.
+  const nothing = { prompt: [], answer: [], images: [], truths: [], fields: [] };
+  const prompt = [["note", "", "This prompt's text is left out here, or has changed since the page was loaded."]];
+  return { ...nothing, prompt, rollouts: group.lengths.map(() => nothing) };
 }

@@ -19,10 +19,15 @@ export function fill(element, ...content) {
   for (const child of content.flat(Infinity)) if (child) element.append(child);
 }
 
-export const note = (text) => el("p.note", text);
+/** Text between backticks is a flag or a column. */
+export function note(text) {
+  const parts = text.split("`").map((part, at) => (at % 2 ? el("code", part) : part));
+  return el("p.note", parts);
+}
 
-/** A labelled list of [value, text] options. The label is also its id, by which it keeps the focus. */
-export function choice(label, options, chosen, onChoose) {
+/** A labelled list of options, each a text or a [value, text]. The label is also its id, by which it keeps the focus. */
+export function choice(label, listed, chosen, onChoose) {
+  const options = listed.map((one) => (Array.isArray(one) ? one : [one, one]));
   const items = options.map(([value, text]) => el("option", { selected: value === chosen }, text));
   const onchange = (event) => onChoose(options[event.target.selectedIndex][0]);
   return el("label.control", el("span", label), el("select", { id: controlId(label), onchange }, items));

@@ -1,17 +1,20 @@
 // One prompt with its rollouts side by side.
 
-import { el, fill } from "./dom.js";
+import { choice, el, fill } from "./dom.js";
 import { count, mean, spelt } from "./numbers.js";
+import { change } from "./route.js";
 
 const ROLLOUTS_AT_FIRST = 16;
 const SHORT_CHARACTERS = 200;
 
+/** Its main score, which is the total reward if it has one. */
 export const rewardsOf = (group) => group.scores[0] ?? [];
 
 /** Such a group has no advantages, so it teaches nothing. */
 export function hasEqualRewards(group) {
-  const rewards = rewardsOf(group);
-  return rewards.length > 1 && rewards.every((reward) => reward !== null && reward === rewards[0]);
+  const scores = group.section.hasTotal ? [rewardsOf(group)] : group.scores;
+  const isScored = group.lengths.length > 1 && scores.some(([first]) => first !== null);
+  return isScored && scores.every((values) => values.every((value) => value === values[0]));
 }
 
 function turns(list) {
@@ -37,13 +40,19 @@ const pairs = (spec, list) =>
     list.map(([name, text]) => el("div", el("dt", name), el("dd", { dir: "auto" }, text))),
   );
 
-function fields(list) {
-  return list.length > 0 && el("details", el("summary", count(list.length, "other field")), pairs("dl.fields", list));
+/** They are open if there are no turns, as the text is then among them. */
+export function fieldsOf({ fields, prompt, answer }) {
+  const summary = el("summary", count(fields.length, "other field"));
+  return fields.length > 0 && el("details", { open: !(answer ?? prompt).length }, summary, pairs("dl.fields", fields));
+}
+
+export function haveSamePrompt(...transcripts) {
+  return new Set(transcripts.map(({ prompt, images, truths }) => JSON.stringify([prompt, images, truths]))).size === 1;
 }
 
 export function promptOf(transcript) {
   const truths = transcript.truths.length > 0 && pairs("dl.truths", transcript.truths);
-  return el("div.prompt", turns(transcript.prompt), images(transcript.images), truths, fields(transcript.fields));
+  return el("div.prompt", turns(transcript.prompt), images(transcript.images), truths, fieldsOf(transcript));
 }
 
 function rollout(group, transcript, at, ends) {
@@ -56,18 +65,19 @@ function rollout(group, transcript, at, ends) {
     el(
       "div.scores",
       reward && pairs("dl.reward", [spell(reward)]),
-      el("span.hint", count(group.lengths[at], "character")),
+      group.lengths[at] && el("span.hint", count(group.lengths[at], "character")),
     ),
     terms.length > 0 && pairs("dl.terms", terms.map(spell)),
     el("div.answer", turns(own.prompt), images(own.images), turns(own.answer)),
-    fields(own.fields),
+    fieldsOf(own),
   );
 }
 
 /** `order` has the positions of the rollouts. */
 export function rolloutsOf(group, transcript, order = [...group.lengths.keys()]) {
   const known = rewardsOf(group).filter((reward) => reward !== null);
-  const sorted = known.sort((a, b) => (group.section.scores[0].lowerIsBetter ? b - a : a - b));
+  const direction = group.section.scores[0]?.direction;
+  const sorted = direction ? known.sort((a, b) => direction * (a - b)) : [];
   const cards = (positions) => positions.map((at) => rollout(group, transcript, at, [sorted[0], sorted.at(-1)]));
   const isLong = group.lengths.some((length) => length > SHORT_CHARACTERS);
   const list = el(isLong ? "ol.rollouts.long" : "ol.rollouts", cards(order.slice(0, ROLLOUTS_AT_FIRST)));
@@ -82,8 +92,21 @@ export function badges(group) {
   const [score] = group.section.scores;
   return [
     el("span.badge", group.section.mode),
-    score && el("span.badge", `mean ${spelt(mean(rewardsOf(group)))}`),
+    group.set && el("span.badge", group.set),
+    score && group.section.hasTotal && el("span.badge", `mean ${spelt(mean(rewardsOf(group)))}`),
     hasEqualRewards(group) && el("span.badge.warning", "all rewards equal"),
-    !group.counts && el("span.badge.warning", "not counted: abandoned or a copy"),
+    group.problem === null && el("span.badge.warning", "not counted: abandoned or a copy"),
   ];
+}
+
+const setsOf = (sections) => [...new Set(sections.flatMap(({ groups }) => groups.flatMap(({ set }) => set ?? [])))];
+
+/** The evaluation set that the URL names, if the rollouts have it. Trackers respell a slash in a metric's name. */
+export function chosenSet(sections, params) {
+  return setsOf(sections).find((set) => set === params.set || set.replaceAll("/", "_") === params.set);
+}
+
+export function setChoice(sections, chosen) {
+  const sets = setsOf(sections);
+  return sets.length > 0 && choice("Set", [["", "All"], ...sets], chosen, (set) => change({ set }));
 }

@@ -2,7 +2,7 @@
 
 export function current() {
   const [view, ...query] = location.hash.slice(1).split("?");
-  return { view: view || "curves", params: Object.fromEntries(new URLSearchParams(query.join("?"))) };
+  return { view, params: Object.fromEntries(new URLSearchParams(query.join("?"))) };
 }
 
 export function href(view, params = {}) {
@@ -13,7 +13,7 @@ export function href(view, params = {}) {
 /** This view with other parameters, on its first page unless they name one. */
 export function hrefWith(changes) {
   const { view, params } = current();
-  return href(view, { ...params, page: null, ...changes });
+  return href(view || "curves", { ...params, page: null, ...changes });
 }
 
 export function change(changes) {

@@ -4,9 +4,12 @@ import { loadTasks } from "./data.js";
 import { choice } from "./dom.js";
 
 const COLOURS = 7;
+const DASHES = ["solid", "dash", "dot"];
+
+const lookOf = (at) => ({ colour: `series-${at % COLOURS}`, dash: DASHES[Math.floor(at / COLOURS) % DASHES.length] });
 
 export function allRuns(overview) {
-  return overview.groups.flatMap((group, at) => group.runs.map((run) => ({ ...run, group, colour: at % COLOURS })));
+  return overview.groups.flatMap((group, at) => group.runs.map((run) => ({ ...run, group, look: lookOf(at) })));
 }
 
 export const runsWithRollouts = (overview) => allRuns(overview).filter((run) => run.hasRollouts);
@@ -20,7 +23,7 @@ export function findRun(overview, id) {
 }
 
 export function runChoice(label, overview, run, onChoose) {
-  const options = runsWithRollouts(overview).map(({ id }) => [id, id]);
+  const options = runsWithRollouts(overview).map(({ id }) => id);
   return choice(label, options, run.id, onChoose);
 }
 

@@ -2,11 +2,12 @@
 
 import { loadSections, loadSteps, loadTranscript } from "./data.js";
 import { choice, el, fill, linkButton, note, searchBox } from "./dom.js";
-import { badges, hasEqualRewards, promptOf, rewardsOf, rolloutsOf } from "./group.js";
+import { badges, chosenSet, hasEqualRewards, promptOf, rewardsOf, rolloutsOf, setChoice } from "./group.js";
 import { count, mean, spelt, stepName } from "./numbers.js";
 import { paged } from "./pages.js";
+import { followLink } from "./prompt.js";
 import { change, href, hrefWith } from "./route.js";
-import { findResult, findRun, resultName, runChoice } from "./runs.js";
+import { findResult, findRun, isEvaluation, resultName, runChoice } from "./runs.js";
 
 // Each has its text, the values to sort by, and the direction.
 const SORTS = new Map([
@@ -80,9 +81,11 @@ function stepLinks(steps, step) {
 }
 
 async function groupList(sections, params, run) {
-  const ofMode = sections.filter((section) => section.mode === params.mode);
+  const named = sections.filter(({ mode }) => mode === params.mode);
+  const ofMode = named.length ? named : sections.filter(({ mode }) => isEvaluation(mode) && isEvaluation(params.mode));
   const shown = ofMode.length ? ofMode : sections;
-  const every = shown.flatMap((section) => section.groups);
+  const set = chosenSet(shown, params);
+  const every = shown.flatMap((section) => section.groups).filter((group) => !set || group.set === set);
   const [, valuesOf, direction] = SORTS.get(params.sort) ?? [];
   const sorted = (items, value) =>
     valuesOf ? items.toSorted((a, b) => compared(value(a), value(b), direction)) : items;
@@ -91,23 +94,25 @@ async function groupList(sections, params, run) {
   const cards = groups.map(async (group) => {
     const transcript = await loadTranscript(group);
     const order = sorted([...group.lengths.keys()], (at) => valuesOf(group)[at] ?? null);
-    const follow = run && group.key && href("prompt", { run: run.id, problem: group.key });
-    const link = follow && el("a.follow", { href: follow }, "Follow through training");
-    const heading = el("div.heading", el("h3", `Prompt ${group.at + 1}`), badges(group), link);
+    const heading = el("div.heading", el("h3", `Prompt ${group.at + 1}`), badges(group), followLink(group));
     return el("article.card", heading, promptOf(transcript), rolloutsOf(group, transcript, order));
   });
-  const modes = [["", "All"], ...sections.map(({ mode }) => [mode, mode])];
+  const modes = [["", "All"], ...sections.map(({ mode }) => mode)];
   const sorts = [...SORTS].map(([value, [text]]) => [value, text]);
   return [
     el(
       "div.controls",
       run && choice("Mode", modes, ofMode[0]?.mode, (mode) => change({ mode })),
+      setChoice(shown, set),
       choice("Sort", sorts, params.sort, (sort) => change({ sort })),
       choice("Groups", SPREADS, params.groups, (groups) => change({ groups })),
       searchBox("Find text", params.text, (text) => change({ text })),
     ),
-    params.mode && !ofMode.length && note(`This step has no ${params.mode} rollouts here, so it shows the others.`),
-    shown.map(summary),
+    params.mode && !ofMode.length && note(`No rollouts of this step are marked ${params.mode} here. These are all.`),
+    params.set && !set && note(`No rollouts here are marked as the set ${params.set}. These are of all sets.`),
+    el("div", summaries(every)),
+    shown.map((section) => section.doubt && note(`The ${section.mode} groups are uncertain: ${section.doubt}.`)),
+    shown.map((section) => section.notes.map(note)),
     found.length < every.length && el("p.summary", `Found ${found.length} of ${count(every.length, "prompt")}.`),
     await Promise.all(cards),
     pageLinks,
@@ -131,19 +136,20 @@ async function filtered(groups, params) {
   return found;
 }
 
-function summary(section) {
-  const groups = section.groups.filter((group) => group.counts);
-  const [score] = section.scores;
-  const rollouts = groups.flatMap((group) => group.lengths).length;
-  const facts = [
-    count(groups.length, "prompt"),
-    count(rollouts, section.doubt ? "row" : "rollout"),
-    score ? !section.doubt && `mean ${score.name} ${spelt(mean(groups.flatMap(rewardsOf)))}` : "no rewards",
-    rollouts > groups.length && `${groups.filter(hasEqualRewards).length} with equal rewards`,
-  ];
-  return [
-    el("p.summary", el("strong", section.mode), ` ${facts.filter(Boolean).join(" · ")}`),
-    section.doubt && note(`These groups are uncertain: ${section.doubt}`),
-    section.notes.map(note),
-  ];
+/** A line for each mode and set. */
+function summaries(every) {
+  const counted = every.filter((group) => group.problem !== null);
+  return [...Map.groupBy(counted, ({ section, set }) => `${section.mode} ${set ?? ""}`.trim())].map(
+    ([title, groups]) => {
+      const { doubt, scores } = groups[0].section;
+      const rollouts = groups.flatMap((group) => group.lengths).length;
+      const facts = [
+        count(groups.length, "prompt"),
+        count(rollouts, doubt ? "row" : "rollout"),
+        scores.length ? !doubt && `mean ${scores[0].name} ${spelt(mean(groups.flatMap(rewardsOf)))}` : "no rewards",
+        rollouts > groups.length && `${groups.filter(hasEqualRewards).length} with equal rewards`,
+      ];
+      return el("p.summary", el("strong", title), ` ${facts.filter(Boolean).join(" · ")}`);
+    },
+  );
 }
