@@ -80,7 +80,7 @@ def explore(
             if not snapshot.exists:
                 raise no_such(target, "dataset")
             if not out:
-                documents = LiveDocuments(target, snapshot, name, tuple(problem))
+                documents = LiveDocuments(target, snapshot, name, tuple(problem), scratch)
                 return Explorer(target=target.name, url=_serve(documents, port or 0, stack))
             with progress.task(f"Reading {target.name}"):
                 megabytes = SITE_MEGABYTES if size is None else size

@@ -12,6 +12,7 @@ from hubpub.explorer.steps import CappedRows, Section, section_of
 from hubpub.metrics.benchmark_table import variants
 from hubpub.metrics.problem_scores import problem_scores
 from hubpub.naming import digest
+from hubpub.runtime.scratch import Scratch
 from hubpub.wording import some, task_label
 
 
@@ -37,7 +38,7 @@ def benchmark_list(states: Iterable[ResultState]) -> Document:
     return {"tasks": sorted(tasks.values(), key=lambda task: str(task["name"]))}
 
 
-def result_section(state: ResultState) -> Section:
+def result_section(state: ResultState, scratch: Scratch) -> Section:
     samples, kept, result = state.samples, CappedRows(), state.record.result
     for part in samples.parts:
         if kept.is_whole:
@@ -59,4 +60,4 @@ def result_section(state: ResultState) -> Section:
         found.notes.append(f"No published score is the mean of {some(others)}, which is as the harness logged it.")
     if state.record.samples and not state.record.samples.with_text:
         found.notes.append("Its prompts and answers are not published. `push-evaluations --with-text` adds them.")
-    return section_of(found)
+    return section_of(found, scratch)

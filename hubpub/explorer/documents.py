@@ -9,10 +9,12 @@ from hubpub.explorer import benchmarks, curves
 from hubpub.explorer.catalog import Catalog
 from hubpub.explorer.encoding import Document, encoded
 from hubpub.explorer.problems import steps_by_problem
-from hubpub.explorer.steps import MOST_STEP_BYTES, Section, step_sections
+from hubpub.explorer.steps import Section, step_sections
 from hubpub.naming import digest
+from hubpub.runtime.scratch import Scratch
 
 OVERVIEW, BENCHMARKS = "data/overview.json", "data/benchmarks.json"
+_KEPT_STEPS = 10
 # The key is a run's or a benchmark result's. A result has only step 0.
 _OF_RUN = re.compile(r"data/(?P<key>[0-9a-f]{16})/(?P<name>curves|metrics|steps|problems)\.json")
 _OF_STEP = re.compile(r"data/(?P<key>[0-9a-f]{16})/(?P<step>-?\d{1,18})(-(?P<part>[0-9a-f]{16}))?\.json")
@@ -31,8 +33,8 @@ def is_document(path: str) -> bool:
 
 
 class Documents:
-    def __init__(self, catalog: Catalog) -> None:
-        self.catalog = catalog
+    def __init__(self, catalog: Catalog, scratch: Scratch) -> None:
+        self.catalog, self._scratch = catalog, scratch
         # The most recent last.
         self._steps: dict[tuple[str, int], list[Section]] = {}
         self._problems: dict[str, dict[str | None, list[int]]] = {}
@@ -53,7 +55,8 @@ class Documents:
         if step := _OF_STEP.fullmatch(path):
             sections = self._sections(step["key"], int(step["step"]))
             if step["part"]:
-                return next((one.parts[step["part"]] for one in sections if step["part"] in one.parts), None)
+                part = next((one.parts[step["part"]] for one in sections if step["part"] in one.parts), None)
+                return part.read() if part else None
             return encoded({"sections": [one.index for one in sections]}) if sections else None
         if not (run := _OF_RUN.fullmatch(path)) or not (chain := self.catalog.chains.get(run["key"])):
             return None
@@ -75,19 +78,22 @@ class Documents:
             self._step_lists[key] = {"steps": steps[::-1]}
         return self._step_lists[key]
 
+    def forget_steps(self, kept: int = 0) -> None:
+        """Free the temporary space of all but the most recent."""
+        while len(self._steps) > kept:
+            for section in self._steps.pop(next(iter(self._steps))):
+                for part in section.parts.values():
+                    part.discarded()
+
     def _sections(self, key: str, step: int) -> list[Section]:
         if (sections := self._steps.pop((key, step), None)) is None:
             if chain := self.catalog.chains.get(key):
-                sections = list(step_sections(chain, step, self.catalog.problem))
+                sections = list(step_sections(chain, step, self.catalog.problem, self._scratch))
             else:
                 result = self.results.get(key)
-                sections = [benchmarks.result_section(result)] if result and result.record.samples else []
-        # Two stay whatever their size, as a comparison reads them in turn.
-        while len(self._steps) > 1 and sum(map(_bytes_of, self._steps.values())) > MOST_STEP_BYTES // 2:
-            del self._steps[next(iter(self._steps))]
+                sections = (
+                    [benchmarks.result_section(result, self._scratch)] if result and result.record.samples else []
+                )
         self._steps[key, step] = sections
+        self.forget_steps(_KEPT_STEPS)
         return sections
-
-
-def _bytes_of(sections: list[Section]) -> int:
-    return sum(len(part) for section in sections for part in section.parts.values())

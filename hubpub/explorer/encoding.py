@@ -4,6 +4,8 @@ import json
 from typing import Any
 
 from hubpub.formats import strict_json
+from hubpub.runtime.blob import Blob
+from hubpub.runtime.scratch import Scratch
 
 Document = dict[str, Any]
 
@@ -11,3 +13,10 @@ Document = dict[str, Any]
 def encoded(document: Any) -> bytes:
     text = json.dumps(strict_json.finite(document), ensure_ascii=False, separators=(",", ":"))
     return text.encode("utf-8", "backslashreplace")
+
+
+def saved(content: bytes, scratch: Scratch) -> Blob:
+    """On disk, as the text of a few steps may not fit in memory."""
+    file = scratch.path()
+    file.write_bytes(content)
+    return Blob.of_file(file, ours=True)

@@ -3,7 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, chain, takewhile, zip_longest
+from itertools import accumulate, chain, zip_longest
 from typing import TypeVar
 
 from hubpub.dataset.dataset import Dataset, readable_tables
@@ -11,7 +11,7 @@ from hubpub.errors import InputError
 from hubpub.explorer.benchmarks import result_section
 from hubpub.explorer.catalog import Catalog
 from hubpub.explorer.documents import BENCHMARKS, OVERVIEW, Documents, run_path, step_path
-from hubpub.explorer.encoding import Document, encoded
+from hubpub.explorer.encoding import Document, encoded, saved
 from hubpub.explorer.page_files import page_files
 from hubpub.explorer.steps import Section, step_sections
 from hubpub.flags import SITE_MEGABYTES
@@ -44,7 +44,7 @@ def build_site(
     catalog = Catalog(dataset, name, problem)
     catalog.check()
     with readable_tables(name):
-        return _SiteBuilder(Documents(catalog), scratch, megabytes).site()
+        return _SiteBuilder(Documents(catalog, scratch), scratch, megabytes).site()
 
 
 class _SiteBuilder:
@@ -60,19 +60,20 @@ class _SiteBuilder:
 
     def site(self) -> ExportedSite:
         self._add_curves()
+        self._add_metrics(self._room // 4)
         with_samples = [key for key, state in self._documents.results.items() if state.record.samples]
         evaluations = self._steps(are_evaluations=True)
         # In turn, so that neither kind crowds out the other.
         tests = list(_in_turn([[(key, 0) for key in with_samples], evaluations]))
         kept_tests = self._add_steps(tests, are_evaluations=True)
-        kept_metrics = list(takewhile(self._add_metrics, self._chains))
+        kept_metrics = self._add_metrics(self._room)
         others = self._steps(are_evaluations=False)
         kept_others = self._add_steps(others, are_evaluations=False)
         counts = {
             "evaluations": (len(kept_tests.intersection(evaluations)), len(evaluations)),
             "benchmark results' problems": (len(kept_tests.difference(evaluations)), len(with_samples)),
             "training steps": (len(kept_others), len(others)),
-            "runs' other metrics": (len(kept_metrics), len(self._chains)),
+            "runs' other metrics": (kept_metrics, len(self._chains)),
         }
         lacking = [f"{total - kept:,} of {total:,} {what}" for what, (kept, total) in counts.items() if kept < total]
         lacking += [f"some prompts' text in {count(cut, 'step')}"] if (cut := sum(map(bool, self._cut))) else []
@@ -84,7 +85,7 @@ class _SiteBuilder:
     def _add_curves(self) -> None:
         documents = self._documents
         for path in (BENCHMARKS, *(run_path(key, "curves") for key in self._chains)):
-            self._files[path] = self._blob(documents.read(path, {}) or b"")
+            self._files[path] = self._document(path)
         lists = [documents.overview, *map(documents.step_list, self._chains)]
         needed = sum(blob.size for blob in self._files.values()) + sum(2 * len(encoded(one)) for one in lists)
         self._room = self._megabytes * 10**6 - needed - _BYTES_FOR_NOTES
@@ -118,11 +119,14 @@ class _SiteBuilder:
         sections: list[Section]
         if run := self._chains.get(key):
             problem = self._documents.catalog.problem
-            sections = list(step_sections(run, step, problem, lambda mode: is_evaluation(mode) == are_evaluations))
+            found = step_sections(
+                run, step, problem, self._scratch, lambda mode: is_evaluation(mode) == are_evaluations
+            )
+            sections = list(found)
         else:
-            sections = [result_section(self._documents.results[key])]
+            sections = [result_section(self._documents.results[key], self._scratch)]
         indexes = [one.index for one in sections]
-        parts = [(step_path(key, step, name), self._blob(part)) for one in sections for name, part in one.parts.items()]
+        parts = [(step_path(key, step, name), part) for one in sections for name, part in one.parts.items()]
         totals = accumulate(blob.size for _, blob in parts)
         first = max(1, sum(total <= self._megabytes * 10**6 * _FIRST_SHARE for total in totals))
         listed = _BYTES_PER_STEP + _BYTES_PER_GROUP * sum(len(index["groups"]) for index in indexes)
@@ -131,9 +135,13 @@ class _SiteBuilder:
             self._cut.append(parts[first:])
         return is_added
 
-    def _add_metrics(self, key: str) -> bool:
-        path = run_path(key, "metrics")
-        return self._add({path: self._blob(self._documents.read(path, {}) or b"")})
+    def _add_metrics(self, most_bytes: int) -> int:
+        """Returns how many runs have them."""
+        paths, least_room = [run_path(key, "metrics") for key in self._chains], self._room - most_bytes
+        for path in (path for path in paths if path not in self._files):
+            if self._room - (blob := self._document(path)).size < least_room or not self._add({path: blob}):
+                break
+        return len(self._files.keys() & paths)
 
     def _add(self, files: Mapping[str, Blob], later_bytes: int = 0) -> bool:
         needed = sum(blob.size for blob in files.values()) + later_bytes
@@ -162,12 +170,10 @@ class _SiteBuilder:
         self._write(OVERVIEW, self._documents.overview | {"leftOut": notes})
 
     def _write(self, path: str, document: Document) -> None:
-        self._files[path] = self._blob(encoded(document))
+        self._files[path] = saved(encoded(document), self._scratch)
 
-    def _blob(self, content: bytes) -> Blob:
-        file = self._scratch.path()
-        file.write_bytes(content)
-        return Blob.of_file(file, ours=True)
+    def _document(self, path: str) -> Blob:
+        return saved(self._documents.read(path, {}) or b"", self._scratch)
 
 
 def _spread(steps: Sequence[int]) -> Iterator[int]:

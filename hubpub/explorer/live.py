@@ -10,6 +10,7 @@ from hubpub.explorer.catalog import Catalog
 from hubpub.explorer.documents import OVERVIEW, Documents
 from hubpub.explorer.encoding import encoded
 from hubpub.naming import digest
+from hubpub.runtime.scratch import Scratch
 from hubpub.targets.base import Snapshot, Target
 from hubpub.targets.folder.target import FolderSnapshot
 
@@ -17,12 +18,12 @@ from hubpub.targets.folder.target import FolderSnapshot
 class LiveDocuments:
     """The page asks for the overview from time to time, and that moves a Hub repo on to its newest commit."""
 
-    def __init__(self, target: Target, first: Snapshot, name: str, problem: Sequence[str]) -> None:
-        self._target, self._name, self._problem = target, name, problem
+    def __init__(self, target: Target, first: Snapshot, name: str, problem: Sequence[str], scratch: Scratch) -> None:
+        self._target, self._name, self._problem, self._scratch = target, name, problem, scratch
         # A `Dataset` is not safe on several threads, and one step at a time bounds the memory.
         self._lock = threading.Lock()
         self._version, self._snapshot = _version_of(first), first
-        self._documents = Documents(Catalog(Dataset.open(first), name, problem))
+        self._documents = Documents(Catalog(Dataset.open(first), name, problem), scratch)
         self._documents.catalog.check()
 
     def read(self, path: str, query: Mapping[str, str]) -> bytes | None:
@@ -42,8 +43,9 @@ class LiveDocuments:
         for path, info in self._snapshot.files.items():
             if snapshot.files.get(path) != info:
                 self._snapshot.release(path)
+        self._documents.forget_steps()
         self._version, self._snapshot = version, snapshot
-        self._documents = Documents(Catalog(Dataset.open(snapshot), self._name, self._problem))
+        self._documents = Documents(Catalog(Dataset.open(snapshot), self._name, self._problem), self._scratch)
 
 
 def _version_of(snapshot: Snapshot) -> str:

@@ -4,16 +4,17 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
-import xxhash
 
 from hubpub.dataset import measures
 from hubpub.dataset.chains import Chain, GenerationsAt
-from hubpub.explorer.encoding import Document, encoded
+from hubpub.explorer.encoding import Document, encoded, saved
 from hubpub.explorer.grouping import GroupedRows, grouped_rows
 from hubpub.explorer.transcripts import group_transcript
 from hubpub.metrics.generation_rows import Unclear, joined
 from hubpub.metrics.rollouts import Rollout, scores_of
 from hubpub.run import GENERATIONS
+from hubpub.runtime.blob import Blob
+from hubpub.runtime.scratch import Scratch
 from hubpub.tables.batch import decode
 from hubpub.tables.conform import restore
 
@@ -28,11 +29,15 @@ class Section:
 
     index: Document
     # By the digest of each, so that a page never joins one commit's index to another's transcripts.
-    parts: dict[str, bytes]
+    parts: dict[str, Blob]
 
 
 def step_sections(
-    chain: Chain, step: int, problem: Sequence[str], is_wanted: Callable[[str | None], bool] = lambda _: True
+    chain: Chain,
+    step: int,
+    problem: Sequence[str],
+    scratch: Scratch,
+    is_wanted: Callable[[str | None], bool] = lambda _: True,
 ) -> Iterator[Section]:
     found: dict[str | None, tuple[GenerationsAt, CappedRows]] = {}
     for place, rows in chain.rows_at(step):
@@ -43,7 +48,10 @@ def step_sections(
         grouped = grouped_rows(place, kept.take_table(), problem, is_whole=kept.is_whole)
         if place.stretch:
             grouped.table = restore(grouped.table, place.stretch.state.record.tables[GENERATIONS].kinds)
-        yield section_of(grouped)
+        yield section_of(grouped, scratch)
+        del grouped
+        # Arrow would keep it for the thread that asked, and each request has its own.
+        pa.default_memory_pool().release_unused()
 
 
 class CappedRows:
@@ -63,10 +71,10 @@ class CappedRows:
         return joined(pieces).combine_chunks()
 
 
-def section_of(found: GroupedRows) -> Section:
+def section_of(found: GroupedRows, scratch: Scratch) -> Section:
     numbers = {name: measures.finite_numbers(found.table, name) for name in found.scores}
     numbers = {name: values for name, values in numbers.items() if any(value is not None for value in values)}
-    groups, parts, notes = list[Document](), dict[str, bytes](), dict.fromkeys(found.notes)
+    groups, parts, notes = list[Document](), dict[str, Blob](), dict.fromkeys(found.notes)
 
     def score(rollout: Rollout, name: str) -> float | None:
         try:
@@ -86,8 +94,8 @@ def section_of(found: GroupedRows) -> Section:
         groups.append({**identity, "scores": list(scores.values()), "lengths": lengths})
         waiting.append(encoded(transcript))
         if sum(map(len, waiting)) >= _PART_BYTES or number == len(found.groups):
-            name = xxhash.xxh3_64_hexdigest(part := _json_list(waiting))
-            parts[name] = part
+            part = saved(_json_list(waiting), scratch)
+            parts[name := part.sha256[:16]] = part
             for at, one in enumerate(groups[-len(waiting) :]):
                 one["part"] = name, at
             waiting = []

@@ -84,11 +84,12 @@ async function pairCard(pair, sides, words) {
   const transcripts = await Promise.all(problems.map(({ groups }) => Promise.all(groups.map(loadTranscript))));
   const [[first], [second]] = transcripts;
   const isSame = haveSamePrompt(first, second);
+  const shared = isSame && JSON.stringify(first.fields) === JSON.stringify(second.fields) ? first.fields : [];
   const columns = problems.map(({ groups, score }, side) =>
     el(
       "section",
       el("h4", `${"AB"[side]}: ${sides[side].name}`, el("span.badge", spelt(score))),
-      isSame ? fieldsOf(transcripts[side][0]) : promptOf(transcripts[side][0]),
+      isSame ? !shared.length && fieldsOf(transcripts[side][0]) : promptOf(transcripts[side][0]),
       groups.map((group, at) => rolloutsOf(group, transcripts[side][at])),
     ),
   );
@@ -98,5 +99,5 @@ async function pairCard(pair, sides, words) {
     el(`span.badge.${tone(words, pair.outcome)}`, words[pair.outcome].toLowerCase()),
     followLink(pair.b.groups[0]),
   );
-  return el("article.card", heading, isSame && promptOf({ ...first, fields: [] }), el("div.pair", columns));
+  return el("article.card", heading, isSame && promptOf({ ...first, fields: shared }), el("div.pair", columns));
 }
