@@ -139,9 +139,9 @@ class Evaluation:
         try:
             problems = self.logged_problems(used)
         except UnclearProblems:
-            self._check_whole([[at] for at in range(len(self.rollouts))], used)
+            self.check_whole([[at] for at in range(len(self.rollouts))], used)
             raise
-        self._check_whole(problems, used)
+        self.check_whole(problems, used)
         return problems
 
     def logged_problems(self, used: str | None) -> list[list[int]]:
@@ -149,7 +149,7 @@ class Evaluation:
         lost = any(one.fullmatch(drop.pattern) for drop in self.record.dropped for one in _TELLING)
         return by_problem(self.rows, self.rollouts, used, self.group_size, lost_columns=lost)
 
-    def _check_whole(self, positions: list[list[int]], used: str | None) -> None:
+    def check_whole(self, positions: list[list[int]], used: str | None) -> None:
         problems = len(self.rollouts) // self.group_size if self.group_size else len(positions)
         evaluated = logged_means.fewest_problems(self._current)
         if evaluated and problems < evaluated:

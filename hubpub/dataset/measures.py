@@ -17,7 +17,7 @@ from hubpub.formats import strict_json
 from hubpub.metrics.curves import Curves, Series
 from hubpub.metrics.generation_rows import SET
 from hubpub.metrics.modes import STEP_MARKERS, is_training
-from hubpub.metrics.row_modes import mode_of_label
+from hubpub.metrics.row_modes import is_evaluation
 from hubpub.run import EVAL, MODE, STEP, TRAIN, Row
 from hubpub.tables.batch import decode_without_nulls
 from hubpub.tables.kinds import TEXT, Kinds
@@ -98,7 +98,7 @@ def numbers(table: Table, names: Sequence[str]) -> pa.Table:
 
 
 def _mode_of_set(label: str) -> str:
-    return label if mode_of_label(label) == EVAL else f"{EVAL}_{label}"
+    return label if is_evaluation(label) else f"{EVAL}_{label}"
 
 
 def stacked(tables: Iterable[pa.Table]) -> pa.Table:

@@ -17,10 +17,10 @@ from hubpub.dataset.step_means import step_means
 from hubpub.formats import strict_json
 from hubpub.metrics.curves import find_curves, wanted_columns
 from hubpub.metrics.generation_rows import Unclear
-from hubpub.metrics.row_modes import mode_of_label
+from hubpub.metrics.row_modes import is_evaluation
 from hubpub.naming import digest, opening_of
 from hubpub.privacy.prose import main_texts
-from hubpub.run import EVAL, GENERATIONS, METRICS, MODE, STEP
+from hubpub.run import GENERATIONS, METRICS, MODE, STEP
 from hubpub.tables.parts import Part, Table
 
 
@@ -110,7 +110,7 @@ def _counts_from_start(table: Table, first: int) -> bool:
 
 def _evaluation_rows(record: RunRecord) -> int:
     by_mode = record.tables[GENERATIONS].rows_by_mode if GENERATIONS in record.tables else {}
-    return sum(rows for mode, rows in by_mode.items() if mode_of_label(mode) == EVAL)
+    return sum(rows for mode, rows in by_mode.items() if is_evaluation(mode))
 
 
 def _has_partial_evaluation(state: RunState, current: np.ndarray) -> bool:

@@ -12,8 +12,8 @@ from hubpub.dataset import layout, measures, records
 from hubpub.dataset.records import Details, Outline, RunRecord
 from hubpub.errors import InputError
 from hubpub.metrics.generation_rows import at_place, joined
-from hubpub.metrics.row_modes import mode_of_label
-from hubpub.run import EVAL, GENERATIONS, METRICS, MODE, STEP
+from hubpub.metrics.row_modes import is_evaluation
+from hubpub.run import GENERATIONS, METRICS, MODE, STEP
 from hubpub.runtime.parallel import ordered_map
 from hubpub.tables.parts import Part, PublishedFile, Table
 from hubpub.targets.base import Snapshot
@@ -93,7 +93,7 @@ class RunState:
         """
 
         def is_wanted(mode: str) -> bool:
-            return not only_eval or mode_of_label(mode) == EVAL
+            return not only_eval or is_evaluation(mode)
 
         pieces: list[pa.Table] = []
         step, mode, columns = None, None, [STEP, MODE, *names]

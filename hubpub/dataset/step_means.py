@@ -23,9 +23,9 @@ from hubpub.metrics.generation_rows import (
     without_pixels,
 )
 from hubpub.metrics.rollouts import last_attempt, may_have_turns, rollouts_in, scores_of
-from hubpub.metrics.row_modes import mode_of_label
+from hubpub.metrics.row_modes import is_evaluation
 from hubpub.privacy.prose import main_texts
-from hubpub.run import EVAL, MODE, STEP, Abandoned
+from hubpub.run import MODE, STEP, Abandoned
 from hubpub.staging.attempts import stints_in
 
 _MOST_COLUMNS = 32
@@ -45,7 +45,7 @@ def step_means(scan: Scan, columns: Collection[str], chosen: str | None, abandon
         sizes[place] += len(rows)
         with_turns.update([place] if ids and may_have_turns(GenerationRows(rows)) else [])
     # An evaluation of an unusual size may have begun twice.
-    usual = Counter((mode, rows) for (_, mode), rows in sizes.items() if mode_of_label(mode) == EVAL)
+    usual = Counter((mode, rows) for (_, mode), rows in sizes.items() if is_evaluation(mode))
     # Elsewhere each row is a rollout, or one of as many copies of each, which change no mean.
     by_rollout = {*redone, *with_turns, *(place for place, rows in sizes.items() if usual[place[1], rows] == 1)}
     means = {place: [float(total / n) if n else None for total, n in sums] for place, sums in totals.items()}
@@ -64,7 +64,7 @@ def _broken_off(sizes: Mapping[tuple[int, str], int]) -> Iterator[tuple[int, str
     """The evaluations at the very last step that are smaller than each earlier one, as after a crash."""
     last = max((step for step, _ in sizes), default=None)
     for (step, mode), rows in sizes.items():
-        if step == last and mode_of_label(mode) == EVAL:
+        if step == last and is_evaluation(mode):
             earlier = [size for place, size in sizes.items() if place[1] == mode and place[0] < step]
             yield from [(step, mode)] if rows < min(earlier, default=0) else []
 

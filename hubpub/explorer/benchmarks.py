@@ -1,9 +1,8 @@
 """Benchmark results, whose problems are shown as a step's are."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 
-from hubpub.benchmark import PROBLEM_HASH, PROBLEM_ID, SCORES
+from hubpub.benchmark import PROBLEM_HASH, PROBLEM_ID, SCORES, Conditions
 from hubpub.dataset.benchmarks.state import ResultState
 from hubpub.explorer.encoding import Document
 from hubpub.explorer.grouping import GroupedRows, PromptGroup, too_large
@@ -12,6 +11,7 @@ from hubpub.explorer.steps import CappedRows, Section, section_of
 from hubpub.metrics.benchmark_table import variants
 from hubpub.metrics.problem_scores import problem_scores
 from hubpub.naming import digest
+from hubpub.runtime.ordering import split_by
 from hubpub.runtime.scratch import Scratch
 from hubpub.wording import some, task_label
 
@@ -19,23 +19,22 @@ from hubpub.wording import some, task_label
 def benchmark_list(states: Iterable[ResultState]) -> Document:
     """Only the results of one task, which is one set of conditions, may be compared."""
     records = sorted((state.record for state in states), key=lambda record: record.order)
-    tasks = {
+    tasks: dict[Conditions, Document] = {
         conditions: {"key": digest(conditions), "name": task_label(conditions.task, variant), "results": []}
         for conditions, variant in variants(record.result for record in records).items()
     }
     for record in records:
-        tasks[record.result.conditions]["results"].append(  # type: ignore[attr-defined]
+        tasks[record.result.conditions]["results"].append(
             {
                 "key": digest(record.id),
                 "model": record.label,
-                "run": record.run_id,
                 "step": record.step,
                 "problems": record.result.problems,
                 "hasSamples": bool(record.samples),
                 "scores": [(score.metric, score.finite) for score in record.result.scores],
             }
         )
-    return {"tasks": sorted(tasks.values(), key=lambda task: str(task["name"]))}
+    return {"tasks": sorted(tasks.values(), key=lambda task: task["name"])}
 
 
 def result_section(state: ResultState, scratch: Scratch) -> Section:
@@ -43,17 +42,14 @@ def result_section(state: ResultState, scratch: Scratch) -> Section:
     for part in samples.parts:
         if kept.is_whole:
             kept.add(samples.read(part))
-    table, problems = kept.take_table(), defaultdict(list)
-    for at, key in enumerate(problem_keys(table, [PROBLEM_ID, PROBLEM_HASH])):
-        problems[key or at].append([at])
+    table = kept.take_table()
+    keys = problem_keys(table, [PROBLEM_ID, PROBLEM_HASH])
+    problems = split_by(range(len(table)), (key or at for at, key in enumerate(keys)))
     # A column may not be what its name says: lm-eval logs each sample's log-likelihood as `perplexity`.
     averaged = (score for score in result.scores if problem_scores(table, score))
     scores = {str(score.column): -1 if score.higher_is_better is False else 1 for score in averaged}
     others = [name for name in samples.kinds if name.startswith(SCORES) and name not in scores]
-    groups = [
-        PromptGroup(key if type(key) is str else None, rollouts, number)
-        for number, (key, rollouts) in enumerate(problems.items())
-    ]
+    groups = [PromptGroup(keys[one[0]], [[at] for at in one], number) for number, one in enumerate(problems)]
     found = GroupedRows("benchmark", table, scores | dict.fromkeys(others, 0), groups)
     found.doubt = None if kept.is_whole else too_large(table)
     if others and kept.is_whole:

@@ -10,6 +10,7 @@ from hubpub.dataset.chains import Chain
 from hubpub.explorer.catalog import metric_names
 from hubpub.explorer.encoding import Document
 from hubpub.metrics.curves import Panel, Series, find_curves
+from hubpub.metrics.row_modes import is_eval_key
 from hubpub.metrics.sketches import by_step
 from hubpub.run import MODE, STEP
 
@@ -25,12 +26,11 @@ _BESIDE_REWARD = {
     "Entropy": (r"entropy|actor/entropy(_loss)?", r"(.*/)?(\w+_)?entropy(_loss)?([/_](mean|avg))?"),
     "KL": (r"kl|objective/kl|actor/(kl_loss|reward_kl_penalty)", r"(.*/)?(\w+_)?kl(_loss|_div\w*)?([/_](mean|avg))?"),
 }
-_EVAL_PREFIX = re.compile(r"(eval|val|test)[_/-]")
 
 
 def main_curves(chain: Chain) -> Document:
     curves, are_means = chain.curves()
-    logged = sorted(metric_names(chain), key=lambda name: bool(_EVAL_PREFIX.match(name)))
+    logged = sorted(metric_names(chain), key=is_eval_key)
     beside = {title: name for title, patterns in _BESIDE_REWARD.items() if (name := _first_match(patterns, logged))}
     panels = [("Reward" if panel is curves.total else panel.name, panel) for panel in curves.main]
     panels += ((f"Term: {panel.name}", panel) for panel in curves.terms)

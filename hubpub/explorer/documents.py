@@ -11,7 +11,9 @@ from hubpub.explorer.encoding import Document, encoded
 from hubpub.explorer.problems import steps_by_problem
 from hubpub.explorer.steps import Section, step_sections
 from hubpub.naming import digest
+from hubpub.run import UNKNOWN
 from hubpub.runtime.scratch import Scratch
+from hubpub.targets.blob_reading import content_of
 
 OVERVIEW, BENCHMARKS = "data/overview.json", "data/benchmarks.json"
 _KEPT_STEPS = 10
@@ -56,7 +58,7 @@ class Documents:
             sections = self._sections(step["key"], int(step["step"]))
             if step["part"]:
                 part = next((one.parts[step["part"]] for one in sections if step["part"] in one.parts), None)
-                return part.read() if part else None
+                return content_of(part) if part else None
             return encoded({"sections": [one.index for one in sections]}) if sections else None
         if not (run := _OF_RUN.fullmatch(path)) or not (chain := self.catalog.chains.get(run["key"])):
             return None
@@ -74,7 +76,7 @@ class Documents:
     def step_list(self, key: str) -> Document:
         if key not in self._step_lists:
             found = self.catalog.chains[key].generations(only_eval=False)
-            steps = [{"step": step, "modes": [place.mode or "unknown" for place in places]} for step, places in found]
+            steps = [{"step": step, "modes": [place.mode or UNKNOWN for place in places]} for step, places in found]
             self._step_lists[key] = {"steps": steps[::-1]}
         return self._step_lists[key]
 

@@ -1,6 +1,7 @@
 """A document as the page reads it."""
 
 import json
+from dataclasses import replace
 from typing import Any
 
 from hubpub.formats import strict_json
@@ -19,4 +20,4 @@ def saved(content: bytes, scratch: Scratch) -> Blob:
     """On disk, as the text of a few steps may not fit in memory."""
     file = scratch.path()
     file.write_bytes(content)
-    return Blob.of_file(file, ours=True)
+    return replace(Blob.of_bytes(content), content=file, ours=True)

@@ -1,13 +1,12 @@
 """Sort the rows of one step and mode into groups of rollouts, by the rules that `report` counts them by."""
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import pyarrow as pa
 
 from hubpub.dataset.chains import GenerationsAt
-from hubpub.dataset.evaluation import Evaluation, PartialEvaluation
+from hubpub.dataset.evaluation import PartialEvaluation
 from hubpub.dataset.examples import text_columns
 from hubpub.explorer.problems import ProblemMarks, key_columns, problem_keys, problem_marks
 from hubpub.metrics.generation_rows import GROUP_ID, PROBLEM_INDEX, SET, GenerationRows, Unclear
@@ -17,6 +16,7 @@ from hubpub.metrics.rollouts import Rollout
 from hubpub.metrics.row_modes import is_evaluation
 from hubpub.privacy.prose import main_texts
 from hubpub.run import UNKNOWN
+from hubpub.runtime.ordering import split_by
 
 _NO_MARKS = ProblemMarks({}, {})
 
@@ -63,14 +63,18 @@ def grouped_rows(place: GenerationsAt, table: pa.Table, problem: Sequence[str], 
     group_ids, other_ids = rows.keys(rows.named(GROUP_ID)), rows.keys(rows.named(GROUP_ID, PROBLEM_INDEX))
 
     def by_key(some: list[Rollout]) -> list[list[Rollout]]:
-        return _split(some, [keys[one[0]] or other_ids[one[0]] or one[0] for one in some])
+        return split_by(some, [keys[one[0]] or other_ids[one[0]] or one[0] for one in some])
 
     try:
         if not is_whole:
             raise Unclear(too_large(table))
         rollouts = [[evaluation.rows.origins[at] for at in one] for one in evaluation.rollouts]
-        problems = [[rollouts[at] for at in one] for one in evaluation.logged_problems(reward)]
-        found.notes += _on_sample(evaluation, reward) if is_evaluation(place.mode) else ()
+        positions = evaluation.logged_problems(reward)
+        problems = [[rollouts[at] for at in one] for one in positions]
+        if is_evaluation(place.mode):
+            evaluation.check_whole(positions, reward)
+    except PartialEvaluation as reason:
+        found.notes.append(f"The evaluation is not whole: {reason}.")
     except Unclear as reason:
         advice = ". `--problem COLUMN` names what tells problems apart" if isinstance(reason, UnclearProblems) else ""
         found.doubt, problems = f"{reason}{advice}", by_key(rollouts)
@@ -81,7 +85,7 @@ def grouped_rows(place: GenerationsAt, table: pa.Table, problem: Sequence[str], 
         key = keys[starts[0]] if len({keys[at] for at in starts}) == 1 else None
         # A problem that was drawn twice in a step has two groups, each with its own advantages.
         ids = [group_ids[at] for at in starts]
-        for part in _split(members, ids) if len(set(ids)) < len(ids) else [members]:
+        for part in split_by(members, ids) if len(set(ids)) < len(ids) else [members]:
             found.groups.append(PromptGroup(key, part, number, marks[number], sets[starts[0]] if sets else None))
     counted = {at for one in rollouts for at in one}
     found.groups += (
@@ -96,17 +100,3 @@ def _with_main_texts(table: pa.Table, keys: list[str | None]) -> pa.Table:
     if not chat or main_texts(table.column_names) != (None, None):
         return table
     return table.append_column("prompt", pa.array(keys, pa.string())).append_column("completion", table[chat])
-
-
-def _on_sample(evaluation: Evaluation, reward: str | None) -> Iterator[str]:
-    try:
-        evaluation.problems(reward)
-    except PartialEvaluation as reason:
-        yield f"The evaluation is not whole: {reason}."
-
-
-def _split(rollouts: list[Rollout], keys: Sequence[Hashable]) -> list[list[Rollout]]:
-    parts = defaultdict(list)
-    for rollout, key in zip(rollouts, keys, strict=True):
-        parts[key].append(rollout)
-    return list(parts.values())

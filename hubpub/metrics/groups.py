@@ -1,14 +1,14 @@
 """Group the chains that differ only by their seed, and label each group by the settings that tell it apart."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from hubpub.errors import InputError
 from hubpub.metrics.settings import FINGERPRINT, Settings, aligned, is_seed, spelt, varied
-from hubpub.runtime.ordering import natural_order
+from hubpub.runtime.ordering import natural_order, split_by
 from hubpub.wording import nearest
 
 # These are compared like settings. The first stands for all whose keys are not published.
@@ -87,11 +87,8 @@ def _values(settings: Settings, keys: Iterable[str]) -> Hashable:
     return tuple(spelt(settings.get(key)) for key in keys)
 
 
-def _split(chain_ids: Iterable[str], key: Callable[[str], Hashable]) -> list[list[str]]:
-    parts = defaultdict(list)
-    for chain_id in chain_ids:
-        parts[key(chain_id)].append(chain_id)
-    return list(parts.values())
+def _split(chain_ids: Sequence[str], key: Callable[[str], Hashable]) -> list[list[str]]:
+    return split_by(chain_ids, map(key, chain_ids))
 
 
 def _are_seeds(chain_ids: Sequence[str], chains: Mapping[str, Settings]) -> bool:

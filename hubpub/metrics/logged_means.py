@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 
 from hubpub.metrics.names import assign_roles
-from hubpub.metrics.row_modes import mode_of_label
+from hubpub.metrics.row_modes import is_evaluation
 from hubpub.run import EVAL, MODE, TRAIN, Row
 
 _SPEED = "samples_per_second"
@@ -40,7 +40,7 @@ def logged_means(rows: Sequence[Row], column: str, mode: str) -> dict[str, float
     values: dict[str, list[float]] = {}
     for row in same_mode:
         for name in mean_columns(row, column):
-            is_of_eval = mode_of_label(row[MODE]) == EVAL or re.match(f"{_EVAL_PREFIX}|val-", name)
+            is_of_eval = is_evaluation(row[MODE]) or re.match(f"{_EVAL_PREFIX}|val-", name)
             is_beside_its_eval = any(other != name and other.endswith((f"_{name}", f"/{name}")) for other in row)
             if is_of_eval and not is_beside_its_eval and math.isfinite(row[name]):
                 values.setdefault(f"{row[MODE]} {name}", []).append(row[name])

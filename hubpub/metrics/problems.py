@@ -11,6 +11,7 @@ from os.path import commonprefix
 from hubpub.metrics import generation_rows as columns
 from hubpub.metrics.generation_rows import GenerationRows, Unclear, values_of
 from hubpub.metrics.rollouts import Rollout, problem_ids
+from hubpub.runtime.ordering import split_by
 
 # A model that samples does not write so long a text twice.
 _LONG_ANSWER = 200
@@ -113,10 +114,7 @@ def by_problem(
 
 
 def _grouped(rows: GenerationRows, names: Sequence[str]) -> list[list[int]]:
-    problems = defaultdict(list)
-    for position, key in enumerate(rows.keys(names)):
-        problems[key].append(position)
-    return list(problems.values())
+    return split_by(range(len(rows)), rows.keys(names))
 
 
 def _sizes(rows: GenerationRows, names: Sequence[str | None]) -> list[int]:

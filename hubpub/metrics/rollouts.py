@@ -7,8 +7,8 @@ from itertools import groupby
 
 from hubpub.metrics import generation_rows as columns
 from hubpub.metrics.generation_rows import GenerationRows, Unclear
-from hubpub.metrics.row_modes import mode_of_label
-from hubpub.run import EVAL, EVAL_SET, MODE, OUTSIDE_TRAINING, SORT_INDEXES, SUPERSEDED
+from hubpub.metrics.row_modes import is_evaluation
+from hubpub.run import EVAL_SET, MODE, OUTSIDE_TRAINING, SORT_INDEXES, SUPERSEDED
 
 # The positions of a rollout's rows, in the order of its turns.
 Rollout = list[int]
@@ -23,7 +23,7 @@ def last_attempt(rows: GenerationRows, abandoned: int) -> GenerationRows:
         names = rows.cells(EVAL_SET) if EVAL_SET in rows.names else [""] * len(rows)
         current = [position for position, flag in enumerate(flags) if flag != "True"]
         return rows.taken([at for at in current if not names[at].startswith(OUTSIDE_TRAINING)] or current)
-    is_eval = bool(rows) and mode_of_label(rows.cells(MODE)[0]) == EVAL
+    is_eval = bool(rows) and is_evaluation(rows.cells(MODE)[0])
     if not abandoned:
         return _after_false_start(rows) if is_eval else rows
     if abandoned >= len(rows):

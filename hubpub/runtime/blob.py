@@ -32,9 +32,6 @@ class Blob:
         with path.open("rb") as file:
             return cls(path, path.stat().st_size, hashlib.file_digest(file, "sha256").hexdigest(), ours)
 
-    def read(self) -> bytes:
-        return self.content if isinstance(self.content, bytes) else self.content.read_bytes()
-
     def discarded(self) -> Self:
         """Delete the scratch file, and keep only its size and hash."""
         assert self.ours and isinstance(self.content, Path)

@@ -36,6 +36,10 @@ def chunks_of(path: Path) -> Iterator[bytes]:
             yield chunk
 
 
+def content_of(blob: Blob) -> bytes:
+    return blob.content if isinstance(blob.content, bytes) else b"".join(chunks_of(blob.content))
+
+
 @dataclass(frozen=True)
 class FileRange:
     """Part of an open file, in chunks. Each iteration begins at `start` again."""

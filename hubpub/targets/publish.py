@@ -6,10 +6,9 @@ from typing import Any, TypeVar
 
 from hubpub.errors import InputError, TargetError
 from hubpub.results import Changes
-from hubpub.runtime.blob import Blob
 from hubpub.targets.backoff import Backoff
 from hubpub.targets.base import Commit, Conflict, OutcomeUnknown, Snapshot, Target, check_path
-from hubpub.targets.blob_reading import chunks_of
+from hubpub.targets.blob_reading import content_of
 from hubpub.targets.plan import Offload, Plan, discard
 
 T = TypeVar("T")
@@ -29,7 +28,7 @@ def publish(target: Target, planner: Callable[[Snapshot], Plan[T]], *, dry_run: 
             plan = _without_no_ops(planner(snapshot), snapshot, target)
             _check_paths(plan, snapshot)
             if card := plan.writes.get(_CARD):
-                target.check_card(_content(card))
+                target.check_card(content_of(card))
             if dry_run or not (plan.writes or plan.deletes):
                 return _report(target, plan, snapshot, target.leave_unchanged(snapshot, dry_run=dry_run), dry_run)
             if last_seen is not None and snapshot.files != last_seen:
@@ -62,14 +61,10 @@ def _without_no_ops(plan: Plan[T], snapshot: Snapshot, target: Target) -> Plan[T
     deletes = frozenset(path for path in plan.deletes if path in snapshot.files and path not in plan.writes)
     if list(writes) == [_CARD] and not deletes and _CARD in snapshot.files:
         # A release links its card to the tagged figures, which are the branch's until some file changes.
-        cards = (snapshot.read(_CARD), _content(writes[_CARD]))
+        cards = (snapshot.read(_CARD), content_of(writes[_CARD]))
         if len({target.with_links_to("", card.decode("utf-8", "surrogateescape")) for card in cards}) == 1:
             writes = {}
     return replace(plan, writes=writes, deletes=deletes)
-
-
-def _content(blob: Blob) -> bytes:
-    return blob.content if isinstance(blob.content, bytes) else b"".join(chunks_of(blob.content))
 
 
 def _check_paths(plan: Plan[Any], snapshot: Snapshot) -> None:

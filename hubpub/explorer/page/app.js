@@ -39,11 +39,9 @@ async function show() {
     content = el("p.note.error", { role: "alert" }, error.message);
   }
   if (!isCurrent()) return;
-  const focused = document.activeElement.id;
   releaseCharts(main);
-  fill(main, content);
+  fillKeepingFocus(main, content);
   main.ariaBusy = "false";
-  document.getElementById(focused)?.focus({ preventScroll: true });
   scrollTo(0, scrolled.get(location.href) ?? 0);
 }
 
@@ -56,8 +54,12 @@ function showFrame(title) {
     const own = { "aria-current": "page", href: view === "prompt" ? location.hash : href(view) };
     return el("a", { id: `tab-${view}`, href: href(view), ...(text === title && own) }, text);
   });
+  fillKeepingFocus(document.getElementById("tabs"), links);
+}
+
+function fillKeepingFocus(element, content) {
   const focused = document.activeElement.id;
-  fill(document.getElementById("tabs"), links);
+  fill(element, content);
   document.getElementById(focused)?.focus({ preventScroll: true });
 }
 

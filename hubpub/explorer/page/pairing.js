@@ -6,7 +6,7 @@ import { mean } from "./numbers.js";
 const TOLERANCE = 1e-9;
 
 /** Each is a list of groups, as a problem may be drawn twice in a step. */
-export function problemsOf(section) {
+function problemsOf(section) {
   const counted = section.groups.filter((group) => group.problem !== null);
   return [...Map.groupBy(counted, (group) => group.problem).values()];
 }

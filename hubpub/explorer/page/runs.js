@@ -2,6 +2,7 @@
 
 import { loadTasks } from "./data.js";
 import { choice } from "./dom.js";
+import { stepName } from "./numbers.js";
 
 const COLOURS = 7;
 const DASHES = ["solid", "dash", "dot"];
@@ -12,7 +13,7 @@ export function allRuns(overview) {
   return overview.groups.flatMap((group, at) => group.runs.map((run) => ({ ...run, group, look: lookOf(at) })));
 }
 
-export const runsWithRollouts = (overview) => allRuns(overview).filter((run) => run.hasRollouts);
+const runsWithRollouts = (overview) => allRuns(overview).filter((run) => run.hasRollouts);
 
 /** The run of that id, or without an id the first that has rollouts. */
 export function findRun(overview, id) {
@@ -25,6 +26,11 @@ export function findRun(overview, id) {
 export function runChoice(label, overview, run, onChoose) {
   const options = runsWithRollouts(overview).map(({ id }) => id);
   return choice(label, options, run.id, onChoose);
+}
+
+export function stepChoice(label, steps, chosen, onChoose) {
+  const options = steps.map(({ step, modes }) => [step, `${stepName(step)} (${modes.join(", ")})`]);
+  return choice(label, options, chosen, onChoose);
 }
 
 export async function findResult(key) {

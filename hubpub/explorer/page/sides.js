@@ -4,7 +4,7 @@ import { loadSections, loadSteps } from "./data.js";
 import { choice } from "./dom.js";
 import { stepName } from "./numbers.js";
 import { change } from "./route.js";
-import { findResult, findRun, isEvaluation, resultName, runChoice } from "./runs.js";
+import { findResult, findRun, isEvaluation, resultName, runChoice, stepChoice } from "./runs.js";
 
 /** By default, a run's first evaluation against its last. Two runs meet at the last that both have. */
 export async function stepSides(overview, params) {
@@ -21,13 +21,11 @@ export async function stepSides(overview, params) {
     const [run, label, key] = [runs[side], side.toUpperCase(), `${side}step`];
     if (!all[side].length) throw new Error(`This site has no step of ${run.id}.`);
     const step = params[key] ? Number(params[key]) : usual[side];
-    const options = all[side].map((one) => [one.step, `${stepName(one.step)} (${one.modes.join(", ")})`]);
     return {
       name: `${run.id}, ${stepName(step).toLowerCase()}`,
-      run,
       controls: [
         runChoice(`Run ${label}`, overview, run, (id) => change({ ...chosen, [side]: id, [key]: null })),
-        choice(`Step ${label}`, options, step, (other) => change({ ...chosen, [key]: other })),
+        stepChoice(`Step ${label}`, all[side], step, (other) => change({ ...chosen, [key]: other })),
       ],
       sections: await loadSections(run, step),
     };

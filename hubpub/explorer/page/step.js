@@ -7,7 +7,7 @@ import { count, mean, spelt, stepName } from "./numbers.js";
 import { paged } from "./pages.js";
 import { followLink } from "./prompt.js";
 import { change, href, hrefWith } from "./route.js";
-import { findResult, findRun, isEvaluation, resultName, runChoice } from "./runs.js";
+import { findResult, findRun, isEvaluation, resultName, runChoice, stepChoice } from "./runs.js";
 
 // Each has its text, the values to sort by, and the direction.
 const SORTS = new Map([
@@ -72,10 +72,9 @@ async function resultView(overview, params) {
 function stepLinks(steps, step) {
   const at = steps.findIndex((one) => one.step === step);
   const to = (other) => other && hrefWith({ step: other.step });
-  const options = steps.map((one) => [one.step, `${stepName(one.step)} (${one.modes.join(", ")})`]);
   return [
     linkButton("←", to(steps[at - 1]), { id: "previous", "aria-label": "Previous step", title: "Previous step (←)" }),
-    choice("Step", options, step, (other) => change({ step: other })),
+    stepChoice("Step", steps, step, (other) => change({ step: other })),
     linkButton("→", to(steps[at + 1]), { id: "next", "aria-label": "Next step", title: "Next step (→)" }),
   ];
 }
