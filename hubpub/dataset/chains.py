@@ -216,12 +216,12 @@ class Chain:
             oldest = {is_evaluation(mode): run_id for run_id, mode in newest_first}
             yield step, [one for one in reversed(places.values()) if one.run_id == oldest[is_evaluation(one.mode)]]
 
-    def rows_at(self, step: int) -> Iterator[tuple[GenerationsAt, pa.Table]]:
-        """The rows of one of `generations`, in pieces, without a search through the other steps."""
+    def rows_at(self, step: int | None) -> Iterator[tuple[GenerationsAt, pa.Table]]:
+        """The rows of one of `generations`, in pieces, without a search through the other steps. None is no step."""
         oldest: dict[bool, str] = {}
         for run_id, stretch in self._runs:
             offset, until = (stretch.state.record.placed.step_offset, stretch.until) if stretch else (0, None)
-            own = None if step == STEPLESS else step - offset
+            own = None if step is None else step - offset
             if own is not None and until is not None and own > until:
                 continue
             steps = None if own is None else range(own, own + 1)

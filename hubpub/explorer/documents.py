@@ -1,13 +1,14 @@
 """The documents of a dataset at one commit, by their paths. A static site has the same ones as files."""
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping
 from functools import cached_property
 
 from hubpub.dataset.benchmarks.state import ResultState
 from hubpub.explorer import benchmarks, curves
 from hubpub.explorer.catalog import Catalog
-from hubpub.explorer.encoding import Document, encoded
+from hubpub.explorer.encoding import NO_STEP, Document, encoded
 from hubpub.explorer.problems import steps_by_problem
 from hubpub.explorer.steps import Section, step_sections
 from hubpub.naming import digest
@@ -75,9 +76,11 @@ class Documents:
 
     def step_list(self, key: str) -> Document:
         if key not in self._step_lists:
-            found = self.catalog.chains[key].generations(only_eval=False)
-            steps = [{"step": step, "modes": [place.mode or UNKNOWN for place in places]} for step, places in found]
-            self._step_lists[key] = {"steps": steps[::-1]}
+            modes = defaultdict(list)
+            for step, places in self.catalog.chains[key].generations(only_eval=False):
+                for place in places:
+                    modes[NO_STEP if place.step is None else step].append(place.mode or UNKNOWN)
+            self._step_lists[key] = {"steps": [{"step": step, "modes": modes[step]} for step in sorted(modes)]}
         return self._step_lists[key]
 
     def forget_steps(self, kept: int = 0) -> None:

@@ -9,6 +9,8 @@ from hubpub.runtime.blob import Blob
 from hubpub.runtime.scratch import Scratch
 
 Document = dict[str, Any]
+# Stands for the step of rollouts that have none. -1 would not do, as AReaL evaluates at that step.
+NO_STEP = -999_999_999
 
 
 def encoded(document: Any) -> bytes:

@@ -8,9 +8,9 @@ import pyarrow as pa
 from hubpub.dataset.chains import GenerationsAt
 from hubpub.dataset.evaluation import PartialEvaluation
 from hubpub.dataset.examples import text_columns
-from hubpub.explorer.problems import ProblemMarks, key_columns, problem_keys, problem_marks
+from hubpub.explorer.problems import ProblemMarks, key_columns, problem_keys, problem_marks, truth_columns
 from hubpub.metrics.generation_rows import GROUP_ID, PROBLEM_INDEX, SET, GenerationRows, Unclear
-from hubpub.metrics.names import better_direction
+from hubpub.metrics.names import better_direction, sounds_bad
 from hubpub.metrics.problems import UnclearProblems
 from hubpub.metrics.rollouts import Rollout
 from hubpub.metrics.row_modes import is_evaluation
@@ -42,11 +42,18 @@ class GroupedRows:
     # The columns of scores, with the main one first. 1 if higher is better, -1 if lower is, and 0 if that is unknown.
     scores: dict[str, int]
     groups: list[PromptGroup]
+    # The columns that are known to hold the right answer.
+    truths: Sequence[str] = ()
     # False if the main score is only one term of the reward.
     has_total: bool = True
     # Why its problems cannot be compared with others.
     doubt: str | None = None
     notes: list[str] = field(default_factory=list)
+
+
+def score_direction(name: str) -> int:
+    """A penalty may be logged as a cost, or as a negative reward."""
+    return better_direction(name) or (0 if sounds_bad(name) else 1)
 
 
 def too_large(table: pa.Table) -> str:
@@ -57,7 +64,7 @@ def grouped_rows(place: GenerationsAt, table: pa.Table, problem: Sequence[str], 
     keys = problem_keys(table, key_columns(place.dataset, place.run_id, problem))
     evaluation, reward = place.evaluation_of(_with_main_texts(table, keys), problem), place.reward_column
     scores = sorted(evaluation.scores, key=lambda name: (name != reward, "correct" not in name and "acc" not in name))
-    directions = {name: better_direction(name) or 1 for name in scores}
+    directions = {name: score_direction(name) for name in scores}
     found = GroupedRows(place.mode or UNKNOWN, table, directions, [], has_total=reward is not None)
     rows, rollouts = GenerationRows(evaluation.table), [[at] for at in range(len(table))]
     group_ids, other_ids = rows.keys(rows.named(GROUP_ID)), rows.keys(rows.named(GROUP_ID, PROBLEM_INDEX))
@@ -78,8 +85,9 @@ def grouped_rows(place: GenerationsAt, table: pa.Table, problem: Sequence[str], 
     except Unclear as reason:
         advice = ". `--problem COLUMN` names what tells problems apart" if isinstance(reason, UnclearProblems) else ""
         found.doubt, problems = f"{reason}{advice}", by_key(rollouts)
+    found.truths = truth_columns(rows, reward, is_recorded=evaluation.record.is_recorded)
     firsts = [[one[0] for one in members] for members in problems]
-    marks = [_NO_MARKS] * len(problems) if problem else problem_marks(rows, firsts, reward)
+    marks = [_NO_MARKS] * len(problems) if problem else problem_marks(rows, firsts, found.truths)
     sets = next((rows.cells(name) for name in rows.named(SET) if rows.varies(name)), None)
     for number, (members, starts) in enumerate(zip(problems, firsts, strict=True)):
         key = keys[starts[0]] if len({keys[at] for at in starts}) == 1 else None

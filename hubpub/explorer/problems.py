@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from hubpub.dataset.chains import STEPLESS, Chain
+from hubpub.dataset.chains import Chain
 from hubpub.dataset.dataset import Dataset
 from hubpub.dataset.examples import sides, text_columns
+from hubpub.explorer.encoding import NO_STEP
 from hubpub.metrics import generation_rows as columns
 from hubpub.metrics.generation_rows import GenerationRows, values_of, without_pixels
 from hubpub.metrics.problems import is_the_models
@@ -62,11 +63,20 @@ def problem_keys(table: pa.Table, names: Sequence[str]) -> list[str | None]:
     return list(map(key, zip(*map(cells, rows.names), strict=True))) or [None] * len(table)
 
 
-def problem_marks(rows: GenerationRows, problems: Sequence[Sequence[int]], score: str | None) -> list[ProblemMarks]:
+def truth_columns(rows: GenerationRows, score: str | None, *, is_recorded: bool) -> list[str]:
+    """An `answer` may be the model's own, unless the recorder has one for each prompt, as from the dataset."""
+    prompt, answers = [*filter(None, [rows.prompt])], rows.named(columns.EITHER_ANSWER)
+
+    def is_truth(name: str) -> bool:
+        is_one_each = len(set(rows.keys([*prompt, name]))) == len(set(rows.keys(prompt)))
+        return (is_recorded and is_one_each) or not is_the_models(rows, prompt, name, score)
+
+    return [*rows.named(columns.GROUND_TRUTH), *filter(is_truth, answers)]
+
+
+def problem_marks(rows: GenerationRows, problems: Sequence[Sequence[int]], truths: Sequence[str]) -> list[ProblemMarks]:
     """`problems` has the first row of each of their rollouts."""
-    answers = rows.named(columns.EITHER_ANSWER)
-    facts = rows.named(columns.SET, columns.GROUND_TRUTH, columns.STATEMENT)
-    facts += (name for name in answers if not is_the_models(rows, [*filter(None, [rows.prompt])], name, score))
+    facts = [*rows.named(columns.SET, columns.STATEMENT), *truths]
 
     def marks(names: list[str]) -> list[dict[str, str]]:
         steady = [name for name in names if all(len({rows.cells(name)[at] for at in one}) == 1 for one in problems)]
@@ -83,5 +93,5 @@ def steps_by_problem(chain: Chain, problem: Sequence[str]) -> dict[str | None, l
         names, offset = key_columns(chain.dataset, run_id, problem), offsets.get(run_id, 0)
         for rows in chain.dataset.scan(GENERATIONS, run_id, columns=names) if names else ():
             for key, step in set(zip(problem_keys(rows, names), rows[STEP].to_pylist(), strict=True)):
-                found[key].add(STEPLESS if step is None else step + offset)
+                found[key].add(NO_STEP if step is None else step + offset)
     return {key: sorted(steps) for key, steps in found.items()}

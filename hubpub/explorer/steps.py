@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from hubpub.dataset import measures
 from hubpub.dataset.chains import Chain, GenerationsAt
-from hubpub.explorer.encoding import Document, encoded, saved
+from hubpub.explorer.encoding import NO_STEP, Document, encoded, saved
 from hubpub.explorer.grouping import GroupedRows, grouped_rows
 from hubpub.explorer.transcripts import group_transcript
 from hubpub.metrics.generation_rows import Unclear, joined
@@ -40,7 +40,7 @@ def step_sections(
     is_wanted: Callable[[str | None], bool] = lambda _: True,
 ) -> Iterator[Section]:
     found: dict[str | None, tuple[GenerationsAt, CappedRows]] = {}
-    for place, rows in chain.rows_at(step):
+    for place, rows in chain.rows_at(None if step == NO_STEP else step):
         if is_wanted(place.mode):
             found.setdefault(place.mode, (place, CappedRows()))[1].add(rows)
     while found:
@@ -88,7 +88,9 @@ def section_of(found: GroupedRows, scratch: Scratch) -> Section:
         scores = {name: [score(rollout, name) for rollout in group.rollouts] for name in numbers}
         rows = iter(decode(found.table.take([at for rollout in group.rollouts for at in rollout])))
         scored = [[name for name in scores if scores[name][at] is not None] for at in range(len(group.rollouts))]
-        transcript = group_transcript([[next(rows) for _ in rollout] for rollout in group.rollouts], scored)
+        transcript = group_transcript(
+            [[next(rows) for _ in rollout] for rollout in group.rollouts], scored, found.truths
+        )
         lengths = [rollout.pop("length") for rollout in transcript["rollouts"]]
         identity = {"key": group.key, "problem": group.problem, "set": group.set_name, **group.marks._asdict()}
         groups.append({**identity, "scores": list(scores.values()), "lengths": lengths})

@@ -12,7 +12,7 @@ from typing import Any
 from hubpub.dataset.examples import ASKING_ROLES, sides, text_columns
 from hubpub.explorer.encoding import Document
 from hubpub.formats.images import IMAGE_FORMATS
-from hubpub.metrics.generation_rows import EITHER_ANSWER, GROUND_TRUTH
+from hubpub.metrics.generation_rows import GROUND_TRUTH
 from hubpub.render.turns import RESULT, Turn, turns_of
 from hubpub.run import MODE, STEP, Row, is_image
 from hubpub.tables.schema import LINEAGE
@@ -23,7 +23,9 @@ _NOT_SHOWN = (STEP, MODE, *LINEAGE)
 _DATA_URL = re.compile(r"data:image/[\w.+-]+;base64,([A-Za-z0-9+/]+)=*")
 
 
-def group_transcript(rollouts: Sequence[Sequence[Row]], scored: Sequence[Collection[str]]) -> Document:
+def group_transcript(
+    rollouts: Sequence[Sequence[Row]], scored: Sequence[Collection[str]], truths: Collection[str]
+) -> Document:
     """Each rollout has a row for each turn. `scored` has its columns that are shown as scores already."""
     shown = [_transcript(rows, scores) for rows, scores in zip(rollouts, scored, strict=True)]
     first = shown[0]
@@ -34,8 +36,7 @@ def group_transcript(rollouts: Sequence[Sequence[Row]], scored: Sequence[Collect
     for one in shown:
         one |= {part: [] for part in shared}
         one["fields"] = [pair for pair in one["fields"].items() if pair[0] not in common]
-    # An `answer` may be the model's own, so it is given under its name, and never called the truth.
-    truths = [name for name in common if GROUND_TRUTH.fullmatch(name) or EITHER_ANSWER.fullmatch(name)]
+    truths = [name for name in common if name in truths]
     return {
         "prompt": shared.get("prompt", []),
         "images": shared.get("images", []),

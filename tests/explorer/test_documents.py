@@ -4,6 +4,7 @@ import pytest
 
 import hubpub
 from hubpub.explorer import steps
+from hubpub.explorer.encoding import NO_STEP
 from tests import DATA
 from tests.explorer.served import image_url, served
 from tests.folders import write_lines
@@ -128,8 +129,8 @@ def test_reworded_prompts_are_found_again_only_by_the_named_column(serve, tmp_pa
 
 def test_rows_without_a_step_can_be_read(serve):
     server = serve([{"prompt": "q", "completion": "a"}])
-    assert server.read(f"{server.key()}/steps.json")["steps"] == [{"step": -1, "modes": ["unknown"]}]
-    assert texts(server.section(-1, "unknown")["groups"][0]["rollouts"][0]["answer"]) == ["a"]
+    assert server.read(f"{server.key()}/steps.json")["steps"] == [{"step": NO_STEP, "modes": ["unknown"]}]
+    assert texts(server.section(NO_STEP, "unknown")["groups"][0]["rollouts"][0]["answer"]) == ["a"]
 
 
 def test_a_step_past_the_limit_says_so(serve, monkeypatch):
@@ -154,3 +155,10 @@ def test_an_evaluation_on_resuming_is_at_its_parents_last_step(tmp_path):
     with served(tmp_path / "dataset") as server:
         assert sorted(server.read(f"{server.key()}/steps.json")["steps"][0]["modes"]) == ["eval", "train"]
         assert texts(server.section(1, "eval")["groups"][0]["rollouts"][0]["answer"]) == ["b"]
+
+
+@pytest.mark.parametrize(("answer", "truths"), [("5", []), ("7", [["answer", "7"]])])
+def test_the_models_own_answer_is_not_shown_as_the_truth(serve, answer, truths):
+    logged = rows({"prompt": "a"}, {"prompt": "b"}, completion="It is 5", answer=answer, reward=0)
+    group = serve(logged).section(1, "train")["groups"][0]
+    assert group["truths"] == truths and dict(group["truths"] + group["fields"])["answer"] == answer

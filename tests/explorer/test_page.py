@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -13,6 +14,7 @@ import hubpub
 from tests.browser import CHROMIUM, chromium
 from tests.evaluations.results import write_lm_eval
 from tests.explorer.served import SCORES, image_url, served, write_learning_run
+from tests.folders import write_lines
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="the explorer's page is tested only with `chromium` on the PATH")
 expect.set_options(timeout=15_000)
@@ -235,3 +237,36 @@ def test_a_column_that_is_not_the_score_is_neither_gained_nor_lost(page, tmp_pat
         page.goto(server.url)
         page.get_by_role("link", name="Gained and lost").click()
         expect(page.locator("a.tile")).to_have_text(["3Higher", "0Lower", "0Unchanged"])
+
+
+def test_an_evaluation_before_step_0_is_compared_and_a_penalty_is_no_gain(page, serve):
+    rows = [row for step in (-1, 3) for row in evaluated(step, ({"rewards": {"length_penalty": step}}, [0, 1]))]
+    page.goto(f"{serve(rows).url}#compare?score=rewards/length_penalty")
+    expect(page.locator("h4").first).to_contain_text("step -1")
+    expect(page.locator("a.tile")).to_have_text(["1Higher", "0Lower", "0Unchanged"])
+
+
+def test_a_mean_says_how_many_rollouts_it_leaves_out(page, serve):
+    url = serve(evaluated(1, ({}, [1, None, None])) + evaluated(2, ({}, [1, 0, 1]))).url
+    page.goto(f"{url}#step?step=1")
+    expect(page.locator(".summary")).to_contain_text("mean reward 1 · 2 with no score")
+    page.goto(f"{url}#compare")
+    expect(page.locator(".note")).to_contain_text("left out of the mean in 1 problem")
+
+
+def test_a_groups_mean_is_of_all_its_runs_or_absent(page, tmp_path):
+    for seed in (1, 2, 3):
+        write_lines(tmp_path / f"runs/a-seed{seed}/metrics.jsonl", ({"step": at, "reward": at * seed} for at in (1, 2)))
+    hubpub.push_generations(tmp_path / "runs", to_dir=tmp_path / "dataset")
+    with served(tmp_path / "dataset") as server:
+        page.goto(server.url)
+        assert plot(page, "Reward").evaluate("plot => plot.data.at(-1).y") == [2, 4]
+        page.get_by_label("a-seed3").uncheck()
+        expect(plot(page, "Reward").locator(".js-line")).to_have_count(2)
+
+
+def test_a_search_counts_the_prompts_whose_text_a_site_leaves_out(page, url):
+    page.route(re.compile(r"/8-\w+\.json"), lambda request: request.fulfill(status=404))
+    page.goto(f"{url}#step?run=good&step=8&mode=eval&text=left")
+    expect(page.locator(".note")).to_have_text("Not searched, as their text is left out here: 3 prompts.")
+    expect(page.locator("article")).to_have_count(0)

@@ -48,6 +48,7 @@ async function comparison(sides, params, controls) {
   const { pairs, unpaired, unscored } = pairedProblems(...sections, score, isInSet);
   const wanted = pairs.filter(({ outcome }) => (params.only ? outcome === params.only : outcome !== "same"));
   const [shown, pageLinks] = paged(wanted, params);
+  const partial = pairs.filter(({ a, b }) => a.isPartial || b.isPartial).length;
   const words = score.direction ? OUTCOMES : DIRECTIONS;
   const lacking = `Left out, with no certain match: ${count(unpaired[0], "problem")} of A and ${unpaired[1]} of B.`;
   const advice = sides[0].task ? "" : " If prompts or ids change, `--problem COLUMN` names what stays.";
@@ -55,6 +56,7 @@ async function comparison(sides, params, controls) {
     sections.flatMap((section, at) => section.notes.map((text) => note(`${sides[at].name}: ${text}`))),
     unpaired.some(Boolean) && note(lacking + advice),
     unscored && note(`Left out, as one side has no score: ${count(unscored, "problem")}.`),
+    partial && note(`Rollouts with no score are left out of the mean in ${count(partial, "problem")}.`),
     pairs.length && tiles(pairs, score, words, params.only),
     await Promise.all(shown.map((pair) => pairCard(pair, sides, words))),
     pageLinks,

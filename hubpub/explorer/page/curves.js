@@ -77,9 +77,9 @@ function panel([title, lines]) {
   });
 }
 
-/** Only at the steps that every run has, as the mean would jump where one ends. */
+/** Only of all its runs, and at the steps that they all have, as the mean would jump where one ends. */
 function groupMean(lines) {
-  if (lines.length < 2 || lines.some((line) => line.isThinned)) return null;
+  if (lines.length < Math.max(2, lines[0].run.group.runs.length) || lines.some((line) => line.isThinned)) return null;
   const byStep = lines.map((line) => new Map(line.steps.map((step, at) => [step, line.values[at]])));
   const steps = lines[0].steps.filter((step) => byStep.every((values) => values.has(step)));
   const values = steps.map((step) => byStep.map((own) => own.get(step)));

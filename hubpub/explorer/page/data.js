@@ -68,5 +68,5 @@ export async function loadTranscript(group) {
   // An exported site may have all of a step's scores, and only some of its text.
   const nothing = { prompt: [], answer: [], images: [], truths: [], fields: [] };
   const prompt = [["note", "", "This prompt's text is left out here, or has changed since the page was loaded."]];
-  return { ...nothing, prompt, rollouts: group.lengths.map(() => nothing) };
+  return { ...nothing, isLeftOut: true, prompt, rollouts: group.lengths.map(() => nothing) };
 }

@@ -15,9 +15,9 @@ export function spelt(value) {
 
 export const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 
-// It stands for the step of rollouts that have none.
-const STEPLESS = -1;
-export const stepName = (step) => (step === STEPLESS ? "No step" : `Step ${step.toLocaleString("en")}`);
+// As in explorer/encoding.py.
+const NO_STEP = -999_999_999;
+export const stepName = (step) => (step === NO_STEP ? "No step" : `Step ${step.toLocaleString("en")}`);
 
 /** Up to `most` of the items, evenly spaced, with both ends. */
 export function spaced(items, most) {

@@ -34,7 +34,8 @@ export function sameProblems(a, b) {
 export function pairedProblems(a, b, score, isWanted) {
   const scored = (groups) => {
     const column = groups[0].section.scores.findIndex(({ name }) => name === score.name);
-    return { groups, score: mean(groups.flatMap((group) => group.scores[column])) };
+    const values = groups.flatMap((group) => group.scores[column]);
+    return { groups, score: mean(values), isPartial: values.includes(null) };
   };
   const shared = sameProblems(a, b).filter(([[one], [other]]) => isWanted(one) && isWanted(other));
   const pairs = shared

@@ -88,7 +88,8 @@ async function groupList(sections, params, run) {
   const [, valuesOf, direction] = SORTS.get(params.sort) ?? [];
   const sorted = (items, value) =>
     valuesOf ? items.toSorted((a, b) => compared(value(a), value(b), direction)) : items;
-  const found = sorted(await filtered(every, params), (group) => mean(valuesOf(group)));
+  const [matching, unsearched] = await filtered(every, params);
+  const found = sorted(matching, (group) => mean(valuesOf(group)));
   const [groups, pageLinks] = paged(found, params);
   const cards = groups.map(async (group) => {
     const transcript = await loadTranscript(group);
@@ -112,6 +113,7 @@ async function groupList(sections, params, run) {
     el("div", summaries(every)),
     shown.map((section) => section.doubt && note(`The ${section.mode} groups are uncertain: ${section.doubt}.`)),
     shown.map((section) => section.notes.map(note)),
+    unsearched && note(`Not searched, as their text is left out here: ${count(unsearched, "prompt")}.`),
     found.length < every.length && el("p.summary", `Found ${found.length} of ${count(every.length, "prompt")}.`),
     await Promise.all(cards),
     pageLinks,
@@ -121,18 +123,20 @@ async function groupList(sections, params, run) {
 /** What has no value comes last. */
 const compared = (a, b, direction) => (a === null) - (b === null) || direction * (a - b);
 
+/** The groups that match, and how many have no text to search. */
 async function filtered(groups, params) {
   const wanted = groups.filter((group) => !params.groups || hasEqualRewards(group) === (params.groups === "equal"));
-  if (!params.text) return wanted;
-  const found = [];
+  if (!params.text) return [wanted, 0];
+  let [found, unsearched] = [[], 0];
   for (const group of wanted) {
     const transcript = await loadTranscript(group);
     const texts = [transcript, ...transcript.rollouts].flatMap((one) =>
       [one.prompt, one.answer ?? [], one.truths ?? [], one.fields].flat().map((item) => item.at(-1)),
     );
-    if (texts.some((text) => text.toLowerCase().includes(params.text.toLowerCase()))) found.push(group);
+    if (transcript.isLeftOut) unsearched += 1;
+    else if (texts.some((text) => text.toLowerCase().includes(params.text.toLowerCase()))) found.push(group);
   }
-  return found;
+  return [found, unsearched];
 }
 
 /** A line for each mode and set. */
@@ -142,10 +146,12 @@ function summaries(every) {
     ([title, groups]) => {
       const { doubt, scores } = groups[0].section;
       const rollouts = groups.flatMap((group) => group.lengths).length;
+      const unscored = groups.flatMap(rewardsOf).filter((reward) => reward === null).length;
       const facts = [
         count(groups.length, "prompt"),
         count(rollouts, doubt ? "row" : "rollout"),
         scores.length ? !doubt && `mean ${scores[0].name} ${spelt(mean(groups.flatMap(rewardsOf)))}` : "no rewards",
+        unscored && `${unscored} with no score, left out of the mean`,
         rollouts > groups.length && `${groups.filter(hasEqualRewards).length} with equal rewards`,
       ];
       return el("p.summary", el("strong", title), ` ${facts.filter(Boolean).join(" · ")}`);
